@@ -1,0 +1,3 @@
+//! Pictures of the screen as files.
+
+pub mod png;

@@ -1,0 +1,49 @@
+//! Values with units, as people write them.
+
+use std::str::FromStr;
+
+/// A number of bytes, such as `512M` or `2GiB`. Every unit is a power of 1024, as in QEMU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ByteSize(pub u64);
+
+impl FromStr for ByteSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        let (number, unit) =
+            text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+        let shift = match unit {
+            "" | "b" => Some(0),
+            "k" | "kb" | "kib" => Some(10),
+            "m" | "mb" | "mib" => Some(20),
+            "g" | "gb" | "gib" => Some(30),
+            "t" | "tb" | "tib" => Some(40),
+            _ => None,
+        };
+        let bytes = shift
+            .zip(number.trim().parse::<f64>().ok())
+            .map(|(shift, number)| number * (1u64 << shift) as f64);
+        match bytes {
+            Some(bytes) if (f64::from(1 << 20)..=2f64.powi(60)).contains(&bytes) => {
+                Ok(Self(bytes as u64))
+            }
+            _ => Err("expected a size of at least 1M, such as 512M or 2G".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_write_them() {
+        for text in ["2g", "2G", "2 GiB", "2GB", "2048m", "2147483648", "2.0g"] {
+            assert_eq!(text.parse(), Ok(ByteSize(2 << 30)), "{text}");
+        }
+        for text in ["", "g", "-2g", "2x", "512", "1e99", "nan", "99999999t", "1,5g"] {
+            assert!(text.parse::<ByteSize>().is_err(), "{text}");
+        }
+    }
+}

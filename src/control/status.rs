@@ -1,0 +1,114 @@
+//! The answer of `status`, as JSON and as text. It never waits for the gpu thread.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use crate::display::Size;
+use crate::gpu::Stats;
+use crate::render::RendererInfo;
+use crate::transport::vhost_user::VmmStatus;
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub renderer: RendererInfo,
+    pub vmm: VmmStatus,
+    pub heads: Vec<HeadStatus>,
+    pub max_memory_bytes: u64,
+    pub device: Stats,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HeadStatus {
+    /// The mode that the guest is asked to use.
+    pub mode: Option<Size>,
+    /// The size of what the guest shows.
+    pub picture: Option<Size>,
+    /// How often the captured picture has changed.
+    pub frames: u64,
+    pub cursor: Option<CursorStatus>,
+}
+
+/// The top-left corner of the shape, and the hotspot within it.
+#[derive(Serialize, Deserialize)]
+pub struct CursorStatus {
+    pub x: i32,
+    pub y: i32,
+    pub hot_x: u32,
+    pub hot_y: u32,
+}
+
+impl Status {
+    pub(super) fn of(machine: &Machine) -> Self {
+        let gpu = &machine.gpu;
+        let device = gpu.stats();
+        let heads = gpu.monitors.modes().into_iter().enumerate().map(|(head, mode)| {
+            let screen = gpu.hub.screen(head);
+            let cursor = screen.cursor.map(|cursor| CursorStatus {
+                x: cursor.x,
+                y: cursor.y,
+                hot_x: cursor.shape.hot_x,
+                hot_y: cursor.shape.hot_y,
+            });
+            HeadStatus { mode, picture: device.pictures[head], frames: screen.serial, cursor }
+        });
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            renderer: gpu.renderer.clone(),
+            vmm: machine.transport.status(),
+            heads: heads.collect(),
+            max_memory_bytes: gpu.max_memory,
+            device,
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { renderer, vmm, device, .. } = self;
+        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+        writeln!(out, "virtgpud   {}, process {}", self.version, self.pid)?;
+        writeln!(out, "renderer   {renderer}")?;
+        match (vmm.connected, vmm.running) {
+            (false, _) => writeln!(out, "VMM        not connected")?,
+            (true, false) => {
+                writeln!(out, "VMM        connected; paused, or the guest has no driver yet")?
+            }
+            (true, true) => {
+                writeln!(out, "VMM        running; the guest uses [{}]", vmm.features.join(", "))?
+            }
+        }
+        for (index, head) in self.heads.iter().enumerate() {
+            let size = |size: Option<Size>, none: &str| {
+                size.map_or(none.to_owned(), |size| size.to_string())
+            };
+            let (picture, mode) = (size(head.picture, "nothing"), size(head.mode, "nothing"));
+            writeln!(
+                out,
+                "head {index:<5} shows {picture}, prefers {mode}, {} frames",
+                head.frames
+            )?;
+        }
+        let (used, limit) = (mebibytes(device.memory_bytes), mebibytes(self.max_memory_bytes));
+        writeln!(
+            out,
+            "memory     {used:.1} of {limit:.0} MiB in {} resources; {} contexts",
+            device.resources, device.contexts
+        )?;
+        writeln!(
+            out,
+            "commands   {}, of which {} refused; {} resets",
+            device.commands, device.errors, device.resets
+        )?;
+        let moved = mebibytes(device.transfer_bytes);
+        writeln!(
+            out,
+            "pixels     {} flushes, {} captures, {moved:.1} MiB transferred",
+            device.flushes, device.captures
+        )
+    }
+}

@@ -1,0 +1,215 @@
+//! Frames: pictures made of shared tiles, so that an unchanged part costs no memory and no work.
+
+use std::sync::Arc;
+
+use super::{PixelFormat, Pixels, Rect, Size};
+
+const TILE: u32 = 64;
+const RGB: u32 = 0x00ff_ffff;
+
+/// One head's picture. Cloning copies only the table of tiles, and a clone never changes.
+#[derive(Clone)]
+pub struct Frame {
+    size: Size,
+    tiles: Vec<Tile>,
+}
+
+/// Always 64 pixels a row. At the edges of a frame, the pixels outside it stay black.
+type Tile = Arc<[u32; (TILE * TILE) as usize]>;
+
+/// A picture in one piece, row after row.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Image {
+    pub size: Size,
+    pub pixels: Vec<u32>,
+}
+
+impl Frame {
+    pub fn black(size: Size) -> Self {
+        let count = size.width.div_ceil(TILE) as usize * size.height.div_ceil(TILE) as usize;
+        let black = Arc::new([0; _]);
+        Self { size, tiles: vec![black; count] }
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// Writes `source` over `area`, replacing only the tiles that differ. Returns whether any did.
+    pub fn update(&mut self, area: Rect, source: Pixels) -> bool {
+        // A copy of the loop for each format lets the compiler vectorise the conversion.
+        match source.format {
+            PixelFormat::Bgra => self.update_with(area, source, |p| PixelFormat::Bgra.to_argb(p)),
+            PixelFormat::Argb => self.update_with(area, source, |p| PixelFormat::Argb.to_argb(p)),
+            PixelFormat::Rgba => self.update_with(area, source, |p| PixelFormat::Rgba.to_argb(p)),
+            PixelFormat::Abgr => self.update_with(area, source, |p| PixelFormat::Abgr.to_argb(p)),
+        }
+    }
+
+    fn update_with(&mut self, area: Rect, source: Pixels, to_argb: impl Fn(u32) -> u32) -> bool {
+        let mut changed = false;
+        for part in tiles_in(self.size, area) {
+            let tile = &mut self.tiles[part.index];
+            let rows = || part.in_tile.rows(TILE).zip(part.in_area.rows(source.stride));
+            let differs = rows().any(|(old, new)| {
+                let pairs = tile[old].iter().zip(&source.data[new]);
+                pairs.fold(0, |bits, (&old, &new)| bits | (old ^ to_argb(new))) & RGB != 0
+            });
+            if differs {
+                let tile = Arc::make_mut(tile);
+                for (old, new) in rows() {
+                    for (old, &new) in tile[old].iter_mut().zip(&source.data[new]) {
+                        *old = to_argb(new) & RGB;
+                    }
+                }
+                changed = true;
+            }
+        }
+        changed
+    }
+
+    /// Replaces the contents of `out` with the pixels of `area`, row after row.
+    pub fn read(&self, area: Rect, out: &mut Vec<u32>) {
+        out.resize(area.area(), 0);
+        for part in tiles_in(self.size, area) {
+            let tile = &self.tiles[part.index];
+            for (from, to) in part.in_tile.rows(TILE).zip(part.in_area.rows(area.width)) {
+                out[to].copy_from_slice(&tile[from]);
+            }
+        }
+    }
+
+    pub fn to_image(&self) -> Image {
+        let mut pixels = Vec::new();
+        self.read(self.size.rect(), &mut pixels);
+        Image { size: self.size, pixels }
+    }
+
+    /// Disjoint rectangles that cover every pixel that differs from `earlier`, and little else.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<Rect> {
+        if self.size != earlier.size {
+            return vec![self.size.rect()];
+        }
+        let mut runs: Vec<Rect> = Vec::new();
+        for part in tiles_in(self.size, self.size.rect()) {
+            let Some(inner) = difference(&self.tiles[part.index], &earlier.tiles[part.index])
+            else {
+                continue;
+            };
+            let change = Rect { x: part.in_area.x + inner.x, y: part.in_area.y + inner.y, ..inner };
+            match runs.last_mut() {
+                Some(run)
+                    if run.y / TILE == change.y / TILE
+                        && (run.right() - 1) / TILE + 1 == change.x / TILE =>
+                {
+                    *run = run.union(change);
+                }
+                _ => runs.push(change),
+            }
+        }
+        join_vertically(runs)
+    }
+}
+
+/// Where one tile meets an area.
+struct Part {
+    index: usize,
+    in_tile: Rect,
+    in_area: Rect,
+}
+
+fn tiles_in(size: Size, area: Rect) -> impl Iterator<Item = Part> {
+    assert!(size.rect().contains(area), "{area} is outside a frame of {size}");
+    let columns = size.width.div_ceil(TILE);
+    (area.y / TILE..area.bottom().div_ceil(TILE)).flat_map(move |row| {
+        (area.x / TILE..area.right().div_ceil(TILE)).filter_map(move |column| {
+            let tile = Rect::new(column * TILE, row * TILE, TILE, TILE);
+            let common = tile.intersection(area)?;
+            Some(Part {
+                index: (row * columns + column) as usize,
+                in_tile: common.relative_to(tile),
+                in_area: common.relative_to(area),
+            })
+        })
+    })
+}
+
+/// The bounds of the pixels in which two tiles differ.
+fn difference(a: &Tile, b: &Tile) -> Option<Rect> {
+    if Arc::ptr_eq(a, b) {
+        return None;
+    }
+    const SIDE: usize = TILE as usize;
+    let (a, b) = (a.as_chunks::<SIDE>().0, b.as_chunks::<SIDE>().0);
+    let top = (0..SIDE).find(|&y| a[y] != b[y])?;
+    let bottom = (top..SIDE).rfind(|&y| a[y] != b[y])?;
+    let column_differs = |&x: &usize| (top..=bottom).any(|y| a[y][x] != b[y][x]);
+    let left = (0..SIDE).find(column_differs)?;
+    let right = (left..SIDE).rfind(column_differs)?;
+    Some(Rect::new(left as u32, top as u32, (right + 1 - left) as u32, (bottom + 1 - top) as u32))
+}
+
+/// Joins rectangles that touch and span the same columns of tiles.
+fn join_vertically(runs: Vec<Rect>) -> Vec<Rect> {
+    let columns = |rect: Rect| (rect.x / TILE, rect.right().div_ceil(TILE));
+    let mut joined: Vec<Rect> = Vec::with_capacity(runs.len());
+    for run in runs {
+        let touches =
+            |above: &&mut Rect| above.bottom() == run.y && columns(**above) == columns(run);
+        match joined.iter_mut().rev().find(touches) {
+            Some(above) => *above = above.union(run),
+            None => joined.push(run),
+        }
+    }
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn fill(frame: &mut Frame, area: Rect, colour: u32) -> bool {
+        let data = vec![colour; area.area()];
+        frame.update(area, Pixels { data: &data, stride: area.width, format: PixelFormat::Bgra })
+    }
+
+    #[test]
+    fn padding_is_not_a_change() {
+        let mut frame = Frame::black(Size::new(100, 70));
+        assert!(!fill(&mut frame, Rect::new(0, 0, 100, 70), 0xff00_0000));
+    }
+
+    #[test]
+    fn a_change_across_tiles_is_one_tight_rectangle() {
+        let before = Frame::black(Size::new(300, 200));
+        let mut after = before.clone();
+        let area = Rect::new(50, 60, 100, 90);
+        assert!(fill(&mut after, area, 7));
+        assert_eq!(after.changes_since(&before), [area]);
+        fill(&mut after, area, 0);
+        assert_eq!(after.changes_since(&before), []);
+    }
+
+    proptest! {
+        #[test]
+        fn changes_are_disjoint_and_complete(
+            fills in prop::collection::vec((0..260u32, 0..200u32, 1..130u32, 1..130u32, 0..3u32), 0..8),
+        ) {
+            let size = Size::new(260, 200);
+            let before = Frame::black(size);
+            let mut after = before.clone();
+            for (x, y, width, height, colour) in fills {
+                fill(&mut after, Rect::new(x, y, width, height).intersection(size.rect()).unwrap(), colour);
+            }
+            let mut covered = vec![0; size.area()];
+            for row in after.changes_since(&before).iter().flat_map(|rect| rect.rows(size.width)) {
+                covered[row].iter_mut().for_each(|count| *count += 1);
+            }
+            for (pixel, count) in after.to_image().pixels.into_iter().zip(covered) {
+                prop_assert!(count == 1 || (count == 0 && pixel == 0));
+            }
+        }
+    }
+}

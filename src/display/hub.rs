@@ -1,0 +1,143 @@
+//! The hub between the device and everything that shows its screen.
+//!
+//! It holds the latest picture of each head and nothing else. A consumer keeps the last frame it
+//! took, asks the next one what changed, and skips frames when it is slow, so none can stall the
+//! guest. The hub also tells the device who is looking: with nobody, nothing needs capturing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+
+use tokio::sync::watch;
+
+use super::{Cursor, Frame};
+use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS};
+
+/// What one head shows.
+#[derive(Clone, Default)]
+pub struct Screen {
+    /// `None` while the head is off.
+    pub frame: Option<Arc<Frame>>,
+    /// `None` while the pointer is hidden.
+    pub cursor: Option<Cursor>,
+    /// Counts the changes of `frame`.
+    pub serial: u64,
+}
+
+impl Screen {
+    pub fn frame_with_cursor(&self) -> Option<Arc<Frame>> {
+        let mut frame = self.frame.clone()?;
+        if let Some(cursor) = &self.cursor {
+            cursor.draw(Arc::make_mut(&mut frame));
+        }
+        Some(frame)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the renderer has been busy for {CAPTURE_DEADLINE:?}, so the screen cannot be captured")]
+pub struct CaptureTimeout;
+
+pub struct Hub {
+    screens: watch::Sender<[Screen; MAX_HEADS]>,
+    watchers: [AtomicUsize; MAX_HEADS],
+    /// Captures are numbered as they are asked for, and `answered` follows.
+    asked: AtomicU64,
+    answered: watch::Sender<u64>,
+    wake_device: Box<dyn Fn() + Send + Sync>,
+}
+
+/// The consumers' side.
+impl Hub {
+    /// `wake_device` is called whenever a consumer wants more than it did.
+    pub fn new(wake_device: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            screens: watch::Sender::default(),
+            watchers: Default::default(),
+            asked: AtomicU64::new(0),
+            answered: watch::Sender::new(0),
+            wake_device: Box::new(wake_device),
+        })
+    }
+
+    /// The last published state of `head`, which lags behind the guest if nobody watches it.
+    pub fn screen(&self, head: usize) -> Screen {
+        self.screens.borrow()[head].clone()
+    }
+
+    /// The state of `head` with every flush that the guest has had answered.
+    pub async fn capture(&self, head: usize) -> Result<Screen, CaptureTimeout> {
+        let ticket = self.asked.fetch_add(1, SeqCst) + 1;
+        (self.wake_device)();
+        let mut answered = self.answered.subscribe();
+        let done = answered.wait_for(|&answered| answered >= ticket);
+        drop(tokio::time::timeout(CAPTURE_DEADLINE, done).await.map_err(|_| CaptureTimeout)?);
+        Ok(self.screen(head))
+    }
+
+    /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives.
+    pub fn subscribe(self: &Arc<Self>, heads: std::ops::Range<usize>) -> Subscription {
+        let changes = self.screens.subscribe();
+        for count in &self.watchers[heads.clone()] {
+            count.fetch_add(1, SeqCst);
+        }
+        (self.wake_device)();
+        Subscription { hub: self.clone(), heads, changes }
+    }
+}
+
+/// The device's side.
+impl Hub {
+    pub fn is_watched(&self, head: usize) -> bool {
+        self.watchers[head].load(SeqCst) > 0
+    }
+
+    /// The latest capture that was asked for, if it is still unanswered.
+    pub fn capture_request(&self) -> Option<u64> {
+        Some(self.asked.load(SeqCst)).filter(|&asked| asked > *self.answered.borrow())
+    }
+
+    pub fn answer_capture(&self, request: u64) {
+        self.answered.send_replace(request);
+    }
+
+    pub fn publish_frame(&self, head: usize, frame: Option<Frame>) {
+        self.screens.send_modify(|screens| {
+            screens[head].frame = frame.map(Arc::new);
+            screens[head].serial += 1;
+        });
+    }
+
+    pub fn publish_cursor(&self, head: usize, cursor: Option<Cursor>) {
+        self.screens.send_if_modified(|screens| {
+            let changed = screens[head].cursor != cursor;
+            screens[head].cursor = cursor;
+            changed
+        });
+    }
+}
+
+pub struct Subscription {
+    hub: Arc<Hub>,
+    heads: std::ops::Range<usize>,
+    changes: watch::Receiver<[Screen; MAX_HEADS]>,
+}
+
+impl Subscription {
+    pub fn screen(&self, head: usize) -> Screen {
+        self.hub.screen(head)
+    }
+
+    /// Waits until some head has changed since this last returned.
+    pub async fn changed(&mut self) {
+        // The sender lives in the hub, which we hold, so this cannot fail.
+        let _ = self.changes.changed().await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        for count in &self.hub.watchers[self.heads.clone()] {
+            count.fetch_sub(1, SeqCst);
+        }
+    }
+}

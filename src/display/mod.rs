@@ -1,0 +1,15 @@
+//! What is on the screen: immutable frames, the cursor, and the hub where consumers find them.
+
+mod cursor;
+mod format;
+mod frame;
+mod geometry;
+mod hub;
+mod monitors;
+
+pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
+pub use format::{PixelFormat, Pixels};
+pub use frame::{Frame, Image};
+pub use geometry::{Rect, Size};
+pub use hub::{Hub, Screen};
+pub use monitors::{Modes, Monitors};

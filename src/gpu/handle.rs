@@ -1,0 +1,165 @@
+//! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
+
+use std::io;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+
+use log::warn;
+use serde::{Deserialize, Serialize};
+
+use super::device::Device;
+use super::worker::{Bell, Event, Worker};
+use super::{FEATURE_EDID, FEATURE_VIRGL};
+use crate::display::{Hub, Monitors, Size};
+use crate::limits::{DRAIN_DEADLINE, MAX_HEADS};
+use crate::render::{self, RendererChoice, RendererInfo};
+use crate::sync::{Supervisor, lock};
+use crate::virtio::{RING_FEATURES, Ring, config_range};
+
+pub struct GpuOptions {
+    pub renderer: RendererChoice,
+    pub need_3d: bool,
+    pub max_memory: u64,
+    pub monitors: Monitors,
+}
+
+/// The VMM's own window, where it has one.
+pub trait Window: Send + Sync {
+    /// Has its sizes put into the [`Monitors`], and then the device woken.
+    fn ask_sizes(&self);
+    fn is_asking(&self) -> bool;
+}
+
+/// The first three are current amounts. The others count from the start of the process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    pub resources: usize,
+    pub contexts: usize,
+    pub memory_bytes: u64,
+    pub commands: u64,
+    pub errors: u64,
+    pub flushes: u64,
+    pub captures: u64,
+    pub transfer_bytes: u64,
+    pub resets: u64,
+    /// The size of what each head shows, captured or not.
+    #[serde(skip)]
+    pub pictures: [Option<Size>; MAX_HEADS],
+}
+
+pub struct Gpu {
+    pub hub: Arc<Hub>,
+    pub monitors: Arc<Monitors>,
+    pub renderer: RendererInfo,
+    pub max_memory: u64,
+    pub(super) bell: Arc<Bell>,
+    pub(super) passed_fence: Arc<AtomicU32>,
+    pub(super) window: Mutex<Option<Arc<dyn Window>>>,
+    pub(super) stats: Mutex<Stats>,
+    events: mpsc::Sender<Event>,
+    capsets: u32,
+    driver_features: AtomicU64,
+}
+
+impl Gpu {
+    /// Starts the gpu thread, and waits until its renderer is ready.
+    pub fn start(options: GpuOptions, supervisor: &Supervisor) -> io::Result<Arc<Self>> {
+        let (started, outcome) = mpsc::channel();
+        supervisor.spawn("gpu", move || match Self::build(options) {
+            Ok((gpu, worker)) => {
+                let _ = started.send(Ok(gpu));
+                worker.run()
+            }
+            Err(error) => started.send(Err(error)).map_err(|_| io::ErrorKind::BrokenPipe.into()),
+        })?;
+        outcome.recv().map_err(|_| io::Error::other("the renderer failed while starting"))?
+    }
+
+    fn build(options: GpuOptions) -> io::Result<(Arc<Self>, Worker)> {
+        let bell = Arc::new(Bell::new()?);
+        let passed_fence = Arc::new(AtomicU32::new(0));
+        let on_fence = {
+            let (bell, passed_fence) = (bell.clone(), passed_fence.clone());
+            move |id| {
+                passed_fence.store(id, SeqCst);
+                bell.ring();
+            }
+        };
+        let (renderer, info) = render::start(options.renderer, options.need_3d, Box::new(on_fence))
+            .map_err(io::Error::other)?;
+        let hub_bell = bell.clone();
+        let (events, inbox) = mpsc::channel();
+        let gpu = Arc::new(Self {
+            hub: Hub::new(move || hub_bell.ring()),
+            monitors: Arc::new(options.monitors),
+            renderer: info,
+            max_memory: options.max_memory,
+            bell,
+            passed_fence,
+            window: Mutex::default(),
+            stats: Mutex::default(),
+            events,
+            capsets: renderer.as_ref().map_or(0, |renderer| renderer.capsets().len() as u32),
+            driver_features: AtomicU64::new(0),
+        });
+        let device = Device::new(renderer, gpu.max_memory, gpu.hub.clone(), gpu.monitors.clone());
+        Ok((gpu.clone(), Worker::new(gpu, device, inbox)))
+    }
+
+    pub fn stats(&self) -> Stats {
+        lock(&self.stats).clone()
+    }
+
+    pub fn offered_features(&self) -> u64 {
+        RING_FEATURES | FEATURE_EDID | if self.capsets > 0 { FEATURE_VIRGL } else { 0 }
+    }
+
+    pub fn driver_features(&self) -> u64 {
+        self.driver_features.load(SeqCst)
+    }
+
+    pub fn set_driver_features(&self, features: u64) {
+        self.driver_features.store(features, SeqCst);
+    }
+
+    pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        let config = [0, 0, self.monitors.count() as u32, self.capsets];
+        config_range(bytemuck::cast_slice(&config), offset, size)
+    }
+
+    pub fn set_window(&self, window: Option<Arc<dyn Window>>) {
+        *lock(&self.window) = window;
+    }
+
+    pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {
+        self.send(Event::Attach { control, cursor });
+    }
+
+    /// Resets the device and lets go of the rings and the guest's memory.
+    pub fn detach(&self) {
+        self.set_driver_features(0);
+        self.send(Event::Detach);
+    }
+
+    /// Has the device look at its rings, their epochs and the memory table.
+    pub fn wake(&self) {
+        self.bell.ring();
+    }
+
+    /// Waits until a queue (0 for control, 1 for cursor) owes no reply.
+    pub fn drain(&self, queue: usize) {
+        let (done, settled) = mpsc::channel();
+        self.send(Event::Drain { queue, done });
+        if settled.recv_timeout(DRAIN_DEADLINE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            warn!(
+                "the renderer is still busy after {DRAIN_DEADLINE:?}; its replies will follow when the VM resumes"
+            );
+        }
+    }
+
+    fn send(&self, event: Event) {
+        // If the gpu thread is gone, the supervisor is already ending the process.
+        let _ = self.events.send(event);
+        self.bell.ring();
+    }
+}

@@ -1,0 +1,248 @@
+//! The heads: what each one shows, and when its pixels are captured for the hub.
+//!
+//! A flush only records damage. It is captured at the refresh rate while someone watches, and
+//! otherwise when someone asks. So that a late capture still shows what was flushed, the device
+//! calls a `before_` method here ahead of anything that could change those pixels.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::reply::{Error, Result};
+use super::request::CursorCommand;
+use super::resources::Resources;
+use crate::display::{CURSOR_SIZE, Cursor, CursorShape, Frame, Hub, Rect, Size};
+use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, MAX_HEADS, MODE_SIDE};
+
+pub struct Scanouts {
+    heads: [Head; MAX_HEADS],
+    hub: Arc<Hub>,
+    period: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Source {
+    resource: u32,
+    rect: Rect,
+}
+
+#[derive(Default)]
+struct Head {
+    /// What SET_SCANOUT chose. It may not be drawn yet.
+    chosen: Option<Source>,
+    /// What was last flushed, and so is on the screen.
+    shown: Option<Source>,
+    /// Flushed and not yet captured, in the coordinates of the resource.
+    damage: Vec<Rect>,
+    /// How many flushes in a row each brought another buffer.
+    flips: u32,
+    frame: Option<Frame>,
+    /// `frame` differs from the hub's.
+    unpublished: bool,
+    next_refresh: Option<Instant>,
+    blank_at: Option<Instant>,
+    cursor: Option<Arc<CursorShape>>,
+    captures: u64,
+}
+
+impl Scanouts {
+    pub fn new(hub: Arc<Hub>, refresh_rate: u32) -> Self {
+        Self { heads: Default::default(), hub, period: Duration::from_secs(1) / refresh_rate }
+    }
+
+    pub fn captures(&self) -> u64 {
+        self.heads.iter().map(|head| head.captures).sum()
+    }
+
+    pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
+        self.heads.each_ref().map(|head| head.shown.map(|source| source.rect.size()))
+    }
+
+    pub fn set(
+        &mut self,
+        head: usize,
+        resource: u32,
+        rect: Rect,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        if resource == 0 {
+            self.heads[head].turn_off(resources);
+            return Ok(());
+        }
+        resources.picture_format(resource)?;
+        if rect.is_empty() || !resources.size(resource)?.rect().contains(rect) {
+            return Err(Error::Parameter("the rectangle is empty or outside the resource"));
+        }
+        if rect.width.max(rect.height) > *MODE_SIDE.end() {
+            return Err(Error::Parameter("the rectangle is larger than any mode"));
+        }
+        self.heads[head].chosen = Some(Source { resource, rect });
+        Ok(())
+    }
+
+    pub fn flush(&mut self, resource: u32, rect: Rect, resources: &mut Resources) -> Result<()> {
+        if !resources.size(resource)?.rect().contains(rect) {
+            return Err(Error::Parameter("the rectangle is outside the resource"));
+        }
+        for head in &mut self.heads {
+            if let Some(source) = head.chosen.filter(|source| source.resource == resource)
+                && let Some(damage) = rect.intersection(source.rect)
+            {
+                head.flush(source, damage, resources);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn before_write(&mut self, resource: u32, rect: Rect, resources: &mut Resources) {
+        for head in &mut self.heads {
+            if head.shows(resource)
+                && head.damage.iter().any(|damage| damage.intersection(rect).is_some())
+            {
+                head.capture(resources);
+            }
+        }
+    }
+
+    /// A command stream may draw into any resource that `can_reach` accepts. A guest that keeps
+    /// flipping is trusted to leave the buffer on the screen alone.
+    pub fn before_submit(&mut self, can_reach: impl Fn(u32) -> bool, resources: &mut Resources) {
+        for head in &mut self.heads {
+            let is_flipping = head.flips >= 2 && head.chosen == head.shown;
+            if !is_flipping && head.shown.is_some_and(|source| can_reach(source.resource)) {
+                head.capture(resources);
+            }
+        }
+    }
+
+    pub fn before_destroy(&mut self, resource: u32, resources: &mut Resources) {
+        for head in &mut self.heads {
+            if head.chosen.is_some_and(|source| source.resource == resource) {
+                head.turn_off(resources);
+            } else if head.shows(resource) {
+                head.capture(resources);
+                head.shown = None;
+            }
+        }
+    }
+
+    pub fn reset(&mut self, resources: &mut Resources) {
+        for (index, head) in self.heads.iter_mut().enumerate() {
+            head.turn_off(resources);
+            head.cursor = None;
+            self.hub.publish_cursor(index, None);
+        }
+    }
+
+    pub fn set_cursor(
+        &mut self,
+        index: usize,
+        command: CursorCommand,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        let head = &mut self.heads[index];
+        match command.shape {
+            None => {}
+            Some(new) if new.resource == 0 => head.cursor = None,
+            Some(new) => {
+                if new.hot_x >= CURSOR_SIZE.width || new.hot_y >= CURSOR_SIZE.height {
+                    return Err(Error::Parameter("the hotspot is outside the cursor"));
+                }
+                let shape = CursorShape {
+                    pixels: resources.read_cursor(new.resource)?,
+                    hot_x: new.hot_x,
+                    hot_y: new.hot_y,
+                };
+                if head.cursor.as_deref() != Some(&shape) {
+                    head.cursor = Some(Arc::new(shape));
+                }
+            }
+        }
+        let cursor = head.cursor.clone().map(|shape| Cursor { shape, x: command.x, y: command.y });
+        self.hub.publish_cursor(index, cursor);
+        Ok(())
+    }
+
+    /// Captures and publishes what is due, and returns when to call again.
+    pub fn refresh(&mut self, resources: &mut Resources) -> Option<Instant> {
+        let request = self.hub.capture_request();
+        let now = Instant::now();
+        let mut wake_times = Vec::new();
+        for (index, head) in self.heads.iter_mut().enumerate() {
+            if head.blank_at.take_if(|at| *at <= now).is_some() && head.frame.take().is_some() {
+                head.unpublished = false;
+                self.hub.publish_frame(index, None);
+            }
+            wake_times.extend(head.blank_at);
+            let has_news = head.unpublished || !head.damage.is_empty();
+            if !has_news || (request.is_none() && !self.hub.is_watched(index)) {
+                continue;
+            }
+            let due = head.next_refresh.unwrap_or(now);
+            if request.is_none() && due > now {
+                wake_times.push(due);
+                continue;
+            }
+            head.capture(resources);
+            if std::mem::take(&mut head.unpublished) {
+                self.hub.publish_frame(index, head.frame.clone());
+            }
+            // Half a period of slack lets a guest that flushes at the refresh rate, with jitter,
+            // have each frame captured at once.
+            let slack = now.checked_sub(self.period / 2).unwrap_or(now);
+            head.next_refresh = Some(due.clamp(slack, now) + self.period);
+        }
+        if let Some(request) = request {
+            self.hub.answer_capture(request);
+        }
+        wake_times.into_iter().min()
+    }
+}
+
+impl Head {
+    fn shows(&self, resource: u32) -> bool {
+        self.shown.is_some_and(|source| source.resource == resource)
+    }
+
+    fn flush(&mut self, source: Source, damage: Rect, resources: &mut Resources) {
+        self.blank_at = None;
+        if self.shown != Some(source) {
+            self.flips = if self.shown.is_some() { self.flips.saturating_add(1) } else { 0 };
+            self.shown = Some(source);
+            self.damage = vec![source.rect];
+            return;
+        }
+        self.flips = 0;
+        if self.damage.iter().any(|known| known.contains(damage)) {
+            return;
+        }
+        self.damage.retain(|known| !damage.contains(*known));
+        self.damage.push(damage);
+        if self.damage.len() > MAX_DAMAGE_RECTS {
+            self.capture(resources);
+        }
+    }
+
+    fn turn_off(&mut self, resources: &mut Resources) {
+        self.capture(resources);
+        (self.chosen, self.shown) = (None, None);
+        if self.frame.is_some() {
+            self.blank_at.get_or_insert(Instant::now() + BLANK_DELAY);
+        }
+    }
+
+    /// Brings `frame` up to date with all that was flushed.
+    fn capture(&mut self, resources: &mut Resources) {
+        let Some(source) = self.shown.filter(|_| !self.damage.is_empty()) else {
+            return;
+        };
+        self.frame.take_if(|frame| frame.size() != source.rect.size());
+        self.unpublished |= self.frame.is_none();
+        let frame = self.frame.get_or_insert_with(|| Frame::black(source.rect.size()));
+        for area in self.damage.drain(..) {
+            if let Ok(pixels) = resources.read(source.resource, area) {
+                self.unpublished |= frame.update(area.relative_to(source.rect), pixels);
+            }
+        }
+        self.captures += 1;
+    }
+}

@@ -1,0 +1,133 @@
+//! Building a Debian guest image with mmdebstrap, which needs no root.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::Recipe;
+use super::progress::{Progress, note};
+
+const SUITE: &str = "trixie";
+const PACKAGES: &[&str] = &[
+    // To boot.
+    "linux-image-amd64,tiny-initramfs,busybox-static,zstd,kmod,udev,ca-certificates",
+    // OpenGL, and programs to try it with.
+    "libgl1-mesa-dri,libegl1,libgl1,libgles2,mesa-utils,kmscube,glmark2-es2-drm,glmark2-es2-wayland,libdrm-tests",
+    // Desktops.
+    "weston,seatd,xserver-xorg-core,xserver-xorg-input-libinput,fonts-dejavu-core",
+];
+const OPTIONS: &[&str] = &[
+    "--verbose",
+    "--variant=apt",
+    "--architectures=amd64",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    r#"--customize-hook=mkdir "$1/virtgpud""#,
+    "--customize-hook=copy-in customize.sh initrd.sh /virtgpud",
+    r#"--customize-hook=chroot "$1" sh /virtgpud/customize.sh"#,
+    "--customize-hook=download /virtgpud/kernel kernel",
+    "--customize-hook=download /virtgpud/vmlinux vmlinux",
+    "--customize-hook=download /virtgpud/initrd initrd",
+    r#"--customize-hook=rm -r "$1/virtgpud""#,
+];
+/// LZ4 in small blocks is what an emulated CPU unpacks fastest.
+const PACK_OPTIONS: &[&str] =
+    &["--quiet", "--compressor=lz4", "--block-size=65536", "--no-xattr", "root.squashfs"];
+const SCRIPTS: [(&str, &str); 2] = [
+    ("customize.sh", include_str!("guest/customize.sh")),
+    ("initrd.sh", include_str!("guest/initrd.sh")),
+];
+/// How mmdebstrap announces each stage, and how we do.
+const STAGES: [(&str, &str); 5] = [
+    ("I: running apt-get update", "reading Debian's package lists"),
+    ("I: downloading packages", "installing the base system"),
+    ("I: installing remaining packages", "installing the kernel, Mesa and the desktops"),
+    ("I: running special hook: copy-in", "making the initrd"),
+    ("I: creating tarball", "packing the image"),
+];
+const LINES_OF_FAILURE: usize = 15;
+
+/// All that decides what an image contains, apart from its extra packages.
+pub fn fingerprint<'a>() -> impl Iterator<Item = &'a str> {
+    let scripts = SCRIPTS.map(|(_, text)| text);
+    [&[SUITE], PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
+}
+
+pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
+    note("building a Debian guest image; this takes a few minutes, once");
+    for (name, text) in SCRIPTS {
+        fs::write(folder.join(name), text)?;
+    }
+    let mut pack = start(
+        Command::new("tar2sqfs").args(PACK_OPTIONS).stdin(Stdio::piped()),
+        folder,
+        "squashfs-tools-ng",
+    )?;
+    let tarball: Stdio = pack.stdin.take().context("tar2sqfs has no input")?.try_into()?;
+    let packages = PACKAGES.iter().copied().chain(recipe.packages.iter().map(String::as_str));
+    let mut bootstrap = {
+        let mut command = Command::new("mmdebstrap");
+        command
+            .args(OPTIONS)
+            .args(packages.map(|names| format!("--include={names}")))
+            .args([SUITE, "-"]);
+        // The tree takes over a gigabyte, and /tmp is often in RAM.
+        command.env("TMPDIR", "/var/tmp").env("LC_ALL", "C").stdin(Stdio::null()).stdout(tarball);
+        start(&mut command, folder, "mmdebstrap")?
+    };
+
+    let progress = Progress::new();
+    let (last_lines, packed) =
+        tokio::join!(follow(&mut bootstrap, &progress), pack.wait_with_output());
+    let (last_lines, packed) = (last_lines?, packed?);
+    if !bootstrap.wait().await?.success() || !packed.status.success() {
+        bail!(
+            "cannot build the guest image:\n{last_lines}\n{}",
+            String::from_utf8_lossy(&packed.stderr).trim_end()
+        );
+    }
+
+    for (name, _) in SCRIPTS {
+        fs::remove_file(folder.join(name))?;
+    }
+    fs::write(
+        folder.join("packages"),
+        recipe.packages.iter().map(|name| format!("{name}\n")).collect::<String>(),
+    )?;
+    for file in fs::read_dir(folder)? {
+        File::open(file?.path())?.sync_all()?;
+    }
+    progress.stage("the image is ready");
+    Ok(())
+}
+
+fn start(command: &mut Command, folder: &Path, package: &str) -> Result<Child> {
+    let program = command.as_std().get_program().display().to_string();
+    let child = command.current_dir(folder).stderr(Stdio::piped()).spawn();
+    child.map_err(|cause| anyhow!("cannot run {program}: {cause}; install the package {package}"))
+}
+
+/// Shows mmdebstrap's progress, and returns the last things that it said.
+async fn follow(bootstrap: &mut Child, progress: &Progress) -> Result<String> {
+    let mut lines =
+        BufReader::new(bootstrap.stderr.take().context("mmdebstrap has no output")?).split(b'\n');
+    let mut last = VecDeque::new();
+    while let Some(line) = lines.next_segment().await? {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        match STAGES.iter().find(|(start, _)| line.starts_with(start)) {
+            Some((_, stage)) => progress.stage(stage),
+            None => progress.detail(&line),
+        }
+        if last.len() == LINES_OF_FAILURE {
+            last.pop_front();
+        }
+        last.push_back(line);
+    }
+    Ok(Vec::from(last).join("\n"))
+}

@@ -1,0 +1,28 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process. Lays a RAM disk over the read-only image, then hands over to the `init`
+# in the folder that the host shares under the 9p tag `virtgpud`.
+set -eu
+
+/bin/busybox --install -s /bin
+mkdir -p /dev /proc /sys /image /changes /new
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+# shellcheck disable=SC2046 # a list of names
+modprobe -a $(cat /modules)
+
+mount -t squashfs -o ro /dev/vda /image
+mount -t tmpfs -o mode=755 changes /changes
+mkdir /changes/upper /changes/work
+mount -t overlay -o lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work root /new
+mount -t tmpfs -o mode=755 run /new/run
+mkdir -p /new/run/virtgpud /dev/pts /dev/shm
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap virtgpud /new/run/virtgpud
+mount -t devpts -o ptmxmode=666 pts /dev/pts
+mount -t tmpfs shm /dev/shm
+ln -s /proc/self/fd /dev/fd
+for folder in dev proc sys; do
+    mount -o move "/$folder" "/new/$folder"
+done
+exec switch_root /new /bin/sh /run/virtgpud/init

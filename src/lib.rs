@@ -1,0 +1,25 @@
+//! A vhost-user-gpu backend with 3D, screenshots and a remote console.
+//!
+//! The product is the `virtgpud` program; `docs/architecture.md` is the map of this crate.
+
+mod capture;
+mod cli;
+mod control;
+mod daemon;
+mod display;
+mod gpu;
+mod http;
+mod launch;
+mod limits;
+mod logging;
+mod render;
+mod socket;
+mod sync;
+mod sys;
+mod transport;
+mod virtio;
+
+/// Runs the `virtgpud` command line, and exits the process. Call it before starting any thread.
+pub fn main() -> ! {
+    sys::exit(cli::run())
+}

@@ -1,0 +1,3 @@
+fn main() {
+    virtgpud::main()
+}

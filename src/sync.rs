@@ -1,0 +1,52 @@
+//! Threads and locks.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::{io, panic};
+
+use tokio::sync::mpsc;
+
+/// Locks `mutex` even if a holder panicked: the [`Supervisor`] reports that, once.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.to_owned()).spawn(body)
+}
+
+/// Watches the threads that the daemon cannot serve without, so that none ends unnoticed.
+pub struct Supervisor {
+    report: mpsc::UnboundedSender<io::Result<()>>,
+    ended: mpsc::UnboundedReceiver<io::Result<()>>,
+}
+
+impl Supervisor {
+    pub fn new() -> Self {
+        let (report, ended) = mpsc::unbounded_channel();
+        Self { report, ended }
+    }
+
+    pub fn spawn(
+        &self,
+        name: &'static str,
+        body: impl FnOnce() -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let report = self.report.clone();
+        spawn(name, move || {
+            let outcome = panic::catch_unwind(panic::AssertUnwindSafe(body))
+                .unwrap_or_else(|_| Err(io::Error::other("it panicked")))
+                .map_err(|cause| io::Error::other(format!("the {name} thread failed: {cause}")));
+            let _ = report.send(outcome);
+        })
+        .map(drop)
+    }
+
+    /// Waits for the first thread to end, and returns how it did.
+    pub async fn ended(&mut self) -> io::Result<()> {
+        self.ended.recv().await.unwrap_or(Ok(()))
+    }
+}

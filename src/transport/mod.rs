@@ -1,0 +1,3 @@
+//! How a VMM reaches the devices.
+
+pub mod vhost_user;

@@ -1,0 +1,192 @@
+//! Serving one VMM after another on a socket, for any device.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use log::{info, warn};
+use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
+use vhost::vhost_user::{Error as VhostError, GpuBackend, Listener};
+use vhost_user_backend::{Error as DaemonError, VhostUserBackend, VhostUserDaemon};
+use vm_memory::GuestMemoryMmap;
+use vmm_sys_util::epoll::EventSet;
+use vmm_sys_util::event::{
+    EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
+};
+
+use super::relay::{Message, private_listener, relay};
+use super::vring::{MemoryTable, Vring};
+use crate::limits::MAX_QUEUE_SIZE;
+use crate::virtio::Ring;
+
+/// Where a VMM comes from.
+pub enum Endpoint {
+    /// Any number of VMMs, one at a time.
+    Listener(UnixListener),
+    /// One VMM, as libvirt arranges it.
+    Connected(UnixStream),
+}
+
+/// A virtio device with two queues, as vhost-user drives it. Only `drain` may wait.
+pub trait Device: Send + Sync + 'static {
+    fn name(&self) -> &'static str;
+    fn features(&self) -> u64;
+    fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
+    fn write_config(&self, offset: u32, bytes: &[u8]);
+
+    fn connected(&self) {}
+    /// Sees each of the VMM's messages before it takes effect.
+    fn tap(&self, _message: &Message) {}
+    fn set_driver_features(&self, _features: u64) {}
+    /// Called once in a connection, when the first ring starts.
+    fn attach(&self, rings: [Arc<dyn Ring>; 2]);
+    /// A ring has been kicked, or the rings or the memory table have changed.
+    fn wake(&self);
+    /// Finishes the requests that were taken from a ring.
+    fn drain(&self, _queue: usize) {}
+    fn disconnected(&self);
+}
+
+/// Returns when no further VMM can come.
+pub fn serve<D: Device>(endpoint: Endpoint, device: &Arc<D>) -> io::Result<()> {
+    match endpoint {
+        Endpoint::Connected(stream) => serve_one(&stream, device),
+        Endpoint::Listener(listener) => loop {
+            if let Err(error) = serve_one(&listener.accept()?.0, device) {
+                warn!("{error}");
+            }
+        },
+    }
+}
+
+fn serve_one<D: Device>(vmm: &UnixStream, device: &Arc<D>) -> io::Result<()> {
+    info!("a VMM has connected to the {}", device.name());
+    device.connected();
+    let backend = Arc::new(Backend { device: device.clone(), vrings: OnceLock::new() });
+    let outcome = run_daemon(vmm, &backend);
+    backend.begin_epoch();
+    device.disconnected();
+    outcome.map_err(|error| {
+        io::Error::other(format!("dropped the VMM from the {}: {error}", device.name()))
+    })?;
+    info!("the VMM has disconnected from the {}", device.name());
+    Ok(())
+}
+
+fn run_daemon<D: Device>(vmm: &UnixStream, backend: &Arc<Backend<D>>) -> io::Result<()> {
+    let failed = |error: DaemonError| io::Error::other(error.to_string());
+    vmm.set_nonblocking(false)?;
+    let memory = MemoryTable::new(GuestMemoryMmap::new());
+    let mut daemon =
+        VhostUserDaemon::new("vhost-user".into(), backend.clone(), memory).map_err(failed)?;
+    let (listener, inner) = private_listener()?;
+    daemon.start(&mut Listener::from(listener)).map_err(failed)?;
+    thread::scope(|scope| {
+        thread::Builder::new()
+            .name("relay".into())
+            .spawn_scoped(scope, || relay(&inner, vmm, |_| {}))?;
+        relay(vmm, &inner, |message| backend.device.tap(message))
+    })?;
+    match daemon.wait() {
+        Err(DaemonError::HandleRequest(VhostError::Disconnected | VhostError::PartialMessage)) => {
+            Ok(())
+        }
+        outcome => outcome.map_err(failed),
+    }
+}
+
+struct Backend<D> {
+    device: Arc<D>,
+    vrings: OnceLock<[Vring; 2]>,
+}
+
+impl<D> Backend<D> {
+    fn begin_epoch(&self) {
+        self.vrings.get().into_iter().flatten().for_each(Vring::begin_epoch);
+    }
+}
+
+impl<D: Device> VhostUserBackend for Backend<D> {
+    type Bitmap = ();
+    type Vring = Vring;
+
+    fn num_queues(&self) -> usize {
+        2
+    }
+
+    fn max_queue_size(&self) -> usize {
+        MAX_QUEUE_SIZE.into()
+    }
+
+    fn features(&self) -> u64 {
+        self.device.features() | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
+    }
+
+    fn acked_features(&self, features: u64) {
+        self.device.set_driver_features(features);
+    }
+
+    fn protocol_features(&self) -> VhostUserProtocolFeatures {
+        VhostUserProtocolFeatures::MQ
+            | VhostUserProtocolFeatures::CONFIG
+            | VhostUserProtocolFeatures::BACKEND_REQ
+            | VhostUserProtocolFeatures::RESET_DEVICE
+            | VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS
+    }
+
+    fn reset_device(&self) {
+        self.begin_epoch();
+        self.device.set_driver_features(0);
+        // The guest may reuse its memory as soon as we answer.
+        self.device.drain(0);
+    }
+
+    /// The rings have been told already.
+    fn set_event_idx(&self, _enabled: bool) {}
+
+    fn get_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        self.device.read_config(offset, size)
+    }
+
+    fn set_config(&self, offset: u32, bytes: &[u8]) -> io::Result<()> {
+        self.device.write_config(offset, bytes);
+        Ok(())
+    }
+
+    fn update_memory(&self, _memory: MemoryTable) -> io::Result<()> {
+        self.device.wake();
+        Ok(())
+    }
+
+    /// The device has taken its own copy in `tap`, which, unlike this one, it can shut down.
+    fn set_gpu_socket(&self, _socket: GpuBackend) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn exit_event(&self, _thread: usize) -> Option<(EventConsumer, EventNotifier)> {
+        new_event_consumer_and_notifier(EventFlag::NONBLOCK | EventFlag::CLOEXEC).ok()
+    }
+
+    fn stop_vring(&self, queue: u32) -> io::Result<()> {
+        if let Some(vrings) = self.vrings.get() {
+            vrings[queue as usize].drain(|| self.device.drain(queue as usize));
+        }
+        Ok(())
+    }
+
+    fn handle_event(
+        &self,
+        _queue: u16,
+        _events: EventSet,
+        vrings: &[Vring],
+        _thread: usize,
+    ) -> io::Result<()> {
+        if self.vrings.get().is_none() {
+            let vrings = self.vrings.get_or_init(|| [vrings[0].clone(), vrings[1].clone()]);
+            self.device.attach(vrings.clone().map(|vring| Arc::new(vring) as _));
+        }
+        self.device.wake();
+        Ok(())
+    }
+}

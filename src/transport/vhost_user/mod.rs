@@ -1,0 +1,10 @@
+//! The vhost-user transport, on the `vhost-user-backend` crate.
+
+mod connection;
+mod gpu;
+mod relay;
+mod vring;
+mod window;
+
+pub use connection::Endpoint;
+pub use gpu::{GpuTransport, VmmStatus};

@@ -1,0 +1,177 @@
+//! QEMU's window: a consumer of the hub that speaks the vhost-user-gpu protocol.
+//!
+//! QEMU reads this socket only from its main loop, which stops whenever it waits for a vhost-user
+//! reply. So the socket has a thread of its own, and nothing else ever waits for that thread. QEMU
+//! closes the socket at every pause and reset, and sends a new one when the device starts again.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use log::debug;
+use tokio::sync::Notify;
+use vhost::vhost_user::GpuBackend;
+use vhost::vhost_user::gpu_message::{
+    VhostUserGpuCursorPos, VhostUserGpuCursorUpdate, VhostUserGpuScanout, VhostUserGpuUpdate,
+};
+
+use crate::display::{Cursor, Frame, Screen, Size};
+use crate::gpu::{Gpu, Window};
+use crate::limits::{MAX_HEADS, WINDOW_UPDATE_BYTES};
+use crate::sync::spawn;
+
+/// Dropping it ends the thread.
+pub struct QemuWindow {
+    socket: UnixStream,
+    signals: Arc<Signals>,
+}
+
+#[derive(Default)]
+struct Signals {
+    asking: AtomicBool,
+    closed: AtomicBool,
+    changed: Notify,
+}
+
+impl Window for Signals {
+    fn ask_sizes(&self) {
+        self.asking.store(true, SeqCst);
+        self.changed.notify_one();
+    }
+
+    fn is_asking(&self) -> bool {
+        self.asking.load(SeqCst) && !self.closed.load(SeqCst)
+    }
+}
+
+impl QemuWindow {
+    /// Without `send_frames`, the window only tells us its size.
+    pub fn open(socket: UnixStream, gpu: Arc<Gpu>, send_frames: bool) -> io::Result<Self> {
+        socket.set_nonblocking(false)?;
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW_UPDATE_BYTES)?;
+        let signals = Arc::new(Signals::default());
+        gpu.set_window(Some(signals.clone()));
+        let mut feed = Feed {
+            qemu: GpuBackend::from_stream(socket.try_clone()?),
+            heads: if send_frames { 0..MAX_HEADS } else { 0..0 },
+            sent: Default::default(),
+            pixels: Vec::new(),
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let window = Self { socket, signals: signals.clone() };
+        spawn("window", move || {
+            if let Err(error) = runtime.block_on(feed.run(&gpu, &signals)) {
+                debug!("QEMU's window has closed: {error}");
+            }
+            signals.closed.store(true, SeqCst);
+            gpu.wake();
+        })?;
+        Ok(window)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.signals.closed.load(SeqCst)
+    }
+}
+
+impl Drop for QemuWindow {
+    fn drop(&mut self) {
+        self.signals.closed.store(true, SeqCst);
+        self.signals.changed.notify_one();
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
+struct Feed {
+    qemu: GpuBackend,
+    heads: std::ops::Range<usize>,
+    /// What QEMU has of each head.
+    sent: [Screen; MAX_HEADS],
+    pixels: Vec<u32>,
+}
+
+impl Feed {
+    async fn run(&mut self, gpu: &Gpu, signals: &Signals) -> io::Result<()> {
+        let mut subscription = gpu.hub.subscribe(self.heads.clone());
+        while !signals.closed.load(SeqCst) {
+            if signals.is_asking() {
+                let sizes = self.qemu.get_display_info()?.pmodes;
+                gpu.monitors.follow(sizes.map(|mode| {
+                    (mode.enabled != 0).then(|| Size::new(mode.r.width, mode.r.height))
+                }));
+                signals.asking.store(false, SeqCst);
+                gpu.wake();
+            }
+            for head in self.heads.clone() {
+                let screen = subscription.screen(head);
+                let sent = std::mem::take(&mut self.sent[head]);
+                if screen.serial != sent.serial {
+                    self.send_frame(head as u32, screen.frame.as_deref(), sent.frame.as_deref())?;
+                }
+                if screen.cursor != sent.cursor {
+                    self.send_cursor(head as u32, screen.cursor.as_ref(), sent.cursor.as_ref())?;
+                }
+                self.sent[head] = screen;
+            }
+            tokio::select! {
+                () = subscription.changed() => {}
+                () = signals.changed.notified() => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn send_frame(
+        &mut self,
+        scanout_id: u32,
+        frame: Option<&Frame>,
+        sent: Option<&Frame>,
+    ) -> io::Result<()> {
+        // QEMU does not check that an update has a surface, so each socket begins with this message.
+        let size = frame.map(Frame::size);
+        if size != sent.map(Frame::size) {
+            let Size { width, height } = size.unwrap_or_default();
+            self.qemu.set_scanout(&VhostUserGpuScanout { scanout_id, width, height })?;
+        }
+        let Some(frame) = frame else { return Ok(()) };
+        for change in
+            sent.map_or_else(|| vec![frame.size().rect()], |sent| frame.changes_since(sent))
+        {
+            let rows = WINDOW_UPDATE_BYTES as u32 / 4 / change.width;
+            for band in change.pieces(Size::new(change.width, rows)) {
+                frame.read(band, &mut self.pixels);
+                let update = VhostUserGpuUpdate {
+                    scanout_id,
+                    x: band.x,
+                    y: band.y,
+                    width: band.width,
+                    height: band.height,
+                };
+                self.qemu.update_scanout(&update, bytemuck::cast_slice(&self.pixels))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_cursor(
+        &self,
+        scanout_id: u32,
+        cursor: Option<&Cursor>,
+        sent: Option<&Cursor>,
+    ) -> io::Result<()> {
+        let Some(Cursor { shape, x, y }) = cursor else {
+            return self.qemu.cursor_pos_hide(&VhostUserGpuCursorPos { scanout_id, x: 0, y: 0 });
+        };
+        let pos = VhostUserGpuCursorPos { scanout_id, x: x.cast_unsigned(), y: y.cast_unsigned() };
+        if sent.is_some_and(|sent| sent.shape == *shape) {
+            return self.qemu.cursor_pos(&pos);
+        }
+        let pixels = bytemuck::cast_slice(&shape.pixels).try_into().map_err(io::Error::other)?;
+        self.qemu.cursor_update(
+            &VhostUserGpuCursorUpdate { pos, hot_x: shape.hot_x, hot_y: shape.hot_y },
+            pixels,
+        )
+    }
+}

@@ -1,0 +1,105 @@
+//! A scattered buffer in guest memory, resolved to host addresses.
+//!
+//! The guest can write to it at any time, so it is only ever copied, never borrowed as a slice.
+#![allow(unsafe_code)]
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
+
+use super::Memory;
+
+/// One piece of a buffer, as the guest names it.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub address: u64,
+    pub length: u32,
+}
+
+#[derive(Clone)]
+pub struct Mapping(Rc<Resolved>);
+
+struct Resolved {
+    spans: Vec<Span>,
+    length: u64,
+    /// Keeps every span mapped, whatever becomes of the memory table.
+    regions: Vec<(GuestAddress, Arc<MmapRegion>)>,
+}
+
+struct Span {
+    /// Where in the buffer this span begins.
+    offset: u64,
+    host: *mut u8,
+    length: usize,
+}
+
+impl Mapping {
+    /// Returns `None` if any byte lies outside guest memory.
+    pub fn new(memory: &Memory, extents: &[Extent]) -> Option<Self> {
+        let mut resolved = Resolved { spans: Vec::new(), length: 0, regions: Vec::new() };
+        for extent in extents {
+            let (mut address, mut left) = (extent.address, u64::from(extent.length));
+            while left > 0 {
+                let (region, within) = memory.to_region_addr(GuestAddress(address))?;
+                let length = left.min(region.len() - within.0);
+                resolved.push(region.get_host_address(within).ok()?, length as usize);
+                if !resolved.regions.iter().any(|(start, _)| *start == region.start_addr()) {
+                    resolved.regions.push((region.start_addr(), region.get_mmap()));
+                }
+                address = address.checked_add(length)?;
+                left -= length;
+            }
+        }
+        Some(Self(Rc::new(resolved)))
+    }
+
+    /// Whether `memory` still has the very regions that this was resolved against.
+    pub fn is_current(&self, memory: &Memory) -> bool {
+        self.0.regions.iter().all(|(start, mapped)| {
+            memory.find_region(*start).is_some_and(|region| {
+                region.start_addr() == *start && Arc::ptr_eq(&region.get_mmap(), mapped)
+            })
+        })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.0.length
+    }
+
+    /// Pointers and lengths, valid while this mapping or a clone of it lives.
+    #[cfg(feature = "virgl")]
+    pub fn spans(&self) -> impl Iterator<Item = (*mut u8, usize)> {
+        self.0.spans.iter().map(|span| (span.host, span.length))
+    }
+
+    /// Fills `out` from `offset`. What lies past the end of the buffer is left as it was.
+    pub fn read(&self, mut offset: u64, mut out: &mut [u8]) {
+        let spans = &self.0.spans;
+        let first = spans.partition_point(|span| span.offset + span.length as u64 <= offset);
+        for span in &spans[first..] {
+            if out.is_empty() {
+                break;
+            }
+            let skip = (offset - span.offset) as usize;
+            let (part, rest) = out.split_at_mut(out.len().min(span.length - skip));
+            // SAFETY: `regions` keeps the span mapped, and `skip + part.len()` is within it. `part`
+            // is host memory, so the two cannot overlap. A racing guest only tears its own bytes.
+            unsafe {
+                std::ptr::copy_nonoverlapping(span.host.add(skip), part.as_mut_ptr(), part.len())
+            };
+            offset += part.len() as u64;
+            out = rest;
+        }
+    }
+}
+
+impl Resolved {
+    fn push(&mut self, host: *mut u8, length: usize) {
+        match self.spans.last_mut() {
+            Some(last) if last.host.wrapping_add(last.length) == host => last.length += length,
+            _ => self.spans.push(Span { offset: self.length, host, length }),
+        }
+        self.length += length as u64;
+    }
+}
