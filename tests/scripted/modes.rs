@@ -1,0 +1,97 @@
+//! What the guest is told about its monitors.
+
+use std::process::Command;
+
+use crate::support::{Backend, stdout};
+use crate::vmm::command::*;
+use crate::vmm::{Flavour, Vm, words_of};
+
+/// What edid-decode makes of our EDID. It must find no fault.
+fn decoded_edid(options: &str) -> String {
+    let backend = Backend::start(&format!("--renderer 2d {options}"));
+    let reply = Vm::connect(&backend, Flavour::CloudHypervisor).ask(edid(0));
+    assert_eq!((reply.code, reply.body.len()), (0x1104, 8 + 1024));
+    std::fs::write(backend.path("edid"), &reply.body[8..][..words_of(&reply.body)[0] as usize])
+        .unwrap();
+    let output = Command::new("edid-decode")
+        .args(["--check", "--preferred-timings"])
+        .arg(backend.path("edid"))
+        .output();
+    let text = String::from_utf8(output.expect("edid-decode is missing; run scripts/setup").stdout)
+        .unwrap();
+    assert!(text.contains("EDID conformity: PASS"), "{options}:\n{text}");
+    text
+}
+
+#[test]
+fn the_edid_prefers_the_configured_mode() {
+    for mode in [
+        "64x64",
+        "640x480",
+        "1366x768",
+        "1081x1921",
+        "3840x2160",
+        "4095x4095",
+        "5120x2880",
+        "8192x64",
+        "8192x8192",
+    ] {
+        for options in ["", "--exact-mode", "--refresh-rate 1", "--refresh-rate 240"] {
+            let text = decoded_edid(&format!("--resolution {mode} {options}"));
+            let preferred = text.rsplit("Preferred Video Timing").next().unwrap();
+            assert!(
+                preferred.lines().nth(1).unwrap().contains(&format!(" {mode} ")),
+                "{mode} {options}:\n{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_edid_lists_standard_modes_unless_exact() {
+    let (usual, exact) =
+        (decoded_edid("--resolution 1366x768"), decoded_edid("--resolution 1366x768 --exact-mode"));
+    for mode in [
+        "640x480",
+        "800x600",
+        "1024x768",
+        "1280x720",
+        "1920x1080",
+        "1920x1200",
+        "2560x1440",
+        "3840x2160",
+    ] {
+        assert!(usual.contains(mode) && !exact.contains(mode), "{mode}");
+    }
+}
+
+#[test]
+fn without_a_resolution_the_heads_follow_qemus_window() {
+    let (_backend, mut vm) = Vm::start("--renderer 2d");
+    assert_eq!(vm.modes()[..2], [(1280, 800), (0, 0)]);
+    let mut window = vm.open_window(&[]);
+    for sizes in [[(1000, 700), (640, 480)], [(1111, 777), (0, 0)]] {
+        window.sizes = sizes.to_vec();
+        vm.offer(&display_info());
+        window.serve_one();
+        let info = words_of(&vm.take().body);
+        assert_eq!([(info[2], info[3]), (info[8], info[9])], sizes);
+    }
+}
+
+#[test]
+fn resolutions_win_over_the_window() {
+    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 1024x600 --resolution 800X600");
+    let _window = vm.open_window(&[(640, 480)]);
+    assert_eq!(vm.modes()[..3], [(1024, 600), (800, 600), (0, 0)]);
+    assert!(stdout(backend.run(&["status"])).contains("prefers 800x600"));
+}
+
+#[test]
+fn any_range_of_the_config_space_can_be_read_and_written() {
+    let (_backend, vm) = Vm::start("--renderer 2d --resolution 640x480 --resolution 640x480");
+    vm.vmm.write_config(0, &[0xff; 20]);
+    assert_eq!(words_of(&vm.vmm.read_config(0, 20)), [0, 0, 2, 0, 0]);
+    assert_eq!(vm.vmm.read_config(8, 1), [2]);
+    assert_eq!(vm.vmm.read_config(250, 3), [0; 3]);
+}

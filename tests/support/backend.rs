@@ -1,0 +1,107 @@
+//! The real binary, serving in a folder of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Picture, Process, eventually, stdout, wait_until};
+
+/// The binary, without any settings of the user who runs the tests.
+pub fn virtgpud() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_virtgpud"));
+    command.env_remove("VIRTGPUD_CONTROL").env_remove("VIRTGPUD_LOG").stdin(Stdio::null());
+    command
+}
+
+pub struct Backend {
+    pub process: Process,
+    pub folder: TempDir,
+}
+
+impl Backend {
+    /// Serves on `gpu.sock` and `control.sock`. `options` are separated by spaces.
+    pub fn start(options: &str) -> Self {
+        let mut command = virtgpud();
+        command
+            .args(["--socket-path", "gpu.sock", "--control", "control.sock"])
+            .args(options.split_whitespace());
+        Self::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM")
+    }
+
+    pub fn spawn(command: &mut Command, folder: TempDir) -> Self {
+        let log = File::create(folder.path().join("log")).unwrap();
+        Self { process: Process::start(command.current_dir(folder.path()).stderr(log)), folder }
+    }
+
+    /// Waits for `text` in the log.
+    pub fn ready(mut self, text: &str) -> Self {
+        wait_until(text, || self.log().contains(text) || !self.process.is_running());
+        assert!(self.log().contains(text), "virtgpud has exited");
+        self
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    /// A subcommand that is aimed at this backend.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = virtgpud();
+        command
+            .current_dir(self.folder.path())
+            .env("VIRTGPUD_CONTROL", "control.sock")
+            .args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&stdout(self.run(&["status", "--json"]))).unwrap()
+    }
+
+    /// A number in `status`, by its JSON pointer.
+    pub fn figure(&self, pointer: &str) -> u64 {
+        self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
+    }
+
+    pub fn try_screenshot(&self, options: &[&str]) -> Result<Picture, String> {
+        let output = self.run(&[&["screenshot", "-"], options].concat());
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into_owned());
+        }
+        Ok(Picture::from_png(&output.stdout))
+    }
+
+    #[track_caller]
+    pub fn screenshot(&self) -> Picture {
+        self.try_screenshot(&[]).unwrap()
+    }
+
+    /// Waits for a screenshot that passes `check`. The last one taken is kept as an artifact.
+    #[track_caller]
+    pub fn wait_for_screen(
+        &self,
+        options: &[&str],
+        check: impl Fn(&Picture) -> Result<(), String>,
+    ) -> Picture {
+        eventually(|| self.try_screenshot(options)?.checked(".png", &check))
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("virtgpud's log:\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What the scripted tests and the guest tests share.
+
+mod backend;
+mod picture;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use backend::{Backend, virtgpud};
+pub use picture::Picture;
+pub use process::{Process, stderr, stdout};
+
+/// Far beyond what anything takes, even on a loaded machine: it only turns a hang into a failure.
+pub const DEADLINE: Duration = Duration::from_secs(40);
+
+/// Tries `check` until it succeeds, and panics with its last complaint at the deadline.
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(complaint) => {
+                assert!(start.elapsed() < DEADLINE, "after {DEADLINE:?}: {complaint}")
+            }
+        }
+        std::thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(|| ensure(condition(), || format!("still not true: {what}")));
+}
+
+pub fn ensure(condition: bool, complaint: impl FnOnce() -> String) -> Result<(), String> {
+    if condition { Ok(()) } else { Err(complaint()) }
+}
+
+/// A file in `target/tmp` that is named after the running test and outlives it, for people to look at.
+pub fn artifact(suffix: &str) -> std::path::PathBuf {
+    let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
+    std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}{suffix}"))
+}
