@@ -1,0 +1,74 @@
+//! Real display servers, each with a GL client.
+
+use crate::harness::Guest;
+use crate::scene;
+use crate::support::{Picture, ensure};
+
+pub const PANEL: u32 = 0xc04000;
+pub const BACKGROUND: u32 = 0x204060;
+
+/// Starts weston with its GL renderer and plain colours, and waits for its desktop.
+pub fn start_weston(guest: &mut Guest) {
+    let shell = format!(
+        "background-color=0xff{BACKGROUND:06x}\npanel-color=0xff{PANEL:06x}\nclock-format=none"
+    );
+    guest.run(&format!(
+        "printf '[core]\nidle-time=0\n[shell]\n{shell}\nstartup-animation=none\n' >/tmp/weston.ini"
+    ));
+    guest.start_udev();
+    guest.spawn("seatd", "seatd");
+    guest.wait_for("test -S /run/seatd.sock");
+    guest.spawn(
+        "weston",
+        "weston --renderer=gl --continue-without-input --socket=wayland-0 --config=/tmp/weston.ini",
+    );
+    guest.wait_for_screen(|screen| {
+        let corners =
+            [screen.at(screen.width - 9, 9), screen.at(screen.width - 9, screen.height - 9)];
+        ensure(corners == [PANEL, BACKGROUND], || {
+            format!("the panel and the background are {corners:06x?}")
+        })
+    });
+}
+
+/// weston-simple-egl's triangle has a red, a green and a blue corner.
+fn has_triangle(screen: &Picture) -> Result<(), String> {
+    let corners = [16, 8, 0].map(|shift| {
+        screen
+            .pixels
+            .iter()
+            .filter(|&&pixel| pixel & !(0x3f << shift) & 0xc0c0c0 == 0xc0 << shift)
+            .count()
+    });
+    ensure(corners.iter().all(|&pixels| pixels > 50), || {
+        format!("the triangle's corners have {corners:?} pixels")
+    })
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn weston_shows_a_moving_gl_client() {
+    let mut guest = Guest::boot("--renderer software");
+    start_weston(&mut guest);
+    guest.spawn("client", "weston-simple-egl -o");
+    let first = guest.wait_for_screen(has_triangle);
+    guest.wait_for_screen(|screen| {
+        has_triangle(screen).and(ensure(*screen != first, || "it stands still".into()))
+    });
+    assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn xorg_shows_a_glx_client() {
+    let mut guest = Guest::boot("--renderer software");
+    guest.start_udev();
+    guest.spawn("xorg", "Xorg :0 -noreset -wr -verbose 3 vt1");
+    guest.wait_for("test -S /tmp/.X11-unix/X0");
+    guest.spawn("client", "DISPLAY=:0 scene-glx");
+    let mut screen =
+        guest.wait_for_screen(|screen| scene::from_frame(10)(&screen.crop([130, 70, 500, 400])));
+    screen.paste(130, 70, &Picture::solid(500, 400, 0xffffff));
+    screen.equals(&Picture::solid(1280, 800, 0xffffff)).unwrap();
+    assert!(guest.run("cat /tmp/client.log").contains("GL_RENDERER: virgl"));
+}
