@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# What the scripts share: where things are, and how they report.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/virtgpud
+export ROOT CACHE
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
+# A toolchain that scripts/setup has just installed is not on the caller's PATH yet.
+export PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+usage() {
+    printf 'usage: %s\n' "$*" >&2
+    exit 2
+}
+
+# Cargo goes by file times, so it would take another checkout's newer build for this one's.
+claim_build_cache() {
+    local owner=$CARGO_TARGET_DIR/checkout
+    if [[ -f $owner && $(<"$owner") != "$ROOT" ]]; then
+        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --package virtgpud
+        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --package virtgpud --release
+    fi
+    mkdir -p "$CARGO_TARGET_DIR"
+    echo "$ROOT" >"$owner"
+}
