@@ -8,16 +8,22 @@ mod control;
 mod daemon;
 mod display;
 mod gpu;
-mod http;
+#[cfg(feature = "h264")]
+mod h264;
+mod input;
 mod launch;
 mod limits;
 mod logging;
+mod net;
+mod paths;
 mod render;
-mod socket;
 mod sync;
 mod sys;
+mod text_file;
 mod transport;
 mod virtio;
+mod vnc;
+mod web;
 
 /// Runs the `virtgpud` command line, and exits the process. Call it before starting any thread.
 pub fn main() -> ! {

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::display::Size;
+
 // The display
 
 /// The virtio-gpu display-info reply has room for this many heads.
@@ -64,6 +66,71 @@ pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub const MAX_CONTROL_CONNECTIONS: usize = 64;
 /// How long a client may take to send the head of an HTTP request.
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+
+// Those who have not logged in
+
+/// VNC handshakes and web connections at once.
+pub const MAX_HANDSHAKES: usize = 128;
+/// The same from one remote host, so that it cannot take every place. A browser opens six.
+pub const MAX_HANDSHAKES_PER_HOST: usize = 16;
+/// The whole VNC handshake, during which a person reads a certificate and types a password.
+pub const LOGIN_DEADLINE: Duration = Duration::from_secs(120);
+/// Failed logins from one host before it is locked out.
+pub const FREE_LOGIN_FAILURES: u32 = 5;
+/// A lockout doubles with each further failure, within this range.
+pub const LOGIN_LOCKOUT: RangeInclusive<Duration> =
+    Duration::from_secs(5)..=Duration::from_secs(300);
+/// How long after its last failure a host is forgiven.
+pub const LOGIN_MEMORY: Duration = Duration::from_secs(900);
+/// Hosts whose failures are counted apart.
+pub const MAX_SUSPECTS: usize = 1024;
+/// About 96 bits, if they are random.
+pub const MIN_TOKEN_LENGTH: usize = 16;
+
+// Viewers
+
+/// Each holds one frame and its encoders.
+pub const MAX_VIEWERS: usize = 64;
+/// Real viewers list about thirty.
+pub const MAX_ENCODINGS: usize = 1024;
+/// Viewers send their clipboard unasked, so this is well above what can be typed.
+pub const MAX_CLIPBOARD_BYTES: usize = 1 << 20;
+/// Messages that wait while an update is written. Past this the viewer is not read from.
+pub const MAX_QUEUED_MESSAGES: usize = 256;
+/// Half a second of frames, for the longest links.
+pub const MAX_UPDATES_IN_FLIGHT: usize = 32;
+/// The delay that we accept on top of a link's own, to keep it busy: two frames.
+pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(33);
+/// Unsent bytes in a TCP socket. More would only be a queue of stale frames.
+pub const UNSENT_BYTES: u32 = 128 << 10;
+/// An update is encoded and written in chunks of about this size.
+pub const UPDATE_CHUNK_BYTES: usize = 256 << 10;
+/// An update this small is encoded on the network thread, which is quicker than handing it over.
+pub const INLINE_PIXELS: usize = 128 * 128;
+/// How long an area must stand still before it is repainted exactly.
+pub const SETTLE_TIME: Duration = Duration::from_millis(300);
+/// How long a new viewer waits for a fresh frame before it gets the last one.
+pub const FIRST_FRAME_DEADLINE: Duration = Duration::from_secs(2);
+/// Silence after which TCP checks that a viewer is still there, so that its keys get released.
+pub const KEEPALIVE: Duration = Duration::from_secs(30);
+/// The largest picture that OpenH264 encodes.
+pub const MAX_VIDEO: Size = Size::new(3840, 2160);
+
+// Input
+
+/// Reports that wait for one device. Past this, only releases are queued.
+pub const MAX_INPUT_REPORTS: usize = 8192;
+/// The pause after a key or button. A guest program that reads every 50 ms then keeps up.
+pub const KEY_GAP: Duration = Duration::from_millis(2);
+/// A text to type: a quarter of an hour's worth.
+pub const MAX_TEXT_BYTES: usize = 64 << 10;
+/// Texts that are being typed or wait their turn.
+pub const MAX_WAITING_TEXTS: usize = 8;
+
+// Files
+
+/// A config, password or token file.
+pub const MAX_TEXT_FILE_BYTES: u64 = 1 << 20;
 
 // The log
 

@@ -1,10 +1,14 @@
 //! The command line: one file a subcommand, and `serve` when there is none.
 
+mod config;
 mod image;
+mod remote;
+mod resize;
 mod screenshot;
 mod serve;
 mod status;
 mod values;
+mod vm_name;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -21,7 +25,7 @@ Examples:
 
 /// A GPU and a screen for a virtual machine, over vhost-user
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true, arg_required_else_help = true, after_help = EXAMPLES)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -33,6 +37,7 @@ struct Cli {
 enum Command {
     Screenshot(screenshot::Screenshot),
     Status(status::Status),
+    Resize(resize::Resize),
     Image(image::Image),
 }
 
@@ -67,9 +72,10 @@ pub fn run() -> u8 {
         let cli = Cli::parse();
         crate::logging::init();
         match cli.command {
-            None => cli.serve.run(),
+            None => cli.serve.with_config().and_then(serve::Serve::run),
             Some(Command::Screenshot(command)) => block_on(command.run()),
             Some(Command::Status(command)) => block_on(command.run()),
+            Some(Command::Resize(command)) => block_on(command.run()),
             Some(Command::Image(command)) => block_on(command.run()),
         }
     };

@@ -3,17 +3,23 @@
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use clap::Args;
+use clap::parser::ValueSource;
+use clap::{Args, Command, FromArgMatches};
 
-use super::Usage;
-use super::values::ByteSize;
-use crate::daemon::{self, Settings, VmmSocket};
+use super::remote::RemoteFlags;
+use super::values::{self, ByteSize};
+use super::{Usage, config, vm_name};
+use crate::daemon::{self, InputSettings, Settings, VmmSocket};
 use crate::display::{Monitors, Size};
 use crate::gpu::GpuOptions;
+use crate::input::Layout;
 use crate::limits::MAX_HEADS;
 use crate::render::{self, RendererChoice};
+
+const INPUT: &str = "Input";
 
 #[derive(Args)]
 pub struct Serve {
@@ -26,6 +32,12 @@ pub struct Serve {
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
+    /// Read settings from this TOML file, instead of /etc/virtgpud/config.toml and ~/.config/virtgpud/config.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The VM's name, for window titles and the config file [default: as libvirt knows it]
+    #[arg(long, value_parser = vm_name::parse)]
+    name: Option<String>,
     /// How to render 3D
     #[arg(long, default_value = "auto")]
     renderer: RendererChoice,
@@ -50,9 +62,42 @@ pub struct Serve {
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
     control: Option<PathBuf>,
+    /// Serve a virtio keyboard on this vhost-user socket
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    keyboard_socket: Option<PathBuf>,
+    /// Serve a virtio tablet, a pointer with absolute positions
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    tablet_socket: Option<PathBuf>,
+    /// Serve a virtio mouse, for programs that capture the pointer
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    mouse_socket: Option<PathBuf>,
+    /// The layout that the guest uses, for typing text
+    #[arg(long, value_name = "LAYOUT", default_value = "us", help_heading = INPUT)]
+    keyboard_layout: Layout,
+    /// The pause after each typed character
+    #[arg(long, value_name = "DURATION", default_value = "12ms", value_parser = values::duration, help_heading = INPUT)]
+    type_delay: Duration,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 impl Serve {
+    /// Adds the settings of the config files for which no flag was given.
+    pub fn with_config(self) -> Result<Self> {
+        let flags = Self::augment_args(Command::new("virtgpud"));
+        let name = self.name.or_else(vm_name::discover);
+        let given = flags.clone().get_matches();
+        let is_given = |id: &str| {
+            given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue)
+        };
+        let settings = config::load(&flags, self.config.as_deref(), name.as_deref())?;
+        let wanted = settings
+            .into_iter()
+            .filter(|(id, _)| !(is_given(id) || (id == "socket_path" && is_given("fd"))));
+        let arguments = std::env::args_os().chain(wanted.flat_map(|(_, arguments)| arguments));
+        Ok(Self { name, ..Self::from_arg_matches(&flags.get_matches_from(arguments))? })
+    }
+
     pub fn run(self) -> Result<()> {
         let settings = self.settings()?;
         render::prepare_environment();
@@ -63,7 +108,9 @@ impl Serve {
         let vmm = match (self.socket_path, self.fd) {
             (_, Some(fd)) => VmmSocket::Connected(connected_socket(fd)?),
             (Some(path), None) => VmmSocket::Path(path),
-            (None, None) => bail!(Usage("say where the VMM is, with --socket-path or --fd".into())),
+            (None, None) => bail!(Usage(
+                "say where the VMM is, with --socket-path or --fd; see `virtgpud --help`".into()
+            )),
         };
         if self.virgl && self.renderer == RendererChoice::TwoD {
             bail!(Usage("--virgl asks for 3D, but --renderer 2d turns it off".into()));
@@ -79,7 +126,21 @@ impl Serve {
             max_memory: self.max_memory.0,
             monitors: Monitors::new(&self.resolution, self.exact_mode, self.refresh_rate),
         };
-        Ok(Settings { vmm, gpu, feed_window: !self.no_window, control: self.control })
+        let input = InputSettings {
+            sockets: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
+            layout: self.keyboard_layout,
+            type_delay: self.type_delay,
+        };
+        let remote = self.remote.settings()?;
+        Ok(Settings {
+            name: self.name,
+            vmm,
+            gpu,
+            feed_window: !self.no_window,
+            control: self.control,
+            input,
+            remote,
+        })
     }
 }
 

@@ -23,7 +23,15 @@ impl Client {
     }
 
     pub async fn get(&self, path: &str) -> Result<Bytes> {
-        let answer = async { read_body(self.send(Method::GET, path, Bytes::new()).await?).await };
+        self.call(Method::GET, path, Bytes::new()).await
+    }
+
+    pub async fn put(&self, path: &str, body: &impl serde::Serialize) -> Result<()> {
+        self.call(Method::PUT, path, serde_json::to_vec(body)?.into()).await.map(drop)
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+        let answer = async { read_body(self.send(method, path, body).await?).await };
         tokio::time::timeout(CLIENT_DEADLINE, answer).await.map_err(|_| {
             anyhow!("virtgpud at {} has not answered in {CLIENT_DEADLINE:?}", self.socket.display())
         })?

@@ -1,7 +1,7 @@
 //! How the API says no: a status code, and JSON with one sentence.
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -44,4 +44,4 @@ macro_rules! from_rejections {
     };
 }
 
-from_rejections!(PathRejection, QueryRejection);
+from_rejections!(JsonRejection, PathRejection, QueryRejection);

@@ -8,40 +8,38 @@ mod status;
 use std::io;
 use std::sync::Arc;
 
-use log::warn;
-use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
-pub use client::Client;
-pub use status::Status;
-
+pub use self::client::Client;
+pub use self::status::Status;
 use crate::gpu::Gpu;
-use crate::limits::{ACCEPT_RETRY, MAX_CONTROL_CONNECTIONS};
+use crate::input::Input;
+use crate::limits::MAX_CONTROL_CONNECTIONS;
+use crate::net::{Listener, http};
 use crate::transport::vhost_user::GpuTransport;
+use crate::vnc::Roster;
 
 /// What the API reads and acts on.
 pub struct Machine {
+    pub name: Option<String>,
     pub gpu: Arc<Gpu>,
     pub transport: Arc<GpuTransport>,
+    pub input: Arc<Input>,
+    pub roster: Arc<Roster>,
+    /// Where each head is served over VNC.
+    pub vnc_addresses: Vec<String>,
+    pub web_url: Option<String>,
 }
 
-pub async fn serve(listener: UnixListener, machine: Machine) -> io::Result<()> {
+pub async fn serve(listener: Listener, machine: Machine) -> io::Result<()> {
     let routes = routes::router(Arc::new(machine));
     let places = Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS));
     loop {
         let place = places.clone().acquire_owned().await.map_err(io::Error::other)?;
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let routes = routes.clone();
-                tokio::spawn(async move {
-                    crate::http::serve_connection(stream, routes).await;
-                    drop(place);
-                });
-            }
-            Err(error) => {
-                warn!("cannot accept a control connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-            }
-        }
+        let (stream, routes) = (listener.accept().await.0, routes.clone());
+        tokio::spawn(async move {
+            http::serve_connection(stream, routes).await;
+            drop(place);
+        });
     }
 }

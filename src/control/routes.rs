@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, put};
 use axum::{Json, Router};
 use serde::Deserialize;
 
 use super::error::ApiError;
 use super::{Machine, Status};
 use crate::capture::png;
+use crate::display::{Resize, ResizeError, Size};
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -21,6 +22,7 @@ pub fn router(machine: Arc<Machine>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/heads/{head}/screenshot", get(screenshot))
+        .route("/v1/heads/{head}/mode", put(set_mode))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method")
@@ -82,4 +84,16 @@ async fn screenshot(
         [(header::CONTENT_TYPE, "image/png")],
         file.await.map_err(ApiError::internal)?.map_err(ApiError::internal)?,
     ))
+}
+
+async fn set_mode(
+    State(machine): State<Arc<Machine>>,
+    Head(head): Head,
+    size: std::result::Result<Json<Size>, JsonRejection>,
+) -> Result<StatusCode> {
+    match machine.transport.resize(head, size?.0) {
+        Ok(()) => Ok(StatusCode::ACCEPTED),
+        Err(error @ ResizeError::Size) => Err(ApiError::new(StatusCode::BAD_REQUEST, error)),
+        Err(error) => Err(ApiError::new(StatusCode::CONFLICT, error)),
+    }
 }

@@ -9,16 +9,23 @@ use crate::display::Size;
 use crate::gpu::Stats;
 use crate::render::RendererInfo;
 use crate::transport::vhost_user::VmmStatus;
+use crate::vnc::ViewerStatus;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
     pub pid: u32,
+    pub name: Option<String>,
     pub renderer: RendererInfo,
     pub vmm: VmmStatus,
     pub heads: Vec<HeadStatus>,
     pub max_memory_bytes: u64,
     pub device: Stats,
+    /// The input devices that the guest is reading.
+    pub input: Vec<String>,
+    /// The web viewer's URL, with its token.
+    pub web: Option<String>,
+    pub viewers: Vec<ViewerStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +37,8 @@ pub struct HeadStatus {
     /// How often the captured picture has changed.
     pub frames: u64,
     pub cursor: Option<CursorStatus>,
+    /// Where it is served over VNC.
+    pub vnc: Option<String>,
 }
 
 /// The top-left corner of the shape, and the hotspot within it.
@@ -53,9 +62,19 @@ impl Status {
                 hot_x: cursor.shape.hot_x,
                 hot_y: cursor.shape.hot_y,
             });
-            HeadStatus { mode, picture: device.pictures[head], frames: screen.serial, cursor }
+            let vnc = machine.vnc_addresses.get(head).cloned();
+            HeadStatus { mode, picture: device.pictures[head], frames: screen.serial, cursor, vnc }
         });
+        let ports = [&machine.input.keyboard, &machine.input.tablet, &machine.input.mouse];
         Self {
+            name: machine.name.clone(),
+            input: ports
+                .iter()
+                .filter(|port| port.is_listening())
+                .map(|port| port.kind.name().into())
+                .collect(),
+            web: machine.web_url.clone(),
+            viewers: machine.roster.list(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             renderer: gpu.renderer.clone(),
@@ -91,6 +110,22 @@ impl fmt::Display for Status {
                 out,
                 "head {index:<5} shows {picture}, prefers {mode}, {} frames",
                 head.frames
+            )?;
+        }
+        let vnc: Vec<_> = self.heads.iter().filter_map(|head| head.vnc.as_deref()).collect();
+        let lines = [
+            ("input", self.input.join(", ")),
+            ("VNC", vnc.join(", ")),
+            ("web", self.web.clone().unwrap_or_default()),
+        ];
+        for (label, text) in lines.iter().filter(|(_, text)| !text.is_empty()) {
+            writeln!(out, "{label:10} {text}")?;
+        }
+        for ViewerStatus { id, peer, head, encoding, bytes, delay_seconds, .. } in &self.viewers {
+            let (sent, delay) = (mebibytes(*bytes), delay_seconds * 1000.0);
+            writeln!(
+                out,
+                "viewer {id:<3} {peer} on head {head}, {encoding}, {sent:.1} MiB sent, {delay:.0} ms behind"
             )?;
         }
         let (used, limit) = (mebibytes(device.memory_bytes), mebibytes(self.max_memory_bytes));

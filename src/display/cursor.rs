@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Frame, PixelFormat, Pixels, Rect, Size};
+use super::{Frame, Pixels, Rect, Size};
 
 /// virtio-gpu cursors have this one size.
 pub const CURSOR_SIZE: Size = Size::new(64, 64);
@@ -43,7 +43,7 @@ impl Cursor {
         for (below, &above) in pixels.iter_mut().zip(shape) {
             *below = blend(above, *below);
         }
-        frame.update(area, Pixels { data: &pixels, stride: area.width, format: PixelFormat::Bgra });
+        frame.update(area, Pixels::packed(&pixels, area.width));
     }
 }
 

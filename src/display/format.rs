@@ -35,3 +35,10 @@ pub struct Pixels<'a> {
     pub stride: u32,
     pub format: PixelFormat,
 }
+
+impl<'a> Pixels<'a> {
+    /// Rows of `width` pixels, in our own format.
+    pub fn packed(data: &'a [u32], width: u32) -> Self {
+        Self { data, stride: width, format: PixelFormat::Bgra }
+    }
+}

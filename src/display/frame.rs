@@ -14,7 +14,7 @@ pub struct Frame {
     tiles: Vec<Tile>,
 }
 
-/// Always 64 pixels a row. At the edges of a frame, the pixels outside it stay black.
+/// Always 64 pixels a row. At the edges of a frame, the pixels outside it mean nothing.
 type Tile = Arc<[u32; (TILE * TILE) as usize]>;
 
 /// A picture in one piece, row after row.
@@ -25,10 +25,10 @@ pub struct Image {
 }
 
 impl Frame {
-    pub fn black(size: Size) -> Self {
+    pub fn solid(size: Size, colour: u32) -> Self {
         let count = size.width.div_ceil(TILE) as usize * size.height.div_ceil(TILE) as usize;
-        let black = Arc::new([0; _]);
-        Self { size, tiles: vec![black; count] }
+        let tile = Arc::new([colour; _]);
+        Self { size, tiles: vec![tile; count] }
     }
 
     pub fn size(&self) -> Size {
@@ -79,6 +79,26 @@ impl Frame {
         }
     }
 
+    /// The colour of `area`, if it has only one.
+    pub fn solid_colour(&self, area: Rect) -> Option<u32> {
+        let mut rows = tiles_in(self.size, area)
+            .flat_map(|part| part.in_tile.rows(TILE).map(move |row| &self.tiles[part.index][row]))
+            .peekable();
+        let colour = rows.peek()?[0];
+        rows.all(|row| row.iter().fold(0, |bits, pixel| bits | (pixel ^ colour)) == 0)
+            .then_some(colour)
+    }
+
+    /// The same picture, with its right and bottom edges moved. New space is black.
+    pub fn cropped_or_padded(&self, size: Size) -> Self {
+        let (mut frame, mut pixels) = (Self::solid(size, 0), Vec::new());
+        if let Some(common) = size.rect().intersection(self.size.rect()) {
+            self.read(common, &mut pixels);
+            frame.update(common, Pixels::packed(&pixels, common.width));
+        }
+        frame
+    }
+
     pub fn to_image(&self) -> Image {
         let mut pixels = Vec::new();
         self.read(self.size.rect(), &mut pixels);
@@ -92,8 +112,8 @@ impl Frame {
         }
         let mut runs: Vec<Rect> = Vec::new();
         for part in tiles_in(self.size, self.size.rect()) {
-            let Some(inner) = difference(&self.tiles[part.index], &earlier.tiles[part.index])
-            else {
+            let inner = difference(&self.tiles[part.index], &earlier.tiles[part.index]);
+            let Some(inner) = inner.and_then(|inner| inner.intersection(part.in_tile)) else {
                 continue;
             };
             let change = Rect { x: part.in_area.x + inner.x, y: part.in_area.y + inner.y, ..inner };
@@ -120,17 +140,10 @@ struct Part {
 
 fn tiles_in(size: Size, area: Rect) -> impl Iterator<Item = Part> {
     assert!(size.rect().contains(area), "{area} is outside a frame of {size}");
-    let columns = size.width.div_ceil(TILE);
-    (area.y / TILE..area.bottom().div_ceil(TILE)).flat_map(move |row| {
-        (area.x / TILE..area.right().div_ceil(TILE)).filter_map(move |column| {
-            let tile = Rect::new(column * TILE, row * TILE, TILE, TILE);
-            let common = tile.intersection(area)?;
-            Some(Part {
-                index: (row * columns + column) as usize,
-                in_tile: common.relative_to(tile),
-                in_area: common.relative_to(area),
-            })
-        })
+    area.grid(size, TILE).map(move |(index, common)| Part {
+        index,
+        in_tile: Rect { x: common.x % TILE, y: common.y % TILE, ..common },
+        in_area: common.relative_to(area),
     })
 }
 
@@ -172,18 +185,18 @@ mod tests {
 
     fn fill(frame: &mut Frame, area: Rect, colour: u32) -> bool {
         let data = vec![colour; area.area()];
-        frame.update(area, Pixels { data: &data, stride: area.width, format: PixelFormat::Bgra })
+        frame.update(area, Pixels::packed(&data, area.width))
     }
 
     #[test]
     fn padding_is_not_a_change() {
-        let mut frame = Frame::black(Size::new(100, 70));
+        let mut frame = Frame::solid(Size::new(100, 70), 0);
         assert!(!fill(&mut frame, Rect::new(0, 0, 100, 70), 0xff00_0000));
     }
 
     #[test]
     fn a_change_across_tiles_is_one_tight_rectangle() {
-        let before = Frame::black(Size::new(300, 200));
+        let before = Frame::solid(Size::new(300, 200), 0);
         let mut after = before.clone();
         let area = Rect::new(50, 60, 100, 90);
         assert!(fill(&mut after, area, 7));
@@ -198,7 +211,7 @@ mod tests {
             fills in prop::collection::vec((0..260u32, 0..200u32, 1..130u32, 1..130u32, 0..3u32), 0..8),
         ) {
             let size = Size::new(260, 200);
-            let before = Frame::black(size);
+            let before = Frame::solid(size, 0);
             let mut after = before.clone();
             for (x, y, width, height, colour) in fills {
                 fill(&mut after, Rect::new(x, y, width, height).intersection(size.rect()).unwrap(), colour);

@@ -107,6 +107,29 @@ impl Rect {
         Self::new(x, y, self.right().max(other.right()) - x, self.bottom().max(other.bottom()) - y)
     }
 
+    /// The smallest rectangle that holds what `other` does not cover.
+    pub fn outside(self, other: Self) -> Option<Self> {
+        let Some(common) = self.intersection(other) else { return Some(self) };
+        let strips = [
+            Self { height: common.y - self.y, ..self },
+            Self { y: common.bottom(), height: self.bottom() - common.bottom(), ..self },
+            Self { x: self.x, width: common.x - self.x, ..common },
+            Self { x: common.right(), width: self.right() - common.right(), ..common },
+        ];
+        strips.into_iter().filter(|strip| !strip.is_empty()).reduce(Self::union)
+    }
+
+    /// Where it meets each square of a grid that is laid over `size`, with the square's index.
+    pub fn grid(self, size: Size, side: u32) -> impl Iterator<Item = (usize, Self)> {
+        let columns = size.width.div_ceil(side);
+        (self.y / side..self.bottom().div_ceil(side)).flat_map(move |row| {
+            (self.x / side..self.right().div_ceil(side)).filter_map(move |column| {
+                let common = self.intersection(Self::new(column * side, row * side, side, side))?;
+                Some(((row * columns + column) as usize, common))
+            })
+        })
+    }
+
     /// The same rectangle, measured from the corner of `outer`, which contains it.
     pub fn relative_to(self, outer: Self) -> Self {
         Self::new(self.x - outer.x, self.y - outer.y, self.width, self.height)

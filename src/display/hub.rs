@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
-use super::{Cursor, Frame};
+use super::{Cursor, Frame, Size};
 use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS};
 
 /// What one head shows.
@@ -62,6 +62,11 @@ impl Hub {
     /// The last published state of `head`, which lags behind the guest if nobody watches it.
     pub fn screen(&self, head: usize) -> Screen {
         self.screens.borrow()[head].clone()
+    }
+
+    /// The size of each head that is on.
+    pub fn sizes(&self) -> [Option<Size>; MAX_HEADS] {
+        self.screens.borrow().each_ref().map(|screen| screen.frame.as_deref().map(Frame::size))
     }
 
     /// The state of `head` with every flush that the guest has had answered.

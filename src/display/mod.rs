@@ -12,4 +12,4 @@ pub use format::{PixelFormat, Pixels};
 pub use frame::{Frame, Image};
 pub use geometry::{Rect, Size};
 pub use hub::{Hub, Screen};
-pub use monitors::{Modes, Monitors};
+pub use monitors::{Modes, Monitors, Resize, ResizeError};

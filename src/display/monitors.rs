@@ -3,13 +3,28 @@
 use std::sync::Mutex;
 
 use super::Size;
-use crate::limits::MAX_HEADS;
+use crate::limits::{MAX_HEADS, MODE_SIDE};
 use crate::sync::lock;
 
 const DEFAULT_MODE: Size = Size::new(1280, 800);
 
 /// The preferred mode of each head; `None` where nothing is plugged in.
 pub type Modes = Vec<Option<Size>>;
+
+/// Asks the guest to change a head's mode, which only some transports can.
+pub trait Resize: Send + Sync {
+    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResizeError {
+    #[error("each side must be from {} to {}", MODE_SIDE.start(), MODE_SIDE.end())]
+    Size,
+    #[error("the guest's display driver is not running, so it cannot be told of a new size")]
+    NotRunning,
+    #[error("this VMM cannot tell the guest of a new size; change the mode in the guest")]
+    Unsupported,
+}
 
 pub struct Monitors {
     modes: Mutex<Modes>,
@@ -35,6 +50,15 @@ impl Monitors {
 
     pub fn modes(&self) -> Modes {
         lock(&self.modes).clone()
+    }
+
+    pub fn mode_or_default(&self, head: usize) -> Size {
+        lock(&self.modes)[head].unwrap_or(DEFAULT_MODE)
+    }
+
+    /// Returns whether that was a change.
+    pub fn set_mode(&self, head: usize, size: Size) -> bool {
+        lock(&self.modes)[head].replace(size) != Some(size)
     }
 
     /// Takes over the sizes of QEMU's windows. The first head stays plugged in whatever they say.

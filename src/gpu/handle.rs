@@ -8,6 +8,7 @@ use log::warn;
 use serde::{Deserialize, Serialize};
 
 use super::device::Device;
+use super::events::{DISPLAY_EVENT, DisplayEvent};
 use super::worker::{Bell, Event, Worker};
 use super::{FEATURE_EDID, FEATURE_VIRGL};
 use crate::display::{Hub, Monitors, Size};
@@ -57,6 +58,7 @@ pub struct Gpu {
     pub(super) window: Mutex<Option<Arc<dyn Window>>>,
     pub(super) stats: Mutex<Stats>,
     events: mpsc::Sender<Event>,
+    display_event: Mutex<DisplayEvent>,
     capsets: u32,
     driver_features: AtomicU64,
 }
@@ -99,6 +101,7 @@ impl Gpu {
             window: Mutex::default(),
             stats: Mutex::default(),
             events,
+            display_event: Mutex::default(),
             capsets: renderer.as_ref().map_or(0, |renderer| renderer.capsets().len() as u32),
             driver_features: AtomicU64::new(0),
         });
@@ -123,8 +126,29 @@ impl Gpu {
     }
 
     pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let config = [0, 0, self.monitors.count() as u32, self.capsets];
+        let config =
+            [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, self.capsets];
         config_range(bytemuck::cast_slice(&config), offset, size)
+    }
+
+    /// Returns whether the transport must now raise a config interrupt.
+    #[must_use]
+    pub fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
+        const EVENTS_CLEAR: u32 = 4;
+        let cleared = EVENTS_CLEAR.checked_sub(offset).and_then(|index| bytes.get(index as usize));
+        cleared.is_some_and(|&bits| u32::from(bits) & DISPLAY_EVENT != 0)
+            && lock(&self.display_event).acknowledge()
+    }
+
+    /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
+    /// interrupt.
+    #[must_use]
+    pub fn set_mode(&self, head: usize, size: Size) -> bool {
+        let is_change = self.monitors.set_mode(head, size);
+        if is_change {
+            lock(&self.display_event).raise();
+        }
+        is_change
     }
 
     pub fn set_window(&self, window: Option<Arc<dyn Window>>) {

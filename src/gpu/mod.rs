@@ -7,6 +7,7 @@
 mod contexts;
 mod device;
 mod edid;
+mod events;
 mod handle;
 mod lane;
 mod reply;

@@ -59,7 +59,10 @@ impl Resources {
     }
 
     pub fn renderer(&mut self) -> Result<&mut dyn Renderer> {
-        Ok(self.renderer.as_deref_mut().ok_or(Error::Parameter("3D is off"))?)
+        match &mut self.renderer {
+            Some(renderer) => Ok(renderer.as_mut()),
+            None => Err(Error::Parameter("3D is off")),
+        }
     }
 
     pub fn count(&self) -> usize {

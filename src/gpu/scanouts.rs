@@ -237,7 +237,7 @@ impl Head {
         };
         self.frame.take_if(|frame| frame.size() != source.rect.size());
         self.unpublished |= self.frame.is_none();
-        let frame = self.frame.get_or_insert_with(|| Frame::black(source.rect.size()));
+        let frame = self.frame.get_or_insert_with(|| Frame::solid(source.rect.size(), 0));
         for area in self.damage.drain(..) {
             if let Ok(pixels) = resources.read(source.resource, area) {
                 self.unpublished |= frame.update(area.relative_to(source.rect), pixels);

@@ -59,12 +59,9 @@ pub struct ImageCache {
 
 impl ImageCache {
     pub fn open() -> Result<Self> {
-        let home =
-            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = home.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let folder = home
-            .context("there is no home folder for the image cache; set XDG_CACHE_HOME")?
-            .join("virtgpud/images");
+        let home = crate::paths::cache_home()
+            .context("there is no home folder for the image cache; set XDG_CACHE_HOME")?;
+        let folder = home.join("virtgpud/images");
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create {}; set XDG_CACHE_HOME", folder.display()))?;
         Ok(Self { folder })

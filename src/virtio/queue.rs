@@ -55,25 +55,28 @@ impl Virtqueue {
 
     /// The next request. Once this has returned `None`, the guest will kick for the one after.
     pub fn pop(&mut self) -> Option<Chain> {
-        self.with(|ring| {
-            if !ring.running {
-                return None;
-            }
-            next_chain(ring).unwrap_or_else(|error| {
-                warn!("the guest has corrupted a ring: {error}");
-                None
-            })
-        })
+        self.with(|mut ring| ring.pop())
+    }
+
+    /// Takes a request and hands it back with `reply` in one step, so that no stop comes between.
+    pub fn exchange(&mut self, reply: &[u8]) -> Option<Vec<u8>> {
+        let request = self.with(|mut ring| {
+            let chain = ring.pop()?;
+            ring.complete(&chain.reply, reply);
+            Some(chain.bytes)
+        });
+        self.interrupt_owed |= request.is_some();
+        request
     }
 
     /// Hands a request back with `reply`. Returns false if the ring is stopped: try again when it
     /// runs. A reply to a driver that is gone is dropped.
     pub fn complete(&mut self, slot: &ReplySlot, reply: &[u8]) -> bool {
         let mut used = false;
-        let settled = self.with(|ring| {
-            if ring.epoch == slot.epoch && ring.writable {
-                let length = slot.write(&ring.memory, reply);
-                used = ring.queue.add_used(&*ring.memory, slot.head, length).is_ok();
+        let settled = self.with(|mut ring| {
+            used = ring.epoch == slot.epoch && ring.writable;
+            if used {
+                ring.complete(slot, reply);
             }
             ring.epoch != slot.epoch || ring.writable
         });
@@ -91,12 +94,30 @@ impl Virtqueue {
     }
 }
 
-fn next_chain(ring: RingState) -> Result<Option<Chain>, virtio_queue::Error> {
-    let (queue, memory) = (ring.queue, &*ring.memory);
-    let mut descriptors = queue.iter(memory)?.next();
-    // The guest may add a request just before it sees that we want kicks again.
-    if descriptors.is_none() && queue.enable_notification(memory)? {
-        descriptors = queue.iter(memory)?.next();
+impl RingState<'_> {
+    fn pop(&mut self) -> Option<Chain> {
+        if !self.running {
+            return None;
+        }
+        self.next_chain()
+            .inspect_err(|error| warn!("the guest has corrupted a ring: {error}"))
+            .ok()?
     }
-    Ok(descriptors.map(|descriptors| Chain::read(descriptors, memory, ring.epoch)))
+
+    fn next_chain(&mut self) -> Result<Option<Chain>, virtio_queue::Error> {
+        let memory = &*self.memory;
+        let mut descriptors = self.queue.iter(memory)?.next();
+        // The guest may add a request just before it sees that we want kicks again.
+        if descriptors.is_none() && self.queue.enable_notification(memory)? {
+            descriptors = self.queue.iter(memory)?.next();
+        }
+        Ok(descriptors.map(|descriptors| Chain::read(descriptors, memory, self.epoch)))
+    }
+
+    fn complete(&mut self, slot: &ReplySlot, reply: &[u8]) {
+        let length = slot.write(&self.memory, reply);
+        if let Err(error) = self.queue.add_used(&*self.memory, slot.head, length) {
+            warn!("the guest has corrupted a ring: {error}");
+        }
+    }
 }

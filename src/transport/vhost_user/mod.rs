@@ -2,9 +2,10 @@
 
 mod connection;
 mod gpu;
+mod input;
 mod relay;
 mod vring;
 mod window;
 
-pub use connection::Endpoint;
+pub use connection::{Endpoint, serve};
 pub use gpu::{GpuTransport, VmmStatus};

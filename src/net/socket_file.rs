@@ -30,7 +30,8 @@ impl Drop for SocketFile {
     }
 }
 
-pub fn bind(path: &Path) -> Result<(UnixListener, SocketFile), BindError> {
+/// The file goes into `files`, whose owner decides when it is removed.
+pub fn bind(path: &Path, files: &mut Vec<SocketFile>) -> Result<UnixListener, BindError> {
     let failed = |cause| BindError::Io(path.to_owned(), cause);
     let listener = match UnixListener::bind(path) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
@@ -50,7 +51,8 @@ pub fn bind(path: &Path) -> Result<(UnixListener, SocketFile), BindError> {
     }
     .map_err(failed)?;
     let inode = fs::symlink_metadata(path).map_err(failed)?.ino();
-    Ok((listener, SocketFile { path: path.to_owned(), inode }))
+    files.push(SocketFile { path: path.to_owned(), inode });
+    Ok(listener)
 }
 
 /// Asks with the wrong kind of socket, which the kernel answers by itself. A real connection would

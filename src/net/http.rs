@@ -4,14 +4,11 @@ use axum::Router;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use log::debug;
-use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::Stream;
 use crate::limits::REQUEST_DEADLINE;
 
-pub async fn serve_connection(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    routes: Router,
-) {
+pub async fn serve_connection(stream: Stream, routes: Router) {
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(REQUEST_DEADLINE)

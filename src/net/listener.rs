@@ -1,0 +1,176 @@
+//! Listening on a TCP address or a Unix socket.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::{fmt, io};
+
+use anyhow::{Context, Result};
+use log::warn;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+
+use super::socket_file::{self, SocketFile};
+use crate::limits::{ACCEPT_RETRY, KEEPALIVE, UNSENT_BYTES};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Whether only this host can reach it.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
+            Self::Unix(_) => true,
+        }
+    }
+
+    /// The next ports, or `PATH.1` and so on. Port 0 stays 0, so each head gets any free one.
+    pub fn for_head(&self, head: usize) -> Option<Self> {
+        Some(match self {
+            Self::Tcp(address) if address.port() != 0 => {
+                Self::Tcp(SocketAddr::new(address.ip(), address.port().checked_add(head as u16)?))
+            }
+            Self::Unix(path) if head > 0 => {
+                let mut path = path.clone().into_os_string();
+                path.push(format!(".{head}"));
+                Self::Unix(path.into())
+            }
+            _ => self.clone(),
+        })
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORMS: &str =
+            "expected HOST:PORT, such as 127.0.0.1:5900 or [::1]:5900, or unix:PATH";
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            return Ok(Self::Unix(path.into()));
+        }
+        let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+        let port: u16 = port.parse().map_err(|_| FORMS)?;
+        if (1..100).contains(&port) && port != 80 && host.is_empty() {
+            return Err(format!(
+                "this is a port, not a display number; did you mean 127.0.0.1:{}?",
+                5900 + port
+            ));
+        }
+        if matches!(host, "" | "localhost") {
+            return Ok(Self::Tcp((Ipv4Addr::LOCALHOST, port).into()));
+        }
+        let mut addresses = format!("{host}:{port}")
+            .to_socket_addrs()
+            .map_err(|cause| format!("{cause}; {FORMS}"))?;
+        addresses.next().map(Self::Tcp).ok_or_else(|| FORMS.into())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(out),
+            Self::Unix(path) => write!(out, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// The other end of a connection; `None` on a Unix socket.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(Option<SocketAddr>);
+
+impl Peer {
+    /// Who is held to account for it. One IPv6 host can use a whole /64.
+    pub(super) fn origin(self) -> IpAddr {
+        match self.0.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical()) {
+            ip if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+            ip => ip,
+        }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(address) => address.fmt(out),
+            None => out.write_str("a Unix socket"),
+        }
+    }
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+pub type Stream = Box<dyn Duplex>;
+
+pub struct Listener {
+    socket: Socket,
+    /// With the port that was really chosen.
+    pub address: Address,
+}
+
+enum Socket {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    pub async fn bind(address: &Address, files: &mut Vec<SocketFile>) -> Result<Self> {
+        match address {
+            Address::Tcp(address) => {
+                let listener = TcpListener::bind(address)
+                    .await
+                    .with_context(|| format!("cannot listen on {address}"))?;
+                Ok(Self {
+                    address: Address::Tcp(listener.local_addr()?),
+                    socket: Socket::Tcp(listener),
+                })
+            }
+            Address::Unix(path) => {
+                let listener = socket_file::bind(path, files)?;
+                listener.set_nonblocking(true)?;
+                Ok(Self {
+                    address: address.clone(),
+                    socket: Socket::Unix(UnixListener::from_std(listener)?),
+                })
+            }
+        }
+    }
+
+    pub async fn accept(&self) -> (Stream, Peer) {
+        loop {
+            match self.try_accept().await {
+                Ok(connection) => return connection,
+                Err(error) => warn!("cannot accept a connection on {}: {error}", self.address),
+            }
+            tokio::time::sleep(ACCEPT_RETRY).await;
+        }
+    }
+
+    async fn try_accept(&self) -> io::Result<(Stream, Peer)> {
+        Ok(match &self.socket {
+            Socket::Unix(listener) => (Box::new(listener.accept().await?.0), Peer(None)),
+            Socket::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                // The connection works without these, only less well.
+                let _ = tune(&stream);
+                (Box::new(stream), Peer(Some(peer)))
+            }
+        })
+    }
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let socket = SockRef::from(stream);
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6),
+    )?;
+    socket.set_tcp_notsent_lowat(UNSENT_BYTES)
+}

@@ -1,0 +1,10 @@
+//! What the VNC, web and control servers share: listening, TLS, and keeping strangers in check.
+
+mod gate;
+pub mod http;
+mod listener;
+pub mod socket_file;
+pub mod tls;
+
+pub use gate::{Gate, LoginError};
+pub use listener::{Address, Listener, Peer, Stream};

@@ -1,0 +1,30 @@
+//! Small text files that people write: configuration, passwords and tokens.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::limits::MAX_TEXT_FILE_BYTES;
+
+/// Takes UTF-8, or the UTF-16 that Windows programs write, with any kind of line ending.
+pub fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_TEXT_FILE_BYTES {
+        return Err(io::Error::other("it is too large"));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    let text = text.ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The first line, without its ending.
+pub fn read_line(path: &Path) -> io::Result<String> {
+    Ok(read(path)?.lines().next().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,44 @@
+//! A WebSocket as a plain stream of bytes.
+
+use axum::extract::ws::{Message, WebSocket};
+use futures_util::{SinkExt, StreamExt};
+use log::warn;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::limits::UPDATE_CHUNK_BYTES;
+use crate::net::{Peer, Stream};
+
+/// The stream works for as long as the future is polled, which ends when either end closes.
+pub fn bridge(websocket: WebSocket, peer: Peer) -> (Stream, impl Future<Output = ()>) {
+    let (theirs, ours) = tokio::io::duplex(UPDATE_CHUNK_BYTES);
+    let ((mut sink, mut messages), (mut reader, mut writer)) =
+        (websocket.split(), tokio::io::split(ours));
+    let inward = async move {
+        while let Some(message) = messages.next().await {
+            match message {
+                Ok(Message::Binary(bytes)) if writer.write_all(&bytes).await.is_err() => break,
+                Ok(Message::Text(_)) => {
+                    return warn!("closed the connection from {peer}: it sent text, not RFB");
+                }
+                Ok(Message::Close(_)) => break,
+                Ok(_) => {}
+                Err(error) => return warn!("closed the connection from {peer}: {error}"),
+            }
+        }
+    };
+    let outward = async move {
+        let mut buffer = vec![0; UPDATE_CHUNK_BYTES];
+        while let Ok(length @ 1..) = reader.read(&mut buffer).await {
+            if sink.send(Message::binary(buffer[..length].to_vec())).await.is_err() {
+                break;
+            }
+        }
+    };
+    let pump = async {
+        tokio::select! {
+            () = inward => {}
+            () = outward => {}
+        }
+    };
+    (Box::new(theirs), pump)
+}

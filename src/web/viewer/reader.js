@@ -1,0 +1,46 @@
+// Reads exact amounts from bytes that arrive in chunks of any size.
+
+export class Reader {
+  /** @type {Uint8Array<ArrayBuffer>} */
+  #chunk = new Uint8Array(0);
+  #source;
+
+  /** @param {ReadableStream<Uint8Array<ArrayBuffer>>} stream */
+  constructor(stream) {
+    this.#source = stream.getReader();
+  }
+
+  /** @param {number} length */
+  async bytes(length) {
+    if (length <= this.#chunk.length) return this.#take(length);
+    const bytes = new Uint8Array(length);
+    for (let filled = 0; filled < length; ) {
+      if (this.#chunk.length === 0) {
+        const { value } = await this.#source.read();
+        if (!value) throw new Error("the connection closed");
+        this.#chunk = value;
+      }
+      const part = this.#take(Math.min(length - filled, this.#chunk.length));
+      bytes.set(part, filled);
+      filled += part.length;
+    }
+    return bytes;
+  }
+
+  /** A big-endian number of `length` bytes. @param {number} length */
+  async number(length) {
+    return (await this.bytes(length)).reduce((value, byte) => value * 256 + byte, 0);
+  }
+
+  /** Text after its 32-bit length. */
+  async text() {
+    return new TextDecoder().decode(await this.bytes(await this.number(4)));
+  }
+
+  /** @param {number} length */
+  #take(length) {
+    const front = this.#chunk.subarray(0, length);
+    this.#chunk = this.#chunk.subarray(length);
+    return front;
+  }
+}
