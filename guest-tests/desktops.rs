@@ -8,12 +8,12 @@ pub const PANEL: u32 = 0xc04000;
 pub const BACKGROUND: u32 = 0x204060;
 
 /// Starts weston with its GL renderer and plain colours, and waits for its desktop.
-pub fn start_weston(guest: &mut Guest) {
+pub fn start_weston(guest: &mut Guest, layout: &str) {
     let shell = format!(
         "background-color=0xff{BACKGROUND:06x}\npanel-color=0xff{PANEL:06x}\nclock-format=none"
     );
     guest.run(&format!(
-        "printf '[core]\nidle-time=0\n[shell]\n{shell}\nstartup-animation=none\n' >/tmp/weston.ini"
+        "printf '[core]\nidle-time=0\n[keyboard]\nkeymap_layout={layout}\n[shell]\n{shell}\nstartup-animation=none\n' >/tmp/weston.ini"
     ));
     guest.start_udev();
     guest.spawn("seatd", "seatd");
@@ -49,7 +49,7 @@ fn has_triangle(screen: &Picture) -> Result<(), String> {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn weston_shows_a_moving_gl_client() {
     let mut guest = Guest::boot("--renderer software");
-    start_weston(&mut guest);
+    start_weston(&mut guest, "us");
     guest.spawn("client", "weston-simple-egl -o");
     let first = guest.wait_for_screen(has_triangle);
     guest.wait_for_screen(|screen| {

@@ -7,4 +7,5 @@ pub mod support;
 mod desktops;
 mod display;
 mod lifecycle;
+mod remote;
 mod scene;

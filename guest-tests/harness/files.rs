@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::support::{stdout, virtgpud};
-
-pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+use crate::support::{SOURCE, stdout, virtgpud};
 
 /// The default image, as `virtgpud image` builds it.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -10,9 +10,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-pub use self::files::{IMAGE, SHARE, SOURCE};
+use self::files::{IMAGE, SHARE};
 use self::qmp::Qmp;
-use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};
+use crate::support::{Backend, DEADLINE, Picture, Process, SOURCE, artifact, eventually};
 
 #[derive(Clone, Copy)]
 pub struct Setup<'a> {
@@ -21,11 +21,9 @@ pub struct Setup<'a> {
     pub config: &'a str,
     /// QEMU's options beyond the config's and the harness's.
     pub qemu: &'a str,
-    pub x_display: Option<&'a str>,
 }
 
-pub const HEADLESS: Setup =
-    Setup { backend: "", config: "headless.cfg", qemu: "-display none", x_display: None };
+pub const HEADLESS: Setup = Setup { backend: "", config: "headless.cfg", qemu: "-display none" };
 
 pub struct Guest {
     // QEMU is dropped first, so that it never sees its backend vanish.
@@ -43,7 +41,10 @@ impl Guest {
 
     /// Starts QEMU, and does not wait for Linux.
     pub fn launch(setup: Setup) -> Self {
-        let backend = Backend::start(setup.backend);
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(format!("{SOURCE}/qemu-configs/remote.toml"), folder.path().join("remote.toml"))
+            .unwrap();
+        let backend = Backend::start_in(folder, setup.backend);
         for (target, name) in [(&*IMAGE, "image"), (&*SHARE, "share")] {
             std::os::unix::fs::symlink(target, backend.path(name)).unwrap();
         }
@@ -81,7 +82,6 @@ impl Guest {
             ])
             .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
             .args(["-device", "virtserialport,chardev=shell"])
-            .envs(setup.x_display.map(|display| ("DISPLAY", display)))
             .stdin(Stdio::null())
             .stderr(File::create(backend.path("qemu.log")).unwrap());
         let mut qemu = Process::start(&mut qemu);
@@ -216,8 +216,13 @@ impl Drop for Guest {
                 "QEMU's log:\n{}",
                 fs::read_to_string(self.backend.path("qemu.log")).unwrap()
             );
-            self.send("tail -n 25 /tmp/*.log >/dev/console");
-            std::thread::sleep(std::time::Duration::from_millis(500));
+            let _ = writeln!(self.shell.get_mut(), "tail -n 25 /tmp/*.log; echo @@ end");
+            let _ = self.shell.get_ref().set_read_timeout(Some(DEADLINE / 20));
+            let lines = (&mut self.shell)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.ends_with("@@ end"));
+            lines.for_each(|line| eprintln!("{line}"));
         } else {
             assert!(self.qemu.is_running());
             assert_eq!(self.backend.figure("/device/errors"), 0);

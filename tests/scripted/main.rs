@@ -1,5 +1,6 @@
 //! The real binary, driven by a scripted VMM and a scripted guest driver.
 
+pub mod rfb;
 #[path = "../support/mod.rs"]
 pub mod support;
 pub mod vmm;
@@ -7,8 +8,11 @@ pub mod vmm;
 mod bad_input;
 mod capture;
 mod command_line;
+mod config;
 mod display;
+mod input;
 mod lifecycle;
 mod model;
 mod modes;
+mod remote;
 mod virgl;

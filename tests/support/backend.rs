@@ -13,6 +13,7 @@ use super::{Picture, Process, eventually, stdout, wait_until};
 pub fn virtgpud() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_virtgpud"));
     command.env_remove("VIRTGPUD_CONTROL").env_remove("VIRTGPUD_LOG").stdin(Stdio::null());
+    command.env("XDG_CONFIG_HOME", "/nonexistent");
     command
 }
 
@@ -24,16 +25,24 @@ pub struct Backend {
 impl Backend {
     /// Serves on `gpu.sock` and `control.sock`. `options` are separated by spaces.
     pub fn start(options: &str) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), options)
+    }
+
+    pub fn start_in(folder: TempDir, options: &str) -> Self {
         let mut command = virtgpud();
         command
             .args(["--socket-path", "gpu.sock", "--control", "control.sock"])
             .args(options.split_whitespace());
-        Self::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM")
+        Self::spawn(&mut command, folder).ready("waiting for a VMM")
     }
 
     pub fn spawn(command: &mut Command, folder: TempDir) -> Self {
-        let log = File::create(folder.path().join("log")).unwrap();
-        Self { process: Process::start(command.current_dir(folder.path()).stderr(log)), folder }
+        let [output, log] =
+            ["output", "log"].map(|name| File::create(folder.path().join(name)).unwrap());
+        Self {
+            process: Process::start(command.current_dir(folder.path()).stdout(output).stderr(log)),
+            folder,
+        }
     }
 
     /// Waits for `text` in the log.
@@ -72,6 +81,15 @@ impl Backend {
     /// A number in `status`, by its JSON pointer.
     pub fn figure(&self, pointer: &str) -> u64 {
         self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
+    }
+
+    /// The web viewer's URL, as it was printed.
+    pub fn url(&self) -> String {
+        fs::read_to_string(self.path("output")).unwrap().trim_end().to_owned()
+    }
+
+    pub fn vnc_address(&self, head: usize) -> String {
+        self.status()["heads"][head]["vnc"].as_str().unwrap().to_owned()
     }
 
     pub fn try_screenshot(&self, options: &[&str]) -> Result<Picture, String> {

@@ -1,17 +1,23 @@
 //! What the scripted tests and the guest tests share.
 
 mod backend;
+mod browser;
 mod picture;
 mod process;
+mod tigervnc;
 
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, virtgpud};
+pub use browser::Browser;
 pub use picture::Picture;
 pub use process::{Process, stderr, stdout};
+pub use tigervnc::TigerVnc;
+
+pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Far beyond what anything takes, even on a loaded machine: it only turns a hang into a failure.
-pub const DEADLINE: Duration = Duration::from_secs(40);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Tries `check` until it succeeds, and panics with its last complaint at the deadline.
 #[track_caller]

@@ -32,6 +32,31 @@ impl Picture {
         })
     }
 
+    /// Smooth colours that drift from frame to frame, like a rendered scene.
+    pub fn waves(width: u32, height: u32, frame: u32) -> Self {
+        let wave = |at: u32, period: f32| {
+            (128.0 + 100.0 * ((at + frame * 3) as f32 / period).sin()) as u32
+        };
+        Self::draw(width, height, |x, y| {
+            wave(x, 23.0) << 16 | wave(y, 31.0) << 8 | wave(x + y, 47.0)
+        })
+    }
+
+    /// Bands that suit each of an encoder's methods: one colour, two, a few, runs, and no pattern.
+    pub fn test_card(width: u32, height: u32) -> Self {
+        let noise = |x: u32, y: u32| (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1) >> 8;
+        Self::draw(width, height, |x, y| match y / 64 % 8 {
+            0 => 0x336699,
+            1 => [0x101010, 0xf0e0d0][noise(x, y) as usize >> 23],
+            2 => noise(noise(x, y) % 3, 1),
+            3 => noise(noise(x, y) % 13, 2),
+            4 => noise(noise(x / 5, y) % 100, 3),
+            5 => noise(x / 9, y),
+            6 => noise(y / 8, 4),
+            _ => noise(x, y),
+        })
+    }
+
     /// `step` is the size of a pixel, which starts with red, green and blue.
     pub fn from_rgb(width: u32, height: u32, bytes: &[u8], step: usize) -> Self {
         let pixels =
@@ -107,6 +132,17 @@ impl Picture {
         ensure((self.width, self.height) == (width, height), || {
             format!("it is {}x{}, not {width}x{height}", self.width, self.height)
         })
+    }
+
+    /// The peak signal-to-noise ratio against `expected`, in decibels.
+    pub fn psnr(&self, expected: &Self) -> f64 {
+        let pairs = self
+            .pixels
+            .iter()
+            .zip(&expected.pixels)
+            .flat_map(|(&a, &b)| channels(a).into_iter().zip(channels(b)));
+        let error: f64 = pairs.map(|(a, b)| f64::from(a.abs_diff(b)).powi(2)).sum();
+        10.0 * (255f64.powi(2) * (self.pixels.len() * 3) as f64 / error).log10()
     }
 
     pub fn equals(&self, expected: &Self) -> Result<(), String> {

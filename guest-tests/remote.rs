@@ -1,0 +1,137 @@
+//! Working in a real guest from real viewers.
+
+use serde_json::json;
+
+use crate::desktops::{PANEL, start_weston};
+use crate::display::check_console;
+use crate::harness::{Guest, HEADLESS, Setup};
+use crate::support::{Browser, Picture, TigerVnc, ensure, eventually, wait_until};
+
+/// Every printable character of ASCII.
+fn ascii() -> String {
+    (' '..='~').collect()
+}
+
+fn boot(options: &str) -> Guest {
+    let backend = format!("--config remote.toml --vnc 127.0.0.1:0 --web 127.0.0.1:0 {options}");
+    let guest =
+        Guest::launch(Setup { backend: &backend, config: "remote.cfg", ..HEADLESS }).booted();
+    wait_until("the guest reads its input", || {
+        guest.backend.status()["input"] == json!(["keyboard", "tablet", "mouse"])
+    });
+    guest
+}
+
+/// The red mark in the top-left corner of the terminal.
+fn terminal(screen: &Picture) -> Result<[u32; 4], String> {
+    screen.bounds_of(0xd50000).ok_or("there is no terminal".to_owned())
+}
+
+/// Opens a terminal with a shell that has painted its first line.
+fn open_terminal(guest: &mut Guest) -> [u32; 4] {
+    guest.run(r#"printf '%s\n' '#!/bin/sh' 'printf "\033[2J\033[H\033[48;5;196m    \033[m\n"; exec sh' >/tmp/shell; chmod +x /tmp/shell"#);
+    guest.spawn("terminal", "weston-terminal --shell=/tmp/shell");
+    eventually(|| terminal(&guest.backend.screenshot().checked(".png", |_| Ok(()))?))
+}
+
+fn paste(browser: &mut Browser, text: &str) {
+    browser.run(&format!(
+        "await page.click('#paste'); await page.fill('#text', {}); await page.click('#type')",
+        json!(text)
+    ));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_person_types_and_drags_in_weston_from_the_browser() {
+    let mut guest = boot("");
+    start_weston(&mut guest, "us");
+    let mut browser = Browser::open(&guest.backend.url());
+    let tigervnc = TigerVnc::start(&guest.backend, 1280, 800, "");
+    let [x, y, ..] = open_terminal(&mut guest);
+
+    browser.run("await page.click('#actual'); for (const key of 'ls Shift+Period /tmp/typed Enter'.split(' ')) await (key.match(/^[A-Z]/) ? page.keyboard.press(key) : page.keyboard.type(key))");
+    guest.wait_for("grep -qx usr /tmp/typed");
+    let text = format!("{}\n", ascii()).repeat(5);
+    paste(&mut browser, &format!("cat >/tmp/pasted <<'END'\n{text}END\ntouch /tmp/done\n"));
+    guest.wait_for("test -e /tmp/done");
+    assert_eq!(guest.run("cat /tmp/pasted"), text.trim_end());
+
+    paste(&mut browser, "/tmp/shell\n");
+    eventually(|| {
+        ensure(terminal(&guest.backend.screenshot())?[..2] == [x, y], || {
+            "the mark is elsewhere".into()
+        })
+    });
+    let (dx, dy) = (if x > 200 { -90 } else { 90 }, if y > 200 { -60 } else { 60 });
+    browser.run(&format!(
+        "const box = await page.locator('canvas').boundingBox(); tools.grip = [box.x + {x} + 150, box.y + {y} - 18];
+         await page.mouse.move(...tools.grip); await page.mouse.down()"
+    ));
+    // The window follows only from the moment at which the terminal has asked weston to move it.
+    let moved = eventually(|| {
+        browser.run(&format!("await page.mouse.move(...tools.grip); await page.mouse.move(tools.grip[0] + {dx}, tools.grip[1] + {dy})"));
+        let [new_x, new_y, ..] = terminal(&browser.canvas())?;
+        ensure((new_x as i32 - x as i32, new_y as i32 - y as i32) == (dx, dy), || {
+            format!("it went from {x},{y} to {new_x},{new_y}")
+        })?;
+        Ok([new_x, new_y])
+    });
+    browser.run("await page.mouse.up()");
+    tigervnc.wait_for(|seen| {
+        ensure(terminal(seen)?[..2] == moved && seen.at(1270, 9) == PANEL, || {
+            "the window is elsewhere".into()
+        })
+    });
+    browser.save_page();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn text_arrives_whole_on_german_and_british_layouts() {
+    for (layout, extra) in [("de", "äöüÄÖÜß§°µ€²³ éèêÂ´"), ("gb", "£¬€")] {
+        let mut guest = boot(&format!("--keyboard-layout {layout}"));
+        start_weston(&mut guest, layout);
+        open_terminal(&mut guest);
+        let text = ascii() + extra;
+        let mut browser = Browser::open(&guest.backend.url());
+        paste(&mut browser, &format!("cat >/tmp/pasted <<'END'\n{text}\nEND\ntouch /tmp/done\n"));
+        guest.wait_for("test -e /tmp/done");
+        assert_eq!(guest.run("cat /tmp/pasted"), text);
+    }
+}
+
+#[test]
+fn viewers_and_input_outlive_a_pause_and_a_reboot() {
+    let mut guest = boot("");
+    let viewer = TigerVnc::start(&guest.backend, 1280, 800, "");
+    let mut browser = Browser::open(&guest.backend.url());
+    let mut type_line = |guest: &mut Guest, line: &str| {
+        let console = check_console(guest);
+        viewer.wait_for(|seen| seen.equals(&console));
+        guest.run("head -n 1 </dev/tty1 >/tmp/line 2>&1 &");
+        guest.wait_for("ls -l /proc/$(pidof head)/fd/0 | grep -q tty1");
+        browser.run(&format!("await page.focus('canvas'); await page.keyboard.type('{line}\\n')"));
+        guest.wait_for(&format!("grep -qx '{line}' /tmp/line"));
+    };
+    guest.qmp("stop");
+    guest.qmp("cont");
+    type_line(&mut guest, "after a pause");
+    guest.send("busybox reboot -f");
+    let mut guest = guest.booted();
+    type_line(&mut guest, "after a reboot");
+    let ids: Vec<_> = guest.backend.status()["viewers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|viewer| viewer["id"].clone())
+        .collect();
+    assert_eq!(ids, [1, 2], "neither had to reconnect");
+
+    // The PS/2 protocol's packet: no buttons, a negative x, and y upwards.
+    guest.run("head -c 3 </dev/input/mice | od -An -tu1 >/tmp/motion 2>&1 &");
+    browser.run("await page.click('#capture'); await page.waitForFunction(() => document.pointerLockElement)");
+    browser
+        .run("await page.dispatchEvent('canvas', 'pointermove', { movementX: -7, movementY: -9 })");
+    assert_eq!(guest.wait_for("grep . /tmp/motion | xargs | grep ."), "24 249 9");
+}

@@ -1,0 +1,187 @@
+//! Decoders that others wrote show the guest's pixels.
+
+use serde_json::json;
+use vnc::{PixelFormat, VncConnector, VncEncoding, VncEvent, X11Event};
+
+use super::{SERVE, serve};
+use crate::support::{Backend, Browser, DEADLINE, Picture, TigerVnc, ensure, eventually};
+use crate::vmm::Vm;
+
+/// Every lossy picture must reach this, in decibels.
+const MIN_PSNR: f64 = 33.0;
+
+/// Odd in both directions, and wider than a Tight rectangle may be.
+fn card() -> Picture {
+    Picture::test_card(2101, 531)
+}
+
+/// Shows that the viewer sees the card exactly, and then a change to it.
+fn check_exact(vm: &mut Vm, mut picture: Picture, mut wait_for: impl FnMut(&Picture)) {
+    vm.update(1, 0, 0, &picture);
+    wait_for(&picture);
+    for (x, y, patch) in [(3, 5, Picture::pattern(3, 1, 1)), (61, 59, Picture::test_card(131, 333))]
+    {
+        picture.paste(x, y, &patch);
+        vm.update(1, x, y, &patch);
+        wait_for(&picture);
+    }
+}
+
+/// Animates a window on the card until `counter` shows lossy coding. What moves must be close, what
+/// does not must be exact all along, and once it stops all must be exact.
+fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnMut() -> Picture) {
+    const WINDOW: [u32; 4] = [101, 75, 400, 300];
+    const FRAMES: u32 = 16;
+    let card = Picture::test_card(640, 520);
+    let frames: Vec<_> =
+        (0..FRAMES).map(|frame| Picture::waves(WINDOW[2], WINDOW[3], frame)).collect();
+    vm.update(1, 0, 0, &card);
+    eventually(|| look().equals(&card));
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let (vm, frames) = (&mut *vm, &frames);
+        scope.spawn(move || {
+            let is_running = |_: &&Picture| {
+                stopped.recv_timeout(DEADLINE / 2000)
+                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+            };
+            frames
+                .iter()
+                .cycle()
+                .take_while(is_running)
+                .for_each(|frame| vm.update(1, WINDOW[0], WINDOW[1], frame));
+        });
+        let _stop = stop;
+        eventually(|| {
+            ensure(backend.figure(&format!("/viewers/0/{counter}")) >= 20, || {
+                format!("too few {counter}")
+            })?;
+            let mut seen = look();
+            let psnr = frames.iter().map(|frame| seen.crop(WINDOW).psnr(frame)).fold(0.0, f64::max);
+            seen.paste(WINDOW[0], WINDOW[1], &card.crop(WINDOW));
+            seen.equals(&card).unwrap();
+            eprintln!("{counter}: {psnr:.1} dB");
+            ensure((MIN_PSNR..f64::INFINITY).contains(&psnr), || {
+                format!("the moving part has {psnr} dB")
+            })
+        });
+    });
+    let last = backend.screenshot();
+    eventually(|| look().equals(&last));
+}
+
+#[test]
+fn vnc_rs_decodes_raw_zrle_and_tight_exactly() {
+    let (backend, mut vm) = serve(&card(), "");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    for encoding in [VncEncoding::Raw, VncEncoding::Zrle, VncEncoding::Tight] {
+        let client = runtime.block_on(async {
+            let socket = tokio::net::TcpStream::connect(backend.vnc_address(0)).await.unwrap();
+            let connector = VncConnector::new(socket).set_auth_method(async { Ok(String::new()) });
+            let connector = connector.add_encoding(encoding).set_pixel_format(PixelFormat::rgba());
+            connector.build().unwrap().try_start().await.unwrap().finish().unwrap()
+        });
+        let mut seen = Picture::solid(2101, 531, 0);
+        check_exact(&mut vm, card(), |expected| {
+            while seen != *expected {
+                let event = runtime.block_on(async {
+                    client.input(X11Event::Refresh).await.unwrap();
+                    tokio::time::timeout(DEADLINE, client.recv_event()).await
+                });
+                match event
+                    .unwrap_or_else(|_| panic!("{encoding:?}: {:?}", seen.equals(expected)))
+                    .unwrap()
+                {
+                    VncEvent::RawImage(rect, data) => seen.paste(
+                        rect.x.into(),
+                        rect.y.into(),
+                        &Picture::from_rgb(rect.width.into(), rect.height.into(), &data, 4),
+                    ),
+                    event => assert!(matches!(event, VncEvent::SetResolution(_)), "{event:?}"),
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn tigervnc_decodes_each_encoding_exactly_and_in_256_colours() {
+    let (backend, mut vm) = serve(&card(), "");
+    for encoding in ["Raw", "ZRLE", "Tight"] {
+        // Half a step of two bits.
+        for (colour, tolerance) in [("-FullColor=1", 0), ("-FullColor=0 -LowColorLevel=2", 43)] {
+            let viewer = TigerVnc::start(
+                &backend,
+                2101,
+                531,
+                &format!("-NoJPEG -PreferredEncoding={encoding} {colour}"),
+            );
+            check_exact(&mut vm, card(), |expected| {
+                viewer.wait_for(|seen| seen.is_near(expected, tolerance))
+            });
+            let viewers = backend.status()["viewers"].as_array().unwrap().clone();
+            assert_eq!(viewers.last().unwrap()["encoding"], encoding.to_lowercase());
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "jpeg"), ignore = "built without JPEG")]
+fn tigervnc_gets_jpeg_only_where_the_picture_moves() {
+    let (backend, mut vm) = serve(&Picture::solid(640, 520, 0), "");
+    let viewer = TigerVnc::start(&backend, 640, 520, "-QualityLevel=8");
+    check_lossy(&backend, &mut vm, "jpeg_rects", || viewer.picture());
+}
+
+fn start_novnc(picture: &Picture) -> (Browser, Backend, Vm) {
+    let mut browser = Browser::start();
+    let origin = browser.run("return tools.origin");
+    let (backend, mut vm) =
+        Vm::start(&format!("{SERVE} --web-origin {}", origin.as_str().unwrap()));
+    vm.show(0, 1, picture);
+    (browser, backend, vm)
+}
+
+fn connect_novnc(browser: &mut Browser, backend: &Backend, without: &[i32]) {
+    let url = backend.url().replace("http", "ws").replace("/?", "/websockify?");
+    browser.run(&format!("await tools.noVnc({}, {})", json!(url), json!(without)));
+}
+
+#[test]
+fn novnc_decodes_tight_zrle_and_zlib_exactly() {
+    let (mut browser, backend, mut vm) = start_novnc(&card());
+    for (name, without) in [("tight", &[][..]), ("zrle", &[7]), ("zlib", &[7, 16])] {
+        connect_novnc(&mut browser, &backend, without);
+        check_exact(&mut vm, card(), |expected| browser.wait_for(expected));
+        assert_eq!(
+            backend.status()["viewers"].as_array().unwrap().last().unwrap()["encoding"],
+            name
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "h264"), ignore = "built without H.264")]
+fn novnc_gets_h264_only_where_the_picture_moves() {
+    let (mut browser, backend, mut vm) = start_novnc(&Picture::solid(640, 520, 0));
+    connect_novnc(&mut browser, &backend, &[]);
+    check_lossy(&backend, &mut vm, "h264_rects", || browser.canvas());
+}
+
+#[test]
+fn our_page_decodes_exactly() {
+    let (backend, mut vm) = serve(&card(), "");
+    let mut browser = Browser::open(&backend.url());
+    check_exact(&mut vm, card(), |expected| browser.wait_for(expected));
+}
+
+#[test]
+#[cfg_attr(not(all(feature = "h264", feature = "jpeg")), ignore = "built without H.264 or JPEG")]
+fn our_page_takes_h264_where_the_browser_has_it_and_else_jpeg() {
+    let (backend, mut vm) = serve(&Picture::solid(640, 520, 0), "");
+    let mut browser = Browser::open(&backend.url());
+    check_lossy(&backend, &mut vm, "h264_rects", || browser.canvas());
+    browser.run("await page.addInitScript('delete window.VideoDecoder'); await page.reload()");
+    check_lossy(&backend, &mut vm, "jpeg_rects", || browser.canvas());
+    assert_eq!(backend.figure("/viewers/0/h264_rects"), 0);
+}
