@@ -51,6 +51,10 @@ impl Encoder {
         })
     }
 
+    pub fn force_key_frame(&mut self) {
+        self.codec.force_intra_frame();
+    }
+
     /// Appends one frame to `out`, and returns whether it is a key frame. The first one is.
     pub fn encode(&mut self, pixels: &[u32], out: &mut Vec<u8>) -> io::Result<bool> {
         let planes = &mut self.planes;

@@ -7,6 +7,7 @@ mod cli;
 mod control;
 mod daemon;
 mod display;
+mod files;
 mod gpu;
 #[cfg(feature = "h264")]
 mod h264;
@@ -19,7 +20,6 @@ mod paths;
 mod render;
 mod sync;
 mod sys;
-mod text_file;
 mod transport;
 mod virtio;
 mod vnc;

@@ -50,7 +50,7 @@ pub const COMMAND_BATCH: usize = 64;
 /// longer is answered after the ring restarts.
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 /// How long the guest's question about modes waits for the size of QEMU's window. Linux waits 5 s.
-pub const WINDOW_DEADLINE: Duration = Duration::from_millis(500);
+pub const WINDOW_DEADLINE: Duration = Duration::from_secs(1);
 /// Pixels in one message to QEMU, which holds its global lock while it reads one.
 pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
 
@@ -122,6 +122,14 @@ pub const MAX_VIDEO: Size = Size::new(3840, 2160);
 pub const MAX_INPUT_REPORTS: usize = 8192;
 /// The pause after a key or button. A guest program that reads every 50 ms then keeps up.
 pub const KEY_GAP: Duration = Duration::from_millis(2);
+/// From pointing to a scripted click. Weston tells its clients of a pointer only once that has moved.
+pub const HOVER_TIME: Duration = Duration::from_millis(150);
+/// Firmware polls a PS/2 keyboard, and QEMU buffers only 16 bytes for it.
+pub const QMP_KEY_GAP: Duration = Duration::from_millis(15);
+/// How often input is offered again to a paused QEMU.
+pub const QMP_RETRY: Duration = Duration::from_millis(100);
+/// Its answers to us are a few bytes, and its events a few hundred.
+pub const MAX_QMP_LINE: u64 = 64 << 10;
 /// A text to type: a quarter of an hour's worth.
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
 /// Texts that are being typed or wait their turn.
@@ -130,7 +138,42 @@ pub const MAX_WAITING_TEXTS: usize = 8;
 // Files
 
 /// A config, password or token file.
-pub const MAX_TEXT_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_TEXT_FILE_BYTES: usize = 1 << 20;
+/// A reference picture: 4K in 16-bit RGBA, stored without compression, is just under this.
+pub const MAX_REFERENCE_BYTES: usize = 64 << 20;
+
+// Waiting and recording
+
+/// Longer times are mistakes, and could overflow a clock.
+pub const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+/// Each costs an encoder.
+pub const MAX_RECORDINGS: usize = 8;
+/// Encoded frames that wait for a recording's client.
+pub const RECORDING_CHUNKS: usize = 8;
+/// Flushes that wait for a consumer of every frame. Past this the guest waits.
+pub const TAP_FRAMES: usize = 4;
+/// A client that reads nothing for this long loses its recording, so that the guest can go on.
+pub const RECORDING_STALL: Duration = Duration::from_secs(30);
+/// A still picture is repeated this often, which bounds what a crash can lose.
+#[cfg(feature = "h264")]
+pub const STILL_FRAME_INTERVAL: Duration = Duration::from_millis(500);
+/// Players seek to key frames.
+#[cfg(feature = "h264")]
+pub const KEY_FRAME_INTERVAL: Duration = Duration::from_secs(5);
+
+// Guests that we start
+
+/// How often we look for a socket that another process is about to make.
+pub const CHILD_POLL: Duration = Duration::from_millis(10);
+/// A guest and its desktop, under emulation on a crowded runner.
+pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
+/// From SIGTERM to SIGKILL.
+pub const STOP_DEADLINE: Duration = Duration::from_secs(5);
+/// The end of a guest's console that is kept for a failure.
+pub const MAX_CONSOLE_BYTES: usize = 4 << 20;
+/// A line of the console, or of the guest's init.
+pub const MAX_GUEST_LINE: u64 = 4096;
 
 // The log
 

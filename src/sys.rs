@@ -1,8 +1,13 @@
-//! The few process-wide calls that Rust marks unsafe.
+//! The process: its descriptors, signals, children and end.
 #![allow(unsafe_code)]
 
 use std::io::{self, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::signal::unix::{self, SignalKind};
 
 /// Takes ownership of a descriptor that the parent process left open for us.
 ///
@@ -20,6 +25,30 @@ pub fn inherit_fd(fd: RawFd) -> io::Result<OwnedFd> {
     }
     // SAFETY: fcntl has just made it.
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// Has the child get SIGTERM when the thread that starts it ends.
+pub fn end_with_parent(command: &mut Command) {
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+}
+
+/// The signals that ask a program to end. Once this exists, they no longer do so by themselves.
+pub struct Signals([unix::Signal; 2]);
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self([unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?]))
+    }
+
+    /// Waits for one, and returns its number.
+    pub async fn next(&mut self) -> u8 {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => libc::SIGINT as u8,
+            _ = terminate.recv() => libc::SIGTERM as u8,
+        }
+    }
 }
 
 /// Ends the process without running the exit handlers of C libraries. Mesa's free state that its

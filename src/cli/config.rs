@@ -31,7 +31,7 @@ pub fn load(flags: &Command, file: Option<&Path>, name: Option<&str>) -> Result<
     );
     let mut settings = Settings::new();
     for path in &paths {
-        let text = match crate::text_file::read(path) {
+        let text = match crate::files::read_text(path) {
             Ok(text) => text,
             // libvirt runs us as a user who may not look into the home folder that it names.
             Err(error)

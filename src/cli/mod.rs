@@ -1,26 +1,40 @@
 //! The command line: one file a subcommand, and `serve` when there is none.
 
 mod config;
+mod doctor;
+mod forward;
 mod image;
+mod input;
+mod manual;
+mod qemu;
+mod record;
 mod remote;
 mod resize;
+mod run;
 mod screenshot;
 mod serve;
 mod status;
 mod values;
 mod vm_name;
+mod wait;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::control::Client;
+use crate::launch::note;
+use crate::sys::Signals;
 
 const EXAMPLES: &str = "\
+With no command, virtgpud serves one VM. Every option then also works as a key of the config file.
+
 Examples:
-  virtgpud --socket-path gpu.sock --control control.sock
+  virtgpud run --screenshot cube.png -- kmscube -c 60
+  virtgpud qemu --web 127.0.0.1:8080 -- -accel kvm -m 4G -drive file=disk.qcow2,if=virtio
+  virtgpud --socket-path gpu.sock --control control.sock --vnc 127.0.0.1:5900
   virtgpud screenshot --control control.sock screen.png";
 
 /// A GPU and a screen for a virtual machine, over vhost-user
@@ -35,13 +49,46 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Screenshot(screenshot::Screenshot),
+    Run(run::Run),
+    Qemu(qemu::Qemu),
     Status(status::Status),
+    Screenshot(screenshot::Screenshot),
+    Wait(wait::Wait),
+    Record(record::Record),
+    Key(input::Key),
+    Type(input::Type),
+    Click(input::Click),
     Resize(resize::Resize),
     Image(image::Image),
+    Doctor(doctor::Doctor),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
-/// How a subcommand finds the running backend.
+impl Command {
+    /// Returns the exit status.
+    async fn run(self, matches: &ArgMatches) -> Result<u8> {
+        match self {
+            Self::Run(command) => return command.run(matches).await,
+            Self::Qemu(command) => return command.run(matches).await,
+            Self::Status(command) => command.run().await,
+            Self::Screenshot(command) => command.run().await,
+            Self::Wait(command) => command.run().await,
+            Self::Record(command) => command.run().await,
+            Self::Key(command) => command.run().await,
+            Self::Type(command) => command.run().await,
+            Self::Click(command) => command.run().await,
+            Self::Resize(command) => command.run().await,
+            Self::Image(command) => command.run().await,
+            Self::Doctor(command) => command.run().await,
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
+        }
+        .map(|()| 0)
+    }
+}
+
+// How a subcommand finds the running backend.
 #[derive(Args)]
 struct Target {
     /// The backend's control socket
@@ -55,6 +102,22 @@ impl Target {
     }
 }
 
+#[derive(Args)]
+struct HeadTarget {
+    #[command(flatten)]
+    target: Target,
+    /// Which head
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    head: usize,
+}
+
+impl HeadTarget {
+    /// A client, and the path of one of the head's routes.
+    fn route(self, name: &str) -> (Client, String) {
+        (self.target.client(), format!("/v1/heads/{}/{name}", self.head))
+    }
+}
+
 /// A mistake in how the program was called, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -62,30 +125,24 @@ struct Usage(String);
 
 /// Returns the exit status.
 pub fn run() -> u8 {
+    dispatch().unwrap_or_else(|error| {
+        note(format_args!("{error:#}"));
+        if error.is::<Usage>() { 2 } else { 1 }
+    })
+}
+
+fn dispatch() -> Result<u8> {
     // QEMU's conventions: this option overrides all others, known or not.
-    let outcome = if std::env::args_os()
-        .take_while(|arg| arg != "--")
-        .any(|arg| arg == "--print-capabilities")
-    {
-        serve::print_capabilities()
-    } else {
-        let cli = Cli::parse();
-        crate::logging::init();
-        match cli.command {
-            None => cli.serve.with_config().and_then(serve::Serve::run),
-            Some(Command::Screenshot(command)) => block_on(command.run()),
-            Some(Command::Status(command)) => block_on(command.run()),
-            Some(Command::Resize(command)) => block_on(command.run()),
-            Some(Command::Image(command)) => block_on(command.run()),
-        }
-    };
-    outcome.map_or_else(
-        |error| {
-            let _ = writeln!(std::io::stderr(), "virtgpud: {error:#}");
-            if error.is::<Usage>() { 2 } else { 1 }
-        },
-        |()| 0,
-    )
+    if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--print-capabilities") {
+        return serve::print_capabilities().map(|()| 0);
+    }
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches)?;
+    crate::logging::init();
+    match cli.command.zip(matches.subcommand()) {
+        Some((command, (_, matches))) => block_on(command.run(matches)),
+        None => cli.serve.with_config()?.run().map(|()| 0),
+    }
 }
 
 /// One thread serves all connections; heavy work goes to the runtime's blocking pool.

@@ -8,10 +8,7 @@ use crate::display::Size;
 #[derive(clap::Args)]
 pub struct Resize {
     #[command(flatten)]
-    target: super::Target,
-    /// Which head
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    head: usize,
+    target: super::HeadTarget,
     /// The new mode
     #[arg(value_name = "WxH")]
     size: Size,
@@ -19,6 +16,7 @@ pub struct Resize {
 
 impl Resize {
     pub async fn run(self) -> Result<()> {
-        self.target.client().put(&format!("/v1/heads/{}/mode", self.head), &self.size).await
+        let (client, path) = self.target.route("mode");
+        client.act(axum::http::Method::PUT, &path, &self.size).await
     }
 }

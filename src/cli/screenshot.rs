@@ -8,10 +8,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 pub struct Screenshot {
     #[command(flatten)]
-    target: super::Target,
-    /// Which head
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    head: usize,
+    target: super::HeadTarget,
     /// Draw the pointer in
     #[arg(long)]
     cursor: bool,
@@ -21,7 +18,7 @@ pub struct Screenshot {
 
 impl Screenshot {
     pub async fn run(self) -> Result<()> {
-        let path = format!("/v1/heads/{}/screenshot?cursor={}", self.head, self.cursor);
-        super::save(&self.file, &self.target.client().get(&path).await?)
+        let (client, path) = self.target.route("screenshot");
+        super::save(&self.file, &client.get(&format!("{path}?cursor={}", self.cursor)).await?)
     }
 }

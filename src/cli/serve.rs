@@ -32,7 +32,27 @@ pub struct Serve {
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
-    /// Read settings from this TOML file, instead of /etc/virtgpud/config.toml and ~/.config/virtgpud/config.toml
+    /// Serve a virtio keyboard on this vhost-user socket
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    keyboard_socket: Option<PathBuf>,
+    /// Serve a virtio tablet, a pointer with absolute positions
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    tablet_socket: Option<PathBuf>,
+    /// Serve a virtio mouse, for programs that capture the pointer
+    #[arg(long, value_name = "PATH", help_heading = INPUT)]
+    mouse_socket: Option<PathBuf>,
+    /// Send input to the QEMU that connects here with `-qmp unix:PATH`, for guests without virtio-input
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["keyboard_socket", "tablet_socket"], help_heading = INPUT)]
+    qmp_input: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+// The flags that `run` and `qemu` take too, and pass on to their backend.
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceFlags {
+    /// Read settings from this TOML file, and not from the default ones
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The VM's name, for window titles and the config file [default: as libvirt knows it]
@@ -46,7 +66,7 @@ pub struct Serve {
     virgl: bool,
     /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
     #[arg(long, value_name = "WxH")]
-    resolution: Vec<Size>,
+    pub resolution: Vec<Size>,
     /// Offer the guest no mode but the preferred one
     #[arg(long)]
     exact_mode: bool,
@@ -58,19 +78,10 @@ pub struct Serve {
     max_memory: ByteSize,
     /// Send no frames to QEMU's window, which saves work when nobody looks at it
     #[arg(long)]
-    no_window: bool,
+    pub no_window: bool,
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
-    control: Option<PathBuf>,
-    /// Serve a virtio keyboard on this vhost-user socket
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    keyboard_socket: Option<PathBuf>,
-    /// Serve a virtio tablet, a pointer with absolute positions
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    tablet_socket: Option<PathBuf>,
-    /// Serve a virtio mouse, for programs that capture the pointer
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    mouse_socket: Option<PathBuf>,
+    pub control: Option<PathBuf>,
     /// The layout that the guest uses, for typing text
     #[arg(long, value_name = "LAYOUT", default_value = "us", help_heading = INPUT)]
     keyboard_layout: Layout,
@@ -85,17 +96,19 @@ impl Serve {
     /// Adds the settings of the config files for which no flag was given.
     pub fn with_config(self) -> Result<Self> {
         let flags = Self::augment_args(Command::new("virtgpud"));
-        let name = self.name.or_else(vm_name::discover);
+        let name = self.device.name.or_else(vm_name::discover);
         let given = flags.clone().get_matches();
         let is_given = |id: &str| {
             given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue)
         };
-        let settings = config::load(&flags, self.config.as_deref(), name.as_deref())?;
+        let settings = config::load(&flags, self.device.config.as_deref(), name.as_deref())?;
         let wanted = settings
             .into_iter()
             .filter(|(id, _)| !(is_given(id) || (id == "socket_path" && is_given("fd"))));
         let arguments = std::env::args_os().chain(wanted.flat_map(|(_, arguments)| arguments));
-        Ok(Self { name, ..Self::from_arg_matches(&flags.get_matches_from(arguments))? })
+        let mut merged = Self::from_arg_matches(&flags.get_matches_from(arguments))?;
+        merged.device.name = name;
+        Ok(merged)
     }
 
     pub fn run(self) -> Result<()> {
@@ -112,32 +125,37 @@ impl Serve {
                 "say where the VMM is, with --socket-path or --fd; see `virtgpud --help`".into()
             )),
         };
-        if self.virgl && self.renderer == RendererChoice::TwoD {
+        if self.device.virgl && self.device.renderer == RendererChoice::TwoD {
             bail!(Usage("--virgl asks for 3D, but --renderer 2d turns it off".into()));
         }
-        if self.resolution.len() > MAX_HEADS {
+        if self.device.resolution.len() > MAX_HEADS {
             bail!(Usage(format!(
                 "--resolution makes a head each time, and {MAX_HEADS} are the most"
             )));
         }
         let gpu = GpuOptions {
-            renderer: self.renderer,
-            need_3d: self.virgl,
-            max_memory: self.max_memory.0,
-            monitors: Monitors::new(&self.resolution, self.exact_mode, self.refresh_rate),
+            renderer: self.device.renderer,
+            need_3d: self.device.virgl,
+            max_memory: self.device.max_memory.0,
+            monitors: Monitors::new(
+                &self.device.resolution,
+                self.device.exact_mode,
+                self.device.refresh_rate,
+            ),
         };
         let input = InputSettings {
             sockets: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
-            layout: self.keyboard_layout,
-            type_delay: self.type_delay,
+            qmp: self.qmp_input,
+            layout: self.device.keyboard_layout,
+            type_delay: self.device.type_delay,
         };
-        let remote = self.remote.settings()?;
+        let remote = self.device.remote.settings()?;
         Ok(Settings {
-            name: self.name,
+            name: self.device.name,
             vmm,
             gpu,
-            feed_window: !self.no_window,
-            control: self.control,
+            feed_window: !self.device.no_window,
+            control: self.device.control,
             input,
             remote,
         })

@@ -1,6 +1,6 @@
 //! `virtgpud status`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 /// Show the renderer, the VMM, the heads and the memory in use
 #[derive(clap::Args)]
@@ -14,12 +14,11 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self) -> Result<()> {
-        let body = self.target.client().get("/v1/status").await?;
-        let text = if self.json {
-            serde_json::from_slice::<serde_json::Value>(&body).map(|status| format!("{status:#}\n"))
-        } else {
-            serde_json::from_slice::<crate::control::Status>(&body).map(|status| status.to_string())
-        };
-        super::print(text.context("the backend's answer is from another version; try --json")?)
+        let client = self.target.client();
+        if !self.json {
+            return super::print(client.status().await?.to_string());
+        }
+        let status: serde_json::Value = serde_json::from_slice(&client.get("/v1/status").await?)?;
+        super::print(format!("{status:#}\n"))
     }
 }

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::limits::MAX_DURATION;
+
 /// A number of bytes, such as `512M` or `2GiB`. Every unit is a power of 1024, as in QEMU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ByteSize(pub u64);
@@ -36,12 +38,11 @@ impl FromStr for ByteSize {
 
 /// A time such as `500ms` or `2m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     let seconds =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
     duration
-        .filter(|&duration| duration <= YEAR)
+        .filter(|&duration| duration <= MAX_DURATION)
         .ok_or_else(|| "expected a time, such as 500ms, 10s or 2m".into())
 }
 

@@ -1,6 +1,7 @@
 //! The client of the control API.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::body::Bytes;
@@ -9,10 +10,13 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
 
+use super::Status;
 use super::error::{ApiError, ErrorBody};
-use crate::limits::CLIENT_DEADLINE;
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, MAX_DURATION};
 
+#[derive(Clone)]
 pub struct Client {
     socket: PathBuf,
 }
@@ -22,23 +26,56 @@ impl Client {
         Self { socket }
     }
 
+    /// Returns once something listens on the socket, or after `patience`.
+    pub async fn wait_for_backend(&self, patience: Duration) {
+        let listening = async {
+            while UnixStream::connect(&self.socket).await.is_err() {
+                sleep(CHILD_POLL).await;
+            }
+        };
+        let _ = timeout(patience, listening).await;
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        serde_json::from_slice(&self.get("/v1/status").await?)
+            .context("the backend is of another version")
+    }
+
     pub async fn get(&self, path: &str) -> Result<Bytes> {
-        self.call(Method::GET, path, Bytes::new()).await
+        self.call(Method::GET, path, Vec::new(), Duration::ZERO).await
     }
 
-    pub async fn put(&self, path: &str, body: &impl serde::Serialize) -> Result<()> {
-        self.call(Method::PUT, path, serde_json::to_vec(body)?.into()).await.map(drop)
+    /// Has the backend do something, which takes as long as the guest does.
+    pub async fn act(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<()> {
+        self.call(method, path, serde_json::to_vec(body)?, MAX_DURATION).await.map(drop)
     }
 
-    async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+    /// `expected` is how long the request may rightly take.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+        expected: Duration,
+    ) -> Result<Bytes> {
         let answer = async { read_body(self.send(method, path, body).await?).await };
-        tokio::time::timeout(CLIENT_DEADLINE, answer).await.map_err(|_| {
-            anyhow!("virtgpud at {} has not answered in {CLIENT_DEADLINE:?}", self.socket.display())
-        })?
+        timeout(expected + CLIENT_DEADLINE, answer)
+            .await
+            .map_err(|_| anyhow!("virtgpud at {} does not answer", self.socket.display()))?
     }
 
     /// Sends a request, and turns a refusal into an [`ApiError`].
-    async fn send(&self, method: Method, path: &str, body: Bytes) -> Result<Response<Incoming>> {
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Incoming>> {
         let socket = self.socket.display();
         let stream = UnixStream::connect(&self.socket).await.map_err(|cause| {
             anyhow!(
@@ -52,8 +89,7 @@ impl Client {
             .method(method)
             .uri(path)
             .header(header::HOST, "localhost")
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::new(body))?;
+            .body(Full::<Bytes>::from(body))?;
         let response = sender.send_request(request).await.with_context(|| {
             format!("{socket} did not answer as virtgpud's control socket does")
         })?;

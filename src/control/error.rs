@@ -1,7 +1,7 @@
 //! How the API says no: a status code, and JSON with one sentence.
 
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::{BytesRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,13 @@ impl ApiError {
         Self { status, message: message.to_string() }
     }
 
-    pub fn internal(cause: impl ToString) -> Self {
+    pub fn bad_request<T: ToString>(message: T) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(cause: std::io::Error) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 }
@@ -44,4 +50,4 @@ macro_rules! from_rejections {
     };
 }
 
-from_rejections!(JsonRejection, PathRejection, QueryRejection);
+from_rejections!(BytesRejection, JsonRejection, PathRejection, QueryRejection);

@@ -1,7 +1,10 @@
 //! The control API: HTTP and JSON on a Unix socket, and the client that the subcommands use.
 
 mod client;
+mod download;
 mod error;
+mod metrics;
+pub mod requests;
 mod routes;
 mod status;
 
@@ -11,6 +14,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 pub use self::client::Client;
+pub use self::download::{Download, Sink};
 pub use self::status::Status;
 use crate::gpu::Gpu;
 use crate::input::Input;
@@ -26,6 +30,7 @@ pub struct Machine {
     pub transport: Arc<GpuTransport>,
     pub input: Arc<Input>,
     pub roster: Arc<Roster>,
+    pub recordings: routes::Recordings,
     /// Where each head is served over VNC.
     pub vnc_addresses: Vec<String>,
     pub web_url: Option<String>,

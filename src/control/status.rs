@@ -23,6 +23,7 @@ pub struct Status {
     pub device: Stats,
     /// The input devices that the guest is reading.
     pub input: Vec<String>,
+    pub keyboard_layout: String,
     /// The web viewer's URL, with its token.
     pub web: Option<String>,
     pub viewers: Vec<ViewerStatus>,
@@ -73,6 +74,7 @@ impl Status {
                 .filter(|port| port.is_listening())
                 .map(|port| port.kind.name().into())
                 .collect(),
+            keyboard_layout: machine.input.layout.to_string(),
             web: machine.web_url.clone(),
             viewers: machine.roster.list(),
             version: env!("CARGO_PKG_VERSION").into(),

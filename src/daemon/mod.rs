@@ -11,16 +11,16 @@ use std::time::Duration;
 use anyhow::Result;
 use log::info;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 pub use self::remote::RemoteSettings;
 use crate::control::{self, Machine};
 use crate::gpu::{Gpu, GpuOptions};
-use crate::input::{Input, Kind, Layout, Port, VirtioInput};
+use crate::input::{self, Input, Kind, Layout, Port, VirtioInput};
 use crate::net::socket_file::{self, SocketFile};
 use crate::net::{Address, Listener};
 use crate::sync::Supervisor;
+use crate::sys::Signals;
 use crate::transport::vhost_user::{self, Endpoint, GpuTransport};
 
 pub enum VmmSocket {
@@ -41,6 +41,8 @@ pub struct Settings {
 pub struct InputSettings {
     /// For the keyboard, the tablet and the mouse.
     pub sockets: [Option<PathBuf>; 3],
+    /// Where QEMU connects, to take the input instead.
+    pub qmp: Option<PathBuf>,
     pub layout: Layout,
     pub type_delay: Duration,
 }
@@ -55,8 +57,7 @@ struct Services {
 
 /// Serves until a signal, until the only VMM leaves, or until something vital fails.
 pub async fn run(settings: Settings) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = Signals::new()?;
     // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -65,8 +66,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         Services { threads: Supervisor::new(), tasks: JoinSet::new(), files: Vec::new() };
     services.start(settings).await?;
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        _ = signals.next() => {}
         outcome = services.threads.ended() => outcome?,
         Some(outcome) = services.tasks.join_next() => outcome??,
     }
@@ -89,12 +89,18 @@ impl Services {
             self.tasks.spawn(device.run(input.leds.clone()));
         }
 
+        if let Some(path) = settings.input.qmp {
+            let listener = Listener::bind(&Address::Unix(path), &mut self.files).await?;
+            self.tasks.spawn(input::qmp::serve(listener, input.clone()));
+        }
+
         let mut machine = Machine {
             name: settings.name,
             gpu,
             transport: transport.clone(),
             input,
             roster: Arc::default(),
+            recordings: Default::default(),
             vnc_addresses: Vec::new(),
             web_url: None,
         };

@@ -163,3 +163,25 @@ impl fmt::Display for Rect {
         write!(out, "{}+{}+{}", self.size(), self.x, self.y)
     }
 }
+
+/// Parses `X,Y,W,H`, or X11's `WxH+X+Y`.
+impl FromStr for Rect {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbers: Result<Vec<u32>, _> =
+            text.split([',', 'x', 'X', '+']).map(|number| number.trim().parse()).collect();
+        let rect = match (numbers.as_deref(), text.matches(',').count(), text.matches('+').count())
+        {
+            (Ok(&[x, y, width, height]), 3, _) | (Ok(&[width, height, x, y]), 0, 2) => {
+                Self::new(x, y, width, height)
+            }
+            _ => Self::default(),
+        };
+        if rect.is_empty() {
+            Err("expected X,Y,WIDTH,HEIGHT, such as 10,20,300,200".into())
+        } else {
+            Ok(rect)
+        }
+    }
+}

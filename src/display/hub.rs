@@ -3,14 +3,17 @@
 //! It holds the latest picture of each head and nothing else. A consumer keeps the last frame it
 //! took, asks the next one what changed, and skips frames when it is slow, so none can stall the
 //! guest. The hub also tells the device who is looking: with nobody, nothing needs capturing.
+//!
+//! The exception is a [`Tap`], which gets every flush, and so may slow the guest.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use super::{Cursor, Frame, Size};
-use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS};
+use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS, TAP_FRAMES};
+use crate::sync::lock;
 
 /// What one head shows.
 #[derive(Clone, Default)]
@@ -43,6 +46,7 @@ pub struct Hub {
     /// Captures are numbered as they are asked for, and `answered` follows.
     asked: AtomicU64,
     answered: watch::Sender<u64>,
+    taps: Mutex<Vec<(usize, mpsc::Sender<Screen>)>>,
     wake_device: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -55,6 +59,7 @@ impl Hub {
             watchers: Default::default(),
             asked: AtomicU64::new(0),
             answered: watch::Sender::new(0),
+            taps: Mutex::default(),
             wake_device: Box::new(wake_device),
         })
     }
@@ -79,6 +84,12 @@ impl Hub {
         Ok(self.screen(head))
     }
 
+    pub fn tap(self: &Arc<Self>, head: usize) -> Tap {
+        let (sender, screens) = mpsc::channel(TAP_FRAMES);
+        lock(&self.taps).push((head, sender));
+        Tap { hub: self.clone(), screens }
+    }
+
     /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives.
     pub fn subscribe(self: &Arc<Self>, heads: std::ops::Range<usize>) -> Subscription {
         let changes = self.screens.subscribe();
@@ -94,6 +105,25 @@ impl Hub {
 impl Hub {
     pub fn is_watched(&self, head: usize) -> bool {
         self.watchers[head].load(SeqCst) > 0
+    }
+
+    pub fn is_tapped(&self, head: usize) -> bool {
+        lock(&self.taps).iter().any(|(tapped, _)| *tapped == head)
+    }
+
+    /// While this is false, the device must take no command that could flush.
+    pub fn taps_have_room(&self) -> bool {
+        let mut taps = lock(&self.taps);
+        taps.retain(|(_, tap)| !tap.is_closed());
+        taps.iter().all(|(_, tap)| tap.capacity() > 0)
+    }
+
+    pub fn feed_taps(&self, head: usize, frame: Option<Frame>) {
+        let screen = Screen { frame: frame.map(Arc::new), ..self.screen(head) };
+        for (_, tap) in lock(&self.taps).iter().filter(|(tapped, _)| *tapped == head) {
+            // There is room, so this fails only for a tap that has just closed.
+            let _ = tap.try_send(screen.clone());
+        }
     }
 
     /// The latest capture that was asked for, if it is still unanswered.
@@ -121,6 +151,31 @@ impl Hub {
     }
 }
 
+/// Every flush of one head, in order.
+pub struct Tap {
+    hub: Arc<Hub>,
+    screens: mpsc::Receiver<Screen>,
+}
+
+impl Tap {
+    /// `None` once the tap is closed and empty.
+    pub async fn next(&mut self) -> Option<Screen> {
+        self.screens.recv().await.inspect(|_| (self.hub.wake_device)())
+    }
+
+    /// Takes no further flushes.
+    pub fn close(&mut self) {
+        self.screens.close();
+        (self.hub.wake_device)();
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 pub struct Subscription {
     hub: Arc<Hub>,
     heads: std::ops::Range<usize>,
@@ -130,6 +185,16 @@ pub struct Subscription {
 impl Subscription {
     pub fn screen(&self, head: usize) -> Screen {
         self.hub.screen(head)
+    }
+
+    pub async fn wait_for(&mut self, head: usize, is_wanted: impl Fn(&Screen) -> bool) -> Screen {
+        loop {
+            let screen = self.screen(head);
+            if is_wanted(&screen) {
+                return screen;
+            }
+            self.changed().await;
+        }
     }
 
     /// Waits until some head has changed since this last returned.

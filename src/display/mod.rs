@@ -11,5 +11,5 @@ pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use format::{PixelFormat, Pixels};
 pub use frame::{Frame, Image};
 pub use geometry::{Rect, Size};
-pub use hub::{Hub, Screen};
+pub use hub::{Hub, Screen, Tap};
 pub use monitors::{Modes, Monitors, Resize, ResizeError};

@@ -83,11 +83,15 @@ impl Scanouts {
         if !resources.size(resource)?.rect().contains(rect) {
             return Err(Error::Parameter("the rectangle is outside the resource"));
         }
-        for head in &mut self.heads {
+        for (index, head) in self.heads.iter_mut().enumerate() {
             if let Some(source) = head.chosen.filter(|source| source.resource == resource)
                 && let Some(damage) = rect.intersection(source.rect)
             {
                 head.flush(source, damage, resources);
+                if self.hub.is_tapped(index) {
+                    head.capture(resources);
+                    self.hub.feed_taps(index, head.frame.clone());
+                }
             }
         }
         Ok(())

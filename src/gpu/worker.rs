@@ -181,7 +181,8 @@ impl Worker {
             self.finish(CONTROL, slot, &header, outcome);
         }
         for _ in 0..COMMAND_BATCH {
-            let chain = if self.parked.is_some() { None } else { self.lanes[CONTROL].pop() };
+            let must_wait = self.parked.is_some() || !self.gpu.hub.taps_have_room();
+            let chain = if must_wait { None } else { self.lanes[CONTROL].pop() };
             let Some(chain) = chain else { return false };
             self.follow_transport();
             self.epoch = Some(chain.reply.epoch());

@@ -56,6 +56,11 @@ pub fn from_scancode(scancode: u32) -> Option<u16> {
     }
 }
 
+pub fn to_scancode(key: u16) -> Option<u32> {
+    // Where a key has two, the later is the usual one.
+    (1..=0xff).rfind(|&scancode| from_scancode(scancode) == Some(key))
+}
+
 /// The key for a keysym that means the same on every layout.
 pub fn from_keysym(keysym: Keysym) -> Option<u16> {
     let raw = keysym.raw();

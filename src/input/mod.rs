@@ -3,9 +3,11 @@
 //! A [`Seat`] turns what one person does into reports. A [`Port`] queues and paces those for one
 //! device, and a sink such as [`VirtioInput`] hands them to the guest.
 
+mod actions;
 pub mod keys;
 mod layout;
 mod port;
+pub mod qmp;
 mod seat;
 mod virtio;
 
@@ -60,6 +62,10 @@ pub enum InputError {
         "the {1} layout has no key for {0:?}, so nothing was typed; is --keyboard-layout right?"
     )]
     NoKey(char, Layout),
+    #[error(
+        "no key is called {0:?}; use a character, or a name such as ctrl, Return, Page_Up or F5"
+    )]
+    UnknownKey(String),
     #[error("the text is longer than {MAX_TEXT_BYTES} bytes")]
     TooLong,
     #[error("too many texts are waiting to be typed")]

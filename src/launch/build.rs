@@ -5,13 +5,15 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Stdio;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::Recipe;
 use super::progress::{Progress, note};
 
+/// The file in an image that names its extra packages.
+pub const PACKAGE_LIST: &str = "packages";
 const SUITE: &str = "trixie";
 const PACKAGES: &[&str] = &[
     // To boot.
@@ -97,7 +99,7 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
         fs::remove_file(folder.join(name))?;
     }
     fs::write(
-        folder.join("packages"),
+        folder.join(PACKAGE_LIST),
         recipe.packages.iter().map(|name| format!("{name}\n")).collect::<String>(),
     )?;
     for file in fs::read_dir(folder)? {
@@ -108,9 +110,7 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
 }
 
 fn start(command: &mut Command, folder: &Path, package: &str) -> Result<Child> {
-    let program = command.as_std().get_program().display().to_string();
-    let child = command.current_dir(folder).stderr(Stdio::piped()).spawn();
-    child.map_err(|cause| anyhow!("cannot run {program}: {cause}; install the package {package}"))
+    super::spawn(command.current_dir(folder).stderr(Stdio::piped()), package)
 }
 
 /// Shows mmdebstrap's progress, and returns the last things that it said.

@@ -49,12 +49,16 @@ impl Recipe {
     }
 }
 
-pub struct GuestImage {
-    pub folder: PathBuf,
+pub struct CachedImage {
+    pub name: String,
+    pub bytes: u64,
+    pub packages: Vec<String>,
+    /// This version of virtgpud would use it.
+    pub is_current: bool,
 }
 
 pub struct ImageCache {
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl ImageCache {
@@ -67,21 +71,65 @@ impl ImageCache {
         Ok(Self { folder })
     }
 
-    pub async fn get_or_build(&self, recipe: &Recipe) -> Result<GuestImage> {
-        let image = GuestImage { folder: self.folder.join(recipe.name()) };
-        if image.folder.exists() {
+    /// Returns the image's folder.
+    pub async fn get_or_build(&self, recipe: &Recipe) -> Result<PathBuf> {
+        let image = self.folder.join(recipe.name());
+        if image.exists() {
             return Ok(image);
         }
         let _turn = self.lock().await?;
-        if !image.folder.exists() {
-            // Whatever is here was left by a build that was killed, since we hold the lock.
-            let staging = self.folder.join(".building");
-            let _ = fs::remove_dir_all(&staging);
-            let work = tempfile::tempdir_in(fs::create_dir_all(&staging).map(|()| &staging)?)?;
+        if !image.exists() {
+            let work = self.workspace()?;
             build::build(recipe, work.path()).await?;
-            fs::rename(work.keep(), &image.folder)?;
+            fs::rename(work.keep(), &image)?;
         }
         Ok(image)
+    }
+
+    pub fn list(&self) -> Result<Vec<CachedImage>> {
+        let mut images = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            let Ok(list) = fs::read_to_string(entry.path().join(build::PACKAGE_LIST)) else {
+                continue;
+            };
+            let (name, packages) = (
+                entry.file_name().to_string_lossy().into_owned(),
+                list.lines().map(String::from).collect::<Vec<_>>(),
+            );
+            let bytes = fs::read_dir(entry.path())?
+                .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
+                .sum();
+            let is_current =
+                Recipe::new(packages.clone()).is_ok_and(|recipe| recipe.name() == name);
+            images.push(CachedImage { name, bytes, packages, is_current });
+        }
+        images.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(images)
+    }
+
+    /// Removes all of `names` or, if one is unknown, none. Guests that are running carry on.
+    pub async fn remove(&self, names: &[String]) -> Result<()> {
+        let _turn = self.lock().await?;
+        let known = self.list()?;
+        if let Some(name) =
+            names.iter().find(|&name| !known.iter().any(|image| image.name == *name))
+        {
+            bail!("there is no image {name:?}; see `virtgpud image list`");
+        }
+        let bin = self.workspace()?;
+        for image in known.iter().filter(|image| names.contains(&image.name)) {
+            fs::rename(self.folder.join(&image.name), bin.path().join(&image.name))?;
+        }
+        Ok(bin.close()?)
+    }
+
+    /// A folder for work in progress. The caller holds the lock, so any other was left by a kill.
+    fn workspace(&self) -> Result<tempfile::TempDir> {
+        let parent = self.folder.join(".unfinished");
+        let _ = fs::remove_dir_all(&parent);
+        fs::create_dir_all(&parent)?;
+        Ok(tempfile::tempdir_in(parent)?)
     }
 
     /// The kernel releases the lock however its holder ends.

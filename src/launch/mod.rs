@@ -1,7 +1,19 @@
-//! Guests of our own: their cached images.
+//! Starting VMs: guest images, the backend as a child process, and QEMU's command line.
 
+mod backend;
 mod build;
+mod child;
 mod image;
+mod job;
 mod progress;
+pub mod qemu;
+mod session;
+pub mod shell;
+pub mod user_vm;
 
+pub use backend::{Backend, InputRoute};
+pub use child::{spawn, terminate};
 pub use image::{ImageCache, Recipe};
+pub use job::{Desktop, Job};
+pub use progress::note;
+pub use session::{Ending, Session};

@@ -35,7 +35,7 @@ pub struct Password([u8; 8]);
 
 impl Password {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = crate::text_file::read_line(path)
+        let text = crate::files::read_line(path)
             .with_context(|| format!("cannot read a password from {}", path.display()))?;
         if text.is_empty() {
             bail!("{} is empty; put the password on its first line", path.display());

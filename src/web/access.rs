@@ -56,7 +56,7 @@ impl Access {
             getrandom::fill(&mut random)?;
             return Ok(Self { token: format!("{:032x}", u128::from_ne_bytes(random)), origins });
         };
-        let line = crate::text_file::read_line(path)
+        let line = crate::files::read_line(path)
             .with_context(|| format!("cannot read a token from {}", path.display()))?;
         let token = line.trim().to_owned();
         if token.len() < MIN_TOKEN_LENGTH

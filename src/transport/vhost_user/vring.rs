@@ -1,6 +1,6 @@
 //! The crate's ring, with what it does not report: whether a restart is a reset or a resume.
 //!
-//! Only QEMU sends RESET_DEVICE. Other VMMs just stop the rings, exactly as for a pause. But a
+//! Only recent QEMU sends RESET_DEVICE. Other VMMs just stop the rings, exactly as for a pause. But a
 //! resumed ring continues where it stopped, and a reset one starts somewhere else.
 
 use std::fs::File;

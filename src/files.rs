@@ -1,17 +1,22 @@
-//! Small text files that people write: configuration, passwords and tokens.
+//! Files that users hand us, read with a cap on their size.
 
 use std::io::{self, Read};
 use std::path::Path;
 
 use crate::limits::MAX_TEXT_FILE_BYTES;
 
-/// Takes UTF-8, or the UTF-16 that Windows programs write, with any kind of line ending.
-pub fn read(path: &Path) -> io::Result<String> {
+pub fn read_bytes(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_TEXT_FILE_BYTES {
-        return Err(io::Error::other("it is too large"));
+    std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("it is too large; the limit is {} MiB", limit >> 20)));
     }
+    Ok(bytes)
+}
+
+/// Takes UTF-8, or the UTF-16 that Windows programs write, with any kind of line ending.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = read_bytes(path, MAX_TEXT_FILE_BYTES)?;
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };
@@ -26,5 +31,5 @@ pub fn read(path: &Path) -> io::Result<String> {
 
 /// The first line, without its ending.
 pub fn read_line(path: &Path) -> io::Result<String> {
-    Ok(read(path)?.lines().next().unwrap_or_default().to_owned())
+    Ok(read_text(path)?.lines().next().unwrap_or_default().to_owned())
 }

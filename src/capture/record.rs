@@ -1,0 +1,191 @@
+//! Recordings, as streams of bytes that can be written to a file as they come.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::png;
+use crate::display::{CURSOR_SIZE, Frame, Hub, Rect, Screen, Size, Tap};
+use crate::limits::{RECORDING_CHUNKS, RECORDING_STALL};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Mp4,
+    /// One PNG after another, for every flush.
+    Frames,
+    /// One PNG at the end: the last picture that was not empty. Nothing, if all were.
+    Last,
+}
+
+pub struct Recording {
+    pub head: usize,
+    pub format: Format,
+    pub cursor: bool,
+    pub duration: Option<Duration>,
+    /// The size of an MP4.
+    pub size: Size,
+    /// To `Format::Last`, a picture of this colour is empty, even with a pointer drawn on it.
+    pub background: Option<u32>,
+}
+
+/// An error ends the stream.
+pub type Chunks = mpsc::Receiver<io::Result<Vec<u8>>>;
+
+struct Output(mpsc::Sender<io::Result<Vec<u8>>>);
+
+impl Output {
+    async fn send(&self, bytes: Vec<u8>) -> io::Result<()> {
+        let sent = timeout(RECORDING_STALL, self.0.send(Ok(bytes))).await;
+        sent.map_err(|_| {
+            io::Error::other(format!("its client has read nothing for {RECORDING_STALL:?}"))
+        })?
+        .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+impl Recording {
+    /// No flush after this call is missed. The recording ends when `stop` fires or is dropped, when
+    /// its time is up, or when the chunks are dropped; the future must be polled until then.
+    pub fn start(
+        self,
+        hub: Arc<Hub>,
+        stop: oneshot::Receiver<()>,
+    ) -> (Chunks, impl Future<Output = ()>) {
+        let (sender, chunks) = mpsc::channel(RECORDING_CHUNKS);
+        let (start, tap) =
+            (Instant::now(), (self.format != Format::Mp4).then(|| hub.tap(self.head)));
+        let work = async move {
+            let output = Output(sender);
+            let end = async {
+                tokio::select! {
+                    _ = stop => {}
+                    () = output.0.closed() => {}
+                    () = sleep_until(start + self.duration.unwrap_or_default()), if self.duration.is_some() => {}
+                }
+            };
+            let outcome = match tap {
+                Some(tap) => self.record_flushes(tap, &output, end).await,
+                None => self.record_video(&hub, start, &output, end).await,
+            };
+            if let Err(error) =
+                outcome.or_else(|error| if output.0.is_closed() { Ok(()) } else { Err(error) })
+            {
+                log::warn!("gave up a recording: {error}");
+                let _ = output.0.send(Err(error)).await;
+            }
+        };
+        (chunks, work)
+    }
+
+    fn picture(&self, screen: &Screen) -> Option<Arc<Frame>> {
+        if self.cursor { screen.frame_with_cursor() } else { screen.frame.clone() }
+    }
+
+    async fn record_flushes(
+        &self,
+        mut tap: Tap,
+        output: &Output,
+        end: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let write = async |frame: Arc<Frame>| {
+            output.send(spawn_blocking(move || png::encode(&frame.to_image())).await??).await
+        };
+        let (mut end, mut is_over, mut last) = (pin!(end), false, None);
+        loop {
+            let screen = tokio::select! {
+                biased;
+                () = &mut end, if !is_over => {
+                    is_over = true;
+                    tap.close();
+                    continue;
+                }
+                screen = tap.next() => screen,
+            };
+            let Some(screen) = screen else { break };
+            let Some(frame) = self.picture(&screen) else { continue };
+            if self.format == Format::Frames {
+                write(frame).await?;
+            } else if !self.is_empty(&frame) {
+                last = Some(frame);
+            }
+        }
+        match last {
+            Some(frame) => write(frame).await,
+            None => Ok(()),
+        }
+    }
+
+    fn is_empty(&self, frame: &Frame) -> bool {
+        self.background.is_some_and(|colour| {
+            let drawn = frame
+                .changes_since(&Frame::solid(frame.size(), colour))
+                .into_iter()
+                .reduce(Rect::union);
+            drawn.is_none_or(|drawn| CURSOR_SIZE.rect().contains(drawn.size().rect()))
+        })
+    }
+
+    #[cfg(feature = "h264")]
+    async fn record_video(
+        &self,
+        hub: &Arc<Hub>,
+        start: Instant,
+        output: &Output,
+        end: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        use crate::limits::STILL_FRAME_INTERVAL;
+
+        let (mut screens, mut end) = (hub.subscribe(self.head..self.head + 1), pin!(end));
+        let mut video = super::video::Video::new(self.size)?;
+        let mut screen = hub.capture(self.head).await.map_err(io::Error::other)?;
+        let (mut time, mut is_over) = (Duration::ZERO, false);
+        loop {
+            let (frame, bytes);
+            frame = self.picture(&screen);
+            (bytes, video) =
+                spawn_blocking(move || (video.show(frame.as_deref(), time), video)).await?;
+            output.send(bytes?).await?;
+            if is_over {
+                return output.send(video.end_at(time).unwrap_or_default()).await;
+            }
+            let is_news = |now: &Screen| {
+                now.serial != screen.serial || (self.cursor && now.cursor != screen.cursor)
+            };
+            tokio::select! {
+                biased;
+                () = &mut end => is_over = true,
+                _ = screens.wait_for(self.head, is_news) => {}
+                () = sleep_until(start + time + STILL_FRAME_INTERVAL) => {}
+            }
+            // The video ends on the very last picture, however briefly that was shown.
+            screen = if is_over {
+                hub.capture(self.head).await.map_err(io::Error::other)?
+            } else {
+                hub.screen(self.head)
+            };
+            time = start
+                .elapsed()
+                .min(self.duration.unwrap_or(Duration::MAX))
+                .max(time + Duration::from_millis(1));
+        }
+    }
+
+    #[cfg(not(feature = "h264"))]
+    async fn record_video(
+        &self,
+        _: &Arc<Hub>,
+        _: Instant,
+        _: &Output,
+        _: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        Err(io::Error::other(format!("an MP4 of {} needs the `h264` feature", self.size)))
+    }
+}

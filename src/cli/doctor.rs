@@ -1,0 +1,127 @@
+//! `virtgpud doctor`
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail};
+
+use crate::launch::qemu::{self, PACKAGE, PROGRAM};
+use crate::launch::{Backend, ImageCache, InputRoute};
+
+const QEMU_DEVICES: [&str; 4] =
+    ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+/// What a build needs at its peak.
+const BUILD_BYTES: u64 = 2 << 30;
+
+/// What was found, or the problem and its cure.
+type Finding = Result<String, String>;
+
+/// Check that this host can run guests, and say how to mend what cannot
+#[derive(clap::Args)]
+pub struct Doctor {}
+
+impl Doctor {
+    pub async fn run(self) -> Result<()> {
+        let kvm = qemu::check_kvm()
+            .map(|()| "works".into())
+            .map_err(|reason| format!("guests will be emulated, and slow: {reason}"));
+        let checks = [
+            ("QEMU", true, check_qemu()),
+            ("KVM", false, kvm),
+            ("3D", cfg!(feature = "virgl"), check_renderer().await),
+            ("image tools", true, check_image_tools()),
+            ("namespaces", true, check_namespaces()),
+            ("image cache", true, check_cache()),
+        ];
+        let mut problems = 0;
+        for (name, is_needed, finding) in checks {
+            let (mark, text) = match finding {
+                Ok(found) => ("ok", found),
+                Err(problem) => (if is_needed { "FAIL" } else { "warn" }, problem),
+            };
+            problems += usize::from(mark == "FAIL");
+            super::print(format!("{mark:5} {name:12} {text}\n"))?;
+        }
+        if problems > 0 {
+            bail!("{problems} of the checks failed");
+        }
+        Ok(())
+    }
+}
+
+fn output_of(program: &str, arguments: &[&str], package: &str) -> Finding {
+    match Command::new(program).args(arguments).stdin(Stdio::null()).output() {
+        Ok(output) if output.status.success() => {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        }
+        Ok(output) => Err(format!(
+            "{program} fails ({}): {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr).trim()
+        )),
+        Err(_) => Err(format!("{program} is missing; install the package {package}")),
+    }
+}
+
+fn check_qemu() -> Finding {
+    let version =
+        output_of(PROGRAM, &["--version"], PACKAGE)?.lines().next().unwrap_or_default().to_owned();
+    let devices = output_of(PROGRAM, &["-device", "help"], PACKAGE)?;
+    match QEMU_DEVICES.iter().find(|device| !devices.contains(&format!("\"{device}\""))) {
+        Some(device) => Err(format!(
+            "{version} has no {device}; install the packages qemu-system-common and qemu-system-gui"
+        )),
+        None => Ok(version),
+    }
+}
+
+/// In a child, so that a driver that crashes is a finding too.
+async fn check_renderer() -> Finding {
+    let flags = ["--virgl".into(), "--config=/dev/null".into()];
+    let backend = Backend::start(&flags, InputRoute::Virtio, None, true)
+        .await
+        .map_err(|error| format!("{error:#}"))?;
+    let found = backend.status.renderer.to_string();
+    backend.stop().await;
+    Ok(found)
+}
+
+fn check_image_tools() -> Finding {
+    let version = output_of("mmdebstrap", &["--version"], "mmdebstrap")?;
+    output_of("tar2sqfs", &["--version"], "squashfs-tools-ng")?;
+    if !Path::new(KEYRING).exists() {
+        return Err("Debian's keys are missing; install the package debian-archive-keyring".into());
+    }
+    Ok(format!("{}, tar2sqfs", version.trim()))
+}
+
+fn check_namespaces() -> Finding {
+    if rustix::process::geteuid().is_root() {
+        return Ok("not needed by root".into());
+    }
+    output_of("mmdebstrap", &["--unshare-helper", "true"], "mmdebstrap").map(|_| "images can be built without root".into()).map_err(|problem| {
+        format!(
+            "{}; install the package uidmap, run `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`, \
+             and allow unprivileged user namespaces",
+            problem.lines().next().unwrap_or_default()
+        )
+    })
+}
+
+fn check_cache() -> Finding {
+    let cache = ImageCache::open().map_err(|error| format!("{error:#}"))?;
+    let count = cache.list().map_err(|error| format!("{error:#}"))?.len();
+    let is_cramped = |folder: &&Path| {
+        rustix::fs::statvfs(*folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < BUILD_BYTES)
+    };
+    match [Path::new("/var/tmp"), &cache.folder].into_iter().find(is_cramped).filter(|_| count == 0)
+    {
+        Some(folder) => Err(format!(
+            "building an image needs {} GiB in {}; free some",
+            BUILD_BYTES >> 30,
+            folder.display()
+        )),
+        None => Ok(format!("{count} in {}", cache.folder.display())),
+    }
+}

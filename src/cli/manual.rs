@@ -1,0 +1,49 @@
+//! `virtgpud completions` and `virtgpud man`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+
+use super::Cli;
+
+/// Print a completion script for a shell
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  virtgpud completions bash >~/.local/share/bash-completion/completions/virtgpud"
+)]
+pub struct Completions {
+    /// Which shell
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<()> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "virtgpud", &mut script);
+        super::print(script)
+    }
+}
+
+/// Print the man page, or write the pages of all subcommands
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  virtgpud man | man -l -\n  virtgpud man ~/.local/share/man/man1"
+)]
+pub struct Man {
+    /// Where to write virtgpud.1, virtgpud-run.1 and the others
+    folder: Option<PathBuf>,
+}
+
+impl Man {
+    pub fn run(self) -> Result<()> {
+        let Some(folder) = self.folder else {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+            return super::print(page);
+        };
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .with_context(|| format!("cannot write into {}", folder.display()))
+    }
+}

@@ -1,0 +1,88 @@
+//! `virtgpud qemu`
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use clap::ArgMatches;
+use tokio::process::Command;
+
+use super::serve::DeviceFlags;
+use super::{Signals, Usage, forward};
+use crate::launch::qemu::{PACKAGE, PROGRAM};
+use crate::launch::{self, Backend, InputRoute, note, shell, user_vm};
+
+const EXAMPLES: &str = "\
+Exits with QEMU's status.
+
+Examples:
+  virtgpud qemu --web 127.0.0.1:8080 -- -accel kvm -cpu host -m 4G -drive file=disk.qcow2,if=virtio
+  virtgpud qemu --vnc 127.0.0.1:5900 --qmp-input -- -accel kvm -bios /usr/share/ovmf/OVMF.fd -cdrom installer.iso";
+
+/// Run your own QEMU VM, with the GPU, the input devices and shared memory added
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Qemu {
+    /// Print the backend's and QEMU's command lines, with their sockets in this folder, and run nothing
+    #[arg(long)]
+    print: bool,
+    /// Use QEMU's own keyboard and tablet, which boot menus and installers have drivers for
+    #[arg(long)]
+    qmp_input: bool,
+    /// The QEMU program
+    #[arg(long, value_name = "PROGRAM", default_value = PROGRAM)]
+    qemu: OsString,
+    /// QEMU's arguments
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+impl Qemu {
+    pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
+        let mut added = user_vm::complete(&self.arguments).map_err(Usage)?;
+        let input = if self.qmp_input { InputRoute::Qmp } else { InputRoute::Virtio };
+        let flags = forward::device_flags(matches);
+        if self.print {
+            let (here, control) =
+                (Path::new(""), self.device.control.unwrap_or("control.sock".into()));
+            added.add_devices(here, self.device.resolution.len().max(1), input);
+            let backend = ["virtgpud".into()]
+                .into_iter()
+                .chain(flags)
+                .chain(Backend::socket_flags(here, input, &control));
+            let qemu = [self.qemu].into_iter().chain(self.arguments).chain(added.0);
+            super::print(
+                [shell::line(backend), b" &\n".into(), shell::line(qemu), b"\n".into()].concat(),
+            )?;
+            return Ok(0);
+        }
+
+        let mut signals = Signals::new()?;
+        let mut backend = Backend::start(&flags, input, self.device.control, false).await?;
+        note(format_args!("the control socket is {}", backend.control.display()));
+        backend.announce();
+        added.add_devices(backend.folder.path(), backend.status.heads.len(), input);
+        let outcome = async {
+            let mut qemu =
+                launch::spawn(Command::new(self.qemu).args(self.arguments).args(added.0), PACKAGE)?;
+            loop {
+                tokio::select! {
+                    status = qemu.wait() => return Ok(status.map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?.unwrap_or(1) as u8),
+                    _ = signals.next() => launch::terminate(&mut qemu).await,
+                    // The VM goes on: ending it could lose the user's work.
+                    status = backend.exited() => {
+                        note(format_args!("the backend ended ({}), so the VM has no display until it is restarted", status?));
+                        qemu.wait().await?;
+                        return Err(anyhow!("the backend ended before QEMU did"));
+                    }
+                }
+            }
+        };
+        let outcome = outcome.await;
+        backend.stop().await;
+        outcome
+    }
+}

@@ -1,0 +1,58 @@
+//! `virtgpud record`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Signals, values};
+use crate::capture::record::Format;
+use crate::control::requests::RecordQuery;
+use crate::control::{Download, Sink};
+use crate::display::Size;
+use crate::launch::note;
+
+const EXAMPLES: &str = "\
+Examples:
+  virtgpud record --duration 10s --cursor session.mp4
+  virtgpud record --frames frames/";
+
+/// Record a head as an MP4, or as a PNG for every frame, until Ctrl-C
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Record {
+    #[command(flatten)]
+    target: super::HeadTarget,
+    /// Stop after this long
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    duration: Option<Duration>,
+    /// Draw the pointer in
+    #[arg(long)]
+    cursor: bool,
+    /// The size of the video [default: the picture's or the preferred mode's, whichever is larger]
+    #[arg(long, value_name = "WxH", conflicts_with = "frames")]
+    size: Option<Size>,
+    /// Save every flush as a numbered PNG in the folder PATH; the guest waits if need be
+    #[arg(long)]
+    frames: bool,
+    /// The MP4 file, or the folder for --frames
+    path: PathBuf,
+}
+
+impl Record {
+    pub async fn run(self) -> Result<()> {
+        let format = if self.frames { Format::Frames } else { Format::Mp4 };
+        let (duration, size) = (
+            self.duration.map(|duration| duration.as_secs_f64()),
+            self.size.map(|size| size.to_string()),
+        );
+        let query = RecordQuery { format, cursor: self.cursor, duration, size, background: None };
+        let mut signals = Signals::new()?;
+        // An earlier recording is overwritten only once the new one is sure to come.
+        let download =
+            Download::start(&self.target.target.client(), self.target.head, &query).await?;
+        let sink = Sink::create(format, &self.path)?;
+        note(format_args!("recording to {}", self.path.display()));
+        download.save(sink, async { _ = signals.next().await }).await.map(drop)
+    }
+}

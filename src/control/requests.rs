@@ -1,0 +1,92 @@
+//! The parameters and answers of the API, shared by its server and its client. Times are seconds.
+
+use serde::{Deserialize, Serialize};
+
+use crate::capture::record::Format;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ScreenshotQuery {
+    pub cursor: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Until {
+    Match,
+    Stable,
+    Change,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WaitQuery {
+    pub until: Until,
+    /// For `Until::Stable`.
+    pub duration: Option<f64>,
+    pub timeout: Option<f64>,
+    pub region: Option<String>,
+    #[serde(default)]
+    pub tolerance: u8,
+    #[serde(default)]
+    pub max_pixels: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct WaitAnswer {
+    pub met: bool,
+    pub reason: Option<String>,
+    pub differing_pixels: Option<u64>,
+    /// PNG files, in base64.
+    pub actual: Option<String>,
+    pub diff: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RecordQuery {
+    pub format: Format,
+    pub cursor: bool,
+    pub duration: Option<f64>,
+    pub size: Option<String>,
+    /// `RRGGBB`.
+    pub background: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Keys {
+    pub keys: Vec<String>,
+    pub hold: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Text {
+    pub text: String,
+    pub delay: Option<f64>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Button {
+    #[default]
+    Left,
+    Middle,
+    Right,
+    WheelUp,
+    WheelDown,
+    WheelLeft,
+    WheelRight,
+    Back,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Click {
+    pub x: u32,
+    pub y: u32,
+    #[serde(default)]
+    pub button: Button,
+    pub count: Option<u8>,
+}

@@ -1,0 +1,121 @@
+//! The backend as a child process, with its sockets in a private folder.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use super::{spawn, terminate};
+use crate::control::{Client, Status};
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE};
+use crate::logging::FILTER_VARIABLE;
+
+pub const GPU_SOCKET: &str = "gpu.sock";
+pub const QMP_SOCKET: &str = "qmp-input.sock";
+pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
+/// A socket's path must fit in 108 bytes.
+const MAX_FOLDER_BYTES: usize = 60;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InputRoute {
+    Virtio,
+    Qmp,
+}
+
+pub struct Backend {
+    process: Child,
+    pub client: Client,
+    pub control: PathBuf,
+    /// As it was at the start.
+    pub status: Status,
+    pub folder: TempDir,
+}
+
+impl Backend {
+    /// The flags that put the backend's sockets into `folder`.
+    pub fn socket_flags(folder: &Path, input: InputRoute, control: &Path) -> Vec<OsString> {
+        let mut sockets = vec![
+            ("socket-path".to_owned(), folder.join(GPU_SOCKET)),
+            ("control".into(), control.to_owned()),
+        ];
+        match input {
+            InputRoute::Virtio => sockets.extend(
+                INPUT_DEVICES
+                    .map(|name| (format!("{name}-socket"), folder.join(format!("{name}.sock")))),
+            ),
+            InputRoute::Qmp => sockets.push(("qmp-input".into(), folder.join(QMP_SOCKET))),
+        }
+        sockets
+            .into_iter()
+            .flat_map(|(flag, path)| [format!("--{flag}").into(), path.into()])
+            .collect()
+    }
+
+    /// Returns once it is listening. It logs to our stderr, or to nowhere if `is_silent`.
+    pub async fn start(
+        flags: &[OsString],
+        input: InputRoute,
+        control: Option<PathBuf>,
+        is_silent: bool,
+    ) -> Result<Self> {
+        let parent = Some(std::env::temp_dir())
+            .filter(|path| path.is_absolute() && path.as_os_str().len() < MAX_FOLDER_BYTES);
+        let folder = tempfile::Builder::new()
+            .prefix("virtgpud-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent.unwrap_or("/tmp".into()))?;
+        let control = control.unwrap_or_else(|| folder.path().join("control.sock"));
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(flags).args(Self::socket_flags(folder.path(), input, &control));
+        command.env(FILTER_VARIABLE, std::env::var_os(FILTER_VARIABLE).unwrap_or("warn".into()));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(if is_silent {
+            Stdio::piped()
+        } else {
+            Stdio::inherit()
+        });
+        // In a group of its own it misses Ctrl-C, and lives to give us a last screenshot.
+        let mut process = spawn(command.process_group(0), "virtgpud")?;
+
+        let listening = async {
+            while !folder.path().join(GPU_SOCKET).exists() {
+                sleep(CHILD_POLL).await;
+            }
+        };
+        tokio::select! {
+            outcome = timeout(CLIENT_DEADLINE, listening) => outcome.context("the backend is stuck while starting")?,
+            status = process.wait() => {
+                let complaint = String::from_utf8_lossy(&process.wait_with_output().await?.stderr).into_owned();
+                let last_line = complaint.lines().last().map(|line| format!(": {}", line.trim_start_matches("virtgpud: ")));
+                bail!("the backend did not start ({}){}", status?, last_line.unwrap_or_default());
+            }
+        }
+        let client = Client::new(control.clone());
+        Ok(Self { status: client.status().await?, process, client, control, folder })
+    }
+
+    /// Tells the user where the viewers are served.
+    pub fn announce(&self) {
+        for (head, address) in
+            self.status.heads.iter().filter_map(|head| head.vnc.as_ref()).enumerate()
+        {
+            super::note(format_args!("VNC for head {head} is on {address}"));
+        }
+        self.status
+            .web
+            .iter()
+            .for_each(|url| super::note(format_args!("the web viewer is at {url}")));
+    }
+
+    pub async fn exited(&mut self) -> io::Result<ExitStatus> {
+        self.process.wait().await
+    }
+
+    pub async fn stop(mut self) {
+        terminate(&mut self.process).await;
+    }
+}

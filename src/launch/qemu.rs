@@ -1,0 +1,77 @@
+//! The parts of QEMU's command line that wire the backend in.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use super::InputRoute;
+use super::backend::{GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET};
+
+pub const PROGRAM: &str = "qemu-system-x86_64";
+pub const PACKAGE: &str = "qemu-system-x86";
+
+#[derive(Default)]
+pub struct Arguments(pub Vec<OsString>);
+
+impl Arguments {
+    /// Adds words that are separated by spaces.
+    pub fn add(&mut self, words: &str) {
+        self.0.extend(words.split(' ').map(OsString::from));
+    }
+
+    /// Adds `option SETTINGS`, with a path at the end of the settings. There, a comma is written twice.
+    pub fn add_with_path(&mut self, option: &str, settings: &str, path: impl AsRef<OsStr>) {
+        let escaped = path
+            .as_ref()
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .collect::<Vec<_>>()
+            .join(&b",,"[..]);
+        self.0
+            .extend([option.into(), OsString::from_vec([settings.as_bytes(), &escaped].concat())]);
+    }
+
+    /// A character device that connects to a socket.
+    pub fn add_socket(&mut self, id: &str, path: &Path) {
+        self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
+    }
+
+    /// Guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
+    pub fn add_shared_memory(&mut self, size: &str) {
+        self.0.extend([
+            "-object".into(),
+            format!("memory-backend-memfd,id=virtgpud-ram,share=on,size={size}").into(),
+        ]);
+        self.add("-machine memory-backend=virtgpud-ram");
+    }
+
+    /// The GPU and the input devices of a backend whose sockets are in `folder`.
+    pub fn add_devices(&mut self, folder: &Path, heads: usize, input: InputRoute) {
+        self.add_socket("virtgpud-gpu", &folder.join(GPU_SOCKET));
+        self.add(&format!("-device vhost-user-gpu-pci,chardev=virtgpud-gpu,max_outputs={heads}"));
+        if input == InputRoute::Qmp {
+            self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));
+            self.add("-mon chardev=virtgpud-qmp,mode=control");
+            return self
+                .add("-device qemu-xhci,id=virtgpud-usb -device usb-tablet,bus=virtgpud-usb.0");
+        }
+        for name in INPUT_DEVICES {
+            self.add_socket(&format!("virtgpud-{name}"), &folder.join(format!("{name}.sock")));
+            self.add(&format!("-device vhost-user-input-pci,chardev=virtgpud-{name}"));
+        }
+    }
+}
+
+/// Whether KVM can run an x86-64 guest here; if not, the reason and the cure.
+pub fn check_kvm() -> Result<(), String> {
+    // Some virtual machines have the device node and no virtualisation behind it.
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    if !cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
+        return Err("the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor".into());
+    }
+    fs::File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::PermissionDenied => "you may not open /dev/kvm; join the group kvm".into(),
+        _ => format!("/dev/kvm does not open ({cause}); load kvm_intel or kvm_amd, or pass the device to this container"),
+    })
+}
