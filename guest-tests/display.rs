@@ -82,7 +82,7 @@ fn an_exact_mode_is_the_only_one_even_beyond_4k() {
 }
 
 #[test]
-fn the_window_configuration_shows_the_guest() {
+fn the_window_configuration_boots_without_its_window() {
     let mut guest = Guest::launch(Setup { config: "window.cfg", ..HEADLESS }).booted();
     let console = check_console(&mut guest);
     guest.expect(0, &console);

@@ -8,4 +8,5 @@ mod desktops;
 mod display;
 mod lifecycle;
 mod remote;
+mod run;
 mod scene;

@@ -66,8 +66,13 @@ fn a_person_types_and_drags_in_weston_from_the_browser() {
     let (dx, dy) = (if x > 200 { -90 } else { 90 }, if y > 200 { -60 } else { 60 });
     browser.run(&format!(
         "const box = await page.locator('canvas').boundingBox(); tools.grip = [box.x + {x} + 150, box.y + {y} - 18];
-         await page.mouse.move(...tools.grip); await page.mouse.down()"
+         await page.mouse.move(...tools.grip)"
     ));
+    // Weston tells the terminal of a pointer only once that has moved; the terminal then draws it.
+    guest.wait_for_screen(|screen| {
+        ensure(screen.crop([x + 150, y - 14, 4, 8]).count(0) > 8, || "there is no pointer".into())
+    });
+    browser.run("await page.mouse.down()");
     // The window follows only from the moment at which the terminal has asked weston to move it.
     let moved = eventually(|| {
         browser.run(&format!("await page.mouse.move(...tools.grip); await page.mouse.move(tools.grip[0] + {dx}, tools.grip[1] + {dy})"));

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use self::files::{IMAGE, SHARE};
+pub use self::files::{IMAGE, SHARE};
 use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, SOURCE, artifact, eventually};
 
@@ -61,14 +61,13 @@ impl Guest {
             .args([
                 "-accel",
                 "tcg",
-                "-cpu",
-                "max",
+                "-cpu", "max,la57=off",
                 "-kernel",
                 "image/kernel",
                 "-initrd",
                 "image/initrd",
             ])
-            .args(["-append", "console=ttyS0 quiet vt.global_cursor_default=0"])
+            .args(["-append", "console=ttyS0 quiet mitigations=off cryptomgr.notests init_on_alloc=0 vt.global_cursor_default=0"])
             .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
             .args([
                 "-virtfs",

@@ -1,4 +1,4 @@
-//! Flags, exit statuses, socket files and the control API.
+//! Flags, exit statuses and socket files.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -123,41 +123,4 @@ fn without_egl_auto_settles_for_2d_and_the_others_fail() {
         assert_eq!(backend.process.wait().code(), Some(1));
         assert!(backend.log().contains("cannot render 3D"));
     }
-}
-
-#[test]
-fn curl_can_use_the_control_socket() {
-    let (backend, mut vm) = Vm::start("--renderer 2d");
-    let curl = |path: &str| {
-        let mut curl = Command::new("curl");
-        curl.current_dir(backend.path("")).args([
-            "-s",
-            "-w",
-            "%{http_code}",
-            "-o",
-            "body",
-            "--unix-socket",
-            "control.sock",
-        ]);
-        let code = stdout(curl.arg(format!("http://localhost{path}")).output().unwrap());
-        (code, std::fs::read(backend.path("body")).unwrap())
-    };
-    for (path, expected) in [
-        ("/v1/heads/0/screenshot", "409"),
-        ("/v1/heads/1/screenshot", "404"),
-        ("/v1/heads/x/screenshot", "400"),
-        ("/v1/heads/0/screenshot?cursor=maybe", "400"),
-        ("/", "404"),
-    ] {
-        let (code, body) = curl(path);
-        assert_eq!(code, expected, "{path}");
-        assert!(serde_json::from_slice::<Value>(&body).unwrap()["error"].is_string());
-    }
-    vm.show(0, 1, &Picture::pattern(70, 64, 1));
-    Picture::from_png(&curl("/v1/heads/0/screenshot").1)
-        .equals(&Picture::pattern(70, 64, 1))
-        .unwrap();
-    let status: Value = serde_json::from_slice(&curl("/v1/status").1).unwrap();
-    assert_eq!(status["heads"][0]["picture"], json!({ "width": 70, "height": 64 }));
-    assert_eq!(status["vmm"]["features"], json!(["edid"]));
 }

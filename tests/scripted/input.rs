@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::remote::SERVE;
 use crate::rfb::{LEDS, POINTER_MODE, Viewer};
-use crate::support::{Backend, Picture, TigerVnc, wait_until};
+use crate::support::{Backend, Picture, TigerVnc, stderr, stdout, wait_until};
 use crate::vmm::{Flavour, Frontend, Vm, bytes_of, words_of};
 
 pub const INPUT: &str = "--keyboard-socket keyboard --tablet-socket tablet --mouse-socket mouse";
@@ -33,6 +33,12 @@ impl Device {
 
     pub fn all(backend: &Backend) -> [Self; 3] {
         ["keyboard", "tablet", "mouse"].map(|name| Self::connect(backend, name))
+    }
+
+    /// With buffers enough that nobody needs to read it.
+    pub fn with_room(mut self) -> Self {
+        (0..200).for_each(|_| self.0.rings[0].offer(&self.0.ram, &[], 1, 8));
+        self
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -206,4 +212,42 @@ fn tigervnc_types_and_clicks() {
     );
     assert_eq!(tablet.until((1, 0x110, 1)).last(), Some(&(EV_ABS, 1, 50 * 128 + 64)));
     keyboard.expect_keys("+30 -30 +103 -103");
+}
+
+#[test]
+fn key_type_and_click_work_the_devices() {
+    let (backend, _vm, devices, _) = start("");
+    let [mut keyboard, mut tablet, _] = devices.map(Device::with_room);
+    stdout(backend.run(&[
+        "key",
+        "Ctrl+Alt+T",
+        "shift-f10",
+        "ctrl++",
+        "PageUp",
+        "A",
+        "-",
+        "space",
+        "comma",
+    ]));
+    keyboard.expect_keys(
+        "+29 +56 +20 -20 -56 -29  +42 +68 -68 -42  +29 +42 +13 -13 -42 -29  +104 -104",
+    );
+    keyboard.expect_keys("+42 +30 -30 -42  +12 -12  +57 -57  +51 -51");
+    for (arguments, words) in [
+        (&["key", "a", "hyper+x"][..], "no key is called \"hyper\""),
+        (&["key", "ctrl+"], "no key is called"),
+        (&["type", "aä"], "no key for 'ä'"),
+        (&["click", "512", "0"], "outside the screen, which is 512x256"),
+    ] {
+        assert!(stderr(backend.run(arguments), 1).contains(words), "{arguments:?}");
+    }
+    stdout(backend.run(&["type", "--delay", "1ms", "--", "-b\n"]));
+    keyboard.expect_keys("+12 -12 +48 -48 +28 -28");
+
+    stdout(backend.run(&["click", "--button", "right", "--count", "2", "100", "50"]));
+    assert_eq!(
+        tablet.until((1, 0x111, 1))[..2],
+        [(EV_ABS, 0, 100 * 64 + 32), (EV_ABS, 1, 50 * 128 + 64)]
+    );
+    assert!(tablet.until((1, 0x111, 1)).contains(&(1, 0x111, 0)));
 }

@@ -5,14 +5,18 @@ pub mod rfb;
 pub mod support;
 pub mod vmm;
 
+mod api;
 mod bad_input;
 mod capture;
 mod command_line;
 mod config;
 mod display;
+mod host;
 mod input;
 mod lifecycle;
 mod model;
 mod modes;
+mod record;
 mod remote;
 mod virgl;
+mod wait;

@@ -5,6 +5,7 @@ mod browser;
 mod picture;
 mod process;
 mod tigervnc;
+mod video;
 
 use std::time::{Duration, Instant};
 
@@ -13,11 +14,12 @@ pub use browser::Browser;
 pub use picture::Picture;
 pub use process::{Process, stderr, stdout};
 pub use tigervnc::TigerVnc;
+pub use video::Video;
 
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Far beyond what anything takes, even on a loaded machine: it only turns a hang into a failure.
-pub const DEADLINE: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Tries `check` until it succeeds, and panics with its last complaint at the deadline.
 #[track_caller]

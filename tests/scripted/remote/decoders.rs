@@ -42,7 +42,7 @@ fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnM
         let (vm, frames) = (&mut *vm, &frames);
         scope.spawn(move || {
             let is_running = |_: &&Picture| {
-                stopped.recv_timeout(DEADLINE / 2000)
+                stopped.recv_timeout(std::time::Duration::from_millis(20))
                     == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
             };
             frames
@@ -73,7 +73,7 @@ fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnM
 #[test]
 fn vnc_rs_decodes_raw_zrle_and_tight_exactly() {
     let (backend, mut vm) = serve(&card(), "");
-    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     for encoding in [VncEncoding::Raw, VncEncoding::Zrle, VncEncoding::Tight] {
         let client = runtime.block_on(async {
             let socket = tokio::net::TcpStream::connect(backend.vnc_address(0)).await.unwrap();

@@ -1,0 +1,327 @@
+//! `virtgpud run` and `virtgpud qemu`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::harness::{IMAGE, SHARE};
+use crate::scene::frame_number;
+use crate::support::{Picture, Process, SOURCE, Video, stderr, stdout, virtgpud, wait_until};
+
+/// A working folder and a temporary one, both with awkward names.
+struct Place(TempDir);
+
+impl Place {
+    fn new() -> Self {
+        std::sync::LazyLock::force(&IMAGE);
+        let place = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(place.path("")).and_then(|()| fs::create_dir(place.temporary())).unwrap();
+        place
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join("it's a \"folder\", größer").join(name)
+    }
+
+    fn temporary(&self) -> PathBuf {
+        self.0.path().join("t, é")
+    }
+
+    /// `options` are separated by spaces.
+    fn virtgpud(&self, options: &str) -> Command {
+        let mut command = virtgpud();
+        command
+            .current_dir(self.path(""))
+            .env("TMPDIR", self.temporary())
+            .args(options.split_whitespace());
+        command
+    }
+
+    fn shell(&self, options: &str, script: &str) -> Command {
+        let mut command = self.virtgpud(&format!("run --quiet {options} -- sh -c"));
+        command.arg(script);
+        command
+    }
+
+    fn picture(&self, name: &str) -> Picture {
+        Picture::from_png(&fs::read(self.path(name)).unwrap()).checked(".png", |_| Ok(())).unwrap()
+    }
+
+    fn with_program(self, name: &str) -> Self {
+        fs::copy(SHARE.join(name), self.path(name)).unwrap();
+        self
+    }
+
+    fn has_processes(&self) -> bool {
+        let ours = self.0.path().file_name().unwrap().to_str().unwrap();
+        let mut lines = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|process| fs::read(process.ok()?.path().join("cmdline")).ok());
+        lines.any(|line| String::from_utf8_lossy(&line).contains(ours))
+    }
+
+    fn assert_nothing_is_left(&self) {
+        assert!(!self.has_processes());
+        assert_eq!(self.temporary().read_dir().unwrap().count(), 0);
+    }
+}
+
+fn assert_shows_cube(picture: &Picture) {
+    let middle = picture.crop([picture.width / 2 - 100, picture.height / 2 - 100, 200, 200]);
+    assert_eq!(picture.at(5, 5), 0x808080, "kmscube's background");
+    assert!(
+        middle.count(0x808080) < 100
+            && middle.pixels.iter().collect::<std::collections::HashSet<_>>().len() > 1000
+    );
+}
+
+#[test]
+fn arguments_streams_files_and_the_status_pass_through() {
+    let place = Place::new();
+    let script = r#"printf '[%s]' "$@" "$ODD" "$PASSED" "$PWD" >/dev/stderr; cat >'out, é'; seq 200000; sleep 999 & exit 42"#;
+    let mut command = place.shell("--stdin --env PASSED --env ODD=a'b$c", script);
+    command.env("PASSED", "two\nlines").args([
+        "sh",
+        "a b",
+        "",
+        "it's \"x\"",
+        "a,b",
+        "größe €",
+        "$(id) *",
+        "--print-capabilities",
+    ]);
+    let mut child = command
+        .arg(OsStr::from_bytes(b"\xff"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(b"from stdin\0").unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(
+        output.stdout
+            == (1..=200_000).map(|number| format!("{number}\n")).collect::<String>().as_bytes()
+    );
+    let folder = place.path("").components().as_path().display().to_string();
+    let expected = format!(
+        "[a b][][it's \"x\"][a,b][größe €][$(id) *][--print-capabilities][\u{fffd}][a'b$c][two\nlines][{folder}]"
+    );
+    assert_eq!(stderr(output, 42), expected);
+    assert_eq!(fs::read(place.path("out, é")).unwrap(), b"from stdin\0");
+    place.assert_nothing_is_left();
+
+    assert!(
+        stderr(place.virtgpud("run -- no-such-program").output().unwrap(), 127)
+            .contains("no-such-program: not found")
+    );
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_same_scene_gives_identical_pixels_in_ten_runs() {
+    let place = Place::new();
+    let run = |number| {
+        assert!(
+            stdout(
+                place
+                    .virtgpud(&format!("run --screenshot {number}.png -- kmscube -c 20"))
+                    .output()
+                    .unwrap()
+            )
+            .contains("virgl")
+        );
+        Picture::from_png(&fs::read(place.path(&format!("{number}.png"))).unwrap())
+    };
+    let first = run(0);
+    assert_shows_cube(&place.picture("0.png"));
+    (1..10).for_each(|number| assert_eq!(run(number).equals(&first), Ok(()), "run {number}"));
+}
+
+#[test]
+#[cfg_attr(not(all(feature = "virgl", feature = "h264")), ignore = "built without 3D or H.264")]
+fn the_commands_of_the_documented_ci_job_work() {
+    let (place, page) = (Place::new(), fs::read_to_string(format!("{SOURCE}/docs/ci.md")).unwrap());
+    let steps = page
+        .split("# The steps from here on are what the tests run.")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let scripts: Vec<_> = steps
+        .split("run: |\n")
+        .skip(1)
+        .map(|step| step.split("      - ").next().unwrap())
+        .collect();
+    assert_eq!(scripts.len(), 3);
+    let binaries = PathBuf::from(virtgpud().get_program()).parent().unwrap().display().to_string();
+    for script in scripts {
+        let mut bash = Command::new("bash");
+        stdout(
+            bash.current_dir(place.path(""))
+                .env("PATH", format!("{binaries}:/usr/bin:/bin"))
+                .args(["-ec", script])
+                .output()
+                .unwrap(),
+        );
+    }
+    let cube = place.picture("cube.png");
+    assert_shows_cube(&cube);
+    let video = Video::read(&place.path("cube.mp4"));
+    assert!(video.frames.iter().any(|(_, frame)| frame.psnr(&cube) > 25.0));
+    assert_eq!(fs::read_to_string(place.path("answer")).unwrap(), "hello\n");
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn every_frame_of_a_host_program_is_saved() {
+    let place = Place::new();
+    let script = format!(
+        "grep PRETTY /etc/os-release; touch /usr/bin/virtgpud-intruder; '{}/scene-kms' & until [ -e frames/000030.png ]; do sleep 0.1; done",
+        SHARE.display()
+    );
+    let output = stdout(
+        place.shell("--host-root --resolution 640x400 --frames frames", &script).output().unwrap(),
+    );
+    assert!(
+        fs::read_to_string("/etc/os-release").unwrap().contains(output.lines().next().unwrap())
+            && output.contains("GL_RENDERER: virgl")
+    );
+    assert!(!PathBuf::from("/usr/bin/virtgpud-intruder").exists());
+    for number in 0..30 {
+        assert_eq!(
+            frame_number(&place.picture(&format!("frames/{:06}.png", number + 1))),
+            Ok(number)
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_screenshot_outlives_the_commands_window_on_both_desktops() {
+    let place = Place::new().with_program("scene-glx");
+    let until_drawn = "until [ -e frames/000012.png ]; do sleep 0.1; done; kill $!; wait; sleep 1";
+    stdout(
+        place
+            .shell(
+                "--desktop x11 --screenshot x11.png --frames frames",
+                &format!("./scene-glx & {until_drawn}"),
+            )
+            .output()
+            .unwrap(),
+    );
+    frame_number(&place.picture("x11.png").crop([130, 70, 500, 400])).unwrap();
+
+    fs::remove_dir_all(place.path("frames")).unwrap();
+    stdout(
+        place
+            .shell(
+                "--desktop wayland --screenshot wayland.png --frames frames",
+                &format!("weston-simple-egl -o & {until_drawn}"),
+            )
+            .output()
+            .unwrap(),
+    );
+    let picture = place.picture("wayland.png");
+    assert!(picture.at(640, 440) != 0 && picture.at(5, 5) == 0, "a triangle on black");
+}
+
+#[test]
+fn the_network_is_off_unless_asked_for() {
+    let (place, server) = (Place::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    assert_eq!(
+        stdout(place.shell("--memory 512M --cpus 2", "ls /sys/class/net; nproc").output().unwrap()),
+        "lo\n2\n"
+    );
+    // QEMU's user network turns this address into the host's loopback.
+    let script = format!("echo hello >/dev/tcp/10.0.2.2/{}", server.local_addr().unwrap().port());
+    stdout(place.virtgpud("run --network -- bash -c").arg(script).output().unwrap());
+    let mut greeting = [0; 5];
+    server.accept().unwrap().0.read_exact(&mut greeting).unwrap();
+    assert_eq!(&greeting, b"hello");
+}
+
+const SHOW: &str = "(echo show 0 0 0; sleep 999) | ./kms & echo a message >/dev/console; until [ -e frames/000001.png ]; do sleep 0.1; done";
+
+fn assert_evidence(place: &Place) {
+    place.picture("virtgpud-screen.png").equals(&Picture::pattern(1280, 800, 0)).unwrap();
+    assert!(fs::read_to_string(place.path("virtgpud-console.log")).unwrap().contains("a message"));
+    place.assert_nothing_is_left();
+}
+
+#[test]
+fn a_timeout_and_a_panic_are_explained_and_leave_evidence() {
+    for (options, end, code, words) in [
+        ("--timeout 12s", "sleep 999", 124, "has not ended after 12s"),
+        ("", "echo c >/proc/sysrq-trigger", 125, "kernel panicked: sysrq triggered crash"),
+    ] {
+        let place = Place::new().with_program("kms");
+        let complaint = stderr(
+            place
+                .shell(&format!("--frames frames {options}"), &format!("{SHOW}; {end}"))
+                .output()
+                .unwrap(),
+            code,
+        );
+        assert!(complaint.contains(words), "{complaint}");
+        assert_evidence(&place);
+    }
+}
+
+#[test]
+fn ctrl_c_cleans_up_and_even_a_kill_leaves_no_process() {
+    for signal in [Signal::INT, Signal::KILL] {
+        let place = Place::new().with_program("kms");
+        let mut command =
+            place.shell("--frames frames", &format!("{SHOW}; touch ready; sleep 999"));
+        let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
+        wait_until("the command runs", || place.path("ready").exists());
+        assert!(place.has_processes());
+        run.signal(signal);
+        if run.wait().code() == Some(130) {
+            assert!(fs::read_to_string(place.path("log")).unwrap().contains("interrupted"));
+            assert_evidence(&place);
+        } else {
+            assert_eq!(signal, Signal::KILL);
+            wait_until("QEMU and the backend end", || !place.has_processes());
+        }
+    }
+}
+
+#[test]
+fn a_users_own_vm_takes_keys_in_its_firmware() {
+    let place = Place::new();
+    let options = "qemu --qmp-input --control control -- -accel tcg -nic none -m 256 -bios /usr/share/ovmf/OVMF.fd";
+    let mut vm = Process::start(place.virtgpud(options).stderr(Stdio::null()));
+    let control = |arguments: &[&str]| {
+        stdout(
+            place.virtgpud("").env("VIRTGPUD_CONTROL", "control").args(arguments).output().unwrap(),
+        )
+    };
+    let has_colour = |colour, pixels| {
+        let taken = place
+            .virtgpud("screenshot --control control screen.png")
+            .output()
+            .unwrap()
+            .status
+            .success();
+        taken && place.picture("screen.png").count(colour) > pixels
+    };
+    wait_until("the UEFI shell writes in yellow", || has_colour(0xffff00, 300));
+    control(&["key", "esc"]);
+    control(&["wait", "--stable", "1s"]);
+    control(&["type", "cls 4\n"]);
+    wait_until("the background is red", || has_colour(0x980000, 100_000));
+    control(&["click", "10", "10"]);
+    control(&["type", "reset -s"]);
+    let _ = place.virtgpud("key --control control enter").output();
+    assert!(vm.wait().success());
+    place.assert_nothing_is_left();
+}

@@ -1,0 +1,212 @@
+//! The subcommands that deal with the host: `qemu`, `image`, `doctor` and the manuals.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::support::{Process, stderr, stdout, virtgpud, wait_until};
+
+fn qemu(arguments: &str) -> Command {
+    let mut command = virtgpud();
+    command.arg("qemu").args(arguments.split(' '));
+    command
+}
+
+#[test]
+fn qemu_print_shows_what_is_added() {
+    for (arguments, wanted, unwanted) in [
+        (
+            "--",
+            "-vga none -display none -m 2G -object memory-backend-memfd,id=virtgpud-ram,share=on,size=2G",
+            "usb-tablet",
+        ),
+        ("-- -m 512", "share=on,size=512M ", "-m 2G"),
+        (
+            "-- --m slots=2,size=3G,maxmem=8G -display gtk,gl=on",
+            "share=on,size=3G ",
+            "-display none",
+        ),
+        (
+            "-- -object memory-backend-memfd,id=m,size=1G -M q35,memory-backend=m",
+            "vhost-user-input-pci",
+            "virtgpud-ram",
+        ),
+        ("--qmp-input -- -name it's", r"-name 'it'\''s'", "vhost-user-input-pci"),
+        (
+            "--resolution 800x600 --resolution 640x480 --exact-mode --",
+            "max_outputs=2",
+            "max_outputs=1",
+        ),
+        ("--exact-mode --vnc :5905 --", "virtgpud --exact-mode --vnc=:5905 ", "--renderer"),
+    ] {
+        let printed = stdout(qemu(&format!("--print {arguments}")).output().unwrap());
+        assert!(printed.contains(wanted) && !printed.contains(unwanted), "{arguments}: {printed}");
+    }
+}
+
+#[test]
+fn qemu_explains_conflicting_arguments() {
+    for (arguments, words) in [
+        ("-vnc :1", "give `--vnc 127.0.0.1:5900`"),
+        ("-display vnc=:1", "VNC server refuses"),
+        ("-display gtk", "-display gtk,gl=on"),
+        ("-spice port=5930", "without gl=on"),
+        ("-vga std", "leave it out"),
+        ("-daemonize", "in the background"),
+        (
+            "-object memory-backend-ram,id=m,size=1G -numa node,memdev=m",
+            "cannot map the memory `m`",
+        ),
+        ("-object memory-backend-file,id=m,mem-path=/x -machine memory-backend=m", "share=on"),
+    ] {
+        let complaint = stderr(qemu(&format!("-- {arguments}")).output().unwrap(), 2);
+        assert!(complaint.contains(words), "{arguments}: {complaint}");
+    }
+    assert!(
+        stderr(qemu("--renderer 2d -- -no-such-option").output().unwrap(), 1)
+            .contains("invalid option")
+    );
+    assert!(
+        stderr(qemu("--renderer 2d --qemu no-such-qemu").output().unwrap(), 1)
+            .contains("no-such-qemu is missing")
+    );
+}
+
+/// A cache of its own, with a stand-in for mmdebstrap that waits for the file `go`.
+struct Cache(TempDir);
+
+impl Cache {
+    fn new() -> Self {
+        let (folder, script) = (tempfile::tempdir().unwrap(), "mmdebstrap");
+        let text = "#!/bin/sh\necho $$ >>\"$XDG_CACHE_HOME/builds\"\nuntil [ -e \"$XDG_CACHE_HOME/go\" ]; do sleep 0.02; done\n\
+                    case $* in *=broken*) echo 'E: Unable to locate package broken' >&2; exit 25 ;; esac\ntar -c initrd.sh";
+        fs::write(folder.path().join(script), text).unwrap();
+        fs::set_permissions(folder.path().join(script), fs::Permissions::from_mode(0o755)).unwrap();
+        Self(folder)
+    }
+
+    fn image(&self, arguments: &str) -> Command {
+        let mut command = virtgpud();
+        command
+            .env("XDG_CACHE_HOME", self.0.path())
+            .env("PATH", format!("{}:/usr/bin:/bin", self.0.path().display()));
+        command.arg("image").args(arguments.split(' '));
+        command
+    }
+
+    fn output(&self, arguments: &str) -> String {
+        stdout(self.image(arguments).output().unwrap())
+    }
+
+    /// The process ids of the builds that have begun.
+    fn builds(&self) -> Vec<String> {
+        fs::read_to_string(self.0.path().join("builds"))
+            .unwrap_or_default()
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
+    fn let_builds_finish(&self) {
+        fs::write(self.0.path().join("go"), "").unwrap();
+    }
+}
+
+#[test]
+fn killed_failed_and_concurrent_builds_leave_no_broken_image() {
+    let cache = Cache::new();
+    let start = |log: Stdio| Process::start(cache.image("build").stdout(Stdio::null()).stderr(log));
+    let mut killed = start(Stdio::null());
+    wait_until("the build has begun", || cache.builds().len() == 1);
+    killed.signal(Signal::KILL);
+    killed.wait();
+    let state = || fs::read_to_string(format!("/proc/{}/stat", cache.builds()[0]));
+    wait_until("mmdebstrap ends too", || state().map_or(true, |state| state.contains(") Z ")));
+    assert_eq!(cache.output("list"), "");
+
+    let (mut first, log) = (start(Stdio::null()), cache.0.path().join("log"));
+    wait_until("the next has begun", || cache.builds().len() == 2);
+    let mut second = start(fs::File::create(&log).unwrap().into());
+    wait_until("the other waits", || {
+        fs::read_to_string(&log).unwrap().contains("waiting for another")
+    });
+    cache.let_builds_finish();
+    assert!(first.wait().success() && second.wait().success());
+    assert_eq!(cache.builds().len(), 2);
+
+    assert!(
+        stderr(cache.image("build --package broken").output().unwrap(), 1)
+            .contains("Unable to locate package broken")
+    );
+    assert_eq!(cache.output("list").lines().count(), 1);
+    assert_eq!(cache.0.path().join("virtgpud/images/.unfinished").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn images_are_listed_and_removed() {
+    let cache = Cache::new();
+    cache.let_builds_finish();
+    assert_eq!(
+        cache.output("build --package xterm,g++"),
+        cache.output("build --package g++ --package xterm")
+    );
+    cache.output("build");
+    let list = cache.output("list");
+    assert!(list.starts_with("default-") && list.ends_with("MiB  g++,xterm\n"), "{list}");
+    for arguments in [
+        "build --package=--setup-hook=x",
+        "build --package ../x",
+        "remove ..",
+        "remove .unfinished",
+    ] {
+        stderr(cache.image(arguments).output().unwrap(), 1);
+    }
+    cache.output(&format!("remove {}", list.split(' ').next().unwrap()));
+    assert!(cache.output("list").starts_with("g++-"));
+    cache.output("remove --all");
+    assert_eq!(cache.output("list"), "");
+}
+
+#[test]
+fn doctor_passes_here_and_gives_cures_elsewhere() {
+    assert!(
+        stdout(virtgpud().arg("doctor").output().unwrap())
+            .contains("ok    QEMU         QEMU emulator version")
+    );
+    let mut bare = virtgpud();
+    let output = bare
+        .arg("doctor")
+        .env("PATH", "/nonexistent")
+        .env("__EGL_VENDOR_LIBRARY_FILENAMES", "/nonexistent")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout).into_owned();
+    stderr(output, 1);
+    for cure in [
+        "install the package qemu-system-x86",
+        "install the package mmdebstrap",
+        "cannot render 3D",
+    ] {
+        assert!(report.contains(cure), "{report}");
+    }
+}
+
+#[test]
+fn completions_and_man_pages_cover_the_subcommands() {
+    let script = stdout(virtgpud().args(["completions", "bash"]).output().unwrap());
+    let complete = format!(
+        "{script}\nCOMP_WORDS=(virtgpud run --host); COMP_CWORD=2; _virtgpud virtgpud --host run; echo ${{COMPREPLY[@]}}"
+    );
+    assert_eq!(
+        stdout(Command::new("bash").args(["-c", &complete]).output().unwrap()),
+        "--host-root\n"
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    stdout(virtgpud().arg("man").arg(folder.path()).output().unwrap());
+    assert!(fs::read_to_string(folder.path().join("virtgpud-run.1")).unwrap().contains("kmscube"));
+    assert!(stdout(virtgpud().arg("man").output().unwrap()).contains(".TH virtgpud 1"));
+}
