@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::desktops::{PANEL, start_weston};
 use crate::display::check_console;
 use crate::harness::{Guest, HEADLESS, Setup};
-use crate::support::{Browser, Picture, TigerVnc, ensure, eventually, wait_until};
+use crate::support::{Browser, Picture, TigerVnc, ensure, eventually, stdout, wait_until};
 
 /// Every printable character of ASCII.
 fn ascii() -> String {
@@ -32,6 +32,11 @@ fn open_terminal(guest: &mut Guest) -> [u32; 4] {
     guest.run(r#"printf '%s\n' '#!/bin/sh' 'printf "\033[2J\033[H\033[48;5;196m    \033[m\n"; exec sh' >/tmp/shell; chmod +x /tmp/shell"#);
     guest.spawn("terminal", "weston-terminal --shell=/tmp/shell");
     eventually(|| terminal(&guest.backend.screenshot().checked(".png", |_| Ok(()))?))
+}
+
+/// Has the next line that is typed on the console written to `/tmp/line`.
+fn read_console_line(guest: &mut Guest) {
+    guest.run("exec 4</dev/tty1; head -n 1 <&4 >/tmp/line 2>&1 &");
 }
 
 fn paste(browser: &mut Browser, text: &str) {
@@ -114,8 +119,7 @@ fn viewers_and_input_outlive_a_pause_and_a_reboot() {
     let mut type_line = |guest: &mut Guest, line: &str| {
         let console = check_console(guest);
         viewer.wait_for(|seen| seen.equals(&console));
-        guest.run("head -n 1 </dev/tty1 >/tmp/line 2>&1 &");
-        guest.wait_for("ls -l /proc/$(pidof head)/fd/0 | grep -q tty1");
+        read_console_line(guest);
         browser.run(&format!("await page.focus('canvas'); await page.keyboard.type('{line}\\n')"));
         guest.wait_for(&format!("grep -qx '{line}' /tmp/line"));
     };
@@ -132,11 +136,38 @@ fn viewers_and_input_outlive_a_pause_and_a_reboot() {
         .map(|viewer| viewer["id"].clone())
         .collect();
     assert_eq!(ids, [1, 2], "neither had to reconnect");
+}
 
-    // The PS/2 protocol's packet: no buttons, a negative x, and y upwards.
-    guest.run("head -c 3 </dev/input/mice | od -An -tu1 >/tmp/motion 2>&1 &");
+#[test]
+fn lock_lights_wheels_and_the_relative_mouse_reach_linux() {
+    let mut guest = boot("");
+    let mut browser = Browser::open(&guest.backend.url());
+    // With Caps Lock on, the text is right only if the backend has seen its light.
+    read_console_line(&mut guest);
+    stdout(guest.backend.run(&["key", "Caps_Lock"]));
+    guest.wait_for("grep -q 1 /sys/class/leds/*capslock/brightness");
+    stdout(guest.backend.run(&["type", "Mixed Case\n"]));
+    guest.wait_for("grep -qx 'Mixed Case' /tmp/line");
+
+    // Each line is an event's type, code and value.
+    for device in ["tablet", "mouse"] {
+        let node = guest.run(&format!(
+            "basename $(dirname $(grep -l 'virtgpud {device}' /sys/class/input/*/name))/event*"
+        ));
+        guest.run(&format!(
+            "exec 4</dev/input/{node}; stdbuf -oL od -An -v -td2 -w24 <&4 >/tmp/{device} 2>&1 &"
+        ));
+    }
+    browser.run("await page.hover('canvas'); await page.mouse.wheel(0, 100); await page.mouse.wheel(100, 0)");
     browser.run("await page.click('#capture'); await page.waitForFunction(() => document.pointerLockElement)");
     browser
-        .run("await page.dispatchEvent('canvas', 'pointermove', { movementX: -7, movementY: -9 })");
-    assert_eq!(guest.wait_for("grep . /tmp/motion | xargs | grep ."), "24 249 9");
+        .run("await page.dispatchEvent('canvas', 'pointermove', { movementX: -7, movementY: 9 })");
+    for (device, event) in [
+        ("tablet", "2 8 -1 -1"),
+        ("tablet", "2 6 1 0"),
+        ("mouse", "2 0 -7 -1"),
+        ("mouse", "2 1 9 0"),
+    ] {
+        guest.wait_for(&format!("tr -s ' ' </tmp/{device} | grep ' {event}$'"));
+    }
 }

@@ -196,7 +196,18 @@ impl File<'_> {
 
     fn fault(&self, offset: usize, complaint: &str) -> anyhow::Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Usage(format!("{}, line {line}: {complaint}", self.path.display())).into()
+        // Word processors and web pages put these in, and they look like the right ones.
+        let has_lookalike = self
+            .text
+            .lines()
+            .nth(line - 1)
+            .is_some_and(|text| text.contains(['\u{a0}', '“', '”', '‘', '’']));
+        let hint = if has_lookalike {
+            " (the line has a no-break space or a curly quote; retype it)"
+        } else {
+            ""
+        };
+        Usage(format!("{}, line {line}: {complaint}{hint}", self.path.display())).into()
     }
 }
 

@@ -71,7 +71,8 @@ impl Qemu {
             loop {
                 tokio::select! {
                     status = qemu.wait() => return Ok(status.map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?.unwrap_or(1) as u8),
-                    _ = signals.next() => launch::terminate(&mut qemu).await,
+                    // It is never killed, since it may need long to write its disks.
+                    _ = signals.next() => launch::ask_to_end(&qemu),
                     // The VM goes on: ending it could lose the user's work.
                     status = backend.exited() => {
                         note(format_args!("the backend ended ({}), so the VM has no display until it is restarted", status?));

@@ -15,22 +15,31 @@ use super::{Event, Input, Port, keys};
 use crate::limits::{MAX_QMP_LINE, QMP_KEY_GAP, QMP_RETRY};
 use crate::net::{Listener, Stream};
 
-/// Serves one QEMU after another.
+/// Serves one QEMU at a time. We read only after a command, so the next one's arrival may be the
+/// first sign that the last has gone.
 pub async fn serve(listener: Listener, input: Arc<Input>) -> io::Result<()> {
-    let ports = [&input.keyboard, &input.tablet];
+    let ports = [&*input.keyboard, &*input.tablet];
+    let mut arrived = None;
     loop {
-        let mut qmp = Qmp(BufReader::new(listener.accept().await.0));
-        let outcome = async {
-            qmp.call("qmp_capabilities", json!({})).await?;
-            info!("input goes through QEMU's QMP socket");
-            ports.iter().for_each(|port| port.set_listening(true));
-            let qmp = Mutex::new(qmp);
-            tokio::try_join!(deliver(ports[0], &qmp), deliver(ports[1], &qmp))
+        let stream = match arrived.take() {
+            Some(stream) => stream,
+            None => listener.accept().await.0,
         };
-        let _: Result<_, io::Error> =
-            outcome.await.inspect_err(|error| warn!("lost QEMU's QMP socket: {error}"));
+        tokio::select! {
+            Err(error) = serve_one(stream, ports) => warn!("lost QEMU's QMP socket: {error}"),
+            (stream, _) = listener.accept() => arrived = Some(stream),
+        }
         ports.iter().for_each(|port| port.reset());
     }
+}
+
+async fn serve_one(stream: Stream, ports: [&Port; 2]) -> io::Result<()> {
+    let mut qmp = Qmp(BufReader::new(stream));
+    qmp.call("qmp_capabilities", json!({})).await?;
+    info!("input goes through QEMU's QMP socket");
+    ports.iter().for_each(|port| port.set_listening(true));
+    let qmp = Mutex::new(qmp);
+    tokio::try_join!(deliver(ports[0], &qmp), deliver(ports[1], &qmp)).map(drop)
 }
 
 async fn deliver(port: &Port, qmp: &Mutex<Qmp>) -> io::Result<()> {

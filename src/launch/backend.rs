@@ -10,9 +10,9 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::{spawn, terminate};
+use super::{ask_to_end, spawn};
 use crate::control::{Client, Status};
-use crate::limits::{CHILD_POLL, CLIENT_DEADLINE};
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
@@ -116,6 +116,9 @@ impl Backend {
     }
 
     pub async fn stop(mut self) {
-        terminate(&mut self.process).await;
+        ask_to_end(&self.process);
+        if timeout(STOP_DEADLINE, self.process.wait()).await.is_err() {
+            let _ = self.process.kill().await;
+        }
     }
 }

@@ -5,9 +5,6 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
-
-use crate::limits::STOP_DEADLINE;
 
 /// Starts a child that ends when we do, however we do. `package` is where Debian has the program.
 pub fn spawn(command: &mut Command, package: &str) -> Result<Child> {
@@ -21,12 +18,8 @@ pub fn spawn(command: &mut Command, package: &str) -> Result<Child> {
     }
 }
 
-/// Asks a child to end, insists if it must, and waits for it.
-pub async fn terminate(child: &mut Child) {
+pub fn ask_to_end(child: &Child) {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
         let _ = kill_process(pid, Signal::TERM);
-    }
-    if timeout(STOP_DEADLINE, child.wait()).await.is_err() {
-        let _ = child.kill().await;
     }
 }

@@ -12,7 +12,7 @@ pub mod shell;
 pub mod user_vm;
 
 pub use backend::{Backend, InputRoute};
-pub use child::{spawn, terminate};
+pub use child::{ask_to_end, spawn};
 pub use image::{ImageCache, Recipe};
 pub use job::{Desktop, Job};
 pub use progress::note;

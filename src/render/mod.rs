@@ -58,6 +58,7 @@ pub struct Capset {
 
 /// A 3D resource as the guest describes it, in Gallium's terms.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "virgl"), expect(dead_code, reason = "only a renderer reads all of it"))]
 pub struct Texture {
     pub target: u32,
     pub format: u32,

@@ -70,6 +70,7 @@ fn a_mistake_is_named_with_its_line() {
         ("vm.other.colour = 1", "unknown key `colour`"),
         ("resolution = 800x600", ""),
         ("view-only = false", "duplicate key"),
+        ("renderer\u{a0}= '2d'", "no-break space"),
     ] {
         let folder =
             folder_with("vm.toml", format!("# A comment.\r\nview-only = true\r\n{line}\r\n"));

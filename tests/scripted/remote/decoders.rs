@@ -4,8 +4,10 @@ use serde_json::json;
 use vnc::{PixelFormat, VncConnector, VncEncoding, VncEvent, X11Event};
 
 use super::{SERVE, serve};
+use crate::input::{Device, INPUT};
 use crate::support::{Backend, Browser, DEADLINE, Picture, TigerVnc, ensure, eventually};
 use crate::vmm::Vm;
+use crate::vmm::command::update_cursor;
 
 /// Every lossy picture must reach this, in decibels.
 const MIN_PSNR: f64 = 33.0;
@@ -107,6 +109,9 @@ fn vnc_rs_decodes_raw_zrle_and_tight_exactly() {
 #[test]
 fn tigervnc_decodes_each_encoding_exactly_and_in_256_colours() {
     let (backend, mut vm) = serve(&card(), "");
+    // The viewer takes the shape, so it is not in the picture.
+    vm.create(2, &Picture::cursor());
+    vm.cursor(update_cursor(0, 9, 9, 2, 5, 7));
     for encoding in ["Raw", "ZRLE", "Tight"] {
         // Half a step of two bits.
         for (colour, tolerance) in [("-FullColor=1", 0), ("-FullColor=0 -LowColorLevel=2", 43)] {
@@ -136,8 +141,10 @@ fn tigervnc_gets_jpeg_only_where_the_picture_moves() {
 fn start_novnc(picture: &Picture) -> (Browser, Backend, Vm) {
     let mut browser = Browser::start();
     let origin = browser.run("return tools.origin");
-    let (backend, mut vm) =
-        Vm::start(&format!("{SERVE} --web-origin {}", origin.as_str().unwrap()));
+    let (backend, mut vm) = Vm::start(&format!(
+        "{SERVE} {INPUT} --paste immediate --keyboard-layout de --web-origin {}",
+        origin.as_str().unwrap()
+    ));
     vm.show(0, 1, picture);
     (browser, backend, vm)
 }
@@ -166,6 +173,17 @@ fn novnc_gets_h264_only_where_the_picture_moves() {
     let (mut browser, backend, mut vm) = start_novnc(&Picture::solid(640, 520, 0));
     connect_novnc(&mut browser, &backend, &[]);
     check_lossy(&backend, &mut vm, "h264_rects", || browser.canvas());
+}
+
+#[test]
+fn novnc_types_and_pastes_beyond_latin_1() {
+    let picture = Picture::pattern(300, 200, 1);
+    let (mut browser, backend, _vm) = start_novnc(&picture);
+    let mut keyboard = Device::connect(&backend, "keyboard");
+    connect_novnc(&mut browser, &backend, &[]);
+    browser.wait_for(&picture);
+    browser.run("await page.focus('canvas'); await page.keyboard.press('KeyY'); await page.evaluate(() => rfb.clipboardPasteFrom('€y'))");
+    keyboard.expect_keys("+21 -21  +100 +18 -18 -100  +44 -44");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{SERVE, serve};
 use crate::input::{Device, EV_ABS, EV_REL, INPUT};
 use crate::support::{Backend, Browser, Picture, artifact, wait_until};
+use crate::vmm::command::update_cursor;
 use crate::vmm::{Flavour, Vm};
 
 #[test]
@@ -24,6 +25,17 @@ fn the_toolbar_works_and_the_page_asks_nothing_of_other_hosts() {
     browser.run("await page.click('#follow'); await page.getByText('cannot be resized').waitFor()");
     browser.run("await page.getByText(/^\\d+ fps$/).waitFor(); await page.getByText(/bit.s$/).waitFor(); await page.getByText('2D').waitFor()");
     browser.save_page();
+    vm.create(3, &Picture::cursor());
+    vm.cursor(update_cursor(0, 0, 0, 3, 5, 7));
+    let cursor = browser.run(
+        r#"const style = await (await page.waitForFunction(() => document.querySelector('canvas').style.cursor)).jsonValue();
+           return [...Buffer.from(style.match(/base64,(.*)"\) 5 7/)[1], 'base64')]"#,
+    );
+    let shape = Picture::from_png(&serde_json::from_value::<Vec<u8>>(cursor).unwrap());
+    assert_eq!(
+        [shape.bounds_of(0xff0000), shape.bounds_of(0x0000ff)],
+        [Some([0, 0, 40, 8]), Some([0, 8, 8, 16])]
+    );
 
     browser.run("await page.selectOption('#head', '1')");
     browser.wait_for(&pictures[1]);
