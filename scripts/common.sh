@@ -3,7 +3,6 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/virtgpud
-export ROOT CACHE
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 # A toolchain that scripts/setup has just installed is not on the caller's PATH yet.
 export PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH

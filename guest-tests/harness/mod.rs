@@ -61,7 +61,7 @@ impl Guest {
             .args([
                 "-accel",
                 "tcg",
-                "-cpu", "max,la57=off",
+                "-cpu", "max,la57=off,erms=off,fsrm=off",
                 "-kernel",
                 "image/kernel",
                 "-initrd",

@@ -70,7 +70,7 @@ fn check_qemu() -> Finding {
     let devices = output_of(PROGRAM, &["-device", "help"], PACKAGE)?;
     match QEMU_DEVICES.iter().find(|device| !devices.contains(&format!("\"{device}\""))) {
         Some(device) => Err(format!(
-            "{version} has no {device}; install the packages qemu-system-common and qemu-system-gui"
+            "{version} has no {device}; install your distribution's full QEMU (Debian: qemu-system-x86)"
         )),
         None => Ok(version),
     }

@@ -17,7 +17,11 @@ const GUEST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr
 /// With no framebuffer console, a head shows only what the command puts there.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet drm_kms_helper.fbdev_emulation=0 net.ifnames=0";
 /// These protect nothing in a guest where all runs as root, and cost an emulated one over a second.
-const QUICK_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0 rodata=off lsm=landlock noreplace-smp rcupdate.rcu_expedited=1";
+const QUICK_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0 rodata=off lsm=landlock noreplace-smp \
+     rcupdate.rcu_expedited=1 no_timer_check audit=0 nowatchdog";
+/// Without the features that cost more to emulate than they give, such as byte-wise string copies.
+const EMULATED_CPU: &str =
+    "-accel tcg -cpu max,la57=off,smap=off,pku=off,pks=off,erms=off,fsrm=off";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Desktop {
@@ -97,12 +101,8 @@ impl Job {
     pub fn qemu_arguments(&self, folder: &Path, share: &Path, heads: usize) -> Arguments {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
-        qemu.add(&format!("-nodefaults -no-user-config -no-reboot -display none -machine q35,sata=off,smbus=off,i8042=off -m {memory} -smp {}", self.cpus));
-        qemu.add(if self.has_kvm {
-            "-accel kvm -cpu host"
-        } else {
-            "-accel tcg -cpu max,la57=off"
-        });
+        qemu.add(&format!("-nodefaults -no-user-config -no-reboot -display none -machine q35,sata=off,smbus=off,i8042=off,smm=off -m {memory} -smp {}", self.cpus));
+        qemu.add(if self.has_kvm { "-accel kvm -cpu host" } else { EMULATED_CPU });
         qemu.add_shared_memory(&memory);
         qemu.add_devices(folder, heads, InputRoute::Virtio);
         qemu.0.extend([

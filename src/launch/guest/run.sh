@@ -65,6 +65,7 @@ for device in /sys/class/drm/card? /sys/class/input/input* /sys/class/input/even
     echo add >"$device/uevent"
 done
 
+echo guest >/proc/sys/kernel/hostname
 busybox ip link set lo up
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout

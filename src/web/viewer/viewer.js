@@ -196,6 +196,8 @@ for (const [id, action] of Object.entries(actions)) {
     if (!typing.open) canvas.focus({ preventScroll: true });
   };
 }
+// The guest may have found its mouse since we last asked.
+element("toolbar").onpointerenter = () => refreshAbout().catch(() => {});
 heads.onchange = () => {
   query.set("head", heads.value);
   history.replaceState(null, "", `?${query}`);
