@@ -22,8 +22,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Both sides of `size` are even, and within [`crate::limits::MAX_VIDEO`] one way up or the
-    /// other. `quantizer` goes from 12, which is nearly exact, to 51.
+    /// Both sides of `size` are even, and it is at most 3840x2160, one way up or the other.
+    /// `quantizer` goes from 12, which is nearly exact, to 51.
     pub fn new(size: Size, quantizer: u8) -> io::Result<Self> {
         let config = EncoderConfig::new()
             .profile(Profile::Baseline)

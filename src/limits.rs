@@ -3,8 +3,6 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::display::Size;
-
 // The display
 
 /// The virtio-gpu display-info reply has room for this many heads.
@@ -114,7 +112,8 @@ pub const FIRST_FRAME_DEADLINE: Duration = Duration::from_secs(2);
 /// Silence after which TCP checks that a viewer is still there, so that its keys get released.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The largest picture that OpenH264 encodes.
-pub const MAX_VIDEO: Size = Size::new(3840, 2160);
+pub const MAX_VIDEO_WIDTH: u32 = 3840;
+pub const MAX_VIDEO_HEIGHT: u32 = 2160;
 
 // Input
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::mp4;
 use crate::display::{Frame, Rect, Size};
 use crate::h264;
-use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO};
+use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
 
 /// Text stays legible, at a few megabits a second.
 const QUANTIZER: u8 = 22;
@@ -24,9 +24,9 @@ impl Video {
     /// The video is as large as `size`, if H.264 allows.
     pub fn new(size: Size) -> io::Result<Self> {
         let limit = if size.height > size.width {
-            Size::new(MAX_VIDEO.height, MAX_VIDEO.width)
+            Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
         } else {
-            MAX_VIDEO
+            Size::new(MAX_VIDEO_WIDTH, MAX_VIDEO_HEIGHT)
         };
         let size = shrunk_to_fit(size, limit);
         let size = Size::new(

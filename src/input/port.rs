@@ -89,6 +89,7 @@ struct State {
     is_delivering: bool,
     /// The keys that are down once all of `reports` has been delivered.
     held: HashSet<u16>,
+    resets: u64,
 }
 
 impl Port {
@@ -129,14 +130,17 @@ impl Port {
         });
     }
 
-    /// Waits until the guest has all that was sent.
+    /// Waits, through a pause if need be, until the guest has all that was sent.
     pub async fn delivered(&self) -> Result<(), InputError> {
+        let resets = lock(&self.state).resets;
         self.wait_for(|state| {
-            (!state.is_listening || (state.reports.is_empty() && !state.is_delivering))
-                .then_some(())
+            if state.resets != resets {
+                return Some(Err(InputError::NoDevice(self.kind.name())));
+            }
+            (state.is_listening && state.reports.is_empty() && !state.is_delivering)
+                .then_some(Ok(()))
         })
-        .await;
-        self.require_guest()
+        .await
     }
 
     fn change(&self, action: impl FnOnce(&mut State)) {
@@ -163,7 +167,7 @@ impl Port {
 
     /// Forgets what was meant for a driver that has gone.
     pub fn reset(&self) {
-        self.change(|state| *state = State::default());
+        self.change(|state| *state = State { resets: state.resets + 1, ..State::default() });
     }
 
     /// Takes the next report. Call it once the last one has been delivered and its gap has passed.

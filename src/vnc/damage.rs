@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use crate::display::{Frame, Rect, Size};
-use crate::limits::{MAX_VIDEO, SETTLE_TIME};
+use crate::limits::{MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH, SETTLE_TIME};
 
 const CELL: u32 = 64;
 /// A change smaller than this, such as a typed letter or a blinking caret, is never motion.
@@ -163,8 +163,8 @@ impl Damage {
         }
         // H.264 needs even sides. An odd last row or column goes the ordinary way.
         let video = Rect {
-            width: patch.width.min(MAX_VIDEO.width) & !1,
-            height: patch.height.min(MAX_VIDEO.height) & !1,
+            width: patch.width.min(MAX_VIDEO_WIDTH) & !1,
+            height: patch.height.min(MAX_VIDEO_HEIGHT) & !1,
             ..patch
         };
         (video.width.min(video.height) >= MIN_VIDEO_SIDE).then_some((video, self.clock))

@@ -175,7 +175,7 @@ fn what_a_viewer_holds_is_released_when_it_leaves_even_during_a_pause() {
 
 #[test]
 fn the_clipboard_is_typed_whole_but_only_on_request() {
-    let (_backend, _vm, [mut keyboard, ..], mut viewer) =
+    let (backend, _vm, [mut keyboard, ..], mut viewer) =
         start("--type-delay 0 --keyboard-layout de");
     viewer.clipboard(b"never typed");
     let text = format!("{}\0", "€ü\r\n".repeat(3000));
@@ -187,7 +187,12 @@ fn the_clipboard_is_typed_whole_but_only_on_request() {
     [29, 56, 47].into_iter().for_each(|key| viewer.scancode(key, true));
     keyboard.expect_keys("+29 +56 -29 -56");
     drop(viewer);
-    keyboard.expect_keys(&"+100 +18 -18 -100 +26 -26 +28 -28 ".repeat(3000));
+    for _ in 0..3 {
+        keyboard.0.stop();
+        wait_until("the pause is noticed", || backend.status()["input"][0] != "keyboard");
+        keyboard.0.start();
+        keyboard.expect_keys(&"+100 +18 -18 -100 +26 -26 +28 -28 ".repeat(1000));
+    }
 }
 
 #[test]

@@ -240,3 +240,26 @@ fn a_context_with_a_bad_stream_fails_alone() {
     vm.flip(0, 1, 100, 80);
     backend.screenshot().equals(&Picture::solid(100, 80, 0x445566)).unwrap();
 }
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_renderers_complaints_cannot_flood_the_log() {
+    let (backend, mut vm) = start(&[]);
+    // One does not parse, and the other uses a register that it has not declared.
+    for text in ["FRAG\nNONSENSE\n", "FRAG\nDCL OUT[0], COLOR\nMOV OUT[0], TEMP[9]\nEND\n"]
+        .iter()
+        .cycle()
+        .take(300)
+    {
+        let mut bytes = text.as_bytes().to_vec();
+        bytes.resize(64, 0);
+        let shader =
+            [vec![1 | 4 << 8 | 21 << 16, 1, 1, text.len() as u32 + 1, 100, 0], words_of(&bytes)]
+                .concat();
+        vm.run([create_context(2)]);
+        vm.ask(submit(2, &shader));
+        vm.run([destroy_context(2)]);
+    }
+    assert!(backend.figure("/device/errors") >= 150);
+    assert!(backend.log().lines().count() < 200, "the log is flooded");
+}
