@@ -6,8 +6,10 @@ use crate::support::{Picture, ensure};
 
 pub const PANEL: u32 = 0xc04000;
 pub const BACKGROUND: u32 = 0x204060;
+/// Where the X11 clients draw.
+pub const WINDOW: [u32; 4] = [130, 70, 500, 400];
 
-/// Starts weston with its GL renderer and plain colours, and waits for its desktop.
+/// Starts weston with plain colours, and OpenGL if the guest has it, and waits for its desktop.
 pub fn start_weston(guest: &mut Guest, layout: &str) {
     let shell = format!(
         "background-color=0xff{BACKGROUND:06x}\npanel-color=0xff{PANEL:06x}\nclock-format=none"
@@ -18,10 +20,9 @@ pub fn start_weston(guest: &mut Guest, layout: &str) {
     guest.start_udev();
     guest.spawn("seatd", "seatd");
     guest.wait_for("test -S /run/seatd.sock");
-    guest.spawn(
-        "weston",
-        "weston --renderer=gl --continue-without-input --socket=wayland-0 --config=/tmp/weston.ini",
-    );
+    let has_gl = guest.backend.status()["vmm"]["features"][0] == "virgl";
+    let renderer = if has_gl { "gl" } else { "pixman" };
+    guest.spawn("weston", &format!("weston --renderer={renderer} --continue-without-input --socket=wayland-0 --config=/tmp/weston.ini"));
     guest.wait_for_screen(|screen| {
         let corners =
             [screen.at(screen.width - 9, 9), screen.at(screen.width - 9, screen.height - 9)];
@@ -61,14 +62,21 @@ fn weston_shows_a_moving_gl_client() {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn xorg_shows_a_glx_client() {
-    let mut guest = Guest::boot("--renderer software");
+    check_glx(&mut Guest::boot("--renderer software"));
+}
+
+pub fn check_glx(guest: &mut Guest) {
+    show_under_xorg(guest, "scene-glx");
+    assert!(guest.run("cat /tmp/client.log").contains("GL_RENDERER: virgl"));
+}
+
+/// Starts a client that draws the scene, and checks the whole screen.
+pub fn show_under_xorg(guest: &mut Guest, client: &str) {
     guest.start_udev();
     guest.spawn("xorg", "Xorg :0 -noreset -wr -verbose 3 vt1");
     guest.wait_for("test -S /tmp/.X11-unix/X0");
-    guest.spawn("client", "DISPLAY=:0 scene-glx");
-    let mut screen =
-        guest.wait_for_screen(|screen| scene::from_frame(10)(&screen.crop([130, 70, 500, 400])));
+    guest.spawn("client", &format!("DISPLAY=:0 {client}"));
+    let mut screen = guest.wait_for_screen(|screen| scene::from_frame(10)(&screen.crop(WINDOW)));
     screen.paste(130, 70, &Picture::solid(500, 400, 0xffffff));
     screen.equals(&Picture::solid(1280, 800, 0xffffff)).unwrap();
-    assert!(guest.run("cat /tmp/client.log").contains("GL_RENDERER: virgl"));
 }

@@ -1,7 +1,7 @@
 //! The console, dumb buffers, modes, heads and the cursor.
 
 use crate::harness::{Guest, HEADLESS, Setup};
-use crate::support::{Picture, ensure};
+use crate::support::{Picture, ensure, stdout};
 
 /// Writes blue and red cells at known places of the console, and waits to see them.
 pub fn check_console(guest: &mut Guest) -> Picture {
@@ -18,9 +18,17 @@ pub fn check_console(guest: &mut Guest) -> Picture {
     })
 }
 
+/// Resizes from outside, and has the guest take the new mode.
+pub fn check_resize(guest: &mut Guest) {
+    stdout(guest.backend.run(&["resize", "1024x600"]));
+    guest.wait_for("cd /sys/class/drm/card0-*; echo detect >status; grep -qx 1024x600 modes");
+    guest.kms("show 0 0 0");
+    guest.expect(0, &Picture::pattern(1024, 600, 0));
+}
+
 #[test]
 fn the_console_appears_at_the_size_of_qemus_window() {
-    let qemu = "-display none -global vhost-user-gpu.xres=1000 -global vhost-user-gpu.yres=700";
+    let qemu = "-global vhost-user-gpu.xres=1000 -global vhost-user-gpu.yres=700";
     let mut guest = Guest::launch(Setup { backend: "--renderer 2d", qemu, ..HEADLESS }).booted();
     let console = check_console(&mut guest);
     console.has_size(1000, 700).unwrap();
@@ -42,7 +50,10 @@ fn a_partial_update_lands_off_the_origin_at_1366x768() {
 
 #[test]
 fn the_cursor_keeps_its_shape_alpha_and_hotspot() {
-    let mut guest = Guest::boot("");
+    check_cursor(&mut Guest::boot(""));
+}
+
+pub fn check_cursor(guest: &mut Guest) {
     let pattern = Picture::pattern(1280, 800, 0);
     guest.kms("show 0 0 0");
     guest.kms("cursor 300 200 5 7");

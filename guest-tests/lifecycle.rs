@@ -26,8 +26,7 @@ fn the_guest_reboots_in_mid_animation() {
     let mut guest = Guest::boot("--renderer software");
     scene::start(&mut guest);
     let contexts = guest.backend.figure("/device/contexts");
-    guest.send("busybox reboot -f");
-    let mut guest = guest.booted();
+    let mut guest = guest.reboot();
     let console = check_console(&mut guest);
     guest.expect(0, &console);
     scene::start(&mut guest);
@@ -52,7 +51,7 @@ fn the_driver_is_reloaded() {
 
 #[test]
 fn uefi_shows_its_logo_and_then_linux_takes_over() {
-    let qemu = "-display none -bios /usr/share/ovmf/OVMF.fd -boot menu=on,splash-time=3000";
+    let qemu = "-bios /usr/share/ovmf/OVMF.fd -boot menu=on,splash-time=3000";
     let guest = Guest::launch(Setup { qemu, ..HEADLESS });
     guest.wait_for_screen(|screen| {
         let logo = screen.crop([screen.width / 2 - 100, screen.height / 2 - 50, 200, 100]);

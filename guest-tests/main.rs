@@ -1,12 +1,15 @@
-//! Real Debian guests under real QEMU. Each test leaves its last screenshot in cargo's `tmp` folder.
+//! Real Debian guests under real VMMs. Each test leaves its last screenshot in cargo's `tmp` folder.
 
 pub mod harness;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
 
+mod cloud_hypervisor;
 mod desktops;
 mod display;
+mod libvirt;
 mod lifecycle;
+mod new_qemu;
 mod remote;
 mod run;
 mod scene;

@@ -28,10 +28,20 @@ fn terminal(screen: &Picture) -> Result<[u32; 4], String> {
 }
 
 /// Opens a terminal with a shell that has painted its first line.
-fn open_terminal(guest: &mut Guest) -> [u32; 4] {
+pub fn open_terminal(guest: &mut Guest) -> [u32; 4] {
     guest.run(r#"printf '%s\n' '#!/bin/sh' 'printf "\033[2J\033[H\033[48;5;196m    \033[m\n"; exec sh' >/tmp/shell; chmod +x /tmp/shell"#);
     guest.spawn("terminal", "weston-terminal --shell=/tmp/shell");
     eventually(|| terminal(&guest.backend.screenshot().checked(".png", |_| Ok(()))?))
+}
+
+/// Checks that a VNC viewer sees the console, and that a typed line arrives there.
+pub fn check_viewer_and_keyboard(guest: &mut Guest, line: &str) {
+    let console = check_console(guest);
+    TigerVnc::start(&guest.backend, console.width, console.height, "")
+        .wait_for(|seen| seen.equals(&console));
+    read_console_line(guest);
+    stdout(guest.backend.run(&["type", &format!("{line}\n")]));
+    guest.wait_for(&format!("grep -qx '{line}' /tmp/line"));
 }
 
 /// Has the next line that is typed on the console written to `/tmp/line`.
@@ -126,8 +136,7 @@ fn viewers_and_input_outlive_a_pause_and_a_reboot() {
     guest.qmp("stop");
     guest.qmp("cont");
     type_line(&mut guest, "after a pause");
-    guest.send("busybox reboot -f");
-    let mut guest = guest.booted();
+    let mut guest = guest.reboot();
     type_line(&mut guest, "after a reboot");
     let ids: Vec<_> = guest.backend.status()["viewers"]
         .as_array()

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::harness::{IMAGE, SHARE};
+use crate::harness::{IMAGE, NEW_QEMU, SHARE};
 use crate::scene::frame_number;
 use crate::support::{Picture, Process, SOURCE, Video, stderr, stdout, virtgpud, wait_until};
 
@@ -324,4 +324,37 @@ fn a_users_own_vm_takes_keys_in_its_firmware() {
     let _ = place.virtgpud("key --control control enter").output();
     assert!(vm.wait().success());
     place.assert_nothing_is_left();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn vulkan_is_demanded_and_qemu_11_gives_it() {
+    let place = Place::new();
+    let mut command = place.virtgpud("run --vulkan --qemu");
+    let summary =
+        stdout(command.arg(&*NEW_QEMU).args(["--", "vulkaninfo", "--summary"]).output().unwrap());
+    assert!(summary.contains("Virtio-GPU Venus (llvmpipe"), "{summary}");
+}
+
+#[test]
+fn the_best_device_of_qemu_11_is_chosen() {
+    let place = Place::new();
+    for (options, arguments, wanted) in [
+        ("", "", "-device vhost-user-test-device-pci"),
+        ("--no-vulkan", "", "--vfio-user gpu.sock"),
+        ("", "-display gtk,gl=on", "-device vhost-user-gpu-pci"),
+        ("--gpu-device vhost-user-gpu", "", "-device vhost-user-gpu-pci"),
+    ] {
+        let mut command = place.virtgpud(&format!("qemu --print {options} --qemu"));
+        let printed = stdout(
+            command.arg(&*NEW_QEMU).arg("--").args(arguments.split_whitespace()).output().unwrap(),
+        );
+        assert!(printed.contains(wanted), "{options} -- {arguments}: {printed}");
+    }
+    let too_old = place.virtgpud("qemu --print --vulkan --qemu true").output().unwrap();
+    assert!(stderr(too_old, 1).contains("needs QEMU 11.1"));
+    let mut command = place.virtgpud("run --gpu-device vfio-user --qemu");
+    let class =
+        command.arg(&*NEW_QEMU).args(["--", "cat", "/sys/class/drm/card0/device/class"]).output();
+    assert_eq!(stdout(class.unwrap()), "0x038000\n");
 }

@@ -1,4 +1,4 @@
-//! The scene of `programs/scene.h`, drawn by the guest through virgl.
+//! The scene of `programs/boxes.h`, drawn by the guest through virgl.
 
 use crate::harness::Guest;
 use crate::support::{Picture, ensure};

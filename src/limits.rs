@@ -31,6 +31,16 @@ pub const MAX_RESOURCE_SIDE: u32 = 32768;
 pub const MAX_RESOURCES: usize = 1 << 18;
 /// One for each guest process that opens the GPU.
 pub const MAX_CONTEXTS: usize = 512;
+/// Each is a process, with the threads of a Vulkan driver.
+pub const MAX_VULKAN_CONTEXTS: usize = 64;
+/// Fence timelines of a context, as virtio-gpu defines them.
+pub const MAX_RINGS: u8 = 64;
+/// Each holds two descriptors. Vulkan promises programs 4096 allocations.
+pub const MAX_HOST_BLOBS: usize = 8192;
+/// QEMU sends each back as a region of guest memory, and vhost-user has 509 of those in all.
+pub const MAX_BLOB_MAPPINGS: usize = 448;
+/// The unit in which a VMM maps blobs.
+pub const PAGE_BYTES: u64 = 4096;
 /// Resources attached to contexts: each resource is in one or two.
 pub const MAX_ATTACHMENTS: usize = 4 * MAX_RESOURCES;
 /// Replies that wait for a fence or a stopped ring. Past this the control queue waits its turn.
@@ -51,6 +61,17 @@ pub const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 pub const WINDOW_DEADLINE: Duration = Duration::from_secs(1);
 /// Pixels in one message to QEMU, which holds its global lock while it reads one.
 pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
+
+/// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
+pub const APERTURE_BYTES: RangeInclusive<u64> = 256 << 20..=64 << 30;
+/// Regions of guest memory over vfio-user: as many as vhost-user allows.
+pub const MAX_MEMORY_REGIONS: usize = 509;
+
+// The renderer
+
+/// How long a driver may take to show that it works.
+#[cfg(feature = "virgl")]
+pub const PROBE_DEADLINE: Duration = Duration::from_secs(20);
 
 // The control API
 

@@ -15,7 +15,8 @@ use crate::sync::lock;
 pub const FILTER_VARIABLE: &str = "VIRTGPUD_LOG";
 
 pub fn init() {
-    let env = env_logger::Env::new().filter_or(FILTER_VARIABLE, "info,rutabaga_gfx=warn");
+    let env =
+        env_logger::Env::new().filter_or(FILTER_VARIABLE, "info,rutabaga_gfx=warn,vfio_user=warn");
     let inner = env_logger::Builder::from_env(env)
         .format(|out, record| {
             let text = one_line(&record.args().to_string());

@@ -3,6 +3,8 @@
 
 use std::io::{self, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -31,6 +33,20 @@ pub fn inherit_fd(fd: RawFd) -> io::Result<OwnedFd> {
 pub fn end_with_parent(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+}
+
+/// Lets the units that are ordered after ours start, if systemd has asked to be told.
+pub fn tell_systemd_ready() {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let address = match name.as_encoded_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(name),
+    };
+    if let Err(error) =
+        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
+    {
+        log::warn!("cannot tell systemd that we are ready: {error}");
+    }
 }
 
 /// The signals that ask a program to end. Once this exists, they no longer do so by themselves.

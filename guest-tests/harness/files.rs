@@ -1,40 +1,65 @@
-//! What a test guest boots from. Both folders are made once for all tests.
+//! What a test guest boots from. Each is made once for all tests.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use super::nested;
 use crate::support::{SOURCE, stdout, virtgpud};
 
-/// The default image, as `virtgpud image` builds it.
-pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    stdout(virtgpud().args(["image", "build"]).stderr(Stdio::inherit()).output().unwrap())
-        .trim_end()
-        .into()
-});
+/// The images, as `virtgpud image` builds them.
+pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&[]));
+pub static VULKAN_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--vulkan"]));
 
-/// The guest's `/run/virtgpud`: its init, and the test programs.
+/// QEMU 11.1, which `scripts/setup` unpacks beside the images.
+pub static NEW_QEMU: LazyLock<PathBuf> =
+    LazyLock::new(|| IMAGE.ancestors().nth(2).unwrap().join("qemu/qemu-system-x86_64"));
+
+/// The guest's `/run/virtgpud`: its init, and the test programs. Beside it is the same as a disk.
 pub static SHARE: LazyLock<PathBuf> = LazyLock::new(|| {
     let share = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guest-share");
-    let source = Path::new(SOURCE).join("guest-tests");
-    fs::create_dir_all(&share).unwrap();
-    fs::copy(source.join("harness/init.sh"), share.join("init")).unwrap();
-    for (program, libraries) in
-        [("kms", "libdrm"), ("scene-kms", "libdrm gbm egl gl"), ("scene-glx", "x11 gl")]
-    {
-        let flags = stdout(
-            Command::new("pkg-config").args(["--cflags", "--libs", libraries]).output().unwrap(),
-        );
-        let mut compiler = Command::new("cc");
-        compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"]).arg(share.join(program));
-        stdout(
-            compiler
-                .arg(source.join(format!("programs/{program}.c")))
-                .args(flags.split_whitespace())
-                .output()
-                .unwrap(),
-        );
+    if !nested::is_inside() {
+        fill(&share);
     }
     share
 });
+
+fn image(options: &[&str]) -> PathBuf {
+    run(virtgpud().args(["image", "build"]).args(options).stderr(Stdio::inherit()))
+        .trim_end()
+        .into()
+}
+
+fn fill(share: &Path) {
+    let source = Path::new(SOURCE).join("guest-tests");
+    fs::create_dir_all(share).unwrap();
+    fs::copy(source.join("harness/init.sh"), share.join("init")).unwrap();
+    for (program, libraries) in [
+        ("direct", "libdrm"),
+        ("kms", "libdrm"),
+        ("scene-kms", "libdrm gbm egl gl"),
+        ("scene-glx", "x11 gl"),
+        ("scene-vulkan", "x11 vulkan"),
+    ] {
+        let flags = run(Command::new("pkg-config").args(["--cflags", "--libs", libraries]));
+        let mut compiler = Command::new("cc");
+        compiler.args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"]).arg(share.join(program));
+        run(compiler
+            .arg(source.join(format!("programs/{program}.c")))
+            .args(flags.split_whitespace()));
+    }
+    for shader in ["scene.vert", "scene.frag"] {
+        let mut compiler = Command::new("glslangValidator");
+        compiler.arg("-V").arg(source.join("programs").join(shader));
+        run(compiler.arg("-o").arg(share.join(format!("{shader}.spv"))));
+    }
+    let mut pack = Command::new("gensquashfs");
+    run(pack.args(["--force", "--pack-dir"]).arg(share).arg(share.with_extension("squashfs")));
+}
+
+fn run(command: &mut Command) -> String {
+    stdout(
+        command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}; run scripts/setup")),
+    )
+}

@@ -3,7 +3,10 @@
 export PATH=/run/virtgpud:/usr/sbin:/usr/bin HOME=/root XDG_RUNTIME_DIR=/run/user LANG=C.UTF-8
 mkdir -m 700 /run/user
 
-until port=$(echo /dev/vport*) && [ -c "$port" ]; do sleep 0.05; done
+# The kernel's command line may name a terminal instead.
+until port=${terminal:-$(echo /dev/vport*)} && [ -c "$port" ]; do sleep 0.05; done
 exec 3<>"$port"
+[ -z "${terminal:-}" ] || stty raw -echo <&3
 printf '\n@@ booted\n' >&3
-exec sh <&3 >&3 2>&3
+# Through a pipe, so that the shell is never interactive.
+cat <&3 | sh 2>&1 | cat >&3

@@ -1,103 +1,39 @@
-//! Boots a guest with one of the files in `qemu-configs/`, and gives tests a shell in it.
+//! A guest under a real VMM, and a shell in it.
 
+pub mod cloud_hypervisor;
 mod files;
+pub mod libvirt;
+pub mod nested;
+mod qemu;
 mod qmp;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Command, Stdio};
+use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 
-pub use self::files::{IMAGE, SHARE};
+pub use self::files::{IMAGE, NEW_QEMU, SHARE};
+pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
 use self::qmp::Qmp;
-use crate::support::{Backend, DEADLINE, Picture, Process, SOURCE, artifact, eventually};
+use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};
 
-#[derive(Clone, Copy)]
-pub struct Setup<'a> {
-    /// virtgpud's options.
-    pub backend: &'a str,
-    pub config: &'a str,
-    /// QEMU's options beyond the config's and the harness's.
-    pub qemu: &'a str,
-}
-
-pub const HEADLESS: Setup = Setup { backend: "", config: "headless.cfg", qemu: "-display none" };
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet mitigations=off cryptomgr.notests init_on_alloc=0 vt.global_cursor_default=0";
+const VMM_LOG: &str = "vmm.log";
 
 pub struct Guest {
-    // QEMU is dropped first, so that it never sees its backend vanish.
-    qemu: Process,
+    // The VMM is dropped first, so that it never sees its backend vanish.
+    /// `None` under libvirt, which starts both.
+    vmm: Option<Process>,
     pub backend: Backend,
-    qmp: Qmp,
+    qmp: Option<Qmp>,
     shell: BufReader<UnixStream>,
 }
 
 impl Guest {
-    /// A headless guest, up and running. `options` are virtgpud's.
-    pub fn boot(options: &str) -> Self {
-        Self::launch(Setup { backend: options, ..HEADLESS }).booted()
-    }
-
-    /// Starts QEMU, and does not wait for Linux.
-    pub fn launch(setup: Setup) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        fs::copy(format!("{SOURCE}/qemu-configs/remote.toml"), folder.path().join("remote.toml"))
-            .unwrap();
-        let backend = Backend::start_in(folder, setup.backend);
-        for (target, name) in [(&*IMAGE, "image"), (&*SHARE, "share")] {
-            std::os::unix::fs::symlink(target, backend.path(name)).unwrap();
-        }
-        let listeners =
-            ["qmp.sock", "shell.sock"].map(|name| UnixListener::bind(backend.path(name)).unwrap());
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.current_dir(backend.path(""))
-            .args([
-                "-nodefaults",
-                "-readconfig",
-                &format!("{SOURCE}/qemu-configs/{}", setup.config),
-            ])
-            .args(setup.qemu.split_whitespace())
-            .args([
-                "-accel",
-                "tcg",
-                "-cpu", "max,la57=off,erms=off,fsrm=off",
-                "-kernel",
-                "image/kernel",
-                "-initrd",
-                "image/initrd",
-            ])
-            .args(["-append", "console=ttyS0 quiet mitigations=off cryptomgr.notests init_on_alloc=0 vt.global_cursor_default=0"])
-            .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
-            .args([
-                "-virtfs",
-                "local,path=share/,mount_tag=virtgpud,security_model=none,readonly=on",
-            ])
-            .args([
-                "-serial",
-                &format!("file:{}", artifact(".console").display()),
-                "-qmp",
-                "unix:qmp.sock",
-            ])
-            .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
-            .args(["-device", "virtserialport,chardev=shell"])
-            .stdin(Stdio::null())
-            .stderr(File::create(backend.path("qemu.log")).unwrap());
-        let mut qemu = Process::start(&mut qemu);
-        let [qmp, shell] = listeners.map(|listener| {
-            listener.set_nonblocking(true).unwrap();
-            let socket = eventually(|| {
-                assert!(
-                    qemu.is_running(),
-                    "{}",
-                    fs::read_to_string(backend.path("qemu.log")).unwrap()
-                );
-                listener.accept().map_err(|_| "QEMU has not connected".to_owned())
-            });
-            socket.0.set_read_timeout(Some(DEADLINE)).unwrap();
-            socket.0
-        });
-        Self { qemu, backend, qmp: Qmp::new(qmp), shell: BufReader::new(shell) }
+    fn new(vmm: Option<Process>, backend: Backend, qmp: Option<Qmp>, shell: UnixStream) -> Self {
+        shell.set_read_timeout(Some(DEADLINE)).unwrap();
+        Self { vmm, backend, qmp, shell: BufReader::new(shell) }
     }
 
     /// Waits for Linux, the first time or after a reboot.
@@ -143,7 +79,7 @@ impl Guest {
 
     #[track_caller]
     pub fn run(&mut self, command: &str) -> String {
-        self.try_run(command).unwrap()
+        self.try_run(command).unwrap_or_else(|complaint| panic!("{complaint}"))
     }
 
     /// Repeats a command until it succeeds.
@@ -167,6 +103,12 @@ impl Guest {
         self.run(&format!("echo {line} >/tmp/kms.in"));
     }
 
+    /// Reboots from within, and waits for Linux.
+    pub fn reboot(mut self) -> Self {
+        self.send("busybox reboot -f");
+        self.booted()
+    }
+
     pub fn start_udev(&mut self) {
         self.run("/usr/lib/systemd/systemd-udevd --daemon >/dev/null 2>&1");
         self.run(
@@ -176,7 +118,7 @@ impl Guest {
 
     #[track_caller]
     pub fn qmp(&mut self, command: &str) {
-        self.qmp.call(command, json!({})).unwrap();
+        self.qmp.as_mut().unwrap().call(command, json!({})).unwrap();
     }
 
     #[track_caller]
@@ -192,18 +134,20 @@ impl Guest {
         check: impl Fn(&Picture) -> Result<(), String>,
     ) -> Picture {
         eventually(|| {
-            self.qmp.call("screendump", json!({ "filename": "dump.png", "format": "png", "device": "display", "head": head }))?;
+            self.qmp.as_mut().unwrap().call("screendump", json!({ "filename": "dump.png", "format": "png", "device": "display", "head": head }))?;
             Picture::from_png(&fs::read(self.backend.path("dump.png")).unwrap())
                 .checked("-qemu.png", &check)
         })
     }
 
-    /// Waits until both a screenshot and QEMU show exactly `picture` on a head.
+    /// Waits until a screenshot, and QEMU's window if there is one, show exactly `picture` on a head.
     #[track_caller]
     pub fn expect(&mut self, head: u32, picture: &Picture) {
         self.backend
             .wait_for_screen(&["--head", &head.to_string()], |screen| screen.equals(picture));
-        self.wait_for_screendump(head, |screen| screen.equals(picture));
+        if self.backend.status()["vmm"]["window"] == true {
+            self.wait_for_screendump(head, |screen| screen.equals(picture));
+        }
     }
 }
 
@@ -212,8 +156,8 @@ impl Drop for Guest {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!(
-                "QEMU's log:\n{}",
-                fs::read_to_string(self.backend.path("qemu.log")).unwrap()
+                "the VMM's log:\n{}",
+                fs::read_to_string(self.backend.path(VMM_LOG)).unwrap()
             );
             let _ = writeln!(self.shell.get_mut(), "tail -n 25 /tmp/*.log; echo @@ end");
             let _ = self.shell.get_ref().set_read_timeout(Some(DEADLINE / 20));
@@ -223,7 +167,7 @@ impl Drop for Guest {
                 .take_while(|line| !line.ends_with("@@ end"));
             lines.for_each(|line| eprintln!("{line}"));
         } else {
-            assert!(self.qemu.is_running());
+            assert!(self.vmm.as_mut().is_none_or(Process::is_running));
             assert_eq!(self.backend.figure("/device/errors"), 0);
         }
     }

@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use crate::launch::qemu::{self, PACKAGE, PROGRAM};
-use crate::launch::{Backend, ImageCache, InputRoute};
+use crate::launch::{Backend, GpuDevice, ImageCache, InputRoute, Wiring, Wishes};
+use crate::render::RendererInfo;
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -26,10 +27,12 @@ impl Doctor {
         let kvm = qemu::check_kvm()
             .map(|()| "works".into())
             .map_err(|reason| format!("guests will be emulated, and slow: {reason}"));
+        let renderer = start_renderer().await;
         let checks = [
             ("QEMU", true, check_qemu()),
             ("KVM", false, kvm),
-            ("3D", cfg!(feature = "virgl"), check_renderer().await),
+            ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
+            ("Vulkan", false, check_vulkan(renderer).await),
             ("image tools", true, check_image_tools()),
             ("namespaces", true, check_namespaces()),
             ("image cache", true, check_cache()),
@@ -77,14 +80,25 @@ fn check_qemu() -> Finding {
 }
 
 /// In a child, so that a driver that crashes is a finding too.
-async fn check_renderer() -> Finding {
+async fn start_renderer() -> Result<RendererInfo, String> {
     let flags = ["--virgl".into(), "--config=/dev/null".into()];
-    let backend = Backend::start(&flags, InputRoute::Virtio, None, true)
-        .await
-        .map_err(|error| format!("{error:#}"))?;
-    let found = backend.status.renderer.to_string();
+    let wiring = Wiring { gpu: GpuDevice::Generic, input: InputRoute::Virtio };
+    let backend =
+        Backend::start(&flags, wiring, None, true).await.map_err(|error| format!("{error:#}"))?;
+    let found = backend.status.renderer.clone();
     backend.stop().await;
     Ok(found)
+}
+
+async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
+    let vulkan = renderer.map_err(|_| "3D does not work")?.vulkan;
+    let device = vulkan.device.ok_or(vulkan.problem.unwrap_or_default())?;
+    match GpuDevice::choose(PROGRAM.as_ref(), Wishes { needs_vulkan: true, ..Wishes::default() })
+        .await
+    {
+        Ok(_) => Ok(device),
+        Err(problem) => Err(format!("works on {device}, but {problem}")),
+    }
 }
 
 fn check_image_tools() -> Finding {

@@ -15,13 +15,36 @@ pub struct Image {
     action: Action,
 }
 
+#[derive(clap::Args)]
+pub struct RecipeFlags {
+    /// A Debian package to add to the image; repeat it, or separate names with commas
+    #[arg(long = "package", value_name = "NAME", value_delimiter = ',')]
+    packages: Vec<String>,
+    /// The Debian release [default: trixie, or trixie-backports for Vulkan]
+    #[arg(long, value_name = "NAME")]
+    suite: Option<String>,
+}
+
+impl RecipeFlags {
+    pub fn recipe(&self, needs_vulkan: bool) -> Result<Recipe> {
+        let (suite, extra) = match needs_vulkan {
+            true => ("trixie-backports", &["mesa-vulkan-drivers", "vulkan-tools"][..]),
+            false => ("trixie", &[][..]),
+        };
+        let packages = self.packages.iter().cloned().chain(extra.iter().map(|&name| name.into()));
+        Recipe::new(packages, self.suite.as_deref().unwrap_or(suite))
+    }
+}
+
 #[derive(Subcommand)]
 enum Action {
     /// Build an image unless it is cached, and print its folder
     Build {
-        /// A Debian package to add; repeat it, or separate names with commas
-        #[arg(long = "package", value_name = "NAME", value_delimiter = ',')]
-        packages: Vec<String>,
+        #[command(flatten)]
+        flags: RecipeFlags,
+        /// Build the image of `run --vulkan`
+        #[arg(long)]
+        vulkan: bool,
     },
     /// List the images, with their sizes and extra packages
     List,
@@ -40,17 +63,18 @@ impl Image {
     pub async fn run(self) -> Result<()> {
         let cache = ImageCache::open()?;
         match self.action {
-            Action::Build { packages } => {
-                let folder = cache.get_or_build(&Recipe::new(packages)?).await?;
+            Action::Build { flags, vulkan } => {
+                let folder = cache.get_or_build(&flags.recipe(vulkan)?).await?;
                 super::print([folder.as_os_str().as_encoded_bytes(), b"\n"].concat())
             }
             Action::List => cache.list()?.iter().try_for_each(|image| {
                 let note =
                     if image.is_current { "" } else { " (made by another version of virtgpud)" };
                 let line = format!(
-                    "{:32} {:5} MiB  {}{note}",
+                    "{:32} {:5} MiB  {:16} {}{note}",
                     image.name,
                     image.bytes >> 20,
+                    image.suite,
                     image.packages.join(",")
                 );
                 super::print(format!("{}\n", line.trim_end()))

@@ -11,7 +11,7 @@ use tokio::process::Command;
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
 use crate::launch::qemu::{PACKAGE, PROGRAM};
-use crate::launch::{self, Backend, InputRoute, note, shell, user_vm};
+use crate::launch::{self, Backend, GpuDevice, InputRoute, Wiring, Wishes, note, shell, user_vm};
 
 const EXAMPLES: &str = "\
 Exits with QEMU's status.
@@ -30,9 +30,8 @@ pub struct Qemu {
     /// Use QEMU's own keyboard and tablet, which boot menus and installers have drivers for
     #[arg(long)]
     qmp_input: bool,
-    /// The QEMU program
-    #[arg(long, value_name = "PROGRAM", default_value = PROGRAM)]
-    qemu: OsString,
+    #[command(flatten)]
+    qemu: QemuFlags,
     /// QEMU's arguments
     #[arg(last = true)]
     arguments: Vec<OsString>,
@@ -40,20 +39,44 @@ pub struct Qemu {
     device: DeviceFlags,
 }
 
+#[derive(clap::Args)]
+pub struct QemuFlags {
+    /// The QEMU program
+    #[arg(long = "qemu", value_name = "PROGRAM", default_value = PROGRAM)]
+    pub program: OsString,
+    /// The QEMU device that carries the GPU [default: the best that this QEMU has]
+    #[arg(long, value_name = "DEVICE")]
+    gpu_device: Option<GpuDevice>,
+}
+
+impl QemuFlags {
+    pub async fn choose_device(&self, flags: &DeviceFlags, window: bool) -> Result<GpuDevice> {
+        let (needs_vulkan, declines_vulkan) = (flags.vulkan, flags.declines_vulkan());
+        GpuDevice::choose(
+            &self.program,
+            Wishes { device: self.gpu_device, window, needs_vulkan, declines_vulkan },
+        )
+        .await
+    }
+}
+
 impl Qemu {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
-        let mut added = user_vm::complete(&self.arguments).map_err(Usage)?;
+        let user_vm::Completion { mut added, has_window } =
+            user_vm::complete(&self.arguments).map_err(Usage)?;
         let input = if self.qmp_input { InputRoute::Qmp } else { InputRoute::Virtio };
+        let wiring =
+            Wiring { gpu: self.qemu.choose_device(&self.device, has_window).await?, input };
         let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =
                 (Path::new(""), self.device.control.unwrap_or("control.sock".into()));
-            added.add_devices(here, self.device.resolution.len().max(1), input);
+            added.add_devices(here, self.device.resolution.len().max(1), wiring);
             let backend = ["virtgpud".into()]
                 .into_iter()
                 .chain(flags)
-                .chain(Backend::socket_flags(here, input, &control));
-            let qemu = [self.qemu].into_iter().chain(self.arguments).chain(added.0);
+                .chain(Backend::socket_flags(here, wiring, &control));
+            let qemu = [self.qemu.program].into_iter().chain(self.arguments).chain(added.0);
             super::print(
                 [shell::line(backend), b" &\n".into(), shell::line(qemu), b"\n".into()].concat(),
             )?;
@@ -61,13 +84,15 @@ impl Qemu {
         }
 
         let mut signals = Signals::new()?;
-        let mut backend = Backend::start(&flags, input, self.device.control, false).await?;
+        let mut backend = Backend::start(&flags, wiring, self.device.control, false).await?;
         note(format_args!("the control socket is {}", backend.control.display()));
         backend.announce();
-        added.add_devices(backend.folder.path(), backend.status.heads.len(), input);
+        added.add_devices(backend.folder.path(), backend.status.heads.len(), wiring);
         let outcome = async {
-            let mut qemu =
-                launch::spawn(Command::new(self.qemu).args(self.arguments).args(added.0), PACKAGE)?;
+            let mut qemu = launch::spawn(
+                Command::new(self.qemu.program).args(self.arguments).args(added.0),
+                PACKAGE,
+            )?;
             loop {
                 tokio::select! {
                     status = qemu.wait() => return Ok(status.map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?.unwrap_or(1) as u8),

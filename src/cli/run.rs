@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::image::RecipeFlags;
+use super::qemu::QemuFlags;
 use super::serve::DeviceFlags;
 use super::values::{self, ByteSize};
 use super::{Signals, forward};
@@ -17,7 +19,7 @@ use crate::capture::record::Format;
 use crate::control::requests::RecordQuery;
 use crate::control::{Client, Download, Sink};
 use crate::launch::{
-    Backend, Desktop, Ending, ImageCache, InputRoute, Job, Recipe, Session, note, qemu,
+    Backend, Desktop, Ending, ImageCache, InputRoute, Job, Session, Wiring, note, qemu,
 };
 use crate::limits::{BOOT_DEADLINE, CLIENT_DEADLINE, MAX_DURATION};
 
@@ -32,6 +34,7 @@ Exits with the command's status; with 124 after --timeout, and 125 if the guest 
 Examples:
   virtgpud run --screenshot cube.png -- kmscube -c 60
   virtgpud run --desktop x11 --package x11-apps --timeout 10s --record clock.mp4 -- xclock
+  virtgpud run --vulkan -- vulkaninfo --summary
   virtgpud run --host-root --desktop wayland -- target/debug/game --self-test";
 
 /// Run a command in a throw-away Debian guest that has a GPU
@@ -68,9 +71,8 @@ pub struct Run {
     /// Run the command in this host's file system, read-only, instead of the image's
     #[arg(long)]
     host_root: bool,
-    /// A Debian package to add to the image; repeat it, or separate names with commas
-    #[arg(long = "package", value_name = "NAME", value_delimiter = ',')]
-    packages: Vec<String>,
+    #[command(flatten)]
+    image: RecipeFlags,
     /// Give the guest a network, through which it reaches whatever this host can
     #[arg(long)]
     network: bool,
@@ -80,6 +82,8 @@ pub struct Run {
     /// The guest's CPUs [default: up to 4 with KVM, else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
     cpus: Option<u32>,
+    #[command(flatten)]
+    qemu: QemuFlags,
     /// Do not say that KVM is missing
     #[arg(long)]
     quiet: bool,
@@ -135,7 +139,7 @@ impl Run {
             .chain((!self.device.no_window).then(|| "--no-window".into()))
             .collect();
         let mut backend =
-            Backend::start(&flags, InputRoute::Virtio, self.device.control.clone(), false).await?;
+            Backend::start(&flags, job.wiring, self.device.control.clone(), false).await?;
         backend.announce();
         let outcome = match Session::start(&job, &backend, self.stdin).await {
             Ok(mut session) => {
@@ -156,7 +160,9 @@ impl Run {
     }
 
     async fn job(&self) -> Result<Job> {
-        let image = ImageCache::open()?.get_or_build(&Recipe::new(self.packages.clone())?).await?;
+        let gpu = self.qemu.choose_device(&self.device, false).await?;
+        let image =
+            ImageCache::open()?.get_or_build(&self.image.recipe(self.device.vulkan)?).await?;
         let kvm = qemu::check_kvm();
         if let (Err(reason), false) = (&kvm, self.quiet) {
             note(format_args!("emulating the CPU, which is slow, since there is no KVM: {reason}"));
@@ -177,6 +183,8 @@ impl Run {
             memory_bytes: self.memory.0,
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),
             has_kvm: kvm.is_ok(),
+            qemu: self.qemu.program.clone(),
+            wiring: Wiring { gpu, input: InputRoute::Virtio },
             image,
         })
     }

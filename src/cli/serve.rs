@@ -17,9 +17,11 @@ use crate::display::{Monitors, Size};
 use crate::gpu::GpuOptions;
 use crate::input::Layout;
 use crate::limits::MAX_HEADS;
-use crate::render::{self, RendererChoice};
+use crate::render::{self, RenderOptions, RendererChoice, VulkanChoice};
 
 const INPUT: &str = "Input";
+/// Settings that exclude each other, so that one as a flag overrules the others in a file.
+const RIVALS: [&[&str]; 2] = [&["socket_path", "fd", "vfio_user"], &["vulkan", "no_vulkan"]];
 
 #[derive(Args)]
 pub struct Serve {
@@ -29,6 +31,9 @@ pub struct Serve {
     /// Serve the VMM on this connected socket, and exit when it leaves
     #[arg(long, value_name = "N")]
     fd: Option<RawFd>,
+    /// Listen on this Unix socket as a whole PCI device, over vfio-user; the way to 3D on cloud-hypervisor
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["fd", "socket_path"])]
+    vfio_user: Option<PathBuf>,
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
@@ -64,6 +69,12 @@ pub struct DeviceFlags {
     /// Exit with an error rather than run without 3D
     #[arg(long)]
     virgl: bool,
+    /// Exit with an error rather than run without Vulkan
+    #[arg(long)]
+    pub vulkan: bool,
+    /// Offer no Vulkan, and so start no render server
+    #[arg(long, conflicts_with = "vulkan")]
+    no_vulkan: bool,
     /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
     #[arg(long, value_name = "WxH")]
     pub resolution: Vec<Size>,
@@ -102,9 +113,11 @@ impl Serve {
             given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue)
         };
         let settings = config::load(&flags, self.device.config.as_deref(), name.as_deref())?;
-        let wanted = settings
-            .into_iter()
-            .filter(|(id, _)| !(is_given(id) || (id == "socket_path" && is_given("fd"))));
+        let is_overruled = |id: &str| {
+            let rivals = RIVALS.iter().find(|group| group.contains(&id));
+            is_given(id) || rivals.is_some_and(|group| group.iter().any(|rival| is_given(rival)))
+        };
+        let wanted = settings.into_iter().filter(|(id, _)| !is_overruled(id));
         let arguments = std::env::args_os().chain(wanted.flat_map(|(_, arguments)| arguments));
         let mut merged = Self::from_arg_matches(&flags.get_matches_from(arguments))?;
         merged.device.name = name;
@@ -118,24 +131,22 @@ impl Serve {
     }
 
     fn settings(self) -> Result<Settings> {
-        let vmm = match (self.socket_path, self.fd) {
-            (_, Some(fd)) => VmmSocket::Connected(connected_socket(fd)?),
-            (Some(path), None) => VmmSocket::Path(path),
-            (None, None) => bail!(Usage(
-                "say where the VMM is, with --socket-path or --fd; see `virtgpud --help`".into()
+        let vmm = match (self.socket_path, self.fd, self.vfio_user) {
+            (Some(path), ..) => VmmSocket::Path(path),
+            (_, Some(fd), _) => VmmSocket::Connected(connected_socket(fd)?),
+            (.., Some(path)) => VmmSocket::VfioUser(path),
+            _ => bail!(Usage(
+                "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud --help`".into()
             )),
         };
-        if self.device.virgl && self.device.renderer == RendererChoice::TwoD {
-            bail!(Usage("--virgl asks for 3D, but --renderer 2d turns it off".into()));
-        }
+        let renderer = self.device.render_options(&vmm)?;
         if self.device.resolution.len() > MAX_HEADS {
             bail!(Usage(format!(
                 "--resolution makes a head each time, and {MAX_HEADS} are the most"
             )));
         }
         let gpu = GpuOptions {
-            renderer: self.device.renderer,
-            need_3d: self.device.virgl,
+            renderer,
             max_memory: self.device.max_memory.0,
             monitors: Monitors::new(
                 &self.device.resolution,
@@ -159,6 +170,36 @@ impl Serve {
             input,
             remote,
         })
+    }
+}
+
+impl DeviceFlags {
+    pub fn declines_vulkan(&self) -> bool {
+        self.no_vulkan || self.renderer == RendererChoice::TwoD
+    }
+
+    fn render_options(&self, vmm: &VmmSocket) -> Result<RenderOptions> {
+        let need_3d = self.virgl || self.vulkan;
+        if need_3d && self.renderer == RendererChoice::TwoD {
+            let flag = if self.virgl { "virgl" } else { "vulkan" };
+            bail!(Usage(format!("--{flag} asks for 3D, but --renderer 2d turns it off")));
+        }
+        let vulkan = match vmm {
+            VmmSocket::VfioUser(_) if self.vulkan => {
+                bail!(Usage(
+                    "--vulkan needs host-visible memory, which vfio-user lacks; use --socket-path"
+                        .into()
+                ))
+            }
+            _ if self.vulkan => VulkanChoice::Needed,
+            _ if self.no_vulkan => VulkanChoice::Off("turned off with --no-vulkan"),
+            VmmSocket::VfioUser(_) => VulkanChoice::Off("vfio-user has no host-visible memory"),
+            VmmSocket::Connected(_) => {
+                VulkanChoice::Off("libvirt's device has no host-visible memory")
+            }
+            VmmSocket::Path(_) => VulkanChoice::IfAvailable,
+        };
+        Ok(RenderOptions { choice: self.renderer, need_3d, vulkan })
     }
 }
 

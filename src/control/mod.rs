@@ -20,14 +20,14 @@ use crate::gpu::Gpu;
 use crate::input::Input;
 use crate::limits::MAX_CONTROL_CONNECTIONS;
 use crate::net::{Listener, http};
-use crate::transport::vhost_user::GpuTransport;
+use crate::transport::Transport;
 use crate::vnc::Roster;
 
 /// What the API reads and acts on.
 pub struct Machine {
     pub name: Option<String>,
     pub gpu: Arc<Gpu>,
-    pub transport: Arc<GpuTransport>,
+    pub transport: Arc<dyn Transport>,
     pub input: Arc<Input>,
     pub roster: Arc<Roster>,
     pub recordings: routes::Recordings,

@@ -8,7 +8,7 @@ use super::Machine;
 use crate::display::Size;
 use crate::gpu::Stats;
 use crate::render::RendererInfo;
-use crate::transport::vhost_user::VmmStatus;
+use crate::transport::VmmStatus;
 use crate::vnc::ViewerStatus;
 
 #[derive(Serialize, Deserialize)]
@@ -94,14 +94,27 @@ impl fmt::Display for Status {
         let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
         writeln!(out, "virtgpud   {}, process {}", self.version, self.pid)?;
         writeln!(out, "renderer   {renderer}")?;
+        match (&renderer.vulkan.device, &renderer.vulkan.problem) {
+            (Some(device), _) if vmm.connected && !vmm.vulkan => writeln!(
+                out,
+                "Vulkan     works on {device}, but this VMM has no host-visible memory; use QEMU 11.1's generic device"
+            )?,
+            (Some(device), _) => writeln!(out, "Vulkan     on {device}")?,
+            (None, problem) => {
+                writeln!(out, "Vulkan     none: {}", problem.as_deref().unwrap_or_default())?
+            }
+        }
         match (vmm.connected, vmm.running) {
             (false, _) => writeln!(out, "VMM        not connected")?,
             (true, false) => {
                 writeln!(out, "VMM        connected; paused, or the guest has no driver yet")?
             }
-            (true, true) => {
-                writeln!(out, "VMM        running; the guest uses [{}]", vmm.features.join(", "))?
-            }
+            (true, true) => writeln!(
+                out,
+                "VMM        running over {}; the guest uses [{}]",
+                vmm.transport,
+                vmm.features.join(", ")
+            )?,
         }
         for (index, head) in self.heads.iter().enumerate() {
             let size = |size: Option<Size>, none: &str| {

@@ -1,9 +1,9 @@
 //! Serving one VM: bind the sockets, wire the parts together, and supervise them until the end.
 
 mod remote;
+mod vmm;
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 pub use self::remote::RemoteSettings;
+use self::vmm::Vmm;
+pub use self::vmm::VmmSocket;
 use crate::control::{self, Machine};
 use crate::gpu::{Gpu, GpuOptions};
 use crate::input::{self, Input, Kind, Layout, Port, VirtioInput};
@@ -21,12 +23,7 @@ use crate::net::socket_file::{self, SocketFile};
 use crate::net::{Address, Listener};
 use crate::sync::Supervisor;
 use crate::sys::Signals;
-use crate::transport::vhost_user::{self, Endpoint, GpuTransport};
-
-pub enum VmmSocket {
-    Path(PathBuf),
-    Connected(UnixStream),
-}
+use crate::transport::vhost_user::{self, Endpoint};
 
 pub struct Settings {
     pub name: Option<String>,
@@ -82,7 +79,10 @@ impl Services {
         // The features that we advertise are true only once the renderer has started.
         let gpu = Gpu::start(settings.gpu, &self.threads)?;
         info!("renderer: {}", gpu.renderer);
-        let transport = GpuTransport::new(gpu.clone(), settings.feed_window);
+        if let Some(device) = &gpu.renderer.vulkan.device {
+            info!("Vulkan: {device}");
+        }
+        let vmm = Vmm::new(settings.vmm, &gpu, settings.feed_window);
         let input =
             Input::new(ports, gpu.hub.clone(), settings.input.layout, settings.input.type_delay);
         for device in devices {
@@ -97,7 +97,7 @@ impl Services {
         let mut machine = Machine {
             name: settings.name,
             gpu,
-            transport: transport.clone(),
+            transport: vmm.transport(),
             input,
             roster: Arc::default(),
             recordings: Default::default(),
@@ -111,15 +111,9 @@ impl Services {
         }
 
         // This one comes last, so that whoever waits for it finds the others there too.
-        let endpoint = match settings.vmm {
-            VmmSocket::Connected(stream) => Endpoint::Connected(stream),
-            VmmSocket::Path(path) => {
-                let listener = socket_file::bind(&path, &mut self.files)?;
-                info!("waiting for a VMM on {}", path.display());
-                Endpoint::Listener(listener)
-            }
-        };
-        Ok(self.threads.spawn("vmm", move || vhost_user::serve(endpoint, &transport))?)
+        self.serve_vmm(vmm)?;
+        crate::sys::tell_systemd_ready();
+        Ok(())
     }
 
     fn serve_input(

@@ -6,7 +6,8 @@ use log::warn;
 
 use super::reply::{Error, Result};
 use super::resources::Resources;
-use crate::limits::{MAX_ATTACHMENTS, MAX_CONTEXTS};
+use crate::limits::{MAX_ATTACHMENTS, MAX_CONTEXTS, MAX_VULKAN_CONTEXTS};
+use crate::render::{Api, HostBlob};
 
 /// `VIRGL_CCMD_PIPE_RESOURCE_CREATE`, which allocates for a blob behind the device's back.
 const STREAM_CREATE_RESOURCE: u32 = 48;
@@ -14,10 +15,12 @@ const STREAM_CREATE_RESOURCE: u32 = 48;
 #[derive(Default)]
 pub struct Contexts {
     table: HashMap<u32, Context>,
+    /// Resources in all contexts together.
+    attachments: usize,
 }
 
-#[derive(Default)]
 struct Context {
+    api: Api,
     resources: HashSet<u32>,
     /// Those of `resources` that the renderer has not been given. Linux attaches every buffer that
     /// a program opens, so 2D ones stay plain buffers until the context really does something.
@@ -33,20 +36,32 @@ impl Contexts {
         self.table.get_mut(&id).ok_or(Error::Context(id, "does not exist"))
     }
 
-    pub fn create(&mut self, id: u32, name: &str, resources: &mut Resources) -> Result<()> {
+    pub fn api(&self, id: u32) -> Option<Api> {
+        self.table.get(&id).map(|context| context.api)
+    }
+
+    pub fn create(
+        &mut self,
+        id: u32,
+        api: Api,
+        name: &str,
+        resources: &mut Resources,
+    ) -> Result<()> {
         if id == 0 || self.table.contains_key(&id) {
             return Err(Error::Context(id, "is reserved or in use"));
         }
-        if self.table.len() >= MAX_CONTEXTS {
+        let vulkan = self.table.values().filter(|context| context.api == Api::Vulkan).count();
+        if self.table.len() >= MAX_CONTEXTS || (api == Api::Vulkan && vulkan >= MAX_VULKAN_CONTEXTS)
+        {
             return Err(Error::OutOfMemory("there are too many contexts"));
         }
-        resources.renderer()?.create_context(id, name)?;
-        self.table.insert(id, Context::default());
+        resources.renderer()?.create_context(id, api, name)?;
+        self.table.insert(id, Context { api, resources: HashSet::new(), waiting: HashSet::new() });
         Ok(())
     }
 
     pub fn destroy(&mut self, id: u32, resources: &mut Resources) -> Result<()> {
-        self.get(id)?;
+        self.attachments -= self.get(id)?.resources.len();
         self.table.remove(&id);
         resources.renderer()?.destroy_context(id);
         Ok(())
@@ -59,10 +74,10 @@ impl Contexts {
     }
 
     pub fn attach(&mut self, id: u32, resource: u32, resources: &mut Resources) -> Result<()> {
-        let attachments: usize = self.table.values().map(|context| context.resources.len()).sum();
+        let is_full = self.attachments >= MAX_ATTACHMENTS;
         let context = self.get(id)?;
-        resources.size(resource)?;
-        if attachments >= MAX_ATTACHMENTS {
+        let is_blob = resources.size(resource)?.is_none();
+        if is_full {
             return Err(Error::OutOfMemory("too many resources are attached to contexts"));
         }
         if !context.resources.insert(resource) {
@@ -70,25 +85,42 @@ impl Contexts {
         }
         if resources.is_in_renderer(resource) {
             resources.renderer()?.attach_resource(id, resource);
-        } else {
+        } else if !is_blob && context.api == Api::OpenGl {
             context.waiting.insert(resource);
         }
+        self.attachments += 1;
         Ok(())
     }
 
     pub fn detach(&mut self, id: u32, resource: u32, resources: &mut Resources) -> Result<()> {
         let context = self.get(id)?;
         resources.size(resource)?;
-        if context.resources.remove(&resource) && !context.waiting.remove(&resource) {
-            resources.renderer()?.detach_resource(id, resource);
+        if context.resources.remove(&resource) {
+            if !context.waiting.remove(&resource) && resources.is_in_renderer(resource) {
+                resources.renderer()?.detach_resource(id, resource);
+            }
+            self.attachments -= 1;
         }
         Ok(())
+    }
+
+    pub fn create_blob(
+        &mut self,
+        id: u32,
+        resource: u32,
+        blob: HostBlob,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        if self.get(id)?.api != Api::Vulkan {
+            return Err(Error::Context(id, "is not a Vulkan context, and only those have blobs"));
+        }
+        resources.create_host_blob(id, resource, blob)
     }
 
     /// Takes a destroyed resource out of every context. The renderer does the same by itself.
     pub fn forget(&mut self, resource: u32) {
         for context in self.table.values_mut() {
-            context.resources.remove(&resource);
+            self.attachments -= usize::from(context.resources.remove(&resource));
             context.waiting.remove(&resource);
         }
     }
@@ -99,13 +131,12 @@ impl Contexts {
 
     /// Gives the renderer all that is attached to a context, before the context runs.
     pub fn prepare(&mut self, id: u32, resources: &mut Resources) -> Result<()> {
-        let context = self.get(id)?;
-        for resource in context.waiting.drain() {
+        for resource in std::mem::take(&mut self.get(id)?.waiting) {
             match resources.move_to_renderer(resource) {
                 Ok(()) => resources.renderer()?.attach_resource(id, resource),
                 Err(error) => {
                     warn!("context {id} cannot use 2D resource {resource}: {error}");
-                    context.resources.remove(&resource);
+                    self.detach(id, resource, resources)?;
                 }
             }
         }
@@ -118,7 +149,7 @@ pub fn check_stream(mut stream: &[u32]) -> Result<()> {
     while let Some((header, rest)) = stream.split_first() {
         if header & 0xff == STREAM_CREATE_RESOURCE {
             return Err(Error::Parameter(
-                "the stream creates a blob, and blobs were not negotiated",
+                "the stream creates a blob, which OpenGL contexts may not",
             ));
         }
         stream = rest

@@ -1,17 +1,20 @@
 //! What each command does.
 
 use std::sync::Arc;
+use std::sync::mpsc::TryRecvError;
 use std::time::Instant;
 
+use super::aperture::{Answer, Aperture, Mappings};
 use super::contexts::{Contexts, check_stream};
 use super::edid::edid;
+use super::fences::{Fence, Fences};
 use super::handle::Stats;
 use super::reply::{Error, Reply, Result};
-use super::request::{Command, CursorCommand, VirglCommand};
+use super::request::{Command, CursorCommand, NO_CAPSET, VirglCommand};
 use super::resources::Resources;
 use super::scanouts::Scanouts;
 use crate::display::{Hub, Monitors};
-use crate::render::{Direction, Renderer, Transfer};
+use crate::render::{Api, CAPSET_VENUS, Capset, Direction, Renderer, Timeline, Transfer};
 use crate::virtio::Memory;
 
 pub struct Device {
@@ -19,8 +22,12 @@ pub struct Device {
     contexts: Contexts,
     scanouts: Scanouts,
     monitors: Arc<Monitors>,
-    /// The renderer has been given work since this was last cleared.
-    pub renderer_is_busy: bool,
+    mappings: Mappings,
+    /// The blob that the VMM has been asked to map.
+    mapping: Option<(u32, Answer)>,
+    fences: Arc<Fences>,
+    /// OpenGL has been given work since its last fence.
+    renderer_is_busy: bool,
     flushes: u64,
     transfer_bytes: u64,
 }
@@ -31,12 +38,16 @@ impl Device {
         max_memory: u64,
         hub: Arc<Hub>,
         monitors: Arc<Monitors>,
+        fences: Arc<Fences>,
     ) -> Self {
         Self {
             resources: Resources::new(renderer, max_memory),
             contexts: Contexts::default(),
             scanouts: Scanouts::new(hub, monitors.refresh_rate),
             monitors,
+            mappings: Mappings::default(),
+            mapping: None,
+            fences,
             renderer_is_busy: false,
             flushes: 0,
             transfer_bytes: 0,
@@ -51,7 +62,42 @@ impl Device {
         self.resources.set_memory(memory);
     }
 
+    pub fn set_aperture(&mut self, aperture: Option<Arc<dyn Aperture>>) {
+        self.mappings.aperture = aperture;
+    }
+
+    /// How the last MAP_BLOB has ended, once the VMM has said so.
+    pub fn poll_mapping(&mut self) -> Option<Result<()>> {
+        let is_mapped = match self.mapping.as_ref()?.1.try_recv() {
+            Err(TryRecvError::Empty) => return None,
+            answer => answer == Ok(true),
+        };
+        let (resource, _) = self.mapping.take()?;
+        if !is_mapped {
+            self.mappings.forget(resource);
+            return Some(Err(Error::Unspecified("the VMM did not map the blob")));
+        }
+        Some(Ok(()))
+    }
+
+    /// What a reply that is fenced on `timeline` must wait for.
+    pub fn fence(&mut self, timeline: Timeline) -> Option<Fence> {
+        let renderer = self.resources.renderer().ok()?;
+        match timeline {
+            Timeline::Ring { context, .. } if self.contexts.api(context) == Some(Api::Vulkan) => {
+                self.fences.create(renderer, timeline)
+            }
+            _ if std::mem::take(&mut self.renderer_is_busy) => {
+                self.fences.create(renderer, Timeline::Global)
+            }
+            _ => self.fences.latest(Timeline::Global),
+        }
+    }
+
     pub fn reset(&mut self) {
+        self.mapping = None;
+        self.mappings.clear();
+        self.fences.abandon(|_| true);
         self.scanouts.reset(&mut self.resources);
         self.contexts.clear(&mut self.resources);
         self.resources.clear();
@@ -85,6 +131,7 @@ impl Device {
                 self.scanouts.before_destroy(resource, &mut self.resources);
                 self.resources.destroy(resource)?;
                 self.contexts.forget(resource);
+                self.mappings.unmap(resource);
             }
             Command::AttachBacking { resource, extents } => {
                 self.resources.attach_backing(resource, extents)?
@@ -93,12 +140,32 @@ impl Device {
             Command::Transfer2d { resource, rect, offset } => {
                 self.transfer(0, resource, Direction::ToHost, Transfer::flat(rect, offset, 0))?;
             }
-            Command::SetScanout { scanout, resource, rect } => {
-                self.scanouts.set(self.head(scanout)?, resource, rect, &mut self.resources)?;
+            Command::SetScanout { scanout, resource, rect, layout } => {
+                self.scanouts.set(
+                    self.head(scanout)?,
+                    resource,
+                    rect,
+                    layout,
+                    &mut self.resources,
+                )?;
             }
             Command::Flush { resource, rect } => {
                 self.scanouts.flush(resource, rect, &mut self.resources)?;
                 self.flushes += 1;
+            }
+            Command::CreateGuestBlob { resource, size, extents } => {
+                self.resources.create_guest_blob(resource, size, extents)?
+            }
+            Command::MapBlob { resource, offset } => {
+                let memory = self.resources.shared_memory(resource)?;
+                let caching = memory.caching;
+                self.mapping = Some((resource, self.mappings.map(resource, offset, memory)?));
+                return Ok(Reply::MapInfo { caching });
+            }
+            Command::UnmapBlob { resource } => {
+                if !self.mappings.unmap(resource) {
+                    return Err(Error::Resource(resource, "is not mapped"));
+                }
             }
             Command::Virgl(command) => self.execute_virgl(context, command)?,
         }
@@ -111,10 +178,22 @@ impl Device {
     }
 
     fn execute_virgl(&mut self, context: u32, command: VirglCommand) -> Result<()> {
+        if let VirglCommand::CreateContext { api: Api::Vulkan, .. } = command {
+            self.capsets()?.find(|capset| capset.id == CAPSET_VENUS).ok_or(NO_CAPSET)?;
+        }
         let (contexts, resources) = (&mut self.contexts, &mut self.resources);
         match command {
-            VirglCommand::CreateContext { name } => contexts.create(context, &name, resources),
-            VirglCommand::DestroyContext => contexts.destroy(context, resources),
+            VirglCommand::CreateContext { api, name } => {
+                contexts.create(context, api, &name, resources)
+            }
+            VirglCommand::DestroyContext => {
+                contexts.destroy(context, resources)?;
+                self.fences.abandon(|other| other == context);
+                Ok(())
+            }
+            VirglCommand::CreateHostBlob { resource, blob } => {
+                contexts.create_blob(context, resource, blob, resources)
+            }
             VirglCommand::AttachResource { resource } => {
                 contexts.attach(context, resource, resources)
             }
@@ -132,6 +211,9 @@ impl Device {
                 }
                 resources.move_to_renderer(resource)?;
                 self.transfer(context, resource, direction, transfer)
+            }
+            VirglCommand::Submit { mut stream } if contexts.api(context) == Some(Api::Vulkan) => {
+                Ok(resources.renderer()?.submit(context, &mut stream)?)
             }
             VirglCommand::Submit { mut stream } => {
                 check_stream(&stream)?;
@@ -172,8 +254,15 @@ impl Device {
         Ok(Reply::Edid(monitors.modes()[head].map(describe).unwrap_or_default()))
     }
 
+    /// Venus is of no use without host-visible memory.
+    fn capsets(&mut self) -> Result<impl Iterator<Item = &Capset>> {
+        let has_aperture = self.mappings.aperture.is_some();
+        let all = self.resources.renderer()?.capsets().iter();
+        Ok(all.filter(move |capset| capset.id != CAPSET_VENUS || has_aperture))
+    }
+
     fn capset_info(&mut self, index: u32) -> Result<Reply> {
-        let capset = self.resources.renderer()?.capsets().get(index as usize).ok_or(NO_CAPSET)?;
+        let capset = self.capsets()?.nth(index as usize).ok_or(NO_CAPSET)?;
         let size = capset.versions.iter().map(Vec::len).max().unwrap_or(0) as u32;
         Ok(Reply::CapsetInfo {
             id: capset.id,
@@ -183,11 +272,9 @@ impl Device {
     }
 
     fn capset(&mut self, id: u32, version: u32) -> Result<Reply> {
-        let capset = self.resources.renderer()?.capsets().iter().find(|capset| capset.id == id);
+        let capset = self.capsets()?.find(|capset| capset.id == id);
         let data =
             capset.and_then(|capset| capset.versions.get(version as usize)).ok_or(NO_CAPSET)?;
         Ok(Reply::Capset(data.clone()))
     }
 }
-
-const NO_CAPSET: Error = Error::Parameter("there is no such capset");

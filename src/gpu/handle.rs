@@ -1,25 +1,26 @@
 //! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 
 use log::warn;
 use serde::{Deserialize, Serialize};
 
+use super::aperture::Aperture;
 use super::device::Device;
 use super::events::{DISPLAY_EVENT, DisplayEvent};
+use super::fences::Fences;
 use super::worker::{Bell, Event, Worker};
-use super::{FEATURE_EDID, FEATURE_VIRGL};
-use crate::display::{Hub, Monitors, Size};
+use super::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
+use crate::display::{Hub, Monitors, ResizeError, Size};
 use crate::limits::{DRAIN_DEADLINE, MAX_HEADS};
-use crate::render::{self, RendererChoice, RendererInfo};
+use crate::render::{self, RenderOptions, RendererInfo};
 use crate::sync::{Supervisor, lock};
 use crate::virtio::{RING_FEATURES, Ring, config_range};
 
 pub struct GpuOptions {
-    pub renderer: RendererChoice,
-    pub need_3d: bool,
+    pub renderer: RenderOptions,
     pub max_memory: u64,
     pub monitors: Monitors,
 }
@@ -54,12 +55,13 @@ pub struct Gpu {
     pub renderer: RendererInfo,
     pub max_memory: u64,
     pub(super) bell: Arc<Bell>,
-    pub(super) passed_fence: Arc<AtomicU32>,
+    pub(super) fences: Arc<Fences>,
     pub(super) window: Mutex<Option<Arc<dyn Window>>>,
     pub(super) stats: Mutex<Stats>,
     events: mpsc::Sender<Event>,
     display_event: Mutex<DisplayEvent>,
     capsets: u32,
+    has_aperture: AtomicBool,
     driver_features: AtomicU64,
 }
 
@@ -79,16 +81,16 @@ impl Gpu {
 
     fn build(options: GpuOptions) -> io::Result<(Arc<Self>, Worker)> {
         let bell = Arc::new(Bell::new()?);
-        let passed_fence = Arc::new(AtomicU32::new(0));
+        let fences = Arc::new(Fences::default());
         let on_fence = {
-            let (bell, passed_fence) = (bell.clone(), passed_fence.clone());
-            move |id| {
-                passed_fence.store(id, SeqCst);
+            let (bell, fences) = (bell.clone(), fences.clone());
+            move |timeline, id| {
+                fences.pass(timeline, id);
                 bell.ring();
             }
         };
-        let (renderer, info) = render::start(options.renderer, options.need_3d, Box::new(on_fence))
-            .map_err(io::Error::other)?;
+        let (renderer, info) =
+            render::start(&options.renderer, Box::new(on_fence)).map_err(io::Error::other)?;
         let hub_bell = bell.clone();
         let (events, inbox) = mpsc::channel();
         let gpu = Arc::new(Self {
@@ -97,7 +99,8 @@ impl Gpu {
             renderer: info,
             max_memory: options.max_memory,
             bell,
-            passed_fence,
+            fences,
+            has_aperture: AtomicBool::new(false),
             window: Mutex::default(),
             stats: Mutex::default(),
             events,
@@ -105,7 +108,13 @@ impl Gpu {
             capsets: renderer.as_ref().map_or(0, |renderer| renderer.capsets().len() as u32),
             driver_features: AtomicU64::new(0),
         });
-        let device = Device::new(renderer, gpu.max_memory, gpu.hub.clone(), gpu.monitors.clone());
+        let device = Device::new(
+            renderer,
+            gpu.max_memory,
+            gpu.hub.clone(),
+            gpu.monitors.clone(),
+            gpu.fences.clone(),
+        );
         Ok((gpu.clone(), Worker::new(gpu, device, inbox)))
     }
 
@@ -114,7 +123,8 @@ impl Gpu {
     }
 
     pub fn offered_features(&self) -> u64 {
-        RING_FEATURES | FEATURE_EDID | if self.capsets > 0 { FEATURE_VIRGL } else { 0 }
+        let three_d = if self.capsets > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
+        RING_FEATURES | FEATURE_EDID | FEATURE_BLOB | three_d
     }
 
     pub fn driver_features(&self) -> u64 {
@@ -126,8 +136,9 @@ impl Gpu {
     }
 
     pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let config =
-            [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, self.capsets];
+        let hides_venus = self.renderer.vulkan.device.is_some() && !self.offers_vulkan();
+        let capsets = self.capsets - u32::from(hides_venus);
+        let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
         config_range(bytemuck::cast_slice(&config), offset, size)
     }
 
@@ -142,17 +153,29 @@ impl Gpu {
 
     /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
     /// interrupt.
-    #[must_use]
-    pub fn set_mode(&self, head: usize, size: Size) -> bool {
+    pub fn set_mode(&self, head: usize, size: Size) -> Result<bool, ResizeError> {
+        if !size.is_mode() {
+            return Err(ResizeError::Size);
+        }
         let is_change = self.monitors.set_mode(head, size);
         if is_change {
             lock(&self.display_event).raise();
         }
-        is_change
+        Ok(is_change)
     }
 
     pub fn set_window(&self, window: Option<Arc<dyn Window>>) {
         *lock(&self.window) = window;
+    }
+
+    /// Venus needs host-visible memory, so a guest hears of it only after this.
+    pub fn set_aperture(&self, aperture: Arc<dyn Aperture>) {
+        self.has_aperture.store(true, SeqCst);
+        self.send(Event::Aperture(aperture));
+    }
+
+    pub fn offers_vulkan(&self) -> bool {
+        self.renderer.vulkan.device.is_some() && self.has_aperture.load(SeqCst)
     }
 
     pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {
@@ -162,6 +185,7 @@ impl Gpu {
     /// Resets the device and lets go of the rings and the guest's memory.
     pub fn detach(&self) {
         self.set_driver_features(0);
+        self.has_aperture.store(false, SeqCst);
         self.send(Event::Detach);
     }
 

@@ -32,6 +32,7 @@ pub enum Reply {
     CapsetInfo { id: u32, latest_version: u32, size: u32 },
     Capset(Vec<u8>),
     Edid(Vec<u8>),
+    MapInfo { caching: u32 },
 }
 
 const EDID_FIELD_BYTES: usize = 1024;
@@ -59,6 +60,7 @@ impl Reply {
             Self::CapsetInfo { id, latest_version, size } => {
                 words(&[*id, *latest_version, *size, 0])
             }
+            Self::MapInfo { caching } => words(&[*caching, 0]),
             Self::Capset(data) => bytes.extend_from_slice(data),
             Self::Edid(edid) => {
                 words(&[edid.len() as u32, 0]);
@@ -79,6 +81,7 @@ impl Reply {
             Self::CapsetInfo { .. } => 0x1102,
             Self::Capset(_) => 0x1103,
             Self::Edid(_) => 0x1104,
+            Self::MapInfo { .. } => 0x1106,
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Requests as they are on the wire (virtio 1.3, section 5.7.6), parsed into typed commands.
 
 use super::reply::{Error, Result};
+use super::resources::Layout;
+use super::texture::pixel_format;
+use super::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_VIRGL};
 use crate::display::{Rect, Size};
-use crate::limits::MAX_BACKING_ENTRIES;
-use crate::render::{Direction, Texture, Transfer};
+use crate::limits::{MAX_BACKING_ENTRIES, MAX_RINGS};
+use crate::render::{Api, CAPSET_VENUS, Direction, HostBlob, Texture, Timeline, Transfer};
 use crate::virtio::Extent;
 
 pub const HEADER_BYTES: usize = 24;
@@ -22,27 +25,71 @@ pub struct Header {
 #[derive(Debug)]
 pub enum Command {
     GetDisplayInfo,
-    GetEdid { scanout: u32 },
-    GetCapsetInfo { index: u32 },
-    GetCapset { id: u32, version: u32 },
-    Create2d { resource: u32, format: u32, size: Size },
-    Unref { resource: u32 },
-    AttachBacking { resource: u32, extents: Vec<Extent> },
-    DetachBacking { resource: u32 },
-    Transfer2d { resource: u32, rect: Rect, offset: u64 },
-    SetScanout { scanout: u32, resource: u32, rect: Rect },
-    Flush { resource: u32, rect: Rect },
+    GetEdid {
+        scanout: u32,
+    },
+    GetCapsetInfo {
+        index: u32,
+    },
+    GetCapset {
+        id: u32,
+        version: u32,
+    },
+    Create2d {
+        resource: u32,
+        format: u32,
+        size: Size,
+    },
+    Unref {
+        resource: u32,
+    },
+    AttachBacking {
+        resource: u32,
+        extents: Vec<Extent>,
+    },
+    DetachBacking {
+        resource: u32,
+    },
+    Transfer2d {
+        resource: u32,
+        rect: Rect,
+        offset: u64,
+    },
+    /// Only a blob has a layout.
+    SetScanout {
+        scanout: u32,
+        resource: u32,
+        rect: Rect,
+        layout: Option<Layout>,
+    },
+    Flush {
+        resource: u32,
+        rect: Rect,
+    },
+    CreateGuestBlob {
+        resource: u32,
+        size: u64,
+        extents: Vec<Extent>,
+    },
+    MapBlob {
+        resource: u32,
+        offset: u64,
+    },
+    UnmapBlob {
+        resource: u32,
+    },
     Virgl(VirglCommand),
 }
 
 /// The commands that need the VIRGL feature. Their context is in the header.
 #[derive(Debug)]
 pub enum VirglCommand {
-    CreateContext { name: String },
+    CreateContext { api: Api, name: String },
     DestroyContext,
     AttachResource { resource: u32 },
     DetachResource { resource: u32 },
     Create3d { resource: u32, texture: Texture },
+    CreateHostBlob { resource: u32, blob: HostBlob },
     Transfer3d { resource: u32, direction: Direction, transfer: Transfer },
     Submit { stream: Vec<u32> },
 }
@@ -78,45 +125,95 @@ impl Header {
     pub fn is_fenced(&self) -> bool {
         self.flags & FLAG_FENCE != 0
     }
+
+    /// The timeline of the command's fence, if it has one.
+    pub fn timeline(&self) -> Option<Timeline> {
+        let has_ring = self.flags & FLAG_RING_INDEX != 0 && self.ring < MAX_RINGS;
+        let ring = Timeline::Ring { context: self.context, ring: self.ring };
+        self.is_fenced().then_some(if has_ring { ring } else { Timeline::Global })
+    }
 }
 
 impl Command {
-    /// `virgl` says whether the driver accepted that feature.
-    pub fn parse(kind: u32, mut body: Body, virgl: bool) -> Result<Self> {
+    /// `features` are those that the driver accepted.
+    pub fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
+        let (virgl, blob) = (features & FEATURE_VIRGL != 0, features & FEATURE_BLOB != 0);
         Ok(match kind {
             0x100 => Self::GetDisplayInfo,
             0x101 => {
                 Self::Create2d { resource: body.u32()?, format: body.u32()?, size: body.size()? }
             }
             0x102 => Self::Unref { resource: body.padded_u32()? },
-            0x103 => {
-                Self::SetScanout { rect: body.rect()?, scanout: body.u32()?, resource: body.u32()? }
-            }
+            0x103 => Self::SetScanout {
+                rect: body.rect()?,
+                scanout: body.u32()?,
+                resource: body.u32()?,
+                layout: None,
+            },
             0x104 => Self::Flush { rect: body.rect()?, resource: body.padded_u32()? },
             0x105 => Self::Transfer2d {
                 rect: body.rect()?,
                 offset: body.u64()?,
                 resource: body.padded_u32()?,
             },
-            0x106 => Self::AttachBacking { resource: body.u32()?, extents: body.extents()? },
+            0x106 => {
+                let (resource, count) = (body.u32()?, body.u32()?);
+                Self::AttachBacking { resource, extents: body.extents(count)? }
+            }
             0x107 => Self::DetachBacking { resource: body.padded_u32()? },
             // Real drivers send these three whether or not they accepted VIRGL and EDID.
             0x108 => Self::GetCapsetInfo { index: body.padded_u32()? },
             0x109 => Self::GetCapset { id: body.u32()?, version: body.u32()? },
             0x10a => Self::GetEdid { scanout: body.padded_u32()? },
-            0x200..=0x207 if virgl => Self::Virgl(VirglCommand::parse(kind, body)?),
-            0x10b..=0x10d | 0x200..=0x209 => {
-                return Err(Error::Unspecified("its feature was not negotiated"));
+            0x10c if blob => Self::parse_create_blob(body, virgl)?,
+            0x10d if blob => {
+                let (rect, scanout, resource) = (body.rect()?, body.u32()?, body.u32()?);
+                let layout = if resource == 0 { None } else { Some(body.layout()?) };
+                Self::SetScanout { scanout, resource, rect, layout }
             }
+            0x200..=0x207 if virgl => Self::Virgl(VirglCommand::parse(kind, body, features)?),
+            0x208 if blob => Self::MapBlob { resource: body.padded_u32()?, offset: body.u64()? },
+            0x209 if blob => Self::UnmapBlob { resource: body.padded_u32()? },
+            0x10b..=0x10d | 0x200..=0x209 => return Err(NOT_NEGOTIATED),
             _ => return Err(Error::Unspecified("it is not a command of the control queue")),
         })
+    }
+
+    fn parse_create_blob(mut body: Body, virgl: bool) -> Result<Self> {
+        const IN_GUEST: u32 = 1;
+        const IN_HOST: u32 = 2;
+        const KNOWN_FLAGS: u32 = 0b111;
+        let (resource, place, flags, count) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+        let (id, size) = (body.u64()?, body.u64()?);
+        if size == 0 || flags & !KNOWN_FLAGS != 0 {
+            return Err(Error::Parameter("the blob is empty, or has unknown flags"));
+        }
+        match place {
+            IN_GUEST => Ok(Self::CreateGuestBlob { resource, size, extents: body.extents(count)? }),
+            IN_HOST if !virgl => Err(NOT_NEGOTIATED),
+            IN_HOST if count == 0 => Ok(Self::Virgl(VirglCommand::CreateHostBlob {
+                resource,
+                blob: HostBlob { id, size, flags },
+            })),
+            _ => Err(Error::Parameter("a blob lies either in the guest or in the host")),
+        }
     }
 }
 
 impl VirglCommand {
-    fn parse(kind: u32, mut body: Body) -> Result<Self> {
+    fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
         Ok(match kind {
-            0x200 => Self::CreateContext { name: body.context_name()? },
+            0x200 => {
+                let (length, capset) = (body.u32()?, body.u32()?);
+                let api = match capset {
+                    0 => Api::OpenGl,
+                    _ if features & FEATURE_CONTEXT_INIT == 0 => return Err(NOT_NEGOTIATED),
+                    1 | 2 => Api::OpenGl,
+                    CAPSET_VENUS => Api::Vulkan,
+                    _ => return Err(NO_CAPSET),
+                };
+                Self::CreateContext { api, name: body.context_name(length as usize)? }
+            }
             0x201 => Self::DestroyContext,
             0x202 => Self::AttachResource { resource: body.padded_u32()? },
             0x203 => Self::DetachResource { resource: body.padded_u32()? },
@@ -168,6 +265,8 @@ impl CursorCommand {
     }
 }
 
+pub const NO_CAPSET: Error = Error::Parameter("there is no such capset");
+const NOT_NEGOTIATED: Error = Error::Unspecified("its feature was not negotiated");
 const TOO_SHORT: Error = Error::Parameter("the request is shorter than its contents");
 
 impl<'a> Body<'a> {
@@ -195,10 +294,19 @@ impl<'a> Body<'a> {
         Ok(Rect::new(self.u32()?, self.u32()?, self.u32()?, self.u32()?))
     }
 
-    fn extents(&mut self) -> Result<Vec<Extent>> {
-        let count = self.u32()? as usize;
-        if count == 0 || count > MAX_BACKING_ENTRIES {
-            return Err(Error::Parameter("the backing has no entries, or too many"));
+    /// All of our formats have one plane, so the other three strides and offsets mean nothing.
+    fn layout(&mut self) -> Result<Layout> {
+        let (size, format) = (self.size()?, self.padded_u32()?);
+        let [stride, _, _, _, offset, _, _, _]: [u32; 8] =
+            bytemuck::pod_read_unaligned(self.take(32)?);
+        let format = pixel_format(format).ok_or(Error::Parameter("the format is unknown"))?;
+        Ok(Layout { size, format, stride, offset })
+    }
+
+    fn extents(&mut self, count: u32) -> Result<Vec<Extent>> {
+        let count = count as usize;
+        if count > MAX_BACKING_ENTRIES {
+            return Err(Error::Parameter("the backing has too many entries"));
         }
         let mut list = Body(self.take(count * 16)?);
         (0..count)
@@ -206,15 +314,11 @@ impl<'a> Body<'a> {
             .collect()
     }
 
-    fn context_name(&mut self) -> Result<String> {
-        let (length, context_init) = (self.u32()? as usize, self.u32()?);
+    fn context_name(&mut self, length: usize) -> Result<String> {
         let name = self
             .take(64)?
             .get(..length)
             .ok_or(Error::Parameter("the name is longer than its field"))?;
-        if context_init != 0 {
-            return Err(Error::Parameter("CONTEXT_INIT was not negotiated"));
-        }
         let printable =
             name.iter().take_while(|&&byte| byte != 0).filter(|byte| byte.is_ascii_graphic());
         Ok(printable.map(|&byte| char::from(byte)).collect())

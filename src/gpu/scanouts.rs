@@ -2,14 +2,15 @@
 //!
 //! A flush only records damage. It is captured at the refresh rate while someone watches, and
 //! otherwise when someone asks. So that a late capture still shows what was flushed, the device
-//! calls a `before_` method here ahead of anything that could change those pixels.
+//! calls a `before_` method here ahead of anything that could change those pixels. A blob
+//! changes without the device knowing, so it is captured at the flush.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::reply::{Error, Result};
 use super::request::CursorCommand;
-use super::resources::Resources;
+use super::resources::{Layout, Resources};
 use crate::display::{CURSOR_SIZE, Cursor, CursorShape, Frame, Hub, Rect, Size};
 use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, MAX_HEADS, MODE_SIDE};
 
@@ -23,6 +24,7 @@ pub struct Scanouts {
 struct Source {
     resource: u32,
     rect: Rect,
+    layout: Option<Layout>,
 }
 
 #[derive(Default)]
@@ -62,25 +64,26 @@ impl Scanouts {
         head: usize,
         resource: u32,
         rect: Rect,
+        layout: Option<Layout>,
         resources: &mut Resources,
     ) -> Result<()> {
         if resource == 0 {
             self.heads[head].turn_off(resources);
             return Ok(());
         }
-        resources.picture_format(resource)?;
-        if rect.is_empty() || !resources.size(resource)?.rect().contains(rect) {
+        let size = resources.prepare_picture(resource, layout)?;
+        if rect.is_empty() || !size.rect().contains(rect) {
             return Err(Error::Parameter("the rectangle is empty or outside the resource"));
         }
         if rect.width.max(rect.height) > *MODE_SIDE.end() {
             return Err(Error::Parameter("the rectangle is larger than any mode"));
         }
-        self.heads[head].chosen = Some(Source { resource, rect });
+        self.heads[head].chosen = Some(Source { resource, rect, layout });
         Ok(())
     }
 
     pub fn flush(&mut self, resource: u32, rect: Rect, resources: &mut Resources) -> Result<()> {
-        if !resources.size(resource)?.rect().contains(rect) {
+        if resources.size(resource)?.is_some_and(|size| !size.rect().contains(rect)) {
             return Err(Error::Parameter("the rectangle is outside the resource"));
         }
         for (index, head) in self.heads.iter_mut().enumerate() {
@@ -88,8 +91,11 @@ impl Scanouts {
                 && let Some(damage) = rect.intersection(source.rect)
             {
                 head.flush(source, damage, resources);
-                if self.hub.is_tapped(index) {
+                let is_tapped = self.hub.is_tapped(index);
+                if is_tapped || source.layout.is_some() {
                     head.capture(resources);
+                }
+                if is_tapped {
                     self.hub.feed_taps(index, head.frame.clone());
                 }
             }
@@ -243,9 +249,8 @@ impl Head {
         self.unpublished |= self.frame.is_none();
         let frame = self.frame.get_or_insert_with(|| Frame::solid(source.rect.size(), 0));
         for area in self.damage.drain(..) {
-            if let Ok(pixels) = resources.read(source.resource, area) {
-                self.unpublished |= frame.update(area.relative_to(source.rect), pixels);
-            }
+            self.unpublished |=
+                resources.capture(source.resource, source.layout, area, source.rect, frame);
         }
         self.captures += 1;
     }

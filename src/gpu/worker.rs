@@ -5,14 +5,13 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use log::{info, trace, warn};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
-use super::FEATURE_VIRGL;
+use super::aperture::Aperture;
 use super::device::Device;
 use super::handle::{Gpu, Stats, Window};
 use super::lane::{Lane, Wait};
@@ -30,6 +29,7 @@ pub enum Event {
         control: Arc<dyn Ring>,
         cursor: Arc<dyn Ring>,
     },
+    Aperture(Arc<dyn Aperture>),
     Detach,
     /// `done` is dropped once the queue owes nothing.
     Drain {
@@ -51,14 +51,18 @@ impl Bell {
     }
 }
 
-/// A question about modes, set aside while the VMM is asked for the size of its window. The control
-/// queue waits behind it.
+/// A command that is set aside until the VMM has answered. The control queue waits behind it.
 struct Parked {
     slot: ReplySlot,
     header: Header,
-    command: Command,
-    window: Arc<dyn Window>,
-    until: Instant,
+    need: Need,
+}
+
+enum Need {
+    /// A question about modes needs the size of the VMM's window.
+    WindowSize { command: Command, window: Arc<dyn Window>, until: Instant },
+    /// The device has asked for a blob to be mapped.
+    Mapping { reply: Reply },
 }
 
 pub struct Worker {
@@ -71,24 +75,13 @@ pub struct Worker {
     epoch: Option<u64>,
     parked: Option<Parked>,
     drain: Option<(usize, mpsc::Sender<()>)>,
-    last_fence: u32,
     stats: Stats,
 }
 
 impl Worker {
     pub fn new(gpu: Arc<Gpu>, device: Device, inbox: mpsc::Receiver<Event>) -> Self {
         let (lanes, stats) = (Vec::new(), Stats::default());
-        Self {
-            gpu,
-            device,
-            inbox,
-            lanes,
-            epoch: None,
-            parked: None,
-            drain: None,
-            last_fence: 0,
-            stats,
-        }
+        Self { gpu, device, inbox, lanes, epoch: None, parked: None, drain: None, stats }
     }
 
     pub fn run(mut self) -> io::Result<()> {
@@ -100,7 +93,10 @@ impl Worker {
             // Replies go first, so that the guest carries on while its frame is captured.
             let refresh = self.device.refresh();
             self.publish_stats();
-            let unpark = self.parked.as_ref().map(|parked| parked.until);
+            let unpark = match self.parked {
+                Some(Parked { need: Need::WindowSize { until, .. }, .. }) => Some(until),
+                _ => None,
+            };
             self.wait([has_more.then(Instant::now), refresh, unpark].into_iter().flatten().min())?;
         }
     }
@@ -129,8 +125,10 @@ impl Worker {
             Event::Attach { control, cursor } => {
                 self.lanes = vec![Lane::new(control), Lane::new(cursor)]
             }
+            Event::Aperture(aperture) => self.device.set_aperture(Some(aperture)),
             Event::Detach => {
                 self.reset();
+                self.device.set_aperture(None);
                 self.lanes.clear();
                 self.device.set_memory(Memory::default());
             }
@@ -147,7 +145,7 @@ impl Worker {
         let was_full = self.lanes.iter().any(Lane::is_full);
         self.publish_stats();
         for lane in &mut self.lanes {
-            lane.release(self.gpu.passed_fence.load(SeqCst));
+            lane.release(&self.gpu.fences);
         }
         self.drain.take_if(|(queue, _)| self.lanes[*queue].is_settled());
         has_more || (was_full && !self.lanes.iter().any(Lane::is_full))
@@ -171,35 +169,54 @@ impl Worker {
         self.device.reset();
     }
 
-    fn serve_control(&mut self) -> bool {
-        let is_draining = self.drain.is_some();
-        let is_over = |parked: &mut Parked| {
-            is_draining || !parked.window.is_asking() || parked.until <= Instant::now()
+    /// Finishes the parked command if it can.
+    fn unpark(&mut self) {
+        let Some(Parked { slot, header, need }) = self.parked.take() else { return };
+        let outcome = match need {
+            Need::WindowSize { command, window, until }
+                if self.drain.is_some() || !window.is_asking() || until <= Instant::now() =>
+            {
+                self.device.execute(header.context, command)
+            }
+            Need::Mapping { reply } => match self.device.poll_mapping() {
+                Some(outcome) => outcome.map(|()| reply),
+                None => {
+                    return self.parked =
+                        Some(Parked { slot, header, need: Need::Mapping { reply } });
+                }
+            },
+            need => return self.parked = Some(Parked { slot, header, need }),
         };
-        if let Some(Parked { slot, header, command, .. }) = self.parked.take_if(is_over) {
-            let outcome = self.device.execute(header.context, command);
-            self.finish(CONTROL, slot, &header, outcome);
-        }
+        self.finish(CONTROL, slot, &header, outcome);
+    }
+
+    fn serve_control(&mut self) -> bool {
+        self.unpark();
         for _ in 0..COMMAND_BATCH {
             let must_wait = self.parked.is_some() || !self.gpu.hub.taps_have_room();
             let chain = if must_wait { None } else { self.lanes[CONTROL].pop() };
             let Some(chain) = chain else { return false };
             self.follow_transport();
             self.epoch = Some(chain.reply.epoch());
-            let virgl = self.gpu.driver_features() & FEATURE_VIRGL != 0;
-            let (header, command) = parse(&chain, |kind, body| Command::parse(kind, body, virgl));
-            match (self.ask_window(&command), command) {
+            let features = self.gpu.driver_features();
+            let (header, command) =
+                parse(&chain, |kind, body| Command::parse(kind, body, features));
+            let slot = chain.reply;
+            let need = match (self.ask_window(&command), command) {
                 (Some(window), Ok(command)) => {
-                    let until = Instant::now() + WINDOW_DEADLINE;
-                    self.parked =
-                        Some(Parked { slot: chain.reply, header, command, window, until });
+                    Need::WindowSize { command, window, until: Instant::now() + WINDOW_DEADLINE }
                 }
                 (_, command) => {
-                    let outcome =
-                        command.and_then(|command| self.device.execute(header.context, command));
-                    self.finish(CONTROL, chain.reply, &header, outcome);
+                    match command.and_then(|command| self.device.execute(header.context, command)) {
+                        Ok(reply @ Reply::MapInfo { .. }) => Need::Mapping { reply },
+                        outcome => {
+                            self.finish(CONTROL, slot, &header, outcome);
+                            continue;
+                        }
+                    }
                 }
-            }
+            };
+            self.parked = Some(Parked { slot, header, need });
         }
         true
     }
@@ -241,26 +258,9 @@ impl Worker {
                 error.encode(header)
             },
         );
-        let wait =
-            if queue == CONTROL && header.is_fenced() { self.fence() } else { Wait::Nothing };
-        self.lanes[queue].reply(slot, reply, wait);
-    }
-
-    /// The guest's fence ids may be anything, so the renderer gets our own.
-    fn fence(&mut self) -> Wait {
-        let is_busy = std::mem::take(&mut self.device.renderer_is_busy);
-        let Some(renderer) = self.device.renderer().filter(|_| is_busy) else {
-            return Wait::Turn;
-        };
-        // virglrenderer takes 0 to mean that no fence has passed.
-        self.last_fence = self.last_fence.wrapping_add(1).max(1);
-        match renderer.create_fence(self.last_fence) {
-            Ok(()) => Wait::Fence(self.last_fence),
-            Err(error) => {
-                warn!("the renderer cannot make a fence: {error}");
-                Wait::Turn
-            }
-        }
+        let turn = header.timeline().filter(|_| queue == CONTROL);
+        let fence = turn.and_then(|timeline| self.device.fence(timeline));
+        self.lanes[queue].reply(slot, reply, Wait { turn, fence });
     }
 
     fn publish_stats(&mut self) {

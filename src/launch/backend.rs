@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::{ask_to_end, spawn};
+use super::{GpuDevice, ask_to_end, spawn};
 use crate::control::{Client, Status};
 use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
@@ -27,6 +27,13 @@ pub enum InputRoute {
     Qmp,
 }
 
+/// How QEMU and the backend are connected.
+#[derive(Clone, Copy)]
+pub struct Wiring {
+    pub gpu: GpuDevice,
+    pub input: InputRoute,
+}
+
 pub struct Backend {
     process: Child,
     pub client: Client,
@@ -38,12 +45,13 @@ pub struct Backend {
 
 impl Backend {
     /// The flags that put the backend's sockets into `folder`.
-    pub fn socket_flags(folder: &Path, input: InputRoute, control: &Path) -> Vec<OsString> {
+    pub fn socket_flags(folder: &Path, wiring: Wiring, control: &Path) -> Vec<OsString> {
+        let gpu_flag = if wiring.gpu == GpuDevice::VfioUser { "vfio-user" } else { "socket-path" };
         let mut sockets = vec![
-            ("socket-path".to_owned(), folder.join(GPU_SOCKET)),
+            (gpu_flag.to_owned(), folder.join(GPU_SOCKET)),
             ("control".into(), control.to_owned()),
         ];
-        match input {
+        match wiring.input {
             InputRoute::Virtio => sockets.extend(
                 INPUT_DEVICES
                     .map(|name| (format!("{name}-socket"), folder.join(format!("{name}.sock")))),
@@ -59,7 +67,7 @@ impl Backend {
     /// Returns once it is listening. It logs to our stderr, or to nowhere if `is_silent`.
     pub async fn start(
         flags: &[OsString],
-        input: InputRoute,
+        wiring: Wiring,
         control: Option<PathBuf>,
         is_silent: bool,
     ) -> Result<Self> {
@@ -71,7 +79,7 @@ impl Backend {
             .tempdir_in(parent.unwrap_or("/tmp".into()))?;
         let control = control.unwrap_or_else(|| folder.path().join("control.sock"));
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(flags).args(Self::socket_flags(folder.path(), input, &control));
+        command.args(flags).args(Self::socket_flags(folder.path(), wiring, &control));
         command.env(FILTER_VARIABLE, std::env::var_os(FILTER_VARIABLE).unwrap_or("warn".into()));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(if is_silent {
             Stdio::piped()

@@ -14,7 +14,8 @@ use super::progress::{Progress, note};
 
 /// The file in an image that names its extra packages.
 pub const PACKAGE_LIST: &str = "packages";
-const SUITE: &str = "trixie";
+/// The file in an image that names its Debian release.
+pub const SUITE_FILE: &str = "suite";
 const PACKAGES: &[&str] = &[
     // To boot.
     "linux-image-amd64,tiny-initramfs,busybox-static,zstd,kmod,udev,ca-certificates",
@@ -55,10 +56,10 @@ const STAGES: [(&str, &str); 5] = [
 ];
 const LINES_OF_FAILURE: usize = 15;
 
-/// All that decides what an image contains, apart from its extra packages.
+/// All that decides what an image contains, apart from its recipe.
 pub fn fingerprint<'a>() -> impl Iterator<Item = &'a str> {
     let scripts = SCRIPTS.map(|(_, text)| text);
-    [&[SUITE], PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
+    [PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
 }
 
 pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
@@ -75,10 +76,16 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
     let packages = PACKAGES.iter().copied().chain(recipe.packages.iter().map(String::as_str));
     let mut bootstrap = {
         let mut command = Command::new("mmdebstrap");
+        let base = recipe.suite.strip_suffix("-backports");
+        if let Some(base) = base {
+            let add_source = format!("1{{p;s/ {base} / {base}-backports /}}");
+            command.arg(format!(r#"--setup-hook=sed -i '{add_source}' "$1/etc/apt/sources.list""#));
+            command.arg(format!(r#"--aptopt=APT::Default-Release "{base}-backports""#));
+        }
         command
             .args(OPTIONS)
             .args(packages.map(|names| format!("--include={names}")))
-            .args([SUITE, "-"]);
+            .args([base.unwrap_or(&recipe.suite), "-"]);
         // The tree takes over a gigabyte, and /tmp is often in RAM.
         command.env("TMPDIR", "/var/tmp").env("LC_ALL", "C").stdin(Stdio::null()).stdout(tarball);
         start(&mut command, folder, "mmdebstrap")?
@@ -102,6 +109,7 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
         folder.join(PACKAGE_LIST),
         recipe.packages.iter().map(|name| format!("{name}\n")).collect::<String>(),
     )?;
+    fs::write(folder.join(SUITE_FILE), &recipe.suite)?;
     for file in fs::read_dir(folder)? {
         File::open(file?.path())?.sync_all()?;
     }

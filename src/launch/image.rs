@@ -13,16 +13,16 @@ use sha2::{Digest, Sha256};
 
 use super::{build, progress};
 
-const DEFAULT_NAME: &str = "default";
-
 /// What goes into an image.
 pub struct Recipe {
     /// Beyond the default ones.
     pub packages: BTreeSet<String>,
+    /// The Debian release.
+    pub suite: String,
 }
 
 impl Recipe {
-    pub fn new(packages: impl IntoIterator<Item = String>) -> Result<Self> {
+    pub fn new(packages: impl IntoIterator<Item = String>, suite: &str) -> Result<Self> {
         let packages: BTreeSet<_> =
             packages.into_iter().map(|name| name.trim().to_owned()).collect();
         let is_valid = |name: &str| {
@@ -34,7 +34,10 @@ impl Recipe {
         if let Some(name) = packages.iter().find(|name| !is_valid(name)) {
             bail!("`{name}` is not the name of a Debian package");
         }
-        Ok(Self { packages })
+        if !is_valid(suite) {
+            bail!("`{suite}` is not the name of a Debian release");
+        }
+        Ok(Self { packages, suite: suite.into() })
     }
 
     /// Changes with the packages, and with how this version of virtgpud builds images.
@@ -44,7 +47,8 @@ impl Recipe {
             hash.update(part);
             hash.update([0]);
         }
-        let label = self.packages.first().map_or(DEFAULT_NAME, String::as_str);
+        hash.update(&self.suite);
+        let label = self.packages.first().map_or("default", String::as_str);
         format!("{label}-{:.10x}", hash.finalize())
     }
 }
@@ -52,6 +56,7 @@ impl Recipe {
 pub struct CachedImage {
     pub name: String,
     pub bytes: u64,
+    pub suite: String,
     pub packages: Vec<String>,
     /// This version of virtgpud would use it.
     pub is_current: bool,
@@ -100,9 +105,11 @@ impl ImageCache {
             let bytes = fs::read_dir(entry.path())?
                 .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
                 .sum();
+            let suite =
+                fs::read_to_string(entry.path().join(build::SUITE_FILE)).unwrap_or_default();
             let is_current =
-                Recipe::new(packages.clone()).is_ok_and(|recipe| recipe.name() == name);
-            images.push(CachedImage { name, bytes, packages, is_current });
+                Recipe::new(packages.clone(), &suite).is_ok_and(|recipe| recipe.name() == name);
+            images.push(CachedImage { name, bytes, suite, packages, is_current });
         }
         images.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(images)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::qemu::Arguments;
-use super::{InputRoute, shell};
+use super::{Wiring, shell};
 use crate::control::Status;
 
 /// The virtio ports, in the order in which `guest/run.sh` numbers them.
@@ -41,6 +41,9 @@ pub struct Job {
     pub memory_bytes: u64,
     pub cpus: u32,
     pub has_kvm: bool,
+    /// The QEMU program.
+    pub qemu: OsString,
+    pub wiring: Wiring,
     /// The folder of the guest image.
     pub image: PathBuf,
 }
@@ -83,7 +86,9 @@ impl Job {
         let chosen = self.environment.iter().map(|(name, value)| (name.as_str(), value.clone()));
         let mut command =
             [b"cd ", &shell::quote(self.guest_folder())[..], b" || exit 125\n"].concat();
-        for (name, value) in [("PATH", path)].into_iter().chain(display).chain(chosen) {
+        // Without dma-bufs on the host, what Venus draws can reach a window only as plain pixels.
+        let presenting = ("MESA_VK_WSI_DEBUG", "sw".into());
+        for (name, value) in [("PATH", path), presenting].into_iter().chain(display).chain(chosen) {
             command.extend([b"export ", &assignment(name, &value)[..]].concat());
         }
         command.extend([b"exec ", &shell::line(&self.command)[..], b"\n"].concat());
@@ -104,7 +109,7 @@ impl Job {
         qemu.add(&format!("-nodefaults -no-user-config -no-reboot -display none -machine q35,sata=off,smbus=off,i8042=off,smm=off -m {memory} -smp {}", self.cpus));
         qemu.add(if self.has_kvm { "-accel kvm -cpu host" } else { EMULATED_CPU });
         qemu.add_shared_memory(&memory);
-        qemu.add_devices(folder, heads, InputRoute::Virtio);
+        qemu.add_devices(folder, heads, self.wiring);
         qemu.0.extend([
             "-kernel".into(),
             self.image.join("vmlinux").into(),

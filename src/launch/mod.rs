@@ -3,6 +3,7 @@
 mod backend;
 mod build;
 mod child;
+mod device;
 mod image;
 mod job;
 mod progress;
@@ -11,8 +12,9 @@ mod session;
 pub mod shell;
 pub mod user_vm;
 
-pub use backend::{Backend, InputRoute};
+pub use backend::{Backend, InputRoute, Wiring};
 pub use child::{ask_to_end, spawn};
+pub use device::{GpuDevice, Wishes};
 pub use image::{ImageCache, Recipe};
 pub use job::{Desktop, Job};
 pub use progress::note;

@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use super::InputRoute;
 use super::backend::{GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET};
+use super::{GpuDevice, InputRoute, Wiring};
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const PACKAGE: &str = "qemu-system-x86";
@@ -46,11 +46,27 @@ impl Arguments {
         self.add("-machine memory-backend=virtgpud-ram");
     }
 
+    fn add_gpu(&mut self, device: GpuDevice, socket: &Path, heads: usize) {
+        let driver = device.driver();
+        let settings = match device {
+            GpuDevice::VhostUserGpu => format!("max_outputs={heads}"),
+            GpuDevice::Generic => "virtio-id=16,num_vqs=2,vq_size=256,config_size=20".into(),
+            // Only JSON can give this device its address.
+            GpuDevice::VfioUser => {
+                let address =
+                    serde_json::json!({ "type": "unix", "path": socket.to_string_lossy() });
+                let device = serde_json::json!({ "driver": driver, "socket": address });
+                return self.0.extend(["-device".into(), device.to_string().into()]);
+            }
+        };
+        self.add_socket("virtgpud-gpu", socket);
+        self.add(&format!("-device {driver},chardev=virtgpud-gpu,{settings}"));
+    }
+
     /// The GPU and the input devices of a backend whose sockets are in `folder`.
-    pub fn add_devices(&mut self, folder: &Path, heads: usize, input: InputRoute) {
-        self.add_socket("virtgpud-gpu", &folder.join(GPU_SOCKET));
-        self.add(&format!("-device vhost-user-gpu-pci,chardev=virtgpud-gpu,max_outputs={heads}"));
-        if input == InputRoute::Qmp {
+    pub fn add_devices(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
+        self.add_gpu(wiring.gpu, &folder.join(GPU_SOCKET), heads);
+        if wiring.input == InputRoute::Qmp {
             self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));
             self.add("-mon chardev=virtgpud-qmp,mode=control");
             return self

@@ -58,7 +58,7 @@ impl Session {
             .chain(&PORTS)
             .map(|name| UnixListener::bind(folder.join(name)))
             .collect::<io::Result<Vec<_>>>()?;
-        let mut command = Command::new(qemu::PROGRAM);
+        let mut command = Command::new(&job.qemu);
         command
             .args(job.qemu_arguments(folder, &share, backend.status.heads.len()).0)
             .process_group(0);

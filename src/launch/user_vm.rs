@@ -8,8 +8,15 @@ const DEFAULT_MEMORY: &str = "2G";
 const USE_OURS: &str =
     "give `--vnc 127.0.0.1:5900` or `--web 127.0.0.1:8080` before the `--` instead";
 
-/// What must be added to `user`, apart from our devices; or why it cannot work.
-pub fn complete(user: &[OsString]) -> Result<Arguments, String> {
+pub struct Completion {
+    /// What must be added, apart from our devices.
+    pub added: Arguments,
+    /// The user has asked QEMU itself to show the screen.
+    pub has_window: bool,
+}
+
+/// Fails with the reason if `user` cannot work.
+pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     let words: Vec<_> = user.iter().map(|word| word.to_string_lossy()).collect();
     // QEMU takes an option with one dash or two.
     let options = || {
@@ -64,7 +71,9 @@ pub fn complete(user: &[OsString]) -> Result<Arguments, String> {
             }
         }
     }
-    Ok(added)
+    let has_window =
+        !values(&["spice"]).is_empty() || values(&["display"]).iter().any(|&kind| kind != "none");
+    Ok(Completion { added, has_window })
 }
 
 fn setting<'a>(settings: &'a str, key: &str) -> Option<&'a str> {

@@ -3,10 +3,14 @@
 //! The device checks every id and range before it calls here; a renderer just executes.
 
 #[cfg(feature = "virgl")]
+mod venus;
+#[cfg(feature = "virgl")]
 mod virgl;
 
 use std::fmt;
+use std::fs::File;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +29,21 @@ pub enum RendererChoice {
     TwoD,
 }
 
+pub struct RenderOptions {
+    pub choice: RendererChoice,
+    /// `Auto` fails where it would settle for 2D.
+    pub need_3d: bool,
+    pub vulkan: VulkanChoice,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum VulkanChoice {
+    Needed,
+    IfAvailable,
+    /// With the reason.
+    Off(&'static str),
+}
+
 /// The renderer in use, as `status` reports it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RendererInfo {
@@ -34,6 +53,21 @@ pub struct RendererInfo {
     pub name: Option<String>,
     /// Why this one.
     pub reason: String,
+    pub vulkan: VulkanInfo,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VulkanInfo {
+    /// The host's Vulkan device, if Venus works on it.
+    pub device: Option<String>,
+    /// Otherwise, what is missing.
+    pub problem: Option<String>,
+}
+
+impl From<Result<String>> for VulkanInfo {
+    fn from(probe: Result<String>) -> Self {
+        Self { problem: probe.as_ref().err().map(ToString::to_string), device: probe.ok() }
+    }
 }
 
 impl fmt::Display for RendererInfo {
@@ -48,6 +82,45 @@ impl fmt::Display for RendererInfo {
 pub struct RenderError(String);
 
 pub type Result<T> = std::result::Result<T, RenderError>;
+
+pub const CAPSET_VENUS: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    OpenGl,
+    Vulkan,
+}
+
+/// Fences pass in order on a timeline, and in any order across timelines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Timeline {
+    Global,
+    Ring { context: u32, ring: u8 },
+}
+
+/// Memory of a Vulkan context, which becomes a resource.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "virgl"), expect(dead_code, reason = "only a renderer reads all of it"))]
+pub struct HostBlob {
+    /// The context's name for the memory. 0 asks for new, plain memory.
+    pub id: u64,
+    pub size: u64,
+    pub flags: u32,
+}
+
+impl HostBlob {
+    pub const MAPPABLE: u32 = 1 << 0;
+}
+
+/// Where another process can map a host blob.
+#[derive(Clone)]
+pub struct SharedMemory {
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub length: u64,
+    /// How the guest must cache it, as `VIRTIO_GPU_MAP_CACHE_*`.
+    pub caching: u32,
+}
 
 /// A description of the 3D protocol that the guest's driver reads.
 pub struct Capset {
@@ -97,19 +170,27 @@ pub enum Direction {
     FromHost,
 }
 
-/// Called on any thread with the latest fence that has passed.
-pub type FenceHandler = Box<dyn Fn(u32) + Send + Sync>;
+/// Called on any thread with the latest fence that has passed on a timeline.
+pub type FenceHandler = Box<dyn Fn(Timeline, u32) + Send + Sync>;
 
 pub trait Renderer {
+    /// Venus, if it works, is the last.
     fn capsets(&self) -> &[Capset];
 
-    fn create_context(&mut self, context: u32, name: &str) -> Result<()>;
+    fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()>;
     fn destroy_context(&mut self, context: u32);
     fn attach_resource(&mut self, context: u32, resource: u32);
     fn detach_resource(&mut self, context: u32, resource: u32);
     fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()>;
 
     fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()>;
+    /// Returns the memory too, if the blob's flags ask for one that can be mapped.
+    fn create_blob(
+        &mut self,
+        context: u32,
+        resource: u32,
+        blob: HostBlob,
+    ) -> Result<Option<SharedMemory>>;
     fn destroy_resource(&mut self, resource: u32);
     /// Replaces the backing. The renderer holds the mapping for as long as it may touch it.
     fn set_backing(&mut self, resource: u32, backing: Option<crate::virtio::Mapping>);
@@ -126,34 +207,48 @@ pub trait Renderer {
     /// Reads `area` of a 32-bit resource, top row first, once all drawing into it has finished.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
 
-    /// Has the fence handler called with `id` once all work so far is done.
-    fn create_fence(&mut self, id: u32) -> Result<()>;
+    /// Has the fence handler called with `id` once all work so far is done. OpenGL has only the
+    /// global timeline, and Vulkan only rings.
+    fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;
     /// Readable when [`Self::poll`] must be called for fences to make progress.
     fn poll_fd(&self) -> Option<BorrowedFd<'_>>;
     fn poll(&mut self);
 }
 
+/// A renderer that has started.
+struct Started {
+    renderer: Box<dyn Renderer>,
+    name: String,
+    /// The Vulkan device's name.
+    vulkan: Result<String>,
+}
+
 /// Starts the renderer on this thread, to which it stays tied. That works once in a process.
-///
-/// With `need_3d`, `Auto` fails where it would settle for 2D.
 pub fn start(
-    choice: RendererChoice,
-    need_3d: bool,
+    options: &RenderOptions,
     on_fence: FenceHandler,
 ) -> Result<(Option<Box<dyn Renderer>>, RendererInfo)> {
-    let two_d = |reason| (None, RendererInfo { kind: "2d".into(), name: None, reason });
-    let reason = match choice {
+    let two_d = |reason| {
+        let vulkan = Err(RenderError("3D is off".into())).into();
+        (None, RendererInfo { kind: "2d".into(), name: None, reason, vulkan })
+    };
+    let reason = match options.choice {
         RendererChoice::TwoD => return Ok(two_d("chosen with --renderer".into())),
         RendererChoice::Software => "chosen with --renderer",
         RendererChoice::Auto => "the best available",
     };
-    match start_software(on_fence) {
-        Ok((renderer, name)) => {
-            let info =
-                RendererInfo { kind: "software".into(), name: Some(name), reason: reason.into() };
-            Ok((Some(renderer), info))
+    match start_software(options.vulkan, on_fence) {
+        Ok(Started { vulkan: Err(cause), .. }) if options.vulkan == VulkanChoice::Needed => {
+            Err(RenderError(format!("cannot offer Vulkan: {cause}")))
         }
-        Err(cause) if choice == RendererChoice::Auto && !need_3d => {
+        Ok(Started { renderer, name, vulkan }) => {
+            let (kind, reason) = ("software".into(), reason.into());
+            Ok((
+                Some(renderer),
+                RendererInfo { kind, name: Some(name), reason, vulkan: vulkan.into() },
+            ))
+        }
+        Err(cause) if options.choice == RendererChoice::Auto && !options.need_3d => {
             Ok(two_d(format!("as 3D is unavailable: {cause}")))
         }
         Err(cause) => Err(RenderError(format!("cannot render 3D: {cause}"))),
@@ -169,7 +264,7 @@ use virgl::start_software;
 pub fn prepare_environment() {}
 
 #[cfg(not(feature = "virgl"))]
-fn start_software(_: FenceHandler) -> Result<(Box<dyn Renderer>, String)> {
+fn start_software(_: VulkanChoice, _: FenceHandler) -> Result<Started> {
     Err(RenderError(
         "this binary was built without the `virgl` feature; use a default build".into(),
     ))

@@ -1,20 +1,28 @@
-//! OpenGL through rutabaga_gfx and virglrenderer, on Mesa's llvmpipe.
+//! OpenGL and Vulkan through rutabaga_gfx and virglrenderer, on Mesa's llvmpipe.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, OsString, c_int, c_void};
+use std::fs::File;
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use log::warn;
 use rutabaga_gfx::{
-    RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2, RUTABAGA_FLAG_FENCE, ResourceCreate3D, Rutabaga,
-    RutabagaBuilder, RutabagaError, RutabagaFence, RutabagaFenceHandler, RutabagaIntoRawDescriptor,
-    RutabagaIovec, Transfer3D,
+    RUTABAGA_BLOB_MEM_HOST3D, RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2, RUTABAGA_FLAG_FENCE,
+    RUTABAGA_FLAG_INFO_RING_IDX, RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD, RUTABAGA_MAP_CACHE_MASK,
+    ResourceCreate3D, ResourceCreateBlob, Rutabaga, RutabagaBuilder, RutabagaDescriptor,
+    RutabagaError, RutabagaFence, RutabagaFenceHandler, RutabagaFromRawDescriptor,
+    RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
 };
 
-use super::{Capset, Direction, FenceHandler, RenderError, Renderer, Result, Texture, Transfer};
+use super::venus::{self, Export, Server};
+use super::{
+    Api, CAPSET_VENUS, Capset, Direction, FenceHandler, HostBlob, RenderError, Renderer, Result,
+    SharedMemory, Started, Texture, Timeline, Transfer, VulkanChoice,
+};
 use crate::display::{Rect, Size};
 use crate::virtio::Mapping;
 
@@ -58,15 +66,48 @@ fn require_library(name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn start_software(on_fence: FenceHandler) -> Result<(Box<dyn Renderer>, String)> {
+fn start_render_server(vulkan: VulkanChoice) -> Result<(Server, OwnedFd)> {
+    unsafe extern "C" {
+        safe fn virgl_renderer_get_cap_set(id: u32, version: &mut u32, size: &mut u32);
+    }
+    if let VulkanChoice::Off(reason) = vulkan {
+        return Err(RenderError(reason.into()));
+    }
+    let (mut version, mut size) = (0, 0);
+    virgl_renderer_get_cap_set(CAPSET_VENUS, &mut version, &mut size);
+    if size == 0 {
+        return Err(RenderError(
+            "virglrenderer was built without Venus; run scripts/setup and build again".into(),
+        ));
+    }
+    Server::start(&[("VK_LOADER_DRIVERS_SELECT", OsString::from("lvp_*"))])
+}
+
+pub(super) fn start_software(vulkan: VulkanChoice, on_fence: FenceHandler) -> Result<Started> {
     require_library(c"libEGL.so.1")?;
     require_library(c"libGL.so.1")?;
-    let ids = [RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2];
-    let handler =
-        RutabagaFenceHandler::new(move |fence: RutabagaFence| on_fence(fence.fence_id as u32));
+    let mut ids = vec![RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2];
+    let mut socket = None;
+    let server = start_render_server(vulkan).map(|(server, fd)| {
+        ids.push(CAPSET_VENUS);
+        // SAFETY: the descriptor is open, and we give up its ownership.
+        socket = Some(unsafe { RutabagaDescriptor::from_raw_descriptor(fd.into_raw_fd()) });
+        server
+    });
+    let handler = RutabagaFenceHandler::new(move |fence: RutabagaFence| {
+        let timeline = match fence.flags & RUTABAGA_FLAG_INFO_RING_IDX {
+            0 => Timeline::Global,
+            _ => Timeline::Ring { context: fence.ctx_id, ring: fence.ring_idx },
+        };
+        on_fence(timeline, fence.fence_id as u32)
+    });
     let rutabaga = RutabagaBuilder::new(ids.iter().map(|id| 1 << id).sum(), handler)
         .set_use_egl(true)
         .set_use_surfaceless(true)
+        // Otherwise guests would ask to map GL buffers, which have no file to give to a VMM.
+        .set_use_external_blob(true)
+        .set_use_render_server(socket.is_some())
+        .set_server_descriptor(socket)
         .build()?;
     // A failed start is not an error to rutabaga_gfx: it falls back to 2D, which has no capsets.
     if rutabaga.get_num_capsets() as usize != ids.len() {
@@ -90,7 +131,14 @@ pub fn start_software(on_fence: FenceHandler) -> Result<(Box<dyn Renderer>, Stri
     let poll_fd = rutabaga
         .poll_descriptor()
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) });
-    Ok((Box::new(Virgl { rutabaga, capsets, poll_fd, backings: HashMap::new() }), name))
+    let mut virgl = Virgl { rutabaga, capsets, poll_fd, backings: HashMap::new(), server: None };
+    let vulkan = server.and_then(|mut server| {
+        let device = server.with_deadline(|| venus::probe(&mut virgl))?;
+        virgl.server = Some(server);
+        Ok(device)
+    });
+    virgl.capsets.retain(|capset| capset.id != CAPSET_VENUS || vulkan.is_ok());
+    Ok(Started { renderer: Box::new(virgl), name, vulkan })
 }
 
 fn renderer_name(capsets: &[Capset]) -> Option<String> {
@@ -105,6 +153,21 @@ struct Virgl {
     poll_fd: Option<OwnedFd>,
     /// virglrenderer keeps raw pointers into these, so they must stay mapped.
     backings: HashMap<u32, Mapping>,
+    server: Option<Server>,
+}
+
+impl Virgl {
+    fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
+        let caching = self.rutabaga.map_info(resource)? & RUTABAGA_MAP_CACHE_MASK;
+        let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
+            .map_err(RutabagaError::from)?;
+        // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.
+        let file = unsafe { File::from_raw_fd(handle.os_handle.into_raw_descriptor()) };
+        let is_opaque = handle.handle_type == RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD;
+        let offset =
+            venus::locate(&file, if is_opaque { Export::Opaque } else { Export::Plain }, length)?;
+        Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
+    }
 }
 
 impl From<RutabagaError> for RenderError {
@@ -143,8 +206,9 @@ impl Renderer for Virgl {
         &self.capsets
     }
 
-    fn create_context(&mut self, context: u32, name: &str) -> Result<()> {
-        Ok(self.rutabaga.create_context(context, 0, Some(name))?)
+    fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()> {
+        let capset = if api == Api::Vulkan { CAPSET_VENUS } else { 0 };
+        Ok(self.rutabaga.create_context(context, capset, Some(name))?)
     }
 
     fn destroy_context(&mut self, context: u32) {
@@ -183,6 +247,25 @@ impl Renderer for Virgl {
             flags,
         };
         Ok(self.rutabaga.resource_create_3d(resource, request)?)
+    }
+
+    fn create_blob(
+        &mut self,
+        context: u32,
+        resource: u32,
+        blob: HostBlob,
+    ) -> Result<Option<SharedMemory>> {
+        let HostBlob { id: blob_id, size, flags: blob_flags } = blob;
+        let request =
+            ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
+        self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
+        if blob_flags & HostBlob::MAPPABLE == 0 {
+            return Ok(None);
+        }
+        self.share(resource, size).map(Some).inspect_err(|_| {
+            self.detach_resource(context, resource);
+            self.destroy_resource(resource);
+        })
     }
 
     fn destroy_resource(&mut self, resource: u32) {
@@ -240,12 +323,16 @@ impl Renderer for Virgl {
         Ok(self.rutabaga.transfer_read(0, resource, transfer.into(), Some(buffer))?)
     }
 
-    fn create_fence(&mut self, id: u32) -> Result<()> {
+    fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()> {
+        let (flags, ctx_id, ring_idx) = match timeline {
+            Timeline::Global => (0, 0, 0),
+            Timeline::Ring { context, ring } => (RUTABAGA_FLAG_INFO_RING_IDX, context, ring),
+        };
         let fence = RutabagaFence {
-            flags: RUTABAGA_FLAG_FENCE,
+            flags: flags | RUTABAGA_FLAG_FENCE,
             fence_id: id.into(),
-            ctx_id: 0,
-            ring_idx: 0,
+            ctx_id,
+            ring_idx,
         };
         Ok(self.rutabaga.create_fence(fence)?)
     }

@@ -3,10 +3,11 @@
 //! The guest can write to it at any time, so it is only ever copied, never borrowed as a slice.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
+use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
 
 use super::Memory;
 
@@ -52,6 +53,19 @@ impl Mapping {
             }
         }
         Some(Self(Rc::new(resolved)))
+    }
+
+    /// Memory of the host that the guest has mapped too.
+    pub fn of_file(file: &Arc<File>, offset: u64, length: u64) -> Option<Self> {
+        let region =
+            MmapRegion::from_file(FileOffset::from_arc(file.clone(), offset), length as usize)
+                .ok()?;
+        let spans = vec![Span { offset: 0, host: region.as_ptr(), length: region.size() }];
+        Some(Self(Rc::new(Resolved {
+            spans,
+            length,
+            regions: vec![(GuestAddress(0), Arc::new(region))],
+        })))
     }
 
     /// Whether `memory` still has the very regions that this was resolved against.

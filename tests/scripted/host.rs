@@ -36,7 +36,7 @@ fn qemu_print_shows_what_is_added() {
         ),
         ("--qmp-input -- -name it's", r"-name 'it'\''s'", "vhost-user-input-pci"),
         (
-            "--resolution 800x600 --resolution 640x480 --exact-mode --",
+            "--gpu-device vhost-user-gpu --resolution 800x600 --resolution 640x480 --",
             "max_outputs=2",
             "max_outputs=1",
         ),
@@ -155,7 +155,10 @@ fn images_are_listed_and_removed() {
     );
     cache.output("build");
     let list = cache.output("list");
-    assert!(list.starts_with("default-") && list.ends_with("MiB  g++,xterm\n"), "{list}");
+    assert!(
+        list.starts_with("default-") && list.ends_with("MiB  trixie           g++,xterm\n"),
+        "{list}"
+    );
     for arguments in [
         "build --package=--setup-hook=x",
         "build --package ../x",

@@ -7,6 +7,7 @@ pub mod vmm;
 
 mod api;
 mod bad_input;
+mod blobs;
 mod capture;
 mod command_line;
 mod config;
@@ -18,5 +19,7 @@ mod model;
 mod modes;
 mod record;
 mod remote;
+mod venus;
+mod vfio_user;
 mod virgl;
 mod wait;

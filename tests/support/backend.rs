@@ -18,6 +18,7 @@ pub fn virtgpud() -> Command {
 }
 
 pub struct Backend {
+    /// The backend, or the program that starts it.
     pub process: Process,
     pub folder: TempDir,
 }
@@ -29,9 +30,14 @@ impl Backend {
     }
 
     pub fn start_in(folder: TempDir, options: &str) -> Self {
+        Self::start_on("--socket-path", folder, options)
+    }
+
+    /// `transport` is the flag for `gpu.sock`.
+    pub fn start_on(transport: &str, folder: TempDir, options: &str) -> Self {
         let mut command = virtgpud();
         command
-            .args(["--socket-path", "gpu.sock", "--control", "control.sock"])
+            .args([transport, "gpu.sock", "--control", "control.sock"])
             .args(options.split_whitespace());
         Self::spawn(&mut command, folder).ready("waiting for a VMM")
     }
@@ -57,7 +63,7 @@ impl Backend {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.path("log")).unwrap()
+        fs::read_to_string(self.path("log")).unwrap_or_default()
     }
 
     /// A subcommand that is aimed at this backend.

@@ -22,7 +22,7 @@ use crate::capture::record::{Format, Recording};
 use crate::capture::wait::{self, Condition, Miss};
 use crate::control::Machine;
 use crate::control::requests::{RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery};
-use crate::display::{Frame, Image, Resize, ResizeError, Size};
+use crate::display::{Frame, Image, ResizeError, Size};
 use crate::limits::{DEFAULT_WAIT, MAX_RECORDINGS};
 use crate::sync::lock;
 

@@ -1,7 +1,8 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
 # The guest's first process. Lays a RAM disk over the read-only image, then hands over to the `init`
-# in the folder that the host shares under the 9p tag `virtgpud`.
+# in the folder that the host shares under the 9p tag `virtgpud`. A VMM without 9p gives that
+# folder as a second disk.
 set -eu
 
 /bin/busybox --install -s /bin
@@ -18,7 +19,8 @@ mkdir /changes/upper /changes/work
 mount -t overlay -o lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work root /new
 mount -t tmpfs -o mode=755 run /new/run
 mkdir -p /new/run/virtgpud /dev/pts /dev/shm
-mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap virtgpud /new/run/virtgpud
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap virtgpud /new/run/virtgpud ||
+    mount -t squashfs -o ro /dev/vdb /new/run/virtgpud
 mount -t devpts -o ptmxmode=666 pts /dev/pts
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use log::{info, warn};
-use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
+use vhost::vhost_user::message::{
+    VhostUserProtocolFeatures, VhostUserShMemConfig, VhostUserVirtioFeatures,
+};
 use vhost::vhost_user::{Error as VhostError, GpuBackend, Listener};
 use vhost_user_backend::{Error as DaemonError, VhostUserBackend, VhostUserDaemon};
 use vm_memory::GuestMemoryMmap;
@@ -35,7 +37,17 @@ pub trait Device: Send + Sync + 'static {
     fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
     fn write_config(&self, offset: u32, bytes: &[u8]);
 
-    fn connected(&self) {}
+    fn has_shared_memory(&self) -> bool {
+        false
+    }
+    /// Asked for only by a VMM that will provide it.
+    fn shared_memory(&self) -> VhostUserShMemConfig {
+        VhostUserShMemConfig::default()
+    }
+
+    fn connected(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// Sees each of the VMM's messages before it takes effect.
     fn tap(&self, _message: &Message) {}
     fn set_driver_features(&self, _features: u64) {}
@@ -62,7 +74,7 @@ pub fn serve<D: Device>(endpoint: Endpoint, device: &Arc<D>) -> io::Result<()> {
 
 fn serve_one<D: Device>(vmm: &UnixStream, device: &Arc<D>) -> io::Result<()> {
     info!("a VMM has connected to the {}", device.name());
-    device.connected();
+    device.connected()?;
     let backend = Arc::new(Backend { device: device.clone(), vrings: OnceLock::new() });
     let outcome = run_daemon(vmm, &backend);
     backend.begin_epoch();
@@ -128,11 +140,17 @@ impl<D: Device> VhostUserBackend for Backend<D> {
     }
 
     fn protocol_features(&self) -> VhostUserProtocolFeatures {
-        VhostUserProtocolFeatures::MQ
+        let mut features = VhostUserProtocolFeatures::MQ
             | VhostUserProtocolFeatures::CONFIG
             | VhostUserProtocolFeatures::BACKEND_REQ
             | VhostUserProtocolFeatures::RESET_DEVICE
-            | VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS
+            | VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS;
+        features.set(VhostUserProtocolFeatures::SHMEM, self.device.has_shared_memory());
+        features
+    }
+
+    fn get_shmem_config(&self) -> io::Result<VhostUserShMemConfig> {
+        Ok(self.device.shared_memory())
     }
 
     fn reset_device(&self) {

@@ -1,35 +1,21 @@
 //! The GPU as a vhost-user device.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
 use log::warn;
-use rustix::net::SendFlags;
-use serde::{Deserialize, Serialize};
-use vhost::vhost_user::message::{BackendReq, FrontendReq};
+use vhost::vhost_user::message::{FrontendReq, VhostUserProtocolFeatures, VhostUserShMemConfig};
 
 use super::connection::Device;
 use super::relay::Message;
+use super::requests::{HOST_VISIBLE, Requests};
 use super::window::QemuWindow;
 use crate::display::{Resize, ResizeError, Size};
-use crate::gpu::{FEATURE_EDID, FEATURE_VIRGL, Gpu};
+use crate::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu};
 use crate::sync::lock;
+use crate::transport::{Transport, VmmStatus};
 use crate::virtio::{Ring, Virtqueue};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct VmmStatus {
-    pub connected: bool,
-    /// A guest driver has started the device, and the VM is not paused.
-    pub running: bool,
-    /// The guest can be told of a new size.
-    pub resizable: bool,
-    /// Frames are being sent to the VMM's own window.
-    pub window: bool,
-    /// The GPU features that the guest's driver accepted.
-    pub features: Vec<String>,
-}
 
 pub struct GpuTransport {
     gpu: Arc<Gpu>,
@@ -40,50 +26,50 @@ pub struct GpuTransport {
 /// What we know of the current connection.
 #[derive(Default)]
 struct Link {
-    connected: bool,
-    control_queue: Option<Virtqueue>,
+    /// `None` without a connection.
+    requests: Option<Arc<Requests>>,
     window: Option<QemuWindow>,
     /// Only QEMU's vhost-user-gpu sends a GPU socket, and it refuses config changes.
     has_gpu_socket: bool,
-    /// The channel for our requests to the VMM.
-    requests: Option<OwnedFd>,
+    /// The VMM does not know RESET_DEVICE, as QEMU does, and has not been explained to the user.
+    may_mask_features: bool,
 }
 
 impl Link {
-    fn check_resizable(&self) -> Result<&OwnedFd, ResizeError> {
-        // QEMU's generic device crashes at a request that comes while it is stopped.
-        if !self.is_running() {
-            return Err(ResizeError::NotRunning);
+    fn check_resizable(&self) -> Result<&Requests, ResizeError> {
+        let requests = self
+            .requests
+            .as_deref()
+            .filter(|requests| requests.is_running())
+            .ok_or(ResizeError::NotRunning)?;
+        if self.has_gpu_socket || !requests.has_socket() {
+            return Err(ResizeError::Unsupported);
         }
-        self.requests.as_ref().filter(|_| !self.has_gpu_socket).ok_or(ResizeError::Unsupported)
+        Ok(requests)
     }
-
-    fn is_running(&self) -> bool {
-        self.control_queue.as_ref().is_some_and(Virtqueue::is_running)
-    }
-}
-
-/// Asks for no answer and never waits. If the socket is full, the VMM has such messages to read.
-fn announce_config_change(requests: &OwnedFd) {
-    let header = [BackendReq::CONFIG_CHANGE_MSG as u32, 1, 0];
-    let _ = rustix::net::send(
-        requests,
-        bytemuck::cast_slice(&header),
-        SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-    );
 }
 
 impl Resize for GpuTransport {
     fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError> {
         let link = lock(&self.link);
         let requests = link.check_resizable()?;
-        if !size.is_mode() {
-            return Err(ResizeError::Size);
-        }
-        if self.gpu.set_mode(head, size) {
-            announce_config_change(requests);
+        if self.gpu.set_mode(head, size)? {
+            requests.announce_config_change();
         }
         Ok(())
+    }
+}
+
+impl Transport for GpuTransport {
+    fn status(&self) -> VmmStatus {
+        let link = lock(&self.link);
+        VmmStatus {
+            connected: link.requests.is_some(),
+            running: link.requests.as_deref().is_some_and(Requests::is_running),
+            resizable: link.check_resizable().is_ok(),
+            window: self.feed_window && link.window.as_ref().is_some_and(QemuWindow::is_open),
+            ..VmmStatus::new("vhost-user", &self.gpu)
+        }
     }
 }
 
@@ -92,18 +78,8 @@ impl GpuTransport {
         Arc::new(Self { gpu, feed_window, link: Mutex::default() })
     }
 
-    pub fn status(&self) -> VmmStatus {
-        let link = lock(&self.link);
-        let accepted = [(FEATURE_VIRGL, "virgl"), (FEATURE_EDID, "edid")]
-            .into_iter()
-            .filter(|(bit, _)| self.gpu.driver_features() & bit != 0);
-        VmmStatus {
-            connected: link.connected,
-            running: link.is_running(),
-            resizable: link.check_resizable().is_ok(),
-            window: self.feed_window && link.window.as_ref().is_some_and(QemuWindow::is_open),
-            features: accepted.map(|(_, name)| name.to_owned()).collect(),
-        }
+    fn requests(&self) -> Option<Arc<Requests>> {
+        lock(&self.link).requests.clone()
     }
 
     fn open_window(&self, socket: io::Result<UnixStream>) {
@@ -123,6 +99,19 @@ impl Device for GpuTransport {
         self.gpu.offered_features()
     }
 
+    fn has_shared_memory(&self) -> bool {
+        self.gpu.renderer.vulkan.device.is_some()
+    }
+
+    fn shared_memory(&self) -> VhostUserShMemConfig {
+        let mut sizes = [0; 1 + HOST_VISIBLE as usize];
+        if let Some(requests) = self.requests() {
+            sizes[usize::from(HOST_VISIBLE)] = requests.size();
+            self.gpu.set_aperture(requests);
+        }
+        VhostUserShMemConfig::new(1, &sizes)
+    }
+
     fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
         self.gpu.read_config(offset, size)
     }
@@ -131,12 +120,13 @@ impl Device for GpuTransport {
         if self.gpu.write_config(offset, bytes)
             && let Ok(requests) = lock(&self.link).check_resizable()
         {
-            announce_config_change(requests);
+            requests.announce_config_change();
         }
     }
 
-    fn connected(&self) {
-        lock(&self.link).connected = true;
+    fn connected(&self) -> io::Result<()> {
+        lock(&self.link).requests = Some(Requests::start(self.gpu.clone())?);
+        Ok(())
     }
 
     fn tap(&self, message: &Message) {
@@ -146,7 +136,14 @@ impl Device for GpuTransport {
                 self.open_window(fd.try_clone().map(UnixStream::from));
             }
             (Ok(FrontendReq::SET_BACKEND_REQ_FD), [fd]) => {
-                lock(&self.link).requests = fd.try_clone().ok()
+                if let (Some(requests), Ok(fd)) = (self.requests(), fd.try_clone()) {
+                    requests.set_socket(fd.into());
+                }
+            }
+            (Ok(FrontendReq::SET_PROTOCOL_FEATURES), _) => {
+                let reset = VhostUserProtocolFeatures::RESET_DEVICE.bits();
+                lock(&self.link).may_mask_features =
+                    message.number().is_some_and(|bits| bits & reset == 0);
             }
             _ => {}
         }
@@ -154,15 +151,27 @@ impl Device for GpuTransport {
 
     fn set_driver_features(&self, features: u64) {
         self.gpu.set_driver_features(features);
+        let is_bare = features != 0 && features & (FEATURE_VIRGL | FEATURE_EDID) == 0;
+        if is_bare
+            && self.features() & FEATURE_VIRGL != 0
+            && std::mem::take(&mut lock(&self.link).may_mask_features)
+        {
+            warn!(
+                "the guest is 2D only: cloud-hypervisor hides every GPU feature over vhost-user; \
+                 for 3D, start virtgpud with --vfio-user PATH and the VM with --user-device socket=PATH"
+            );
+        }
     }
 
     fn attach(&self, [control, cursor]: [Arc<dyn Ring>; 2]) {
-        lock(&self.link).control_queue = Some(Virtqueue::new(control.clone()));
+        self.requests()
+            .inspect(|requests| requests.set_control_queue(Virtqueue::new(control.clone())));
         self.gpu.attach(control, cursor);
     }
 
     fn wake(&self) {
         self.gpu.wake();
+        self.requests().inspect(|requests| requests.wake());
     }
 
     fn drain(&self, queue: usize) {
@@ -172,6 +181,6 @@ impl Device for GpuTransport {
     fn disconnected(&self) {
         self.gpu.set_window(None);
         self.gpu.detach();
-        *lock(&self.link) = Link::default();
+        std::mem::take(&mut *lock(&self.link)).requests.inspect(|requests| requests.close());
     }
 }

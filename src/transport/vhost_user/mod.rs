@@ -4,8 +4,9 @@ mod connection;
 mod gpu;
 mod input;
 mod relay;
+mod requests;
 mod vring;
 mod window;
 
 pub use connection::{Endpoint, serve};
-pub use gpu::{GpuTransport, VmmStatus};
+pub use gpu::GpuTransport;

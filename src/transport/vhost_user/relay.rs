@@ -24,6 +24,13 @@ pub struct Message {
     bytes: Vec<u8>,
 }
 
+impl Message {
+    /// The payload, if it is one number.
+    pub fn number(&self) -> Option<u64> {
+        Some(u64::from_ne_bytes(self.bytes[HEADER_BYTES..].try_into().ok()?))
+    }
+}
+
 /// A listener, and the only connection that it will ever be asked to accept.
 ///
 /// Any process could connect to its abstract address. But with no backlog there is room for one

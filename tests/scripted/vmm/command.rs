@@ -40,6 +40,12 @@ impl Command {
         self
     }
 
+    pub fn on_ring(mut self, ring: u32, fence: u64) -> Self {
+        self = self.fenced(fence);
+        (self.0[1], self.0[5]) = (3, ring);
+        self
+    }
+
     pub fn in_context(mut self, context: u32) -> Self {
         self.0[4] = context;
         self
@@ -77,11 +83,41 @@ pub fn transfer_2d(resource: u32, rect: Rect, offset: u64) -> Command {
 }
 
 pub fn attach_backing(resource: u32, entries: &[(u64, u32)]) -> Command {
-    let list: Vec<u32> = entries
-        .iter()
-        .flat_map(|&(address, length)| [wide(address), [length, 0]].concat())
-        .collect();
-    Command::new(0x106, &[&[resource, entries.len() as u32], &list])
+    Command::new(0x106, &[&[resource, entries.len() as u32], &entry_list(entries)])
+}
+
+fn entry_list(entries: &[(u64, u32)]) -> Vec<u32> {
+    entries.iter().flat_map(|&(address, length)| [wide(address), [length, 0]].concat()).collect()
+}
+
+pub fn guest_blob(resource: u32, size: u64, entries: &[(u64, u32)]) -> Command {
+    Command::new(
+        0x10c,
+        &[&[resource, 1, 2, entries.len() as u32, 0, 0], &wide(size), &entry_list(entries)],
+    )
+}
+
+/// New, plain memory of a Vulkan context, which can be mapped.
+pub fn host_blob(context: u32, resource: u32, size: u64) -> Command {
+    Command::new(0x10c, &[&[resource, 2, 1, 0, 0, 0], &wide(size)]).in_context(context)
+}
+
+/// Shows a whole BGRX picture that lies in a blob.
+pub fn scanout_blob(resource: u32, width: u32, height: u32, stride: u32, offset: u32) -> Command {
+    let layout = [width, height, BGRX, 0, stride, 0, 0, 0, offset, 0, 0, 0];
+    Command::new(0x10d, &[&[0, 0, width, height, 0, resource], &layout])
+}
+
+pub fn map_blob(resource: u32, offset: u64) -> Command {
+    Command::new(0x208, &[&[resource, 0], &wide(offset)])
+}
+
+pub fn unmap_blob(resource: u32) -> Command {
+    Command::new(0x209, &[&[resource, 0]])
+}
+
+pub fn create_vulkan_context(context: u32) -> Command {
+    create_context(context).with(1, 4)
 }
 
 pub fn detach_backing(resource: u32) -> Command {

@@ -1,6 +1,6 @@
 //! The VMM's side of vhost-user, in the order in which real ones send it.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
@@ -39,6 +39,7 @@ const GPU_SET_SOCKET: u32 = 33;
 const RESET_DEVICE: u32 = 34;
 const ADD_MEM_REG: u32 = 37;
 const REM_MEM_REG: u32 = 38;
+const GET_SHMEM_CONFIG: u32 = 44;
 const DEVICE_FEATURES: u64 = 0xff_ffff;
 
 pub struct Frontend {
@@ -49,6 +50,7 @@ pub struct Frontend {
     pub rings: [Ring; 2],
     /// The channel on which the backend asks things of us.
     pub requests: Option<UnixStream>,
+    protocol_features: u32,
     bases: [u32; 2],
     has_memory: bool,
 }
@@ -65,6 +67,7 @@ impl Frontend {
             ram,
             rings,
             requests: None,
+            protocol_features: 0,
             bases: [0; 2],
             has_memory: false,
         };
@@ -74,6 +77,7 @@ impl Frontend {
         let wanted =
             1 | 1 << 3 | 1 << 5 | 1 << 9 | 1 << 15 | u32::from(flavour == Flavour::Qemu) << 13;
         assert_eq!(words_of(&vmm.ask(GET_PROTOCOL_FEATURES, &[]))[0] & wanted, wanted);
+        vmm.protocol_features = wanted;
         vmm.send(SET_PROTOCOL_FEATURES, 0, &bytes_of(&[wanted, 0]), &[]);
         if flavour == Flavour::Qemu {
             vmm.send_request_channel();
@@ -123,6 +127,24 @@ impl Frontend {
             &[],
         );
         assert_eq!(self.receive(SET_CONFIG), [0; 8]);
+    }
+
+    /// Does what only QEMU's generic device does. Returns the size of the host-visible memory.
+    pub fn offer_shared_memory(&self) -> u64 {
+        self.tell(SET_PROTOCOL_FEATURES, &[self.protocol_features | 1 << 22, 0], &[]);
+        let config = words_of(&self.ask(GET_SHMEM_CONFIG, &[]));
+        assert_eq!([config[0], config[2], config[3]], [1, 0, 0], "one region, and not the first");
+        u64::from(config[4]) | u64::from(config[5]) << 32
+    }
+
+    /// Takes the backend's next request, and acknowledges it with `status`.
+    pub fn answer_request(&self, status: u32) -> (Vec<u32>, Option<std::fs::File>) {
+        let mut socket = self.requests.as_ref().unwrap();
+        let mut bytes = [0; 12 + 40];
+        let (length, file) = socket.recv_with_fd(&mut bytes).unwrap();
+        let words = words_of(&bytes[..length]);
+        socket.write_all(&bytes_of(&[words[0], 5, 8, status, 0])).unwrap();
+        (words, file)
     }
 
     /// Returns our end of a new GPU socket.

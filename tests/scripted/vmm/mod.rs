@@ -5,6 +5,7 @@ pub mod command;
 mod driver;
 mod frontend;
 mod memory;
+pub mod pci;
 mod ring;
 mod window;
 

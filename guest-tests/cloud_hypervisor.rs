@@ -1,0 +1,71 @@
+//! Stock cloud-hypervisor, which no package has. `scripts/test` runs these if it finds the program.
+
+use serde_json::json;
+
+use crate::desktops::start_weston;
+use crate::display::{check_console, check_cursor, check_resize};
+use crate::harness::cloud_hypervisor::{Route, boot, call};
+use crate::harness::nested::with_kvm;
+use crate::remote::{check_viewer_and_keyboard, open_terminal};
+use crate::scene::{self, frame_number, from_frame};
+use crate::support::stdout;
+
+#[test]
+#[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
+fn vhost_user_gives_a_2d_desktop() {
+    with_kvm(|| {
+        let mut guest = boot(Route::VhostUser, "--vnc 127.0.0.1:0 --no-vulkan");
+        assert_eq!(guest.backend.status()["vmm"]["features"], json!([]));
+        assert_eq!(guest.backend.log().contains("--vfio-user"), cfg!(feature = "virgl"));
+        let console = check_console(&mut guest);
+        call(&guest, "vm.pause");
+        guest.expect(0, &console);
+        call(&guest, "vm.resume");
+        check_viewer_and_keyboard(&mut guest, "after a pause");
+        check_resize(&mut guest);
+
+        let mut guest = guest.reboot();
+        start_weston(&mut guest, "us");
+        let [x, y, ..] = open_terminal(&mut guest);
+        guest.run("exec 4</dev/input/$(basename $(dirname $(grep -l tablet /sys/class/input/*/name))/event*); head -c 24 <&4 >/tmp/moved &");
+        stdout(guest.backend.run(&["click", &(x + 60).to_string(), &(y + 60).to_string()]));
+        guest.wait_for("test -s /tmp/moved");
+        stdout(guest.backend.run(&["type", "touch /tmp/typed\n"]));
+        guest.wait_for("test -e /tmp/typed");
+    });
+}
+
+#[test]
+#[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
+fn vfio_user_gives_3d() {
+    with_kvm(|| {
+        let mut guest =
+            boot(Route::VfioUser, "--renderer software --resolution 640x400 --vnc 127.0.0.1:0");
+        assert_eq!(
+            guest.backend.status()["vmm"]["features"],
+            json!(["virgl", "edid", "blob", "context-init"])
+        );
+        scene::start(&mut guest);
+        assert!(guest.run("cat /tmp/scene.log").contains("GL_RENDERER: virgl"));
+        call(&guest, "vm.pause");
+        let frame =
+            frame_number(&guest.backend.screenshot().checked("-scene.png", |_| Ok(())).unwrap())
+                .unwrap();
+        call(&guest, "vm.resume");
+        guest.wait_for_screen(from_frame(frame + 3));
+
+        let mut guest = guest.reboot();
+        check_viewer_and_keyboard(&mut guest, "after a reboot");
+        check_resize(&mut guest);
+    });
+}
+
+#[test]
+#[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
+fn vfio_user_gives_blobs() {
+    with_kvm(|| {
+        let mut guest = boot(Route::VfioUser, "--renderer 2d");
+        check_cursor(&mut guest);
+        assert_eq!(guest.backend.figure("/device/transfer_bytes"), 0);
+    });
+}

@@ -1,0 +1,89 @@
+//! Booting under QEMU, with one of the files in `qemu-configs/`.
+
+use std::fs::{self, File};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Command, Stdio};
+
+use super::files::{IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE};
+use super::{Guest, KERNEL_OPTIONS, Qmp, VMM_LOG};
+use crate::support::{Backend, DEADLINE, Process, SOURCE, artifact, eventually};
+
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    /// virtgpud's options.
+    pub backend: &'a str,
+    pub config: &'a str,
+    /// QEMU's options beyond the config's and the harness's.
+    pub qemu: &'a str,
+    /// QEMU 11.1, and not the one on the PATH.
+    pub new_qemu: bool,
+    /// The image with a newer kernel and Mesa.
+    pub new_guest: bool,
+}
+
+pub const HEADLESS: Setup =
+    Setup { backend: "", config: "headless.cfg", qemu: "", new_qemu: false, new_guest: false };
+pub const VFIO_USER: Setup = Setup { config: "vfio-user.cfg", new_qemu: true, ..HEADLESS };
+pub const VULKAN: Setup =
+    Setup { backend: "--vulkan", config: "vulkan.cfg", qemu: "", new_qemu: true, new_guest: true };
+
+impl Guest {
+    /// A headless guest, up and running. `options` are virtgpud's.
+    pub fn boot(options: &str) -> Self {
+        Self::launch(Setup { backend: options, ..HEADLESS }).booted()
+    }
+
+    /// Starts QEMU, and does not wait for Linux.
+    pub fn launch(setup: Setup) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(format!("{SOURCE}/qemu-configs/remote.toml"), folder.path().join("remote.toml"))
+            .unwrap();
+        let config = format!("{SOURCE}/qemu-configs/{}", setup.config);
+        // A device that needs JSON is in the file's comment.
+        let text = fs::read_to_string(&config).unwrap();
+        let vfio_device = text.split('\'').find(|part| part.contains("vfio-user-pci"));
+        let transport = if vfio_device.is_some() { "--vfio-user" } else { "--socket-path" };
+        let backend = Backend::start_on(transport, folder, setup.backend);
+        let image = if setup.new_guest { &*VULKAN_IMAGE } else { &*IMAGE };
+        for (target, name) in [(image, "image"), (&*SHARE, "share")] {
+            std::os::unix::fs::symlink(target, backend.path(name)).unwrap();
+        }
+        let listeners =
+            ["qmp.sock", "shell.sock"].map(|name| UnixListener::bind(backend.path(name)).unwrap());
+        let program =
+            if setup.new_qemu { NEW_QEMU.as_os_str() } else { "qemu-system-x86_64".as_ref() };
+        let mut qemu = Command::new(program);
+        qemu.current_dir(backend.path(""))
+            .args(["-nodefaults", "-readconfig", &config, "-display", "none"])
+            .args(vfio_device.into_iter().flat_map(|device| ["-device", device]))
+            .args(setup.qemu.split_whitespace())
+            .args(["-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off"])
+            .args(["-kernel", "image/kernel", "-initrd", "image/initrd"])
+            .args(["-append", KERNEL_OPTIONS])
+            .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
+            .args([
+                "-virtfs",
+                "local,path=share/,mount_tag=virtgpud,security_model=none,readonly=on",
+            ])
+            .args(["-serial", &format!("file:{}", artifact(".console").display())])
+            .args(["-qmp", "unix:qmp.sock"])
+            .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
+            .args(["-device", "virtserialport,chardev=shell"])
+            .stdin(Stdio::null())
+            .stderr(File::create(backend.path(VMM_LOG)).unwrap());
+        let mut qemu = Process::start(&mut qemu);
+        let [qmp, shell] =
+            listeners.map(|listener| accept(&listener, &mut qemu, &backend.path(VMM_LOG)));
+        Self::new(Some(qemu), backend, Some(Qmp::new(qmp)), shell)
+    }
+}
+
+pub fn accept(listener: &UnixListener, vmm: &mut Process, log: &std::path::Path) -> UnixStream {
+    listener.set_nonblocking(true).unwrap();
+    let (socket, _) = eventually(|| {
+        assert!(vmm.is_running(), "{}", fs::read_to_string(log).unwrap());
+        listener.accept().map_err(|_| "the VMM has not connected".to_owned())
+    });
+    socket.set_read_timeout(Some(DEADLINE)).unwrap();
+    socket
+}

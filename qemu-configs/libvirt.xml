@@ -1,0 +1,41 @@
+<!-- A libvirt domain whose GPU is virtgpud. docs/vmms.md has the steps; libvirt.toml goes with it. -->
+<domain type="kvm" xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
+  <name>desktop</name>
+  <memory unit="GiB">2</memory>
+  <memoryBacking>
+    <source type="memfd"/>
+    <access mode="shared"/>
+  </memoryBacking>
+  <os>
+    <type arch="x86_64" machine="q35">hvm</type>
+  </os>
+  <features>
+    <acpi/>
+  </features>
+  <cpu mode="maximum"/>
+  <devices>
+    <disk type="file">
+      <driver type="qcow2"/>
+      <source file="/var/lib/libvirt/images/desktop.qcow2"/>
+      <target dev="vda" bus="virtio"/>
+    </disk>
+    <!-- There is no graphics element: QEMU's VNC server refuses this device, and virtgpud has its own. -->
+    <video>
+      <driver name="vhostuser"/>
+      <model type="virtio">
+        <acceleration accel3d="yes"/>
+      </model>
+    </video>
+  </devices>
+  <!-- libvirt has no element for vhost-user input. -->
+  <qemu:commandline>
+    <qemu:arg value="-chardev"/>
+    <qemu:arg value="socket,id=keyboard,path=/run/virtgpud/desktop.keyboard"/>
+    <qemu:arg value="-device"/>
+    <qemu:arg value="vhost-user-input-pci,chardev=keyboard,bus=pcie.0,addr=0x18"/>
+    <qemu:arg value="-chardev"/>
+    <qemu:arg value="socket,id=tablet,path=/run/virtgpud/desktop.tablet"/>
+    <qemu:arg value="-device"/>
+    <qemu:arg value="vhost-user-input-pci,chardev=tablet,bus=pcie.0,addr=0x19"/>
+  </qemu:commandline>
+</domain>

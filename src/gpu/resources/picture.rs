@@ -1,0 +1,153 @@
+//! Reading resources as pictures, for heads and cursors.
+
+use log::warn;
+
+use super::{NO_BACKING, Resources, Storage, unknown};
+use crate::display::{CURSOR_SIZE, Frame, PixelFormat, Pixels, Rect, Size};
+use crate::gpu::reply::{Error, Result};
+use crate::virtio::Mapping;
+
+const NOT_A_PICTURE: Error = Error::Parameter("the resource is not a picture in a display format");
+/// A blob is read this many rows at a time, so that they are compared while still in the cache.
+const BAND_ROWS: u32 = 16;
+
+/// How a picture lies in a blob. The stride and the offset are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub size: Size,
+    pub format: PixelFormat,
+    pub stride: u32,
+    pub offset: u32,
+}
+
+impl Layout {
+    const CURSOR: Self = Self {
+        size: CURSOR_SIZE,
+        format: PixelFormat::Bgra,
+        stride: CURSOR_SIZE.width * 4,
+        offset: 0,
+    };
+
+    fn position(&self, x: u32, y: u32) -> u64 {
+        u64::from(self.offset) + u64::from(y) * u64::from(self.stride) + u64::from(x) * 4
+    }
+
+    fn fits(&self, bytes: u64) -> bool {
+        let Size { width, height } = self.size;
+        // With the stride checked first, the position cannot overflow.
+        height > 0 && width <= self.stride / 4 && self.position(width, height - 1) <= bytes
+    }
+
+    fn read(&self, memory: &Mapping, area: Rect, out: &mut [u32]) {
+        for (y, row) in (area.y..).zip(out.chunks_mut(area.width as usize)) {
+            memory.read(self.position(area.x, y), bytemuck::cast_slice_mut(row));
+        }
+    }
+}
+
+impl Resources {
+    /// Makes sure that a head can show a resource, and returns the size of its picture.
+    pub fn prepare_picture(&mut self, id: u32, layout: Option<Layout>) -> Result<Size> {
+        let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let (bytes, layout) = match (&resource.storage, layout) {
+            (Storage::Plain { texture, .. } | Storage::Rendered { texture, .. }, None) => {
+                return texture.picture_format().map(|_| texture.size).ok_or(NOT_A_PICTURE);
+            }
+            (Storage::GuestBlob { size }, Some(layout)) => (*size, layout),
+            (Storage::HostBlob { size, memory: Some(memory) }, Some(layout)) => {
+                if resource.mapping.is_none() {
+                    let mapping = Mapping::of_file(&memory.file, memory.offset, memory.length);
+                    resource.mapping =
+                        Some(mapping.ok_or(Error::OutOfMemory("the blob cannot be mapped"))?);
+                }
+                (*size, layout)
+            }
+            _ => return Err(NOT_A_PICTURE),
+        };
+        if !layout.fits(bytes) {
+            return Err(Error::Parameter("the picture does not fit its blob"));
+        }
+        Ok(layout.size)
+    }
+
+    /// Copies `area` of a prepared picture into `frame`, which shows the part `shown` of it.
+    /// Returns whether that changed the frame.
+    pub fn capture(
+        &mut self,
+        id: u32,
+        layout: Option<Layout>,
+        area: Rect,
+        shown: Rect,
+        frame: &mut Frame,
+    ) -> bool {
+        let Some(layout) = layout else {
+            return self
+                .read(id, area)
+                .is_ok_and(|pixels| frame.update(area.relative_to(shown), pixels));
+        };
+        let Some(memory) = self.table.get(&id).and_then(|resource| resource.mapping.as_ref())
+        else {
+            return false;
+        };
+        area.pieces(Size::new(area.width, BAND_ROWS)).fold(false, |changed, band| {
+            let data = room(&mut self.scratch, band);
+            layout.read(memory, band, data);
+            let pixels = Pixels { data, stride: band.width, format: layout.format };
+            changed | frame.update(band.relative_to(shown), pixels)
+        })
+    }
+
+    /// The pixels of `area`, which lies within a texture. A readback that fails gives black.
+    fn read(&mut self, id: u32, area: Rect) -> Result<Pixels<'_>> {
+        let storage = &self.table.get(&id).ok_or_else(|| unknown(id))?.storage;
+        let format =
+            storage.texture().and_then(|texture| texture.picture_format()).ok_or(NOT_A_PICTURE)?;
+        if let Storage::Plain { texture, pixels } = storage {
+            let stride = texture.size.width;
+            let start = area.y as usize * stride as usize + area.x as usize;
+            return Ok(Pixels { data: &pixels[start..], stride, format });
+        }
+        let data = room(&mut self.scratch, area);
+        if let Some(Err(error)) =
+            self.renderer.as_mut().map(|renderer| renderer.read_pixels(id, area, data))
+        {
+            warn!("cannot read resource {id} back from the renderer: {error}");
+            data.fill(0);
+        }
+        Ok(Pixels { data, stride: area.width, format })
+    }
+
+    /// A cursor's `0xAARRGGBB` pixels. Linux declares its cursors opaque but fills in their alpha,
+    /// so the fourth byte counts in every format.
+    pub fn read_cursor(&mut self, id: u32) -> Result<Vec<u32>> {
+        let is_blob = self.size(id)?.is_none();
+        if self.prepare_picture(id, is_blob.then_some(Layout::CURSOR))? != CURSOR_SIZE {
+            return Err(Error::Parameter("a cursor must be 64x64"));
+        }
+        let resource = self.get(id)?;
+        let format = resource.storage.texture().and_then(|texture| texture.picture_format());
+        let mut pixels = vec![0; CURSOR_SIZE.area()];
+        match (&resource.storage, &resource.mapping) {
+            // Where the renderer has thrown that byte away, the guest's own copy still has it.
+            (
+                Storage::Rendered { made_as_2d: true, .. }
+                | Storage::GuestBlob { .. }
+                | Storage::HostBlob { .. },
+                Some(memory),
+            ) => {
+                Layout::CURSOR.read(memory, CURSOR_SIZE.rect(), &mut pixels);
+            }
+            _ if is_blob => return Err(NO_BACKING),
+            _ => pixels.copy_from_slice(self.read(id, CURSOR_SIZE.rect())?.data),
+        }
+        let format = format.unwrap_or(Layout::CURSOR.format);
+        Ok(pixels.into_iter().map(|pixel| format.to_argb(pixel)).collect())
+    }
+}
+
+fn room(scratch: &mut Vec<u32>, area: Rect) -> &mut [u32] {
+    if scratch.len() < area.area() {
+        scratch.resize(area.area(), 0);
+    }
+    &mut scratch[..area.area()]
+}

@@ -1,0 +1,165 @@
+//! Vulkan contexts: host blobs, their mappings, and a fence timeline for each ring.
+
+use std::os::unix::fs::FileExt;
+
+use crate::bad_input::{assert_refused, set_scene};
+use crate::support::{Backend, Picture, stderr, stdout, virtgpud};
+use crate::vmm::command::*;
+use crate::vmm::{Vm, words_of};
+
+const MAP_INFO: u32 = 0x1106;
+const SHMEM_MAP: u32 = 9;
+const SHMEM_UNMAP: u32 = 10;
+const BYTES: u32 = 32768;
+
+/// A VM with Vulkan context 1, which has host blob 4.
+fn start() -> (Backend, Vm) {
+    let (backend, mut vm) = Vm::start("--vulkan --max-memory 300M");
+    assert_eq!(vm.vmm.offer_shared_memory(), 512 << 20);
+    vm.run([create_vulkan_context(1), host_blob(1, 4, BYTES.into()), attach_resource(1, 4)]);
+    (backend, vm)
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn venus_is_offered_only_with_host_visible_memory() {
+    let (backend, mut vm) = Vm::start("--renderer software");
+    assert!(
+        backend.status()["renderer"]["vulkan"]["device"].as_str().unwrap().starts_with("llvmpipe")
+    );
+    assert!(stdout(backend.run(&["status"])).contains("this VMM has no host-visible memory"));
+    assert_eq!(words_of(&vm.vmm.read_config(12, 4)), [2]);
+    assert_eq!(vm.ask(create_vulkan_context(1)).code, BAD_PARAMETER);
+    vm.vmm.offer_shared_memory();
+    assert_eq!(words_of(&vm.vmm.read_config(12, 4)), [3]);
+    assert_eq!(words_of(&vm.ask(capset_info(2)).body)[0], 4);
+    assert_eq!(backend.status()["vmm"]["vulkan"], true);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_failed_probe_says_what_is_missing_and_keeps_opengl() {
+    for (variable, value, complaint) in [
+        ("RENDER_SERVER_EXEC_PATH", "/nonexistent", "cannot run /nonexistent"),
+        ("RENDER_SERVER_EXEC_PATH", "/bin/false", "the render server has stopped answering"),
+        ("VK_DRIVER_FILES", "/nonexistent", "no Vulkan driver"),
+    ] {
+        let mut command = virtgpud();
+        command.env(variable, value).args([
+            "--socket-path",
+            "gpu.sock",
+            "--control",
+            "control.sock",
+        ]);
+        let backend =
+            Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+        let status = stdout(backend.run(&["status"]));
+        assert!(status.contains(complaint) && status.contains("renderer   software"), "{status}");
+        let demand = backend
+            .command(&["--socket-path", "other.sock", "--vulkan"])
+            .env(variable, value)
+            .output();
+        assert!(stderr(demand.unwrap(), 1).contains(complaint));
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_host_blob_is_mapped_shown_and_unmapped() {
+    let (backend, mut vm) = start();
+    vm.offer(&map_blob(4, 8192));
+    vm.offer(&display_info());
+    // The VMM may change the memory table, or pause, before it answers.
+    vm.vmm.replace_memory();
+    assert_eq!(vm.vmm.rings[0].replies_waiting(&vm.vmm.ram), 0);
+    let (request, file) = vm.vmm.answer_request(0);
+    assert_eq!(request, [SHMEM_MAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES, 0, 1, 0]);
+    assert_eq!([vm.take().code, vm.take().code], [MAP_INFO, 0x1101]);
+
+    let picture = Picture::pattern(100, 80, 3);
+    file.unwrap().write_all_at(bytemuck::cast_slice(&picture.pixels), 0).unwrap();
+    vm.run([scanout_blob(4, 100, 80, 400, 0), flush(4, [0, 0, 100, 80])]);
+    backend.screenshot().equals(&picture).unwrap();
+
+    vm.run([unref(4)]);
+    assert_eq!(vm.vmm.answer_request(0).0[..10], [SHMEM_UNMAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_place_is_free_again_after_a_refusal_and_after_a_reset() {
+    let (_backend, mut vm) = start();
+    for (status, code) in [(1, UNSPECIFIED), (0, MAP_INFO)] {
+        vm.offer(&map_blob(4, 0));
+        vm.vmm.answer_request(status);
+        assert_eq!(vm.take().code, code);
+    }
+    vm.vmm.reset();
+    vm.run([create_vulkan_context(1), host_blob(1, 5, 4096)]);
+    vm.offer(&map_blob(5, 0));
+    assert_eq!(vm.vmm.answer_request(0).0[0], SHMEM_MAP);
+    assert_eq!(vm.take().code, MAP_INFO);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn malformed_host_blob_commands() {
+    let (backend, mut vm) = start();
+    set_scene(&mut vm);
+    vm.run([create_context(2), host_blob(1, 5, 8192)]);
+    vm.offer(&map_blob(4, 8192));
+    vm.vmm.answer_request(0);
+    vm.take();
+    let cases = [
+        (BAD_PARAMETER, create_context(3).with(1, 5)),
+        (BAD_CONTEXT, host_blob(3, 9, 4096)),
+        (BAD_CONTEXT, host_blob(2, 9, 4096)),
+        (BAD_PARAMETER, host_blob(1, 9, 100)),
+        (OUT_OF_MEMORY, host_blob(1, 9, 1 << 40)),
+        (BAD_RESOURCE, attach_backing(4, &[(1 << 20, 4096)])),
+        (BAD_RESOURCE, transfer_2d(4, [0, 0, 1, 1], 0)),
+        (BAD_RESOURCE, map_blob(4, 1 << 20)),
+        (BAD_RESOURCE, map_blob(1, 1 << 20)),
+        (BAD_PARAMETER, map_blob(5, 4096)),
+        (BAD_PARAMETER, map_blob(5, 8192 + u64::from(BYTES) - 4096)),
+        (BAD_PARAMETER, map_blob(5, (1 << 20) + 1)),
+        (BAD_PARAMETER, map_blob(5, (512 << 20) - 4096)),
+        (BAD_PARAMETER, map_blob(5, !4095)),
+        (BAD_RESOURCE, unmap_blob(5)),
+    ];
+    assert_refused(&backend, &mut vm, cases);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn each_ring_is_a_timeline_of_its_own() {
+    let (backend, mut vm) = start();
+    vm.run([create_vulkan_context(2), create_context(3)]);
+    // Stopped, the render server holds the fences of contexts 1 and 2 back.
+    let pid = backend.figure("/pid");
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let children: String = tasks
+        .filter_map(|task| std::fs::read_to_string(task.unwrap().path().join("children")).ok())
+        .collect();
+    let server = rustix::process::Pid::from_raw(children.trim().parse().unwrap()).unwrap();
+    let signal = |signal| rustix::process::kill_process_group(server, signal).unwrap();
+    signal(rustix::process::Signal::STOP);
+    for (context, ring, fence) in [(1, 0, 10), (1, 0, 11), (2, 0, 20), (3, 5, 30)] {
+        vm.offer(&submit(context, &[]).on_ring(ring, fence));
+    }
+    vm.offer(&display_info().fenced(40));
+    assert_eq!([vm.take().fence, vm.take().fence], [Some(30), Some(40)]);
+    vm.offer(&destroy_context(2));
+    assert_eq!([vm.take().fence, vm.take().fence], [None, Some(20)]);
+    signal(rustix::process::Signal::CONT);
+    assert_eq!([vm.take().fence, vm.take().fence], [Some(10), Some(11)]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_vulkan_context_with_a_bad_stream_fails_alone() {
+    let (_backend, mut vm) = start();
+    vm.run([create_vulkan_context(2)]);
+    assert_eq!(vm.ask(submit(2, &[!0; 8]).on_ring(0, 1)).fence, Some(1));
+    vm.run([host_blob(1, 5, 4096), destroy_context(2), submit(1, &[]).on_ring(0, 2)]);
+}

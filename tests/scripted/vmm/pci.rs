@@ -1,0 +1,103 @@
+//! A VMM that speaks vfio-user, and the virtio-pci part of a guest's driver.
+
+use std::collections::HashMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::event::{EventfdFlags, eventfd};
+use vfio_user::Client;
+
+use super::command::Command;
+use super::memory::{REGIONS, Ram};
+use super::ring::Ring;
+use super::{bytes_of, words_of};
+use crate::support::Backend;
+
+pub const CONFIG_SPACE: u32 = 7;
+/// The kinds of virtio's structures.
+pub const COMMON: u32 = 1;
+pub const NOTIFY: u32 = 2;
+pub const DEVICE: u32 = 4;
+pub const WINDOW: u32 = 5;
+pub const STATUS: u64 = 0x14;
+
+pub struct PciVm {
+    pub client: Client,
+    pub ram: Ram,
+    pub ring: Ring,
+    pub config_interrupt: OwnedFd,
+    /// For each kind of structure: its capability's place, its BAR and its offset.
+    pub structures: HashMap<u32, (u64, u32, u64)>,
+}
+
+impl PciVm {
+    pub fn connect(backend: &Backend) -> Self {
+        let mut client = Client::new(&backend.path("gpu.sock")).unwrap();
+        let mut space = [0; 256];
+        client.region_read(CONFIG_SPACE, 0, &mut space).unwrap();
+        let (mut structures, mut at) = (HashMap::new(), usize::from(space[0x34]));
+        while at != 0 {
+            if let [9, _, _, kind, bar, ..] = space[at..] {
+                let offset = words_of(&space[at + 8..])[0];
+                structures.insert(kind.into(), (at as u64, bar.into(), offset.into()));
+            }
+            at = space[at + 1].into();
+        }
+        let ram = Ram::new();
+        for (start, length) in REGIONS {
+            client.dma_map(start, start, length, ram.file.as_raw_fd()).unwrap();
+        }
+        let config_interrupt = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).unwrap();
+        Self { client, ring: Ring::new(&ram, 0), ram, config_interrupt, structures }
+    }
+
+    pub fn write(&mut self, structure: u32, offset: u64, bytes: &[u8]) {
+        let (_, bar, start) = self.structures[&structure];
+        self.client.region_write(bar, start + offset, bytes).unwrap();
+    }
+
+    pub fn read(&mut self, structure: u32, offset: u64, length: usize) -> u64 {
+        let ((_, bar, start), mut bytes) = (self.structures[&structure], [0; 8]);
+        self.client.region_read(bar, start + offset, &mut bytes[..length]).unwrap();
+        u64::from_le_bytes(bytes)
+    }
+
+    /// Resets the device and accepts `choose(offered)`. Returns whether the device agrees.
+    pub fn negotiate(&mut self, choose: impl Fn(u64) -> u64) -> bool {
+        self.write(COMMON, STATUS, &[0]);
+        let [low, high] = [0u32, 1].map(|page| {
+            self.write(COMMON, 0, &page.to_le_bytes());
+            self.read(COMMON, 4, 4)
+        });
+        for (page, bits) in (0u32..).zip(super::wide(choose(low | high << 32))) {
+            self.write(COMMON, 8, &page.to_le_bytes());
+            self.write(COMMON, 12, &bits.to_le_bytes());
+        }
+        self.write(COMMON, STATUS, &[11]);
+        self.read(COMMON, STATUS, 1) == 11
+    }
+
+    /// Starts the device afresh, with only its control queue.
+    pub fn start(&mut self) {
+        assert!(self.negotiate(|offered| offered));
+        self.ring = Ring::new(&self.ram, 0);
+        for (vector, fd) in [(0, &self.config_interrupt), (2, &self.ring.call)] {
+            self.client.set_irqs(2, 1 << 2 | 1 << 5, vector, 1, &[fd.as_raw_fd()]).unwrap();
+        }
+        for (offset, address) in
+            [(0x20, self.ring.descriptors), (0x28, self.ring.available), (0x30, self.ring.used)]
+        {
+            self.write(COMMON, offset, &address.to_le_bytes());
+        }
+        for (offset, value) in [(0x10, 0u16), (0x1a, 2), (0x1c, 1)] {
+            self.write(COMMON, offset, &value.to_le_bytes());
+        }
+        self.write(COMMON, STATUS, &[15]);
+    }
+
+    /// Returns the words of the reply.
+    pub fn ask(&mut self, command: Command) -> Vec<u32> {
+        self.ring.offer(&self.ram, &bytes_of(&command.0), usize::MAX, 4096);
+        self.write(NOTIFY, 0, &[0, 0]);
+        words_of(&self.ring.take(&self.ram))
+    }
+}
