@@ -3,10 +3,13 @@
 pub mod harness;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
+#[path = "../tests/scripted/vmm/mod.rs"]
+pub mod vmm;
 
 mod cloud_hypervisor;
 mod desktops;
 mod display;
+mod host_gpus;
 mod libvirt;
 mod lifecycle;
 mod new_qemu;

@@ -7,7 +7,7 @@ use crate::display::{check_cursor, check_resize};
 use crate::harness::{Guest, Setup, VFIO_USER, VULKAN};
 use crate::remote::check_viewer_and_keyboard;
 use crate::scene::{self, frame_number, from_frame};
-use crate::support::{Picture, artifact};
+use crate::support::{Picture, artifact, wait_until};
 
 /// Pauses a guest that shows the scene in `area`, several times.
 fn check_pauses(guest: &mut Guest, area: [u32; 4]) {
@@ -79,6 +79,10 @@ fn vulkan_draws_through_venus_across_pauses_and_a_reboot() {
     show_under_xorg(&mut guest, &format!("{VENUS} scene-vulkan"));
     assert!(guest.run("cat /tmp/client.log").contains("device: Virtio-GPU Venus (llvmpipe"));
     check_pauses(&mut guest, WINDOW);
+    // QEMU 11.1.4 crashes at a reset while a blob is mapped, so the program ends as at a shutdown.
+    let contexts = guest.backend.figure("/device/contexts");
+    guest.run("busybox killall scene-vulkan");
+    wait_until("its context is gone", || guest.backend.figure("/device/contexts") < contexts);
     let mut guest = guest.reboot();
     guest.run(&format!("{VENUS} vulkaninfo --summary | grep DRIVER_ID_MESA_VENUS"));
     scene::start(&mut guest);

@@ -11,6 +11,7 @@ mod files;
 mod gpu;
 #[cfg(feature = "h264")]
 mod h264;
+mod host;
 mod input;
 mod launch;
 mod limits;

@@ -70,8 +70,11 @@ pub const MAX_MEMORY_REGIONS: usize = 509;
 // The renderer
 
 /// How long a driver may take to show that it works.
-#[cfg(feature = "virgl")]
-pub const PROBE_DEADLINE: Duration = Duration::from_secs(20);
+pub const PROBE_DEADLINE: Duration = Duration::from_secs(30);
+/// VMs on one host GPU, whatever the user allows.
+pub const MAX_LEASES: u32 = 1024;
+/// How long a start waits for another's turn at the pool, which takes a millisecond.
+pub const POOL_DEADLINE: Duration = Duration::from_secs(2);
 
 // The control API
 

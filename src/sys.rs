@@ -1,8 +1,9 @@
-//! The process: its descriptors, signals, children and end.
+//! The process: its descriptors, locks, signals, children and end.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
@@ -33,6 +34,33 @@ pub fn inherit_fd(fd: RawFd) -> io::Result<OwnedFd> {
 pub fn end_with_parent(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+}
+
+/// A lock of the open file, as opposed to the process, which any `close` of that file would drop.
+fn file_lock(
+    file: &File,
+    command: libc::c_int,
+    kind: libc::c_int,
+    start: u64,
+    length: u64,
+) -> Option<libc::flock> {
+    let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
+    let mut lock =
+        libc::flock { l_type, l_whence, l_start: start as _, l_len: length as _, l_pid: 0 };
+    // SAFETY: the descriptor is open, and both commands take this structure.
+    (unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } == 0).then_some(lock)
+}
+
+/// Locks or unlocks a range, and returns whether it could.
+pub fn set_lock(file: &File, start: u64, length: u64, is_locked: bool) -> bool {
+    let kind = if is_locked { libc::F_WRLCK } else { libc::F_UNLCK };
+    file_lock(file, libc::F_OFD_SETLK, kind, start, length).is_some()
+}
+
+/// The length of the lock that someone else holds on the byte at `offset`.
+pub fn lock_length(file: &File, offset: u64) -> Option<u64> {
+    let lock = file_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, offset, 1)?;
+    (libc::c_int::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_len as u64)
 }
 
 /// Lets the units that are ordered after ours start, if systemd has asked to be told.

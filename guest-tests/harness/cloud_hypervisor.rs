@@ -5,6 +5,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
 use super::{Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
 use crate::support::{Backend, Process, artifact, stdout};
 
@@ -51,10 +53,20 @@ pub fn boot(route: Route, options: &str) -> Guest {
             Route::VhostUser => &["socket=gpu.sock,device_type=16,queue_sizes=[256,16]"][..],
             Route::VfioUser => &["--user-device", "socket=gpu.sock"],
         })
-        .stdin(OwnedFd::from(console.try_clone().unwrap()))
+        .stdin(terminal_fed_by(console.try_clone().unwrap()))
         .stdout(OwnedFd::from(console))
         .stderr(File::create(backend.path(VMM_LOG)).unwrap());
     Guest::new(Some(Process::start(&mut vmm)), backend, None, shell).booted()
+}
+
+/// cloud-hypervisor reads its console's input only from a terminal.
+fn terminal_fed_by(mut socket: UnixStream) -> OwnedFd {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let keys = openpt(flags).unwrap();
+    unlockpt(&keys).unwrap();
+    let terminal = ioctl_tiocgptpeer(&keys, flags).unwrap();
+    std::thread::spawn(move || std::io::copy(&mut socket, &mut File::from(keys)));
+    terminal
 }
 
 /// Calls a route of its API, such as `vm.pause`.

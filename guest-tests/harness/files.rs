@@ -38,6 +38,7 @@ fn fill(share: &Path) {
     for (program, libraries) in [
         ("direct", "libdrm"),
         ("kms", "libdrm"),
+        ("read-dmabuf", "gbm"),
         ("scene-kms", "libdrm gbm egl gl"),
         ("scene-glx", "x11 gl"),
         ("scene-vulkan", "x11 vulkan"),
@@ -49,6 +50,11 @@ fn fill(share: &Path) {
             .arg(source.join(format!("programs/{program}.c")))
             .args(flags.split_whitespace()));
     }
+    let crash = source.join("programs/crashing-driver.c");
+    run(Command::new("cc")
+        .args(["-shared", "-o"])
+        .arg(share.join("crashing-driver.so"))
+        .arg(crash));
     for shader in ["scene.vert", "scene.frag"] {
         let mut compiler = Command::new("glslangValidator");
         compiler.arg("-V").arg(source.join("programs").join(shader));

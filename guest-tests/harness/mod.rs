@@ -15,7 +15,7 @@ use serde_json::json;
 
 pub use self::files::{IMAGE, NEW_QEMU, SHARE};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
-use self::qmp::Qmp;
+pub use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};
 
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet mitigations=off cryptomgr.notests init_on_alloc=0 vt.global_cursor_default=0";
@@ -159,6 +159,7 @@ impl Drop for Guest {
                 "the VMM's log:\n{}",
                 fs::read_to_string(self.backend.path(VMM_LOG)).unwrap()
             );
+            eprintln!("its exit: {:?}", self.vmm.as_mut().map(|vmm| vmm.0.try_wait()));
             let _ = writeln!(self.shell.get_mut(), "tail -n 25 /tmp/*.log; echo @@ end");
             let _ = self.shell.get_ref().set_read_timeout(Some(DEADLINE / 20));
             let lines = (&mut self.shell)

@@ -7,6 +7,8 @@ use std::time::Duration;
 use super::{Guest, HEADLESS, Setup};
 
 const MARK: &str = "VIRTGPUD_TEST_IS_NESTED";
+/// LLVM takes the family of QEMU's own model for a CPU without 64 bits.
+const CPU: &str = "-smp 2 -cpu max,family=23,model=1,la57=off,erms=off,fsrm=off";
 /// A whole test, on an emulated CPU.
 const DEADLINE: Duration = Duration::from_secs(1200);
 
@@ -32,13 +34,15 @@ pub fn boot(setup: Setup) -> Guest {
     let share = "-virtfs local,security_model=none,multidevs=remap";
     let tmp = env!("CARGO_TARGET_TMPDIR");
     let qemu = format!(
-        "{} -smp 2 {share},path=/,mount_tag=host,readonly=on {share},path={tmp},mount_tag=tmp",
+        "{} {CPU} {share},path=/,mount_tag=host,readonly=on {share},path={tmp},mount_tag=tmp",
         setup.qemu
     );
     let mut guest = Guest::launch(Setup { qemu: &qemu, ..setup }).booted();
     let mount = "mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000";
     guest.run(&format!(
-        "set -e; mkdir /host; {mount},ro,cache=loose host /host; {mount},cache=mmap tmp /host{tmp}
+        "set -e; mkdir /host /files /run/upper /run/work; {mount},ro,cache=loose host /files
+         mount -t overlay -o lowerdir=/files,upperdir=/run/upper,workdir=/run/work host /host
+         {mount},cache=mmap tmp /host{tmp}
          for path in dev proc sys run; do mount --rbind /$path /host/$path; done; busybox ip link set lo up"
     ));
     guest

@@ -15,17 +15,25 @@ pub struct Setup<'a> {
     pub config: &'a str,
     /// QEMU's options beyond the config's and the harness's.
     pub qemu: &'a str,
+    /// More for the kernel's command line.
+    pub kernel: &'a str,
     /// QEMU 11.1, and not the one on the PATH.
     pub new_qemu: bool,
     /// The image with a newer kernel and Mesa.
     pub new_guest: bool,
 }
 
-pub const HEADLESS: Setup =
-    Setup { backend: "", config: "headless.cfg", qemu: "", new_qemu: false, new_guest: false };
+pub const HEADLESS: Setup = Setup {
+    backend: "",
+    config: "headless.cfg",
+    qemu: "",
+    kernel: "",
+    new_qemu: false,
+    new_guest: false,
+};
 pub const VFIO_USER: Setup = Setup { config: "vfio-user.cfg", new_qemu: true, ..HEADLESS };
 pub const VULKAN: Setup =
-    Setup { backend: "--vulkan", config: "vulkan.cfg", qemu: "", new_qemu: true, new_guest: true };
+    Setup { backend: "--vulkan", config: "vulkan.cfg", new_guest: true, ..VFIO_USER };
 
 impl Guest {
     /// A headless guest, up and running. `options` are virtgpud's.
@@ -56,10 +64,10 @@ impl Guest {
         qemu.current_dir(backend.path(""))
             .args(["-nodefaults", "-readconfig", &config, "-display", "none"])
             .args(vfio_device.into_iter().flat_map(|device| ["-device", device]))
-            .args(setup.qemu.split_whitespace())
             .args(["-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off"])
+            .args(setup.qemu.split_whitespace())
             .args(["-kernel", "image/kernel", "-initrd", "image/initrd"])
-            .args(["-append", KERNEL_OPTIONS])
+            .args(["-append", &format!("{KERNEL_OPTIONS} {}", setup.kernel)])
             .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
             .args([
                 "-virtfs",

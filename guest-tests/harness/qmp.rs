@@ -14,6 +14,12 @@ impl Qmp {
         qmp
     }
 
+    pub fn connect(path: &std::path::Path) -> Self {
+        Self::new(crate::support::eventually(|| {
+            UnixStream::connect(path).map_err(|cause| cause.to_string())
+        }))
+    }
+
     pub fn call(&mut self, command: &str, arguments: Value) -> Result<Value, String> {
         let request = json!({ "execute": command, "arguments": arguments });
         self.0.get_mut().write_all(request.to_string().as_bytes()).unwrap();

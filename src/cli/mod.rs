@@ -3,12 +3,14 @@
 mod config;
 mod doctor;
 mod forward;
+mod gpus;
 mod image;
 mod input;
 mod manual;
 mod qemu;
 mod record;
 mod remote;
+mod rendering;
 mod resize;
 mod run;
 mod screenshot;
@@ -60,9 +62,12 @@ enum Command {
     Click(input::Click),
     Resize(resize::Resize),
     Image(image::Image),
+    Gpus(gpus::Gpus),
     Doctor(doctor::Doctor),
     Completions(manual::Completions),
     Man(manual::Man),
+    #[command(name = crate::host::probe::SUBCOMMAND, hide = true)]
+    Probe(gpus::Probe),
 }
 
 impl Command {
@@ -82,6 +87,8 @@ impl Command {
             Self::Image(command) => command.run().await,
             Self::Doctor(command) => command.run().await,
             Self::Completions(command) => command.run(),
+            Self::Gpus(command) => command.run(),
+            Self::Probe(command) => command.run(),
             Self::Man(command) => command.run(),
         }
         .map(|()| 0)

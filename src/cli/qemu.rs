@@ -51,7 +51,8 @@ pub struct QemuFlags {
 
 impl QemuFlags {
     pub async fn choose_device(&self, flags: &DeviceFlags, window: bool) -> Result<GpuDevice> {
-        let (needs_vulkan, declines_vulkan) = (flags.vulkan, flags.declines_vulkan());
+        let (needs_vulkan, declines_vulkan) =
+            (flags.rendering.vulkan, flags.rendering.declines_vulkan());
         GpuDevice::choose(
             &self.program,
             Wishes { device: self.gpu_device, window, needs_vulkan, declines_vulkan },

@@ -161,8 +161,9 @@ impl Run {
 
     async fn job(&self) -> Result<Job> {
         let gpu = self.qemu.choose_device(&self.device, false).await?;
-        let image =
-            ImageCache::open()?.get_or_build(&self.image.recipe(self.device.vulkan)?).await?;
+        let image = ImageCache::open()?
+            .get_or_build(&self.image.recipe(self.device.rendering.vulkan)?)
+            .await?;
         let kvm = qemu::check_kvm();
         if let (Err(reason), false) = (&kvm, self.quiet) {
             note(format_args!("emulating the CPU, which is slow, since there is no KVM: {reason}"));

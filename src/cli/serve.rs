@@ -10,6 +10,7 @@ use clap::parser::ValueSource;
 use clap::{Args, Command, FromArgMatches};
 
 use super::remote::RemoteFlags;
+use super::rendering::RenderFlags;
 use super::values::{self, ByteSize};
 use super::{Usage, config, vm_name};
 use crate::daemon::{self, InputSettings, Settings, VmmSocket};
@@ -17,11 +18,12 @@ use crate::display::{Monitors, Size};
 use crate::gpu::GpuOptions;
 use crate::input::Layout;
 use crate::limits::MAX_HEADS;
-use crate::render::{self, RenderOptions, RendererChoice, VulkanChoice};
+use crate::transport::vhost_user::WindowFeed;
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
-const RIVALS: [&[&str]; 2] = [&["socket_path", "fd", "vfio_user"], &["vulkan", "no_vulkan"]];
+const RIVALS: [&[&str]; 3] =
+    [&["socket_path", "fd", "vfio_user"], &["vulkan", "no_vulkan"], &["render_node", "gpu"]];
 
 #[derive(Args)]
 pub struct Serve {
@@ -63,18 +65,6 @@ pub struct DeviceFlags {
     /// The VM's name, for window titles and the config file [default: as libvirt knows it]
     #[arg(long, value_parser = vm_name::parse)]
     name: Option<String>,
-    /// How to render 3D
-    #[arg(long, default_value = "auto")]
-    renderer: RendererChoice,
-    /// Exit with an error rather than run without 3D
-    #[arg(long)]
-    virgl: bool,
-    /// Exit with an error rather than run without Vulkan
-    #[arg(long)]
-    pub vulkan: bool,
-    /// Offer no Vulkan, and so start no render server
-    #[arg(long, conflicts_with = "vulkan")]
-    no_vulkan: bool,
     /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
     #[arg(long, value_name = "WxH")]
     pub resolution: Vec<Size>,
@@ -90,6 +80,9 @@ pub struct DeviceFlags {
     /// Send no frames to QEMU's window, which saves work when nobody looks at it
     #[arg(long)]
     pub no_window: bool,
+    /// Give QEMU's window dma-bufs instead of pixels; it must be an OpenGL display on the same GPU
+    #[arg(long)]
+    dmabuf: bool,
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
     pub control: Option<PathBuf>,
@@ -99,6 +92,8 @@ pub struct DeviceFlags {
     /// The pause after each typed character
     #[arg(long, value_name = "DURATION", default_value = "12ms", value_parser = values::duration, help_heading = INPUT)]
     type_delay: Duration,
+    #[command(flatten)]
+    pub rendering: RenderFlags,
     #[command(flatten)]
     remote: RemoteFlags,
 }
@@ -125,9 +120,7 @@ impl Serve {
     }
 
     pub fn run(self) -> Result<()> {
-        let settings = self.settings()?;
-        render::prepare_environment();
-        super::block_on(daemon::run(settings))
+        super::block_on(daemon::run(self.settings()?))
     }
 
     fn settings(self) -> Result<Settings> {
@@ -139,14 +132,13 @@ impl Serve {
                 "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud --help`".into()
             )),
         };
-        let renderer = self.device.render_options(&vmm)?;
+        let renderer = self.device.rendering.wish(&vmm)?;
         if self.device.resolution.len() > MAX_HEADS {
             bail!(Usage(format!(
                 "--resolution makes a head each time, and {MAX_HEADS} are the most"
             )));
         }
         let gpu = GpuOptions {
-            renderer,
             max_memory: self.device.max_memory.0,
             monitors: Monitors::new(
                 &self.device.resolution,
@@ -165,41 +157,16 @@ impl Serve {
             name: self.device.name,
             vmm,
             gpu,
-            feed_window: !self.device.no_window,
+            renderer,
+            feed_window: match (self.device.no_window, self.device.dmabuf) {
+                (true, _) => WindowFeed::Nothing,
+                (_, true) => WindowFeed::DmaBufs,
+                _ => WindowFeed::Pixels,
+            },
             control: self.device.control,
             input,
             remote,
         })
-    }
-}
-
-impl DeviceFlags {
-    pub fn declines_vulkan(&self) -> bool {
-        self.no_vulkan || self.renderer == RendererChoice::TwoD
-    }
-
-    fn render_options(&self, vmm: &VmmSocket) -> Result<RenderOptions> {
-        let need_3d = self.virgl || self.vulkan;
-        if need_3d && self.renderer == RendererChoice::TwoD {
-            let flag = if self.virgl { "virgl" } else { "vulkan" };
-            bail!(Usage(format!("--{flag} asks for 3D, but --renderer 2d turns it off")));
-        }
-        let vulkan = match vmm {
-            VmmSocket::VfioUser(_) if self.vulkan => {
-                bail!(Usage(
-                    "--vulkan needs host-visible memory, which vfio-user lacks; use --socket-path"
-                        .into()
-                ))
-            }
-            _ if self.vulkan => VulkanChoice::Needed,
-            _ if self.no_vulkan => VulkanChoice::Off("turned off with --no-vulkan"),
-            VmmSocket::VfioUser(_) => VulkanChoice::Off("vfio-user has no host-visible memory"),
-            VmmSocket::Connected(_) => {
-                VulkanChoice::Off("libvirt's device has no host-visible memory")
-            }
-            VmmSocket::Path(_) => VulkanChoice::IfAvailable,
-        };
-        Ok(RenderOptions { choice: self.renderer, need_3d, vulkan })
     }
 }
 
@@ -212,6 +179,10 @@ fn connected_socket(fd: RawFd) -> Result<UnixStream> {
 
 pub fn print_capabilities() -> Result<()> {
     // With "render-node" in this list, libvirt would refuse to start on a host that has none.
-    let features: &[&str] = if cfg!(feature = "virgl") { &["virgl"] } else { &[] };
+    let features: &[&str] = match (cfg!(feature = "virgl"), crate::host::has_render_node()) {
+        (true, true) => &["virgl", "render-node"],
+        (true, false) => &["virgl"],
+        (false, _) => &[],
+    };
     super::print(format!("{:#}\n", serde_json::json!({ "type": "gpu", "features": features })))
 }

@@ -4,6 +4,7 @@ mod remote;
 mod vmm;
 
 use std::io;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,18 +19,20 @@ use self::vmm::Vmm;
 pub use self::vmm::VmmSocket;
 use crate::control::{self, Machine};
 use crate::gpu::{Gpu, GpuOptions};
+use crate::host;
 use crate::input::{self, Input, Kind, Layout, Port, VirtioInput};
 use crate::net::socket_file::{self, SocketFile};
 use crate::net::{Address, Listener};
 use crate::sync::Supervisor;
 use crate::sys::Signals;
-use crate::transport::vhost_user::{self, Endpoint};
+use crate::transport::vhost_user::{self, Endpoint, WindowFeed};
 
 pub struct Settings {
     pub name: Option<String>,
     pub vmm: VmmSocket,
     pub gpu: GpuOptions,
-    pub feed_window: bool,
+    pub renderer: host::Wish,
+    pub feed_window: WindowFeed,
     pub control: Option<PathBuf>,
     pub input: InputSettings,
     pub remote: RemoteSettings,
@@ -50,6 +53,7 @@ struct Services {
     tasks: JoinSet<io::Result<()>>,
     /// Removed at the end.
     files: Vec<SocketFile>,
+    lease: Option<host::Leases>,
 }
 
 /// Serves until a signal, until the only VMM leaves, or until something vital fails.
@@ -59,8 +63,12 @@ pub async fn run(settings: Settings) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let mut services =
-        Services { threads: Supervisor::new(), tasks: JoinSet::new(), files: Vec::new() };
+    let mut services = Services {
+        threads: Supervisor::new(),
+        tasks: JoinSet::new(),
+        files: Vec::new(),
+        lease: None,
+    };
     services.start(settings).await?;
     tokio::select! {
         _ = signals.next() => {}
@@ -74,10 +82,23 @@ impl Services {
     async fn start(&mut self, settings: Settings) -> Result<()> {
         // libvirt starts QEMU without waiting for us, so these come before the slow renderer.
         let ports = [Kind::Keyboard, Kind::Tablet, Kind::Mouse].map(Port::new);
-        let devices = self.serve_input(&ports, &settings.input.sockets)?;
+        let mut listeners = Vec::new();
+        for (port, path) in ports.iter().zip(&settings.input.sockets) {
+            if let Some(path) = path {
+                listeners.push((port.clone(), socket_file::bind(path, &mut self.files)?));
+            }
+        }
+        let renderer;
+        (renderer, self.lease) =
+            host::place(&settings.renderer, settings.name.as_deref().unwrap_or_default())?;
+        renderer.target.iter().for_each(crate::render::prepare_environment);
+        // Only now may there be other threads.
+        let devices =
+            listeners.into_iter().map(|(port, listener)| self.serve_input(port, listener));
+        let devices = devices.collect::<io::Result<Vec<_>>>()?;
 
         // The features that we advertise are true only once the renderer has started.
-        let gpu = Gpu::start(settings.gpu, &self.threads)?;
+        let gpu = Gpu::start(settings.gpu, renderer, &self.threads)?;
         info!("renderer: {}", gpu.renderer);
         if let Some(device) = &gpu.renderer.vulkan.device {
             info!("Vulkan: {device}");
@@ -116,19 +137,11 @@ impl Services {
         Ok(())
     }
 
-    fn serve_input(
-        &mut self,
-        ports: &[Arc<Port>],
-        sockets: &[Option<PathBuf>],
-    ) -> Result<Vec<Arc<VirtioInput>>> {
-        let mut devices = Vec::new();
-        for (port, path) in ports.iter().zip(sockets) {
-            let Some(path) = path else { continue };
-            let endpoint = Endpoint::Listener(socket_file::bind(path, &mut self.files)?);
-            let device = VirtioInput::new(port.clone());
-            devices.push(device.clone());
-            self.threads.spawn(port.kind.name(), move || vhost_user::serve(endpoint, &device))?;
-        }
-        Ok(devices)
+    fn serve_input(&self, port: Arc<Port>, listener: UnixListener) -> io::Result<Arc<VirtioInput>> {
+        let (name, device) = (port.kind.name(), VirtioInput::new(port));
+        let served = device.clone();
+        self.threads
+            .spawn(name, move || vhost_user::serve(Endpoint::Listener(listener), &served))?;
+        Ok(device)
     }
 }

@@ -12,7 +12,7 @@ use crate::gpu::Gpu;
 use crate::net::socket_file;
 use crate::transport::Transport;
 use crate::transport::vfio_user::{self, Function};
-use crate::transport::vhost_user::{self, Endpoint, GpuTransport};
+use crate::transport::vhost_user::{self, Endpoint, GpuTransport, WindowFeed};
 
 pub enum VmmSocket {
     Path(PathBuf),
@@ -28,7 +28,7 @@ pub(super) enum Vmm {
 }
 
 impl Vmm {
-    pub fn new(socket: VmmSocket, gpu: &Arc<Gpu>, feed_window: bool) -> Self {
+    pub fn new(socket: VmmSocket, gpu: &Arc<Gpu>, feed_window: WindowFeed) -> Self {
         let vhost_user = || GpuTransport::new(gpu.clone(), feed_window);
         match socket {
             VmmSocket::Path(path) => Self::Listening(path, vhost_user()),

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, watch};
 
-use super::{Cursor, Frame, Size};
+use super::{BufferView, Cursor, Frame, Size};
 use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS, TAP_FRAMES};
 use crate::sync::lock;
 
@@ -22,6 +22,8 @@ pub struct Screen {
     pub frame: Option<Arc<Frame>>,
     /// `None` while the pointer is hidden.
     pub cursor: Option<Cursor>,
+    /// The picture as a dma-buf, if an importer wants it and the device can give it.
+    pub buffer: Option<BufferView>,
     /// Counts the changes of `frame`.
     pub serial: u64,
 }
@@ -43,6 +45,8 @@ pub struct CaptureTimeout;
 pub struct Hub {
     screens: watch::Sender<[Screen; MAX_HEADS]>,
     watchers: [AtomicUsize; MAX_HEADS],
+    /// Watchers that need pixels only where there is no dma-buf.
+    importers: [AtomicUsize; MAX_HEADS],
     /// Captures are numbered as they are asked for, and `answered` follows.
     asked: AtomicU64,
     answered: watch::Sender<u64>,
@@ -57,6 +61,7 @@ impl Hub {
         Arc::new(Self {
             screens: watch::Sender::default(),
             watchers: Default::default(),
+            importers: Default::default(),
             asked: AtomicU64::new(0),
             answered: watch::Sender::new(0),
             taps: Mutex::default(),
@@ -92,12 +97,26 @@ impl Hub {
 
     /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives.
     pub fn subscribe(self: &Arc<Self>, heads: std::ops::Range<usize>) -> Subscription {
-        let changes = self.screens.subscribe();
-        for count in &self.watchers[heads.clone()] {
+        self.subscribe_as(heads, false)
+    }
+
+    /// An importer reads [`Screen::buffer`] where there is one. The frame is then not kept up to date.
+    pub fn subscribe_as(
+        self: &Arc<Self>,
+        heads: std::ops::Range<usize>,
+        is_importer: bool,
+    ) -> Subscription {
+        let subscription = Subscription {
+            hub: self.clone(),
+            heads,
+            is_importer,
+            changes: self.screens.subscribe(),
+        };
+        for count in subscription.counts() {
             count.fetch_add(1, SeqCst);
         }
         (self.wake_device)();
-        Subscription { hub: self.clone(), heads, changes }
+        subscription
     }
 }
 
@@ -105,6 +124,15 @@ impl Hub {
 impl Hub {
     pub fn is_watched(&self, head: usize) -> bool {
         self.watchers[head].load(SeqCst) > 0
+            || (self.is_imported(head) && self.screens.borrow()[head].buffer.is_none())
+    }
+
+    pub fn is_imported(&self, head: usize) -> bool {
+        self.importers[head].load(SeqCst) > 0
+    }
+
+    pub fn publish_buffer(&self, head: usize, buffer: Option<BufferView>) {
+        self.screens.send_modify(|screens| screens[head].buffer = buffer);
     }
 
     pub fn is_tapped(&self, head: usize) -> bool {
@@ -179,10 +207,16 @@ impl Drop for Tap {
 pub struct Subscription {
     hub: Arc<Hub>,
     heads: std::ops::Range<usize>,
+    is_importer: bool,
     changes: watch::Receiver<[Screen; MAX_HEADS]>,
 }
 
 impl Subscription {
+    fn counts(&self) -> &[AtomicUsize] {
+        &(if self.is_importer { &self.hub.importers } else { &self.hub.watchers })
+            [self.heads.clone()]
+    }
+
     pub fn screen(&self, head: usize) -> Screen {
         self.hub.screen(head)
     }
@@ -206,7 +240,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        for count in &self.hub.watchers[self.heads.clone()] {
+        for count in self.counts() {
             count.fetch_sub(1, SeqCst);
         }
     }

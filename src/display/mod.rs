@@ -1,5 +1,6 @@
 //! What is on the screen: immutable frames, the cursor, and the hub where consumers find them.
 
+mod buffer;
 mod cursor;
 mod format;
 mod frame;
@@ -7,6 +8,7 @@ mod geometry;
 mod hub;
 mod monitors;
 
+pub use buffer::{BufferView, DmaBuf};
 pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use format::{PixelFormat, Pixels};
 pub use frame::{Frame, Image};

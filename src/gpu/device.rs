@@ -150,7 +150,10 @@ impl Device {
                 )?;
             }
             Command::Flush { resource, rect } => {
-                self.scanouts.flush(resource, rect, &mut self.resources)?;
+                if self.scanouts.flush(resource, rect, &mut self.resources)? {
+                    // A fence sends the drawing so far to the GPU, where the window's waits behind it.
+                    self.fence(Timeline::Global);
+                }
                 self.flushes += 1;
             }
             Command::CreateGuestBlob { resource, size, extents } => {

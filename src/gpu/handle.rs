@@ -20,7 +20,6 @@ use crate::sync::{Supervisor, lock};
 use crate::virtio::{RING_FEATURES, Ring, config_range};
 
 pub struct GpuOptions {
-    pub renderer: RenderOptions,
     pub max_memory: u64,
     pub monitors: Monitors,
 }
@@ -67,9 +66,13 @@ pub struct Gpu {
 
 impl Gpu {
     /// Starts the gpu thread, and waits until its renderer is ready.
-    pub fn start(options: GpuOptions, supervisor: &Supervisor) -> io::Result<Arc<Self>> {
+    pub fn start(
+        options: GpuOptions,
+        renderer: RenderOptions,
+        supervisor: &Supervisor,
+    ) -> io::Result<Arc<Self>> {
         let (started, outcome) = mpsc::channel();
-        supervisor.spawn("gpu", move || match Self::build(options) {
+        supervisor.spawn("gpu", move || match Self::build(options, &renderer) {
             Ok((gpu, worker)) => {
                 let _ = started.send(Ok(gpu));
                 worker.run()
@@ -79,7 +82,7 @@ impl Gpu {
         outcome.recv().map_err(|_| io::Error::other("the renderer failed while starting"))?
     }
 
-    fn build(options: GpuOptions) -> io::Result<(Arc<Self>, Worker)> {
+    fn build(options: GpuOptions, renderer: &RenderOptions) -> io::Result<(Arc<Self>, Worker)> {
         let bell = Arc::new(Bell::new()?);
         let fences = Arc::new(Fences::default());
         let on_fence = {
@@ -89,8 +92,8 @@ impl Gpu {
                 bell.ring();
             }
         };
-        let (renderer, info) =
-            render::start(&options.renderer, Box::new(on_fence)).map_err(io::Error::other)?;
+        let (renderer, info) = render::start(renderer, Box::new(on_fence))
+            .map_err(|cause| io::Error::other(format!("cannot render 3D: {cause}")))?;
         let hub_bell = bell.clone();
         let (events, inbox) = mpsc::channel();
         let gpu = Arc::new(Self {

@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use super::reply::{Error, Result};
 use super::request::CursorCommand;
 use super::resources::{Layout, Resources};
-use crate::display::{CURSOR_SIZE, Cursor, CursorShape, Frame, Hub, Rect, Size};
+use crate::display::{BufferView, CURSOR_SIZE, Cursor, CursorShape, Frame, Hub, Rect, Size};
 use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, MAX_HEADS, MODE_SIDE};
 
 pub struct Scanouts {
     heads: [Head; MAX_HEADS],
     hub: Arc<Hub>,
     period: Duration,
+    flushes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +41,12 @@ struct Head {
     frame: Option<Frame>,
     /// `frame` differs from the hub's.
     unpublished: bool,
+    /// What is shown, as a dma-buf for a window.
+    buffer: Option<BufferView>,
+    /// `buffer` differs from the hub's.
+    is_buffer_new: bool,
+    /// Only that window looks. It sees every write anyway, so no capture need come before one.
+    is_live: bool,
     next_refresh: Option<Instant>,
     blank_at: Option<Instant>,
     cursor: Option<Arc<CursorShape>>,
@@ -48,7 +55,12 @@ struct Head {
 
 impl Scanouts {
     pub fn new(hub: Arc<Hub>, refresh_rate: u32) -> Self {
-        Self { heads: Default::default(), hub, period: Duration::from_secs(1) / refresh_rate }
+        Self {
+            heads: Default::default(),
+            hub,
+            period: Duration::from_secs(1) / refresh_rate,
+            flushes: 0,
+        }
     }
 
     pub fn captures(&self) -> u64 {
@@ -82,7 +94,8 @@ impl Scanouts {
         Ok(())
     }
 
-    pub fn flush(&mut self, resource: u32, rect: Rect, resources: &mut Resources) -> Result<()> {
+    /// Returns whether a window will read the resource itself.
+    pub fn flush(&mut self, resource: u32, rect: Rect, resources: &mut Resources) -> Result<bool> {
         if resources.size(resource)?.is_some_and(|size| !size.rect().contains(rect)) {
             return Err(Error::Parameter("the rectangle is outside the resource"));
         }
@@ -90,6 +103,15 @@ impl Scanouts {
             if let Some(source) = head.chosen.filter(|source| source.resource == resource)
                 && let Some(damage) = rect.intersection(source.rect)
             {
+                let buffer =
+                    self.hub.is_imported(index).then(|| resources.export(resource)).flatten();
+                self.flushes += 1;
+                head.set_buffer(buffer.map(|buffer| BufferView {
+                    buffer,
+                    rect: source.rect,
+                    flush: self.flushes,
+                }));
+                head.is_live = head.buffer.is_some() && !self.hub.is_watched(index);
                 head.flush(source, damage, resources);
                 let is_tapped = self.hub.is_tapped(index);
                 if is_tapped || source.layout.is_some() {
@@ -100,12 +122,13 @@ impl Scanouts {
                 }
             }
         }
-        Ok(())
+        Ok(self.heads.iter().any(|head| head.buffer.is_some()))
     }
 
     pub fn before_write(&mut self, resource: u32, rect: Rect, resources: &mut Resources) {
         for head in &mut self.heads {
             if head.shows(resource)
+                && !head.is_live
                 && head.damage.iter().any(|damage| damage.intersection(rect).is_some())
             {
                 head.capture(resources);
@@ -118,7 +141,10 @@ impl Scanouts {
     pub fn before_submit(&mut self, can_reach: impl Fn(u32) -> bool, resources: &mut Resources) {
         for head in &mut self.heads {
             let is_flipping = head.flips >= 2 && head.chosen == head.shown;
-            if !is_flipping && head.shown.is_some_and(|source| can_reach(source.resource)) {
+            if !is_flipping
+                && !head.is_live
+                && head.shown.is_some_and(|source| can_reach(source.resource))
+            {
                 head.capture(resources);
             }
         }
@@ -131,6 +157,7 @@ impl Scanouts {
             } else if head.shows(resource) {
                 head.capture(resources);
                 head.shown = None;
+                head.set_buffer(None);
             }
         }
     }
@@ -183,6 +210,13 @@ impl Scanouts {
                 self.hub.publish_frame(index, None);
             }
             wake_times.extend(head.blank_at);
+            if std::mem::take(&mut head.is_buffer_new) {
+                // A window that loses its buffer must not find a stale frame in its place.
+                if head.buffer.is_none() {
+                    head.publish(index, &self.hub, resources);
+                }
+                self.hub.publish_buffer(index, head.buffer.clone());
+            }
             let has_news = head.unpublished || !head.damage.is_empty();
             if !has_news || (request.is_none() && !self.hub.is_watched(index)) {
                 continue;
@@ -192,10 +226,7 @@ impl Scanouts {
                 wake_times.push(due);
                 continue;
             }
-            head.capture(resources);
-            if std::mem::take(&mut head.unpublished) {
-                self.hub.publish_frame(index, head.frame.clone());
-            }
+            head.publish(index, &self.hub, resources);
             // Half a period of slack lets a guest that flushes at the refresh rate, with jitter,
             // have each frame captured at once.
             let slack = now.checked_sub(self.period / 2).unwrap_or(now);
@@ -213,6 +244,18 @@ impl Head {
         self.shown.is_some_and(|source| source.resource == resource)
     }
 
+    fn set_buffer(&mut self, buffer: Option<BufferView>) {
+        self.is_buffer_new |= self.buffer.is_some() || buffer.is_some();
+        self.buffer = buffer;
+    }
+
+    fn publish(&mut self, index: usize, hub: &Hub, resources: &mut Resources) {
+        self.capture(resources);
+        if std::mem::take(&mut self.unpublished) {
+            hub.publish_frame(index, self.frame.clone());
+        }
+    }
+
     fn flush(&mut self, source: Source, damage: Rect, resources: &mut Resources) {
         self.blank_at = None;
         if self.shown != Some(source) {
@@ -222,6 +265,7 @@ impl Head {
             return;
         }
         self.flips = 0;
+        let damage = if self.is_live { source.rect } else { damage };
         if self.damage.iter().any(|known| known.contains(damage)) {
             return;
         }
@@ -235,6 +279,7 @@ impl Head {
     fn turn_off(&mut self, resources: &mut Resources) {
         self.capture(resources);
         (self.chosen, self.shown) = (None, None);
+        self.set_buffer(None);
         if self.frame.is_some() {
             self.blank_at.get_or_insert(Instant::now() + BLANK_DELAY);
         }

@@ -2,80 +2,29 @@
 //!
 //! The device checks every id and range before it calls here; a renderer just executes.
 
+#[cfg(not(feature = "virgl"))]
+mod absent;
+#[cfg(feature = "virgl")]
+mod egl;
+mod start;
 #[cfg(feature = "virgl")]
 mod venus;
 #[cfg(feature = "virgl")]
 mod virgl;
 
-use std::fmt;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::display::{Rect, Size};
-
-/// Which renderer the user asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum RendererChoice {
-    /// Software 3D if it starts, else 2D
-    #[default]
-    Auto,
-    /// OpenGL on the CPU, with Mesa's llvmpipe
-    Software,
-    /// No 3D
-    #[value(name = "2d")]
-    TwoD,
-}
-
-pub struct RenderOptions {
-    pub choice: RendererChoice,
-    /// `Auto` fails where it would settle for 2D.
-    pub need_3d: bool,
-    pub vulkan: VulkanChoice,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum VulkanChoice {
-    Needed,
-    IfAvailable,
-    /// With the reason.
-    Off(&'static str),
-}
-
-/// The renderer in use, as `status` reports it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RendererInfo {
-    /// `software` or `2d`.
-    pub kind: String,
-    /// The OpenGL renderer's own name.
-    pub name: Option<String>,
-    /// Why this one.
-    pub reason: String,
-    pub vulkan: VulkanInfo,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct VulkanInfo {
-    /// The host's Vulkan device, if Venus works on it.
-    pub device: Option<String>,
-    /// Otherwise, what is missing.
-    pub problem: Option<String>,
-}
-
-impl From<Result<String>> for VulkanInfo {
-    fn from(probe: Result<String>) -> Self {
-        Self { problem: probe.as_ref().err().map(ToString::to_string), device: probe.ok() }
-    }
-}
-
-impl fmt::Display for RendererInfo {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let name = self.name.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
-        write!(out, "{}{name}, {}", self.kind, self.reason)
-    }
-}
+#[cfg(not(feature = "virgl"))]
+use self::absent as backend;
+pub use self::backend::{egl_devices, prepare_environment};
+pub use self::start::{
+    EglDevice, HostDevice, RenderOptions, RendererInfo, Route, Target, VulkanChoice, start,
+};
+#[cfg(feature = "virgl")]
+use self::virgl as backend;
+use crate::display::{DmaBuf, Rect, Size};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -207,65 +156,13 @@ pub trait Renderer {
     /// Reads `area` of a 32-bit resource, top row first, once all drawing into it has finished.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
 
+    /// A picture as a dma-buf, if a GPU renders and its driver can make one.
+    fn export(&mut self, resource: u32) -> Option<Arc<DmaBuf>>;
+
     /// Has the fence handler called with `id` once all work so far is done. OpenGL has only the
     /// global timeline, and Vulkan only rings.
     fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;
     /// Readable when [`Self::poll`] must be called for fences to make progress.
     fn poll_fd(&self) -> Option<BorrowedFd<'_>>;
     fn poll(&mut self);
-}
-
-/// A renderer that has started.
-struct Started {
-    renderer: Box<dyn Renderer>,
-    name: String,
-    /// The Vulkan device's name.
-    vulkan: Result<String>,
-}
-
-/// Starts the renderer on this thread, to which it stays tied. That works once in a process.
-pub fn start(
-    options: &RenderOptions,
-    on_fence: FenceHandler,
-) -> Result<(Option<Box<dyn Renderer>>, RendererInfo)> {
-    let two_d = |reason| {
-        let vulkan = Err(RenderError("3D is off".into())).into();
-        (None, RendererInfo { kind: "2d".into(), name: None, reason, vulkan })
-    };
-    let reason = match options.choice {
-        RendererChoice::TwoD => return Ok(two_d("chosen with --renderer".into())),
-        RendererChoice::Software => "chosen with --renderer",
-        RendererChoice::Auto => "the best available",
-    };
-    match start_software(options.vulkan, on_fence) {
-        Ok(Started { vulkan: Err(cause), .. }) if options.vulkan == VulkanChoice::Needed => {
-            Err(RenderError(format!("cannot offer Vulkan: {cause}")))
-        }
-        Ok(Started { renderer, name, vulkan }) => {
-            let (kind, reason) = ("software".into(), reason.into());
-            Ok((
-                Some(renderer),
-                RendererInfo { kind, name: Some(name), reason, vulkan: vulkan.into() },
-            ))
-        }
-        Err(cause) if options.choice == RendererChoice::Auto && !options.need_3d => {
-            Ok(two_d(format!("as 3D is unavailable: {cause}")))
-        }
-        Err(cause) => Err(RenderError(format!("cannot render 3D: {cause}"))),
-    }
-}
-
-#[cfg(feature = "virgl")]
-pub use virgl::prepare_environment;
-#[cfg(feature = "virgl")]
-use virgl::start_software;
-
-#[cfg(not(feature = "virgl"))]
-pub fn prepare_environment() {}
-
-#[cfg(not(feature = "virgl"))]
-fn start_software(_: VulkanChoice, _: FenceHandler) -> Result<Started> {
-    Err(RenderError(
-        "this binary was built without the `virgl` feature; use a default build".into(),
-    ))
 }

@@ -19,7 +19,12 @@ fn run(arguments: &str) -> Output {
 fn print_capabilities_ignores_all_other_options() {
     let printed: Value =
         serde_json::from_str(&stdout(run("--unknown --print-capabilities --fd=x"))).unwrap();
-    let features = if cfg!(feature = "virgl") { json!(["virgl"]) } else { json!([]) };
+    let features =
+        match (cfg!(feature = "virgl"), std::path::Path::new("/dev/dri/renderD128").exists()) {
+            (true, true) => json!(["virgl", "render-node"]),
+            (true, false) => json!(["virgl"]),
+            (false, _) => json!([]),
+        };
     assert_eq!(printed, json!({ "type": "gpu", "features": features }));
 }
 

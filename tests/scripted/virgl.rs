@@ -263,3 +263,20 @@ fn the_renderers_complaints_cannot_flood_the_log() {
     assert!(backend.figure("/device/errors") >= 150);
     assert!(backend.log().lines().count() < 200, "the log is flooded");
 }
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_egl_device_platform_renders() {
+    // Mesa's software device stands in for a GPU without a node. Start-up checks that it is the one used.
+    let (backend, mut vm) = Vm::start("--renderer software-egl-device --dmabuf");
+    let mut window = vm.open_window(&[]);
+    vm.run([
+        create_context(1),
+        create_3d(1, 100, 80),
+        attach_resource(1, 1),
+        clear(1, 1, 0x445566),
+    ]);
+    vm.flip(0, 1, 100, 80);
+    backend.screenshot().equals(&Picture::solid(100, 80, 0x445566)).unwrap();
+    window.wait_for(0, &Picture::solid(100, 80, 0x445566));
+}

@@ -1,9 +1,11 @@
 //! Reading resources as pictures, for heads and cursors.
 
+use std::sync::Arc;
+
 use log::warn;
 
 use super::{NO_BACKING, Resources, Storage, unknown};
-use crate::display::{CURSOR_SIZE, Frame, PixelFormat, Pixels, Rect, Size};
+use crate::display::{CURSOR_SIZE, DmaBuf, Frame, PixelFormat, Pixels, Rect, Size};
 use crate::gpu::reply::{Error, Result};
 use crate::virtio::Mapping;
 
@@ -95,6 +97,11 @@ impl Resources {
             let pixels = Pixels { data, stride: band.width, format: layout.format };
             changed | frame.update(band.relative_to(shown), pixels)
         })
+    }
+
+    pub fn export(&mut self, id: u32) -> Option<Arc<DmaBuf>> {
+        let is_texture = matches!(self.table.get(&id)?.storage, Storage::Rendered { .. });
+        self.renderer.as_mut().filter(|_| is_texture)?.export(id)
     }
 
     /// The pixels of `area`, which lies within a texture. A readback that fails gives black.

@@ -8,16 +8,20 @@
 
 use std::os::unix::fs::FileExt;
 
-use crate::render::{Api, HostBlob, RenderError, Renderer, Result, SharedMemory};
+use crate::render::{Api, HostBlob, RenderError, Renderer, Result, SharedMemory, Target};
 
 const CREATE_INSTANCE: u32 = 0;
+const DESTROY_INSTANCE: u32 = 1;
 const ENUMERATE_PHYSICAL_DEVICES: u32 = 2;
 const GET_PROPERTIES: u32 = 6;
 const GET_MEMORY_PROPERTIES: u32 = 8;
 const CREATE_DEVICE: u32 = 11;
+const DESTROY_DEVICE: u32 = 12;
 const ALLOCATE_MEMORY: u32 = 21;
+const FREE_MEMORY: u32 = 22;
 const SET_REPLY_STREAM: u32 = 178;
 const WANT_REPLY: u32 = 1;
+const CPU: u32 = 4;
 const HOST_VISIBLE: u32 = 1 << 1;
 
 const NULL: &[u32] = &[0, 0];
@@ -32,14 +36,13 @@ const CONTEXT: u32 = 1;
 const REPLY_BLOB: u32 = 1;
 const SCRATCH_BLOB: u32 = 2;
 const PAGE: u32 = 4096;
-const NO_DRIVER: &str =
-    "the host has no Vulkan driver; install the packages libvulkan1 and mesa-vulkan-drivers";
+const NO_DRIVER: &str = "the host has no Vulkan driver for this renderer; install the packages libvulkan1 and mesa-vulkan-drivers";
 
 /// Returns the name of the Vulkan device. The renderer must be empty, and is so again afterwards.
-pub fn probe(renderer: &mut dyn Renderer) -> Result<String> {
+pub fn probe(renderer: &mut dyn Renderer, target: &Target) -> Result<String> {
     renderer.create_context(CONTEXT, Api::Vulkan, "probe").map_err(server_failed)?;
     let outcome = page(renderer, REPLY_BLOB, 0).map_err(server_failed).and_then(|replies| {
-        let outcome = Probe { renderer, replies }.run();
+        let outcome = Probe { renderer, replies }.run(target);
         renderer.destroy_resource(REPLY_BLOB);
         outcome
     });
@@ -67,18 +70,31 @@ struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    fn run(&mut self) -> Result<String> {
+    fn run(&mut self, target: &Target) -> Result<String> {
         let instance_info = [SOME, &[1], NULL, &[0], NULL, NO_NAMES, NO_NAMES].concat();
         self.call(CREATE_INSTANCE, &[&instance_info, NULL, SOME, INSTANCE], NO_DRIVER)?;
-        let first_only = [INSTANCE, SOME, &[1], &[1, 0], PHYSICAL_DEVICE];
-        if self.call(ENUMERATE_PHYSICAL_DEVICES, &first_only, NO_DRIVER)?[2] == 0 {
-            return Err(RenderError(NO_DRIVER.into()));
+        let room_for_two = [INSTANCE, SOME, &[2], &[2, 0], PHYSICAL_DEVICE, &[MEMORY_ID + 1, 0]];
+        match self.call(ENUMERATE_PHYSICAL_DEVICES, &room_for_two, NO_DRIVER)?[2] {
+            0 => return Err(RenderError(NO_DRIVER.into())),
+            1 => {}
+            _ => return Err(RenderError("the guest would see other Vulkan devices too; that takes Mesa 23's device-select layer to prevent".into())),
         }
 
         let properties = self.ask(GET_PROPERTIES, &[PHYSICAL_DEVICE, SOME])?;
         let name: &[u8] = bytemuck::cast_slice(&properties[9..][..64]);
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         let name = String::from_utf8_lossy(name).into_owned();
+        let is_target = match target {
+            Target::Gpu(device) => {
+                properties[6] != CPU && device.model.is_none_or(|model| model == properties[4..6])
+            }
+            Target::Software | Target::SoftwareEglDevice => properties[6] == CPU,
+        };
+        if !is_target {
+            return Err(RenderError(format!(
+                "Vulkan chose {name}, which is not where OpenGL runs"
+            )));
+        }
         let failed = format!("the Vulkan device {name} does not work");
 
         let memory =
@@ -94,6 +110,9 @@ impl Probe<'_> {
         self.call(ALLOCATE_MEMORY, &[DEVICE, &allocation, NULL, SOME, &[MEMORY_ID, 0]], &failed)?;
         page(self.renderer, SCRATCH_BLOB, MEMORY_ID)?;
         self.renderer.destroy_resource(SCRATCH_BLOB);
+        self.ask(FREE_MEMORY, &[DEVICE, &[MEMORY_ID, 0], NULL])?;
+        self.ask(DESTROY_DEVICE, &[DEVICE, NULL])?;
+        self.ask(DESTROY_INSTANCE, &[INSTANCE, NULL])?;
         Ok(name)
     }
 

@@ -10,7 +10,7 @@ use vhost::vhost_user::message::{FrontendReq, VhostUserProtocolFeatures, VhostUs
 use super::connection::Device;
 use super::relay::Message;
 use super::requests::{HOST_VISIBLE, Requests};
-use super::window::QemuWindow;
+use super::window::{QemuWindow, WindowFeed};
 use crate::display::{Resize, ResizeError, Size};
 use crate::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu};
 use crate::sync::lock;
@@ -19,7 +19,7 @@ use crate::virtio::{Ring, Virtqueue};
 
 pub struct GpuTransport {
     gpu: Arc<Gpu>,
-    feed_window: bool,
+    feed_window: WindowFeed,
     link: Mutex<Link>,
 }
 
@@ -67,14 +67,15 @@ impl Transport for GpuTransport {
             connected: link.requests.is_some(),
             running: link.requests.as_deref().is_some_and(Requests::is_running),
             resizable: link.check_resizable().is_ok(),
-            window: self.feed_window && link.window.as_ref().is_some_and(QemuWindow::is_open),
+            window: self.feed_window != WindowFeed::Nothing
+                && link.window.as_ref().is_some_and(QemuWindow::is_open),
             ..VmmStatus::new("vhost-user", &self.gpu)
         }
     }
 }
 
 impl GpuTransport {
-    pub fn new(gpu: Arc<Gpu>, feed_window: bool) -> Arc<Self> {
+    pub fn new(gpu: Arc<Gpu>, feed_window: WindowFeed) -> Arc<Self> {
         Arc::new(Self { gpu, feed_window, link: Mutex::default() })
     }
 

@@ -10,3 +10,4 @@ mod window;
 
 pub use connection::{Endpoint, serve};
 pub use gpu::GpuTransport;
+pub use window::WindowFeed;

@@ -14,13 +14,28 @@ use log::debug;
 use tokio::sync::Notify;
 use vhost::vhost_user::GpuBackend;
 use vhost::vhost_user::gpu_message::{
-    VhostUserGpuCursorPos, VhostUserGpuCursorUpdate, VhostUserGpuScanout, VhostUserGpuUpdate,
+    VhostUserGpuCursorPos, VhostUserGpuCursorUpdate, VhostUserGpuDMABUFScanout,
+    VhostUserGpuDMABUFScanout2, VhostUserGpuScanout, VhostUserGpuUpdate,
 };
+use vhost::vhost_user::message::VhostUserU64;
 
-use crate::display::{Cursor, Frame, Screen, Size};
+use crate::display::{BufferView, Cursor, Frame, Rect, Screen, Size};
 use crate::gpu::{Gpu, Window};
 use crate::limits::{MAX_HEADS, WINDOW_UPDATE_BYTES};
 use crate::sync::spawn;
+
+/// What the window is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WindowFeed {
+    /// It only tells us its size.
+    Nothing,
+    Pixels,
+    /// Pixels only where the renderer has no dma-buf.
+    DmaBufs,
+}
+
+/// The crate's constant is the bit's number.
+const FEATURE_DMABUF2: u64 = 1 << 1;
 
 /// Dropping it ends the thread.
 pub struct QemuWindow {
@@ -47,15 +62,15 @@ impl Window for Signals {
 }
 
 impl QemuWindow {
-    /// Without `send_frames`, the window only tells us its size.
-    pub fn open(socket: UnixStream, gpu: Arc<Gpu>, send_frames: bool) -> io::Result<Self> {
+    pub fn open(socket: UnixStream, gpu: Arc<Gpu>, kind: WindowFeed) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW_UPDATE_BYTES)?;
         let signals = Arc::new(Signals::default());
         gpu.set_window(Some(signals.clone()));
         let mut feed = Feed {
             qemu: GpuBackend::from_stream(socket.try_clone()?),
-            heads: if send_frames { 0..MAX_HEADS } else { 0..0 },
+            heads: if kind == WindowFeed::Nothing { 0..0 } else { 0..MAX_HEADS },
+            imports: kind == WindowFeed::DmaBufs,
             sent: Default::default(),
             pixels: Vec::new(),
         };
@@ -87,6 +102,7 @@ impl Drop for QemuWindow {
 struct Feed {
     qemu: GpuBackend,
     heads: std::ops::Range<usize>,
+    imports: bool,
     /// What QEMU has of each head.
     sent: [Screen; MAX_HEADS],
     pixels: Vec<u32>,
@@ -94,7 +110,12 @@ struct Feed {
 
 impl Feed {
     async fn run(&mut self, gpu: &Gpu, signals: &Signals) -> io::Result<()> {
-        let mut subscription = gpu.hub.subscribe(self.heads.clone());
+        if self.imports {
+            let features = self.qemu.get_protocol_features()?.value & FEATURE_DMABUF2;
+            self.qemu.set_protocol_features(&VhostUserU64::new(features))?;
+            self.imports = features != 0;
+        }
+        let mut subscription = gpu.hub.subscribe_as(self.heads.clone(), self.imports);
         while !signals.closed.load(SeqCst) {
             if signals.is_asking() {
                 let sizes = self.qemu.get_display_info()?.pmodes;
@@ -105,9 +126,13 @@ impl Feed {
                 gpu.wake();
             }
             for head in self.heads.clone() {
-                let screen = subscription.screen(head);
+                let mut screen = subscription.screen(head);
+                screen.buffer.take_if(|_| !self.imports);
                 let sent = std::mem::take(&mut self.sent[head]);
-                if screen.serial != sent.serial {
+                self.send_buffer(head as u32, screen.buffer.as_ref(), sent.buffer.as_ref())?;
+                if screen.buffer.is_some() {
+                    screen.frame = None;
+                } else if screen.serial != sent.serial || sent.buffer.is_some() {
                     self.send_frame(head as u32, screen.frame.as_deref(), sent.frame.as_deref())?;
                 }
                 if screen.cursor != sent.cursor {
@@ -121,6 +146,47 @@ impl Feed {
             }
         }
         Ok(())
+    }
+
+    fn send_buffer(
+        &self,
+        scanout_id: u32,
+        view: Option<&BufferView>,
+        sent: Option<&BufferView>,
+    ) -> io::Result<()> {
+        let Some(view) = view else {
+            let off = VhostUserGpuDMABUFScanout { scanout_id, ..Default::default() };
+            return sent
+                .map_or(Ok(()), |_| self.qemu.set_dmabuf_scanout(&off, None::<&UnixStream>));
+        };
+        let (Rect { x, y, width, height }, buffer) = (view.rect, &view.buffer);
+        if !sent.is_some_and(|sent| sent.is_same_place(view)) {
+            let dmabuf_scanout = VhostUserGpuDMABUFScanout {
+                scanout_id,
+                x,
+                y,
+                width,
+                height,
+                fd_width: buffer.size.width,
+                fd_height: buffer.size.height,
+                fd_stride: buffer.stride,
+                fd_flags: buffer.y_0_top.into(),
+                fd_drm_fourcc: buffer.fourcc,
+            };
+            let message = VhostUserGpuDMABUFScanout2 { dmabuf_scanout, modifier: buffer.modifier };
+            self.qemu.set_dmabuf_scanout2(&message, Some(&buffer.fd))?;
+        }
+        if sent.is_some_and(|sent| sent.flush == view.flush) {
+            return Ok(());
+        }
+        // QEMU answers once it has drawn, which paces us.
+        self.qemu.update_dmabuf_scanout(&VhostUserGpuUpdate {
+            scanout_id,
+            x: 0,
+            y: 0,
+            width,
+            height,
+        })
     }
 
     fn send_frame(

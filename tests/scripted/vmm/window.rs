@@ -1,8 +1,11 @@
 //! QEMU's end of the GPU socket. It reads only while a test waits for it, so in between it is a
 //! window that has stopped reading.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+
+use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 
 use super::{bytes_of, words_of};
 use crate::support::{DEADLINE, Picture};
@@ -15,6 +18,9 @@ pub struct Window {
     pub cursor_position: Option<(i32, i32)>,
     /// The shape, and its hotspot.
     pub cursor: Option<(Picture, u32, u32)>,
+    /// Head 0's dma-buf, with the words of the message that brought it.
+    pub dmabuf: Option<(File, Vec<u32>)>,
+    pub dmabuf_updates: usize,
     pub scanout_messages: usize,
     pub pixels_received: usize,
 }
@@ -29,6 +35,8 @@ impl Window {
             surfaces,
             cursor_position: None,
             cursor: None,
+            dmabuf: None,
+            dmabuf_updates: 0,
             scanout_messages: 0,
             pixels_received: 0,
         }
@@ -48,9 +56,15 @@ impl Window {
 
     #[track_caller]
     pub fn serve_one(&mut self) {
-        let header = self.read(12);
+        let mut header = [0; 12];
+        let (length, file) =
+            self.socket.recv_with_fd(&mut header).expect("the window is waiting for a message");
+        self.socket.read_exact(&mut header[length..]).unwrap();
+        let header = words_of(&header);
         let body = self.read(header[2]);
         match header[0] {
+            1 => self.socket.write_all(&bytes_of(&[1, 4, 8, 3, 0])).unwrap(),
+            2 => {}
             3 => {
                 let mut reply = vec![3, 4, 408, 0x1101, 0, 0, 0, 0, 0];
                 reply.extend(
@@ -87,6 +101,15 @@ impl Window {
                 );
                 surface.paste(body[1], body[2], &update);
                 self.pixels_received += update.pixels.len();
+            }
+            9 | 12 => {
+                self.dmabuf = file.map(|file| (file, body));
+                self.surfaces[0] = None;
+            }
+            10 => {
+                assert!(self.dmabuf.is_some());
+                self.dmabuf_updates += 1;
+                self.socket.write_all(&bytes_of(&[10, 4, 0])).unwrap();
             }
             other => panic!("unexpected message {other} on the GPU socket"),
         }

@@ -1,0 +1,256 @@
+//! Host GPUs. The host is a guest with two of our GPUs, and so with real render nodes, GBM and dma-bufs.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{HEADLESS, SHARE, Setup, nested};
+use crate::support::{Backend, Picture, Process, SOURCE, stderr, stdout, virtgpud, wait_until};
+use crate::vmm::command::*;
+use crate::vmm::{Flavour, Vm};
+
+const NODES: [&str; 2] = ["/dev/dri/renderD128", "/dev/dri/renderD129"];
+const GPUS: [&str; 2] = ["0000:00:01.0", "0000:00:10.0"];
+/// A display device without 3D.
+const SPARE: &str = "0000:00:11.0";
+const WHOLE: Rect = [0, 0, 100, 80];
+
+fn on_host_with_gpus(test: impl FnOnce()) {
+    if nested::is_inside() {
+        return test();
+    }
+    let second = Backend::start("--renderer software --no-vulkan");
+    let qemu = format!(
+        "-device intel-iommu -device bochs-display,addr=0x11 \
+         -chardev socket,id=second,path={} -device vhost-user-gpu-pci,chardev=second,addr=0x10",
+        second.path("gpu.sock").display()
+    );
+    let backend = "--renderer software --no-vulkan";
+    let mut host =
+        nested::boot(Setup { backend, qemu: &qemu, kernel: "intel_iommu=on", ..HEADLESS });
+    host.run("modprobe vfio_pci && modprobe vfio_iommu_type1");
+    host.repeat_test();
+}
+
+fn gpus() -> Vec<Value> {
+    let list: Value =
+        serde_json::from_str(&stdout(virtgpud().args(["gpus", "--json"]).output().unwrap()))
+            .unwrap();
+    list["gpus"].as_array().unwrap().clone()
+}
+
+/// A backend that is not waited for.
+fn spawn(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Backend {
+    let mut command = virtgpud();
+    command.args(["--socket-path", "gpu.sock", "--control", "control.sock", "--no-vulkan"]);
+    Backend::spawn(prepare(command.args(options.split_whitespace())), tempfile::tempdir().unwrap())
+}
+
+#[track_caller]
+fn assert_refused(
+    options: &str,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+    complaint: &str,
+) {
+    let mut backend = spawn(options, prepare);
+    assert_eq!(backend.process.wait().code(), Some(1), "{options}");
+    assert!(backend.log().contains(complaint), "{options}");
+}
+
+/// Draws into resource 1 with OpenGL and shows it.
+fn draw(vm: &mut Vm, flags: u32) -> Picture {
+    let picture = Picture::pattern(100, 80, 1);
+    vm.run([
+        create_context(1),
+        create_3d(1, 100, 80).with(10, flags),
+        create_3d(2, 100, 80).with(10, flags),
+    ]);
+    vm.back(2, 100, 80);
+    vm.paint(2, 0, 0, &picture);
+    vm.run([attach_resource(1, 1), attach_resource(1, 2), transfer_3d(true, 1, 2, WHOLE, 0)]);
+    vm.run([copy(1, 2, 1, 100, 80).fenced(1)]);
+    vm.flip(0, 1, 100, 80);
+    picture
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_named_gpu_is_used_or_the_cause_is_given() {
+    on_host_with_gpus(|| {
+        let backend = Backend::start(&format!("--render-node {}", NODES[1]));
+        let renderer = &backend.status()["renderer"];
+        assert_eq!([&renderer["kind"], &renderer["gpu"]], ["gpu", GPUS[1]]);
+        assert!(renderer["vulkan"]["device"].is_null(), "lavapipe must not stand in for the GPU");
+        let mut vm = Vm::connect(&backend, Flavour::Qemu);
+        let picture = draw(&mut vm, 0);
+        backend.screenshot().equals(&picture).unwrap();
+        let files = fs::read_dir(format!("/proc/{}/fd", backend.figure("/pid"))).unwrap();
+        let files: Vec<_> =
+            files.filter_map(|file| fs::read_link(file.unwrap().path()).ok()).collect();
+        assert_eq!(NODES.map(|node| files.contains(&node.into())), [false, true]);
+
+        let software = Backend::start("--renderer software --no-vulkan");
+        assert!(
+            software.status()["renderer"]["name"]
+                .as_str()
+                .unwrap()
+                .to_lowercase()
+                .starts_with("llvmpipe")
+        );
+        assert!(
+            stdout(virtgpud().arg("--print-capabilities").output().unwrap())
+                .contains("render-node")
+        );
+
+        assert_refused(
+            "--render-node /dev/dri/card0",
+            |run| run,
+            "that GPU's is /dev/dri/renderD128",
+        );
+        assert_refused("--render-node /dev/null", |run| run, "not a render node");
+        assert_refused("--render-node /dev/dri/renderD150", |run| run, "No such file");
+        assert_refused("--gpu 00:11.0", |run| run, "no kernel driver");
+        assert_refused(
+            "--gpu 00:10.0",
+            |run| run.env("MESA_LOADER_DRIVER_OVERRIDE", "kms_swrast"),
+            "fell back",
+        );
+        let vendors = "__EGL_VENDOR_LIBRARY_FILENAMES";
+        assert_refused("--renderer gpu", |run| run.env(vendors, "/nonexistent"), "install");
+        let vendor = json!({ "file_format_version": "1.0.0", "ICD": { "library_path": SHARE.join("crashing-driver.so") } });
+        fs::write("/run/vendor.json", vendor.to_string()).unwrap();
+        assert_refused(
+            "--renderer gpu",
+            |run| run.env(vendors, "/run/vendor.json"),
+            "crashed with signal 11",
+        );
+
+        fs::copy(env!("CARGO_BIN_EXE_virtgpud"), "/dev/shm/virtgpud").unwrap();
+        let mut stranger = Command::new("/dev/shm/virtgpud");
+        stranger.uid(65534).args([
+            "--config=/dev/null",
+            "--socket-path=/dev/shm/gpu.sock",
+            "--render-node",
+            NODES[0],
+        ]);
+        assert!(stderr(stranger.output().unwrap(), 1).contains("join the group"));
+    });
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_pool_spreads_overflows_and_recovers() {
+    on_host_with_gpus(|| {
+        let starting =
+            [0, 1, 2].map(|index| spawn(&format!("--vms-per-gpu 1 --name vm{index}"), |run| run));
+        let mut backends = starting.map(|backend| backend.ready("waiting for a VMM"));
+        backends.sort_by_cached_key(|backend| backend.status()["renderer"]["gpu"].to_string());
+        let statuses = backends.each_ref().map(Backend::status);
+        let places = statuses.each_ref().map(|status| status["renderer"]["gpu"].as_str());
+        assert_eq!(places, [Some(GPUS[0]), Some(GPUS[1]), None]);
+        assert_eq!(statuses[2]["renderer"]["kind"], "software");
+        assert!(backends[2].log().contains("it is full, at --vms-per-gpu 1"));
+        for ((gpu, status), node) in gpus().iter().zip(&statuses).zip(NODES) {
+            assert_eq!(gpu["vms"], json!([{ "pid": status["pid"], "name": status["name"] }]));
+            assert_eq!(
+                [&gpu["pci_address"], &gpu["render_node"]],
+                [&status["renderer"]["gpu"], &json!(node)]
+            );
+            assert!(
+                gpu["works"] == true && gpu["name"].as_str().unwrap().starts_with("virgl"),
+                "{gpu}"
+            );
+            assert!(gpu["passthrough"]["problems"].to_string().contains("in use"), "{gpu}");
+        }
+        assert_refused("--renderer gpu --vms-per-gpu 1", |run| run, "it is full");
+
+        backends[1].process.signal(Signal::KILL);
+        backends[1].process.wait();
+        let next = Backend::start("--no-vulkan");
+        assert_eq!(
+            next.status()["renderer"]["gpu"],
+            GPUS[1],
+            "its lease is free, and it is the least loaded"
+        );
+    });
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_window_gets_dma_bufs_and_nothing_is_read_back_for_it() {
+    on_host_with_gpus(|| {
+        let (backend, mut vm) =
+            Vm::start(&format!("--render-node {} --dmabuf --no-vulkan", NODES[0]));
+        for y_0_top in [0, 1] {
+            vm.vmm.reset();
+            let mut window = vm.open_window(&[]);
+            vm.show(0, 9, &Picture::solid(64, 64, 0x123456));
+            window.wait_for(0, &Picture::solid(64, 64, 0x123456));
+            let captures = backend.figure("/device/captures");
+            let picture = draw(&mut vm, y_0_top);
+            for flushes in 1..4 {
+                window.wait_until(|window| window.dmabuf_updates >= flushes);
+                vm.run([copy(1, 2, 1, 100, 80).fenced(1), flush(1, WHOLE)]);
+            }
+            assert_eq!(backend.figure("/device/captures"), captures);
+
+            let (file, message) = window.dmabuf.as_ref().unwrap();
+            assert_eq!(
+                (message.len(), &message[..7], message[8]),
+                (12, &[0, 0, 0, 100, 80, 100, 80][..], y_0_top)
+            );
+            let mut reader = Command::new(SHARE.join("read-dmabuf"));
+            reader.arg(NODES[0]).args([5, 6, 7, 9].map(|word| message[word].to_string()));
+            let pixels = crate::vmm::words_of(
+                &reader.stdin(file.try_clone().unwrap()).output().unwrap().stdout,
+            );
+            let row = |y| if y_0_top == 1 { 79 - y } else { y };
+            Picture::draw(100, 80, |x, y| pixels[(row(y) * 100 + x) as usize] & 0xffffff)
+                .equals(&picture)
+                .unwrap();
+            backend.screenshot().equals(&picture).unwrap();
+
+            vm.flip(0, 9, 64, 64);
+            window.wait_for(0, &Picture::solid(64, 64, 0x123456));
+            assert!(window.dmabuf.is_none());
+        }
+    });
+}
+
+#[test]
+fn a_spare_gpu_is_passed_through_beside_ours() {
+    on_host_with_gpus(|| {
+        let obstacles = || gpus()[2]["passthrough"]["problems"].to_string();
+        assert!(obstacles().contains("not bound to vfio-pci"));
+        fs::write(format!("/sys/bus/pci/devices/{SPARE}/driver_override"), "vfio-pci").unwrap();
+        fs::write("/sys/bus/pci/drivers_probe", SPARE).unwrap();
+        let spare = &gpus()[2];
+        assert!(spare["passthrough"]["ready"] == true && spare["iommu_group"].is_u64(), "{spare}");
+        assert_refused("--gpu 00:11.0", |run| run, "to be passed through");
+
+        let backend = Backend::start("--renderer 2d");
+        let config = fs::read_to_string(format!("{SOURCE}/qemu-configs/passthrough.cfg")).unwrap();
+        fs::write(
+            backend.path("vm.cfg"),
+            config.replace("2G", "64M").replace("0000:01:00.0", SPARE),
+        )
+        .unwrap();
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.current_dir(backend.path("")).args(
+            "-nodefaults -readconfig vm.cfg -display none -S -qmp unix:qmp.sock,server=on,wait=off"
+                .split(' '),
+        );
+        let mut qemu = Process::start(&mut qemu);
+        let mut qmp = crate::harness::Qmp::connect(&backend.path("qmp.sock"));
+        let host = qmp.call(
+            "qom-get",
+            json!({ "path": "/machine/peripheral/whole-gpu", "property": "host" }),
+        );
+        assert_eq!(host.unwrap(), SPARE);
+        assert!(qemu.is_running() && backend.status()["vmm"]["connected"] == true);
+        wait_until("the GPU is in use", || obstacles().contains("in use by a VM"));
+    });
+}

@@ -1,0 +1,37 @@
+//! `virtgpud gpus`, and the hidden subcommand that it and the backend try drivers with.
+
+use anyhow::Result;
+
+use crate::host::{self, GpuReport};
+
+/// List the host's GPUs: whether they work, their VMs, and whether they can be passed through
+#[derive(clap::Args)]
+pub struct Gpus {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Gpus {
+    pub fn run(self) -> Result<()> {
+        let gpus = host::report();
+        super::print(if self.json {
+            format!("{:#}\n", serde_json::json!({ "gpus": gpus }))
+        } else if gpus.is_empty() {
+            "This host has no GPU, so 3D is rendered on the CPU.\n".into()
+        } else {
+            gpus.iter().map(GpuReport::to_string).collect::<Vec<_>>().join("\n")
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Probe {
+    question: String,
+}
+
+impl Probe {
+    pub fn run(self) -> Result<()> {
+        super::print(format!("\n{}\n", host::probe::answer(&self.question)?))
+    }
+}

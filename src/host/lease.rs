@@ -1,0 +1,119 @@
+//! Leases on a GPU: byte-range locks on its own device file.
+//!
+//! So the kernel frees a lease however its holder ends, and all who can use a GPU, in whatever
+//! account or container, see the same leases without sharing a folder.
+//!
+//! A device file has no contents, so a lease says who holds it with more locks. It is a row of
+//! fields, and the length of the lock at the start of each field is a number: first the process id,
+//! and then the VM's name, four bytes a field.
+
+use std::fs::File;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::limits::{CHILD_POLL, MAX_LEASES, POOL_DEADLINE};
+use crate::render::{HostDevice, Route};
+use crate::sys::{lock_length, set_lock};
+
+const FIELD: u64 = 1 << 33;
+const FIELDS: u64 = 32;
+/// One more than there can be, which is for taking turns.
+const ROWS: u64 = MAX_LEASES as u64 + 1;
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub pid: u32,
+    pub name: Option<String>,
+}
+
+/// One GPU's leases. A lease that was taken through it lasts until it is dropped.
+pub struct Leases {
+    file: File,
+    /// NVIDIA's GPUs share a file.
+    first_row: u64,
+}
+
+impl Leases {
+    pub fn new(device: &HostDevice, file: File) -> Self {
+        let first_row = match device.route {
+            Route::Node(_) => 0,
+            Route::EglDevice(index) => index as u64 * ROWS,
+        };
+        Self { file, first_row }
+    }
+
+    fn start(&self, row: u32, field: u64) -> u64 {
+        ((self.first_row + u64::from(row)) * FIELDS + field) * FIELD
+    }
+
+    fn write(&self, row: u32, field: u64, number: u32) -> bool {
+        set_lock(&self.file, self.start(row, field), u64::from(number) + 1, true)
+    }
+
+    fn read(&self, row: u32, field: u64) -> Option<u32> {
+        lock_length(&self.file, self.start(row, field)).map(|length| length.wrapping_sub(1) as u32)
+    }
+
+    /// Those of other processes.
+    pub fn holders(&self) -> Vec<Holder> {
+        let holder = |row| {
+            let pid = self.read(row, 0)?;
+            let words = (1..FIELDS).map_while(|field| self.read(row, field));
+            let name: Vec<u8> =
+                words.flat_map(u32::to_le_bytes).filter(|byte| !byte.is_ascii_control()).collect();
+            Some(Holder {
+                pid,
+                name: (!name.is_empty()).then(|| String::from_utf8_lossy(&name).into_owned()),
+            })
+        };
+        (0..MAX_LEASES).filter_map(holder).collect()
+    }
+
+    /// Fails if the first `limit` leases are all taken.
+    pub fn take(&self, limit: u32, name: &str) -> bool {
+        let Some(row) = (0..limit).find(|&row| self.write(row, 0, std::process::id())) else {
+            return false;
+        };
+        for (field, bytes) in (1..FIELDS).zip(name.as_bytes().chunks(4)) {
+            self.write(
+                row,
+                field,
+                bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)),
+            );
+        }
+        true
+    }
+
+    /// Runs `action` while no other process does. That keeps simultaneous starts even, but the
+    /// limit does not depend on it, so a process that is stuck in its turn is not waited for.
+    pub fn in_turn<T>(&self, action: impl FnOnce() -> T) -> T {
+        let (turn, began) = (self.start(MAX_LEASES, 0), Instant::now());
+        while !set_lock(&self.file, turn, 1, true) && began.elapsed() < POOL_DEADLINE {
+            std::thread::sleep(CHILD_POLL);
+        }
+        let outcome = action();
+        set_lock(&self.file, turn, 1, false);
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leases_carry_names_stop_at_the_limit_and_end_with_their_file() {
+        let device = tempfile::NamedTempFile::new().unwrap();
+        let open = |first_row| Leases { file: device.reopen().unwrap(), first_row };
+        let [first, second, third, other_gpu] = [0, 0, 0, ROWS].map(open);
+        assert!(first.take(2, "größer als vier") && second.take(2, "") && !third.take(2, "late"));
+        assert!(other_gpu.take(1, "elsewhere"));
+        let names = || third.holders().into_iter().map(|holder| holder.name).collect::<Vec<_>>();
+        assert_eq!(names(), [Some("größer als vier".into()), None]);
+        assert_eq!(third.holders()[0].pid, std::process::id());
+        drop(first);
+        assert_eq!(names(), [None]);
+        assert!(third.take(2, "late"));
+    }
+}
