@@ -125,7 +125,7 @@ fn the_named_gpu_is_used_or_the_cause_is_given() {
         assert_refused(
             "--renderer gpu",
             |run| run.env(vendors, "/run/vendor.json"),
-            "crashed with signal 11",
+            "crashed with signal",
         );
 
         fs::copy(env!("CARGO_BIN_EXE_virtgpud"), "/dev/shm/virtgpud").unwrap();

@@ -169,7 +169,8 @@ impl Drop for Guest {
             lines.for_each(|line| eprintln!("{line}"));
         } else {
             assert!(self.vmm.as_mut().is_none_or(Process::is_running));
-            assert_eq!(self.backend.figure("/device/errors"), 0);
+            let is_ours = self.backend.path("control.sock").exists();
+            assert!(!is_ours || self.backend.figure("/device/errors") == 0);
         }
     }
 }

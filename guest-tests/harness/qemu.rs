@@ -46,12 +46,17 @@ impl Guest {
         let folder = tempfile::tempdir().unwrap();
         fs::copy(format!("{SOURCE}/qemu-configs/remote.toml"), folder.path().join("remote.toml"))
             .unwrap();
-        let config = format!("{SOURCE}/qemu-configs/{}", setup.config);
         // A device that needs JSON is in the file's comment.
-        let text = fs::read_to_string(&config).unwrap();
+        let text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{}", setup.config)).unwrap();
         let vfio_device = text.split('\'').find(|part| part.contains("vfio-user-pci"));
         let transport = if vfio_device.is_some() { "--vfio-user" } else { "--socket-path" };
         let backend = Backend::start_on(transport, folder, setup.backend);
+        Self::launch_beside(backend, setup, vfio_device)
+    }
+
+    /// The same for a backend that listens on `gpu.sock` already.
+    pub fn launch_beside(backend: Backend, setup: Setup, vfio_device: Option<&str>) -> Self {
+        let config = format!("{SOURCE}/qemu-configs/{}", setup.config);
         let image = if setup.new_guest { &*VULKAN_IMAGE } else { &*IMAGE };
         for (target, name) in [(image, "image"), (&*SHARE, "share")] {
             std::os::unix::fs::symlink(target, backend.path(name)).unwrap();

@@ -1,7 +1,5 @@
 /* An EGL driver that crashes as it is loaded. */
-#include <signal.h>
-
 __attribute__((constructor)) static void crash(void)
 {
-    raise(SIGSEGV);
+    __builtin_trap();
 }

@@ -39,6 +39,7 @@ impl Services {
             name: machine.name.clone().unwrap_or("virtgpud".into()),
             view_only: settings.view_only,
             paste: settings.paste,
+            jpegs: Arc::default(),
             encoders: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
         });
         let security = Arc::new(settings.security);

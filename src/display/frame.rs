@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{PixelFormat, Pixels, Rect, Size};
 
-const TILE: u32 = 64;
+pub const TILE: u32 = 64;
 const RGB: u32 = 0x00ff_ffff;
 
 /// One head's picture. Cloning copies only the table of tiles, and a clone never changes.
@@ -56,6 +56,9 @@ impl Frame {
                 pairs.fold(0, |bits, (&old, &new)| bits | (old ^ to_argb(new))) & RGB != 0
             });
             if differs {
+                if part.is_whole && Arc::get_mut(tile).is_none() {
+                    *tile = Arc::new([0; _]);
+                }
                 let tile = Arc::make_mut(tile);
                 for (old, new) in rows() {
                     for (old, &new) in tile[old].iter_mut().zip(&source.data[new]) {
@@ -68,9 +71,68 @@ impl Frame {
         changed
     }
 
+    /// The same from a source that must be copied to be read. It is asked for one row of tiles at a
+    /// time, so that they are compared while still in the cache.
+    pub fn update_by_bands(
+        &mut self,
+        area: Rect,
+        format: PixelFormat,
+        scratch: &mut Vec<u32>,
+        mut read: impl FnMut(Rect, &mut [u32]),
+    ) -> bool {
+        let rows = (area.y / TILE..area.bottom().div_ceil(TILE)).map(|row| Rect {
+            y: row * TILE,
+            height: TILE,
+            ..area
+        });
+        rows.filter_map(|row| row.intersection(area)).fold(false, |changed, band| {
+            scratch.resize(scratch.len().max(band.area()), 0);
+            let data = &mut scratch[..band.area()];
+            read(band, data);
+            changed | self.update(band, Pixels { data, stride: band.width, format })
+        })
+    }
+
+    /// Makes `area` the same as in `source`, which has the same size, and returns whether that was a
+    /// change. The two then share those tiles, so that the next time they need not be compared.
+    pub fn adopt(&mut self, area: Rect, source: &mut Self) -> bool {
+        let mut changed = false;
+        for part in tiles_in(self.size, area) {
+            let (ours, theirs) = (&mut self.tiles[part.index], &mut source.tiles[part.index]);
+            if Arc::ptr_eq(ours, theirs) {
+                continue;
+            }
+            let differs = part.in_tile.rows(TILE).any(|row| ours[row.clone()] != theirs[row]);
+            match (part.is_whole, differs) {
+                (true, true) => *ours = theirs.clone(),
+                (true, false) => *theirs = ours.clone(),
+                (false, true) => {
+                    let ours = Arc::make_mut(ours);
+                    part.in_tile
+                        .rows(TILE)
+                        .for_each(|row| ours[row.clone()].copy_from_slice(&theirs[row]));
+                }
+                (false, false) => {}
+            }
+            changed |= differs;
+        }
+        changed
+    }
+
+    /// The most memory that a frame of `size` takes.
+    pub fn bytes(size: Size) -> u64 {
+        u64::from(size.width.div_ceil(TILE))
+            * u64::from(size.height.div_ceil(TILE))
+            * u64::from(TILE * TILE * 4)
+    }
+
     /// Replaces the contents of `out` with the pixels of `area`, row after row.
     pub fn read(&self, area: Rect, out: &mut Vec<u32>) {
         out.resize(area.area(), 0);
+        self.read_into(area, out);
+    }
+
+    pub fn read_into(&self, area: Rect, out: &mut [u32]) {
         for part in tiles_in(self.size, area) {
             let tile = &self.tiles[part.index];
             for (from, to) in part.in_tile.rows(TILE).zip(part.in_area.rows(area.width)) {
@@ -136,6 +198,8 @@ struct Part {
     index: usize,
     in_tile: Rect,
     in_area: Rect,
+    /// The area covers all of the tile that is in the frame.
+    is_whole: bool,
 }
 
 fn tiles_in(size: Size, area: Rect) -> impl Iterator<Item = Part> {
@@ -144,6 +208,8 @@ fn tiles_in(size: Size, area: Rect) -> impl Iterator<Item = Part> {
         index,
         in_tile: Rect { x: common.x % TILE, y: common.y % TILE, ..common },
         in_area: common.relative_to(area),
+        is_whole: common.width == TILE.min(size.width - common.x / TILE * TILE)
+            && common.height == TILE.min(size.height - common.y / TILE * TILE),
     })
 }
 

@@ -123,8 +123,13 @@ impl Hub {
 /// The device's side.
 impl Hub {
     pub fn is_watched(&self, head: usize) -> bool {
-        self.watchers[head].load(SeqCst) > 0
+        self.needs_pixels(head)
             || (self.is_imported(head) && self.screens.borrow()[head].buffer.is_none())
+    }
+
+    /// Someone watches who has no use for a dma-buf.
+    pub fn needs_pixels(&self, head: usize) -> bool {
+        self.watchers[head].load(SeqCst) > 0
     }
 
     pub fn is_imported(&self, head: usize) -> bool {

@@ -11,7 +11,7 @@ mod monitors;
 pub use buffer::{BufferView, DmaBuf};
 pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use format::{PixelFormat, Pixels};
-pub use frame::{Frame, Image};
+pub use frame::{Frame, Image, TILE};
 pub use geometry::{Rect, Size};
 pub use hub::{Hub, Screen, Tap};
 pub use monitors::{Modes, Monitors, Resize, ResizeError};

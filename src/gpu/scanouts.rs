@@ -111,7 +111,7 @@ impl Scanouts {
                     rect: source.rect,
                     flush: self.flushes,
                 }));
-                head.is_live = head.buffer.is_some() && !self.hub.is_watched(index);
+                head.is_live = head.buffer.is_some() && !self.hub.needs_pixels(index);
                 head.flush(source, damage, resources);
                 let is_tapped = self.hub.is_tapped(index);
                 if is_tapped || source.layout.is_some() {

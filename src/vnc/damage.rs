@@ -92,6 +92,11 @@ impl Damage {
         self.parts(area).for_each(|(index, part)| grow(&mut self.cells[index].blurred, part));
     }
 
+    /// Whether the viewer has every pixel, exactly.
+    pub fn is_settled(&self) -> bool {
+        self.cells.iter().all(|cell| cell.dirty.is_none() && cell.blurred.is_none())
+    }
+
     /// Records what has changed since the last call.
     pub fn advance(&mut self, changes: &[Rect], now: Instant) {
         let elapsed = now.duration_since(std::mem::replace(&mut self.ticked, now));

@@ -12,6 +12,7 @@ mod no_signal;
 mod pacing;
 mod pixel;
 mod roster;
+mod scroll;
 mod security;
 mod viewer;
 mod wire;
@@ -45,6 +46,7 @@ pub struct Server {
     pub paste: Paste,
     /// One permit for each core, so that many viewers do not crowd out the guest.
     pub encoders: Semaphore,
+    pub jpegs: Arc<encode::SharedJpegs>,
 }
 
 impl Server {

@@ -39,6 +39,10 @@ pub struct Entry {
 }
 
 impl Roster {
+    pub fn len(&self) -> usize {
+        lock(&self.viewers).len()
+    }
+
     pub fn list(&self) -> Vec<ViewerStatus> {
         lock(&self.viewers).values().cloned().collect()
     }

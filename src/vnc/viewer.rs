@@ -16,6 +16,7 @@ use super::message::Message;
 use super::pacing::Pacer;
 use super::pixel::PixelFormat;
 use super::roster::Entry;
+use super::scroll::{self, Scrolled};
 use super::wire::{self, SizeNews};
 use super::{Server, no_signal};
 use crate::display::{CursorShape, Frame, Rect, ResizeError, Screen, Size};
@@ -241,7 +242,14 @@ impl Viewer<'_> {
         if let Some(notice) = self.size_notice(&frame) {
             notices.push(notice);
         } else {
-            self.damage.advance(&frame.changes_since(&self.frame), started);
+            let mut changes = frame.changes_since(&self.frame);
+            if let Some(Scrolled { scroll, rest }) = self.find_scroll(&frame, &changes, area) {
+                notices.push(wire::copy_rect(scroll.to, scroll.from_y));
+                // What a scroll uncovers is no motion: it is copied on, so it must be exact.
+                rest.into_iter().for_each(|rect| self.damage.owe(rect));
+                changes.clear();
+            }
+            self.damage.advance(&changes, started);
             let owed = self.damage.take(&frame, area, self.preferences.lossy());
             pieces.extend(owed.into_iter().flat_map(|piece| self.preferences.split(piece)));
         }
@@ -275,6 +283,13 @@ impl Viewer<'_> {
         Ok(true)
     }
 
+    fn find_scroll(&self, frame: &Frame, changes: &[Rect], area: Rect) -> Option<Scrolled> {
+        let can_copy = self.supports(wire::COPY_RECT)
+            && area.contains(frame.size().rect())
+            && self.damage.is_settled();
+        can_copy.then(|| scroll::find(&self.frame, frame, changes))?
+    }
+
     /// Encodes pieces from the front until there is a chunk to send, so that a large update is on
     /// its way while the rest is encoded, and a stalled viewer holds little memory.
     async fn encode(
@@ -286,12 +301,21 @@ impl Viewer<'_> {
         let (mut encoder, mut queue) =
             (self.encoder.take().unwrap_or_default(), std::mem::take(pieces));
         let (frame, preferences) = (self.frame.clone(), self.preferences);
+        let shared = (self.server.roster.len() > 1).then(|| self.server.jpegs.clone());
         let work = move || {
             let mut blurred = Vec::new();
             while out.len() < UPDATE_CHUNK_BYTES
                 && let Some(piece) = queue.pop_front()
             {
-                if encoder.encode(&frame, piece, &preferences, &mut out)? {
+                let mut encode =
+                    |out: &mut Vec<u8>| encoder.encode(&frame, piece, &preferences, out);
+                let is_jpeg = match (&shared, preferences.jpeg_level(piece.1)) {
+                    (Some(shared), Some(level)) => {
+                        shared.get_or_encode(&frame, piece.0, level, &mut out, encode)?
+                    }
+                    _ => encode(&mut out)?,
+                };
+                if is_jpeg {
                     blurred.push(piece.0);
                 }
             }

@@ -8,6 +8,7 @@ use crate::display::{CURSOR_SIZE, CursorShape, Rect, Size};
 use crate::input::Leds;
 
 pub const RAW: i32 = 0;
+pub const COPY_RECT: i32 = 1;
 pub const ZLIB: i32 = 6;
 pub const TIGHT: i32 = 7;
 pub const ZRLE: i32 = 16;
@@ -58,6 +59,10 @@ pub fn update_header(rects: usize) -> Vec<u8> {
 
 pub fn rect_header(rect: Rect, encoding: i32) -> Vec<u8> {
     words([rect.x, rect.y, rect.width, rect.height]).chain(encoding.to_be_bytes()).collect()
+}
+
+pub fn copy_rect(to: Rect, from_y: u32) -> Vec<u8> {
+    rect_header(to, COPY_RECT).into_iter().chain(words([to.x, from_y])).collect()
 }
 
 pub fn colour_map(format: PixelFormat) -> Vec<u8> {

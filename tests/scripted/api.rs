@@ -155,7 +155,7 @@ fn metrics_follow_the_status() {
     for line in [
         "commands_total 5\n",
         "errors_total 0\n",
-        "memory_bytes 32000\n",
+        "memory_bytes 65536\n",
         "frames_total{head=\"0\"} 1\n",
         &bytes,
         "viewer_delay_seconds{",

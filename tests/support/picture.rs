@@ -102,7 +102,12 @@ impl Picture {
     }
 
     pub fn crop(&self, [left, top, width, height]: [u32; 4]) -> Self {
-        Self::draw(width, height, |x, y| self.at(left + x, top + y))
+        assert!(
+            left + width <= self.width && top + height <= self.height,
+            "that is outside {self:?}"
+        );
+        let row = |y: u32| &self.pixels[(y * self.width + left) as usize..][..width as usize];
+        Self { width, height, pixels: (top..top + height).map(row).collect::<Vec<_>>().concat() }
     }
 
     pub fn paste(&mut self, left: u32, top: u32, other: &Self) {

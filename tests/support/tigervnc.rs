@@ -26,6 +26,7 @@ impl TigerVnc {
         xvfb.args([
             "-displayfd",
             "1",
+            "-noreset",
             "-nolisten",
             "tcp",
             "-screen",

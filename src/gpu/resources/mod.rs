@@ -1,18 +1,20 @@
 //! Resources: making and destroying them, and the memory that they may hold.
 //!
-//! A 2D resource is a plain buffer until a 3D context may use it. Then it moves into the renderer
+//! A 2D resource is ours until a 3D context may use it. Then it moves into the renderer
 //! for good, so its pixels are only ever in one place.
 
 mod backing;
 mod picture;
+mod tiled;
 mod transfer;
 
 use std::collections::HashMap;
 
 pub use self::picture::Layout;
+use self::tiled::Tiled;
 use super::reply::{Error, Result};
 use super::texture::pixel_format;
-use crate::display::Size;
+use crate::display::{CURSOR_SIZE, Frame, Size};
 use crate::limits::{MAX_HOST_BLOBS, MAX_RESOURCE_SIDE, MAX_RESOURCES, PAGE_BYTES};
 use crate::render::{HostBlob, Renderer, SharedMemory, Texture};
 use crate::virtio::{Extent, Mapping, Memory};
@@ -31,6 +33,8 @@ pub struct Resources {
 
 struct Resource {
     storage: Storage,
+    /// What it counts for against the limit.
+    cost: u64,
     /// Empty without a backing.
     extents: Vec<Extent>,
     /// Also `None` while the memory table lacks part of the backing. A host blob has no backing,
@@ -42,6 +46,10 @@ enum Storage {
     Plain {
         texture: Texture,
         pixels: Vec<u32>,
+    },
+    Tiled {
+        texture: Texture,
+        tiled: Tiled,
     },
     Rendered {
         texture: Texture,
@@ -61,6 +69,7 @@ impl Storage {
     fn cost(&self) -> u64 {
         match self {
             Self::Plain { texture, .. } | Self::Rendered { texture, .. } => texture.cost(),
+            Self::Tiled { texture, .. } => Frame::bytes(texture.size),
             Self::GuestBlob { .. } => 0,
             Self::HostBlob { size, .. } => *size,
         }
@@ -68,7 +77,9 @@ impl Storage {
 
     fn texture(&self) -> Option<&Texture> {
         match self {
-            Self::Plain { texture, .. } | Self::Rendered { texture, .. } => Some(texture),
+            Self::Plain { texture, .. }
+            | Self::Tiled { texture, .. }
+            | Self::Rendered { texture, .. } => Some(texture),
             Self::GuestBlob { .. } | Self::HostBlob { .. } => None,
         }
     }
@@ -78,6 +89,7 @@ impl Storage {
     }
 }
 
+const FORMAT_BGRX: u32 = 2;
 const NO_BACKING: Error = Error::Unspecified("the resource has no backing in guest memory");
 
 fn unknown(id: u32) -> Error {
@@ -141,6 +153,11 @@ impl Resources {
         if size.width.max(size.height) > MAX_RESOURCE_SIDE {
             return Err(Error::Parameter("the resource is too wide or too tall"));
         }
+        if format == FORMAT_BGRX && size.width.min(size.height) > CURSOR_SIZE.width {
+            self.check_new(id, Frame::bytes(size))?;
+            self.insert(id, Storage::Tiled { texture, tiled: Tiled::new(size) });
+            return Ok(());
+        }
         let pixels = bytemuck::try_zeroed_vec(size.area())
             .map_err(|()| Error::OutOfMemory("the host is out of memory"))?;
         self.insert(id, Storage::Plain { texture, pixels });
@@ -197,14 +214,15 @@ impl Resources {
     }
 
     fn insert(&mut self, id: u32, storage: Storage) {
-        self.bytes += storage.cost();
-        self.table.insert(id, Resource { storage, extents: Vec::new(), mapping: None });
+        let cost = storage.cost();
+        self.bytes += cost;
+        self.table.insert(id, Resource { storage, cost, extents: Vec::new(), mapping: None });
     }
 
     pub fn destroy(&mut self, id: u32) -> Result<()> {
-        let Resource { storage, extents, .. } =
+        let Resource { storage, cost, extents, .. } =
             self.table.remove(&id).ok_or_else(|| unknown(id))?;
-        self.bytes -= storage.cost();
+        self.bytes -= cost;
         self.backing_entries -= extents.len();
         self.host_blobs -= usize::from(matches!(storage, Storage::HostBlob { .. }));
         if storage.is_in_renderer() {
@@ -224,17 +242,18 @@ impl Resources {
     /// Moves a 2D resource into the renderer, unless it is there already.
     pub fn move_to_renderer(&mut self, id: u32) -> Result<()> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
-        let (Storage::Plain { texture, pixels }, Some(renderer)) =
-            (&mut resource.storage, &mut self.renderer)
-        else {
-            return Ok(());
+        let Some(renderer) = &mut self.renderer else { return Ok(()) };
+        let (texture, pixels) = match &mut resource.storage {
+            Storage::Plain { texture, pixels } => (*texture, pixels),
+            Storage::Tiled { texture, tiled } => (*texture, &mut tiled.frame.to_image().pixels),
+            _ => return Ok(()),
         };
-        renderer.create_resource(id, texture)?;
+        renderer.create_resource(id, &texture)?;
         renderer
             .write_pixels(id, texture.size, pixels)
             .inspect_err(|_| renderer.destroy_resource(id))?;
         renderer.set_backing(id, resource.mapping.clone());
-        resource.storage = Storage::Rendered { texture: *texture, made_as_2d: true };
+        resource.storage = Storage::Rendered { texture, made_as_2d: true };
         Ok(())
     }
 }

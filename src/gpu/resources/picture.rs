@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use log::warn;
 
-use super::{NO_BACKING, Resources, Storage, unknown};
+use super::{NO_BACKING, Resources, Storage, Tiled, unknown};
 use crate::display::{CURSOR_SIZE, DmaBuf, Frame, PixelFormat, Pixels, Rect, Size};
 use crate::gpu::reply::{Error, Result};
 use crate::virtio::Mapping;
 
 const NOT_A_PICTURE: Error = Error::Parameter("the resource is not a picture in a display format");
-/// A blob is read this many rows at a time, so that they are compared while still in the cache.
-const BAND_ROWS: u32 = 16;
 
 /// How a picture lies in a blob. The stride and the offset are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +50,12 @@ impl Resources {
     pub fn prepare_picture(&mut self, id: u32, layout: Option<Layout>) -> Result<Size> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
         let (bytes, layout) = match (&resource.storage, layout) {
-            (Storage::Plain { texture, .. } | Storage::Rendered { texture, .. }, None) => {
+            (
+                Storage::Plain { texture, .. }
+                | Storage::Tiled { texture, .. }
+                | Storage::Rendered { texture, .. },
+                None,
+            ) => {
                 return texture.picture_format().map(|_| texture.size).ok_or(NOT_A_PICTURE);
             }
             (Storage::GuestBlob { size }, Some(layout)) => (*size, layout),
@@ -82,21 +85,26 @@ impl Resources {
         shown: Rect,
         frame: &mut Frame,
     ) -> bool {
-        let Some(layout) = layout else {
-            return self
-                .read(id, area)
-                .is_ok_and(|pixels| frame.update(area.relative_to(shown), pixels));
-        };
-        let Some(memory) = self.table.get(&id).and_then(|resource| resource.mapping.as_ref())
-        else {
-            return false;
-        };
-        area.pieces(Size::new(area.width, BAND_ROWS)).fold(false, |changed, band| {
-            let data = room(&mut self.scratch, band);
-            layout.read(memory, band, data);
-            let pixels = Pixels { data, stride: band.width, format: layout.format };
-            changed | frame.update(band.relative_to(shown), pixels)
-        })
+        let Some(resource) = self.table.get_mut(&id) else { return false };
+        let place = area.relative_to(shown);
+        let in_resource = |band: Rect| Rect { x: band.x + shown.x, y: band.y + shown.y, ..band };
+        match (&mut resource.storage, layout, &resource.mapping) {
+            (Storage::Tiled { tiled: Tiled { frame: source, .. }, .. }, ..)
+                if source.size().rect() == shown =>
+            {
+                frame.adopt(area, source)
+            }
+            (Storage::Tiled { tiled: Tiled { frame: source, .. }, .. }, ..) => {
+                let read = |band, pixels: &mut [u32]| source.read_into(in_resource(band), pixels);
+                frame.update_by_bands(place, PixelFormat::Bgra, &mut self.scratch, read)
+            }
+            (_, Some(layout), Some(memory)) => {
+                let read =
+                    |band, pixels: &mut [u32]| layout.read(memory, in_resource(band), pixels);
+                frame.update_by_bands(place, layout.format, &mut self.scratch, read)
+            }
+            _ => self.read(id, area).is_ok_and(|pixels| frame.update(place, pixels)),
+        }
     }
 
     pub fn export(&mut self, id: u32) -> Option<Arc<DmaBuf>> {
@@ -104,7 +112,7 @@ impl Resources {
         self.renderer.as_mut().filter(|_| is_texture)?.export(id)
     }
 
-    /// The pixels of `area`, which lies within a texture. A readback that fails gives black.
+    /// The pixels of `area`, which lies within a plain or rendered picture. A readback that fails gives black.
     fn read(&mut self, id: u32, area: Rect) -> Result<Pixels<'_>> {
         let storage = &self.table.get(&id).ok_or_else(|| unknown(id))?.storage;
         let format =
@@ -114,7 +122,8 @@ impl Resources {
             let start = area.y as usize * stride as usize + area.x as usize;
             return Ok(Pixels { data: &pixels[start..], stride, format });
         }
-        let data = room(&mut self.scratch, area);
+        self.scratch.resize(self.scratch.len().max(area.area()), 0);
+        let data = &mut self.scratch[..area.area()];
         if let Some(Err(error)) =
             self.renderer.as_mut().map(|renderer| renderer.read_pixels(id, area, data))
         {
@@ -150,11 +159,4 @@ impl Resources {
         let format = format.unwrap_or(Layout::CURSOR.format);
         Ok(pixels.into_iter().map(|pixel| format.to_argb(pixel)).collect())
     }
-}
-
-fn room(scratch: &mut Vec<u32>, area: Rect) -> &mut [u32] {
-    if scratch.len() < area.area() {
-        scratch.resize(area.area(), 0);
-    }
-    &mut scratch[..area.area()]
 }

@@ -10,7 +10,9 @@ impl Resources {
     pub fn check_transfer(&self, id: u32, transfer: &Transfer) -> Result<u64> {
         let resource = self.get(id)?;
         let texture = match &resource.storage {
-            Storage::Plain { texture, .. } | Storage::Rendered { texture, .. } => texture,
+            Storage::Plain { texture, .. }
+            | Storage::Tiled { texture, .. }
+            | Storage::Rendered { texture, .. } => texture,
             Storage::GuestBlob { .. } => return Ok(0),
             Storage::HostBlob { .. } => return Err(Error::Resource(id, "lies in the host")),
         };
@@ -28,20 +30,23 @@ impl Resources {
         transfer: Transfer,
     ) -> Result<()> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
-        let (width, pixels) = match &mut resource.storage {
-            Storage::Plain { texture, pixels } => (texture.size.width, pixels),
-            Storage::Rendered { .. } => {
-                return Ok(self.renderer()?.transfer(context, id, direction, transfer)?);
-            }
-            Storage::GuestBlob { .. } | Storage::HostBlob { .. } => return Ok(()),
+        let (Some(texture), Some(backing)) = (resource.storage.texture(), &resource.mapping) else {
+            return Ok(());
         };
-        let (backing, rect) = (resource.mapping.as_ref().ok_or(NO_BACKING)?, transfer.rect);
-        if !rect.is_empty() {
-            // The offset already points at the rectangle's first pixel.
-            for (index, row) in (0..).zip(rect.rows(width)) {
-                let offset = transfer.offset + index * u64::from(width) * 4;
-                backing.read(offset, bytemuck::cast_slice_mut(&mut pixels[row]));
-            }
+        let (rect, width) = (transfer.rect, texture.size.width);
+        // The offset already points at the rectangle's first pixel.
+        let read = |x: u32, y: u32, pixels: &mut [u32]| {
+            let offset = transfer.offset
+                + (u64::from(y - rect.y) * u64::from(width) + u64::from(x - rect.x)) * 4;
+            backing.read(offset, bytemuck::cast_slice_mut(pixels));
+        };
+        match &mut resource.storage {
+            _ if rect.is_empty() => {}
+            Storage::Plain { pixels, .. } => (rect.y..)
+                .zip(rect.rows(width))
+                .for_each(|(y, row)| read(rect.x, y, &mut pixels[row])),
+            Storage::Tiled { tiled, .. } => tiled.transfer(rect, &mut self.scratch, read),
+            _ => self.renderer()?.transfer(context, id, direction, transfer)?,
         }
         Ok(())
     }

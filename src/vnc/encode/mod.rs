@@ -2,6 +2,7 @@
 
 mod deflate;
 mod palette;
+mod shared;
 mod tight;
 #[cfg(feature = "h264")]
 mod video;
@@ -10,6 +11,7 @@ mod zrle;
 use std::io;
 
 use self::deflate::Deflater;
+pub use self::shared::SharedJpegs;
 use self::tight::Tight;
 use super::damage::{Content, Lossy};
 use super::pixel::PixelFormat;
@@ -55,6 +57,11 @@ impl Preferences {
         let jpeg = cfg!(feature = "jpeg") && self.encoding == TIGHT && self.quality.is_some();
         let is_deep = self.format.bits >= 16 && self.format.true_colour;
         Lossy { jpeg: jpeg && is_deep, video: self.video && is_deep }
+    }
+
+    /// The quality level, if such content may go as JPEG.
+    pub fn jpeg_level(&self, content: Content) -> Option<u8> {
+        self.quality.filter(|_| content == Content::Moving)
     }
 
     pub fn name(&self) -> &'static str {

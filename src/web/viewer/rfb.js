@@ -3,6 +3,7 @@
 import { H264, Tight } from "./decoders.js";
 import { Reader } from "./reader.js";
 
+const COPY = 1;
 const TIGHT = 7;
 const VIDEO = 50;
 const QUALITY = -32 + 7;
@@ -107,7 +108,7 @@ export class Connection extends EventTarget {
     await reader.bytes(16);
     await reader.text();
     const video = (await H264.isAvailable()) ? [VIDEO] : [];
-    this.#encodings = [...video, TIGHT, QUALITY, CURSOR, DESKTOP_SIZE, SCANCODES, LEDS, FENCE, CONTINUOUS];
+    this.#encodings = [...video, TIGHT, COPY, QUALITY, CURSOR, DESKTOP_SIZE, SCANCODES, LEDS, FENCE, CONTINUOUS];
     this.setRelative(false);
     this.#resize(width, height);
   }
@@ -147,6 +148,9 @@ export class Connection extends EventTarget {
         const { ready, codec } = await (encoding === TIGHT ? this.#tight : this.#video).decode(reader, { x, y, width, height });
         if (codec && this.codec !== "H.264") this.codec = codec;
         drawings.push(ready);
+      } else if (encoding === COPY) {
+        const [fromX, fromY] = [await reader.number(2), await reader.number(2)];
+        drawings.push(() => this.#context.drawImage(this.#canvas, fromX, fromY, width, height, x, y, width, height));
       } else {
         await this.#notice(encoding, { x, y, width, height });
       }

@@ -203,3 +203,32 @@ fn our_page_takes_h264_where_the_browser_has_it_and_else_jpeg() {
     check_lossy(&backend, &mut vm, "jpeg_rects", || browser.canvas());
     assert_eq!(backend.figure("/viewers/0/h264_rects"), 0);
 }
+
+#[test]
+fn a_scroll_is_copied_by_each_viewer() {
+    let noise =
+        |x: u32, y: u32| (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1).wrapping_pow(3) >> 8;
+    let screen = |top: u32| {
+        let mut screen = Picture::test_card(640, 520);
+        screen.paste(50, 40, &Picture::draw(500, 400, |x, y| noise(x, y + top)));
+        screen
+    };
+    let (mut novnc, backend, mut vm) = start_novnc(&screen(100));
+    connect_novnc(&mut novnc, &backend, &[]);
+    let (tigervnc, mut page) =
+        (TigerVnc::start(&backend, 640, 520, ""), Browser::open(&backend.url()));
+    let mut show = |top| {
+        let expected = screen(top);
+        vm.update(1, 0, 0, &expected);
+        tigervnc.wait_for(|seen| seen.equals(&expected));
+        [&mut novnc, &mut page].into_iter().for_each(|browser| browser.wait_for(&expected));
+        [0, 1, 2].map(|viewer| backend.figure(&format!("/viewers/{viewer}/bytes")))
+    };
+    let before = show(100);
+    let after = [119, 138, 157, 150, 110].map(show)[4];
+    // The 104 rows that come into view take 156 kB, and one whole window 600 kB.
+    assert!(
+        before.iter().zip(after).all(|(before, after)| after - before < 200_000),
+        "{before:?} {after:?}"
+    );
+}

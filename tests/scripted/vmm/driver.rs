@@ -96,7 +96,14 @@ impl Vm {
     pub fn back(&mut self, resource: u32, width: u32, height: u32) -> u64 {
         let address = self.vmm.ram.allocate((width * height * 4).into());
         self.backings.insert(resource, (address, width));
-        self.run([attach_backing(resource, &[(address, width * height * 4)])]);
+        // Other backends take no entry that straddles two regions of memory.
+        let (bytes, piece) =
+            (width * height * 4, if self.vmm.flavour == Flavour::Plain { 4096 } else { u32::MAX });
+        let entries: Vec<_> = (0..bytes)
+            .step_by(piece as usize)
+            .map(|at| (address + u64::from(at), piece.min(bytes - at)))
+            .collect();
+        self.run([attach_backing(resource, &entries)]);
         address
     }
 

@@ -17,6 +17,8 @@ pub enum Flavour {
     Qemu,
     /// Does none of that, and never sends a GPU socket.
     CloudHypervisor,
+    /// The least that any backend understands, for measuring others.
+    Plain,
 }
 
 const GET_FEATURES: u32 = 1;
@@ -76,6 +78,7 @@ impl Frontend {
         // MQ, REPLY_ACK, BACKEND_REQ, CONFIG and CONFIGURE_MEM_SLOTS; for QEMU also RESET_DEVICE.
         let wanted =
             1 | 1 << 3 | 1 << 5 | 1 << 9 | 1 << 15 | u32::from(flavour == Flavour::Qemu) << 13;
+        let wanted = if flavour == Flavour::Plain { 1 << 3 } else { wanted };
         assert_eq!(words_of(&vmm.ask(GET_PROTOCOL_FEATURES, &[]))[0] & wanted, wanted);
         vmm.protocol_features = wanted;
         vmm.send(SET_PROTOCOL_FEATURES, 0, &bytes_of(&[wanted, 0]), &[]);
@@ -166,7 +169,7 @@ impl Frontend {
         let regions = REGIONS
             .map(|(start, length)| [start, length, VMM_BASE + start, start].map(wide).concat());
         let fd = self.ram.file.as_raw_fd();
-        if self.flavour == Flavour::CloudHypervisor {
+        if self.flavour != Flavour::Qemu {
             return self.tell(SET_MEM_TABLE, &[vec![2, 0], regions.concat()].concat(), &[fd, fd]);
         }
         for region in regions.map(|region| [vec![0, 0], region].concat()) {
@@ -218,7 +221,7 @@ impl Frontend {
             rings().for_each(|(index, ring)| {
                 self.tell(SET_VRING_CALL, &[index, 0], &[ring.call.as_raw_fd()])
             });
-        } else {
+        } else if self.flavour == Flavour::CloudHypervisor {
             self.send_request_channel();
         }
     }

@@ -1,0 +1,163 @@
+//! glmark2 in a guest, against vhost-device-gpu, and on the host.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use crate::harness::{Guest, HEADLESS, SHARE};
+use crate::report::{Report, Target, in_turn};
+use crate::support::{Backend, Picture, Process, ensure, stdout, wait_until};
+use crate::tight::{TIGHT, TightViewer};
+use crate::vmm::Vm;
+
+const PEER: &str = "vhost-device-gpu";
+const SCENES: [&str; 5] = [
+    "build:use-vbo=true",
+    "texture:texture-filter=linear",
+    "shading:shading=phong",
+    "bump:bump-render=normals",
+    "effect2d",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Subject {
+    Peer,
+    Window,
+    Unwatched,
+    Viewer,
+    Host,
+}
+
+fn arguments(seconds: f64) -> String {
+    SCENES.map(|scene| format!("-b {scene}:duration={seconds}")).join(" ")
+}
+
+fn score(output: &str) -> f64 {
+    assert!(output.contains("1280x720"), "{output}");
+    output
+        .split_once("glmark2 Score:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+fn on_host() -> f64 {
+    let mut server = Command::new("Xvfb");
+    let mut server = Process::start(
+        server.args(["-displayfd", "1"]).stdout(Stdio::piped()).stderr(Stdio::null()),
+    );
+    let display =
+        BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let mut glmark = Command::new("glmark2-es2");
+    glmark.env("DISPLAY", format!(":{display}")).args(["--off-screen", "--size", "1280x720"]);
+    score(&stdout(glmark.args(arguments(3.0).split(' ')).output().unwrap()))
+}
+
+fn start(subject: Subject) -> Backend {
+    let ours = |options| {
+        Backend::start(&format!("--renderer software --resolution 1280x720 --exact-mode {options}"))
+    };
+    match subject {
+        Subject::Unwatched => ours("--no-window"),
+        Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0"),
+        Subject::Window | Subject::Host => ours(""),
+        Subject::Peer => {
+            let mut peer = Command::new(crate::peers("bin/vhost-device-gpu"));
+            peer.args(["--socket-path", "gpu.sock", "--gpu-mode", "virglrenderer"]);
+            let backend = Backend::spawn(&mut peer, tempfile::tempdir().unwrap());
+            wait_until("it listens", || backend.path("gpu.sock").exists());
+            backend
+        }
+    }
+}
+
+fn exact_edid() -> Vec<u8> {
+    let (_backend, mut vm) = Vm::start("--renderer 2d --resolution 1280x720 --exact-mode");
+    let reply = vm.ask(crate::vmm::command::edid(0)).body;
+    reply[8..][..crate::vmm::words_of(&reply)[0] as usize].to_vec()
+}
+
+fn shows_a_scene(picture: &Picture) -> Result<(), String> {
+    picture.has_size(1280, 720)?;
+    let middle = picture.crop([540, 260, 200, 200]);
+    ensure(middle.count(0) < 20_000 && picture.count(0xaaaaaa) < 500, || "there is no scene".into())
+}
+
+/// The score, and the frames a second that reached the consumer.
+fn run(subject: Subject) -> [f64; 2] {
+    if subject == Subject::Host {
+        return [on_host(), 0.0];
+    }
+    let qemu = "-global vhost-user-gpu.xres=1280 -global vhost-user-gpu.yres=720";
+    let mut guest =
+        Guest::launch_beside(start(subject), crate::harness::Setup { qemu, ..HEADLESS }, None)
+            .booted();
+    // glmark2 takes the largest mode, and the peer passes on QEMU's EDID, which goes beyond 4K.
+    std::fs::write(SHARE.join("720p.edid"), exact_edid()).unwrap();
+    guest.run("mount -t debugfs debug /sys/kernel/debug; cat /run/virtgpud/720p.edid >/sys/kernel/debug/dri/0/Virtual-1/edid_override");
+    let glmark =
+        |seconds| format!("glmark2-es2-drm --visual-config alpha=0 {}", arguments(seconds));
+    // The first run fills the caches, and is where the picture is checked.
+    guest.spawn("warm", &glmark(1.0));
+    match subject {
+        Subject::Peer | Subject::Window => guest.wait_for_screendump(0, shows_a_scene),
+        _ => guest.wait_for_screen(shows_a_scene),
+    };
+    guest.wait_for("grep -q Score /tmp/warm.log");
+
+    let (is_over, mut viewer) = (AtomicBool::new(false), None);
+    if subject == Subject::Viewer {
+        viewer = Some(TightViewer::connect(&guest.backend.vnc_address(0), &TIGHT));
+    }
+    let published = |guest: &Guest| {
+        if subject == Subject::Peer { 0 } else { guest.backend.figure("/heads/0/frames") }
+    };
+    std::thread::scope(|scope| {
+        let updates = viewer.as_mut().map(|viewer| scope.spawn(|| watch(viewer, &is_over)));
+        let before = published(&guest);
+        let score = score(&guest.run(&glmark(3.0)));
+        let frames = published(&guest) - before;
+        is_over.store(true, SeqCst);
+        guest.run("echo over >/dev/tty1");
+        let frames = updates.map_or(frames, |updates| updates.join().unwrap());
+        [score, frames as f64 / (3 * SCENES.len()) as f64]
+    })
+}
+
+/// Counts updates. One a second is decoded, and most of those must show a scene.
+fn watch(viewer: &mut TightViewer, is_over: &AtomicBool) -> u64 {
+    let (mut updates, mut scenes, mut checked) = (0, 0, Instant::now());
+    while !is_over.load(SeqCst) {
+        viewer.decodes = checked.elapsed() > Duration::from_secs(1);
+        viewer.update();
+        updates += 1;
+        if viewer.decodes {
+            scenes += u32::from(shows_a_scene(&viewer.rfb.picture).is_ok());
+            checked = Instant::now();
+        }
+    }
+    assert!(scenes >= 10, "the viewer saw a scene only {scenes} times");
+    updates
+}
+
+pub fn measure(report: &mut Report) {
+    use Subject::*;
+    let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [host, _]] =
+        in_turn(3, [Peer, Window, Unwatched, Viewer, Host], run);
+    report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.5));
+    report.compare(
+        "glmark2, frames to QEMU",
+        &window,
+        ("virtgpud unwatched", &unwatched),
+        Target::AtLeast(0.85),
+    );
+    report.compare("glmark2, with a Tight viewer", &viewer, (PEER, &peer), Target::AtLeast(1.2));
+    report.figure("glmark2: frames a second to QEMU", &delivered, None);
+    report.figure("glmark2: frames a second to the viewer", &seen, Some(Target::AtLeast(30.0)));
+    report.figure("Limit: glmark2 on the host, off screen", &host, None);
+}

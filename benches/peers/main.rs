@@ -1,0 +1,73 @@
+//! virtgpud and its peers, side by side. `scripts/bench` installs the peers and runs this.
+
+#[path = "../../guest-tests/harness/mod.rs"]
+pub mod harness;
+#[path = "../../tests/scripted/rfb.rs"]
+pub mod rfb;
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+#[path = "../../tests/scripted/vmm/mod.rs"]
+pub mod vmm;
+
+// The encoder, as the product has it.
+#[path = "../../src/display/geometry.rs"]
+pub mod display;
+#[path = "../../src/h264.rs"]
+pub mod h264;
+#[path = "../../src/limits.rs"]
+pub mod limits;
+
+mod chart;
+mod flip;
+mod footprint;
+mod frames;
+mod glmark;
+mod growth;
+mod meter;
+mod remote;
+mod report;
+mod screens;
+mod tight;
+mod video;
+
+use report::Report;
+
+type Part = (&'static str, fn(&mut Report));
+
+const PARTS: [Part; 7] = [
+    ("3d", glmark::measure),
+    ("flip", flip::measure),
+    ("latency", remote::measure_latency),
+    ("tight", remote::measure_tight),
+    ("video", video::measure),
+    ("footprint", footprint::measure),
+    ("growth", growth::measure),
+];
+
+/// A file that `scripts/setup --bench` has put among the peers.
+fn peers(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(&std::env::var_os("VIRTGPUD_PEERS").expect("run scripts/bench")).join(path)
+}
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if let Some(unknown) = wanted.iter().find(|&word| !PARTS.iter().any(|(name, _)| name == word)) {
+        eprintln!("there is no part {unknown:?}; choose from {:?}", PARTS.map(|(name, _)| name));
+        std::process::exit(2);
+    }
+    let mut report = Report::default();
+    for (name, measure) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            eprintln!("==> Measuring {name}");
+            measure(&mut report);
+        }
+    }
+    print!("{report}");
+    if wanted.is_empty() {
+        std::fs::write(
+            format!("{}/docs/performance.svg", support::SOURCE),
+            chart::draw(&report.comparisons),
+        )
+        .unwrap();
+    }
+}
