@@ -32,16 +32,8 @@ pub fn scene() -> Vec<Picture> {
     let folder = crate::peers("jellyfish");
     if !folder.exists() {
         let work = tempfile::tempdir_in(crate::peers("")).unwrap();
-        let mut compiler = Command::new("cc");
-        compiler.args([
-            "-shared",
-            "-fPIC",
-            "-o",
-            "clock.so",
-            &format!("{SOURCE}/benches/peers/steady-clock.c"),
-        ]);
-        stdout(compiler.current_dir(&work).output().unwrap());
-        let run = "run --renderer software --resolution 1920x1080 --exact-mode --frames frames --env LD_PRELOAD=./clock.so \
+        crate::build_library("steady-clock", work.path());
+        let run = "run --renderer software --resolution 1920x1080 --exact-mode --frames frames --env LD_PRELOAD=./steady-clock.so \
                    -- glmark2-es2-drm --visual-config alpha=0 --benchmark jellyfish:duration=2.2";
         stdout(virtgpud().current_dir(&work).args(run.split(' ')).output().unwrap());
         fs::rename(work.path().join("frames"), &folder).unwrap();

@@ -9,7 +9,6 @@ use crate::harness::{Guest, HEADLESS, SHARE};
 use crate::report::{Report, Target, in_turn};
 use crate::support::{Backend, Picture, Process, ensure, stdout, wait_until};
 use crate::tight::{TIGHT, TightViewer};
-use crate::vmm::Vm;
 
 const PEER: &str = "vhost-device-gpu";
 const SCENES: [&str; 5] = [
@@ -76,12 +75,6 @@ fn start(subject: Subject) -> Backend {
     }
 }
 
-fn exact_edid() -> Vec<u8> {
-    let (_backend, mut vm) = Vm::start("--renderer 2d --resolution 1280x720 --exact-mode");
-    let reply = vm.ask(crate::vmm::command::edid(0)).body;
-    reply[8..][..crate::vmm::words_of(&reply)[0] as usize].to_vec()
-}
-
 fn shows_a_scene(picture: &Picture) -> Result<(), String> {
     picture.has_size(1280, 720)?;
     let middle = picture.crop([540, 260, 200, 200]);
@@ -97,11 +90,8 @@ fn run(subject: Subject) -> [f64; 2] {
     let mut guest =
         Guest::launch_beside(start(subject), crate::harness::Setup { qemu, ..HEADLESS }, None)
             .booted();
-    // glmark2 takes the largest mode, and the peer passes on QEMU's EDID, which goes beyond 4K.
-    std::fs::write(SHARE.join("720p.edid"), exact_edid()).unwrap();
-    guest.run("mount -t debugfs debug /sys/kernel/debug; cat /run/virtgpud/720p.edid >/sys/kernel/debug/dri/0/Virtual-1/edid_override");
     let glmark =
-        |seconds| format!("glmark2-es2-drm --visual-config alpha=0 {}", arguments(seconds));
+        |seconds| format!("LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}", arguments(seconds));
     // The first run fills the caches, and is where the picture is checked.
     guest.spawn("warm", &glmark(1.0));
     match subject {
@@ -147,6 +137,7 @@ fn watch(viewer: &mut TightViewer, is_over: &AtomicBool) -> u64 {
 
 pub fn measure(report: &mut Report) {
     use Subject::*;
+    crate::build_library("only-720p", &SHARE);
     let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [host, _]] =
         in_turn(3, [Peer, Window, Unwatched, Viewer, Host], run);
     report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.5));

@@ -49,6 +49,13 @@ fn peers(path: &str) -> std::path::PathBuf {
     std::path::Path::new(&std::env::var_os("VIRTGPUD_PEERS").expect("run scripts/bench")).join(path)
 }
 
+/// Compiles one of the C files here into `folder`, for a guest to preload.
+fn build_library(name: &str, folder: &std::path::Path) {
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-I/usr/include/libdrm", &format!("{}/benches/peers/{name}.c", support::SOURCE)]);
+    support::stdout(compiler.arg("-o").arg(folder.join(format!("{name}.so"))).output().unwrap());
+}
+
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = wanted.iter().find(|&word| !PARTS.iter().any(|(name, _)| name == word)) {
