@@ -1,17 +1,20 @@
 //! The hot loops, at 1080p. The crate exports nothing, so their modules are compiled in here.
+#![allow(dead_code, unused_imports, reason = "the modules hold more than is measured")]
 
 #[path = "../src/display/mod.rs"]
-pub mod display;
+mod display;
 #[path = "../src/h264.rs"]
-pub mod h264;
+mod h264;
 #[path = "../src/limits.rs"]
-pub mod limits;
+mod limits;
 #[path = "../src/vnc/encode/palette.rs"]
-pub mod palette;
+mod palette;
 #[path = "../src/vnc/scroll.rs"]
-pub mod scroll;
+mod scroll;
 #[path = "../src/sync.rs"]
-pub mod sync;
+mod sync;
+#[path = "../src/sys.rs"]
+mod sys;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use display::{Frame, PixelFormat, Pixels, Size};

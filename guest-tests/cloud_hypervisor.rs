@@ -4,11 +4,11 @@ use serde_json::json;
 
 use crate::desktops::start_weston;
 use crate::display::{check_console, check_cursor, check_resize};
-use crate::harness::cloud_hypervisor::{Route, boot, call};
+use crate::harness::cloud_hypervisor::{Route, boot, call, restore, try_call};
 use crate::harness::nested::with_kvm;
 use crate::remote::{check_viewer_and_keyboard, open_terminal};
 use crate::scene::{self, frame_number, from_frame};
-use crate::support::stdout;
+use crate::support::{Picture, eventually, stdout};
 
 #[test]
 #[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
@@ -67,5 +67,27 @@ fn vfio_user_gives_blobs() {
         let mut guest = boot(Route::VfioUser, "--renderer 2d");
         check_cursor(&mut guest);
         assert_eq!(guest.backend.figure("/device/transfer_bytes"), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
+fn a_snapshot_restores_with_its_picture_in_new_processes() {
+    const OPTIONS: &str = "--snapshots --renderer 2d";
+    with_kvm(|| {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut guest = boot(Route::VhostUser, OPTIONS);
+        guest.kms("show 0 0 0");
+        guest.expect(0, &Picture::pattern(1280, 800, 0));
+        call(&guest, "vm.pause");
+        let destination =
+            json!({ "destination_url": format!("file://{}", folder.path().display()) });
+        try_call(&guest, "vm.snapshot", &destination.to_string()).unwrap();
+        drop(guest);
+
+        let mut guest = restore(folder.path(), OPTIONS);
+        guest.expect(0, &Picture::pattern(1280, 800, 0));
+        eventually(|| try_call(&guest, "vm.resume", ""));
+        check_resize(&mut guest);
     });
 }

@@ -19,6 +19,7 @@ mod logging;
 mod net;
 mod paths;
 mod render;
+mod sandbox;
 mod sync;
 mod sys;
 mod transport;

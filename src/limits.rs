@@ -64,6 +64,8 @@ pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
 
 /// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
 pub const APERTURE_BYTES: RangeInclusive<u64> = 256 << 20..=64 << 30;
+/// What saved state may hold beyond `--max-memory`: every backing entry, and the cursors.
+pub const STATE_OVERHEAD_BYTES: u64 = 128 << 20;
 /// Regions of guest memory over vfio-user: as many as vhost-user allows.
 pub const MAX_MEMORY_REGIONS: usize = 509;
 
@@ -71,6 +73,8 @@ pub const MAX_MEMORY_REGIONS: usize = 509;
 
 /// How long a driver may take to show that it works.
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(30);
+/// From when `status` calls a renderer stuck. Compiling a large shader takes a second or two.
+pub const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// VMs on one host GPU, whatever the user allows.
 pub const MAX_LEASES: u32 = 1024;
 /// How long a start waits for another's turn at the pool, which takes a millisecond.

@@ -18,6 +18,18 @@ pub fn spawn<T: Send + 'static>(
     thread::Builder::new().name(name.to_owned()).spawn(body)
 }
 
+/// For threads that come and go, or that a library starts: without one, a VM would hang in silence.
+pub fn end_process_at_panic_of(names: &'static [&str]) {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report(info);
+        if let Some(name) = thread::current().name().filter(|name| names.contains(name)) {
+            eprintln!("virtgpud: the {name} thread failed: it panicked");
+            crate::sys::exit(1);
+        }
+    }));
+}
+
 /// Watches the threads that the daemon cannot serve without, so that none ends unnoticed.
 pub struct Supervisor {
     report: mpsc::UnboundedSender<io::Result<()>>,

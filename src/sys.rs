@@ -63,17 +63,26 @@ pub fn lock_length(file: &File, offset: u64) -> Option<u64> {
     (libc::c_int::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_len as u64)
 }
 
-/// Lets the units that are ordered after ours start, if systemd has asked to be told.
-pub fn tell_systemd_ready() {
-    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
-    let address = match name.as_encoded_bytes().strip_prefix(b"@") {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(name),
-    };
-    if let Err(error) =
-        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
-    {
-        log::warn!("cannot tell systemd that we are ready: {error}");
+/// The socket on which systemd has asked to be told that we are ready, if it has.
+pub struct Readiness(Option<io::Result<UnixDatagram>>);
+
+impl Readiness {
+    pub fn connect() -> Self {
+        Self(std::env::var_os("NOTIFY_SOCKET").map(|name| {
+            let address = match name.as_encoded_bytes().strip_prefix(b"@") {
+                Some(name) => SocketAddr::from_abstract_name(name),
+                None => SocketAddr::from_pathname(name),
+            };
+            let socket = UnixDatagram::unbound()?;
+            socket.connect_addr(&address?).map(|()| socket)
+        }))
+    }
+
+    /// Lets the units that are ordered after ours start.
+    pub fn announce(self) {
+        if let Some(Err(error)) = self.0.map(|socket| socket?.send(b"READY=1")) {
+            log::warn!("cannot tell systemd that we are ready: {error}");
+        }
     }
 }
 

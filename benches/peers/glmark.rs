@@ -90,8 +90,12 @@ fn run(subject: Subject) -> [f64; 2] {
     let mut guest =
         Guest::launch_beside(start(subject), crate::harness::Setup { qemu, ..HEADLESS }, None)
             .booted();
-    let glmark =
-        |seconds| format!("LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}", arguments(seconds));
+    let glmark = |seconds| {
+        format!(
+            "LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}",
+            arguments(seconds)
+        )
+    };
     // The first run fills the caches, and is where the picture is checked.
     guest.spawn("warm", &glmark(1.0));
     match subject {

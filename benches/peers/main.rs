@@ -52,7 +52,12 @@ fn peers(path: &str) -> std::path::PathBuf {
 /// Compiles one of the C files here into `folder`, for a guest to preload.
 fn build_library(name: &str, folder: &std::path::Path) {
     let mut compiler = std::process::Command::new("cc");
-    compiler.args(["-shared", "-fPIC", "-I/usr/include/libdrm", &format!("{}/benches/peers/{name}.c", support::SOURCE)]);
+    compiler.args([
+        "-shared",
+        "-fPIC",
+        "-I/usr/include/libdrm",
+        &format!("{}/benches/peers/{name}.c", support::SOURCE),
+    ]);
     support::stdout(compiler.arg("-o").arg(folder.join(format!("{name}.so"))).output().unwrap());
 }
 

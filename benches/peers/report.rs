@@ -43,10 +43,9 @@ pub fn in_turn<S: Copy, const SUBJECTS: usize, const FIGURES: usize>(
     let mut all = subjects.map(|_| [(); FIGURES].map(|()| Samples::default()));
     for _ in 0..rounds {
         for (&subject, samples) in subjects.iter().zip(&mut all) {
-            samples
-                .iter_mut()
-                .zip(measure(subject))
-                .for_each(|(samples, figure)| samples.0.push(figure));
+            let figures = measure(subject);
+            eprintln!("    {}", figures.map(round).join("  "));
+            samples.iter_mut().zip(figures).for_each(|(samples, figure)| samples.0.push(figure));
         }
     }
     all

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::{Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
-use crate::support::{Backend, Process, artifact, stdout};
+use crate::support::{Backend, Process, artifact, ensure};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
@@ -16,18 +17,39 @@ pub enum Route {
     VfioUser,
 }
 
-/// A guest with a keyboard and a tablet. `options` are virtgpud's.
-pub fn boot(route: Route, options: &str) -> Guest {
+/// `options` are virtgpud's.
+fn start_backend(route: Route, options: &str) -> Backend {
     let transport = if route == Route::VfioUser { "--vfio-user" } else { "--socket-path" };
     let options = format!("--keyboard-socket keyboard.sock --tablet-socket tablet.sock {options}");
-    let backend = Backend::start_on(transport, tempfile::tempdir().unwrap(), &options);
+    Backend::start_on(transport, tempfile::tempdir().unwrap(), &options)
+}
+
+fn start(backend: Backend, configure: impl FnOnce(&mut Command) -> &mut Command) -> Guest {
     let (shell, console) = UnixStream::pair().unwrap();
-    let program = std::env::var_os("CLOUD_HYPERVISOR").unwrap_or("cloud-hypervisor".into());
+    let mut vmm =
+        Command::new(std::env::var_os("CLOUD_HYPERVISOR").unwrap_or("cloud-hypervisor".into()));
+    configure(vmm.current_dir(backend.path("")).args(["--api-socket", "api.sock"]))
+        .stdin(terminal_fed_by(console.try_clone().unwrap()))
+        .stdout(OwnedFd::from(console))
+        .stderr(File::create(backend.path(VMM_LOG)).unwrap());
+    Guest::new(Some(Process::start(&mut vmm)), backend, None, shell)
+}
+
+/// A guest with a keyboard and a tablet.
+pub fn boot(route: Route, options: &str) -> Guest {
+    start(start_backend(route, options), |vmm| describe_vm(vmm, route)).booted()
+}
+
+/// A paused guest, from a snapshot in `folder`, with a new backend.
+pub fn restore(folder: &Path, options: &str) -> Guest {
+    let source = format!("source_url=file://{}", folder.display());
+    start(start_backend(Route::VhostUser, options), |vmm| vmm.args(["--restore", &source]))
+}
+
+fn describe_vm(vmm: &mut Command, route: Route) -> &mut Command {
     let disk =
         |path: std::path::PathBuf| format!("path={},readonly=on,image_type=raw", path.display());
-    let mut vmm = Command::new(program);
-    vmm.current_dir(backend.path(""))
-        .args(["--api-socket", "api.sock", "--memory", "size=768M,shared=on"])
+    vmm.args(["--memory", "size=512M,shared=on"])
         .arg("--kernel")
         .arg(IMAGE.join("vmlinux"))
         .arg("--initramfs")
@@ -53,10 +75,6 @@ pub fn boot(route: Route, options: &str) -> Guest {
             Route::VhostUser => &["socket=gpu.sock,device_type=16,queue_sizes=[256,16]"][..],
             Route::VfioUser => &["--user-device", "socket=gpu.sock"],
         })
-        .stdin(terminal_fed_by(console.try_clone().unwrap()))
-        .stdout(OwnedFd::from(console))
-        .stderr(File::create(backend.path(VMM_LOG)).unwrap());
-    Guest::new(Some(Process::start(&mut vmm)), backend, None, shell).booted()
 }
 
 /// cloud-hypervisor reads its console's input only from a terminal.
@@ -72,8 +90,18 @@ fn terminal_fed_by(mut socket: UnixStream) -> OwnedFd {
 /// Calls a route of its API, such as `vm.pause`.
 #[track_caller]
 pub fn call(guest: &Guest, route: &str) {
+    try_call(guest, route, "").unwrap();
+}
+
+pub fn try_call(guest: &Guest, route: &str, json: &str) -> Result<(), String> {
     let mut curl = Command::new("curl");
     curl.args(["--fail-with-body", "-sS", "-X", "PUT", "--unix-socket"])
         .arg(guest.backend.path("api.sock"));
-    stdout(curl.arg(format!("http://localhost/api/v1/{route}")).output().unwrap());
+    if !json.is_empty() {
+        curl.args(["--json", json]);
+    }
+    let output = curl.arg(format!("http://localhost/api/v1/{route}")).output().unwrap();
+    ensure(output.status.success(), || {
+        format!("{route}: {}", String::from_utf8_lossy(&output.stdout))
+    })
 }

@@ -36,6 +36,9 @@ pub struct Serve {
     /// Listen on this Unix socket as a whole PCI device, over vfio-user; the way to 3D on cloud-hypervisor
     #[arg(long, value_name = "PATH", conflicts_with_all = ["fd", "socket_path"])]
     vfio_user: Option<PathBuf>,
+    /// Let the VMM save and restore the state of a 2D guest's device, over vhost-user
+    #[arg(long, conflicts_with = "vfio_user")]
+    snapshots: bool,
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
@@ -83,6 +86,9 @@ pub struct DeviceFlags {
     /// Give QEMU's window dma-bufs instead of pixels; it must be an OpenGL display on the same GPU
     #[arg(long)]
     dmabuf: bool,
+    /// Confine the process with Landlock and seccomp
+    #[arg(long, value_name = "MODE", default_value = "enforce")]
+    sandbox: crate::sandbox::Mode,
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
     pub control: Option<PathBuf>,
@@ -139,6 +145,7 @@ impl Serve {
             )));
         }
         let gpu = GpuOptions {
+            snapshots: self.snapshots,
             max_memory: self.device.max_memory.0,
             monitors: Monitors::new(
                 &self.device.resolution,
@@ -163,6 +170,7 @@ impl Serve {
                 (_, true) => WindowFeed::DmaBufs,
                 _ => WindowFeed::Pixels,
             },
+            sandbox: self.device.sandbox,
             control: self.device.control,
             input,
             remote,

@@ -36,6 +36,9 @@ pub fn respond(status: &Status) -> impl IntoResponse + use<> {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
 
+    let help = "How long the renderer has had work and made no progress";
+    registry.register("stalled_seconds", help, ConstGauge::new(device.stalled_seconds));
+
     let [frames, bytes] = [(); 2].map(|()| Family::<Labels, Counter>::default());
     let delay = Family::<Labels, Gauge<f64, AtomicU64>>::default();
     for (index, head) in (0..).zip(&status.heads) {

@@ -20,6 +20,7 @@ use crate::gpu::Gpu;
 use crate::input::Input;
 use crate::limits::MAX_CONTROL_CONNECTIONS;
 use crate::net::{Listener, http};
+use crate::sandbox::SandboxStatus;
 use crate::transport::Transport;
 use crate::vnc::Roster;
 
@@ -28,6 +29,7 @@ pub struct Machine {
     pub name: Option<String>,
     pub gpu: Arc<Gpu>,
     pub transport: Arc<dyn Transport>,
+    pub sandbox: SandboxStatus,
     pub input: Arc<Input>,
     pub roster: Arc<Roster>,
     pub recordings: routes::Recordings,

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Machine;
 use crate::display::Size;
 use crate::gpu::Stats;
+use crate::limits::STUCK_AFTER;
 use crate::render::RendererInfo;
+use crate::sandbox::{Mode, SandboxStatus};
 use crate::transport::VmmStatus;
 use crate::vnc::ViewerStatus;
 
@@ -17,6 +19,7 @@ pub struct Status {
     pub pid: u32,
     pub name: Option<String>,
     pub renderer: RendererInfo,
+    pub sandbox: SandboxStatus,
     pub vmm: VmmStatus,
     pub heads: Vec<HeadStatus>,
     pub max_memory_bytes: u64,
@@ -80,6 +83,7 @@ impl Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             renderer: gpu.renderer.clone(),
+            sandbox: machine.sandbox.clone(),
             vmm: machine.transport.status(),
             heads: heads.collect(),
             max_memory_bytes: gpu.max_memory,
@@ -94,6 +98,13 @@ impl fmt::Display for Status {
         let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
         writeln!(out, "virtgpud   {}, process {}", self.version, self.pid)?;
         writeln!(out, "renderer   {renderer}")?;
+        if device.stalled_seconds > STUCK_AFTER.as_secs_f64() {
+            writeln!(
+                out,
+                "           STUCK: it has made no progress for {:.0} s",
+                device.stalled_seconds
+            )?;
+        }
         match (&renderer.vulkan.device, &renderer.vulkan.problem) {
             (Some(device), _) if vmm.connected && !vmm.vulkan => writeln!(
                 out,
@@ -103,6 +114,11 @@ impl fmt::Display for Status {
             (None, problem) => {
                 writeln!(out, "Vulkan     none: {}", problem.as_deref().unwrap_or_default())?
             }
+        }
+        match (self.sandbox.mode, self.sandbox.gaps.join("; and ")) {
+            (Mode::Enforce, gaps) if gaps.is_empty() => writeln!(out, "sandbox    enforced")?,
+            (Mode::Enforce, gaps) => writeln!(out, "sandbox    enforced, except for {gaps}")?,
+            (Mode::Log | Mode::Off, _) => writeln!(out, "sandbox    not enforced")?,
         }
         match (vmm.connected, vmm.running) {
             (false, _) => writeln!(out, "VMM        not connected")?,

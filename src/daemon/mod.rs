@@ -4,27 +4,27 @@ mod remote;
 mod vmm;
 
 use std::io;
-use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use log::info;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 pub use self::remote::RemoteSettings;
-use self::vmm::Vmm;
 pub use self::vmm::VmmSocket;
 use crate::control::{self, Machine};
 use crate::gpu::{Gpu, GpuOptions};
 use crate::host;
 use crate::input::{self, Input, Kind, Layout, Port, VirtioInput};
-use crate::net::socket_file::{self, SocketFile};
+use crate::net::socket_file::{self, SocketFiles};
 use crate::net::{Address, Listener};
+use crate::render::{self, Target};
+use crate::sandbox::{self, Sandbox};
 use crate::sync::Supervisor;
-use crate::sys::Signals;
+use crate::sys::{Readiness, Signals};
 use crate::transport::vhost_user::{self, Endpoint, WindowFeed};
 
 pub struct Settings {
@@ -33,6 +33,7 @@ pub struct Settings {
     pub gpu: GpuOptions,
     pub renderer: host::Wish,
     pub feed_window: WindowFeed,
+    pub sandbox: sandbox::Mode,
     pub control: Option<PathBuf>,
     pub input: InputSettings,
     pub remote: RemoteSettings,
@@ -52,13 +53,14 @@ struct Services {
     threads: Supervisor,
     tasks: JoinSet<io::Result<()>>,
     /// Removed at the end.
-    files: Vec<SocketFile>,
+    files: SocketFiles,
     lease: Option<host::Leases>,
 }
 
 /// Serves until a signal, until the only VMM leaves, or until something vital fails.
 pub async fn run(settings: Settings) -> Result<()> {
     let mut signals = Signals::new()?;
+    crate::sync::end_process_at_panic_of(vhost_user::THREADS);
     // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -66,7 +68,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let mut services = Services {
         threads: Supervisor::new(),
         tasks: JoinSet::new(),
-        files: Vec::new(),
+        files: SocketFiles::default(),
         lease: None,
     };
     services.start(settings).await?;
@@ -80,68 +82,82 @@ pub async fn run(settings: Settings) -> Result<()> {
 
 impl Services {
     async fn start(&mut self, settings: Settings) -> Result<()> {
-        // libvirt starts QEMU without waiting for us, so these come before the slow renderer.
+        // Sockets come first: libvirt starts QEMU without waiting for us, and the sandbox allows no
+        // new ones. Whoever connects early waits until the advertised features are known.
         let ports = [Kind::Keyboard, Kind::Tablet, Kind::Mouse].map(Port::new);
-        let mut listeners = Vec::new();
+        let mut input_listeners = Vec::new();
         for (port, path) in ports.iter().zip(&settings.input.sockets) {
             if let Some(path) = path {
-                listeners.push((port.clone(), socket_file::bind(path, &mut self.files)?));
+                input_listeners.push((port.clone(), socket_file::bind(path, &mut self.files)?));
             }
         }
-        let renderer;
-        (renderer, self.lease) =
-            host::place(&settings.renderer, settings.name.as_deref().unwrap_or_default())?;
-        renderer.target.iter().for_each(crate::render::prepare_environment);
-        // Only now may there be other threads.
-        let devices =
-            listeners.into_iter().map(|(port, listener)| self.serve_input(port, listener));
-        let devices = devices.collect::<io::Result<Vec<_>>>()?;
+        let qmp = self.listen(settings.input.qmp.map(Address::Unix)).await?;
+        let viewers =
+            self.listen_for_viewers(&settings.remote, settings.gpu.monitors.count()).await?;
+        let control = self.listen(settings.control.map(Address::Unix)).await?;
+        let vmm = self.listen_for_vmm(settings.vmm)?;
+        let readiness = Readiness::connect();
 
-        // The features that we advertise are true only once the renderer has started.
-        let gpu = Gpu::start(settings.gpu, renderer, &self.threads)?;
-        info!("renderer: {}", gpu.renderer);
-        if let Some(device) = &gpu.renderer.vulkan.device {
-            info!("Vulkan: {device}");
+        let name = settings.name.as_deref();
+        let renderer;
+        (renderer, self.lease) = host::place(&settings.renderer, name.unwrap_or_default())?;
+        renderer.target.iter().for_each(render::prepare_environment);
+        let cache = renderer.target.as_ref().and_then(|_| sandbox::prepare_shader_cache(name));
+        let is_enforced = settings.sandbox == sandbox::Mode::Enforce;
+        if is_enforced {
+            self.files.hire_janitor();
         }
-        let vmm = Vmm::new(settings.vmm, &gpu, settings.feed_window);
+        let sandbox = Sandbox::enter(settings.sandbox, renderer.target.as_ref(), cache.as_deref());
+
+        // Only now may there be other threads.
+        let was_tried = is_enforced && matches!(renderer.target, Some(Target::Gpu(_)));
+        let gpu = Gpu::start(settings.gpu, renderer, &self.threads).map_err(|cause| {
+            anyhow!(
+                "{cause}{}",
+                if was_tried {
+                    ". OpenGL works outside the sandbox, so try --sandbox log"
+                } else {
+                    ""
+                }
+            )
+        })?;
+        info!("renderer: {}", gpu.renderer);
+        gpu.renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
+        let sandbox = sandbox.seal();
+
         let input =
             Input::new(ports, gpu.hub.clone(), settings.input.layout, settings.input.type_delay);
-        for device in devices {
-            self.tasks.spawn(device.run(input.leds.clone()));
+        for (port, listener) in input_listeners {
+            let (name, device) = (port.kind.name(), VirtioInput::new(port));
+            self.tasks.spawn(device.clone().run(input.leds.clone()));
+            self.threads
+                .spawn(name, move || vhost_user::serve(Endpoint::Listener(listener), &device))?;
         }
-
-        if let Some(path) = settings.input.qmp {
-            let listener = Listener::bind(&Address::Unix(path), &mut self.files).await?;
+        if let Some(listener) = qmp {
             self.tasks.spawn(input::qmp::serve(listener, input.clone()));
         }
-
         let mut machine = Machine {
             name: settings.name,
+            transport: self.serve_vmm(vmm.socket, &gpu, settings.feed_window)?,
             gpu,
-            transport: vmm.transport(),
+            sandbox,
             input,
             roster: Arc::default(),
             recordings: Default::default(),
             vnc_addresses: Vec::new(),
             web_url: None,
         };
-        self.serve_viewers(settings.remote, &mut machine).await?;
-        if let Some(path) = settings.control {
-            let listener = Listener::bind(&Address::Unix(path), &mut self.files).await?;
+        self.serve_viewers(settings.remote, viewers, &mut machine);
+        if let Some(listener) = control {
             self.tasks.spawn(control::serve(listener, machine));
         }
-
-        // This one comes last, so that whoever waits for it finds the others there too.
-        self.serve_vmm(vmm)?;
-        crate::sys::tell_systemd_ready();
+        vmm.path.iter().for_each(|path| info!("waiting for a VMM on {}", path.display()));
+        readiness.announce();
         Ok(())
     }
 
-    fn serve_input(&self, port: Arc<Port>, listener: UnixListener) -> io::Result<Arc<VirtioInput>> {
-        let (name, device) = (port.kind.name(), VirtioInput::new(port));
-        let served = device.clone();
-        self.threads
-            .spawn(name, move || vhost_user::serve(Endpoint::Listener(listener), &served))?;
-        Ok(device)
+    async fn listen(&mut self, address: Option<Address>) -> Result<Option<Listener>> {
+        let Some(address) = address else { return Ok(None) };
+        Listener::bind(&address, &mut self.files).await.map(Some)
     }
 }

@@ -21,13 +21,36 @@ pub struct RemoteSettings {
     pub paste: vnc::Paste,
 }
 
+pub(super) struct ViewerListeners {
+    /// One for each head, or none.
+    vnc: Vec<Listener>,
+    web: Option<Listener>,
+}
+
 impl Services {
+    pub(super) async fn listen_for_viewers(
+        &mut self,
+        settings: &RemoteSettings,
+        heads: usize,
+    ) -> Result<ViewerListeners> {
+        let mut vnc = Vec::new();
+        for address in
+            settings.vnc.iter().flat_map(|first| (0..heads).map(|head| first.for_head(head)))
+        {
+            let address =
+                address.context("--vnc leaves no port for the last head; choose a lower one")?;
+            vnc.push(Listener::bind(&address, &mut self.files).await?);
+        }
+        Ok(ViewerListeners { vnc, web: self.listen(settings.web.clone()).await? })
+    }
+
     /// Notes in `machine` where they can be reached.
-    pub(super) async fn serve_viewers(
+    pub(super) fn serve_viewers(
         &mut self,
         settings: RemoteSettings,
+        listeners: ViewerListeners,
         machine: &mut Machine,
-    ) -> Result<()> {
+    ) {
         let gpu = &machine.gpu;
         let server = Arc::new(vnc::Server {
             hub: gpu.hub.clone(),
@@ -43,19 +66,12 @@ impl Services {
             encoders: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
         });
         let security = Arc::new(settings.security);
-        if let Some(first) = settings.vnc {
-            for head in 0..gpu.monitors.count() {
-                let address = first
-                    .for_head(head)
-                    .context("--vnc leaves no port for the last head; choose a lower one")?;
-                let listener = Listener::bind(&address, &mut self.files).await?;
-                info!("serving head {head} over VNC on {}", listener.address);
-                machine.vnc_addresses.push(listener.address.to_string());
-                self.tasks.spawn(server.clone().listen(listener, head, security.clone()));
-            }
+        for (head, listener) in listeners.vnc.into_iter().enumerate() {
+            info!("serving head {head} over VNC on {}", listener.address);
+            machine.vnc_addresses.push(listener.address.to_string());
+            self.tasks.spawn(server.clone().listen(listener, head, security.clone()));
         }
-        if let Some(address) = settings.web {
-            let listener = Listener::bind(&address, &mut self.files).await?;
+        if let Some(listener) = listeners.web {
             let url = settings.access.url(&listener.address, security.tls.is_some());
             // Whoever started us may have closed stdout; `status` has the URL too.
             let _ = writeln!(std::io::stdout(), "{url}");
@@ -70,6 +86,5 @@ impl Services {
             };
             self.tasks.spawn(web.listen(listener));
         }
-        Ok(())
     }
 }

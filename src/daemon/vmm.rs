@@ -1,11 +1,10 @@
 //! Starting the transport through which the VMM reaches the GPU.
 
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use log::info;
 
 use super::Services;
 use crate::gpu::Gpu;
@@ -20,49 +19,50 @@ pub enum VmmSocket {
     VfioUser(PathBuf),
 }
 
-/// A transport that is not being served yet.
-pub(super) enum Vmm {
-    Listening(PathBuf, Arc<GpuTransport>),
-    Connected(UnixStream, Arc<GpuTransport>),
-    VfioUser(PathBuf, Arc<Function>),
+pub(super) enum OpenSocket {
+    VhostUser(Endpoint),
+    VfioUser(UnixListener),
 }
 
-impl Vmm {
-    pub fn new(socket: VmmSocket, gpu: &Arc<Gpu>, feed_window: WindowFeed) -> Self {
-        let vhost_user = || GpuTransport::new(gpu.clone(), feed_window);
-        match socket {
-            VmmSocket::Path(path) => Self::Listening(path, vhost_user()),
-            VmmSocket::Connected(stream) => Self::Connected(stream, vhost_user()),
-            VmmSocket::VfioUser(path) => Self::VfioUser(path, Function::new(gpu.clone())),
-        }
-    }
-
-    pub fn transport(&self) -> Arc<dyn Transport> {
-        match self {
-            Self::Listening(_, transport) | Self::Connected(_, transport) => transport.clone(),
-            Self::VfioUser(_, function) => function.clone(),
-        }
-    }
+pub(super) struct VmmListener {
+    pub socket: OpenSocket,
+    pub path: Option<PathBuf>,
 }
 
 impl Services {
-    pub(super) fn serve_vmm(&mut self, vmm: Vmm) -> Result<()> {
-        let (endpoint, transport) = match vmm {
-            Vmm::Listening(path, transport) => (Endpoint::Listener(self.listen(&path)?), transport),
-            Vmm::Connected(stream, transport) => (Endpoint::Connected(stream), transport),
-            Vmm::VfioUser(path, function) => {
-                let listener = self.listen(&path)?;
-                return Ok(self
-                    .threads
-                    .spawn("vmm", move || vfio_user::serve(listener, &function))?);
+    pub(super) fn listen_for_vmm(&mut self, socket: VmmSocket) -> Result<VmmListener> {
+        let mut bind = |path: &PathBuf| socket_file::bind(path, &mut self.files);
+        let (socket, path) = match socket {
+            VmmSocket::Path(path) => {
+                (OpenSocket::VhostUser(Endpoint::Listener(bind(&path)?)), Some(path))
             }
+            VmmSocket::Connected(stream) => {
+                (OpenSocket::VhostUser(Endpoint::Connected(stream)), None)
+            }
+            VmmSocket::VfioUser(path) => (OpenSocket::VfioUser(bind(&path)?), Some(path)),
         };
-        Ok(self.threads.spawn("vmm", move || vhost_user::serve(endpoint, &transport))?)
+        Ok(VmmListener { socket, path })
     }
 
-    fn listen(&mut self, path: &Path) -> Result<UnixListener> {
-        let listener = socket_file::bind(path, &mut self.files)?;
-        info!("waiting for a VMM on {}", path.display());
-        Ok(listener)
+    pub(super) fn serve_vmm(
+        &self,
+        socket: OpenSocket,
+        gpu: &Arc<Gpu>,
+        feed: WindowFeed,
+    ) -> Result<Arc<dyn Transport>> {
+        Ok(match socket {
+            OpenSocket::VhostUser(endpoint) => {
+                let transport = GpuTransport::new(gpu.clone(), feed);
+                let served = transport.clone();
+                self.threads.spawn("vmm", move || vhost_user::serve(endpoint, &served))?;
+                transport
+            }
+            OpenSocket::VfioUser(listener) => {
+                let function = Function::new(gpu.clone());
+                let served = function.clone();
+                self.threads.spawn("vmm", move || vfio_user::serve(listener, &served))?;
+                function
+            }
+        })
     }
 }

@@ -13,7 +13,8 @@ use super::reply::{Error, Reply, Result};
 use super::request::{Command, CursorCommand, NO_CAPSET, VirglCommand};
 use super::resources::Resources;
 use super::scanouts::Scanouts;
-use crate::display::{Hub, Monitors};
+use super::state::{State, StateError};
+use crate::display::{Hub, Monitors, Size};
 use crate::render::{Api, CAPSET_VENUS, Capset, Direction, Renderer, Timeline, Transfer};
 use crate::virtio::Memory;
 
@@ -101,6 +102,52 @@ impl Device {
         self.scanouts.reset(&mut self.resources);
         self.contexts.clear(&mut self.resources);
         self.resources.clear();
+    }
+
+    pub fn save(&self) -> Result<State, StateError> {
+        let resources = self
+            .resources
+            .save()
+            .filter(|_| self.contexts.count() == 0)
+            .ok_or(StateError::Not2d)?;
+        let heads = self
+            .monitors
+            .modes()
+            .into_iter()
+            .enumerate()
+            .map(|(head, mode)| self.scanouts.save(head, mode));
+        Ok(State { resources, heads: heads.collect() })
+    }
+
+    /// The device must be empty, and is so again after a failure.
+    pub fn restore(&mut self, State { resources, heads }: State) -> Result<(), StateError> {
+        if heads.len() != self.monitors.count() {
+            return Err(StateError::Heads(heads.len()));
+        }
+        let modes: Vec<_> = heads
+            .iter()
+            .map(|head| head.mode.map(|[width, height]| Size::new(width, height)))
+            .collect();
+        if modes.iter().flatten().any(|mode| !mode.is_mode()) {
+            return Err(StateError::Damaged);
+        }
+        let outcome = resources
+            .into_iter()
+            .try_for_each(|resource| self.resources.restore(resource))
+            .and_then(|()| {
+                (0..).zip(heads).try_for_each(|(head, saved)| {
+                    self.scanouts.restore(head, saved, &mut self.resources)
+                })
+            });
+        if let Err(error) = outcome {
+            self.reset();
+            self.scanouts.blank();
+            return Err(error.into());
+        }
+        for (head, mode) in modes.into_iter().enumerate() {
+            mode.map(|mode| self.monitors.set_mode(head, mode));
+        }
+        Ok(())
     }
 
     /// Captures what is due, and returns when to call again.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use log::warn;
 
@@ -28,6 +29,8 @@ struct State {
 struct Progress {
     passed: u32,
     latest: u32,
+    /// When it last moved, or began.
+    since: Instant,
 }
 
 /// Ids wrap around.
@@ -44,7 +47,11 @@ impl Fences {
             // virglrenderer takes 0 to mean that no fence has passed.
             let latest = passed.wrapping_add(1).max(1);
             state.last_id = latest;
-            state.busy.entry(timeline).or_insert(Progress { passed, latest }).latest = latest;
+            state
+                .busy
+                .entry(timeline)
+                .or_insert(Progress { passed, latest, since: Instant::now() })
+                .latest = latest;
             latest
         };
         if let Err(error) = renderer.create_fence(timeline, id) {
@@ -64,9 +71,16 @@ impl Fences {
         let busy = &mut lock(&self.0).busy;
         match busy.get_mut(&timeline) {
             Some(progress) if progress.latest == id => drop(busy.remove(&timeline)),
-            Some(progress) if is_after(id, progress.passed) => progress.passed = id,
+            Some(progress) if is_after(id, progress.passed) => {
+                (progress.passed, progress.since) = (id, Instant::now())
+            }
             _ => {}
         }
+    }
+
+    /// Since when OpenGL has owed its next fence. A Vulkan fence may wait for the guest itself.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        lock(&self.0).busy.get(&Timeline::Global).map(|progress| progress.since)
     }
 
     pub fn has_passed(&self, fence: Fence) -> bool {

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
 
 use log::warn;
 use serde::{Deserialize, Serialize};
@@ -11,10 +12,11 @@ use super::aperture::Aperture;
 use super::device::Device;
 use super::events::{DISPLAY_EVENT, DisplayEvent};
 use super::fences::Fences;
+use super::state::{State, StateError};
 use super::worker::{Bell, Event, Worker};
 use super::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
 use crate::display::{Hub, Monitors, ResizeError, Size};
-use crate::limits::{DRAIN_DEADLINE, MAX_HEADS};
+use crate::limits::{CAPTURE_DEADLINE, DRAIN_DEADLINE, MAX_HEADS};
 use crate::render::{self, RenderOptions, RendererInfo};
 use crate::sync::{Supervisor, lock};
 use crate::virtio::{RING_FEATURES, Ring, config_range};
@@ -22,6 +24,8 @@ use crate::virtio::{RING_FEATURES, Ring, config_range};
 pub struct GpuOptions {
     pub max_memory: u64,
     pub monitors: Monitors,
+    /// The VMM may save and restore the device.
+    pub snapshots: bool,
 }
 
 /// The VMM's own window, where it has one.
@@ -31,7 +35,7 @@ pub trait Window: Send + Sync {
     fn is_asking(&self) -> bool;
 }
 
-/// The first three are current amounts. The others count from the start of the process.
+/// The first three are current amounts. The integers after them count from the start of the process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub resources: usize,
@@ -43,6 +47,8 @@ pub struct Stats {
     pub captures: u64,
     pub transfer_bytes: u64,
     pub resets: u64,
+    /// How long the renderer has had work and made no progress.
+    pub stalled_seconds: f64,
     /// The size of what each head shows, captured or not.
     #[serde(skip)]
     pub pictures: [Option<Size>; MAX_HEADS],
@@ -53,10 +59,13 @@ pub struct Gpu {
     pub monitors: Arc<Monitors>,
     pub renderer: RendererInfo,
     pub max_memory: u64,
+    pub snapshots: bool,
     pub(super) bell: Arc<Bell>,
     pub(super) fences: Arc<Fences>,
     pub(super) window: Mutex<Option<Arc<dyn Window>>>,
     pub(super) stats: Mutex<Stats>,
+    /// When the gpu thread began its current round.
+    pub(super) busy_since: Mutex<Option<Instant>>,
     events: mpsc::Sender<Event>,
     display_event: Mutex<DisplayEvent>,
     capsets: u32,
@@ -106,6 +115,8 @@ impl Gpu {
             has_aperture: AtomicBool::new(false),
             window: Mutex::default(),
             stats: Mutex::default(),
+            busy_since: Mutex::default(),
+            snapshots: options.snapshots,
             events,
             display_event: Mutex::default(),
             capsets: renderer.as_ref().map_or(0, |renderer| renderer.capsets().len() as u32),
@@ -122,7 +133,14 @@ impl Gpu {
     }
 
     pub fn stats(&self) -> Stats {
-        lock(&self.stats).clone()
+        let since = [*lock(&self.busy_since), *lock(&self.bell.rung), self.fences.waiting_since()]
+            .into_iter()
+            .flatten()
+            .min();
+        Stats {
+            stalled_seconds: since.map_or(0.0, |since| since.elapsed().as_secs_f64()),
+            ..lock(&self.stats).clone()
+        }
     }
 
     pub fn offered_features(&self) -> u64 {
@@ -206,6 +224,26 @@ impl Gpu {
                 "the renderer is still busy after {DRAIN_DEADLINE:?}; its replies will follow when the VM resumes"
             );
         }
+    }
+
+    /// The rings must be stopped.
+    pub fn save(&self) -> Result<Vec<u8>, StateError> {
+        self.ask(Event::Save).map(|state| state.encode())
+    }
+
+    /// Replaces all of the device's state, or on failure leaves it empty. The rings must be stopped.
+    pub fn restore(&self, bytes: &[u8]) -> Result<(), StateError> {
+        let state = State::decode(bytes)?;
+        self.ask(|answer| Event::Restore(state, answer))
+    }
+
+    fn ask<T>(
+        &self,
+        event: impl FnOnce(mpsc::Sender<Result<T, StateError>>) -> Event,
+    ) -> Result<T, StateError> {
+        let (answer, answered) = mpsc::channel();
+        self.send(event(answer));
+        answered.recv_timeout(CAPTURE_DEADLINE).unwrap_or(Err(StateError::Busy))
     }
 
     fn send(&self, event: Event) {

@@ -16,6 +16,7 @@ mod reply;
 mod request;
 mod resources;
 mod scanouts;
+mod state;
 mod texture;
 mod worker;
 

@@ -24,7 +24,7 @@ pub enum Error {
     Renderer(#[from] RenderError),
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub enum Reply {
     Done,

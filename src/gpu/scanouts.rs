@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::reply::{Error, Result};
 use super::request::CursorCommand;
 use super::resources::{Layout, Resources};
+use super::state::{SavedCursor, SavedHead};
 use crate::display::{BufferView, CURSOR_SIZE, Cursor, CursorShape, Frame, Hub, Rect, Size};
 use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, MAX_HEADS, MODE_SIDE};
 
@@ -181,9 +182,7 @@ impl Scanouts {
             None => {}
             Some(new) if new.resource == 0 => head.cursor = None,
             Some(new) => {
-                if new.hot_x >= CURSOR_SIZE.width || new.hot_y >= CURSOR_SIZE.height {
-                    return Err(Error::Parameter("the hotspot is outside the cursor"));
-                }
+                check_hotspot(new.hot_x, new.hot_y)?;
                 let shape = CursorShape {
                     pixels: resources.read_cursor(new.resource)?,
                     hot_x: new.hot_x,
@@ -197,6 +196,58 @@ impl Scanouts {
         let cursor = head.cursor.clone().map(|shape| Cursor { shape, x: command.x, y: command.y });
         self.hub.publish_cursor(index, cursor);
         Ok(())
+    }
+
+    pub fn save(&self, head: usize, mode: Option<Size>) -> SavedHead {
+        let place =
+            |Source { resource, rect, .. }| (resource, [rect.x, rect.y, rect.width, rect.height]);
+        let cursor = self.hub.screen(head).cursor.map(|Cursor { shape, x, y }| SavedCursor {
+            pixels: shape.pixels.clone(),
+            hotspot: [shape.hot_x, shape.hot_y],
+            position: [x, y],
+        });
+        SavedHead {
+            mode: mode.map(|size| [size.width, size.height]),
+            scanout: self.heads[head].chosen.map(place),
+            cursor,
+        }
+    }
+
+    pub fn restore(
+        &mut self,
+        head: usize,
+        saved: SavedHead,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        if let Some((resource, [x, y, width, height])) = saved.scanout {
+            let rect = Rect::new(x, y, width, height);
+            self.set(head, resource, rect, None, resources)?;
+            self.flush(resource, rect, resources)?;
+        }
+        if let Some(SavedCursor { pixels, hotspot: [hot_x, hot_y], position: [x, y] }) =
+            saved.cursor
+        {
+            check_hotspot(hot_x, hot_y)?;
+            if pixels.len() != CURSOR_SIZE.area() {
+                return Err(Error::Parameter("a cursor must be 64x64"));
+            }
+            let shape = self.heads[head]
+                .cursor
+                .insert(Arc::new(CursorShape { pixels, hot_x, hot_y }))
+                .clone();
+            self.hub.publish_cursor(head, Some(Cursor { shape, x, y }));
+        }
+        Ok(())
+    }
+
+    /// Takes the last pictures off the heads at once.
+    pub fn blank(&mut self) {
+        for (index, head) in
+            self.heads.iter_mut().enumerate().filter(|(_, head)| head.frame.is_some())
+        {
+            (head.frame, head.unpublished) = (None, false);
+            self.hub.publish_frame(index, None);
+        }
     }
 
     /// Captures and publishes what is due, and returns when to call again.
@@ -237,6 +288,11 @@ impl Scanouts {
         }
         wake_times.into_iter().min()
     }
+}
+
+fn check_hotspot(x: u32, y: u32) -> Result<()> {
+    let is_inside = x < CURSOR_SIZE.width && y < CURSOR_SIZE.height;
+    is_inside.then_some(()).ok_or(Error::Parameter("the hotspot is outside the cursor"))
 }
 
 impl Head {

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
 use log::{info, trace, warn};
@@ -17,6 +17,7 @@ use super::handle::{Gpu, Stats, Window};
 use super::lane::{Lane, Wait};
 use super::reply::{Error, Reply, Result};
 use super::request::{Body, Command, CursorCommand, Header};
+use super::state::{State, StateError};
 use crate::limits::{COMMAND_BATCH, WINDOW_DEADLINE};
 use crate::sync::lock;
 use crate::virtio::{Chain, Memory, ReplySlot, Ring};
@@ -31,6 +32,8 @@ pub enum Event {
     },
     Aperture(Arc<dyn Aperture>),
     Detach,
+    Save(mpsc::Sender<Result<State, StateError>>),
+    Restore(State, mpsc::Sender<Result<(), StateError>>),
     /// `done` is dropped once the queue owes nothing.
     Drain {
         queue: usize,
@@ -39,15 +42,21 @@ pub enum Event {
 }
 
 /// Wakes the gpu thread, from any thread and without blocking.
-pub struct Bell(OwnedFd);
+pub struct Bell {
+    event: OwnedFd,
+    /// The first ring that has not been heard.
+    pub rung: Mutex<Option<Instant>>,
+}
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { event, rung: Mutex::default() })
     }
 
     pub fn ring(&self) {
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        lock(&self.rung).get_or_insert_with(Instant::now);
+        let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
     }
 }
 
@@ -73,6 +82,8 @@ pub struct Worker {
     lanes: Vec<Lane>,
     /// The run of the driver that the device's state belongs to, if it has any.
     epoch: Option<u64>,
+    /// The state was restored, and belongs to whichever run starts next.
+    is_restored: bool,
     parked: Option<Parked>,
     drain: Option<(usize, mpsc::Sender<()>)>,
     stats: Stats,
@@ -81,11 +92,23 @@ pub struct Worker {
 impl Worker {
     pub fn new(gpu: Arc<Gpu>, device: Device, inbox: mpsc::Receiver<Event>) -> Self {
         let (lanes, stats) = (Vec::new(), Stats::default());
-        Self { gpu, device, inbox, lanes, epoch: None, parked: None, drain: None, stats }
+        Self {
+            gpu,
+            device,
+            inbox,
+            lanes,
+            epoch: None,
+            is_restored: false,
+            parked: None,
+            drain: None,
+            stats,
+        }
     }
 
     pub fn run(mut self) -> io::Result<()> {
         loop {
+            *lock(&self.gpu.busy_since) = Some(Instant::now());
+            *lock(&self.gpu.bell.rung) = None;
             while let Ok(event) = self.inbox.try_recv() {
                 self.handle(event);
             }
@@ -105,12 +128,13 @@ impl Worker {
         let timeout = deadline
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         let mut renderer = self.device.renderer();
-        let mut fds = vec![PollFd::new(&self.gpu.bell.0, PollFlags::IN)];
+        let mut fds = vec![PollFd::new(&self.gpu.bell.event, PollFlags::IN)];
         let renderer_fd = renderer.as_ref().and_then(|renderer| renderer.poll_fd());
         fds.extend(renderer_fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        *lock(&self.gpu.busy_since) = None;
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))?;
         if !fds[0].revents().is_empty() {
-            rustix::io::read(&self.gpu.bell.0, &mut [0; 8])?;
+            rustix::io::read(&self.gpu.bell.event, &mut [0; 8])?;
         }
         if fds.get(1).is_some_and(|fd| !fd.revents().is_empty())
             && let Some(renderer) = &mut renderer
@@ -131,6 +155,14 @@ impl Worker {
                 self.device.set_aperture(None);
                 self.lanes.clear();
                 self.device.set_memory(Memory::default());
+            }
+            Event::Save(answer) => drop(answer.send(self.device.save())),
+            Event::Restore(state, answer) => {
+                self.reset();
+                self.is_restored = true;
+                let outcome = self.device.restore(state);
+                self.publish_stats();
+                let _ = answer.send(outcome);
             }
             Event::Drain { queue, done } => {
                 self.drain = (queue < self.lanes.len()).then_some((queue, done))
@@ -155,6 +187,9 @@ impl Worker {
     fn follow_transport(&mut self) {
         let queue = &self.lanes[CONTROL].queue;
         let memory = queue.memory();
+        if self.is_restored && queue.is_running() {
+            (self.epoch, self.is_restored) = (Some(queue.epoch()), false);
+        }
         if self.epoch.is_some_and(|epoch| epoch != queue.epoch()) {
             info!("the guest has reset the device");
             self.reset();

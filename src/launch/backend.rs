@@ -64,7 +64,7 @@ impl Backend {
             .collect()
     }
 
-    /// Returns once it is listening. It logs to our stderr, or to nowhere if `is_silent`.
+    /// Returns once it is serving. It logs to our stderr, or to nowhere if `is_silent`.
     pub async fn start(
         flags: &[OsString],
         wiring: Wiring,
@@ -89,21 +89,26 @@ impl Backend {
         // In a group of its own it misses Ctrl-C, and lives to give us a last screenshot.
         let mut process = spawn(command.process_group(0), "virtgpud")?;
 
-        let listening = async {
+        let client = Client::new(control.clone());
+        let serving = async {
             while !folder.path().join(GPU_SOCKET).exists() {
                 sleep(CHILD_POLL).await;
             }
+            // If it fails while starting, its exit says more than our broken connection.
+            match client.status().await {
+                Ok(status) => status,
+                Err(_) => std::future::pending().await,
+            }
         };
-        tokio::select! {
-            outcome = timeout(CLIENT_DEADLINE, listening) => outcome.context("the backend is stuck while starting")?,
+        let status = tokio::select! {
+            outcome = timeout(CLIENT_DEADLINE, serving) => outcome.context("the backend is stuck while starting")?,
             status = process.wait() => {
                 let complaint = String::from_utf8_lossy(&process.wait_with_output().await?.stderr).into_owned();
                 let last_line = complaint.lines().last().map(|line| format!(": {}", line.trim_start_matches("virtgpud: ")));
                 bail!("the backend did not start ({}){}", status?, last_line.unwrap_or_default());
             }
-        }
-        let client = Client::new(control.clone());
-        Ok(Self { status: client.status().await?, process, client, control, folder })
+        };
+        Ok(Self { status, process, client, control, folder })
     }
 
     /// Tells the user where the viewers are served.

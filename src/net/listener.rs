@@ -11,7 +11,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 
-use super::socket_file::{self, SocketFile};
+use super::socket_file::{self, SocketFiles};
 use crate::limits::{ACCEPT_RETRY, KEEPALIVE, UNSENT_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ enum Socket {
 }
 
 impl Listener {
-    pub async fn bind(address: &Address, files: &mut Vec<SocketFile>) -> Result<Self> {
+    pub async fn bind(address: &Address, files: &mut SocketFiles) -> Result<Self> {
         match address {
             Address::Tcp(address) => {
                 let listener = TcpListener::bind(address)

@@ -1,10 +1,12 @@
 //! Listening on a Unix socket path that an earlier process may have left behind.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -16,22 +18,49 @@ pub enum BindError {
     Io(PathBuf, io::Error),
 }
 
-/// The file of a listening socket. Dropping it removes the file, unless it has been replaced.
-pub struct SocketFile {
-    path: PathBuf,
-    inode: u64,
+/// Reads a line for each file, and removes those for which it is `remove`.
+const JANITOR: &str = r#"trap '' HUP INT TERM; for file; do read -r order && [ "$order" = remove ] && rm -f -- "$file"; done"#;
+
+/// The files of listening sockets. Dropping it removes those that have not been replaced.
+#[derive(Default)]
+pub struct SocketFiles {
+    /// Each with its inode.
+    files: Vec<(PathBuf, u64)>,
+    janitor: Option<Child>,
 }
 
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
-            let _ = fs::remove_file(&self.path);
+impl SocketFiles {
+    /// Leaves the removal to a shell. Landlock could let us do it only by letting us remove all that
+    /// lies in the same folders.
+    pub fn hire_janitor(&mut self) {
+        if self.files.is_empty() {
+            return;
         }
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .args(["-c", JANITOR, "virtgpud-janitor"])
+            .args(self.files.iter().map(|(path, _)| path));
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        // Without one the files stay, and the next start replaces them.
+        self.janitor = shell.spawn().ok();
     }
 }
 
-/// The file goes into `files`, whose owner decides when it is removed.
-pub fn bind(path: &Path, files: &mut Vec<SocketFile>) -> Result<UnixListener, BindError> {
+impl Drop for SocketFiles {
+    fn drop(&mut self) {
+        for (path, inode) in &self.files {
+            let is_ours = fs::symlink_metadata(path).is_ok_and(|file| file.ino() == *inode);
+            let _ = match self.janitor.as_mut().and_then(|janitor| janitor.stdin.as_mut()) {
+                Some(orders) => writeln!(orders, "{}", if is_ours { "remove" } else { "keep" }),
+                None if is_ours => fs::remove_file(path),
+                None => Ok(()),
+            };
+        }
+        self.janitor.as_mut().map(Child::wait);
+    }
+}
+
+pub fn bind(path: &Path, files: &mut SocketFiles) -> Result<UnixListener, BindError> {
     let failed = |cause| BindError::Io(path.to_owned(), cause);
     let listener = match UnixListener::bind(path) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
@@ -51,7 +80,7 @@ pub fn bind(path: &Path, files: &mut Vec<SocketFile>) -> Result<UnixListener, Bi
     }
     .map_err(failed)?;
     let inode = fs::symlink_metadata(path).map_err(failed)?.ino();
-    files.push(SocketFile { path: path.to_owned(), inode });
+    files.files.push((path.to_owned(), inode));
     Ok(listener)
 }
 

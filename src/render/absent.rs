@@ -11,6 +11,12 @@ fn absent<T>() -> Result<T> {
 
 pub fn prepare_environment(_: &Target) {}
 
+pub fn use_shader_cache(_: Option<&std::path::Path>) {}
+
+pub fn render_server() -> Option<std::path::PathBuf> {
+    None
+}
+
 pub fn egl_devices() -> Result<Vec<EglDevice>> {
     absent()
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 #[cfg(not(feature = "virgl"))]
 use self::absent as backend;
-pub use self::backend::{egl_devices, prepare_environment};
+pub use self::backend::{egl_devices, prepare_environment, render_server, use_shader_cache};
 pub use self::start::{
     EglDevice, HostDevice, RenderOptions, RendererInfo, Route, Target, VulkanChoice, start,
 };

@@ -19,6 +19,8 @@ mod model;
 mod modes;
 mod record;
 mod remote;
+mod sandbox;
+mod state;
 mod venus;
 mod vfio_user;
 mod virgl;

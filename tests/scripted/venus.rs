@@ -56,7 +56,7 @@ fn a_failed_probe_says_what_is_missing_and_keeps_opengl() {
         let status = stdout(backend.run(&["status"]));
         assert!(status.contains(complaint) && status.contains("renderer   software"), "{status}");
         let demand = backend
-            .command(&["--socket-path", "other.sock", "--vulkan"])
+            .command(&["--socket-path", "other.sock", "--control=other", "--vulkan"])
             .env(variable, value)
             .output();
         assert!(stderr(demand.unwrap(), 1).contains(complaint));
@@ -136,12 +136,7 @@ fn each_ring_is_a_timeline_of_its_own() {
     let (backend, mut vm) = start();
     vm.run([create_vulkan_context(2), create_context(3)]);
     // Stopped, the render server holds the fences of contexts 1 and 2 back.
-    let pid = backend.figure("/pid");
-    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let children: String = tasks
-        .filter_map(|task| std::fs::read_to_string(task.unwrap().path().join("children")).ok())
-        .collect();
-    let server = rustix::process::Pid::from_raw(children.trim().parse().unwrap()).unwrap();
+    let server = rustix::process::Pid::from_raw(backend.render_server().cast_signed()).unwrap();
     let signal = |signal| rustix::process::kill_process_group(server, signal).unwrap();
     signal(rustix::process::Signal::STOP);
     for (context, ring, fence) in [(1, 0, 10), (1, 0, 11), (2, 0, 20), (3, 5, 30)] {

@@ -89,6 +89,18 @@ impl Backend {
         self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
     }
 
+    /// The process id of its render server.
+    pub fn render_server(&self) -> u32 {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.process.0.id())).unwrap();
+        let children: String = tasks
+            .filter_map(|task| fs::read_to_string(task.unwrap().path().join("children")).ok())
+            .collect();
+        let is_it = |pid: &&str| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().starts_with("virgl")
+        };
+        children.split_whitespace().find(is_it).unwrap().parse().unwrap()
+    }
+
     /// The web viewer's URL, as it was printed.
     pub fn url(&self) -> String {
         fs::read_to_string(self.path("output")).unwrap().trim_end().to_owned()

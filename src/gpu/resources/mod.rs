@@ -5,6 +5,7 @@
 
 mod backing;
 mod picture;
+mod saving;
 mod tiled;
 mod transfer;
 

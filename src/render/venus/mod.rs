@@ -6,4 +6,4 @@ mod server;
 
 pub use memory::{Export, locate};
 pub use probe::probe;
-pub use server::Server;
+pub use server::{Server, program};

@@ -23,6 +23,11 @@ const PROGRAMS: [&str; 3] = [
     "/usr/libexec/virgl_render_server",
 ];
 
+pub fn program() -> Option<PathBuf> {
+    let installed = || PROGRAMS.iter().map(PathBuf::from).find(|path| path.exists());
+    std::env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).or_else(installed)
+}
+
 /// Dropping it ends the server and its contexts.
 pub struct Server {
     process: Child,
@@ -34,9 +39,7 @@ pub struct Server {
 impl Server {
     /// Also returns the socket for virglrenderer. `environment` chooses the Vulkan driver.
     pub fn start(environment: &[(&str, OsString)]) -> Result<(Self, OwnedFd)> {
-        let program = std::env::var_os(PROGRAM_VARIABLE)
-            .map(PathBuf::from)
-            .or_else(|| PROGRAMS.iter().map(PathBuf::from).find(|path| path.exists()))
+        let program = program()
             .ok_or(RenderError(
                 "virgl_render_server is missing; run scripts/setup, or install the package virgl-server".into(),
             ))?;

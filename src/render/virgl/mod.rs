@@ -18,8 +18,9 @@ use rutabaga_gfx::{
     RutabagaIovec, Transfer3D,
 };
 
-pub use self::start::{prepare_environment, start};
+pub use self::start::{prepare_environment, start, use_shader_cache};
 pub use super::egl::devices as egl_devices;
+pub use super::venus::program as render_server;
 use super::venus::{self, Export, Server};
 use super::{
     Api, CAPSET_VENUS, Capset, Direction, HostBlob, RenderError, Renderer, Result, SharedMemory,

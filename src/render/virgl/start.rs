@@ -45,6 +45,20 @@ pub fn prepare_environment(target: &Target) {
     }
 }
 
+/// Without a folder, nothing is cached. Call it before starting any thread.
+pub fn use_shader_cache(folder: Option<&Path>) {
+    let settings = match folder {
+        Some(folder) => ["MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH"]
+            .map(|name| (name, folder.as_os_str())),
+        None => [
+            ("MESA_SHADER_CACHE_DISABLE", "true".as_ref()),
+            ("__GL_SHADER_DISK_CACHE", "0".as_ref()),
+        ],
+    };
+    // SAFETY: no other thread exists yet to read the environment.
+    settings.into_iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
+}
+
 pub fn start(target: &Target, vulkan: VulkanChoice, on_fence: FenceHandler) -> Result<Started> {
     egl::load(c"libEGL.so.1")?;
     egl::load(c"libGL.so.1")?;

@@ -1,5 +1,6 @@
 //! Serving one VMM after another on a socket, for any device.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, OnceLock};
@@ -7,7 +8,8 @@ use std::thread;
 
 use log::{info, warn};
 use vhost::vhost_user::message::{
-    VhostUserProtocolFeatures, VhostUserShMemConfig, VhostUserVirtioFeatures,
+    VhostTransferStateDirection, VhostTransferStatePhase, VhostUserProtocolFeatures,
+    VhostUserShMemConfig, VhostUserVirtioFeatures,
 };
 use vhost::vhost_user::{Error as VhostError, GpuBackend, Listener};
 use vhost_user_backend::{Error as DaemonError, VhostUserBackend, VhostUserDaemon};
@@ -18,7 +20,9 @@ use vmm_sys_util::event::{
 };
 
 use super::relay::{Message, private_listener, relay};
+use super::state::StateTransfer;
 use super::vring::{MemoryTable, Vring};
+use crate::gpu::Gpu;
 use crate::limits::MAX_QUEUE_SIZE;
 use crate::virtio::Ring;
 
@@ -43,6 +47,11 @@ pub trait Device: Send + Sync + 'static {
     /// Asked for only by a VMM that will provide it.
     fn shared_memory(&self) -> VhostUserShMemConfig {
         VhostUserShMemConfig::default()
+    }
+
+    /// The GPU, if its state may be saved.
+    fn savable(&self) -> Option<Arc<Gpu>> {
+        None
     }
 
     fn connected(&self) -> io::Result<()> {
@@ -75,7 +84,11 @@ pub fn serve<D: Device>(endpoint: Endpoint, device: &Arc<D>) -> io::Result<()> {
 fn serve_one<D: Device>(vmm: &UnixStream, device: &Arc<D>) -> io::Result<()> {
     info!("a VMM has connected to the {}", device.name());
     device.connected()?;
-    let backend = Arc::new(Backend { device: device.clone(), vrings: OnceLock::new() });
+    let backend = Arc::new(Backend {
+        device: device.clone(),
+        vrings: OnceLock::new(),
+        transfer: StateTransfer::default(),
+    });
     let outcome = run_daemon(vmm, &backend);
     backend.begin_epoch();
     device.disconnected();
@@ -111,6 +124,7 @@ fn run_daemon<D: Device>(vmm: &UnixStream, backend: &Arc<Backend<D>>) -> io::Res
 struct Backend<D> {
     device: Arc<D>,
     vrings: OnceLock<[Vring; 2]>,
+    transfer: StateTransfer,
 }
 
 impl<D> Backend<D> {
@@ -146,7 +160,22 @@ impl<D: Device> VhostUserBackend for Backend<D> {
             | VhostUserProtocolFeatures::RESET_DEVICE
             | VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS;
         features.set(VhostUserProtocolFeatures::SHMEM, self.device.has_shared_memory());
+        features.set(VhostUserProtocolFeatures::DEVICE_STATE, self.device.savable().is_some());
         features
+    }
+
+    fn set_device_state_fd(
+        &self,
+        direction: VhostTransferStateDirection,
+        _: VhostTransferStatePhase,
+        file: File,
+    ) -> io::Result<Option<File>> {
+        let gpu = self.device.savable().ok_or(io::ErrorKind::Unsupported)?;
+        self.transfer.start(gpu, direction, file).map(|()| None)
+    }
+
+    fn check_device_state(&self) -> io::Result<()> {
+        self.transfer.finish()
     }
 
     fn get_shmem_config(&self) -> io::Result<VhostUserShMemConfig> {

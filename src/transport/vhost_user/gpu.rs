@@ -33,6 +33,8 @@ struct Link {
     has_gpu_socket: bool,
     /// The VMM does not know RESET_DEVICE, as QEMU does, and has not been explained to the user.
     may_mask_features: bool,
+    /// A ring has started before, or state has been restored.
+    has_history: bool,
 }
 
 impl Link {
@@ -113,6 +115,10 @@ impl Device for GpuTransport {
         VhostUserShMemConfig::new(1, &sizes)
     }
 
+    fn savable(&self) -> Option<Arc<Gpu>> {
+        self.gpu.snapshots.then(|| self.gpu.clone())
+    }
+
     fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
         self.gpu.read_config(offset, size)
     }
@@ -145,6 +151,18 @@ impl Device for GpuTransport {
                 let reset = VhostUserProtocolFeatures::RESET_DEVICE.bits();
                 lock(&self.link).may_mask_features =
                     message.number().is_some_and(|bits| bits & reset == 0);
+            }
+            (Ok(FrontendReq::SET_DEVICE_STATE_FD), _) => lock(&self.link).has_history = true,
+            (Ok(FrontendReq::SET_VRING_BASE), _) => {
+                let is_first = !std::mem::replace(&mut lock(&self.link).has_history, true);
+                if is_first
+                    && message.number().is_some_and(|ring_and_base| ring_and_base >> 32 != 0)
+                {
+                    warn!(
+                        "the guest goes on from a state that this process does not have, so it shows nothing until it \
+                         reboots; to restore a snapshot, take it and restore it with --snapshots"
+                    );
+                }
             }
             _ => {}
         }

@@ -5,9 +5,13 @@ mod gpu;
 mod input;
 mod relay;
 mod requests;
+mod state;
 mod vring;
 mod window;
 
 pub use connection::{Endpoint, serve};
 pub use gpu::GpuTransport;
 pub use window::WindowFeed;
+
+/// The names of the threads that a connection has. `vhost-user-backend` starts the first two.
+pub const THREADS: &[&str] = &["vhost-user", "vring_worker", "relay", "requests", "window"];

@@ -41,6 +41,8 @@ const GPU_SET_SOCKET: u32 = 33;
 const RESET_DEVICE: u32 = 34;
 const ADD_MEM_REG: u32 = 37;
 const REM_MEM_REG: u32 = 38;
+const SET_DEVICE_STATE_FD: u32 = 42;
+const CHECK_DEVICE_STATE: u32 = 43;
 const GET_SHMEM_CONFIG: u32 = 44;
 const DEVICE_FEATURES: u64 = 0xff_ffff;
 
@@ -148,6 +150,36 @@ impl Frontend {
         let words = words_of(&bytes[..length]);
         socket.write_all(&bytes_of(&[words[0], 5, 8, status, 0])).unwrap();
         (words, file)
+    }
+
+    /// Saves with `None`, and else restores. Returns what was saved, or `None` for a refusal.
+    pub fn transfer_state(&self, state: Option<&[u8]>) -> Option<Vec<u8>> {
+        self.tell(SET_PROTOCOL_FEATURES, &[self.protocol_features | 1 << 19, 0], &[]);
+        let ((mut ours, theirs), mut saved) = (UnixStream::pair().unwrap(), Vec::new());
+        self.send(
+            SET_DEVICE_STATE_FD,
+            0,
+            &bytes_of(&[state.is_some().into(), 0]),
+            &[theirs.as_raw_fd()],
+        );
+        assert_eq!(self.receive(SET_DEVICE_STATE_FD)[0], 0);
+        drop(theirs);
+        match state {
+            Some(state) => ours.write_all(state).unwrap(),
+            None => _ = ours.read_to_end(&mut saved).unwrap(),
+        }
+        drop(ours);
+        (self.ask(CHECK_DEVICE_STATE, &[]) == [0; 8]).then_some(saved)
+    }
+
+    /// Takes the stopped guest to another backend, with its rings where they were.
+    pub fn move_to(&mut self, socket: UnixStream) {
+        let Self { socket, .. } = Self::new(socket, self.flavour);
+        (self.socket, self.has_memory) = (socket, false);
+    }
+
+    pub fn offers_state(&self) -> bool {
+        words_of(&self.ask(GET_PROTOCOL_FEATURES, &[]))[0] & 1 << 19 != 0
     }
 
     /// Returns our end of a new GPU socket.

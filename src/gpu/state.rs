@@ -1,0 +1,86 @@
+//! The saved state of a 2D device.
+//!
+//! A file is `MAGIC`, a 32-bit little-endian version, the [`State`] in postcard's format, and the
+//! SHA-256 of all that. Users keep such files, so these types never change: a new layout takes a
+//! new version, and `decode` goes on reading the old ones. `tests/fixtures` has one of each.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::reply;
+
+const MAGIC: &[u8] = b"virtgpud";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub resources: Vec<SavedResource>,
+    pub heads: Vec<SavedHead>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedResource {
+    pub id: u32,
+    pub format: u32,
+    pub size: [u32; 2],
+    /// Four bytes a pixel, in the resource's format.
+    pub pixels: Vec<u8>,
+    /// Guest addresses and lengths.
+    pub backing: Vec<(u64, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedHead {
+    pub mode: Option<[u32; 2]>,
+    /// The resource, and the x, y, width and height of what is shown.
+    pub scanout: Option<(u32, [u32; 4])>,
+    pub cursor: Option<SavedCursor>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedCursor {
+    /// 64x64 of `0xAARRGGBB`.
+    pub pixels: Vec<u32>,
+    pub hotspot: [u32; 2],
+    pub position: [i32; 2],
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error(
+        "the guest uses 3D or blobs, whose state cannot be saved; give such a VM --renderer 2d"
+    )]
+    Not2d,
+    #[error("the renderer is busy")]
+    Busy,
+    #[error("it is damaged, or not virtgpud's")]
+    Damaged,
+    #[error("it has format {0}, from a later virtgpud")]
+    Version(u32),
+    #[error("it has {0} heads; give --resolution as often as for the VM that was saved")]
+    Heads(usize),
+    #[error("it does not fit this device: {0}")]
+    Refused(#[from] reply::Error),
+}
+
+impl State {
+    pub fn encode(&self) -> Vec<u8> {
+        let header = [MAGIC, &VERSION.to_le_bytes()].concat();
+        let mut bytes = postcard::to_extend(self, header).expect("a Vec takes any length");
+        bytes.extend(Sha256::digest(&bytes));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, StateError> {
+        let checked = bytes
+            .split_last_chunk::<32>()
+            .filter(|(rest, sum)| Sha256::digest(rest)[..] == sum[..]);
+        let contents = checked.and_then(|(rest, _)| rest.strip_prefix(MAGIC)?.split_first_chunk());
+        let (version, payload) = contents.ok_or(StateError::Damaged)?;
+        match (u32::from_le_bytes(*version), postcard::take_from_bytes(payload)) {
+            (VERSION, Ok((state, []))) => Ok(state),
+            (VERSION, _) => Err(StateError::Damaged),
+            (other, _) => Err(StateError::Version(other)),
+        }
+    }
+}
