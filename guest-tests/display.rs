@@ -18,6 +18,12 @@ pub fn check_console(guest: &mut Guest) -> Picture {
     })
 }
 
+/// The display would be dead on the other side.
+pub fn check_migration_is_refused(guest: &mut Guest) {
+    let reasons = guest.qmp("query-migrate")["blocked-reasons"].to_string().to_lowercase();
+    assert!(reasons.contains("vhost") || reasons.contains("vfio"), "{reasons}");
+}
+
 /// Resizes from outside, and has the guest take the new mode.
 pub fn check_resize(guest: &mut Guest) {
     stdout(guest.backend.run(&["resize", "1024x600"]));
@@ -33,6 +39,7 @@ fn the_console_appears_at_the_size_of_qemus_window() {
     let console = check_console(&mut guest);
     console.has_size(1000, 700).unwrap();
     guest.expect(0, &console);
+    check_migration_is_refused(&mut guest);
 }
 
 #[test]

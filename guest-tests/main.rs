@@ -1,6 +1,8 @@
 //! Real Debian guests under real VMMs. Each test leaves its last screenshot in cargo's `tmp` folder.
 
 pub mod harness;
+#[path = "../tests/scripted/rfb.rs"]
+pub mod rfb;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
 #[path = "../tests/scripted/vmm/mod.rs"]
@@ -16,3 +18,4 @@ mod new_qemu;
 mod remote;
 mod run;
 mod scene;
+mod soak;

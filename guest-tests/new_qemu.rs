@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::desktops::{WINDOW, check_glx, show_under_xorg};
-use crate::display::{check_cursor, check_resize};
+use crate::display::{check_cursor, check_migration_is_refused, check_resize};
 use crate::harness::{Guest, Setup, VFIO_USER, VULKAN};
 use crate::remote::check_viewer_and_keyboard;
 use crate::scene::{self, frame_number, from_frame};
@@ -38,6 +38,8 @@ fn vfio_user_carries_gl_and_xorg_through_pauses_and_a_reboot() {
 fn guest_blobs_are_shown_and_resized_without_a_transfer() {
     let generic = Setup { config: "vulkan.cfg", ..VFIO_USER };
     for setup in [VFIO_USER, generic] {
+        // Without the keyboard, which QEMU would refuse to migrate as well.
+        check_migration_is_refused(&mut Guest::launch(setup).booted());
         let backend = "--renderer 2d --vnc 127.0.0.1:0 --keyboard-socket keyboard.sock";
         let qemu =
             "-chardev socket,id=keys,path=keyboard.sock -device vhost-user-input-pci,chardev=keys";
@@ -60,7 +62,7 @@ fn frames_go_from_an_nvme_disk_straight_into_the_scanned_out_pages() {
         "-drive id=frames,if=none,format=raw,file={} -device nvme,drive=frames,serial=frames",
         disk.display()
     );
-    let setup = Setup { backend: "--renderer 2d", qemu: &qemu, new_guest: true, ..VFIO_USER };
+    let setup = Setup { backend: "--renderer 2d", qemu: &qemu, image: VULKAN.image, ..VFIO_USER };
     let mut guest = Guest::launch(setup).booted();
     guest.wait_for("modprobe nvme; test -c /dev/udmabuf || modprobe udmabuf; test -b /dev/nvme0n1");
     guest.spawn("direct", "direct /dev/nvme0n1");

@@ -8,6 +8,9 @@ mod control;
 mod daemon;
 mod display;
 mod files;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gpu;
 #[cfg(feature = "h264")]
 mod h264;

@@ -136,7 +136,7 @@ fn start(is_ours: bool) -> Backend {
     if is_ours {
         return Backend::start("--resolution 1920x1080");
     }
-    let mut peer = Command::new(crate::peers("usr/lib/qemu/vhost-user-gpu"));
+    let mut peer = Command::new(crate::harness::peers::path("usr/lib/qemu/vhost-user-gpu"));
     let backend = Backend::spawn(peer.arg("--socket-path=gpu.sock"), tempfile::tempdir().unwrap());
     wait_until("it listens", || backend.path("gpu.sock").exists());
     backend

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::flip::{Change, Flipper};
-use crate::meter::{anonymous_mebibytes, beat, milliseconds, wake_ups};
+use crate::meter::{beat, milliseconds, wake_ups};
 use crate::report::{Report, Target, in_turn};
 use crate::support::Backend;
 use crate::tight::{TIGHT, TightViewer};
@@ -26,7 +26,7 @@ pub fn measure(report: &mut Report) {
         for frame in beat(30, 60) {
             flipper.flip(frame);
             viewer.update();
-            most = most.max(anonymous_mebibytes(&flipper.backend.process));
+            most = most.max(flipper.backend.process.usage().anonymous_mebibytes);
         }
         let last = flipper.backend.screenshot();
         while viewer.rfb.picture != last {

@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Guest, HEADLESS, SHARE};
+use crate::harness::{Guest, HEADLESS, SHARE, peers};
 use crate::report::{Report, Target, in_turn};
-use crate::support::{Backend, Picture, Process, ensure, stdout, wait_until};
+use crate::support::{Backend, Picture, Process, ensure, stdout};
 use crate::tight::{TIGHT, TightViewer};
 
 const PEER: &str = "vhost-device-gpu";
@@ -65,13 +65,7 @@ fn start(subject: Subject) -> Backend {
         Subject::Unwatched => ours("--no-window"),
         Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0"),
         Subject::Window | Subject::Host => ours(""),
-        Subject::Peer => {
-            let mut peer = Command::new(crate::peers("bin/vhost-device-gpu"));
-            peer.args(["--socket-path", "gpu.sock", "--gpu-mode", "virglrenderer"]);
-            let backend = Backend::spawn(&mut peer, tempfile::tempdir().unwrap());
-            wait_until("it listens", || backend.path("gpu.sock").exists());
-            backend
-        }
+        Subject::Peer => peers::vhost_device_gpu(),
     }
 }
 

@@ -44,11 +44,6 @@ const PARTS: [Part; 7] = [
     ("growth", growth::measure),
 ];
 
-/// A file that `scripts/setup --bench` has put among the peers.
-fn peers(path: &str) -> std::path::PathBuf {
-    std::path::Path::new(&std::env::var_os("VIRTGPUD_PEERS").expect("run scripts/bench")).join(path)
-}
-
 /// Compiles one of the C files here into `folder`, for a guest to preload.
 fn build_library(name: &str, folder: &std::path::Path) {
     let mut compiler = std::process::Command::new("cc");

@@ -27,11 +27,6 @@ pub fn wake_ups(process: &Process) -> f64 {
     sum_over_threads(process, "status", |text| field(text, "voluntary_ctxt_switches:"))
 }
 
-pub fn anonymous_mebibytes(process: &Process) -> f64 {
-    field(&fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap(), "RssAnon:")
-        / 1024.0
-}
-
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();

@@ -25,7 +25,7 @@ pub static SHARE: LazyLock<PathBuf> = LazyLock::new(|| {
     share
 });
 
-fn image(options: &[&str]) -> PathBuf {
+pub fn image(options: &[&str]) -> PathBuf {
     run(virtgpud().args(["image", "build"]).args(options).stderr(Stdio::inherit()))
         .trim_end()
         .into()

@@ -4,6 +4,7 @@ pub mod cloud_hypervisor;
 mod files;
 pub mod libvirt;
 pub mod nested;
+pub mod peers;
 mod qemu;
 mod qmp;
 
@@ -13,7 +14,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 
-pub use self::files::{IMAGE, NEW_QEMU, SHARE};
+pub use self::files::{IMAGE, NEW_QEMU, SHARE, image};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
 pub use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};
@@ -28,12 +29,14 @@ pub struct Guest {
     pub backend: Backend,
     qmp: Option<Qmp>,
     shell: BufReader<UnixStream>,
+    /// Its programs send bad commands on purpose.
+    pub may_be_refused: bool,
 }
 
 impl Guest {
     fn new(vmm: Option<Process>, backend: Backend, qmp: Option<Qmp>, shell: UnixStream) -> Self {
         shell.set_read_timeout(Some(DEADLINE)).unwrap();
-        Self { vmm, backend, qmp, shell: BufReader::new(shell) }
+        Self { vmm, backend, qmp, shell: BufReader::new(shell), may_be_refused: false }
     }
 
     /// Waits for Linux, the first time or after a reboot.
@@ -117,8 +120,8 @@ impl Guest {
     }
 
     #[track_caller]
-    pub fn qmp(&mut self, command: &str) {
-        self.qmp.as_mut().unwrap().call(command, json!({})).unwrap();
+    pub fn qmp(&mut self, command: &str) -> serde_json::Value {
+        self.qmp.as_mut().unwrap().call(command, json!({})).unwrap()
     }
 
     #[track_caller]
@@ -170,7 +173,7 @@ impl Drop for Guest {
         } else {
             assert!(self.vmm.as_mut().is_none_or(Process::is_running));
             let is_ours = self.backend.path("control.sock").exists();
-            assert!(!is_ours || self.backend.figure("/device/errors") == 0);
+            assert!(!is_ours || self.may_be_refused || self.backend.figure("/device/errors") == 0);
         }
     }
 }

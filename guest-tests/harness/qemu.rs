@@ -2,7 +2,9 @@
 
 use std::fs::{self, File};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use super::files::{IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE};
 use super::{Guest, KERNEL_OPTIONS, Qmp, VMM_LOG};
@@ -19,8 +21,7 @@ pub struct Setup<'a> {
     pub kernel: &'a str,
     /// QEMU 11.1, and not the one on the PATH.
     pub new_qemu: bool,
-    /// The image with a newer kernel and Mesa.
-    pub new_guest: bool,
+    pub image: &'static LazyLock<PathBuf>,
 }
 
 pub const HEADLESS: Setup = Setup {
@@ -29,11 +30,11 @@ pub const HEADLESS: Setup = Setup {
     qemu: "",
     kernel: "",
     new_qemu: false,
-    new_guest: false,
+    image: &IMAGE,
 };
 pub const VFIO_USER: Setup = Setup { config: "vfio-user.cfg", new_qemu: true, ..HEADLESS };
 pub const VULKAN: Setup =
-    Setup { backend: "--vulkan", config: "vulkan.cfg", new_guest: true, ..VFIO_USER };
+    Setup { backend: "--vulkan", config: "vulkan.cfg", image: &VULKAN_IMAGE, ..VFIO_USER };
 
 impl Guest {
     /// A headless guest, up and running. `options` are virtgpud's.
@@ -57,8 +58,7 @@ impl Guest {
     /// The same for a backend that listens on `gpu.sock` already.
     pub fn launch_beside(backend: Backend, setup: Setup, vfio_device: Option<&str>) -> Self {
         let config = format!("{SOURCE}/qemu-configs/{}", setup.config);
-        let image = if setup.new_guest { &*VULKAN_IMAGE } else { &*IMAGE };
-        for (target, name) in [(image, "image"), (&*SHARE, "share")] {
+        for (target, name) in [(&**setup.image, "image"), (&*SHARE, "share")] {
             std::os::unix::fs::symlink(target, backend.path(name)).unwrap();
         }
         let listeners =

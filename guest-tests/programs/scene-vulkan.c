@@ -39,7 +39,7 @@ static VkRenderPass make_pass(void)
                                       .finalLayout = VK_IMAGE_LAYOUT_GENERAL};
     VkAttachmentReference reference = {0, VK_IMAGE_LAYOUT_COLOR_ATTACHMENT_OPTIMAL};
     VkSubpassDescription subpass = {.colorAttachmentCount = 1, .pColorAttachments = &reference};
-    VkRenderPass pass;
+    VkRenderPass pass = VK_NULL_HANDLE;
     VK(vkCreateRenderPass(device, INFO(RenderPassCreateInfo, RENDER_PASS_CREATE_INFO, .attachmentCount = 1,
                                        .pAttachments = &target, .subpassCount = 1, .pSubpasses = &subpass),
                           NULL, &pass));
@@ -53,7 +53,7 @@ static VkPipelineShaderStageCreateInfo load_shader(const char *path, VkShaderSta
     REQUIRE(file);
     size_t size = fread(code, 1, sizeof code, file);
     fclose(file);
-    VkShaderModule module;
+    VkShaderModule module = VK_NULL_HANDLE;
     VK(vkCreateShaderModule(device, INFO(ShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = size,
                                          .pCode = code), NULL, &module));
     return *INFO(PipelineShaderStageCreateInfo, PIPELINE_SHADER_STAGE_CREATE_INFO, .stage = stage, .module = module,
@@ -62,7 +62,7 @@ static VkPipelineShaderStageCreateInfo load_shader(const char *path, VkShaderSta
 
 static VkPipeline make_pipeline(VkRenderPass pass)
 {
-    VkPipelineLayout layout;
+    VkPipelineLayout layout = VK_NULL_HANDLE;
     VK(vkCreatePipelineLayout(device, INFO(PipelineLayoutCreateInfo, PIPELINE_LAYOUT_CREATE_INFO), NULL, &layout));
     VkPipelineShaderStageCreateInfo stages[] = {
         load_shader("/run/virtgpud/scene.vert.spv", VK_SHADER_STAGE_VERTEX_BIT),
@@ -102,7 +102,7 @@ static VkDeviceMemory allocate(VkDeviceSize size, void **mapped)
     uint32_t kind = 0;
     while (!(kinds.memoryTypes[kind].propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT))
         kind++;
-    VkDeviceMemory memory;
+    VkDeviceMemory memory = VK_NULL_HANDLE;
     VK(vkAllocateMemory(device, INFO(MemoryAllocateInfo, MEMORY_ALLOCATE_INFO, .allocationSize = size,
                                      .memoryTypeIndex = kind), NULL, &memory));
     VK(vkMapMemory(device, memory, 0, VK_WHOLE_SIZE, 0, mapped));
@@ -111,7 +111,7 @@ static VkDeviceMemory allocate(VkDeviceSize size, void **mapped)
 
 static VkBuffer make_buffer(void **boxes)
 {
-    VkBuffer buffer;
+    VkBuffer buffer = VK_NULL_HANDLE;
     VK(vkCreateBuffer(device, INFO(BufferCreateInfo, BUFFER_CREATE_INFO, .size = BOXES * sizeof(struct box),
                                    .usage = VK_BUFFER_USAGE_VERTEX_BUFFER_BIT), NULL, &buffer));
     VK(vkBindBufferMemory(device, buffer, allocate(1024, boxes), 0));
@@ -120,7 +120,7 @@ static VkBuffer make_buffer(void **boxes)
 
 static VkImage make_image(void **pixels, VkSubresourceLayout *layout)
 {
-    VkImage image;
+    VkImage image = VK_NULL_HANDLE;
     VkMemoryRequirements needs;
     VK(vkCreateImage(device, INFO(ImageCreateInfo, IMAGE_CREATE_INFO, .imageType = VK_IMAGE_TYPE_2D, .format = FORMAT,
                                   .extent = {500, 400, 1}, .mipLevels = 1, .arrayLayers = 1, .samples = 1,
@@ -135,10 +135,10 @@ static VkImage make_image(void **pixels, VkSubresourceLayout *layout)
 /* Commands that draw the boxes into the image. */
 static VkCommandBuffer record(VkImage image, VkRenderPass pass, VkPipeline pipeline, VkBuffer boxes)
 {
-    VkImageView view;
-    VkFramebuffer framebuffer;
-    VkCommandPool pool;
-    VkCommandBuffer commands;
+    VkImageView view = VK_NULL_HANDLE;
+    VkFramebuffer framebuffer = VK_NULL_HANDLE;
+    VkCommandPool pool = VK_NULL_HANDLE;
+    VkCommandBuffer commands = VK_NULL_HANDLE;
     VK(vkCreateImageView(device, INFO(ImageViewCreateInfo, IMAGE_VIEW_CREATE_INFO, .image = image,
                                       .viewType = VK_IMAGE_VIEW_TYPE_2D, .format = FORMAT,
                                       .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1}), NULL, &view));

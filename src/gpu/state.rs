@@ -4,17 +4,25 @@
 //! SHA-256 of all that. Users keep such files, so these types never change: a new layout takes a
 //! new version, and `decode` goes on reading the old ones. `tests/fixtures` has one of each.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::reply;
+use crate::display::CURSOR_SIZE;
+use crate::limits::{MAX_BACKING_ENTRIES, MAX_HEADS, MAX_RESOURCES, MAX_TOTAL_BACKING_ENTRIES};
 
 const MAGIC: &[u8] = b"virtgpud";
 const VERSION: u32 = 1;
+const CURSOR_PIXELS: usize = (CURSOR_SIZE.width * CURSOR_SIZE.height) as usize;
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
+    #[serde(deserialize_with = "resources")]
     pub resources: Vec<SavedResource>,
+    #[serde(deserialize_with = "at_most::<MAX_HEADS, _, _>")]
     pub heads: Vec<SavedHead>,
 }
 
@@ -26,6 +34,7 @@ pub struct SavedResource {
     /// Four bytes a pixel, in the resource's format.
     pub pixels: Vec<u8>,
     /// Guest addresses and lengths.
+    #[serde(deserialize_with = "at_most::<MAX_BACKING_ENTRIES, _, _>")]
     pub backing: Vec<(u64, u32)>,
 }
 
@@ -40,6 +49,7 @@ pub struct SavedHead {
 #[derive(Serialize, Deserialize)]
 pub struct SavedCursor {
     /// 64x64 of `0xAARRGGBB`.
+    #[serde(deserialize_with = "at_most::<CURSOR_PIXELS, _, _>")]
     pub pixels: Vec<u32>,
     pub hotspot: [u32; 2],
     pub position: [i32; 2],
@@ -83,4 +93,40 @@ impl State {
             (other, _) => Err(StateError::Version(other)),
         }
     }
+}
+
+/// Reads a list whose items together weigh no more than `room`. Items take up to twenty times more
+/// memory than they do of a file, so the file's length is no bound.
+struct Bounded<T> {
+    room: usize,
+    weigh: fn(&T) -> usize,
+}
+
+impl<'a, T: Deserialize<'a>> Visitor<'a> for Bounded<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element()? {
+            let room = self.room.checked_sub((self.weigh)(&item));
+            self.room = room.ok_or_else(|| de::Error::custom("it is too long"))?;
+            list.push(item);
+        }
+        Ok(list)
+    }
+}
+
+fn at_most<'a, const COUNT: usize, D: Deserializer<'a>, T: Deserialize<'a>>(
+    file: D,
+) -> Result<Vec<T>, D::Error> {
+    file.deserialize_seq(Bounded { room: COUNT, weigh: |_| 1 })
+}
+
+fn resources<'a, D: Deserializer<'a>>(file: D) -> Result<Vec<SavedResource>, D::Error> {
+    let weigh = |resource: &SavedResource| 1 + resource.backing.len();
+    file.deserialize_seq(Bounded { room: MAX_RESOURCES + MAX_TOTAL_BACKING_ENTRIES, weigh })
 }

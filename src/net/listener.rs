@@ -82,7 +82,7 @@ impl fmt::Display for Address {
 }
 
 /// The other end of a connection; `None` on a Unix socket.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Peer(Option<SocketAddr>);
 
 impl Peer {

@@ -58,6 +58,7 @@ pub struct HostBlob {
 }
 
 impl HostBlob {
+    #[cfg(feature = "virgl")]
     pub const MAPPABLE: u32 = 1 << 0;
 }
 

@@ -3,6 +3,10 @@
 pub mod vfio_user;
 pub mod vhost_user;
 
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use crate::display::Resize;
@@ -50,4 +54,15 @@ impl VmmStatus {
             features: accepted.map(|(_, name)| name.into()).collect(),
         }
     }
+}
+
+/// Touching a mapping past the end of its file would kill the process.
+fn check_memory_file(file: impl AsFd, offset: u64, length: u64) -> io::Result<()> {
+    let status = rustix::fs::fstat(file)?;
+    if FileType::from_raw_mode(status.st_mode).is_file()
+        && offset.saturating_add(length) > status.st_size.cast_unsigned()
+    {
+        return Err(io::Error::other("a region of guest memory is longer than its file"));
+    }
+    Ok(())
 }

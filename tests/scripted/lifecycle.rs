@@ -128,15 +128,14 @@ fn a_window_that_stops_reading_delays_nothing() {
 fn connections_leave_nothing_behind() {
     let backend = Backend::start("--renderer 2d");
     let process = std::path::PathBuf::from(format!("/proc/{}", backend.process.0.id()));
-    let usage = || ["fd", "task"].map(|what| process.join(what).read_dir().unwrap().count());
-    let before = usage();
+    let before = backend.process.usage();
     for seed in 0..20 {
         let mut vm = Vm::connect(&backend, Flavour::Qemu);
         let mut window = vm.open_window(&[]);
         vm.show(0, 1, &Picture::pattern(64, 64, seed));
         window.wait_for(0, &Picture::pattern(64, 64, seed));
     }
-    wait_until("descriptors and threads are as at the start", || usage() == before);
+    backend.process.wait_for_usage(before, 16.0);
     assert!(!std::fs::read_to_string(process.join("maps")).unwrap().contains("memfd:guest"));
     assert_eq!(backend.status()["vmm"]["connected"], false);
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, GuestRegionMmap};
 
 use crate::limits::MAX_MEMORY_REGIONS;
+use crate::transport::check_memory_file;
 use crate::virtio::Memory;
 
 pub fn with_region(
@@ -20,11 +21,7 @@ pub fn with_region(
     if memory.num_regions() >= MAX_MEMORY_REGIONS {
         return Err(io::Error::other("guest memory has too many regions"));
     }
-    // Touching a mapping past the end of its file would kill the process.
-    let metadata = file.metadata()?;
-    if metadata.is_file() && offset.saturating_add(length) > metadata.len() {
-        return Err(io::Error::other("a region of guest memory is longer than its file"));
-    }
+    check_memory_file(&file, offset, length)?;
     let file = Some(FileOffset::new(file, offset));
     let region = GuestRegionMmap::from_range(GuestAddress(address), length as usize, file)
         .map_err(io::Error::other)?;

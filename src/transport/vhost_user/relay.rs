@@ -13,7 +13,9 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use vhost::vhost_user::message::{MAX_ATTACHED_FD_ENTRIES, MAX_MSG_SIZE};
+use vhost::vhost_user::message::{FrontendReq, MAX_ATTACHED_FD_ENTRIES, MAX_MSG_SIZE};
+
+use crate::transport::check_memory_file;
 
 const HEADER_BYTES: usize = 12;
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_ATTACHED_FD_ENTRIES));
@@ -28,6 +30,19 @@ impl Message {
     /// The payload, if it is one number.
     pub fn number(&self) -> Option<u64> {
         Some(u64::from_ne_bytes(self.bytes[HEADER_BYTES..].try_into().ok()?))
+    }
+
+    /// The crate maps whatever it is given.
+    fn check_memory_files(&self) -> io::Result<()> {
+        let Ok(FrontendReq::SET_MEM_TABLE | FrontendReq::ADD_MEM_REG) = self.request.try_into()
+        else {
+            return Ok(());
+        };
+        let regions = self.bytes.get(HEADER_BYTES + 8..).unwrap_or_default().chunks_exact(32);
+        regions.zip(&self.fds).try_for_each(|(region, file)| {
+            let [_, length, _, offset]: [u64; 4] = bytemuck::pod_read_unaligned(region);
+            check_memory_file(file, offset, length)
+        })
     }
 }
 
@@ -57,6 +72,7 @@ pub fn private_listener() -> io::Result<(UnixListener, UnixStream)> {
 pub fn relay(from: &UnixStream, to: &UnixStream, mut tap: impl FnMut(&Message)) -> io::Result<()> {
     let outcome = (|| {
         while let Some(message) = receive(from)? {
+            message.check_memory_files()?;
             tap(&message);
             send(to, &message)?;
         }

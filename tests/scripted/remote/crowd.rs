@@ -6,22 +6,7 @@ use std::time::Duration;
 
 use super::serve;
 use crate::rfb::*;
-use crate::support::{Backend, Picture, wait_until};
-
-fn anonymous_mebibytes(backend: &Backend) -> u64 {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", backend.process.0.id())).unwrap();
-    status
-        .split("RssAnon:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse::<u64>()
-        .unwrap()
-        / 1024
-}
+use crate::support::{Picture, wait_until};
 
 /// A link that carries about 2 MB a second towards the viewer. Returns where to connect.
 fn slow_link(server: &str) -> String {
@@ -62,7 +47,7 @@ fn stalled_and_slow_viewers_skip_frames_and_hold_nobody_up() {
     });
     assert!(slow.updates < FRAMES as usize / 2, "{} updates", slow.updates);
     // The frames come to 366 MiB, so none can have been queued.
-    assert!(anonymous_mebibytes(&backend) < 80);
+    assert!(backend.process.usage().anonymous_mebibytes < 80.0);
     stalled.wait_for(&frame(FRAMES));
     assert!(stalled.updates < 10, "{} updates", stalled.updates);
 }
@@ -85,7 +70,7 @@ fn thirty_two_viewers_all_end_on_the_last_frame() {
             backend.screenshot();
         }
     });
-    assert!(anonymous_mebibytes(&backend) < 150);
+    assert!(backend.process.usage().anonymous_mebibytes < 150.0);
     viewers.clear();
     wait_until("all have left", || backend.status()["viewers"] == serde_json::json!([]));
 }

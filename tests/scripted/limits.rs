@@ -1,0 +1,138 @@
+//! Each cap is reached, under a cap on the process's own memory, and the refusal is clear.
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use sha2::{Digest, Sha256};
+
+use crate::support::{Backend, Picture};
+use crate::vmm::command::*;
+use crate::vmm::{Flavour, Vm, bytes_of};
+
+fn set_limit(backend: &Backend, resource: Resource, limit: u64) {
+    let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+    prlimit(Some(Pid::from_child(&backend.process.0)), resource, limit).unwrap();
+}
+
+/// A backend that dies if its private memory grows by more than `mebibytes`.
+fn start(options: &str, mebibytes: u64) -> (Backend, Vm) {
+    let (backend, vm) = Vm::start(options);
+    set_limit(
+        &backend,
+        Resource::Data,
+        (backend.process.figure("VmData") << 10) + (mebibytes << 20),
+    );
+    (backend, vm)
+}
+
+/// `make` works `cap` times and is then refused. After a reset, all is as new.
+fn check_cap(backend: &Backend, vm: &mut Vm, cap: u32, make: impl Fn(u32) -> Command, why: &str) {
+    vm.run((1..=cap).map(&make));
+    assert_eq!(vm.ask(make(cap + 1)).code, OUT_OF_MEMORY);
+    assert!(backend.log().contains(why), "{why}");
+    check_picture_after_reset(backend, vm);
+}
+
+fn check_picture_after_reset(backend: &Backend, vm: &mut Vm) {
+    vm.vmm.reset();
+    vm.show(0, 1, &Picture::pattern(100, 80, 0));
+    backend.screenshot().equals(&Picture::pattern(100, 80, 0)).unwrap();
+}
+
+#[test]
+fn resources() {
+    let (backend, mut vm) = start("--renderer 2d", 256);
+    check_cap(&backend, &mut vm, 1 << 18, |id| create_2d(id, BGRX, 1, 1), "too many resources");
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn contexts() {
+    let (backend, mut vm) = start("--renderer software", 4096);
+    check_cap(&backend, &mut vm, 512, create_context, "too many contexts");
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn vulkan_contexts_and_blob_mappings() {
+    let (backend, mut vm) = start("--vulkan", 1024);
+    vm.vmm.offer_shared_memory();
+    vm.run(
+        [create_vulkan_context(1)].into_iter().chain((1..=449).map(|id| host_blob(1, id, 4096))),
+    );
+    for id in 1..=448 {
+        vm.offer(&map_blob(id, u64::from(id) * 4096));
+        vm.vmm.answer_request(0);
+        assert_eq!(vm.take().code, 0x1106);
+    }
+    assert_eq!(vm.ask(map_blob(449, 0)).code, OUT_OF_MEMORY);
+    check_cap(&backend, &mut vm, 63, |id| create_vulkan_context(1 + id), "too many contexts");
+}
+
+#[test]
+fn command_size() {
+    let (backend, mut vm) = start("--renderer 2d", 64);
+    let (ram, ring) = (&vm.vmm.ram, &mut vm.vmm.rings[0]);
+    let header = (ring.place(ram, &bytes_of(&display_info().0)), 24, false);
+    // Nearly 4 GiB, of the same pages over and over.
+    let buffers = [vec![header], vec![(0, 16 << 20, false); 250], vec![(1 << 27, 4096, true)]];
+    ring.offer_buffers(ram, &buffers.concat());
+    assert_eq!(vm.take().code, UNSPECIFIED);
+    check_picture_after_reset(&backend, &mut vm);
+}
+
+#[test]
+fn backing_entries() {
+    let (backend, mut vm) = start("--renderer 2d", 384);
+    let entries = [(1 << 20, 4); 512];
+    check_cap(
+        &backend,
+        &mut vm,
+        8192,
+        |id| guest_blob(id, 4, &entries),
+        "too many backing entries",
+    );
+}
+
+#[test]
+fn saved_state_that_would_unpack_to_gigabytes() {
+    let (backend, mut vm) = start("--snapshots --renderer 2d", 1024);
+    vm.vmm.stop();
+    // 2^24 resources of six bytes each.
+    let mut state =
+        [&b"virtgpud"[..], &bytes_of(&[1, 0x0880_8080]), &vec![0; 6 << 24], &[0]].concat();
+    state.extend(Sha256::digest(&state));
+    assert_eq!(vm.vmm.transfer_state(Some(&state)), None);
+    assert!(backend.log().contains("damaged"));
+    check_picture_after_reset(&backend, &mut vm);
+}
+
+#[test]
+fn memory_that_is_longer_than_its_file() {
+    let (backend, mut vm) = Vm::start("--renderer 2d");
+    vm.vmm.stop();
+    vm.vmm.ram.file.set_len(4096).unwrap();
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| vm.vmm.start())).is_err());
+    let backend = backend.ready("longer than its file");
+    check_picture_after_reset(&backend, &mut Vm::connect(&backend, Flavour::Qemu));
+}
+
+#[test]
+fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
+    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
+    let address = backend.vnc_address(0);
+    set_limit(&backend, Resource::Nofile, backend.process.usage().descriptors as u64 + 4);
+    let crowd: Vec<_> = (0..20).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect();
+    let backend = backend.ready("Too many open files");
+    vm.show(0, 1, &Picture::pattern(100, 80, 1));
+    drop(crowd);
+    backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
+}
+
+#[test]
+fn the_failure_of_the_gpu_thread_ends_the_process() {
+    let (mut backend, mut vm) = Vm::start("--renderer 2d");
+    // The thread's `poll` is refused when it names more descriptors than the process may have.
+    set_limit(&backend, Resource::Nofile, 0);
+    vm.offer(&display_info());
+    assert_eq!(backend.process.wait().code(), Some(1));
+    assert!(backend.log().contains("the gpu thread failed"));
+}
