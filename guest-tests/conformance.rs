@@ -9,13 +9,29 @@ use std::sync::LazyLock;
 use crate::harness::{Guest, HEADLESS, Setup, image, peers};
 use crate::support::{Backend, artifact};
 
-static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--package", "piglit,intel-gpu-tools"]));
-const SETUP: Setup = Setup { image: &IMAGE, ..HEADLESS };
+static IMAGE: LazyLock<PathBuf> =
+    LazyLock::new(|| image(&["--package", "piglit,intel-gpu-tools,libpci3"]));
+
+/// The image has piglit, and the libraries of IGT, whose tests are in `/mnt`.
+fn boot(backend: Backend, config: &str) -> Guest {
+    let igt = peers::path("igt");
+    let qemu = format!(
+        "-virtfs local,path={},mount_tag=igt,security_model=none,readonly=on",
+        igt.display()
+    );
+    let setup = Setup { image: &IMAGE, config, qemu: &qemu, ..HEADLESS };
+    let mut guest = Guest::launch_beside(backend, setup, None).booted();
+    guest.run("mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose igt /mnt");
+    guest.may_be_refused = true;
+    guest
+}
 
 struct Suite {
     list: &'static str,
     /// Shell code to run before each line of the list.
     prefix: &'static str,
+    /// Arguments to add to each line.
+    suffix: &'static str,
     /// What a test prints when it has passed.
     success: &'static str,
 }
@@ -27,11 +43,11 @@ impl Suite {
 
     /// A test that takes its guest down has failed, and the next gets a new one.
     fn run(&self, boot: impl Fn() -> Guest) -> Vec<Result<(), String>> {
-        let mut kept = None;
+        let (Self { prefix, suffix, .. }, mut kept) = (self, None);
         let run = |test| {
             let mut guest = kept.take().unwrap_or_else(&boot);
-            guest.may_be_refused = true;
-            let command = format!("{} timeout -k 5 100 {test} 2>&1 | tr -cd '\\n -~'", self.prefix);
+            let command =
+                format!("{prefix} timeout -k 5 100 {test} {suffix} 2>&1 | tr -cd '\\n -~'");
             let output = catch_unwind(AssertUnwindSafe(|| {
                 let output = guest.run(&command);
                 kept = Some(guest);
@@ -44,19 +60,20 @@ impl Suite {
     }
 
     fn compare(&self, reference: impl Fn() -> Guest + Send) {
-        let boot = || Guest::launch(Setup { backend: "--renderer software", ..SETUP }).booted();
+        let ours = || boot(Backend::start("--renderer software"), HEADLESS.config);
         let (ours, theirs) = std::thread::scope(|scope| {
             let name = format!("{}-reference", std::thread::current().name().unwrap());
             let thread = std::thread::Builder::new().name(name);
             let theirs = thread.spawn_scoped(scope, || self.run(reference)).unwrap();
-            (self.run(boot), theirs.join().unwrap())
+            (self.run(ours), theirs.join().unwrap())
         });
         let verdicts: Vec<_> = self.tests().zip(ours.iter().zip(&theirs)).collect();
         std::fs::write(artifact(".txt"), format!("{verdicts:#?}")).unwrap();
         let [passed, expected] = [&ours, &theirs].map(|all| all.iter().flatten().count());
         println!("of {} tests, we pass {passed} and the reference {expected}", ours.len());
         assert!(expected * 2 > ours.len(), "the reference does not work");
-        let ours_alone = verdicts.iter().filter(|(_, (ours, theirs))| ours.is_err() && theirs.is_ok());
+        let ours_alone =
+            verdicts.iter().filter(|(_, (ours, theirs))| ours.is_err() && theirs.is_ok());
         let ours_alone: Vec<_> = ours_alone.collect();
         assert!(ours_alone.is_empty(), "{ours_alone:#?}");
     }
@@ -68,9 +85,10 @@ fn piglit_beside_vhost_device_gpu() {
     let suite = Suite {
         list: include_str!("conformance/piglit.txt"),
         prefix: "cd /usr/lib/*/piglit; PATH=$PWD/bin:$PATH PIGLIT_SOURCE_DIR=$PWD PIGLIT_PLATFORM=gbm",
+        suffix: "-auto",
         success: r#"PIGLIT: {"result": "pass""#,
     };
-    suite.compare(|| Guest::launch_beside(peers::vhost_device_gpu(), SETUP, None).booted());
+    suite.compare(|| boot(peers::vhost_device_gpu(), HEADLESS.config));
 }
 
 #[test]
@@ -78,13 +96,12 @@ fn piglit_beside_vhost_device_gpu() {
 fn igt_beside_qemus_own_device() {
     let suite = Suite {
         list: include_str!("conformance/igt.txt"),
-        prefix: "PATH=/usr/libexec/igt-gpu-tools:$PATH IGT_FORCE_DRIVER=virtio_gpu",
-        success: "SUCCESS (",
+        prefix: "cd /mnt/usr; PATH=$PWD/libexec/igt-gpu-tools:$PATH LD_LIBRARY_PATH=$PWD/lib/x86_64-linux-gnu \
+            IGT_DATA_PATH=$PWD/share/igt-gpu-tools IGT_FORCE_DRIVER=virtio_gpu",
+        suffix: "",
+        success: ": SUCCESS (",
     };
-    suite.compare(|| {
-        // It only lends its folder.
-        let idle = Backend::start("--renderer 2d");
-        let setup = Setup { config: "../guest-tests/conformance/reference.cfg", ..SETUP };
-        Guest::launch_beside(idle, setup, None).booted()
-    });
+    // This backend only lends its folder.
+    let config = "../guest-tests/conformance/reference.cfg";
+    suite.compare(|| boot(Backend::start("--renderer 2d"), config));
 }

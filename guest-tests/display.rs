@@ -21,7 +21,7 @@ pub fn check_console(guest: &mut Guest) -> Picture {
 /// The display would be dead on the other side.
 pub fn check_migration_is_refused(guest: &mut Guest) {
     let reasons = guest.qmp("query-migrate")["blocked-reasons"].to_string().to_lowercase();
-    assert!(reasons.contains("vhost") || reasons.contains("vfio"), "{reasons}");
+    assert!(reasons.contains("vhost"), "{reasons}");
 }
 
 /// Resizes from outside, and has the guest take the new mode.

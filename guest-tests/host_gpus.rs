@@ -208,7 +208,13 @@ fn a_window_gets_dma_bufs_and_nothing_is_read_back_for_it() {
                 &reader.stdin(file.try_clone().unwrap()).output().unwrap().stdout,
             );
             let row = |y| if y_0_top == 1 { 79 - y } else { y };
-            Picture::draw(100, 80, |x, y| pixels[(row(y) * 100 + x) as usize] & 0xffffff)
+            // The driver chooses the order of the channels.
+            let colour = |pixel: u32| match &message[9].to_le_bytes() {
+                b"XR24" | b"AR24" => pixel & 0xffffff,
+                b"XB24" | b"AB24" => pixel.swap_bytes() >> 8,
+                other => panic!("the format is {other:?}"),
+            };
+            Picture::draw(100, 80, |x, y| colour(pixels[(row(y) * 100 + x) as usize]))
                 .equals(&picture)
                 .unwrap();
             backend.screenshot().equals(&picture).unwrap();

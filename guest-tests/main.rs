@@ -9,6 +9,7 @@ pub mod support;
 pub mod vmm;
 
 mod cloud_hypervisor;
+mod conformance;
 mod desktops;
 mod display;
 mod host_gpus;

@@ -38,8 +38,6 @@ fn vfio_user_carries_gl_and_xorg_through_pauses_and_a_reboot() {
 fn guest_blobs_are_shown_and_resized_without_a_transfer() {
     let generic = Setup { config: "vulkan.cfg", ..VFIO_USER };
     for setup in [VFIO_USER, generic] {
-        // Without the keyboard, which QEMU would refuse to migrate as well.
-        check_migration_is_refused(&mut Guest::launch(setup).booted());
         let backend = "--renderer 2d --vnc 127.0.0.1:0 --keyboard-socket keyboard.sock";
         let qemu =
             "-chardev socket,id=keys,path=keyboard.sock -device vhost-user-input-pci,chardev=keys";
@@ -81,6 +79,7 @@ fn vulkan_draws_through_venus_across_pauses_and_a_reboot() {
     show_under_xorg(&mut guest, &format!("{VENUS} scene-vulkan"));
     assert!(guest.run("cat /tmp/client.log").contains("device: Virtio-GPU Venus (llvmpipe"));
     check_pauses(&mut guest, WINDOW);
+    check_migration_is_refused(&mut guest);
     // QEMU 11.1.4 crashes at a reset while a blob is mapped, so the program ends as at a shutdown.
     let contexts = guest.backend.figure("/device/contexts");
     guest.run("busybox killall scene-vulkan");

@@ -29,9 +29,9 @@ pub fn page() -> Picture {
 
 /// Two seconds of glmark2's jellyfish at 60 frames a second, drawn by a guest the first time.
 pub fn scene() -> Vec<Picture> {
-    let folder = crate::peers("jellyfish");
+    let folder = crate::harness::peers::path("jellyfish");
     if !folder.exists() {
-        let work = tempfile::tempdir_in(crate::peers("")).unwrap();
+        let work = tempfile::tempdir_in(crate::harness::peers::path("")).unwrap();
         crate::build_library("steady-clock", work.path());
         let run = "run --renderer software --resolution 1920x1080 --exact-mode --frames frames --env LD_PRELOAD=./steady-clock.so \
                    -- glmark2-es2-drm --visual-config alpha=0 --benchmark jellyfish:duration=2.2";

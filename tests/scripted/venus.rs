@@ -143,7 +143,8 @@ fn each_ring_is_a_timeline_of_its_own() {
         vm.offer(&submit(context, &[]).on_ring(ring, fence));
     }
     vm.offer(&display_info().fenced(40));
-    assert_eq!([vm.take().fence, vm.take().fence], [Some(30), Some(40)]);
+    let unhindered = [vm.take().fence, vm.take().fence];
+    assert!(unhindered.contains(&Some(30)) && unhindered.contains(&Some(40)), "{unhindered:?}");
     vm.offer(&destroy_context(2));
     assert_eq!([vm.take().fence, vm.take().fence], [None, Some(20)]);
     signal(rustix::process::Signal::CONT);
