@@ -39,6 +39,8 @@ struct Head {
     damage: Vec<Rect>,
     /// How many flushes in a row each brought another buffer.
     flips: u32,
+    /// There was a flush since the last `refresh`.
+    is_fresh: bool,
     frame: Option<Frame>,
     /// `frame` differs from the hub's.
     unpublished: bool,
@@ -268,13 +270,16 @@ impl Scanouts {
                 }
                 self.hub.publish_buffer(index, head.buffer.clone());
             }
+            let is_fresh = std::mem::take(&mut head.is_fresh);
             let has_news = head.unpublished || !head.damage.is_empty();
             if !has_news || (request.is_none() && !self.hub.is_watched(index)) {
                 continue;
             }
             let due = head.next_refresh.unwrap_or(now);
-            if request.is_none() && due > now {
-                wake_times.push(due);
+            // A readback holds up the renderer least right after a flip, so wait a little for one.
+            let latest = if head.flips >= 2 { due + self.period / 2 } else { due };
+            if request.is_none() && now < if is_fresh { due } else { latest } {
+                wake_times.push(latest);
                 continue;
             }
             head.publish(index, &self.hub, resources);
@@ -313,7 +318,7 @@ impl Head {
     }
 
     fn flush(&mut self, source: Source, damage: Rect, resources: &mut Resources) {
-        self.blank_at = None;
+        (self.blank_at, self.is_fresh) = (None, true);
         if self.shown != Some(source) {
             self.flips = if self.shown.is_some() { self.flips.saturating_add(1) } else { 0 };
             self.shown = Some(source);

@@ -38,6 +38,11 @@ pub fn prepare_environment(target: &Target) {
                 .for_each(|name| std::env::remove_var(name));
         }
         FORCE_SOFTWARE.iter().for_each(|name| std::env::set_var(name, "1"));
+        // With one thread a core, a frame waits for whichever thread the guest's CPU has displaced.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        if matches!(cores, 2 | 3) && std::env::var_os("LP_NUM_THREADS").is_none() {
+            std::env::set_var("LP_NUM_THREADS", "4");
+        }
         // A vendor's driver, which ignores those, would otherwise be tried first.
         if std::env::var_os(vendor).is_none() && Path::new(MESA_VENDOR_FILE).exists() {
             std::env::set_var(vendor, MESA_VENDOR_FILE);
