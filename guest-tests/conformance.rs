@@ -28,9 +28,9 @@ fn boot(backend: Backend, config: &str) -> Guest {
 
 struct Suite {
     list: &'static str,
-    /// Shell code to run before each line of the list.
+    /// Shell code to put before each line of the list.
     prefix: &'static str,
-    /// Arguments to add to each line.
+    /// The same for after it.
     suffix: &'static str,
     /// What a test prints when it has passed.
     success: &'static str,
@@ -47,13 +47,16 @@ impl Suite {
         let run = |test| {
             let mut guest = kept.take().unwrap_or_else(&boot);
             let command =
-                format!("{prefix} timeout -k 5 100 {test} {suffix} 2>&1 | tr -cd '\\n -~'");
+                format!("({prefix} timeout -k 5 100 {test} {suffix}) 2>&1 | tr -cd '\\n -~'");
             let output = catch_unwind(AssertUnwindSafe(|| {
                 let output = guest.run(&command);
                 kept = Some(guest);
                 output
             }));
             let output = output.unwrap_or("the guest has died".into());
+            if !output.contains(self.success) {
+                eprintln!("{}: not passed: {test}", std::thread::current().name().unwrap());
+            }
             if output.contains(self.success) { Ok(()) } else { Err(output) }
         };
         self.tests().map(run).collect()
@@ -98,8 +101,8 @@ fn igt_beside_qemus_own_device() {
         list: include_str!("conformance/igt.txt"),
         prefix: "cd /mnt/usr; PATH=$PWD/libexec/igt-gpu-tools:$PATH LD_LIBRARY_PATH=$PWD/lib/x86_64-linux-gnu \
             IGT_DATA_PATH=$PWD/share/igt-gpu-tools IGT_FORCE_DRIVER=virtio_gpu",
-        suffix: "",
-        success: ": SUCCESS (",
+        suffix: "&& echo PASSED",
+        success: "PASSED",
     };
     // This backend only lends its folder.
     let config = "../guest-tests/conformance/reference.cfg";

@@ -10,7 +10,9 @@ use twox_hash::XxHash3_64;
 use crate::display::{Frame, Pixels, Rect, Size, TILE};
 
 /// Small enough to be hashed while the next one is fetched.
-const PIECE: u32 = 4 * TILE;
+const PIECE: u32 = 8 * TILE;
+/// After this many changed rows, the rest of a row of tiles is taken without fingerprints.
+const MISSES_IN_MOTION: u32 = 3;
 
 pub struct Tiled {
     pub frame: Frame,
@@ -18,7 +20,7 @@ pub struct Tiled {
     fingerprints: Vec<u64>,
 }
 
-/// Of a piece that was never transferred, or last in part.
+/// Of a piece that was never transferred, or last in part or in motion.
 const UNKNOWN: u64 = 0;
 
 impl Tiled {
@@ -38,34 +40,37 @@ impl Tiled {
         self.fingerprints.resize((pieces_in_row * size.height) as usize, UNKNOWN);
         scratch.resize(scratch.len().max((area.width * TILE) as usize), 0);
         let column = |index| Rect { x: index * PIECE, width: PIECE, ..area }.intersection(area);
-        // Each with the changed rows that wait in `scratch`, so that a tile is written in one go.
+        // Each with the changed rows that wait in `scratch`, so that a tile is written in one go,
+        // and how many of those had a fingerprint that differed.
         let mut runs: Vec<_> = (0..pieces_in_row)
             .filter_map(column)
-            .map(|column| Rect { height: 0, ..column })
+            .map(|column| (Rect { height: 0, ..column }, 0))
             .collect();
         let mut buffer = [0; PIECE as usize];
         let place = |x: u32, y: u32| (y % TILE * area.width + x - area.x) as usize;
 
         for y in area.y..area.bottom() {
-            for run in &mut runs {
-                let piece = &mut buffer[..run.width as usize];
-                read(run.x, y, piece);
+            for (run, misses) in &mut runs {
+                let kept = &mut scratch[place(run.x, y)..][..run.width as usize];
+                let fingerprint =
+                    &mut self.fingerprints[(y * pieces_in_row + run.x / PIECE) as usize];
+                let old = std::mem::replace(fingerprint, UNKNOWN);
                 let is_whole =
                     run.x.is_multiple_of(PIECE) && run.width == PIECE.min(size.width - run.x);
-                let new = if is_whole {
-                    XxHash3_64::oneshot(bytemuck::cast_slice(piece))
+                let mut is_changed = true;
+                if is_whole && *misses < MISSES_IN_MOTION {
+                    let piece = &mut buffer[..kept.len()];
+                    read(run.x, y, piece);
+                    *fingerprint = XxHash3_64::oneshot(bytemuck::cast_slice(piece));
+                    is_changed = *fingerprint != old || old == UNKNOWN;
+                    *misses += u32::from(old != UNKNOWN);
+                    if is_changed {
+                        kept.copy_from_slice(piece);
+                    }
                 } else {
-                    UNKNOWN
-                };
-                let old = std::mem::replace(
-                    &mut self.fingerprints[(y * pieces_in_row + run.x / PIECE) as usize],
-                    new,
-                );
-                let is_changed = new != old || new == UNKNOWN;
-                if is_changed {
-                    scratch[place(run.x, y)..][..piece.len()].copy_from_slice(piece);
-                    run.height += 1;
+                    read(run.x, y, kept);
                 }
+                run.height += u32::from(is_changed);
                 if !is_changed || (y + 1).is_multiple_of(TILE) || y + 1 == area.bottom() {
                     if run.height > 0 {
                         self.frame.update(
@@ -73,7 +78,7 @@ impl Tiled {
                             Pixels::packed(&scratch[place(run.x, run.y)..], area.width),
                         );
                     }
-                    (run.y, run.height) = (y + 1, 0);
+                    (run.y, run.height, *misses) = (y + 1, 0, 0);
                 }
             }
         }
@@ -96,7 +101,7 @@ mod tests {
             let (mut tiled, mut expected) = (Tiled::new(size), vec![0; size.area()]);
             for (is_all, x, y, width, height, seed) in steps {
                 let area = if is_all { size.rect() } else { Rect::new(x, y, width, height).intersection(size.rect()).unwrap() };
-                let colour = |x: u32, y: u32| x << 12 | y << 1 | seed & y >> 2;
+                let colour = |x: u32, y: u32| x << 12 | y << 1 | seed & y >> 3;
                 let read = |x, y, pixels: &mut [u32]| (x..).zip(pixels).for_each(|(x, pixel)| *pixel = colour(x, y));
                 tiled.transfer(area, &mut Vec::new(), read);
                 (area.y..).zip(area.rows(size.width)).for_each(|(y, row)| read(area.x, y, &mut expected[row]));
