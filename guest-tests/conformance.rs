@@ -1,4 +1,4 @@
-//! Suites that others wrote, from Debian. Whatever a reference passes, we pass.
+//! Suites that others wrote, from Debian. We pass whatever a reference does, but for named exceptions.
 //!
 //! `conformance/` has the commands. Each run leaves all of its verdicts in cargo's `tmp` folder.
 
@@ -34,6 +34,8 @@ struct Suite {
     suffix: &'static str,
     /// What a test prints when it has passed.
     success: &'static str,
+    /// Tests that the reference passes and we do not.
+    exceptions: &'static [&'static str],
 }
 
 impl Suite {
@@ -54,9 +56,6 @@ impl Suite {
                 output
             }));
             let output = output.unwrap_or("the guest has died".into());
-            if !output.contains(self.success) {
-                eprintln!("{}: not passed: {test}", std::thread::current().name().unwrap());
-            }
             if output.contains(self.success) { Ok(()) } else { Err(output) }
         };
         self.tests().map(run).collect()
@@ -77,7 +76,8 @@ impl Suite {
         assert!(expected * 2 > ours.len(), "the reference does not work");
         let ours_alone =
             verdicts.iter().filter(|(_, (ours, theirs))| ours.is_err() && theirs.is_ok());
-        let ours_alone: Vec<_> = ours_alone.collect();
+        let ours_alone: Vec<_> =
+            ours_alone.filter(|(test, _)| !self.exceptions.contains(test)).collect();
         assert!(ours_alone.is_empty(), "{ours_alone:#?}");
     }
 }
@@ -90,6 +90,11 @@ fn piglit_beside_vhost_device_gpu() {
         prefix: "cd /usr/lib/*/piglit; PATH=$PWD/bin:$PATH PIGLIT_SOURCE_DIR=$PWD PIGLIT_PLATFORM=gbm",
         suffix: "-auto",
         success: r#"PIGLIT: {"result": "pass""#,
+        // virglrenderer lists both as failing on desktop OpenGL. The reference runs it on GLES.
+        exceptions: &[
+            "arb_point_sprite-mipmap",
+            "arb_blend_func_extended-fbo-extended-blend-pattern_gles2",
+        ],
     };
     suite.compare(|| boot(peers::vhost_device_gpu(), HEADLESS.config));
 }
@@ -103,6 +108,7 @@ fn igt_beside_qemus_own_device() {
             IGT_DATA_PATH=$PWD/share/igt-gpu-tools IGT_FORCE_DRIVER=virtio_gpu",
         suffix: "&& echo PASSED",
         success: "PASSED",
+        exceptions: &[],
     };
     // This backend only lends its folder.
     let config = "../guest-tests/conformance/reference.cfg";
