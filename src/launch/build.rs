@@ -31,6 +31,10 @@ const OPTIONS: &[&str] = &[
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
+    // The kernel's package insists on a maker of initrds. This one would look for the builder's root
+    // disk, and fail where it sees none. We make our own initrd.
+    "--dpkgopt=path-exclude=/usr/sbin/mktirfs",
+    r#"--essential-hook=ln -s ../bin/true "$1/usr/sbin/mktirfs""#,
     r#"--customize-hook=mkdir "$1/virtgpud""#,
     "--customize-hook=copy-in customize.sh initrd.sh /virtgpud",
     r#"--customize-hook=chroot "$1" sh /virtgpud/customize.sh"#,

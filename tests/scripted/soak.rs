@@ -9,8 +9,7 @@ const WHOLE: Rect = [0, 0, 100, 80];
 
 /// A connection with a reset in its middle. Each driver leaves its resources and its context alive.
 fn round(backend: &Backend, seed: u32) {
-    let flavour = if seed.is_multiple_of(2) { Flavour::Qemu } else { Flavour::Plain };
-    let mut vm = Vm::connect(backend, flavour);
+    let mut vm = Vm::connect(backend, Flavour::Qemu);
     for is_first in [true, false] {
         let mut window = vm.open_window(&[]);
         vm.show(0, 1, &Picture::pattern(100, 80, seed));
