@@ -111,3 +111,12 @@ pub fn exit(status: u8) -> ! {
     // SAFETY: _exit has no preconditions.
     unsafe { libc::_exit(status.into()) }
 }
+
+/// Returns free memory to the kernel. glibc would keep the most that each thread has ever needed.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's locks, and touches only what is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

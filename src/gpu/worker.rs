@@ -202,6 +202,7 @@ impl Worker {
         self.parked = None;
         self.lanes.iter_mut().for_each(Lane::forget_stale);
         self.device.reset();
+        crate::sys::trim_heap();
     }
 
     /// Finishes the parked command if it can.

@@ -91,6 +91,9 @@ impl Server {
                 outcome = Viewer::run(self, head, writer, inbox, &entry) => outcome,
             };
             info!("viewer {} has left", entry.id());
+            if self.roster.len() == 1 {
+                crate::sys::trim_heap();
+            }
             outcome
         };
         match outcome.await {
