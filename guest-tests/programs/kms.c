@@ -46,7 +46,9 @@ static void transfer(int card, struct buffer buffer, uint32_t x, uint32_t y, uin
         .bo_handle = buffer.handle, .box = {x, y, 0, width, height, 1}, .offset = y * buffer.pitch + x * 4,
     };
     REQUIRE(!drmIoctl(card, DRM_IOCTL_VIRTGPU_TRANSFER_TO_HOST, &request));
-    REQUIRE(!drmIoctl(card, DRM_IOCTL_VIRTGPU_WAIT, &(struct drm_virtgpu_3d_wait){.handle = buffer.handle}));
+    /* Without 3D, Linux does not fence a transfer. It does fence a creation, which queues behind. */
+    struct drm_virtgpu_3d_wait wait = {.handle = new_resource(card, 1, 1).handle};
+    REQUIRE(!drmIoctl(card, DRM_IOCTL_VIRTGPU_WAIT, &wait));
 }
 
 static uint32_t show(int card, struct head head, struct buffer buffer)
