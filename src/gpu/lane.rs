@@ -75,3 +75,56 @@ impl Lane {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use virtio_queue::{Queue, QueueT};
+    use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+
+    use super::*;
+    use crate::sync::lock;
+    use crate::virtio::{Memory, RingState};
+
+    /// Full of empty requests, and closed to replies until it is opened.
+    struct Crowded {
+        queue: Mutex<Queue>,
+        memory: Memory,
+        is_open: AtomicBool,
+    }
+
+    impl Ring for Crowded {
+        fn locked(&self, action: &mut dyn FnMut(RingState)) {
+            let (memory, writable) = (self.memory.clone(), self.is_open.load(SeqCst));
+            let queue = &mut lock(&self.queue);
+            action(RingState { queue, memory, epoch: 0, running: true, writable });
+        }
+
+        fn interrupt(&self) {}
+    }
+
+    #[test]
+    fn past_the_cap_on_held_replies_commands_wait_in_the_ring() {
+        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 1 << 20)]).unwrap();
+        let mut queue = Queue::new(8192).unwrap();
+        queue.set_avail_ring_address(Some(0x40000), None);
+        queue.set_used_ring_address(Some(0x80000), None);
+        queue.set_ready(true);
+        memory.write_obj(5000u16, GuestAddress(0x40002)).unwrap();
+        let ring = Crowded { queue: queue.into(), memory: memory.into(), is_open: false.into() };
+        let ring = Arc::new(ring);
+        let mut lane = Lane::new(ring.clone());
+        let answer_all = |lane: &mut Lane| {
+            let answer = || lane.pop().map(|c| lane.reply(c.reply, Vec::new(), Wait::default()));
+            std::iter::from_fn(answer).count()
+        };
+
+        assert_eq!(answer_all(&mut lane), 4096);
+        ring.is_open.store(true, SeqCst);
+        lane.release(&Fences::default());
+        assert_eq!(answer_all(&mut lane), 5000 - 4096);
+        assert_eq!(ring.memory.read_obj::<u16>(GuestAddress(0x80002)).unwrap(), 5000);
+    }
+}

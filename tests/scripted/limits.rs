@@ -69,6 +69,25 @@ fn vulkan_contexts_and_blob_mappings() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn host_blobs() {
+    let (backend, mut vm) = start("--vulkan", 256);
+    vm.vmm.offer_shared_memory();
+    vm.run([create_vulkan_context(1)]);
+    check_cap(&backend, &mut vm, 8192, |id| host_blob(1, id, 4096), "too many host blobs");
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn attachments() {
+    const RESOURCES: u32 = 1 << 17;
+    let (backend, mut vm) = start("--renderer software", 1024);
+    vm.run((1..=9).map(create_context).chain((1..=RESOURCES).map(|id| create_2d(id, BGRX, 1, 1))));
+    let attach = |n: u32| attach_resource(n.div_ceil(RESOURCES), 1 + n % RESOURCES);
+    check_cap(&backend, &mut vm, 1 << 20, attach, "too many resources are attached");
+}
+
+#[test]
 fn command_size() {
     let (backend, mut vm) = start("--renderer 2d", 64);
     let (ram, ring) = (&vm.vmm.ram, &mut vm.vmm.rings[0]);
