@@ -1,3 +1,7 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| virtgpud::fuzz::vhost_user(bytes));
+libfuzzer_sys::fuzz_target!(
+    // SAFETY: no handler is installed. Rust's own `main` does the same, and libFuzzer's does not.
+    init: unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) },
+    |bytes: &[u8]| virtgpud::fuzz::vhost_user(bytes)
+);
