@@ -46,8 +46,8 @@ fn resources() {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn contexts() {
-    // Mesa 25 reserves 9 MiB for each.
-    let (backend, mut vm) = start("--renderer software", 6144);
+    // Mesa 25 reserves 29 MiB for each.
+    let (backend, mut vm) = start("--renderer software", 20 << 10);
     check_cap(&backend, &mut vm, 512, create_context, "too many contexts");
 }
 
