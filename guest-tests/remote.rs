@@ -110,7 +110,8 @@ fn a_person_types_and_drags_in_weston_from_the_browser() {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn text_arrives_whole_on_german_and_british_layouts() {
     for (layout, extra) in [("de", "äöüÄÖÜß§°µ€²³ éèêÂ´"), ("gb", "£¬€")] {
-        let mut guest = boot(&format!("--keyboard-layout {layout}"));
+        // An emulated weston that has only just started can fall behind the default pace.
+        let mut guest = boot(&format!("--keyboard-layout {layout} --type-delay 50ms"));
         start_weston(&mut guest, layout);
         open_terminal(&mut guest);
         let text = ascii() + extra;
