@@ -1,4 +1,4 @@
-//! Routes one call from rutabaga_gfx to virglrenderer through `src/render/virgl/export.rs`, which says why.
+//! Routes one call from rutabaga_gfx to virglrenderer through `src/renderer/virgl/export.rs`, which says why.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,8 +1,10 @@
 //! Real display servers, each with a GL client.
 
+use rustix::process::Signal;
+
 use crate::harness::Guest;
 use crate::scene;
-use crate::support::{Picture, ensure};
+use crate::support::{Picture, ensure, signal, stdout, wait_until};
 
 pub const PANEL: u32 = 0xc04000;
 pub const BACKGROUND: u32 = 0x204060;
@@ -26,6 +28,10 @@ pub fn start_weston_with(guest: &mut Guest, layout: &str, idle_seconds: u32) {
     guest.start_udev();
     guest.spawn("seatd", "seatd");
     guest.wait_for("test -S /run/seatd.sock");
+    run_weston(guest);
+}
+
+fn run_weston(guest: &mut Guest) {
     let has_gl = guest.backend.status()["vmm"]["features"][0] == "virgl";
     let renderer = if has_gl { "gl" } else { "pixman" };
     guest.spawn("weston", &format!("weston --renderer={renderer} --continue-without-input --socket=wayland-0 --config=/tmp/weston.ini"));
@@ -54,9 +60,33 @@ fn has_triangle(screen: &Picture) -> Result<(), String> {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn weston_shows_a_moving_gl_client() {
-    let mut guest = Guest::boot("--renderer software");
+fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
+    let mut guest = crate::remote::boot("--renderer software");
     start_weston(&mut guest, "us");
+    check_moving_client(&mut guest);
+
+    guest.may_be_refused = true;
+    signal(guest.backend.child("renderer"), Signal::KILL);
+    wait_until("the GPU has been reset", || guest.backend.figure("/device/gpu_resets") == 1);
+    guest.wait_for_screen(has_triangle);
+    // As its user would: to a text console with the keyboard, and a line typed there.
+    guest
+        .run("exec 4</dev/tty2; printf '\\033[41m\\033[2J' >/dev/tty2; head -n 1 <&4 >/tmp/line &");
+    stdout(guest.backend.run(&["key", "ctrl+alt+F2"]));
+    guest.wait_for_screen(|screen| {
+        ensure(screen.count(0xaa0000) > 900_000, || "it is not red".into())
+    });
+    stdout(guest.backend.run(&["type", "still here\n"]));
+    guest.wait_for("grep -qx 'still here' /tmp/line");
+
+    guest.run("kill $(pidof weston)");
+    guest.wait_for("! pidof weston");
+    run_weston(&mut guest);
+    check_moving_client(&mut guest);
+    assert_eq!(guest.backend.figure("/device/gpu_resets"), 1);
+}
+
+fn check_moving_client(guest: &mut Guest) {
     guest.spawn("client", "weston-simple-egl -o");
     let first = guest.wait_for_screen(has_triangle);
     guest.wait_for_screen(|screen| {

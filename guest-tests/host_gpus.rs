@@ -77,7 +77,7 @@ fn draw(vm: &mut Vm, flags: u32) -> Picture {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn the_named_gpu_is_used_or_the_cause_is_given() {
     on_host_with_gpus(|| {
         let backend = Backend::start(&format!("--render-node {}", NODES[1]));
@@ -87,7 +87,7 @@ fn the_named_gpu_is_used_or_the_cause_is_given() {
         let mut vm = Vm::connect(&backend, Flavour::Qemu);
         let picture = draw(&mut vm, 0);
         backend.screenshot().equals(&picture).unwrap();
-        let files = fs::read_dir(format!("/proc/{}/fd", backend.figure("/pid"))).unwrap();
+        let files = fs::read_dir(format!("/proc/{}/fd", backend.child("renderer"))).unwrap();
         let files: Vec<_> =
             files.filter_map(|file| fs::read_link(file.unwrap().path()).ok()).collect();
         assert_eq!(NODES.map(|node| files.contains(&node.into())), [false, true]);
@@ -141,7 +141,7 @@ fn the_named_gpu_is_used_or_the_cause_is_given() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn the_pool_spreads_overflows_and_recovers() {
     on_host_with_gpus(|| {
         let starting =
@@ -179,7 +179,7 @@ fn the_pool_spreads_overflows_and_recovers() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn a_window_gets_dma_bufs_and_nothing_is_read_back_for_it() {
     on_host_with_gpus(|| {
         let (backend, mut vm) =
@@ -227,6 +227,7 @@ fn a_window_gets_dma_bufs_and_nothing_is_read_back_for_it() {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn a_spare_gpu_is_passed_through_beside_ours() {
     on_host_with_gpus(|| {
         let obstacles = || gpus()[2]["passthrough"]["problems"].to_string();

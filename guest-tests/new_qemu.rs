@@ -72,7 +72,7 @@ fn frames_go_from_an_nvme_disk_straight_into_the_scanned_out_pages() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn vulkan_draws_through_venus_across_pauses_and_a_reboot() {
     const VENUS: &str = "VK_LOADER_DRIVERS_SELECT='*virtio*'";
     let mut guest = Guest::launch(VULKAN).booted();

@@ -12,7 +12,7 @@ fn ascii() -> String {
     (' '..='~').collect()
 }
 
-fn boot(options: &str) -> Guest {
+pub fn boot(options: &str) -> Guest {
     let backend = format!("--config remote.toml --vnc 127.0.0.1:0 --web 127.0.0.1:0 {options}");
     let guest =
         Guest::launch(Setup { backend: &backend, config: "remote.cfg", ..HEADLESS }).booted();
@@ -113,7 +113,7 @@ fn a_person_types_and_drags_in_weston_from_the_browser() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn text_arrives_whole_on_other_layouts() {
     let russian = "Съешь же ещё этих мягких французских булок, да выпей чаю! №5: 100% (\"да\")?";
     for (layout, text) in [

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::harness::{IMAGE, NEW_QEMU, SHARE};
 use crate::scene::frame_number;
-use crate::support::{Picture, Process, SOURCE, Video, stderr, stdout, virtgpud, wait_until};
+use crate::support::{self, Picture, Process, SOURCE, Video, stderr, stdout, virtgpud, wait_until};
 
 /// A working folder and a temporary one, both with awkward names.
 struct Place(TempDir);
@@ -146,7 +146,7 @@ fn the_guest_gets_the_keyboard_layout() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn the_same_scene_gives_identical_pixels_in_ten_runs() {
     let place = Place::new();
     let run = |number| {
@@ -167,7 +167,7 @@ fn the_same_scene_gives_identical_pixels_in_ten_runs() {
 }
 
 #[test]
-#[cfg_attr(not(all(feature = "virgl", feature = "h264")), ignore = "built without 3D or H.264")]
+#[ignore = "long; run scripts/test long"]
 fn the_commands_of_the_documented_ci_job_work() {
     let (place, page) = (Place::new(), fs::read_to_string(format!("{SOURCE}/docs/ci.md")).unwrap());
     let steps = page
@@ -226,7 +226,7 @@ fn every_frame_of_a_host_program_is_saved() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn the_screenshot_outlives_the_commands_window_on_both_desktops() {
     let place = Place::new().with_program("scene-glx");
     let until_drawn = "until [ -e frames/000012.png ]; do sleep 0.1; done; kill $!; wait; sleep 1";
@@ -295,6 +295,28 @@ fn a_timeout_and_a_panic_are_explained_and_leave_evidence() {
         assert!(complaint.contains(words), "{complaint}");
         assert_evidence(&place);
     }
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_run_with_a_gpu_reset_fails_though_its_command_succeeds() {
+    let place = Place::new();
+    let mut command = place.shell("", "touch ready; until [ -e reset ]; do sleep 0.1; done");
+    let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
+    wait_until("the command runs", || place.path("ready").exists());
+    let is_renderer = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"vgpud-renderer\n")
+    };
+    support::signal(
+        support::family(run.0.id()).into_iter().find(is_renderer).unwrap(),
+        Signal::KILL,
+    );
+    let log = || fs::read_to_string(place.path("log")).unwrap();
+    wait_until("the backend has noticed", || log().contains("a new one starts"));
+    fs::write(place.path("reset"), "").unwrap();
+    assert_eq!(run.wait().code(), Some(125));
+    assert!(log().contains("the GPU was reset during the run, as the renderer was killed"));
+    place.assert_nothing_is_left();
 }
 
 #[test]

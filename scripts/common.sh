@@ -4,8 +4,8 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/virtgpud
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
-# A toolchain that scripts/setup has just installed is not on the caller's PATH yet.
-export PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+# The tools and the toolchain that scripts/setup installs may not be on the caller's PATH.
+export PATH=$CACHE/tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
 
 say() {
     printf '==> %s\n' "$*" >&2

@@ -2,33 +2,30 @@
 //!
 //! The product is the `virtgpud` program; `docs/architecture.md` is the map of this crate.
 
-mod capture;
 mod cli;
+mod console;
 mod control;
-mod daemon;
-mod display;
+mod descriptor;
+mod device;
+mod evdev;
 mod files;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
-mod gpu;
-#[cfg(feature = "h264")]
-mod h264;
 mod host;
-mod input;
+mod ipc;
 mod launch;
 mod limits;
 mod logging;
+mod memory;
 mod net;
 mod paths;
-mod render;
+mod renderer;
 mod sandbox;
+mod screen;
+mod supervisor;
 mod sync;
 mod sys;
-mod transport;
-mod virtio;
-mod vnc;
-mod web;
 
 /// Runs the `virtgpud` command line, and exits the process. Call it before starting any thread.
 pub fn main() -> ! {

@@ -36,7 +36,7 @@ pub const MAX_CONTEXTS: usize = 512;
 pub const MAX_VULKAN_CONTEXTS: usize = 64;
 /// Fence timelines of a context, as virtio-gpu defines them.
 pub const MAX_RINGS: u8 = 64;
-/// Each holds two descriptors. Vulkan promises programs 4096 allocations.
+/// Each holds a descriptor, in the device and in the renderer. Vulkan promises programs 4096 allocations.
 pub const MAX_HOST_BLOBS: usize = 8192;
 /// QEMU sends each back as a region of guest memory, and vhost-user has 509 of those in all.
 pub const MAX_BLOB_MAPPINGS: usize = 448;
@@ -67,6 +67,8 @@ pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
 pub const APERTURE_BYTES: RangeInclusive<u64> = 256 << 20..=64 << 30;
 /// What saved state may hold beyond `--max-memory`: every backing entry, and the cursors.
 pub const STATE_OVERHEAD_BYTES: u64 = 128 << 20;
+/// How long saving or restoring waits for the gpu thread.
+pub const STATE_DEADLINE: Duration = Duration::from_secs(30);
 /// Regions of guest memory over vfio-user: as many as vhost-user allows.
 pub const MAX_MEMORY_REGIONS: usize = 509;
 
@@ -76,15 +78,79 @@ pub const MAX_MEMORY_REGIONS: usize = 509;
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(30);
 /// From when `status` calls a renderer stuck. Compiling a large shader takes a second or two.
 pub const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// How long a new renderer may take to say that it works, with the longest backoff and Venus's probe.
+pub const RENDERER_START_DEADLINE: Duration = Duration::from_secs(90);
+/// How often the device looks at a renderer that owes it something.
+pub const STALL_TICK: Duration = Duration::from_millis(250);
+/// Requests that the renderer has not done, and their bytes. Past either, commands wait in the ring.
+pub const MAX_RENDERER_REQUESTS: usize = 1 << 16;
+pub const MAX_RENDERER_BACKLOG_BYTES: usize = 64 << 20;
+/// The renderer keeps its answers back for this long, so that one wake-up serves a batch.
+pub const ANSWER_DELAY: Duration = Duration::from_millis(1);
+/// Readbacks that may be under way at once, unless one alone is larger: two frames of 1080p.
+pub const READBACK_BYTES: u64 = 16 << 20;
+/// A 2D resource moves into the renderer in bands of this many pixels.
+pub const UPLOAD_PIXELS: u32 = 1 << 18;
+/// How old the last picture of a 3D guest may get while nobody watches. It is what a hang leaves.
+pub const UNWATCHED_INTERVAL: Duration = Duration::from_secs(1);
+/// Resources that are dma-bufs for a window, each with a descriptor. A head flips between a few.
+pub const MAX_EXPORTS: usize = 8 * MAX_HEADS;
+
+// The renderer's memory, which is what it holds beyond what it needs to start
+
+/// A smaller `--max-memory` counts as this here, since a context and its shaders need some room.
+pub const MIN_RENDERER_MEMORY: u64 = 128 << 20;
+/// In percent of `--max-memory`: past this, new contexts are refused.
+pub const NEW_CONTEXT_PERCENT: u64 = 125;
+/// Past this, the context that holds the most beside its resources is ended.
+pub const END_CONTEXT_PERCENT: u64 = 150;
+/// Past this, the whole renderer is replaced.
+pub const END_RENDERER_PERCENT: u64 = 175;
+/// A stream is run in pieces of about this many words, with a look at the memory after each.
+pub const STREAM_PIECE_WORDS: usize = 16 << 10;
+/// The supervisor looks again before the renderer could reach its limit at this many bytes a second,
+pub const FASTEST_GROWTH: f64 = 8e9;
+/// but within this range.
+pub const MEMORY_POLL: RangeInclusive<Duration> = Duration::from_millis(4)..=Duration::from_secs(1);
+/// It stops looking when the renderer has had nothing to do for this long.
+pub const QUIET_AFTER: Duration = Duration::from_secs(1);
+
+// Host GPUs
+
 /// VMs on one host GPU, whatever the user allows.
 pub const MAX_LEASES: u32 = 1024;
 /// How long a start waits for another's turn at the pool, which takes a millisecond.
 pub const POOL_DEADLINE: Duration = Duration::from_secs(2);
 
+// Our processes
+
+/// What a channel reads at once, and the most that it gathers for one write.
+pub const CHANNEL_BUFFER_BYTES: usize = 32 << 10;
+/// The console's first message has the most: a listener for each head, and a few more.
+pub const MAX_MESSAGE_DESCRIPTORS: usize = MAX_HEADS + 16;
+/// How long the console waits for an answer from another process, which takes microseconds.
+pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// A child that fails sooner than this after its start is restarted only after a pause.
+pub const STEADY_UPTIME: Duration = Duration::from_secs(10);
+/// That pause doubles with each such failure, within this range.
+pub const RENDERER_BACKOFF: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(5);
+/// The same for the console, which should be back within a second whatever went before.
+pub const CONSOLE_BACKOFF: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_millis(500);
+/// How long a killed process is waited for. One that is stuck in a GPU's driver may never end.
+pub const KILL_DEADLINE: Duration = Duration::from_secs(1);
+/// Tiles that the console may hold: 4 GiB, or a different 5K frame for every viewer.
+pub const MAX_LENT_TILES: usize = 1 << 18;
+/// The console returns tiles once it has this many, which saves a message for each typed letter.
+pub const RETURN_BATCH: usize = 32;
+
 // The control API
 
-/// How long a screenshot waits for a busy renderer.
-pub const CAPTURE_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a capture waits for a busy renderer, before the last picture is given as stale.
+pub const STALE_AFTER: Duration = Duration::from_secs(2);
+/// How long the console waits for that, should the device itself be stopped.
+pub const CAPTURE_DEADLINE: Duration = Duration::from_millis(2500);
 /// How long a subcommand waits for an answer that needs no waiting of its own.
 pub const CLIENT_DEADLINE: Duration = Duration::from_secs(40);
 /// The pause after a failed accept, which is usually for want of descriptors.
@@ -135,12 +201,12 @@ pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(33);
 pub const UNSENT_BYTES: u32 = 128 << 10;
 /// An update is encoded and written in chunks of about this size.
 pub const UPDATE_CHUNK_BYTES: usize = 256 << 10;
+/// An update with this many tiles to compare is planned on the network thread, in some 50 µs.
+pub const INLINE_TILES: usize = 16;
 /// An update this small is encoded on the network thread, which is quicker than handing it over.
 pub const INLINE_PIXELS: usize = 128 * 128;
 /// How long an area must stand still before it is repainted exactly.
 pub const SETTLE_TIME: Duration = Duration::from_millis(300);
-/// How long a new viewer waits for a fresh frame before it gets the last one.
-pub const FIRST_FRAME_DEADLINE: Duration = Duration::from_secs(2);
 /// Silence after which TCP checks that a viewer is still there, so that its keys get released.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Silence after which a WebSocket is pinged. Proxies cut one after 60 s, and some after 30.

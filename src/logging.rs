@@ -94,7 +94,8 @@ impl Budget {
     }
 }
 
-fn one_line(message: &str) -> String {
+/// Makes text from a stranger safe to show.
+pub fn one_line(message: &str) -> String {
     let mut line = String::new();
     for character in message.trim_end().chars() {
         if line.len() >= MAX_LOG_LINE {

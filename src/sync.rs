@@ -6,7 +6,7 @@ use std::{io, panic};
 
 use tokio::sync::mpsc;
 
-/// Locks `mutex` even if a holder panicked: the [`Supervisor`] reports that, once.
+/// Locks `mutex` even if a holder panicked: that is reported elsewhere, once.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -16,6 +16,14 @@ pub fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     thread::Builder::new().name(name.to_owned()).spawn(body)
+}
+
+/// Runs `work` with this thread as the only one of its runtime. Heavy work goes to the blocking pool.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
 }
 
 /// For threads that come and go, or that a library starts: without one, a VM would hang in silence.
@@ -30,13 +38,13 @@ pub fn end_process_at_panic_of(names: &'static [&str]) {
     }));
 }
 
-/// Watches the threads that the daemon cannot serve without, so that none ends unnoticed.
-pub struct Supervisor {
+/// Watches the threads that the device cannot serve without, so that none ends unnoticed.
+pub struct VitalThreads {
     report: mpsc::UnboundedSender<io::Result<()>>,
     ended: mpsc::UnboundedReceiver<io::Result<()>>,
 }
 
-impl Supervisor {
+impl VitalThreads {
     pub fn new() -> Self {
         let (report, ended) = mpsc::unbounded_channel();
         Self { report, ended }

@@ -8,8 +8,11 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self, SignalKind};
 
 /// Takes ownership of a descriptor that the parent process left open for us.
@@ -30,10 +33,30 @@ pub fn inherit_fd(fd: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
-/// Has the child get SIGTERM when the thread that starts it ends.
-pub fn end_with_parent(command: &mut Command) {
+/// Closes what whoever started us has left open, apart from the standard streams.
+///
+/// Call it before opening any file.
+pub fn close_inherited() {
+    // SAFETY: nothing in this process has claimed any of them.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
+/// Has the child get `signal` when the thread that starts it ends.
+pub fn end_with_parent(command: &mut Command, signal: Signal) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    unsafe { command.pre_exec(move || Ok(set_parent_process_death_signal(Some(signal))?)) };
+}
+
+/// Has the child ignore `signals` from its start, or take them in the default way.
+pub fn set_ignored(command: &mut Command, signals: &'static [Signal], are_ignored: bool) {
+    let action = if are_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+    // SAFETY: the closure makes only system calls, and installs no handler.
+    unsafe {
+        command.pre_exec(move || {
+            signals.iter().for_each(|signal| _ = libc::signal(signal.as_raw(), action));
+            Ok(())
+        })
+    };
 }
 
 /// A lock of the open file, as opposed to the process, which any `close` of that file would drop.
@@ -119,4 +142,31 @@ pub fn trim_heap() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Has tokio report when `fd` is ready.
+pub fn readiness_of(fd: Arc<OwnedFd>, interest: Interest) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
+    // SAFETY: the `Arc` keeps the descriptor open, and lets nobody replace it.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+}
+
+/// rustix would read it from a file that the sandbox hides.
+pub fn page_bytes() -> i64 {
+    // SAFETY: sysconf has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }
+}
+
+/// Runs `work` compiled for AVX2, where the CPU has that. It holds only for what is inlined into `work`.
+#[inline(always)]
+pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the CPU has the feature.
+        return unsafe { wide(work) };
+    }
+    work()
 }

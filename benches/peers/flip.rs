@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use crate::harness::peers;
 use crate::meter::{beat, cpu_milliseconds, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
 use crate::support::{Backend, Picture, wait_until};
@@ -136,10 +137,7 @@ fn start(is_ours: bool) -> Backend {
     if is_ours {
         return Backend::start("--resolution 1920x1080");
     }
-    let mut peer = Command::new(crate::harness::peers::path("usr/lib/qemu/vhost-user-gpu"));
-    let backend = Backend::spawn(peer.arg("--socket-path=gpu.sock"), tempfile::tempdir().unwrap());
-    wait_until("it listens", || backend.path("gpu.sock").exists());
-    backend
+    peers::start(&mut Command::new(peers::path("usr/lib/qemu/vhost-user-gpu")))
 }
 
 pub fn measure(report: &mut Report) {

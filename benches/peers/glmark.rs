@@ -11,6 +11,7 @@ use crate::support::{Backend, Picture, Process, ensure, stdout};
 use crate::tight::{TIGHT, TightViewer};
 
 const PEER: &str = "vhost-device-gpu";
+pub const OPTIONS: &str = "--renderer software --resolution 1280x720 --exact-mode";
 const SCENES: [&str; 5] = [
     "build:use-vbo=true",
     "texture:texture-filter=linear",
@@ -20,7 +21,7 @@ const SCENES: [&str; 5] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Subject {
+pub enum Subject {
     Peer,
     Window,
     Unwatched,
@@ -58,9 +59,7 @@ fn on_host() -> f64 {
 }
 
 fn start(subject: Subject) -> Backend {
-    let ours = |options| {
-        Backend::start(&format!("--renderer software --resolution 1280x720 --exact-mode {options}"))
-    };
+    let ours = |options| Backend::start(&format!("{OPTIONS} {options}"));
     match subject {
         Subject::Unwatched => ours("--no-window"),
         Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0"),
@@ -69,21 +68,23 @@ fn start(subject: Subject) -> Backend {
     }
 }
 
+/// Something large is lit, and it is not the console's grey text.
 fn shows_a_scene(picture: &Picture) -> Result<(), String> {
     picture.has_size(1280, 720)?;
-    let middle = picture.crop([540, 260, 200, 200]);
-    ensure(middle.count(0) < 20_000 && picture.count(0xaaaaaa) < 500, || "there is no scene".into())
+    let lit = picture.pixels.len() - picture.count(0);
+    ensure(lit > 15_000 && picture.count(0xaaaaaa) < lit / 10, || "there is no scene".into())
 }
 
 /// The score, and the frames a second that reached the consumer.
 fn run(subject: Subject) -> [f64; 2] {
-    if subject == Subject::Host {
-        return [on_host(), 0.0];
-    }
+    if subject == Subject::Host { [on_host(), 0.0] } else { in_guest(start(subject), subject) }
+}
+
+pub fn in_guest(backend: Backend, subject: Subject) -> [f64; 2] {
+    crate::build_library("only-720p", &SHARE);
     let qemu = "-global vhost-user-gpu.xres=1280 -global vhost-user-gpu.yres=720";
     let mut guest =
-        Guest::launch_beside(start(subject), crate::harness::Setup { qemu, ..HEADLESS }, None)
-            .booted();
+        Guest::launch_beside(backend, crate::harness::Setup { qemu, ..HEADLESS }, None).booted();
     let glmark = |seconds| {
         format!(
             "LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}",
@@ -135,7 +136,6 @@ fn watch(viewer: &mut TightViewer, is_over: &AtomicBool) -> u64 {
 
 pub fn measure(report: &mut Report) {
     use Subject::*;
-    crate::build_library("only-720p", &SHARE);
     let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [host, _]] =
         in_turn(3, [Peer, Window, Unwatched, Viewer, Host], run);
     report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.5));

@@ -10,14 +10,16 @@ pub mod support;
 pub mod vmm;
 
 // The encoder, as the product has it.
-#[path = "../../src/display/geometry.rs"]
-pub mod display;
-#[path = "../../src/h264.rs"]
+#[path = "../../src/console/h264.rs"]
 pub mod h264;
 #[path = "../../src/limits.rs"]
 pub mod limits;
+#[path = "../../src/screen/geometry.rs"]
+pub mod screen;
 
+mod baseline;
 mod chart;
+mod crowd;
 mod flip;
 mod footprint;
 mod frames;
@@ -34,14 +36,17 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 10] = [
     ("3d", glmark::measure),
     ("flip", flip::measure),
     ("latency", remote::measure_latency),
+    ("crowd", crowd::measure),
     ("tight", remote::measure_tight),
     ("video", video::measure),
     ("footprint", footprint::measure),
     ("growth", growth::measure),
+    ("baseline-2d", baseline::measure_2d),
+    ("baseline-3d", baseline::measure_3d),
 ];
 
 /// Compiles one of the C files here into `folder`, for a guest to preload.
@@ -64,7 +69,9 @@ fn main() {
     }
     let mut report = Report::default();
     for (name, measure) in PARTS {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+        // The chart is of peers alone.
+        let is_default = wanted.is_empty() && !name.starts_with("baseline");
+        if is_default || wanted.iter().any(|word| word == name) {
             eprintln!("==> Measuring {name}");
             measure(&mut report);
         }

@@ -1,13 +1,15 @@
-//! What a process has used, from `/proc`, and a steady beat.
+//! What a process and its children have used, from `/proc`, and a steady beat.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::support::Process;
+use crate::support::{Process, family};
 
 fn sum_over_threads(process: &Process, file: &str, read: impl Fn(&str) -> f64) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.0.id())).unwrap();
-    threads
+    let threads = |pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    family(process.0.id())
+        .into_iter()
+        .flat_map(threads)
         .filter_map(|thread| fs::read_to_string(thread.unwrap().path().join(file)).ok())
         .map(|text| read(&text))
         .sum()
@@ -25,6 +27,13 @@ pub fn cpu_milliseconds(process: &Process) -> f64 {
 
 pub fn wake_ups(process: &Process) -> f64 {
     sum_over_threads(process, "status", |text| field(text, "voluntary_ctxt_switches:"))
+}
+
+/// Each shared page counts in equal parts for all who map it.
+pub fn pss_mebibytes(process: &Process) -> f64 {
+    let rollup =
+        |pid| fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).expect("it takes root");
+    family(process.0.id()).into_iter().map(|pid| field(&rollup(pid), "Pss:")).sum::<f64>() / 1024.0
 }
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {

@@ -9,23 +9,25 @@ use crate::tight::{RAW, TIGHT, TightViewer};
 
 const PEER: &str = "TigerVNC";
 
-pub fn measure_latency(report: &mut Report) {
-    let [[ours], [theirs]] = in_turn(5, [true, false], |is_ours| {
-        let mut screen = Screen::start(is_ours);
-        let mut viewer = TightViewer::connect(&screen.address(), &RAW);
-        viewer.update();
-        // The beat shares no factor with either server's 60 Hz.
-        let delays = beat(23, 60).map(|count| {
-            let patch = Picture::solid(64, 64, count + 1);
-            milliseconds(|| {
-                screen.draw(200, 200, &patch);
-                while viewer.rfb.picture.crop([200, 200, 64, 64]) != patch {
-                    viewer.update();
-                }
-            })
-        });
-        [Samples(delays.collect()).median()]
+/// From a small change to a viewer, in milliseconds.
+pub fn latency(mut screen: Screen) -> [f64; 1] {
+    let mut viewer = TightViewer::connect(&screen.address(), &RAW);
+    viewer.update();
+    // The beat shares no factor with either server's 60 Hz.
+    let delays = beat(23, 60).map(|count| {
+        let patch = Picture::solid(64, 64, count + 1);
+        milliseconds(|| {
+            screen.draw(200, 200, &patch);
+            while viewer.rfb.picture.crop([200, 200, 64, 64]) != patch {
+                viewer.update();
+            }
+        })
     });
+    [Samples(delays.collect()).median()]
+}
+
+pub fn measure_latency(report: &mut Report) {
+    let [[ours], [theirs]] = in_turn(5, [true, false], |is_ours| latency(Screen::start(is_ours)));
     report.compare("Small flush to a viewer, ms", &ours, (PEER, &theirs), Target::AtMost(0.25));
 }
 

@@ -12,6 +12,12 @@ impl Samples {
         sorted.sort_by(f64::total_cmp);
         (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
     }
+
+    pub fn percentile(&self, percent: usize) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[(sorted.len() * percent).div_ceil(100) - 1]
+    }
 }
 
 /// Three significant digits.

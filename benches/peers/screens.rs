@@ -12,7 +12,7 @@ use x11rb::protocol::xproto::{ConnectionExt as _, CreateGCAux};
 use x11rb::rust_connection::RustConnection;
 
 use crate::support::{Backend, Picture, Process};
-use crate::vmm::Vm;
+use crate::vmm::{Flavour, Vm};
 
 pub enum Screen {
     Ours(Backend, Box<Vm>),
@@ -20,13 +20,18 @@ pub enum Screen {
     Tiger(Process, Box<RustConnection>, File, [u32; 2], u16),
 }
 
+pub const OPTIONS: &str = "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0";
+
 impl Screen {
+    pub fn of(backend: Backend) -> Self {
+        let mut vm = Vm::connect(&backend, Flavour::Qemu);
+        vm.show(0, 1, &Picture::solid(1920, 1080, 0));
+        Self::Ours(backend, Box::new(vm))
+    }
+
     pub fn start(is_ours: bool) -> Self {
         if is_ours {
-            let (backend, mut vm) =
-                Vm::start("--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0");
-            vm.show(0, 1, &Picture::solid(1920, 1080, 0));
-            return Self::Ours(backend, Box::new(vm));
+            return Self::of(Backend::start(OPTIONS));
         }
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut server = Command::new("Xtigervnc");

@@ -56,6 +56,10 @@ impl TightViewer {
                     .iter()
                     .map(|pixel| pixel & 0xffffff)
                     .collect(),
+                1 if !self.decodes => {
+                    self.read(4);
+                    continue;
+                }
                 1 => {
                     let [x, y] = [0; 2].map(|_| self.number(2));
                     self.rfb.picture.crop([x, y, width, height]).pixels

@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use crate::display::Size;
 use crate::frames::{self, COUNT};
 use crate::h264::Encoder;
 use crate::meter::milliseconds;
 use crate::report::{Report, Samples, Target, in_turn};
+use crate::screen::Size;
 use crate::support::Picture;
 
 /// What the web viewer gets.

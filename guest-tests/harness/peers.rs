@@ -11,8 +11,18 @@ pub fn path(name: &str) -> PathBuf {
 
 pub fn vhost_device_gpu() -> Backend {
     let mut peer = Command::new(path("bin/vhost-device-gpu"));
-    peer.args(["--socket-path", "gpu.sock", "--gpu-mode", "virglrenderer"]);
-    let backend = Backend::spawn(&mut peer, tempfile::tempdir().unwrap());
-    wait_until("it listens", || backend.path("gpu.sock").exists());
+    start(peer.args(["--gpu-mode", "virglrenderer"]))
+}
+
+/// Returns once it listens. Its socket's file is there before that, and it takes only one connection.
+pub fn start(peer: &mut Command) -> Backend {
+    const LISTENS: &str = " 00010000 ";
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("gpu.sock").display().to_string();
+    let backend = Backend::spawn(peer.arg(format!("--socket-path={socket}")), folder);
+    wait_until("it listens", || {
+        let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
+        sockets.lines().any(|line| line.contains(LISTENS) && line.ends_with(&socket))
+    });
     backend
 }

@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
 
+use crate::control::RendererInfo;
 use crate::launch::qemu::{self, PACKAGE, PROGRAM};
-use crate::launch::{Backend, GpuDevice, ImageCache, InputRoute, Wiring, Wishes};
-use crate::render::RendererInfo;
+use crate::launch::{Backend, GpuDevice, ImageCache, InputRoute, Requirements, Wiring};
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -93,8 +93,11 @@ async fn start_renderer() -> Result<RendererInfo, String> {
 async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
     let vulkan = renderer.map_err(|_| "3D does not work")?.vulkan;
     let device = vulkan.device.ok_or(vulkan.problem.unwrap_or_default())?;
-    match GpuDevice::choose(PROGRAM.as_ref(), Wishes { needs_vulkan: true, ..Wishes::default() })
-        .await
+    match GpuDevice::choose(
+        PROGRAM.as_ref(),
+        Requirements { needs_vulkan: true, ..Requirements::default() },
+    )
+    .await
     {
         Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),

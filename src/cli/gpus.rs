@@ -32,6 +32,6 @@ pub struct Probe {
 
 impl Probe {
     pub fn run(self) -> Result<()> {
-        super::print(format!("\n{}\n", host::probe::answer(&self.question)?))
+        super::print(format!("\n{}\n", crate::renderer::probe(&self.question)?))
     }
 }

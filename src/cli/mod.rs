@@ -27,7 +27,9 @@ use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::control::Client;
+use crate::ipc::Role;
 use crate::launch::note;
+use crate::sync::block_on;
 use crate::sys::Signals;
 
 const EXAMPLES: &str = "\
@@ -139,6 +141,15 @@ pub fn run() -> u8 {
 }
 
 fn dispatch() -> Result<u8> {
+    if let Some(role) = Role::of_this_process() {
+        crate::logging::init();
+        return match role {
+            Role::Device => crate::device::main(),
+            Role::Renderer => crate::renderer::main(),
+            Role::Console => crate::console::main(),
+        }
+        .map(|()| 0);
+    }
     // QEMU's conventions: this option overrides all others, known or not.
     if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--print-capabilities") {
         return serve::print_capabilities().map(|()| 0);
@@ -150,14 +161,6 @@ fn dispatch() -> Result<u8> {
         Some((command, (_, matches))) => block_on(command.run(matches)),
         None => cli.serve.with_config()?.run().map(|()| 0),
     }
-}
-
-/// One thread serves all connections; heavy work goes to the runtime's blocking pool.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
 }
 
 /// Writes a result to stdout. A reader that has left, such as `head`, is no failure.

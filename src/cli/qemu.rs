@@ -11,7 +11,9 @@ use tokio::process::Command;
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
 use crate::launch::qemu::{PACKAGE, PROGRAM};
-use crate::launch::{self, Backend, GpuDevice, InputRoute, Wiring, Wishes, note, shell, user_vm};
+use crate::launch::{
+    self, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell, user_vm,
+};
 
 const EXAMPLES: &str = "\
 Exits with QEMU's status.
@@ -55,7 +57,7 @@ impl QemuFlags {
             (flags.rendering.vulkan, flags.rendering.declines_vulkan());
         GpuDevice::choose(
             &self.program,
-            Wishes { device: self.gpu_device, window, needs_vulkan, declines_vulkan },
+            Requirements { device: self.gpu_device, window, needs_vulkan, declines_vulkan },
         )
         .await
     }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Signals, values};
-use crate::capture::record::Format;
-use crate::control::requests::RecordQuery;
+use crate::control::requests::{Format, RecordQuery};
 use crate::control::{Download, Sink};
-use crate::display::Size;
 use crate::launch::note;
+use crate::screen::Size;
 
 const EXAMPLES: &str = "\
 Examples:

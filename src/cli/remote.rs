@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Usage;
-use crate::daemon::RemoteSettings;
-use crate::net::{Address, tls};
-use crate::vnc::{Password, Paste, Security};
-use crate::web::{Access, Origin};
+use crate::ipc::console::Paste;
+use crate::net::{Address, Origin};
+use crate::supervisor::SecretFiles;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote display")]
 pub struct RemoteFlags {
     /// Serve VNC on HOST:PORT or unix:PATH. Further heads take the next ports, or PATH.1 and so on
     #[arg(long, value_name = "ADDRESS")]
-    vnc: Option<Address>,
+    pub vnc: Option<Address>,
     /// Serve the web viewer on HOST:PORT, and print its URL
     #[arg(long, value_name = "ADDRESS")]
-    web: Option<Address>,
+    pub web: Option<Address>,
     /// Ask VNC viewers for the password on the first line of this file
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
@@ -33,45 +32,43 @@ pub struct RemoteFlags {
     web_token_file: Option<PathBuf>,
     /// A site under which the web viewer is reached, or whose pages may connect to it; repeatable
     #[arg(long, value_name = "URL")]
-    web_origin: Vec<Origin>,
+    pub web_origin: Vec<Origin>,
     /// Let viewers watch, but not type, point or resize
     #[arg(long)]
-    view_only: bool,
+    pub view_only: bool,
     /// When a VNC viewer's clipboard is typed into the guest
     #[arg(long, value_name = "WHEN", default_value = "hotkey", ignore_case = true)]
-    paste: Paste,
+    pub paste: Paste,
     /// Serve other hosts even without TLS or a password
     #[arg(long)]
     insecure: bool,
 }
 
 impl RemoteFlags {
-    pub fn settings(self) -> Result<RemoteSettings> {
-        let tls = match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => Some(tls::load(certificate, key)?),
-            (None, None) => None,
-            _ => bail!(Usage("--tls-cert and --tls-key go together".into())),
-        };
-        let is_guarded = |address: &Option<Address>| {
-            address.as_ref().is_some_and(|address| !address.is_local()) && !self.insecure
-        };
-        let requires_tls = is_guarded(&self.vnc);
-        if requires_tls && (tls.is_none() || self.password_file.is_none()) {
+    fn is_guarded(&self, address: &Option<Address>) -> bool {
+        address.as_ref().is_some_and(|address| !address.is_local()) && !self.insecure
+    }
+
+    pub fn vnc_requires_tls(&self) -> bool {
+        self.is_guarded(&self.vnc)
+    }
+
+    /// Fails if they are too few for what other hosts could reach.
+    pub fn secret_files(&self) -> Result<SecretFiles> {
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            bail!(Usage("--tls-cert and --tls-key go together".into()));
+        }
+        let tls = self.tls_cert.clone().zip(self.tls_key.clone());
+        if self.vnc_requires_tls() && (tls.is_none() || self.password_file.is_none()) {
             bail!(exposed("--vnc", "--password-file, --tls-cert and --tls-key"));
         }
-        if is_guarded(&self.web) && tls.is_none() {
+        if self.is_guarded(&self.web) && tls.is_none() {
             bail!(exposed("--web", "--tls-cert and --tls-key"));
         }
-        let password = self.password_file.as_deref().map(Password::read).transpose()?;
-        let access = Access::new(self.web_token_file.as_deref(), self.web_origin)?;
-        let security = Security { password, tls, requires_tls };
-        Ok(RemoteSettings {
-            vnc: self.vnc,
-            web: self.web,
-            security,
-            access,
-            view_only: self.view_only,
-            paste: self.paste,
+        Ok(SecretFiles {
+            tls,
+            password: self.password_file.clone(),
+            token: self.web_token_file.clone(),
         })
     }
 }

@@ -1,14 +1,15 @@
 //! The flags that say where and how to render.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::Usage;
-use crate::daemon::VmmSocket;
-use crate::host::{GpuName, RendererChoice, Wish};
+use crate::host::{GpuName, Preferences, RendererChoice};
+use crate::ipc::device::VmmSocket;
+use crate::ipc::renderer::VulkanChoice;
 use crate::limits::MAX_LEASES;
-use crate::render::VulkanChoice;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rendering")]
@@ -37,6 +38,16 @@ pub struct RenderFlags {
     /// Offer no Vulkan, and so start no render server
     #[arg(long, conflicts_with = "vulkan")]
     no_vulkan: bool,
+    /// Replace a renderer that has made no progress for this long; the guest sees a GPU reset
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
+    pub renderer_timeout: Duration,
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let time = super::values::duration(text)?;
+    Some(time)
+        .filter(|time| time.as_secs() > 0)
+        .ok_or("expected 1s or more; for no limit, write 365d".into())
 }
 
 impl RenderFlags {
@@ -44,7 +55,7 @@ impl RenderFlags {
         self.no_vulkan || self.renderer == RendererChoice::TwoD
     }
 
-    pub fn wish(&self, vmm: &VmmSocket) -> Result<Wish> {
+    pub fn preferences(&self, vmm: &VmmSocket<PathBuf>) -> Result<Preferences> {
         let need_3d = self.virgl || self.vulkan;
         if need_3d && self.renderer == RendererChoice::TwoD {
             let flag = if self.virgl { "virgl" } else { "vulkan" };
@@ -63,13 +74,21 @@ impl RenderFlags {
                 ))
             }
             _ if self.vulkan => VulkanChoice::Needed,
-            _ if self.no_vulkan => VulkanChoice::Off("turned off with --no-vulkan"),
-            VmmSocket::VfioUser(_) => VulkanChoice::Off("vfio-user has no host-visible memory"),
-            VmmSocket::Connected(_) => {
-                VulkanChoice::Off("libvirt's device has no host-visible memory")
+            _ if self.no_vulkan => VulkanChoice::Off("turned off with --no-vulkan".into()),
+            VmmSocket::VfioUser(_) => {
+                VulkanChoice::Off("vfio-user has no host-visible memory".into())
             }
-            VmmSocket::Path(_) => VulkanChoice::IfAvailable,
+            VmmSocket::Connected(_) => {
+                VulkanChoice::Off("libvirt's device has no host-visible memory".into())
+            }
+            VmmSocket::VhostUser(_) => VulkanChoice::IfAvailable,
         };
-        Ok(Wish { choice: self.renderer, gpu, vms_per_gpu: self.vms_per_gpu, need_3d, vulkan })
+        Ok(Preferences {
+            choice: self.renderer,
+            gpu,
+            vms_per_gpu: self.vms_per_gpu,
+            need_3d,
+            vulkan,
+        })
     }
 }

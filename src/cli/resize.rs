@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::display::Size;
+use crate::screen::Size;
 
 /// Ask the guest to change a head's mode
 #[derive(clap::Args)]

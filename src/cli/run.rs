@@ -15,8 +15,7 @@ use super::qemu::QemuFlags;
 use super::serve::DeviceFlags;
 use super::values::{self, ByteSize};
 use super::{Signals, forward};
-use crate::capture::record::Format;
-use crate::control::requests::RecordQuery;
+use crate::control::requests::{Format, RecordQuery};
 use crate::control::{Client, Download, Sink};
 use crate::launch::{
     Backend, Desktop, Ending, ImageCache, InputRoute, Job, Session, Wiring, note, qemu,
@@ -29,7 +28,8 @@ const FAILED: u8 = 125;
 const BY_SIGNAL: u8 = 128;
 
 const EXAMPLES: &str = "\
-Exits with the command's status; with 124 after --timeout, and 125 if the guest or virtgpud failed.
+Exits with the command's status; with 124 after --timeout, and 125 if the guest or virtgpud failed
+or the GPU was reset.
 
 Examples:
   virtgpud run --screenshot cube.png -- kmscube -c 60
@@ -149,6 +149,7 @@ impl Run {
                     number = signals.next() => Err(Ending::Signal(number).into()),
                     status = backend.exited() => Err(anyhow!("the backend ended ({})", status?)),
                 };
+                let outcome = check_for_resets(outcome, &client).await;
                 let outcome = self.conclude(outcome, &session, &client, recordings).await;
                 session.stop().await;
                 outcome
@@ -266,6 +267,23 @@ impl Run {
             }
         }
         outcome
+    }
+}
+
+/// After a GPU reset, neither the command's status nor its pictures can be believed.
+async fn check_for_resets(outcome: Result<u8>, client: &Client) -> Result<u8> {
+    if let Err(Some(Ending::Signal(_) | Ending::OutputClosed)) =
+        outcome.as_ref().map_err(|error| error.downcast_ref())
+    {
+        return outcome;
+    }
+    match client.status().await {
+        Ok(status) if status.device.gpu_resets > 0 => {
+            let cause = status.processes.renderer.last_failure.unwrap_or("failed".into());
+            let _ = outcome.inspect_err(|error| note(format_args!("{error:#}")));
+            Err(anyhow!("the GPU was reset during the run, as the renderer {cause}"))
+        }
+        _ => outcome,
     }
 }
 

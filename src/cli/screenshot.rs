@@ -18,7 +18,13 @@ pub struct Screenshot {
 
 impl Screenshot {
     pub async fn run(self) -> Result<()> {
-        let (client, path) = self.target.route("screenshot");
-        super::save(&self.file, &client.get(&format!("{path}?cursor={}", self.cursor)).await?)
+        let super::HeadTarget { target, head } = self.target;
+        let (picture, is_stale) = target.client().screenshot(head, self.cursor).await?;
+        if is_stale {
+            super::note(
+                "the picture is stale, as the renderer is stuck or was reset; see `virtgpud status`",
+            );
+        }
+        super::save(&self.file, &picture)
     }
 }

@@ -12,12 +12,12 @@ use super::remote::RemoteFlags;
 use super::rendering::RenderFlags;
 use super::values::{self, ByteSize, Pause};
 use super::{Usage, config, vm_name};
-use crate::daemon::{self, InputSettings, Settings, VmmSocket};
-use crate::display::{Monitors, Size};
-use crate::gpu::GpuOptions;
-use crate::input::{Layout, LayoutName};
+use crate::descriptor::Fd;
+use crate::ipc::console::{self, LayoutName};
+use crate::ipc::device::{self, VmmSocket, WindowFeed};
 use crate::limits::MAX_HEADS;
-use crate::transport::vhost_user::WindowFeed;
+use crate::screen::Size;
+use crate::supervisor::{self, Addresses, Settings};
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
@@ -76,7 +76,7 @@ pub struct DeviceFlags {
     /// The monitors' refresh rate, and so the most frames captured in a second
     #[arg(long, value_name = "HZ", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=240))]
     refresh_rate: u32,
-    /// Host memory that the guest's resources may hold
+    /// Host memory that the guest's resources may hold; the whole renderer stays under twice this
     #[arg(long, value_name = "SIZE", default_value = "2G")]
     max_memory: ByteSize,
     /// Send no frames to QEMU's window, which saves work when nobody looks at it
@@ -85,7 +85,7 @@ pub struct DeviceFlags {
     /// Give QEMU's window dma-bufs instead of pixels; it must be an OpenGL display on the same GPU
     #[arg(long)]
     dmabuf: bool,
-    /// Confine the process with Landlock and seccomp
+    /// Confine the processes with Landlock and seccomp
     #[arg(long, value_name = "MODE", default_value = "enforce", ignore_case = true)]
     sandbox: crate::sandbox::Mode,
     /// Serve the control API on this Unix socket
@@ -125,55 +125,57 @@ impl Serve {
     }
 
     pub fn run(self) -> Result<()> {
-        super::block_on(daemon::run(self.settings()?))
+        super::block_on(supervisor::run(self.settings()?))
     }
 
     fn settings(self) -> Result<Settings> {
         let vmm = match (self.socket_path, self.fd, self.vfio_user) {
-            (Some(path), ..) => VmmSocket::Path(path),
-            (_, Some(fd), _) => VmmSocket::Connected(connected_socket(fd)?),
+            (Some(path), ..) => VmmSocket::VhostUser(path),
+            (_, Some(fd), _) => VmmSocket::Connected(Fd(connected_socket(fd)?.into())),
             (.., Some(path)) => VmmSocket::VfioUser(path),
             _ => bail!(Usage(
                 "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud --help`".into()
             )),
         };
-        let renderer = self.device.rendering.wish(&vmm)?;
+        let renderer = self.device.rendering.preferences(&vmm)?;
         if self.device.resolution.len() > MAX_HEADS {
             bail!(Usage(format!(
                 "--resolution makes a head each time, and {MAX_HEADS} are the most"
             )));
         }
-        let gpu = GpuOptions {
+        let (flags, remote) = (&self.device, &self.device.remote);
+        let device = device::Options {
+            max_memory: flags.max_memory.0,
+            renderer_timeout: flags.rendering.renderer_timeout,
+            resolutions: flags.resolution.clone(),
+            exact_mode: flags.exact_mode,
+            refresh_rate: flags.refresh_rate,
             snapshots: self.snapshots,
-            max_memory: self.device.max_memory.0,
-            monitors: Monitors::new(
-                &self.device.resolution,
-                self.device.exact_mode,
-                self.device.refresh_rate,
-            ),
-        };
-        let input = InputSettings {
-            sockets: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
-            qmp: self.qmp_input,
-            layout: Layout::load(&self.device.keyboard_layout)?,
-            type_delay: self.device.type_delay.duration("--type-delay"),
-        };
-        let remote = self.device.remote.settings()?;
-        Ok(Settings {
-            name: self.device.name,
-            vmm,
-            gpu,
-            renderer,
-            feed_window: match (self.device.no_window, self.device.dmabuf) {
+            window: match (flags.no_window, flags.dmabuf) {
                 (true, _) => WindowFeed::Nothing,
                 (_, true) => WindowFeed::DmaBufs,
                 _ => WindowFeed::Pixels,
             },
-            sandbox: self.device.sandbox,
-            control: self.device.control,
-            input,
-            remote,
-        })
+        };
+        let console = console::Options {
+            name: flags.name.clone(),
+            layout: flags.keyboard_layout.clone(),
+            type_delay: flags.type_delay.duration("--type-delay"),
+            view_only: remote.view_only,
+            paste: remote.paste,
+            requires_tls: remote.vnc_requires_tls(),
+            web_origins: remote.web_origin.clone(),
+        };
+        let addresses = Addresses {
+            vmm,
+            inputs: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
+            qmp: self.qmp_input,
+            vnc: remote.vnc.clone(),
+            web: remote.web.clone(),
+            control: flags.control.clone(),
+        };
+        let (secrets, sandbox) = (remote.secret_files()?, flags.sandbox);
+        Ok(Settings { addresses, device, console, renderer, secrets, sandbox })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use log::warn;
 
-use crate::input::{Layout, LayoutName};
+use crate::ipc::console::LayoutName;
 use crate::launch::note;
 use crate::limits::MAX_DURATION;
 
@@ -86,7 +86,7 @@ impl Pause {
 /// The name of a layout that this host has.
 pub fn layout(text: &str) -> Result<LayoutName, String> {
     let name = text.parse()?;
-    Layout::check(&name).map_err(|cause| cause.to_string())?;
+    crate::console::check_layout(&name).map_err(|cause| cause.to_string())?;
     Ok(name)
 }
 

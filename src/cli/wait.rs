@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::values;
 use crate::control::requests::{Until, WaitAnswer, WaitQuery};
-use crate::display::Rect;
 use crate::launch::note;
 use crate::limits::{DEFAULT_WAIT, MAX_REFERENCE_BYTES};
+use crate::screen::Rect;
 
 const EXAMPLES: &str = "\
 On a timeout it exits with 1, and saves the screen and a diff.

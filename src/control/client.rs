@@ -45,6 +45,17 @@ impl Client {
         self.call(Method::GET, path, Vec::new(), Duration::ZERO).await
     }
 
+    /// A PNG, and whether it is stale.
+    pub async fn screenshot(&self, head: usize, cursor: bool) -> Result<(Bytes, bool)> {
+        let path = format!("/v1/heads/{head}/screenshot?cursor={cursor}");
+        self.in_time(Duration::ZERO, async {
+            let response = self.send(Method::GET, &path, Vec::new()).await?;
+            let is_stale = response.headers().contains_key(super::STALE_HEADER);
+            Ok((read_body(response).await?, is_stale))
+        })
+        .await
+    }
+
     /// Has the backend do something, which takes as long as the guest does.
     pub async fn act(
         &self,
@@ -63,7 +74,15 @@ impl Client {
         body: Vec<u8>,
         expected: Duration,
     ) -> Result<Bytes> {
-        let answer = async { read_body(self.send(method, path, body).await?).await };
+        self.in_time(expected, async { read_body(self.send(method, path, body).await?).await })
+            .await
+    }
+
+    async fn in_time<T>(
+        &self,
+        expected: Duration,
+        answer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         timeout(expected + CLIENT_DEADLINE, answer)
             .await
             .map_err(|_| anyhow!("virtgpud at {} does not answer", self.socket.display()))?

@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 
 use super::Client;
 use super::requests::RecordQuery;
-use crate::capture::record::Format;
+use crate::control::requests::Format;
 
 /// Where a recording goes.
 pub enum Sink {

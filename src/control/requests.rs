@@ -2,7 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::capture::record::Format;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Mp4,
+    /// One PNG after another, for every flush.
+    Frames,
+    /// One PNG at the end: the last picture that was not empty. Nothing, if all were.
+    Last,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]

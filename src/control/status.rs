@@ -1,17 +1,9 @@
-//! The answer of `status`, as JSON and as text. It never waits for the gpu thread.
-
-use std::fmt;
+//! The answer of `status`, and its parts.
 
 use serde::{Deserialize, Serialize};
 
-use super::Machine;
-use crate::display::Size;
-use crate::gpu::Stats;
-use crate::limits::STUCK_AFTER;
-use crate::render::RendererInfo;
-use crate::sandbox::{Mode, SandboxStatus};
-use crate::transport::VmmStatus;
-use crate::vnc::ViewerStatus;
+use crate::sandbox::SandboxStatus;
+use crate::screen::Size;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -30,6 +22,35 @@ pub struct Status {
     /// The web viewer's URL, with its token.
     pub web: Option<String>,
     pub viewers: Vec<ViewerStatus>,
+    /// A backend of an earlier release has none.
+    #[serde(default)]
+    pub processes: Processes,
+}
+
+/// The supervisor's children.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Processes {
+    pub device: ProcessStatus,
+    pub renderer: ProcessStatus,
+    pub console: ProcessStatus,
+    /// What the renderer and its Vulkan contexts really hold, beyond what it needs to start.
+    pub renderer_memory_bytes: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    /// `None` while it is not running. A 2D backend has no renderer.
+    pub pid: Option<u32>,
+    /// How often it has crashed, hung or been ended for its memory.
+    pub failures: u64,
+    /// What happened the last time.
+    pub last_failure: Option<String>,
+}
+
+impl Processes {
+    pub fn named(&self) -> [(&'static str, &ProcessStatus); 3] {
+        [("device", &self.device), ("renderer", &self.renderer), ("console", &self.console)]
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,127 +75,76 @@ pub struct CursorStatus {
     pub hot_y: u32,
 }
 
-impl Status {
-    pub(super) fn of(machine: &Machine) -> Self {
-        let gpu = &machine.gpu;
-        let device = gpu.stats();
-        let heads = gpu.monitors.modes().into_iter().enumerate().map(|(head, mode)| {
-            let screen = gpu.hub.screen(head);
-            let cursor = screen.cursor.map(|cursor| CursorStatus {
-                x: cursor.x,
-                y: cursor.y,
-                hot_x: cursor.shape.hot_x,
-                hot_y: cursor.shape.hot_y,
-            });
-            let vnc = machine.vnc_addresses.get(head).cloned();
-            HeadStatus { mode, picture: device.pictures[head], frames: screen.serial, cursor, vnc }
-        });
-        let ports = [&machine.input.keyboard, &machine.input.tablet, &machine.input.mouse];
-        Self {
-            name: machine.name.clone(),
-            input: ports
-                .iter()
-                .filter(|port| port.is_listening())
-                .map(|port| port.kind.name().into())
-                .collect(),
-            keyboard_layout: machine.input.layout.name.to_string(),
-            web: machine.web_url.clone(),
-            viewers: machine.roster.list(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            pid: std::process::id(),
-            renderer: gpu.renderer.clone(),
-            sandbox: machine.sandbox.clone(),
-            vmm: machine.transport.status(),
-            heads: heads.collect(),
-            max_memory_bytes: gpu.max_memory,
-            device,
-        }
-    }
+/// The renderer in use, as `status` reports it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RendererInfo {
+    /// `gpu`, `software` or `2d`.
+    pub kind: String,
+    /// The OpenGL renderer's own name.
+    pub name: Option<String>,
+    /// The host GPU, as `virtgpud gpus` names it.
+    pub gpu: Option<String>,
+    /// Why this one.
+    pub reason: String,
+    pub vulkan: VulkanInfo,
 }
 
-impl fmt::Display for Status {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { renderer, vmm, device, .. } = self;
-        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-        writeln!(out, "virtgpud   {}, process {}", self.version, self.pid)?;
-        writeln!(out, "renderer   {renderer}")?;
-        if device.stalled_seconds > STUCK_AFTER.as_secs_f64() {
-            writeln!(
-                out,
-                "           STUCK: it has made no progress for {:.0} s",
-                device.stalled_seconds
-            )?;
-        }
-        match (&renderer.vulkan.device, &renderer.vulkan.problem) {
-            (Some(device), _) if vmm.connected && !vmm.vulkan => writeln!(
-                out,
-                "Vulkan     works on {device}, but this VMM has no host-visible memory; use QEMU 11.1's generic device"
-            )?,
-            (Some(device), _) => writeln!(out, "Vulkan     on {device}")?,
-            (None, problem) => {
-                writeln!(out, "Vulkan     none: {}", problem.as_deref().unwrap_or_default())?
-            }
-        }
-        match (self.sandbox.mode, self.sandbox.gaps.join("; and ")) {
-            (Mode::Enforce, gaps) if gaps.is_empty() => writeln!(out, "sandbox    enforced")?,
-            (Mode::Enforce, gaps) => writeln!(out, "sandbox    enforced, except for {gaps}")?,
-            (Mode::Log | Mode::Off, _) => writeln!(out, "sandbox    not enforced")?,
-        }
-        match (vmm.connected, vmm.running) {
-            (false, _) => writeln!(out, "VMM        not connected")?,
-            (true, false) => {
-                writeln!(out, "VMM        connected; paused, or the guest has no driver yet")?
-            }
-            (true, true) => writeln!(
-                out,
-                "VMM        running over {}; the guest uses [{}]",
-                vmm.transport,
-                vmm.features.join(", ")
-            )?,
-        }
-        for (index, head) in self.heads.iter().enumerate() {
-            let size = |size: Option<Size>, none: &str| {
-                size.map_or(none.to_owned(), |size| size.to_string())
-            };
-            let (picture, mode) = (size(head.picture, "nothing"), size(head.mode, "nothing"));
-            writeln!(
-                out,
-                "head {index:<5} shows {picture}, prefers {mode}, {} frames",
-                head.frames
-            )?;
-        }
-        let vnc: Vec<_> = self.heads.iter().filter_map(|head| head.vnc.as_deref()).collect();
-        let lines = [
-            ("input", self.input.join(", ")),
-            ("VNC", vnc.join(", ")),
-            ("web", self.web.clone().unwrap_or_default()),
-        ];
-        for (label, text) in lines.iter().filter(|(_, text)| !text.is_empty()) {
-            writeln!(out, "{label:10} {text}")?;
-        }
-        for ViewerStatus { id, peer, head, encoding, bytes, delay_seconds, .. } in &self.viewers {
-            let (sent, delay) = (mebibytes(*bytes), delay_seconds * 1000.0);
-            writeln!(
-                out,
-                "viewer {id:<3} {peer} on head {head}, {encoding}, {sent:.1} MiB sent, {delay:.0} ms behind"
-            )?;
-        }
-        let (used, limit) = (mebibytes(device.memory_bytes), mebibytes(self.max_memory_bytes));
-        writeln!(
-            out,
-            "memory     {used:.1} of {limit:.0} MiB in {} resources; {} contexts",
-            device.resources, device.contexts
-        )?;
-        writeln!(
-            out,
-            "commands   {}, of which {} refused; {} resets",
-            device.commands, device.errors, device.resets
-        )?;
-        let moved = mebibytes(device.transfer_bytes);
-        writeln!(
-            out,
-            "pixels     {} flushes, {} captures, {moved:.1} MiB transferred",
-            device.flushes, device.captures
-        )
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VulkanInfo {
+    /// The host's Vulkan device, if Venus works on it.
+    pub device: Option<String>,
+    /// Otherwise, what is missing.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VmmStatus {
+    /// `vhost-user` or `vfio-user`.
+    pub transport: String,
+    pub connected: bool,
+    /// A guest driver has started the device, and the VM is not known to be paused.
+    pub running: bool,
+    /// The guest can be told of a new size.
+    pub resizable: bool,
+    /// Frames are being sent to the VMM's own window.
+    pub window: bool,
+    /// The guest is offered Vulkan.
+    pub vulkan: bool,
+    /// The GPU features that the guest's driver accepted.
+    pub features: Vec<String>,
+}
+
+/// The first three are current amounts. The integers after them count from the start of the process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    pub resources: usize,
+    pub contexts: usize,
+    pub memory_bytes: u64,
+    pub commands: u64,
+    pub errors: u64,
+    pub flushes: u64,
+    pub captures: u64,
+    pub transfer_bytes: u64,
+    pub resets: u64,
+    /// How often the renderer has failed, and taken the guest's 3D contexts with it.
+    #[serde(default)]
+    pub gpu_resets: u64,
+    /// How long the renderer has had work and made no progress.
+    pub stalled_seconds: f64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ViewerStatus {
+    pub id: u64,
+    pub peer: String,
+    pub head: usize,
+    /// How still pictures are coded.
+    pub encoding: String,
+    pub updates: u64,
+    pub bytes: u64,
+    /// How many rectangles went as JPEG, and how many as H.264.
+    pub jpeg_rects: u64,
+    pub h264_rects: u64,
+    /// From the start of the latest update to the viewer's acknowledgement of it.
+    pub delay_seconds: f64,
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::probe;
-use crate::render::{EglDevice, HostDevice, Route};
+use crate::ipc::renderer::{EglDevice, HostDevice, Route};
 
 const NVIDIA_CONTROL: &str = "/dev/nvidiactl";
 const NVIDIA_CURE: &str = "install the graphics part of NVIDIA's driver (Debian: libegl-nvidia0; Ubuntu: libnvidia-gl-*), \

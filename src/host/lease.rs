@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use crate::ipc::renderer::{HostDevice, Route};
 use crate::limits::{CHILD_POLL, MAX_LEASES, POOL_DEADLINE};
-use crate::render::{HostDevice, Route};
 use crate::sys::{lock_length, set_lock};
 
 const FIELD: u64 = 1 << 33;

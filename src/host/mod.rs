@@ -5,9 +5,10 @@ mod lease;
 mod passthrough;
 mod pool;
 pub mod probe;
+mod programs;
 mod report;
 
 pub use inventory::has_render_node;
-pub use lease::Leases;
-pub use pool::{GpuName, RendererChoice, Wish, place};
+pub use pool::{GpuName, Preferences, RendererChoice, place};
+pub use programs::{loader, render_server};
 pub use report::{GpuReport, report};

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow, bail};
 use super::inventory::{self, HostGpu};
 use super::lease::Leases;
 use super::probe;
+use crate::ipc::renderer::{HostDevice, RenderOptions, Target, VulkanChoice};
 use crate::limits::MAX_LEASES;
-use crate::render::{HostDevice, RenderOptions, Target, VulkanChoice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RendererChoice {
@@ -31,7 +31,7 @@ pub enum GpuName {
 }
 
 /// What the user has asked for.
-pub struct Wish {
+pub struct Preferences {
     pub choice: RendererChoice,
     /// Overrules `choice` and `vms_per_gpu`.
     pub gpu: Option<GpuName>,
@@ -46,20 +46,23 @@ struct Candidate {
 }
 
 /// Also returns the lease on a GPU, which must be kept.
-pub fn place(wish: &Wish, vm: &str) -> Result<(RenderOptions, Option<Leases>)> {
+pub fn place(preferences: &Preferences, vm: &str) -> Result<(RenderOptions, Option<Leases>)> {
     let plain = |target, reason| {
-        let is_optional = wish.choice == RendererChoice::Auto && !wish.need_3d;
-        Ok((RenderOptions { target, reason, is_optional, vulkan: wish.vulkan }, None))
+        let is_optional = preferences.choice == RendererChoice::Auto && !preferences.need_3d;
+        Ok((
+            RenderOptions { target, reason, is_optional, vulkan: preferences.vulkan.clone() },
+            None,
+        ))
     };
     let chosen = || "chosen with --renderer".to_owned();
-    let (Candidate { device, leases }, reason) = match (&wish.gpu, wish.choice) {
+    let (Candidate { device, leases }, reason) = match (&preferences.gpu, preferences.choice) {
         (Some(name), _) => named(name, vm)?,
         (_, RendererChoice::TwoD) => return plain(None, chosen()),
         (_, RendererChoice::Software) => return plain(Some(Target::Software), chosen()),
         (_, RendererChoice::SoftwareEglDevice) => {
             return plain(Some(Target::SoftwareEglDevice), chosen());
         }
-        (_, choice) => match from_pool(wish.vms_per_gpu, vm) {
+        (_, choice) => match from_pool(preferences.vms_per_gpu, vm) {
             Ok(placed) => placed,
             Err(why) if choice == RendererChoice::Gpu => bail!("cannot render on a GPU, as {why}"),
             Err(why) => return plain(Some(Target::Software), format!("as {why}")),
@@ -69,7 +72,7 @@ pub fn place(wish: &Wish, vm: &str) -> Result<(RenderOptions, Option<Leases>)> {
         target: Some(Target::Gpu(device)),
         reason,
         is_optional: false,
-        vulkan: wish.vulkan,
+        vulkan: preferences.vulkan.clone(),
     };
     Ok((options, Some(leases)))
 }

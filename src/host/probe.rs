@@ -9,10 +9,10 @@ use std::time::Instant;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 
+use crate::ipc::renderer::{EglDevice, HostDevice};
 use crate::limits::{CHILD_POLL, MAX_TEXT_FILE_BYTES, PROBE_DEADLINE};
-use crate::render::{self, EglDevice, HostDevice, RenderOptions, Target, VulkanChoice};
 
-/// The hidden subcommand that calls [`answer`].
+/// The hidden subcommand that answers. Its argument is a device to try, or null to list those of EGL.
 pub const SUBCOMMAND: &str = "probe";
 
 pub fn egl_devices() -> Result<Vec<EglDevice>, String> {
@@ -24,21 +24,6 @@ pub fn try_gpu(device: &HostDevice) -> Result<String, String> {
     ask(Some(device))
 }
 
-/// The child's part. `question` is a device to try, or null to list EGL's.
-pub fn answer(question: &str) -> serde_json::Result<String> {
-    let Some(device) = serde_json::from_str(question)? else {
-        return serde_json::to_string(&render::egl_devices().map_err(|error| error.to_string()));
-    };
-    let target = Target::Gpu(device);
-    render::prepare_environment(&target);
-    let (reason, vulkan) = (String::new(), VulkanChoice::Off(""));
-    let started = render::start(
-        &RenderOptions { target: Some(target), reason, is_optional: false, vulkan },
-        Box::new(|_, _| {}),
-    );
-    serde_json::to_string(&started.map(|(_, info)| info.name).map_err(|error| error.to_string()))
-}
-
 fn ask<T: DeserializeOwned>(device: Option<&HostDevice>) -> Result<T, String> {
     let output = run(device).map_err(|cause| cause.to_string())?;
     // Drivers print what they like, so only the last line is ours.
@@ -48,12 +33,12 @@ fn ask<T: DeserializeOwned>(device: Option<&HostDevice>) -> Result<T, String> {
     })
 }
 
-/// Starts no thread, since the caller has yet to change the environment.
+/// Starts no thread, since the caller has yet to enter its sandbox.
 fn run(device: Option<&HostDevice>) -> io::Result<String> {
     let mut output = File::from(memfd_create("probe", MemfdFlags::CLOEXEC)?);
     let mut command = Command::new(std::env::current_exe()?);
     command.args([SUBCOMMAND, &serde_json::to_string(&device)?]).env_remove("VIRTGPUD_CONTROL");
-    crate::sys::end_with_parent(&mut command);
+    crate::sys::end_with_parent(&mut command, rustix::process::Signal::KILL);
     let mut child =
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
     let began = Instant::now();

@@ -9,7 +9,7 @@ use tokio::process::{Child, Command};
 /// Starts a child that ends when we do, however we do. `package` is where Debian has the program.
 pub fn spawn(command: &mut Command, package: &str) -> Result<Child> {
     let program = command.as_std().get_program().display().to_string();
-    crate::sys::end_with_parent(command.as_std_mut());
+    crate::sys::end_with_parent(command.as_std_mut(), Signal::TERM);
     match command.spawn() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             bail!("{program} is missing; install the package {package}")

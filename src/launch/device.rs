@@ -24,7 +24,7 @@ pub enum GpuDevice {
 
 /// What the user has asked for.
 #[derive(Clone, Copy, Default)]
-pub struct Wishes {
+pub struct Requirements {
     pub device: Option<GpuDevice>,
     pub window: bool,
     pub needs_vulkan: bool,
@@ -40,18 +40,18 @@ impl GpuDevice {
         }
     }
 
-    /// The best device of the program `qemu` that meets the wishes.
-    pub async fn choose(qemu: &OsStr, wishes: Wishes) -> Result<Self> {
+    /// The best device of the program `qemu` that meets the requirements.
+    pub async fn choose(qemu: &OsStr, required: Requirements) -> Result<Self> {
         let needed = [
-            wishes.device,
-            wishes.window.then_some(Self::VhostUserGpu),
-            wishes.needs_vulkan.then_some(Self::Generic),
+            required.device,
+            required.window.then_some(Self::VhostUserGpu),
+            required.needs_vulkan.then_some(Self::Generic),
         ];
         let mut needed = needed.into_iter().flatten();
         let first = needed.next();
         if needed.any(|other| Some(other) != first) {
             bail!(
-                "QEMU's window needs the device vhost-user-gpu, and --vulkan the generic one; give up one wish"
+                "QEMU's window needs the device vhost-user-gpu, and --vulkan the generic one; leave out one of them"
             );
         }
         if first == Some(Self::VhostUserGpu) {
@@ -64,12 +64,12 @@ impl GpuDevice {
             Some(device) if !has(device) => {
                 bail!("{} has no device {}; that needs QEMU 11.1", qemu.display(), device.driver())
             }
-            Some(_) if wishes.needs_vulkan && !has_vulkan => bail!(
+            Some(_) if required.needs_vulkan && !has_vulkan => bail!(
                 "the generic device of {} has no shared memory; --vulkan needs QEMU 11.1",
                 qemu.display()
             ),
             Some(device) => Ok(device),
-            None if has(Self::VfioUser) && (wishes.declines_vulkan || !has_vulkan) => {
+            None if has(Self::VfioUser) && (required.declines_vulkan || !has_vulkan) => {
                 Ok(Self::VfioUser)
             }
             None if has(Self::Generic) => Ok(Self::Generic),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::qemu::Arguments;
 use super::{Wiring, shell};
 use crate::control::Status;
-use crate::input::LayoutName;
+use crate::ipc::console::LayoutName;
 
 /// The virtio ports, in the order in which `guest/run.sh` numbers them.
 pub const PORTS: [&str; 4] = ["lines", "stdout", "stderr", "stdin"];

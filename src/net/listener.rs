@@ -8,12 +8,14 @@ use std::{fmt, io};
 
 use anyhow::{Context, Result};
 use log::warn;
+use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 
 use super::Share;
-use super::socket_file::{self, SocketFiles};
+use super::socket_file::{SocketFiles, when_free};
+use crate::descriptor::Fd;
 use crate::limits::{ACCEPT_RETRY, KEEPALIVE, UNSENT_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +91,7 @@ pub struct Peer(Option<SocketAddr>);
 
 impl Peer {
     /// Who is held to account for it. One IPv6 host can use a whole /64.
-    pub(super) fn origin(self) -> IpAddr {
+    pub fn origin(self) -> IpAddr {
         match self.0.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical()) {
             ip if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
@@ -111,11 +113,40 @@ pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 pub type Stream = Box<dyn Duplex>;
 
+/// A listening socket, on its way to the process that serves it.
+#[derive(Serialize, Deserialize)]
+pub struct BoundSocket {
+    fd: Fd,
+    /// With the port that was really chosen. `None` for a Unix socket.
+    pub tcp: Option<SocketAddr>,
+    /// Its address, as users write it.
+    pub name: String,
+}
+
+impl BoundSocket {
+    pub fn bind(address: &Address, files: &mut SocketFiles) -> Result<Self> {
+        match address {
+            Address::Tcp(address) => {
+                let listener = when_free(|| std::net::TcpListener::bind(address))
+                    .with_context(|| format!("cannot listen on {address}"))?;
+                let address = listener.local_addr()?;
+                Ok(Self { fd: Fd(listener.into()), tcp: Some(address), name: address.to_string() })
+            }
+            Address::Unix(path) => {
+                Ok(Self { fd: Fd(files.bind(path)?.into()), tcp: None, name: address.to_string() })
+            }
+        }
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { fd: Fd(self.fd.0.try_clone()?), tcp: self.tcp, name: self.name.clone() })
+    }
+}
+
 pub struct Listener {
     socket: Socket,
     share: Share,
-    /// With the port that was really chosen.
-    pub address: Address,
+    name: String,
 }
 
 enum Socket {
@@ -124,28 +155,16 @@ enum Socket {
 }
 
 impl Listener {
-    pub async fn bind(address: &Address, files: &mut SocketFiles, share: Share) -> Result<Self> {
-        match address {
-            Address::Tcp(address) => {
-                let listener = TcpListener::bind(address)
-                    .await
-                    .with_context(|| format!("cannot listen on {address}"))?;
-                Ok(Self {
-                    address: Address::Tcp(listener.local_addr()?),
-                    socket: Socket::Tcp(listener),
-                    share,
-                })
-            }
-            Address::Unix(path) => {
-                let listener = socket_file::bind(path, files)?;
-                listener.set_nonblocking(true)?;
-                Ok(Self {
-                    address: address.clone(),
-                    socket: Socket::Unix(UnixListener::from_std(listener)?),
-                    share,
-                })
-            }
-        }
+    pub fn new(
+        BoundSocket { fd: Fd(fd), tcp, name }: BoundSocket,
+        share: Share,
+    ) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        let socket = match tcp {
+            Some(_) => Socket::Tcp(TcpListener::from_std(fd.into())?),
+            None => Socket::Unix(UnixListener::from_std(fd.into())?),
+        };
+        Ok(Self { socket, share, name })
     }
 
     /// While it cannot accept, newcomers wait in the kernel's queue.
@@ -155,7 +174,7 @@ impl Listener {
             match std::future::poll_fn(|cx| self.poll_accept(cx)).await {
                 Ok((stream, peer)) => return (self.share.count(stream), peer),
                 Err(_) if std::mem::replace(&mut is_told, true) => {}
-                Err(error) => warn!("cannot accept a connection on {}: {error}", self.address),
+                Err(error) => warn!("cannot accept a connection on {}: {error}", self.name),
             }
             tokio::time::sleep(ACCEPT_RETRY).await;
         }

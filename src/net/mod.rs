@@ -1,12 +1,12 @@
-//! What the VNC, web and control servers share: listening, TLS, and keeping strangers in check.
+//! Listening sockets and TLS, which the supervisor prepares and its children serve.
 
-mod gate;
-pub mod http;
 mod listener;
+mod origin;
 mod share;
-pub mod socket_file;
+mod socket_file;
 pub mod tls;
 
-pub use gate::Gate;
-pub use listener::{Address, Listener, Peer, Stream};
+pub use listener::{Address, BoundSocket, Listener, Peer, Stream};
+pub use origin::Origin;
 pub use share::Share;
+pub use socket_file::SocketFiles;

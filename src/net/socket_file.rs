@@ -1,12 +1,13 @@
 //! Listening on a Unix socket path that an earlier process may have left behind.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use crate::limits::{CHILD_POLL, KILL_DEADLINE};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -18,70 +19,71 @@ pub enum BindError {
     Io(PathBuf, io::Error),
 }
 
-/// Reads a line for each file, and removes those for which it is `remove`.
-const JANITOR: &str = r#"trap '' HUP INT TERM; for file; do read -r order && [ "$order" = remove ] && rm -f -- "$file"; done"#;
-
-/// The files of listening sockets. Dropping it removes those that have not been replaced.
+/// The files of listening sockets, each with its inode. Dropping it removes those that have not
+/// been replaced.
 #[derive(Default)]
-pub struct SocketFiles {
-    /// Each with its inode.
-    files: Vec<(PathBuf, u64)>,
-    janitor: Option<Child>,
-}
+pub struct SocketFiles(Vec<(PathBuf, u64)>);
 
 impl SocketFiles {
-    /// Leaves the removal to a shell. Landlock could let us do it only by letting us remove all that
-    /// lies in the same folders.
-    pub fn hire_janitor(&mut self) {
-        if self.files.is_empty() {
-            return;
-        }
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", JANITOR, "virtgpud-janitor"])
-            .args(self.files.iter().map(|(path, _)| path));
-        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        // Without one the files stay, and the next start replaces them.
-        self.janitor = shell.spawn().ok();
+    pub fn bind(&mut self, path: &Path) -> Result<UnixListener, BindError> {
+        let failed = |cause| BindError::Io(path.to_owned(), cause);
+        let listener = when_free(|| bind_over_stale(path)).map_err(|cause| match cause.kind() {
+            ErrorKind::AddrInUse => BindError::InUse(path.to_owned()),
+            ErrorKind::AlreadyExists => BindError::NotASocket(path.to_owned()),
+            _ => failed(cause),
+        })?;
+        self.0.push((path.to_owned(), fs::symlink_metadata(path).map_err(failed)?.ino()));
+        Ok(listener)
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(path, _)| folder_of(path))
     }
 }
 
 impl Drop for SocketFiles {
     fn drop(&mut self) {
-        for (path, inode) in &self.files {
-            let is_ours = fs::symlink_metadata(path).is_ok_and(|file| file.ino() == *inode);
-            let _ = match self.janitor.as_mut().and_then(|janitor| janitor.stdin.as_mut()) {
-                Some(orders) => writeln!(orders, "{}", if is_ours { "remove" } else { "keep" }),
-                None if is_ours => fs::remove_file(path),
-                None => Ok(()),
-            };
+        for (path, inode) in &self.0 {
+            if fs::symlink_metadata(path).is_ok_and(|file| file.ino() == *inode) {
+                let _ = fs::remove_file(path);
+            }
         }
-        self.janitor.as_mut().map(Child::wait);
     }
 }
 
-pub fn bind(path: &Path, files: &mut SocketFiles) -> Result<UnixListener, BindError> {
-    let failed = |cause| BindError::Io(path.to_owned(), cause);
-    let listener = match UnixListener::bind(path) {
+/// The children of a backend that was killed hold its sockets a moment longer than it does.
+pub(super) fn when_free<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let began = Instant::now();
+    loop {
+        match bind() {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse && began.elapsed() < KILL_DEADLINE =>
+            {
+                std::thread::sleep(CHILD_POLL)
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn bind_over_stale(path: &Path) -> io::Result<UnixListener> {
+    match UnixListener::bind(path) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             // Two processes must not both find the file stale, and remove each other's socket.
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-            let _turn =
-                File::open(folder.unwrap_or(Path::new("."))).inspect(|folder| drop(folder.lock()));
-            if !fs::symlink_metadata(path).map_err(failed)?.file_type().is_socket() {
-                return Err(BindError::NotASocket(path.to_owned()));
-            }
-            if is_live(path).map_err(failed)? {
-                return Err(BindError::InUse(path.to_owned()));
+            let _turn = File::open(folder_of(path)).inspect(|folder| drop(folder.lock()));
+            if !fs::symlink_metadata(path)?.file_type().is_socket() {
+                return Err(ErrorKind::AlreadyExists.into());
+            } else if is_live(path)? {
+                return Err(error);
             }
             fs::remove_file(path).and_then(|()| UnixListener::bind(path))
         }
         outcome => outcome,
     }
-    .map_err(failed)?;
-    let inode = fs::symlink_metadata(path).map_err(failed)?.ino();
-    files.files.push((path.to_owned(), inode));
-    Ok(listener)
 }
 
 /// Asks with the wrong kind of socket, which the kernel answers by itself. A real connection would

@@ -1,55 +1,54 @@
-//! seccomp: which system calls the process may still make.
-//!
-//! A refused call fails with ENOSYS and never kills, since libraries fall back on older calls then.
-//! On the CPU, all that is not listed is refused. The lists for a GPU have met no physical one, so
-//! there only what is forbidden is refused, and the kernel logs whatever else is not listed.
-
-use std::collections::BTreeMap;
+//! The system calls that a profile can allow, in groups. Whatever is not listed is refused.
 
 use libc::*;
-use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
-
-use super::{Mode, Profile};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Starting,
-    Serving,
-}
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq};
 
 /// An argument's index, and what it is compared with.
-type Test = (u8, SeccompCmpOp, c_int);
+pub(super) type Test = (u8, SeccompCmpOp, c_int);
 /// A call, when all of the tests hold.
-type Case = (c_long, Vec<Test>);
+pub(super) type Case = (c_long, Vec<Test>);
+
+#[derive(Clone, Copy)]
+pub enum Calls {
+    /// Taking connections from listeners that are already open.
+    Accepting,
+    /// Making, sizing and passing on shared memory, and pairs of sockets.
+    Sharing,
+    /// Mesa, LLVM and their shader cache. Landlock decides which files.
+    Rendering,
+    /// What the drivers of GPUs need beyond that.
+    Gpu,
+    /// Starting programs and ending them, and narrowing the sandbox.
+    Spawning,
+    /// Setting up children, and making sockets for the device.
+    Supervising,
+}
 
 #[rustfmt::skip]
 const ALWAYS: &[c_long] = &[
-    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_close, SYS_dup, SYS_fcntl, SYS_lseek,
-    SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs,
-    SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise,
+    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_close, SYS_fstat,
+    SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise,
     SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_getpid, SYS_gettid,
     SYS_clock_gettime, SYS_clock_nanosleep, SYS_nanosleep, SYS_gettimeofday, SYS_getrandom,
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall,
     SYS_ppoll, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2,
-    SYS_listen, SYS_accept4, SYS_shutdown, SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_sendmsg,
-    SYS_getsockname, SYS_getpeername, SYS_getsockopt, SYS_setsockopt,
-    SYS_wait4, SYS_exit, SYS_exit_group,
+    SYS_shutdown, SYS_recvfrom, SYS_recvmsg, SYS_exit, SYS_exit_group,
     #[cfg(target_arch = "x86_64")] SYS_poll,
     #[cfg(target_arch = "x86_64")] SYS_epoll_wait,
 ];
 
-/// Mesa, LLVM and their shader cache. Landlock decides which files.
+const ACCEPTING: &[c_long] = &[SYS_accept4, SYS_getsockname, SYS_getsockopt, SYS_setsockopt];
+
+const SHARING: &[c_long] =
+    &[SYS_memfd_create, SYS_ftruncate, SYS_fallocate, SYS_fstatfs, SYS_lseek];
+
 #[rustfmt::skip]
 const RENDERING: &[c_long] = &[
-    SYS_openat, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_statfs, SYS_getcwd,
-    SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_pwrite64, SYS_ftruncate, SYS_fallocate, SYS_flock, SYS_fsync, SYS_fdatasync,
-    SYS_memfd_create, SYS_mincore, SYS_membarrier, SYS_pipe2, SYS_sysinfo, SYS_uname, SYS_getrusage, SYS_getcpu,
-    SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
-    SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_getscheduler, SYS_sched_getparam, SYS_setpriority,
+    SYS_mmap, SYS_mprotect, SYS_dup, SYS_pread64, SYS_pwrite64, SYS_newfstatat, SYS_statx, SYS_statfs,
+    SYS_openat, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_flock, SYS_fsync, SYS_fdatasync,
+    SYS_mincore, SYS_membarrier, SYS_pipe2, SYS_sysinfo, SYS_uname, SYS_getrusage, SYS_getcpu, SYS_wait4,
+    SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getsockopt, SYS_sched_getscheduler, SYS_sched_getparam,
     #[cfg(target_arch = "x86_64")] SYS_access,
     #[cfg(target_arch = "x86_64")] SYS_readlink,
     #[cfg(target_arch = "x86_64")] SYS_mkdir,
@@ -57,34 +56,38 @@ const RENDERING: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] SYS_unlink,
 ];
 
-/// Starting the render server, which makes a process for each context; and the second filter.
 #[rustfmt::skip]
-const STARTING: &[c_long] = &[
-    SYS_execve, SYS_dup3, SYS_setpgid, SYS_kill, SYS_tgkill, SYS_waitid, SYS_signalfd4, SYS_set_tid_address,
+const GPU: &[c_long] = &[
+    SYS_clock_getres, SYS_pselect6, SYS_timerfd_create, SYS_timerfd_settime, SYS_times, SYS_dup3,
+    SYS_mlock, SYS_munlock, SYS_msync, SYS_get_mempolicy, SYS_mbind,
+    SYS_getpriority, SYS_sched_get_priority_min, SYS_sched_get_priority_max,
+    #[cfg(target_arch = "x86_64")] SYS_stat,
+    #[cfg(target_arch = "x86_64")] SYS_lstat,
+    #[cfg(target_arch = "x86_64")] SYS_open,
+];
+
+/// The families of ioctls that a GPU needs: DRM's, those of dma-bufs and sync files, and NVIDIA's
+/// three. Those of terminals, sockets and file systems are not among them.
+const GPU_IOCTLS: [u8; 6] = [b'd', b'b', b'>', b'F', b'm', 0];
+
+#[rustfmt::skip]
+const SPAWNING: &[c_long] = &[
+    SYS_execve, SYS_dup3, SYS_kill, SYS_tgkill, SYS_waitid, SYS_signalfd4, SYS_set_tid_address,
     SYS_prctl, SYS_seccomp,
     #[cfg(target_arch = "x86_64")] SYS_arch_prctl,
     #[cfg(target_arch = "x86_64")] SYS_dup2,
 ];
 
-/// No driver needs these. Landlock does not cover the ones that change a file's attributes.
 #[rustfmt::skip]
-const FORBIDDEN: &[c_long] = &[
-    SYS_execveat, SYS_clone3, SYS_unshare, SYS_setns, SYS_mount, SYS_fsopen, SYS_open_tree, SYS_chroot, SYS_chdir, SYS_fchdir,
-    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_open, SYS_open_by_handle_at,
-    SYS_bpf, SYS_io_uring_setup, SYS_userfaultfd, SYS_perf_event_open, SYS_keyctl, SYS_add_key, SYS_request_key,
-    SYS_init_module, SYS_finit_module, SYS_kexec_load, SYS_reboot,
-    SYS_fchmodat, SYS_fchmod, SYS_fchownat, SYS_fchown, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_truncate,
-    #[cfg(target_arch = "x86_64")] SYS_chmod,
-    #[cfg(target_arch = "x86_64")] SYS_chown,
-    #[cfg(target_arch = "x86_64")] SYS_lchown,
-    #[cfg(target_arch = "x86_64")] SYS_fork,
-    #[cfg(target_arch = "x86_64")] SYS_vfork,
+const SUPERVISING: &[c_long] = &[
+    SYS_setpgid, SYS_close_range, SYS_kcmp, SYS_bind, SYS_listen, SYS_connect,
+    SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
 ];
 
+/// Not `F_SETOWN` and its like, which have the kernel signal another process.
+const DESCRIPTOR_COMMANDS: [c_int; 6] =
+    [F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD, F_DUPFD_CLOEXEC];
 const SOCKET_KIND: SeccompCmpOp = MaskedEq(0xf);
-/// The lengths of the only addresses that the relay uses: none, and one that the kernel made up.
-const UNNAMED: c_int = 2;
-const AUTOBOUND: c_int = 8;
 const NAMESPACES: c_int = CLONE_NEWUSER
     | CLONE_NEWNS
     | CLONE_NEWNET
@@ -97,95 +100,67 @@ fn whole(calls: &[c_long]) -> impl Iterator<Item = Case> {
     calls.iter().map(|&call| (call, Vec::new()))
 }
 
-fn listed(profile: Profile, stage: Stage) -> Vec<Case> {
-    let mut cases = vec![
-        (SYS_socket, vec![(0, Eq, AF_UNIX), (1, SOCKET_KIND, SOCK_STREAM)]),
-        (SYS_bind, vec![(2, Eq, UNNAMED)]),
-        (SYS_connect, vec![(2, Eq, AUTOBOUND)]),
-        (SYS_clone, vec![(0, MaskedEq(CLONE_THREAD as u64), CLONE_THREAD)]),
-        (SYS_tgkill, vec![(0, Eq, std::process::id().cast_signed())]),
+fn without(index: u8, flags: c_int) -> Test {
+    (index, MaskedEq(flags.cast_unsigned().into()), 0)
+}
+
+fn fcntl(commands: &[c_int]) -> impl Iterator<Item = Case> {
+    commands.iter().map(|&command| (SYS_fcntl, vec![(1, Eq, command)]))
+}
+
+/// Never a datagram socket, which can send anywhere without connecting.
+fn unix(call: c_long, kind: c_int) -> Case {
+    (call, vec![(0, Eq, AF_UNIX), (1, SOCKET_KIND, kind)])
+}
+
+fn this_process() -> c_int {
+    std::process::id().cast_signed()
+}
+
+/// What every process may do.
+pub(super) fn always() -> Vec<Case> {
+    let thread = (0, MaskedEq((CLONE_THREAD | NAMESPACES) as u64), CLONE_THREAD);
+    let conditional = [
+        (SYS_mmap, vec![without(2, PROT_EXEC)]),
+        (SYS_mprotect, vec![without(2, PROT_EXEC)]),
+        // With that flag, sending on a TCP socket that was shut down would connect it anew.
+        (SYS_sendto, vec![without(3, MSG_FASTOPEN)]),
+        (SYS_sendmsg, vec![without(2, MSG_FASTOPEN)]),
+        (SYS_clone, vec![thread]),
+        (SYS_tgkill, vec![(0, Eq, this_process())]),
         (SYS_prctl, vec![(0, Eq, PR_SET_NAME)]),
         (SYS_prlimit64, vec![(0, Eq, 0)]),
-        (
-            SYS_ioctl,
-            if profile == Profile::Gpu { Vec::new() } else { vec![(1, Eq, FIONBIO as c_int)] },
-        ),
+        (SYS_setpriority, vec![(0, Eq, PRIO_PROCESS as c_int), (1, Eq, 0)]),
+        (SYS_ioctl, vec![(1, Eq, FIONBIO as c_int)]),
     ];
-    cases.extend(whole(ALWAYS));
-    if profile != Profile::TwoD {
-        cases.extend(whole(RENDERING));
-    }
-    if stage == Stage::Starting {
-        cases.extend(whole(STARTING));
-        cases.push((SYS_clone, vec![(0, MaskedEq(NAMESPACES as u64), 0)]));
-        cases.push((SYS_socketpair, vec![(1, SOCKET_KIND, SOCK_SEQPACKET)]));
-    }
-    cases
+    whole(ALWAYS).chain(fcntl(&DESCRIPTOR_COMMANDS)).chain(conditional).collect()
 }
 
-fn forbidden(stage: Stage) -> Vec<Case> {
-    let mut cases = vec![
-        (SYS_socket, vec![(0, Ne, AF_UNIX)]),
-        (SYS_bind, vec![(2, Ne, UNNAMED)]),
-        (SYS_connect, vec![(2, Ne, AUTOBOUND)]),
-        (SYS_clone, vec![(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)]),
-        (SYS_ioctl, vec![(1, Eq, TIOCSTI as c_int)]),
-    ];
-    // A datagram can be sent anywhere without connecting.
-    for call in [SYS_socket, SYS_socketpair] {
-        cases.extend([SOCK_DGRAM, SOCK_RAW].map(|kind| (call, vec![(1, SOCKET_KIND, kind)])));
-    }
-    cases.extend(whole(FORBIDDEN));
-    if stage == Stage::Serving {
-        cases.extend(whole(&[SYS_execve, SYS_kill]));
-        cases.push((SYS_clone, vec![(0, MaskedEq(CLONE_THREAD as u64), 0)]));
-    }
-    // The x32 ABI has every call again, under other numbers.
-    #[cfg(target_arch = "x86_64")]
-    {
-        let numbers: Vec<_> =
-            cases.iter().map(|case| case.0).chain(512..548).map(|call| call | 1 << 30).collect();
-        cases.extend(whole(&numbers));
-    }
-    cases
-}
-
-/// Applies to every thread, and sets no-new-privileges.
-pub fn restrict(mode: Mode, profile: Profile, stage: Stage) -> Result<(), seccompiler::Error> {
-    const REFUSE: SeccompAction = SeccompAction::Errno(ENOSYS as u32);
-    let unlisted = match (mode, profile) {
-        (Mode::Off, _) => return Ok(()),
-        (Mode::Log, _) => SeccompAction::Log,
-        (Mode::Enforce, Profile::TwoD | Profile::Software) => REFUSE,
-        (Mode::Enforce, Profile::Gpu) => {
-            apply(forbidden(stage), REFUSE, SeccompAction::Allow)?;
-            SeccompAction::Log
+impl Calls {
+    pub(super) fn cases(self) -> Vec<Case> {
+        match self {
+            Self::Accepting => whole(ACCEPTING).collect(),
+            Self::Sharing => whole(SHARING)
+                .chain(fcntl(&[F_ADD_SEALS, F_GET_SEALS]))
+                .chain([unix(SYS_socketpair, SOCK_STREAM)])
+                .collect(),
+            Self::Rendering => {
+                whole(RENDERING).chain(fcntl(&[F_GETLK, F_SETLK, F_SETLKW])).collect()
+            }
+            Self::Gpu => {
+                let ioctl =
+                    |family| (SYS_ioctl, vec![(1, MaskedEq(0xff00), c_int::from(family) << 8)]);
+                // Mesa asks whether two of its descriptors are one file.
+                let compare = (SYS_kcmp, vec![(0, Eq, this_process()), (1, Eq, this_process())]);
+                whole(GPU).chain(GPU_IOCTLS.map(ioctl)).chain([compare]).collect()
+            }
+            Self::Spawning => {
+                let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
+                whole(SPAWNING).chain([fork, unix(SYS_socketpair, SOCK_SEQPACKET)]).collect()
+            }
+            Self::Supervising => {
+                whole(SUPERVISING).chain([unix(SYS_socket, SOCK_STREAM)]).collect()
+            }
         }
-    };
-    apply(listed(profile, stage), SeccompAction::Allow, unlisted)
-}
-
-fn apply(
-    cases: Vec<Case>,
-    matched: SeccompAction,
-    other: SeccompAction,
-) -> Result<(), seccompiler::Error> {
-    // To seccompiler, a call with no rules always matches.
-    let mut rules: BTreeMap<_, _> = cases.iter().map(|(call, _)| (*call, Vec::new())).collect();
-    for (call, tests) in cases.iter().filter(|(call, _)| !cases.contains(&(*call, Vec::new()))) {
-        let condition = |(index, comparison, value): &Test| {
-            SeccompCondition::new(
-                *index,
-                SeccompCmpArgLen::Dword,
-                comparison.clone(),
-                value.cast_unsigned().into(),
-            )
-        };
-        rules
-            .entry(*call)
-            .or_default()
-            .push(SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)?);
     }
-    let filter = SeccompFilter::new(rules, other, matched, std::env::consts::ARCH.try_into()?)?;
-    seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)
 }

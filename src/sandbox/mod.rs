@@ -1,18 +1,19 @@
-//! Confining the process, in two steps.
+//! Confining a process to its [`Profile`], with Landlock for files and seccomp for system calls.
 //!
-//! [`Sandbox::enter`] comes when every socket is bound and no other thread exists, so that all later
-//! threads and the render server inherit it. It still lets the renderer start that server.
-//! [`Sandbox::seal`] takes that away from all of our threads, before anything is served.
+//! A child inherits the supervisor's sandbox, and narrows it before it starts any thread.
 
 mod calls;
 mod files;
+mod filter;
 
-use log::warn;
+use std::io;
+use std::path::PathBuf;
+
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 
-use self::calls::Stage;
-pub use self::files::prepare_shader_cache;
-use crate::render::Target;
+pub use self::calls::Calls;
+pub use self::files::Access;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,11 +25,12 @@ pub enum Mode {
     Off,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Profile {
-    TwoD,
-    Software,
-    Gpu,
+/// All that a process may do, beyond working with its memory, its threads and its open descriptors.
+#[derive(Default)]
+pub struct Profile {
+    pub calls: Vec<Calls>,
+    /// Each path stands for all that is beneath it too.
+    pub files: Vec<(PathBuf, Access)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,37 +40,41 @@ pub struct SandboxStatus {
     pub gaps: Vec<String>,
 }
 
-pub struct Sandbox {
-    profile: Profile,
-    status: SandboxStatus,
+impl Profile {
+    pub fn allow<P: Into<PathBuf>>(&mut self, access: Access, paths: impl IntoIterator<Item = P>) {
+        self.files.extend(paths.into_iter().map(|path| (path.into(), access)));
+    }
+
+    /// Confines this process as far as the kernel can. It must have only one thread.
+    pub fn enter(&self, mode: Mode) -> SandboxStatus {
+        let mut gaps = Vec::new();
+        if mode == Mode::Enforce {
+            // Other processes of the same user, ours among them, can then not read this one's memory.
+            if let Err(cause) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
+                gaps.push(format!("tracing, as prctl failed: {cause}"));
+            }
+            gaps.extend(files::restrict(&self.files));
+        }
+        gaps.extend(filter::restrict(mode, &self.calls));
+        SandboxStatus { mode, gaps }
+    }
+
+    /// The same for a child, which fails rather than have a gap that `status` would not show.
+    pub fn enter_like(&self, supervisor: &SandboxStatus) -> io::Result<()> {
+        supervisor.check(self.enter(supervisor.mode).gaps)
+    }
 }
 
-impl Sandbox {
-    /// `cache` is from [`prepare_shader_cache`].
-    pub fn enter(mode: Mode, target: Option<&Target>, cache: Option<&std::path::Path>) -> Self {
-        let profile = match target {
-            None => Profile::TwoD,
-            Some(Target::Gpu(_)) => Profile::Gpu,
-            Some(Target::Software | Target::SoftwareEglDevice) => Profile::Software,
-        };
-        let gaps = if mode == Mode::Enforce { files::restrict(target, cache) } else { Vec::new() };
-        let mut sandbox = Self { profile, status: SandboxStatus { mode, gaps } };
-        sandbox.filter(Stage::Starting);
-        sandbox
+impl SandboxStatus {
+    /// Leaves all threads of a confined process only `calls`.
+    pub fn narrow(&self, calls: &[Calls]) -> io::Result<()> {
+        self.check(filter::restrict(self.mode, calls))
     }
 
-    pub fn seal(mut self) -> SandboxStatus {
-        self.filter(Stage::Serving);
-        self.status.gaps.dedup();
-        for gap in &self.status.gaps {
-            warn!("the sandbox does not confine {gap}");
-        }
-        self.status
-    }
-
-    fn filter(&mut self, stage: Stage) {
-        if let Err(cause) = calls::restrict(self.status.mode, self.profile, stage) {
-            self.status.gaps.push(format!("system calls, as seccomp failed: {cause}"));
+    fn check(&self, gaps: impl IntoIterator<Item = String>) -> io::Result<()> {
+        match gaps.into_iter().find(|gap| !self.gaps.contains(gap)) {
+            Some(gap) => Err(io::Error::other(format!("the sandbox cannot confine {gap}"))),
+            None => Ok(()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use crate::support::{Backend, Picture, wait_until};
+use crate::support::{Backend, Picture, inspectable, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm, bytes_of, words_of};
 
@@ -126,8 +126,8 @@ fn a_window_that_stops_reading_delays_nothing() {
 
 #[test]
 fn connections_leave_nothing_behind() {
-    let backend = Backend::start("--renderer 2d");
-    let process = std::path::PathBuf::from(format!("/proc/{}", backend.process.0.id()));
+    let backend = Backend::start(&inspectable("--renderer 2d"));
+    let process = std::path::PathBuf::from(format!("/proc/{}", backend.child("device")));
     let before = backend.process.usage();
     for seed in 0..20 {
         let mut vm = Vm::connect(&backend, Flavour::Qemu);

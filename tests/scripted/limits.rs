@@ -7,24 +7,22 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sha2::{Digest, Sha256};
 
 use crate::input::INPUT;
-use crate::support::{Backend, Picture, wait_until};
+use crate::support::{Backend, Picture, descriptors, family, figure, inspectable, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::pci::PciVm;
 use crate::vmm::{Flavour, Frontend, RAM_BYTES, Vm, bytes_of};
 
-fn set_limit(backend: &Backend, resource: Resource, limit: u64) {
+fn set_limit(pid: u32, resource: Resource, limit: u64) {
     let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
-    prlimit(Some(Pid::from_child(&backend.process.0)), resource, limit).unwrap();
+    prlimit(Pid::from_raw(pid.cast_signed()), resource, limit).unwrap();
 }
 
-/// A backend that dies if its private memory grows by more than `mebibytes`.
+/// A backend of which each process dies if its private memory grows by more than `mebibytes`.
 fn start(options: &str, mebibytes: u64) -> (Backend, Vm) {
     let (backend, vm) = Vm::start(options);
-    set_limit(
-        &backend,
-        Resource::Data,
-        (backend.process.figure("VmData") << 10) + (mebibytes << 20),
-    );
+    for pid in family(backend.process.0.id()) {
+        set_limit(pid, Resource::Data, (figure(pid, "VmData") << 10) + (mebibytes << 20));
+    }
     (backend, vm)
 }
 
@@ -52,14 +50,14 @@ fn resources() {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn contexts() {
     // Mesa 25 reserves 29 MiB for each.
-    let (backend, mut vm) = start("--renderer software", 20 << 10);
+    let (backend, mut vm) = start("--renderer software --max-memory 8G", 20 << 10);
     check_cap(&backend, &mut vm, 512, create_context, "too many contexts");
 }
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn vulkan_contexts_and_blob_mappings() {
-    let (backend, mut vm) = start("--vulkan", 1024);
+    let (backend, mut vm) = start("--vulkan --max-memory 8G", 1024);
     vm.vmm.offer_shared_memory();
     vm.run(
         [create_vulkan_context(1)].into_iter().chain((1..=449).map(|id| host_blob(1, id, 4096))),
@@ -167,9 +165,9 @@ fn memory_that_is_longer_than_its_file() {
 
 #[test]
 fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
-    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
-    let address = backend.vnc_address(0);
-    set_limit(&backend, Resource::Nofile, backend.process.usage().descriptors as u64 + 1);
+    let (backend, mut vm) = Vm::start(&inspectable("--renderer 2d --vnc 127.0.0.1:0"));
+    let (address, console) = (backend.vnc_address(0), backend.child("console"));
+    set_limit(console, Resource::Nofile, descriptors(console).len() as u64 + 1);
     let crowd: Vec<_> = (0..20).map(|_| TcpStream::connect(&address).unwrap()).collect();
     let backend = backend.ready("Too many open files");
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
@@ -181,7 +179,7 @@ fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
 fn viewers_leave_the_vmm_its_descriptors() {
     let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
     let address = backend.vnc_address(0);
-    set_limit(&backend, Resource::Nofile, 64);
+    family(backend.process.0.id()).into_iter().for_each(|pid| set_limit(pid, Resource::Nofile, 64));
     vm.vmm.stop();
     let _crowd: Vec<_> = (0..60).map(|_| TcpStream::connect(&address).unwrap()).collect();
     let backend = backend.ready("cannot accept a connection");
@@ -197,10 +195,11 @@ fn a_failed_accept_only_keeps_the_vmm_waiting() {
         let backend = Backend::start_on(transport, tempfile::tempdir().unwrap(), "--renderer 2d");
         let set = |current| {
             let limit = Rlimit { current: Some(current), maximum: Some(1024) };
-            prlimit(Some(Pid::from_child(&backend.process.0)), Resource::Nofile, limit).unwrap();
+            prlimit(Pid::from_raw(backend.child("device").cast_signed()), Resource::Nofile, limit)
+                .unwrap();
         };
         // An accept that is waiting already has its descriptor, so the next one fails.
-        set(8);
+        set(3);
         drop(UnixStream::connect(backend.path("gpu.sock")));
         wait_until("an accept fails", || backend.log().contains("cannot accept a VMM"));
         set(1024);
@@ -215,8 +214,9 @@ fn a_failed_accept_only_keeps_the_vmm_waiting() {
 fn the_failure_of_the_gpu_thread_ends_the_process() {
     let (mut backend, mut vm) = Vm::start("--renderer 2d");
     // The thread's `poll` is refused when it names more descriptors than the process may have.
-    set_limit(&backend, Resource::Nofile, 0);
+    set_limit(backend.child("device"), Resource::Nofile, 0);
     vm.offer(&display_info());
     assert_eq!(backend.process.wait().code(), Some(1));
     assert!(backend.log().contains("the gpu thread failed"));
+    assert!(backend.log().contains("the VM has lost its screen"));
 }

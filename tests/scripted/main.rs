@@ -1,6 +1,7 @@
 //! The real binary, driven by a scripted VMM and a scripted guest driver.
 
 pub mod rfb;
+pub mod streams;
 #[path = "../support/mod.rs"]
 pub mod support;
 pub mod vmm;
@@ -16,10 +17,13 @@ mod host;
 mod input;
 mod lifecycle;
 mod limits;
+mod memory;
 mod model;
 mod modes;
+mod processes;
 mod qemu;
 mod record;
+mod recovery;
 mod remote;
 mod sandbox;
 mod soak;

@@ -1,15 +1,13 @@
-//! What a thread can do once an attacker has it, and what is left when the renderer is stuck.
+//! What a thread of each process can do once an attacker has it.
 
 use std::fs;
-use std::io::Write;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::rfb::Viewer;
 use crate::support::{Backend, Picture, SOURCE, stdout, virtgpud, wait_until};
-use crate::vmm::command::*;
-use crate::vmm::{Flavour, Vm, words_of};
+use crate::vmm::{Flavour, Vm};
 
 static INTRUDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("intruder.so");
@@ -26,9 +24,11 @@ static INTRUDER: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
-fn start(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> (Backend, Vm) {
+pub fn start(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> (Backend, Vm) {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), virtgpud());
-    ["secret", "precious"].iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
+    fs::write(folder.path().join("secret"), "").unwrap();
+    std::mem::forget(UnixListener::bind(folder.path().join("c.sock")).unwrap());
+    command.env("OUTSIDER", std::process::id().to_string()).env("LD_LIBRARY_PATH", &*INTRUDER);
     command
         .args("--socket-path gpu.sock --control control.sock".split(' '))
         .args(options.split(' '));
@@ -52,97 +52,103 @@ fn threads(pid: u32) -> Vec<(u32, String)> {
 }
 
 #[allow(unsafe_code)]
-fn take_over(pid: u32, thread: u32) {
-    // SAFETY: it takes only numbers, and the process is our child.
+pub fn take_over(pid: u32, thread: u32) {
+    // SAFETY: it takes only numbers, and the process is one that we have started.
     assert_eq!(unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, libc::SIGSYS) }, 0);
 }
 
-/// What each thread could do, with its name.
-fn intrude(options: &str) -> Vec<(String, String)> {
-    let (backend, mut vm) = start(options, |command| command);
-    if options.contains("enforce") {
-        assert_eq!(
-            backend.status()["sandbox"]["gaps"],
-            serde_json::json!([]),
-            "this test needs Linux 6.12"
-        );
-    }
-    let pid = backend.process.0.id();
+/// What every thread of a process can do, which must be the same for all.
+fn intrude(backend: &Backend, pid: u32) -> String {
     let reports = || {
-        backend
-            .log()
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix("intruder can:")?.to_owned()))
+        let log = backend.log();
+        log.lines()
+            .filter_map(|line| Some(line.split_once("intruder can:")?.1.to_owned()))
             .collect::<Vec<_>>()
     };
-    let report = |(index, (thread, name))| {
+    let report = |(thread, name): (u32, String)| {
+        let index = reports().len();
         take_over(pid, thread);
         wait_until(&format!("{name} has reported"), || reports().len() > index);
         (name, reports().remove(index))
     };
-    let found = threads(pid).into_iter().enumerate().map(report).collect();
-    vm.update(1, 0, 0, &Picture::pattern(100, 80, 1));
-    backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
-    found
+    let found: Vec<_> = threads(pid).into_iter().map(report).collect();
+    assert!(found.iter().all(|(_, can)| *can == found[0].1), "{found:?}");
+    found[0].1.trim().into()
 }
 
-#[test]
-fn no_thread_can_do_what_is_forbidden() {
-    for renderer in ["2d", "auto"] {
-        let found = intrude(&format!("--sandbox enforce --renderer {renderer}"));
-        assert!(found.len() >= 6 && found.iter().all(|(_, can)| can == "."), "{found:?}");
+/// The supervisor, the device and the console, which then still serve.
+fn intrude_2d(
+    options: &str,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+) -> ([String; 3], Gaps) {
+    let (backend, mut vm) = start(&format!("--renderer 2d {options}"), prepare);
+    let pids = [backend.process.0.id(), backend.child("device"), backend.child("console")];
+    let found = pids.map(|pid| intrude(&backend, pid));
+    vm.update(1, 0, 0, &Picture::pattern(100, 80, 1));
+    backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
+    (found, Gaps::of(&backend))
+}
+
+/// What `status` says that this kernel cannot confine.
+struct Gaps {
+    files: bool,
+    signals: bool,
+}
+
+impl Gaps {
+    fn of(backend: &Backend) -> Self {
+        let gaps = backend.status()["sandbox"]["gaps"].to_string();
+        assert!(!gaps.contains("failed"), "{gaps}");
+        Self { files: gaps.contains("files"), signals: gaps.contains("signals") }
+    }
+
+    /// Of `abilities`, those in brackets are left only by a gap.
+    fn leave(&self, abilities: &str) -> String {
+        let left = abilities.split(' ').filter_map(|word| match word.strip_prefix('[') {
+            Some("signal]") => self.signals.then_some("signal"),
+            Some(word) => self.files.then_some(word.trim_end_matches(']')),
+            None => Some(word),
+        });
+        left.collect::<Vec<_>>().join(" ") + "."
     }
 }
 
+/// As this kernel is, and as one without Landlock.
+const KERNELS: [&str; 2] = ["AS_IT_IS", "WITHOUT_LANDLOCK"];
+
 #[test]
-fn the_same_attempts_work_when_it_is_not_enforced() {
-    for mode in ["off", "log"] {
-        let found = intrude(&format!("--sandbox {mode} --renderer 2d"));
-        assert_eq!(found[0].1, " read create remove chmod network connect exec signal.");
+fn the_device_and_the_console_can_do_nothing_on_any_kernel() {
+    for kernel in KERNELS {
+        let ([supervisor, device, console], gaps) =
+            intrude_2d("--sandbox enforce", |it| it.env(kernel, "1"));
+        assert_eq!([device, console], ["."; 2], "{kernel}");
+        assert_eq!(supervisor, gaps.leave("read stat [create] connect exec fork code [signal]"));
+        assert!(gaps.files || kernel == "AS_IT_IS");
     }
 }
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn the_render_server_is_confined_too() {
-    let (backend, _vm) =
-        start("--renderer software --vulkan", |command| command.env("LD_LIBRARY_PATH", &*INTRUDER));
-    let server = backend.render_server();
-    take_over(server, server);
-    wait_until("it has reported", || backend.log().contains("intruder can:"));
-    // It cannot lose the call by which it was started; Landlock leaves it no other program.
-    assert!(backend.log().contains("intruder can: exec."), "{}", backend.log());
+fn the_renderer_and_its_render_server_can_do_only_what_drivers_need() {
+    for kernel in KERNELS {
+        let (backend, _vm) = start("--renderer software --vulkan", |it| it.env(kernel, "1"));
+        let gaps = Gaps::of(&backend);
+        assert_eq!(
+            intrude(&backend, backend.child("renderer")),
+            gaps.leave("[read] stat [create] code")
+        );
+        // It cannot lose the call by which it was started; Landlock leaves it no other program.
+        let server = gaps.leave("[read] stat [create] exec fork code [signal]");
+        assert_eq!(intrude(&backend, backend.render_server()), server);
+    }
 }
 
 #[test]
-fn a_stuck_renderer_shows_and_stops_nothing_else() {
-    let (backend, mut vm) = start("--renderer 2d --vnc 127.0.0.1:0", |command| {
-        command.env("INTRUDER", "stall").stdin(Stdio::piped())
-    });
-    let (pid, picture) = (backend.process.0.id(), Picture::pattern(100, 80, 0));
-    let gpu = threads(pid).into_iter().find(|(_, name)| name == "gpu").unwrap().0;
-    backend.screenshot().equals(&picture).unwrap();
-    take_over(pid, gpu);
-    vm.offer(&flush(1, [0, 0, 100, 80]));
-    wait_until("status says so", || stdout(backend.run(&["status"])).contains("STUCK"));
-
-    let mut curl = Command::new("curl");
-    let metrics = stdout(
-        curl.args(["-sS", "--unix-socket"])
-            .arg(backend.path("control.sock"))
-            .arg("http://localhost/metrics")
-            .output()
-            .unwrap(),
-    );
-    let stalled =
-        metrics.lines().find_map(|line| line.strip_prefix("virtgpud_stalled_seconds ")).unwrap();
-    assert!(stalled.parse::<f64>().unwrap() > 5.0);
-    assert_eq!(words_of(&vm.vmm.read_config(8, 4)), [1]);
-    Viewer::connect(&backend, &[]).wait_for(&picture);
-
-    backend.process.0.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
-    assert_eq!(vm.take().code, OK);
-    wait_until("it has recovered", || !stdout(backend.run(&["status"])).contains("STUCK"));
+fn the_same_attempts_work_when_it_is_not_enforced() {
+    let all = "read stat create chmod touch network fastopen datagram connect exec fork code signal sigio trace terminal.";
+    for mode in ["off", "log"] {
+        assert_eq!(intrude_2d(&format!("--sandbox {mode}"), |command| command).0, [all; 3]);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A million commands leave nothing behind.
 
-use crate::support::{Backend, Picture, wait_until};
+use crate::support::{Backend, Picture, inspectable, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm};
 
@@ -40,7 +40,7 @@ fn round(backend: &Backend, seed: u32) {
 #[test]
 #[ignore = "long; run scripts/test soak"]
 fn a_million_commands_with_resets_and_reconnections() {
-    let backend = Backend::start("--renderer software");
+    let backend = Backend::start(&inspectable("--renderer software"));
     let is_idle = || backend.status()["vmm"]["connected"] == false;
     (0..10).for_each(|seed| round(&backend, seed));
     wait_until("the VMM is gone", is_idle);

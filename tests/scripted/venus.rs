@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use crate::bad_input::{assert_refused, set_scene};
-use crate::support::{Backend, Picture, stderr, stdout, virtgpud};
+use crate::support::{self, Backend, Picture, family, stderr, stdout, virtgpud};
 use crate::vmm::command::*;
 use crate::vmm::{Vm, words_of};
 
@@ -13,11 +13,31 @@ const SHMEM_UNMAP: u32 = 10;
 const BYTES: u32 = 32768;
 
 /// A VM with Vulkan context 1, which has host blob 4.
-fn start() -> (Backend, Vm) {
+pub fn start() -> (Backend, Vm) {
     let (backend, mut vm) = Vm::start("--vulkan --max-memory 300M");
     assert_eq!(vm.vmm.offer_shared_memory(), 512 << 20);
     vm.run([create_vulkan_context(1), host_blob(1, 4, BYTES.into()), attach_resource(1, 4)]);
     (backend, vm)
+}
+
+/// Has a context wait without end for a fence that nothing signals.
+pub fn hang(backend: &Backend, vm: &mut Vm, context: u32) {
+    // Each line is a command of Venus's wire protocol. Pointers, lengths and ids take two words.
+    #[rustfmt::skip]
+    let stream = [
+        // vkCreateInstance, vkEnumeratePhysicalDevices and vkCreateDevice make the objects 1 to 3.
+        0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0,
+        2, 0, 1, 0, 1, 0, 1, 1, 0, 2, 0,
+        11, 0, 2, 0, 1, 0, 3, 0, 0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 1, 1, 0, 1f32.to_bits(),
+            0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3, 0,
+        // vkCreateFence and vkWaitForFences.
+        35, 0, 3, 0, 1, 0, 8, 0, 0, 0, 0, 0, 1, 0, 4, 0,
+        39, 0, 3, 0, 1, 1, 0, 4, 0, 1, !0, !0,
+    ];
+    vm.offer(&submit(context, &stream));
+    support::wait_until("the driver has started its threads", || {
+        family(backend.render_server()).iter().any(|&pid| support::figure(pid, "Threads") > 1)
+    });
 }
 
 #[test]
@@ -135,9 +155,10 @@ fn malformed_host_blob_commands() {
 fn each_ring_is_a_timeline_of_its_own() {
     let (backend, mut vm) = start();
     vm.run([create_vulkan_context(2), create_context(3)]);
-    // Stopped, the render server holds the fences of contexts 1 and 2 back.
-    let server = rustix::process::Pid::from_raw(backend.render_server().cast_signed()).unwrap();
-    let signal = |signal| rustix::process::kill_process_group(server, signal).unwrap();
+    // Stopped, the processes of contexts 1 and 2 hold their fences back.
+    support::signal(family(backend.render_server())[2], rustix::process::Signal::STOP);
+    let first = family(backend.render_server())[1];
+    let signal = |signal| support::signal(first, signal);
     signal(rustix::process::Signal::STOP);
     for (context, ring, fence) in [(1, 0, 10), (1, 0, 11), (2, 0, 20), (3, 5, 30)] {
         vm.offer(&submit(context, &[]).on_ring(ring, fence));
@@ -146,7 +167,7 @@ fn each_ring_is_a_timeline_of_its_own() {
     let unhindered = [vm.take().fence, vm.take().fence];
     assert!(unhindered.contains(&Some(30)) && unhindered.contains(&Some(40)), "{unhindered:?}");
     vm.offer(&destroy_context(2));
-    assert_eq!([vm.take().fence, vm.take().fence], [None, Some(20)]);
+    assert_eq!([vm.take().fence, vm.take().fence].into_iter().flatten().collect::<Vec<_>>(), [20]);
     signal(rustix::process::Signal::CONT);
     assert_eq!([vm.take().fence, vm.take().fence], [Some(10), Some(11)]);
 }

@@ -9,7 +9,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::support::{Backend, Picture, stderr, stdout, wait_until};
+use crate::support::{Backend, Picture, inspectable, stderr, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::pci::*;
 use crate::vmm::{RAM_BYTES, bytes_of};
@@ -148,12 +148,14 @@ fn a_driver_that_kicks_before_driver_ok_is_answered() {
 
 #[test]
 fn huge_pages_are_mapped_from_any_offset_and_released() {
-    let (backend, mut vm) = start();
+    let backend = Backend::start_on("--vfio-user", tempfile::tempdir().unwrap(), &inspectable(""));
+    let mut vm = PciVm::connect(&backend);
+    vm.start();
     // Mapping it takes no pages, so the host need not have any.
     let file = memfd_create("huge", MemfdFlags::HUGETLB).expect("this kernel lacks hugetlbfs");
     rustix::fs::ftruncate(&file, 1 << 30).unwrap();
     let mappings = || {
-        let maps = std::fs::read_to_string(format!("/proc/{}/maps", backend.process.0.id()));
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", backend.child("device")));
         maps.unwrap().matches("memfd:huge").count()
     };
     // As a PC's memory is split by its legacy holes.

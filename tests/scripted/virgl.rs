@@ -1,5 +1,7 @@
 //! 3D: contexts, transfers, command streams and fences, on llvmpipe.
 
+use std::time::Instant;
+
 use crate::bad_input::{assert_refused, set_scene, truncated};
 use crate::support::{Backend, Picture};
 use crate::vmm::command::*;
@@ -123,12 +125,17 @@ fn drawing_into_the_shown_buffer_appears_only_at_a_flush() {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_flipping_guest_is_not_read_back_for_nobody() {
     let (backend, mut vm) = start(&[1, 2]);
+    let began = Instant::now();
     for frame in 0..100 {
         vm.run([clear(1, 1 + frame % 2, frame)]);
         vm.flip(0, 1 + frame % 2, 100, 80);
     }
     vm.run([clear(1, 1, 0xbad)]);
-    assert_eq!(backend.figure("/device/captures"), 2, "only until it is seen to flip");
+    let captures = backend.figure("/device/captures");
+    assert!(
+        captures <= 3 + began.elapsed().as_secs(),
+        "until it is seen to flip, then once a second"
+    );
     backend.screenshot().equals(&Picture::solid(100, 80, 99)).unwrap();
 }
 

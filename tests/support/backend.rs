@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Picture, Process, eventually, stdout, wait_until};
+use super::{Picture, Process, eventually, family, stdout, wait_until};
 
 /// The binary, without any settings of the user who runs the tests.
 pub fn virtgpud() -> Command {
@@ -89,16 +89,35 @@ impl Backend {
         self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
     }
 
-    /// The process id of its render server.
+    /// The process id of the device, the renderer or the console, once there is one.
+    #[track_caller]
+    pub fn child(&self, role: &str) -> u32 {
+        self.process_named(&format!("vgpud-{role}"))
+    }
+
+    /// The process id of Venus's render server.
+    #[track_caller]
     pub fn render_server(&self) -> u32 {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.process.0.id())).unwrap();
-        let children: String = tasks
-            .filter_map(|task| fs::read_to_string(task.unwrap().path().join("children")).ok())
-            .collect();
-        let is_it = |pid: &&str| {
-            fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().starts_with("virgl")
+        self.process_named("virgl")
+    }
+
+    #[track_caller]
+    fn process_named(&self, name: &str) -> u32 {
+        let is_it = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.starts_with(name))
         };
-        children.split_whitespace().find(is_it).unwrap().parse().unwrap()
+        eventually(|| {
+            family(self.process.0.id()).into_iter().find(is_it).ok_or(format!("there is no {name}"))
+        })
+    }
+
+    /// The value of one of its metrics.
+    pub fn metric(&self, name: &str) -> f64 {
+        let mut curl = Command::new("curl");
+        curl.args(["-sS", "http://localhost/metrics", "--unix-socket"])
+            .arg(self.path("control.sock"));
+        let (metrics, name) = (stdout(curl.output().unwrap()), format!("virtgpud_{name} "));
+        metrics.lines().find_map(|line| line.strip_prefix(&name)).unwrap().parse().unwrap()
     }
 
     /// The web viewer's URL, as it was printed.

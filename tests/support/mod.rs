@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 pub use backend::{Backend, virtgpud};
 pub use browser::Browser;
 pub use picture::Picture;
-pub use process::{Process, Usage, stderr, stdout};
+pub use process::{
+    Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,
+};
 pub use tigervnc::TigerVnc;
 pub use video::Video;
 pub use xvfb::Xvfb;

@@ -1,20 +1,61 @@
 //! Child processes that end with the test.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output};
 use std::time::Instant;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, geteuid, kill_process};
 
 use super::{ensure, eventually};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
+    /// With the file that holds the tiles.
     pub anonymous_mebibytes: f64,
     pub descriptors: usize,
     pub threads: u64,
 }
 
 pub struct Process(pub Child);
+
+/// A process, and all that it has started.
+pub fn family(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let lists: String = lists.collect();
+    let children = lists.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
+    [pid].into_iter().chain(children).collect()
+}
+
+/// A number in `/proc/PID/status`, or 0 for a process that has gone.
+pub fn figure(pid: u32, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.map_or(0, |line| line.split_whitespace().next().unwrap().parse().unwrap())
+}
+
+pub fn descriptors(pid: u32) -> Vec<PathBuf> {
+    let entries = match fs::read_dir(format!("/proc/{pid}/fd")) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Vec::new(),
+        entries => {
+            entries.expect("only root sees into the sandbox; start the backend with `inspectable`")
+        }
+    };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// Options under which a test can read a backend's descriptors and mappings. The sandbox hides those
+/// from all but root.
+pub fn inspectable(options: &str) -> String {
+    format!("{options}{}", if geteuid().is_root() { "" } else { " --sandbox log" })
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
@@ -27,20 +68,25 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        self::signal(self.0.id(), signal);
     }
 
-    /// A number in `/proc/PID/status`.
+    /// A number in `/proc/PID/status`, summed over its family.
     pub fn figure(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+        family(self.0.id()).into_iter().map(|pid| figure(pid, name)).sum()
     }
 
+    /// Of its whole family.
     pub fn usage(&self) -> Usage {
+        let files: Vec<_> = family(self.0.id()).into_iter().flat_map(descriptors).collect();
+        let is_tiles = |file: &&PathBuf| {
+            fs::read_link(file).is_ok_and(|name| name.starts_with("/memfd:tiles (deleted)"))
+        };
+        let tiles = files.iter().find(is_tiles).and_then(|file| file.metadata().ok());
+        let kibibytes = self.figure("RssAnon") + tiles.map_or(0, |file| file.blocks() / 2);
         Usage {
-            anonymous_mebibytes: self.figure("RssAnon") as f64 / 1024.0,
-            descriptors: std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count(),
+            anonymous_mebibytes: kibibytes as f64 / 1024.0,
+            descriptors: files.len(),
             threads: self.figure("Threads"),
         }
     }

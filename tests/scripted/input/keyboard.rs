@@ -3,6 +3,7 @@
 use super::{ALT, CAPS_LOCK_LIGHT, CONTROL, Device, INPUT, NUM_LOCK_LIGHT, SHIFT, start, tap};
 use crate::rfb::{LEDS, Viewer};
 use crate::support::{Backend, stderr, stdout, virtgpud};
+use crate::vmm::words_of;
 
 /// Taps the last keysym while the others are held.
 fn chord(viewer: &mut Viewer, keysyms: &[u32]) {
@@ -100,7 +101,9 @@ fn the_keypad_means_what_the_viewer_means_whatever_num_lock_says() {
     let (_backend, _vm, [mut keyboard, ..], mut viewer) = start("--keyboard-layout fr");
     [ONE, END].into_iter().for_each(|keysym| tap(&mut viewer, keysym));
     keyboard.expect_keys("+42 +2 -2 -42  +79 -79");
+    assert_eq!(viewer.notice(LEDS).1, [0]);
     keyboard.set_light(NUM_LOCK_LIGHT, true);
+    assert_eq!(viewer.notice(LEDS).1, [2]);
     [ONE, END].into_iter().for_each(|keysym| tap(&mut viewer, keysym));
     keyboard.expect_keys("+79 -79  +107 -107");
     // Shift is let go first, so the key is released under its other name.
@@ -108,6 +111,21 @@ fn the_keypad_means_what_the_viewer_means_whatever_num_lock_says() {
         .into_iter()
         .for_each(|(keysym, down)| viewer.keysym(keysym, down));
     keyboard.expect_keys("+42 +107 -42 -107");
+}
+
+#[test]
+fn a_typed_key_is_never_left_down_while_the_ring_is_full() {
+    let (_backend, _vm, [mut keyboard, ..], mut viewer) = start("--paste immediate");
+    viewer.clipboard(b"L");
+    // Shift, the key and their two ends of report would fill the ring.
+    let vmm = &mut keyboard.0;
+    let shift = [(); 2].map(|()| words_of(&vmm.rings[0].take(&vmm.ram)));
+    assert_eq!(shift, [[1 | 42 << 16, 1], [0, 0]]);
+    // The device serves this ring after the other.
+    keyboard.set_light(NUM_LOCK_LIGHT, false);
+    assert!(keyboard.is_quiet());
+    (0..2).for_each(|_| keyboard.0.rings[0].offer(&keyboard.0.ram, &[], 1, 8));
+    keyboard.expect_keys("+38 -38 -42");
 }
 
 #[test]

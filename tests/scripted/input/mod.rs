@@ -90,7 +90,7 @@ impl Device {
     }
 }
 
-fn start(options: &str) -> (Backend, Vm, [Device; 3], Viewer) {
+pub fn start(options: &str) -> (Backend, Vm, [Device; 3], Viewer) {
     let (backend, mut vm) = Vm::start(&format!("{SERVE} {INPUT} {options}"));
     vm.show(0, 1, &Picture::pattern(512, 256, 1));
     let (devices, viewer) =

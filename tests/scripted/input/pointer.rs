@@ -43,10 +43,12 @@ fn a_hotkey_switches_to_the_relative_mouse() {
 
 #[test]
 fn the_tablet_follows_heads_that_nobody_watches() {
-    let (_backend, mut vm, [_, mut tablet, _], mut viewer) =
+    let (backend, mut vm, [_, mut tablet, _], mut viewer) =
         start("--resolution 512x256 --resolution 512x256");
     viewer.synchronise();
     let mut expect_desktop = |width: i32| {
+        // The console has the new sizes once the device has answered it.
+        backend.status();
         viewer.pointer(100, 0, 0);
         assert_eq!([tablet.next(), tablet.next()][0], (EV_ABS, 0, 201 * 16384 / width));
     };

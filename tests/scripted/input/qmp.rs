@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Backend, Process, stderr, stdout, wait_until};
+use crate::support::{Backend, Process, signal, stderr, stdout, wait_until};
 
 /// QEMU notes each key that it takes in `keys`.
 fn start(options: &str, devices: &[&str]) -> (Backend, Process) {
@@ -35,4 +36,16 @@ fn typing_allows_for_caps_lock() {
 fn a_machine_without_a_keyboard_is_not_said_to_have_one() {
     let (backend, _qemu) = start("-machine q35,i8042=off -usb -device usb-tablet", &["tablet"]);
     assert!(stderr(backend.run(&["key", "a"]), 1).contains("-device usb-kbd"));
+}
+
+#[test]
+fn the_keys_of_a_killed_console_are_released() {
+    let (backend, _qemu) = start("-machine q35", &["keyboard"]);
+    let has = |line| fs::read_to_string(backend.path("keys")).unwrap().contains(line);
+    let _holder = Process::start(&mut backend.command(&["key", "--hold", "1h", "x"]));
+    wait_until("the key is down", || has("x, down 1"));
+    signal(backend.child("console"), Signal::KILL);
+    wait_until("it is up", || has("x, down 0"));
+    stdout(backend.run(&["key", "y"]));
+    assert!(has("y, down 0"));
 }

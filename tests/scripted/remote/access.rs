@@ -265,3 +265,51 @@ fn view_only_viewers_cannot_touch_the_guest() {
     );
     assert!(devices.iter().all(Device::is_quiet));
 }
+
+#[test]
+fn sighup_reads_the_certificate_the_password_and_the_token_again() {
+    let folder = folder_with_secrets();
+    std::fs::write(folder.path().join("token"), "the-first-token-of-two").unwrap();
+    let backend = Backend::start_in(folder, &format!("{SERVE} {SECRETS} --web-token-file token"));
+    let (mut vm, picture) = (Vm::connect(&backend, Flavour::Qemu), Picture::pattern(400, 300, 1));
+    vm.show(0, 1, &picture);
+    let early = TigerVnc::start(&backend, 400, 300, "-SecurityTypes=VncAuth");
+    early.wait_for(|seen| seen.equals(&picture));
+    let opens = |url: &str| {
+        let mut curl = Command::new("curl");
+        curl.current_dir(backend.path("")).args(["-sf", "--cacert", "cert.pem", url]);
+        curl.output().unwrap().status.success()
+    };
+    let logs_in = |password: &[u8; 8]| {
+        let mut viewer = Viewer::greet(&backend.vnc_address(0), "003.008");
+        viewer.read(3);
+        viewer.send(&[&[2]]);
+        let (mut answer, cipher) =
+            (viewer.read(16), Des::new(&password.map(u8::reverse_bits).into()));
+        answer.as_chunks_mut::<8>().0.iter_mut().for_each(|it| cipher.encrypt_block(it.into()));
+        viewer.send(&[&answer]);
+        viewer.number(4) == 0
+    };
+
+    // While one file is bad, all of the old values hold.
+    std::fs::write(backend.path("password"), "changed").unwrap();
+    std::fs::write(backend.path("token"), "short").unwrap();
+    backend.process.signal(rustix::process::Signal::HUP);
+    wait_until("it has complained", || backend.log().contains("still hold: token must hold"));
+    assert!(opens(&backend.url()) && logs_in(b"sesame\0\0"));
+
+    let renewed = folder_with_secrets();
+    for name in ["cert.pem", "key.pem"] {
+        std::fs::remove_file(backend.path(name)).unwrap();
+        std::os::unix::fs::symlink(renewed.path().join(name), backend.path(name)).unwrap();
+    }
+    assert!(!opens(&backend.url()), "the certificate is still the old one");
+    std::fs::write(backend.path("token"), "the-second-token-of-two").unwrap();
+    backend.process.signal(rustix::process::Signal::HUP);
+    let url = backend.url().replace("first", "second");
+    wait_until("it has the new token", || backend.status()["web"] == url.as_str());
+    assert!(opens(&url) && !opens(&backend.url()));
+    assert!(logs_in(b"changed\0") && !logs_in(b"sesame\0\0"));
+    vm.update(1, 0, 0, &Picture::pattern(400, 300, 2));
+    early.wait_for(|seen| seen.equals(&Picture::pattern(400, 300, 2)));
+}

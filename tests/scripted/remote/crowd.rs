@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::serve;
 use crate::rfb::*;
-use crate::support::{Picture, wait_until};
+use crate::support::{Picture, inspectable, wait_until};
 
 /// A link that carries about 2 MB a second towards the viewer. Returns where to connect.
 fn slow_link(server: &str) -> String {
@@ -32,7 +32,7 @@ fn slow_link(server: &str) -> String {
 fn stalled_and_slow_viewers_skip_frames_and_hold_nobody_up() {
     const FRAMES: u32 = 200;
     let frame = |number| Picture::draw(800, 600, |x, y| (number << 12) + x + y);
-    let (backend, mut vm) = serve(&frame(0), "--refresh-rate 240");
+    let (backend, mut vm) = serve(&frame(0), &inspectable("--refresh-rate 240"));
     let mut stalled = Viewer::connect(&backend, &[CONTINUOUS]);
     let mut slow = Viewer::connect_to(&slow_link(&backend.vnc_address(0)), &[FENCE, CONTINUOUS]);
     let mut quick = Viewer::connect(&backend, &[]);
@@ -55,7 +55,7 @@ fn stalled_and_slow_viewers_skip_frames_and_hold_nobody_up() {
 #[test]
 fn thirty_two_viewers_all_end_on_the_last_frame() {
     let frame = |number| Picture::pattern(640, 480, number);
-    let (backend, mut vm) = serve(&frame(0), "");
+    let (backend, mut vm) = serve(&frame(0), &inspectable(""));
     let address = backend.vnc_address(0);
     let mut viewers: Vec<_> =
         (0..32).map(|_| Viewer::connect_to(&address, &[FENCE, CONTINUOUS])).collect();

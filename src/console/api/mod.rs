@@ -1,0 +1,180 @@
+//! The control API. `openapi.json` describes them.
+
+mod input;
+mod metrics;
+mod screen;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::routing::{MethodRouter, delete, get, post, put};
+use axum::{Json, Router};
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use self::screen::Recordings;
+pub use self::status::Facts;
+use super::credentials::Credentials;
+use super::device::Device;
+use super::input::Input;
+use super::supervisor::Supervisor;
+use super::{http, vnc};
+use crate::control::ApiError;
+use crate::limits::{MAX_CONTROL_CONNECTIONS, MAX_DURATION, MAX_REFERENCE_BYTES};
+use crate::net::Listener;
+
+const OPENAPI: &str = include_str!("openapi.json");
+
+type Result<T> = std::result::Result<T, ApiError>;
+type Shared = State<Arc<Server>>;
+
+pub struct Server {
+    facts: Facts,
+    device: Arc<Device>,
+    supervisor: Arc<Supervisor>,
+    input: Arc<Input>,
+    vnc: Arc<vnc::Server>,
+    credentials: Arc<Credentials>,
+    recordings: Recordings,
+}
+
+impl Server {
+    pub fn new(
+        facts: Facts,
+        device: Arc<Device>,
+        supervisor: Arc<Supervisor>,
+        input: Arc<Input>,
+        vnc: Arc<vnc::Server>,
+        credentials: Arc<Credentials>,
+    ) -> Self {
+        Self {
+            facts,
+            device,
+            supervisor,
+            input,
+            vnc,
+            credentials,
+            recordings: Recordings::default(),
+        }
+    }
+
+    pub async fn listen(self, listener: Listener) -> std::io::Result<()> {
+        let routes = router(Arc::new(self));
+        let places = Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS));
+        loop {
+            let place = places.clone().acquire_owned().await.map_err(std::io::Error::other)?;
+            let (stream, routes) = (listener.accept().await.0, routes.clone());
+            tokio::spawn(async move {
+                http::serve_connection(stream, routes).await;
+                drop(place);
+            });
+        }
+    }
+}
+
+fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 11] {
+    [
+        ("/v1/status", get(async |State(server): Shared| server.status().await.map(Json))),
+        ("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
+        (
+            "/metrics",
+            get(async |State(server): Shared| {
+                server.status().await.map(|status| metrics::respond(&status))
+            }),
+        ),
+        ("/v1/heads/{head}/screenshot", get(screen::screenshot)),
+        ("/v1/heads/{head}/mode", put(screen::set_mode)),
+        (
+            "/v1/heads/{head}/wait",
+            post(screen::wait).layer(DefaultBodyLimit::max(MAX_REFERENCE_BYTES)),
+        ),
+        ("/v1/heads/{head}/recordings", post(screen::record)),
+        ("/v1/recordings/{id}", delete(screen::stop_recording)),
+        ("/v1/heads/{head}/click", post(input::click)),
+        ("/v1/keys", post(input::keys)),
+        ("/v1/text", post(input::text)),
+    ]
+}
+
+fn router(server: Arc<Server>) -> Router {
+    routes()
+        .into_iter()
+        .fold(Router::new(), |router, (path, methods)| router.route(path, methods))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method")
+        })
+        .with_state(server)
+}
+
+/// A head from the path, which exists.
+struct Head(usize);
+
+impl FromRequestParts<Arc<Server>> for Head {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
+        let Path(head) = Path::<usize>::from_request_parts(parts, server).await?;
+        let last = server.device.screens().count() - 1;
+        if head > last {
+            return Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no head {head}; the last is {last}"),
+            ));
+        }
+        Ok(Self(head))
+    }
+}
+
+/// The query string, with our own kind of error.
+struct Query<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        Ok(Self(axum::extract::Query::try_from_uri(&parts.uri)?.0))
+    }
+}
+
+/// A JSON body, whatever its declared type: `curl -d` declares a form.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: axum::extract::Request, state: &S) -> Result<Self> {
+        Ok(Self(Json::from_bytes(&axum::body::Bytes::from_request(request, state).await?)?.0))
+    }
+}
+
+fn seconds(value: Option<f64>) -> Result<Option<Duration>> {
+    let convert = |seconds| {
+        Duration::try_from_secs_f64(seconds).ok().filter(|&duration| duration <= MAX_DURATION)
+    };
+    value
+        .map(|seconds| {
+            convert(seconds).ok_or_else(|| {
+                ApiError::bad_request(format!("{seconds} is not a possible number of seconds"))
+            })
+        })
+        .transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `tests/scripted/api.rs` holds the methods, parameters and fields against the running server.
+    #[test]
+    fn the_openapi_file_has_exactly_our_paths() {
+        let file: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
+        let mut ours = routes().map(|(path, _)| path);
+        ours.sort_unstable();
+        assert_eq!(file["paths"].as_object().unwrap().keys().collect::<Vec<_>>(), ours);
+    }
+}

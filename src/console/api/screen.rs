@@ -1,0 +1,190 @@
+//! The routes that look at a head.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, PathRejection};
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use super::{ApiError, Body, Head, Query, Result, Shared, seconds};
+use crate::console::capture::compare::Criteria;
+use crate::console::capture::png;
+use crate::console::capture::record::Recording;
+use crate::console::capture::wait::{self, Condition, Miss};
+use crate::control::STALE_HEADER;
+use crate::control::requests::{
+    Format, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
+};
+use crate::limits::{DEFAULT_WAIT, MAX_RECORDINGS};
+use crate::screen::{Image, ResizeError, Size};
+use crate::sync::lock;
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    spawn_blocking(work).await?
+}
+
+pub fn no_picture(head: usize) -> ApiError {
+    let message = format!("head {head} has no picture: the guest has not turned it on");
+    ApiError::new(StatusCode::CONFLICT, message)
+}
+
+pub async fn screenshot(
+    State(server): Shared,
+    Head(head): Head,
+    Query(query): Query<ScreenshotQuery>,
+) -> Result<impl IntoResponse> {
+    let screen = server.device.screens().capture(head).await;
+    let frame = if query.cursor { screen.frame_with_cursor() } else { screen.frame };
+    let frame = frame.ok_or_else(|| match screen.is_stale {
+        true => ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the renderer is stuck or was reset, and head {head} has no earlier picture"),
+        ),
+        false => no_picture(head),
+    })?;
+    Ok((
+        screen.is_stale.then_some([(STALE_HEADER, "true")]),
+        [(header::CONTENT_TYPE, "image/png")],
+        off_thread(move || png::encode(&frame.to_image())).await?,
+    ))
+}
+
+pub async fn set_mode(
+    State(server): Shared,
+    Head(head): Head,
+    Body(size): Body<Size>,
+) -> Result<StatusCode> {
+    match server.device.resize(head, size).await? {
+        Ok(()) => Ok(StatusCode::ACCEPTED),
+        Err(error @ ResizeError::Size) => Err(ApiError::bad_request(error)),
+        Err(error) => Err(ApiError::new(StatusCode::CONFLICT, error)),
+    }
+}
+
+pub async fn wait(
+    State(server): Shared,
+    Head(head): Head,
+    Query(query): Query<WaitQuery>,
+    body: std::result::Result<Bytes, BytesRejection>,
+) -> Result<Json<WaitAnswer>> {
+    let (body, timeout) = (body?, seconds(query.timeout)?.unwrap_or(DEFAULT_WAIT));
+    let region =
+        query.region.map(|text| text.parse()).transpose().map_err(ApiError::bad_request)?;
+    let condition = match query.until {
+        Until::Change => Condition::Change,
+        Until::Stable => Condition::Stable(
+            seconds(query.duration)?
+                .ok_or_else(|| ApiError::bad_request("`stable` needs a duration"))?,
+        ),
+        Until::Match => {
+            Condition::Match(off_thread(move || png::decode(&body)).await.map_err(|cause| {
+                ApiError::bad_request(format!("the reference is not a usable PNG: {cause}"))
+            })?)
+        }
+    };
+    let criteria = Criteria { region, tolerance: query.tolerance, max_pixels: query.max_pixels };
+    Ok(Json(
+        match wait::wait(server.device.screens(), head, condition, criteria, timeout).await? {
+            Ok(()) => WaitAnswer { met: true, ..WaitAnswer::default() },
+            Err(miss) => off_thread(|| explain(miss)).await?,
+        },
+    ))
+}
+
+fn explain(Miss { reason, actual, comparison }: Miss) -> io::Result<WaitAnswer> {
+    let attach = |image: Option<Image>| {
+        image.map(|image| png::encode(&image).map(|file| BASE64_STANDARD.encode(file))).transpose()
+    };
+    Ok(WaitAnswer {
+        met: false,
+        reason: Some(reason),
+        differing_pixels: comparison.as_ref().map(|comparison| comparison.differing_pixels()),
+        actual: attach(actual.map(|frame| frame.to_image()))?,
+        diff: attach(comparison.map(|comparison| comparison.diff()))?,
+    })
+}
+
+/// The recordings that are running. Dropping a sender stops its recording.
+#[derive(Default)]
+pub struct Recordings {
+    running: Mutex<HashMap<u64, oneshot::Sender<()>>>,
+    last_id: AtomicU64,
+}
+
+pub async fn record(
+    State(server): Shared,
+    Head(head): Head,
+    Query(query): Query<RecordQuery>,
+) -> Result<impl IntoResponse> {
+    if query.format == Format::Mp4 && !cfg!(feature = "h264") {
+        return Err(ApiError::new(
+            StatusCode::NOT_IMPLEMENTED,
+            "this virtgpud was built without the `h264` feature; record frames instead",
+        ));
+    }
+    let (device, format) = (&server.device, query.format);
+    let (mode, shown) = (device.screens().mode(head), device.status().await?.heads[head].picture);
+    let size =
+        query.size.map(|text| text.parse()).transpose().map_err(ApiError::bad_request::<String>)?;
+    // Firmware and consoles are often smaller than the desktop that follows them.
+    let size = size.or(shown.filter(|shown| shown.area() >= mode.area())).unwrap_or(mode);
+    let colour = |text: String| u32::from_str_radix(&text, 16).ok().filter(|_| text.len() == 6);
+    let background = query
+        .background
+        .map(|text| colour(text).ok_or_else(|| ApiError::bad_request("a background is RRGGBB")))
+        .transpose()?;
+    let recording = Recording {
+        head,
+        format,
+        cursor: query.cursor,
+        duration: seconds(query.duration)?,
+        size,
+        background,
+    };
+
+    let (id, (stop, stopped)) =
+        (server.recordings.last_id.fetch_add(1, Relaxed) + 1, oneshot::channel());
+    {
+        let mut running = lock(&server.recordings.running);
+        running.retain(|_, stop| !stop.is_closed());
+        if running.len() >= MAX_RECORDINGS {
+            return Err(ApiError::new(
+                StatusCode::CONFLICT,
+                format!("{MAX_RECORDINGS} recordings are running, which is the most"),
+            ));
+        }
+        running.insert(id, stop);
+    }
+    let (mut chunks, work) = recording.start(device.clone(), stopped).await?;
+    tokio::spawn(work);
+    let kind = if format == Format::Mp4 { "video/mp4" } else { "image/png" };
+    let headers = [
+        (header::CONTENT_TYPE, kind.to_owned()),
+        (header::LOCATION, format!("/v1/recordings/{id}")),
+    ];
+    let body = axum::body::Body::from_stream(futures_util::stream::poll_fn(move |context| {
+        chunks.poll_recv(context)
+    }));
+    Ok((StatusCode::CREATED, headers, body))
+}
+
+pub async fn stop_recording(
+    State(server): Shared,
+    id: std::result::Result<Path<u64>, PathRejection>,
+) -> Result<StatusCode> {
+    let Path(id) = id?;
+    let stop = lock(&server.recordings.running).remove(&id).filter(|stop| !stop.is_closed());
+    stop.map(|_| StatusCode::NO_CONTENT)
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no such recording is running"))
+}

@@ -1,0 +1,43 @@
+//! Gathering `status` from the three processes that know a part of it. It never waits for the renderer.
+
+use super::{Result, Server};
+use crate::control::Status;
+use crate::evdev::Kind;
+use crate::sandbox::SandboxStatus;
+
+/// The parts that never change.
+pub struct Facts {
+    pub name: Option<String>,
+    /// The supervisor's.
+    pub pid: u32,
+    pub sandbox: SandboxStatus,
+    /// Where each head is served over VNC.
+    pub vnc_addresses: Vec<String>,
+}
+
+impl Server {
+    pub(super) async fn status(&self) -> Result<Status> {
+        let (mut device, processes) =
+            (self.device.status().await?, self.supervisor.processes().await?);
+        for (head, address) in device.heads.iter_mut().zip(&self.facts.vnc_addresses) {
+            head.vnc = Some(address.clone());
+        }
+        let input = Kind::ALL.into_iter().filter(|&kind| self.input.is_listening(kind));
+        Ok(Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: self.facts.pid,
+            name: self.facts.name.clone(),
+            renderer: device.renderer,
+            sandbox: self.facts.sandbox.clone(),
+            vmm: device.vmm,
+            heads: device.heads,
+            max_memory_bytes: device.max_memory_bytes,
+            device: device.stats,
+            input: input.map(|kind| kind.name().into()).collect(),
+            keyboard_layout: self.input.layout_name().to_string(),
+            web: self.credentials.web_url(),
+            viewers: self.vnc.viewers(),
+            processes,
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! PNG files.
+
+use std::io::{self, Cursor};
+
+use crate::limits::MODE_SIDE;
+use crate::screen::{Image, Size};
+
+pub fn encode(image: &Image) -> io::Result<Vec<u8>> {
+    let mut rgb = vec![[0; 3]; image.pixels.len()];
+    for (bytes, pixel) in rgb.iter_mut().zip(&image.pixels) {
+        [_, bytes[0], bytes[1], bytes[2]] = pixel.to_be_bytes();
+    }
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, image.size.width, image.size.height);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_compression(png::Compression::Fast);
+    let mut writer = encoder.write_header()?;
+    writer.write_image_data(rgb.as_flattened())?;
+    writer.finish()?;
+    Ok(file)
+}
+
+/// Reads any kind of PNG into `0xAARRGGBB`. Colour profiles and gamma are not applied.
+pub fn decode(file: &[u8]) -> io::Result<Image> {
+    let mut decoder = png::Decoder::new(Cursor::new(file));
+    decoder.set_transformations(png::Transformations::normalize_to_color8());
+    decoder.set_ignore_text_chunk(true);
+    decoder.set_ignore_iccp_chunk(true);
+    let mut reader = decoder.read_info()?;
+    let size = Size::new(reader.info().width, reader.info().height);
+    if size.width.max(size.height) > *MODE_SIDE.end() {
+        return Err(io::Error::other(format!("at {size}, it is larger than any screen")));
+    }
+    let samples = reader.output_color_type().0.samples();
+    let mut bytes = vec![0; size.area() * samples];
+    reader.next_frame(&mut bytes)?;
+    let pixel = |samples: &[u8]| match *samples {
+        [grey] => [255, grey, grey, grey],
+        [grey, alpha] => [alpha, grey, grey, grey],
+        [red, green, blue] => [255, red, green, blue],
+        _ => [samples[3], samples[0], samples[1], samples[2]],
+    };
+    Ok(Image {
+        size,
+        pixels: bytes.chunks_exact(samples).map(pixel).map(u32::from_be_bytes).collect(),
+    })
+}

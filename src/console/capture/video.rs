@@ -1,0 +1,110 @@
+//! Frames of any size to an MP4 of one size.
+
+use std::io;
+use std::time::Duration;
+
+use super::mp4;
+use crate::console::h264;
+use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
+use crate::screen::{Frame, Rect, Size};
+
+/// Text stays legible, at a few megabits a second.
+const QUANTIZER: u8 = 22;
+
+pub struct Video {
+    size: Size,
+    encoder: h264::Encoder,
+    /// The last frame: its start, its bytes, and whether it is a key frame. Its end is not known yet.
+    pending: Option<(Duration, Vec<u8>, bool)>,
+    last_key_frame: Duration,
+    fragments: u32,
+}
+
+impl Video {
+    /// The video is as large as `size`, if H.264 allows.
+    pub fn new(size: Size) -> io::Result<Self> {
+        let limit = if size.height > size.width {
+            Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
+        } else {
+            Size::new(MAX_VIDEO_WIDTH, MAX_VIDEO_HEIGHT)
+        };
+        let size = shrunk_to_fit(size, limit);
+        let size = Size::new(
+            size.width.next_multiple_of(2).max(16),
+            size.height.next_multiple_of(2).max(16),
+        );
+        Ok(Self {
+            size,
+            encoder: h264::Encoder::new(size, QUANTIZER)?,
+            pending: None,
+            last_key_frame: Duration::ZERO,
+            fragments: 0,
+        })
+    }
+
+    /// Shows `frame` from `time` on, or black without one. Returns the next bytes of the file.
+    pub fn show(&mut self, frame: Option<&Frame>, time: Duration) -> io::Result<Vec<u8>> {
+        if time >= self.last_key_frame + KEY_FRAME_INTERVAL {
+            self.encoder.force_key_frame();
+            self.last_key_frame = time;
+        }
+        let mut bytes = Vec::new();
+        let is_key = self.encoder.encode(&self.letterbox(frame), &mut bytes)?;
+        let earlier = self.end_at(time).unwrap_or_else(|| mp4::header(self.size, &bytes));
+        self.pending = Some((time, bytes, is_key));
+        Ok(earlier)
+    }
+
+    /// The fragment of the last frame.
+    pub fn end_at(&mut self, time: Duration) -> Option<Vec<u8>> {
+        let (start, bytes, is_key) = self.pending.take()?;
+        self.fragments += 1;
+        Some(mp4::fragment(
+            self.fragments,
+            start,
+            time.max(start + Duration::from_millis(1)),
+            &bytes,
+            is_key,
+        ))
+    }
+
+    /// A smaller picture is centred as it is, and a larger one is scaled down.
+    fn letterbox(&self, frame: Option<&Frame>) -> Vec<u32> {
+        let Some(image) = frame.map(Frame::to_image) else { return vec![0; self.size.area()] };
+        if image.size == self.size {
+            return image.pixels;
+        }
+        let (size, mut canvas) = (shrunk_to_fit(image.size, self.size), vec![0; self.size.area()]);
+        let place = Rect {
+            x: (self.size.width - size.width) / 2,
+            y: (self.size.height - size.height) / 2,
+            ..size.rect()
+        };
+        // The source pixels that fall into one of ours, along one axis.
+        let span = |at: u32, from: u32, to: u32| {
+            (at * from / to, ((at + 1) * from).div_ceil(to) - at * from / to)
+        };
+        for (y, row) in (0..).zip(place.rows(self.size.width)) {
+            let (top, height) = span(y, image.size.height, size.height);
+            for (x, pixel) in (0..).zip(&mut canvas[row]) {
+                let (left, width) = span(x, image.size.width, size.width);
+                let source = Rect::new(left, top, width, height)
+                    .rows(image.size.width)
+                    .flat_map(|row| &image.pixels[row]);
+                let sums = source.fold([0; 3], |sums, pixel| {
+                    [0, 1, 2].map(|i| sums[i] + (pixel >> (8 * i) & 255))
+                });
+                *pixel = (0..3).map(|i| (sums[i] / (width * height)) << (8 * i)).sum();
+            }
+        }
+        canvas
+    }
+}
+
+fn shrunk_to_fit(size: Size, limit: Size) -> Size {
+    let scale = (f64::from(limit.width) / f64::from(size.width))
+        .min(f64::from(limit.height) / f64::from(size.height))
+        .min(1.0);
+    let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(1);
+    Size::new(side(size.width), side(size.height))
+}

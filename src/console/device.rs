@@ -1,0 +1,177 @@
+//! The device, as the console reaches it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{Notify, mpsc};
+
+use super::Tasks;
+use super::calls::Calls;
+use super::screens::Screens;
+use crate::ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, Request, Update};
+use crate::ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
+use crate::limits::{MAX_HEADS, RETURN_BATCH};
+use crate::screen::{Borrower, Cursor, Frame, ResizeError, Screen, Size, Slot};
+use crate::sync::lock;
+
+pub struct Device {
+    requests: AsyncSender<Request>,
+    calls: Calls<Answer>,
+    screens: Arc<Screens>,
+    taps: Mutex<HashMap<u64, mpsc::UnboundedSender<Screen>>>,
+    last_tap: AtomicU64,
+}
+
+/// The tiles that the console is done with.
+#[derive(Default)]
+struct Returns {
+    tiles: Mutex<Vec<Slot>>,
+    are_due: Notify,
+}
+
+impl Device {
+    pub fn connect(
+        channel: Endpoint<Request, Event>,
+        tiles: File,
+        tasks: &mut Tasks,
+    ) -> io::Result<Arc<Self>> {
+        let (requests, events) = channel.split_async()?;
+        let device = Arc::new(Self {
+            screens: Screens::new(requests.clone()),
+            requests,
+            calls: Calls::new("device"),
+            taps: Mutex::default(),
+            last_tap: AtomicU64::new(0),
+        });
+        tasks.spawn(device.clone().listen(events, tiles));
+        Ok(device)
+    }
+
+    pub fn screens(&self) -> &Arc<Screens> {
+        &self.screens
+    }
+
+    pub async fn status(&self) -> io::Result<DeviceStatus> {
+        match self.call(Request::Status).await? {
+            Answer::Status(status) => Ok(*status),
+            _ => Err(malformed("the device has answered another question")),
+        }
+    }
+
+    /// Asks the guest to change a head's mode.
+    pub async fn resize(&self, head: usize, size: Size) -> io::Result<Result<(), ResizeError>> {
+        match self.call(Request::Resize { head, size }).await? {
+            Answer::Resized(outcome) => Ok(outcome),
+            _ => Err(malformed("the device has answered another question")),
+        }
+    }
+
+    /// No flush after this has returned is missed.
+    pub async fn tap(self: &Arc<Self>, head: usize) -> io::Result<Tap> {
+        // The device sends one screen at a time.
+        let (sender, screens) = mpsc::unbounded_channel();
+        let tap = Tap { device: self.clone(), id: self.last_tap.fetch_add(1, Relaxed), screens };
+        lock(&self.taps).insert(tap.id, sender);
+        self.call(Request::OpenTap { tap: tap.id, head }).await.map(|_| tap)
+    }
+
+    async fn call(&self, request: Request) -> io::Result<Answer> {
+        self.calls.call(|| self.requests.post(&request)).await
+    }
+
+    async fn listen(
+        self: Arc<Self>,
+        mut events: AsyncReceiver<Event>,
+        tiles: File,
+    ) -> io::Result<()> {
+        let returns = Arc::new(Returns::default());
+        let collected = returns.clone();
+        let tiles = Borrower::new(tiles, move |slot| collected.push(slot));
+        // What the last update of each head stood for.
+        let mut known: [Screen; MAX_HEADS] = Default::default();
+        loop {
+            let event = tokio::select! {
+                event = events.receive() => event?,
+                () = returns.are_due.notified() => {
+                    for tiles in std::mem::take(&mut *lock(&returns.tiles)).chunks(Request::MAX_TILES) {
+                        self.requests.post(&Request::Return { tiles: tiles.to_vec() });
+                    }
+                    continue;
+                }
+            };
+            match event {
+                Event::Layout(layout) => self.screens.set_layout(layout),
+                Event::Screen { update, captures } => {
+                    let head = update.head;
+                    self.screens.publish(head, apply(update, &mut known[head], &tiles)?, captures);
+                }
+                Event::Flush { tap, update } => {
+                    let head = update.head;
+                    let screen = apply(update, &mut known[head], &tiles)?;
+                    lock(&self.taps).get(&tap).map(|tap| tap.send(screen));
+                }
+                Event::TapEnded { tap } => drop(lock(&self.taps).remove(&tap)),
+                Event::Answer(answer) => self.calls.answer(answer),
+            }
+        }
+    }
+}
+
+fn apply(update: Update, known: &mut Screen, borrower: &Arc<Borrower>) -> io::Result<Screen> {
+    let earlier = std::mem::take(known);
+    if let Some(FrameUpdate { size, tiles }) = update.frame {
+        let same_size = earlier.frame.filter(|frame| frame.size() == size);
+        let mut frame = same_size.unwrap_or_else(|| Arc::new(Frame::solid(size, 0)));
+        for (index, slot) in tiles {
+            Arc::make_mut(&mut frame).set_tile(index, borrower.borrow(slot)?);
+        }
+        known.frame = Some(frame);
+    }
+    known.cursor = update.cursor.and_then(|cursor| {
+        let shape = cursor.shape.map(Arc::new).or(earlier.cursor.map(|cursor| cursor.shape))?;
+        Some(Cursor { shape, x: cursor.x, y: cursor.y })
+    });
+    (known.serial, known.is_stale) = (update.serial, update.is_stale);
+    Ok(known.clone())
+}
+
+impl Returns {
+    fn push(&self, slot: Slot) {
+        let mut tiles = lock(&self.tiles);
+        tiles.push(slot);
+        if tiles.len() == RETURN_BATCH {
+            self.are_due.notify_one();
+        }
+    }
+}
+
+/// Every flush of one head, in order. The guest waits while a few are untaken.
+pub struct Tap {
+    device: Arc<Device>,
+    id: u64,
+    screens: mpsc::UnboundedReceiver<Screen>,
+}
+
+impl Tap {
+    /// `None` once the tap is closed and empty.
+    pub async fn next(&mut self) -> Option<Screen> {
+        let screen = self.screens.recv().await?;
+        self.device.requests.post(&Request::TakenFromTap { tap: self.id });
+        Some(screen)
+    }
+
+    /// Takes no further flushes.
+    pub fn close(&self) {
+        self.device.requests.post(&Request::CloseTap { tap: self.id });
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        lock(&self.device.taps).remove(&self.id);
+        self.device.requests.post(&Request::DropTap { tap: self.id });
+    }
+}

@@ -1,0 +1,213 @@
+//! A viewer's bytes into the whole VNC server, while the screen changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncWriteExt, DuplexStream, WriteHalf};
+
+use super::Tasks;
+use super::device::Device;
+use super::input::{Input, Layout};
+use super::screens::Screens;
+use super::vnc::{Security, Server};
+use crate::fuzz::Choices;
+use crate::ipc::console::{Options, Paste};
+use crate::ipc::input::SinkState;
+use crate::ipc::screens::{self, Answer, Event, Request};
+use crate::ipc::{self, Endpoint};
+use crate::net::Peer;
+use crate::screen::{
+    CURSOR_SIZE, Cursor, CursorShape, Frame, Pixels, Rect, ResizeError, Screen, Size,
+};
+
+/// Those that we know, and the first of each range of levels.
+const ENCODINGS: [i32; 19] = [
+    0,
+    1,
+    6,
+    7,
+    16,
+    50,
+    -223,
+    i32::from_be_bytes(*b"VGPR"),
+    -239,
+    -257,
+    -258,
+    -261,
+    -308,
+    -312,
+    -313,
+    -314,
+    -32,
+    -256,
+    0xc0a1_e5ce_u32.cast_signed(),
+];
+
+pub fn rfb(bytes: &[u8]) {
+    crate::sync::block_on(serve(&mut Choices::new(bytes))).unwrap();
+}
+
+async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
+    let options = Options {
+        name: None,
+        layout: "de".parse().unwrap(),
+        type_delay: Duration::ZERO,
+        view_only: choose.below(8) == 7,
+        paste: choose.pick(&[Paste::Hotkey, Paste::Immediate]),
+        requires_tls: false,
+        web_origins: Vec::new(),
+    };
+    let (mut tasks, (near, far)) = (Tasks::new(), ipc::pair()?);
+    let device = Device::connect(near, tempfile::tempfile()?, &mut tasks)?;
+    tasks.spawn(take_any_mode(far));
+    let (screens, modes) = (device.screens().clone(), vec![Some(Size::new(100, 70))]);
+    screens.set_layout(screens::Layout { modes, ..Default::default() });
+    screens.publish(0, Screen::default(), u64::MAX);
+
+    let (layout, (near, far)) = (Layout::builtin(&options.layout).unwrap(), ipc::pair()?);
+    let (input, mut sink) =
+        (Input::new(screens.clone(), layout, Duration::ZERO, false), far.split());
+    let mut with_keyboard = SinkState::default();
+    with_keyboard.devices[0].is_listening = true;
+    sink.0.send_blocking(&with_keyboard)?;
+    input.connect(near, None, &mut tasks).await?;
+
+    let server = Server::new(device, input, &options, 1);
+    let (viewer, stream) = tokio::io::duplex(1 << 16);
+    let (mut reader, writer) = tokio::io::split(viewer);
+    let (security, mut nowhere) = (Security::default(), tokio::io::sink());
+    let _ = tokio::join!(
+        server.serve(Box::new(stream), Peer::default(), 0, &security, ()),
+        tokio::io::copy(&mut reader, &mut nowhere),
+        act(choose, &screens, writer),
+    );
+    assert!(server.viewers().is_empty());
+    Ok(())
+}
+
+/// Stands for the device.
+async fn take_any_mode(console: Endpoint<Event, Request>) -> std::io::Result<()> {
+    let (events, mut requests) = console.split_async()?;
+    loop {
+        if let Request::Resize { size, .. } = requests.receive().await? {
+            let outcome = size.is_mode().then_some(()).ok_or(ResizeError::Size);
+            events.post(&Event::Answer(Answer::Resized(outcome)));
+        }
+    }
+}
+
+async fn act(
+    choose: &mut Choices<'_>,
+    screens: &Screens,
+    mut viewer: WriteHalf<DuplexStream>,
+) -> std::io::Result<()> {
+    let greetings =
+        [&b"RFB 003.008\n\x01\x01"[..], b"RFB 003.007\n\x01\0", b"RFB 003.003\n\0", b""];
+    viewer.write_all(choose.pick(&greetings)).await?;
+    while choose.has_more() {
+        if choose.below(3) == 0 {
+            change_screen(choose, screens);
+        } else {
+            viewer.write_all(&message(choose)).await?;
+        }
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
+    }
+    viewer.shutdown().await
+}
+
+fn change_screen(choose: &mut Choices, screens: &Screens) {
+    let mut screen = screens.screen(0);
+    let frame = screen.frame.as_deref().cloned();
+    match (choose.below(10), frame) {
+        (0, _) => screen.frame = None,
+        (1, _) => {
+            let pixels = vec![choose.word(); CURSOR_SIZE.area()];
+            let shape = Arc::new(CursorShape { pixels, hot_x: choose.below(64), hot_y: 0 });
+            let (x, y) = (choose.word().cast_signed(), choose.word().cast_signed().wrapping_neg());
+            screen.cursor = Some(Cursor { shape, x, y });
+        }
+        (2, _) | (_, None) => {
+            let size = Size::new(1 + choose.below(200), 1 + choose.below(200));
+            screen.frame = Some(Frame::solid(size, 0).into());
+        }
+        // Noise with few colours or many, which moves up with `top` as a scrolled page does.
+        (_, Some(mut frame)) => {
+            let Size { width, height } = frame.size();
+            let (top, mask) = (choose.below(40), choose.pick(&[0xff_ffff, 1, 15, 0x1ff]));
+            let area = Rect::new(0, 0, width, height - choose.pick(&[0, height / 2]));
+            let noise = |index: u32| index.wrapping_mul(0x9e37_79b9) >> 8 & mask;
+            let pixels: Vec<_> = (top * width..).take(area.area()).map(noise).collect();
+            frame.update(area, Pixels::packed(&pixels, width));
+            screen.frame = Some(frame.into());
+        }
+    }
+    screens.publish(0, screen, u64::MAX);
+}
+
+/// A message of the right shape, which is then perhaps spoilt.
+fn message(choose: &mut Choices) -> Vec<u8> {
+    let shorts = |choose: &mut Choices, count| -> Vec<u8> {
+        choose.words(count).into_iter().flat_map(|word| (word as u16).to_be_bytes()).collect()
+    };
+    let flag = choose.below(2) as u8;
+    let mut bytes = match choose.below(14) {
+        0 => {
+            let (bits, max, step) = choose.pick(&[(32, 255, 8), (16, 31, 5), (8, 3, 2)]);
+            let true_colour = choose.below(2) as u8;
+            vec![
+                0,
+                0,
+                0,
+                0,
+                bits,
+                24,
+                flag,
+                true_colour,
+                0,
+                max,
+                0,
+                max,
+                0,
+                max,
+                0,
+                step,
+                2 * step,
+                0,
+                0,
+                0,
+            ]
+        }
+        1 | 2 => {
+            let count = choose.below(12) as u8;
+            let encoding = |_| choose.pick(&ENCODINGS) + choose.pick(&[0, 0, 0, 0, 5, 9]);
+            [2, 0, 0, count]
+                .into_iter()
+                .chain((0..count).map(encoding).flat_map(i32::to_be_bytes))
+                .collect()
+        }
+        3..6 => vec![choose.pick(&[3, 3, 150]), flag, 0, 0, 0, 0, 1, 0, 1, 0],
+        6 => [vec![choose.pick(&[3, 150]), flag], shorts(choose, 4)].concat(),
+        7 => {
+            let keysym =
+                choose.pick(&[0xffe3, 0xffe9, 0x76, 0x6d, 0xff1b, 0]) ^ choose.pick(&[0, 0, 1]);
+            [[4, flag, 0, 0], u32::to_be_bytes(keysym)].concat()
+        }
+        8 => [vec![5, choose.word() as u8], shorts(choose, 2)].concat(),
+        9 => {
+            let text = choose.bytes(40);
+            let length = text.len() as i32 * choose.pick(&[1, -1]);
+            [&[6, 0, 0, 0], &length.to_be_bytes(), text].concat()
+        }
+        10 => vec![248, 0, 0, 0, flag << 7, 0, 0, choose.below(8) as u8, 0],
+        11 => [vec![251, 0], shorts(choose, 2), vec![0, 0]].concat(),
+        12 => [vec![255, 0, 0, flag], shorts(choose, 4)].concat(),
+        _ => choose.bytes(24).to_vec(),
+    };
+    if choose.below(8) == 7 && !bytes.is_empty() {
+        let index = choose.below(bytes.len() as u32) as usize;
+        bytes[index] = choose.below(256) as u8;
+    }
+    bytes
+}

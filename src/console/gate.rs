@@ -1,0 +1,108 @@
+//! Limits on those who have not logged in: how many connections, and how many guesses.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use log::warn;
+
+use crate::limits::{
+    FREE_LOGIN_FAILURES, LOGIN_LOCKOUT, LOGIN_MEMORY, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST,
+    MAX_SUSPECTS,
+};
+use crate::net::Peer;
+use crate::sync::lock;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    #[error("authentication failed")]
+    Wrong,
+    #[error("too many failed logins; try again in {} s", .0.as_secs() + 1)]
+    LockedOut(Duration),
+}
+
+#[derive(Default)]
+pub struct Gate {
+    connections: Mutex<HashMap<IpAddr, usize>>,
+    /// How often each origin has failed, and when it last did.
+    failures: Mutex<HashMap<IpAddr, (u32, Instant)>>,
+}
+
+/// One connection's place. Dropping it makes room for another.
+pub struct Pass {
+    gate: Arc<Gate>,
+    origin: IpAddr,
+}
+
+impl Gate {
+    pub fn admit(self: &Arc<Self>, peer: Peer) -> Option<Pass> {
+        let (origin, mut connections) = (peer.origin(), lock(&self.connections));
+        // Everyone who comes through a tunnel or a proxy looks like loopback.
+        let is_greedy =
+            !origin.is_loopback() && connections.get(&origin) >= Some(&MAX_HANDSHAKES_PER_HOST);
+        if is_greedy || connections.values().sum::<usize>() >= MAX_HANDSHAKES {
+            warn!("refused a connection from {peer}: too many are open");
+            return None;
+        }
+        *connections.entry(origin).or_default() += 1;
+        Some(Pass { gate: self.clone(), origin })
+    }
+
+    /// Judges a login. During a lockout even a right one fails, or guessing could go on.
+    pub fn login(&self, peer: Peer, is_right: bool) -> Result<(), LoginError> {
+        self.login_at(peer.origin(), is_right, Instant::now())
+    }
+
+    fn login_at(&self, origin: IpAddr, is_right: bool, now: Instant) -> Result<(), LoginError> {
+        let mut failures = lock(&self.failures);
+        failures.retain(|_, (_, last)| now.duration_since(*last) < LOGIN_MEMORY);
+        // Once the table is full, all further origins share one record.
+        let has_room = failures.len() < MAX_SUSPECTS || failures.contains_key(&origin);
+        let origin = if has_room { origin } else { IpAddr::from([0; 4]) };
+        let (count, last) = failures.get(&origin).copied().unwrap_or((0, now));
+        if let Some(excess) = count.checked_sub(FREE_LOGIN_FAILURES) {
+            let lockout =
+                LOGIN_LOCKOUT.start().saturating_mul(1 << excess.min(16)).min(*LOGIN_LOCKOUT.end());
+            if now < last + lockout {
+                return Err(LoginError::LockedOut(last + lockout - now));
+            }
+        }
+        if is_right {
+            return Ok(());
+        }
+        failures.insert(origin, (count.saturating_add(1), now));
+        Err(LoginError::Wrong)
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let mut connections = lock(&self.gate.connections);
+        connections.entry(self.origin).and_modify(|count| *count -= 1);
+        connections.retain(|_, count| *count > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lockouts_double_spare_others_and_end() {
+        let (gate, start) = (Gate::default(), Instant::now());
+        let (guesser, other) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
+        let first = *LOGIN_LOCKOUT.start();
+        for _ in 0..FREE_LOGIN_FAILURES {
+            assert_eq!(gate.login_at(guesser, false, start), Err(LoginError::Wrong));
+        }
+        assert_eq!(gate.login_at(guesser, true, start), Err(LoginError::LockedOut(first)));
+        assert_eq!(gate.login_at(other, true, start), Ok(()));
+        assert_eq!(gate.login_at(guesser, false, start + first), Err(LoginError::Wrong));
+        assert_eq!(
+            gate.login_at(guesser, true, start + first),
+            Err(LoginError::LockedOut(first * 2))
+        );
+        assert_eq!(gate.login_at(guesser, true, start + first * 3), Ok(()));
+    }
+}

@@ -1,0 +1,132 @@
+//! What a script does with the input devices: key chords by name, and clicks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kbvm::Keysym;
+
+use super::layout::Stroke;
+use super::{Buttons, Input, InputError, Keyboard, Pointer, Sink, keys};
+use crate::limits::HOVER_TIME;
+
+/// Short names, and the X11 keysym names that they stand for.
+const ALIASES: [(&str, &str); 19] = [
+    ("ctrl", "Control_L"),
+    ("control", "Control_L"),
+    ("alt", "Alt_L"),
+    ("altgr", "Alt_R"),
+    ("shift", "Shift_L"),
+    ("super", "Super_L"),
+    ("meta", "Super_L"),
+    ("win", "Super_L"),
+    ("enter", "Return"),
+    ("esc", "Escape"),
+    ("del", "Delete"),
+    ("ins", "Insert"),
+    ("pgup", "Prior"),
+    ("pageup", "Prior"),
+    ("pgdn", "Next"),
+    ("pagedown", "Next"),
+    ("sysrq", "Print"),
+    ("kpenter", "KP_Enter"),
+    ("ret", "Return"),
+];
+
+/// Letter case counts only where it tells two keysyms apart, and underscores never do.
+fn keysym_named(name: &str) -> Option<Keysym> {
+    let plain = |name: &str| name.replace('_', "").to_lowercase();
+    let wanted = plain(name);
+    let name = ALIASES.iter().find(|(alias, _)| *alias == wanted).map_or(name, |(_, name)| name);
+    Keysym::from_str(name)
+        .or_else(|| Keysym::from_str_insensitive(name))
+        .or_else(|| Keysym::all().find(|it| it.name().is_some_and(|name| plain(name) == wanted)))
+}
+
+/// The names in a chord such as `ctrl+alt+t` or `shift-F10`.
+fn names(chord: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(chord);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        // A name has at least one character, so that `ctrl++` and `-` work.
+        let end = text.char_indices().skip(1).find(|(_, c)| matches!(c, '+' | '-'));
+        rest = end.map(|(index, _)| &text[index + 1..]);
+        Some(&text[..end.map_or(text.len(), |(index, _)| index)])
+    })
+}
+
+impl Input {
+    /// The keys of a chord, in the order of pressing. A letter that needs a dead key makes two chords.
+    fn parse_chord(&self, chord: &str) -> Result<Vec<Vec<u16>>, InputError> {
+        let mut pressed = Vec::new();
+        for name in names(chord) {
+            let is_alone = name == chord;
+            match self.strokes_named(name, is_alone)?[..] {
+                [stroke] => pressed.extend(stroke.chord()),
+                ref all if is_alone => return Ok(all.iter().map(|one| one.chord()).collect()),
+                _ => return Err(self.no_key(name)),
+            }
+        }
+        if self.keyboard.sink == Sink::Qmp
+            && pressed.iter().any(|&key| crate::evdev::to_scancode(key).is_none())
+        {
+            return Err(InputError::NoScancode(chord.into()));
+        }
+        Ok(vec![pressed])
+    }
+
+    fn strokes_named(&self, name: &str, is_alone: bool) -> Result<Vec<Stroke>, InputError> {
+        let keysym = match name.parse::<char>() {
+            Ok(character) if is_alone => Keysym::from_char(character),
+            // In `ctrl+C` the capital is only a habit of writing.
+            Ok(character) => Keysym::from_char(character).to_lowercase(),
+            Err(_) => keysym_named(name).ok_or_else(|| InputError::UnknownKey(name.into()))?,
+        };
+        let fixed = keys::from_keysym(keysym).map(Stroke::plain);
+        let single = fixed.or_else(|| self.layout.foreign_shortcut(keysym).filter(|_| !is_alone));
+        let strokes =
+            single.map(|one| vec![one]).or_else(|| self.layout.type_keysym(keysym, false));
+        strokes.ok_or_else(|| self.no_key(name))
+    }
+
+    /// Presses each chord in turn, for `hold`. If any name is unknown, none is pressed.
+    pub async fn press(
+        self: &Arc<Self>,
+        chords: &[String],
+        hold: Duration,
+    ) -> Result<(), InputError> {
+        let chords =
+            chords.iter().map(|chord| self.parse_chord(chord)).collect::<Result<Vec<_>, _>>()?;
+        // Dropping it releases the keys, should the caller leave in the middle.
+        let mut keyboard = Keyboard::new(self.clone());
+        for chord in chords.concat() {
+            self.keyboard.require_guest()?;
+            chord.iter().for_each(|&key| keyboard.key(key, true));
+            if !hold.is_zero() {
+                self.keyboard.delivered().await?;
+                tokio::time::sleep(hold).await;
+            }
+            chord.iter().rev().for_each(|&key| keyboard.key(key, false));
+            self.keyboard.delivered().await?;
+        }
+        Ok(())
+    }
+
+    /// Moves the pointer to a pixel of a head, and clicks `count` times.
+    pub async fn click(
+        self: &Arc<Self>,
+        head: usize,
+        (x, y): (u32, u32),
+        button: Buttons,
+        count: u8,
+    ) -> Result<(), InputError> {
+        self.tablet.require_guest()?;
+        let mut pointer = Pointer::new(self.clone());
+        pointer.point(head, x, y, Buttons(0));
+        self.tablet.delivered().await?;
+        tokio::time::sleep(HOVER_TIME).await;
+        for buttons in [button, Buttons(0)].into_iter().cycle().take(2 * usize::from(count)) {
+            pointer.point(head, x, y, buttons);
+        }
+        self.tablet.delivered().await
+    }
+}

@@ -1,0 +1,116 @@
+//! The console process: VNC, the web viewer and the control API.
+//!
+//! It parses what viewers send, and holds their credentials. It has no guest memory, opens no file
+//! and makes no connection. If it dies, the supervisor starts another on the same sockets.
+
+mod api;
+mod calls;
+mod capture;
+mod credentials;
+mod device;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod gate;
+#[cfg(feature = "h264")]
+mod h264;
+mod http;
+mod input;
+mod screens;
+mod supervisor;
+mod vnc;
+mod web;
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+use self::credentials::Credentials;
+use self::device::Device;
+use self::input::{Input, Layout};
+use self::supervisor::Supervisor;
+use crate::ipc::console::{LayoutName, Request, Setup};
+use crate::ipc::{self, Role};
+use crate::net::{Listener, Share};
+use crate::sandbox::{Calls, Profile};
+
+/// The end of any of these ends the process.
+type Tasks = JoinSet<io::Result<()>>;
+
+/// Fails as a console with that keyboard layout would.
+pub fn check_layout(name: &LayoutName) -> Result<()> {
+    Layout::check(name)
+}
+
+pub fn main() -> Result<()> {
+    let (setup, channel) = ipc::join_supervisor::<(Setup, _)>(Role::Console)?;
+    crate::sync::block_on(async {
+        let (mut tasks, (sender, events)) = (Tasks::new(), ipc::Endpoint::split_async(channel)?);
+        let supervisor = Arc::new(Supervisor::new(sender.clone()));
+        match start(setup, &supervisor, &mut tasks).await {
+            Ok(credentials) => {
+                sender.post(&Request::Started(Ok(())));
+                tasks.spawn(supervisor.listen(events, credentials));
+            }
+            Err(cause) => {
+                sender.post(&Request::Started(Err(format!("{cause:#}"))));
+                return Ok(sender.flushed().await?);
+            }
+        }
+        match tasks.join_next().await.transpose()? {
+            // Whoever has gone, the supervisor knows of it.
+            Some(Err(error)) if !ipc::is_hangup(&error) => Err(error.into()),
+            _ => Ok(()),
+        }
+    })
+}
+
+async fn start(
+    setup: Setup,
+    supervisor: &Arc<Supervisor>,
+    tasks: &mut Tasks,
+) -> Result<Arc<Credentials>> {
+    let Setup { options, sockets, .. } = setup;
+    let layout = Layout::load(&options.layout)?;
+    crate::sys::trim_heap();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Profile { calls: vec![Calls::Accepting], files: Vec::new() }.enter_like(&setup.sandbox)?;
+
+    let credentials = Arc::new(Credentials::new(setup.secrets, options.requires_tls)?);
+    let device = Device::connect(setup.screens, setup.tiles.0.into(), tasks)?;
+    device.screens().wait_for_layout().await;
+    let has_qmp = setup.qmp_input.is_some();
+    let input = Input::new(device.screens().clone(), layout, options.type_delay, has_qmp);
+    input.connect(setup.virtio_input, setup.qmp_input, tasks).await?;
+
+    let vnc = Arc::new(vnc::Server::new(device.clone(), input.clone(), &options, cores));
+    let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();
+    let viewers = Share::default();
+    for (head, socket) in sockets.vnc.into_iter().enumerate() {
+        let listener = Listener::new(socket, viewers.clone())?;
+        tasks.spawn(vnc.clone().listen(listener, head, credentials.clone()));
+    }
+    if let Some(socket) = sockets.web {
+        let web = web::Server::new(
+            vnc.clone(),
+            device.clone(),
+            input.clone(),
+            credentials.clone(),
+            &options,
+        );
+        tasks.spawn(web.listen(Listener::new(socket, viewers)?));
+    }
+    if let Some(socket) = sockets.control {
+        let facts = api::Facts {
+            name: options.name,
+            pid: setup.pid,
+            sandbox: setup.sandbox,
+            vnc_addresses,
+        };
+        let api =
+            api::Server::new(facts, device, supervisor.clone(), input, vnc, credentials.clone());
+        tasks.spawn(api.listen(Listener::new(socket, Share::default())?));
+    }
+    Ok(credentials)
+}

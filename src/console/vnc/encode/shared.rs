@@ -1,0 +1,55 @@
+//! JPEG rectangles that viewers share. Unlike zlib's, they do not depend on what went before.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::screen::{Frame, Rect};
+use crate::sync::lock;
+
+/// Locked while it is encoded, so that the next viewer waits instead of doing the same.
+type Slot = Arc<Mutex<Vec<u8>>>;
+/// By area and quality level.
+type Slots = HashMap<(Rect, u8), Slot>;
+
+/// Keeps a frame's rectangles for as long as someone holds that frame.
+#[derive(Default)]
+pub struct SharedJpegs(Mutex<Vec<(Weak<Frame>, Slots)>>);
+
+impl SharedJpegs {
+    /// Appends the rectangle to `out`. Like `encode`, returns whether it is a JPEG.
+    pub fn get_or_encode(
+        &self,
+        frame: &Arc<Frame>,
+        rect: Rect,
+        level: u8,
+        out: &mut Vec<u8>,
+        encode: impl FnOnce(&mut Vec<u8>) -> io::Result<bool>,
+    ) -> io::Result<bool> {
+        let slot = self.slot(frame, (rect, level));
+        let mut known = lock(&slot);
+        if !known.is_empty() {
+            out.extend_from_slice(&known);
+            return Ok(true);
+        }
+        let start = out.len();
+        let is_jpeg = encode(out)?;
+        if is_jpeg {
+            *known = out[start..].to_vec();
+        }
+        Ok(is_jpeg)
+    }
+
+    fn slot(&self, frame: &Arc<Frame>, key: (Rect, u8)) -> Slot {
+        let mut frames = lock(&self.0);
+        frames.retain(|(frame, _)| frame.strong_count() > 0);
+        let index = frames
+            .iter()
+            .position(|(known, _)| known.as_ptr() == Arc::as_ptr(frame))
+            .unwrap_or_else(|| {
+                frames.push((Arc::downgrade(frame), Slots::new()));
+                frames.len() - 1
+            });
+        frames[index].1.entry(key).or_default().clone()
+    }
+}

@@ -1,0 +1,157 @@
+//! The VNC server (RFB 3.3 to 3.8, RFC 6143 and the community's extensions).
+//!
+//! After the handshake (`security`), each viewer has two halves. `controls` reads its messages and
+//! works the input devices; `viewer` writes its updates. `plan` decides what an update holds,
+//! `encode` how it is coded, and `pacing` when it may go.
+
+mod controls;
+mod damage;
+mod encode;
+mod message;
+mod no_signal;
+mod pacing;
+mod pixel;
+mod plan;
+mod roster;
+mod scroll;
+mod security;
+mod viewer;
+mod wire;
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use log::{debug, info, warn};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+use self::roster::Roster;
+pub use self::security::{Password, Security};
+use self::viewer::Viewer;
+use super::credentials::Credentials;
+use super::device::Device;
+use super::gate::{Gate, Pass};
+use super::input::Input;
+use crate::control::ViewerStatus;
+use crate::ipc::console::{Options, Paste};
+use crate::limits::{LOGIN_DEADLINE, MAX_QUEUED_MESSAGES};
+use crate::net::{Listener, Peer, Stream};
+
+pub struct Server {
+    device: Arc<Device>,
+    input: Arc<Input>,
+    gate: Arc<Gate>,
+    roster: Arc<Roster>,
+    /// The title of viewers' windows.
+    name: String,
+    view_only: bool,
+    paste: Paste,
+    /// One permit for each core, so that many viewers do not crowd out the guest.
+    cores: Semaphore,
+    jpegs: Arc<encode::SharedJpegs>,
+    scrolls: Arc<plan::SharedScrolls>,
+}
+
+impl Server {
+    pub fn new(device: Arc<Device>, input: Arc<Input>, options: &Options, cores: usize) -> Self {
+        Self {
+            device,
+            input,
+            gate: Arc::default(),
+            roster: Arc::default(),
+            name: options.title().into(),
+            view_only: options.view_only,
+            paste: options.paste,
+            cores: Semaphore::new(cores),
+            jpegs: Arc::default(),
+            scrolls: Arc::default(),
+        }
+    }
+
+    pub fn viewers(&self) -> Vec<ViewerStatus> {
+        self.roster.list()
+    }
+
+    /// A place for a connection that has not logged in yet, if there is one.
+    pub fn admit(&self, peer: Peer) -> Option<Pass> {
+        self.gate.admit(peer)
+    }
+
+    pub async fn listen(
+        self: Arc<Self>,
+        listener: Listener,
+        head: usize,
+        credentials: Arc<Credentials>,
+    ) -> io::Result<()> {
+        loop {
+            let (stream, peer) = listener.accept().await;
+            if let Some(pass) = self.admit(peer) {
+                let (server, security) = (self.clone(), credentials.security());
+                tokio::spawn(
+                    async move { server.serve(stream, peer, head, &security, pass).await },
+                );
+            }
+        }
+    }
+
+    /// One thread serves every viewer's input and the API, so only small work may run on it.
+    async fn compute<T: Send + 'static>(
+        &self,
+        is_small: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        if is_small {
+            return Ok(work());
+        }
+        let _core = self.cores.acquire().await;
+        Ok(tokio::task::spawn_blocking(work).await?)
+    }
+
+    /// Serves one viewer to the end. `pass` is dropped once it has logged in.
+    pub async fn serve(
+        &self,
+        stream: Stream,
+        peer: Peer,
+        head: usize,
+        security: &Security,
+        pass: impl Send,
+    ) {
+        let login =
+            timeout(LOGIN_DEADLINE, security::handshake(stream, peer, security, self)).await;
+        drop(pass);
+        let outcome = async {
+            let (stream, entry) =
+                login.map_err(|_| io::Error::other("it took too long to log in"))??;
+            info!("viewer {} has connected to head {head}, from {peer}", entry.id());
+            entry.update(|status| status.head = head);
+            let (reader, writer) = tokio::io::split(stream);
+            let (requests, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
+            let outcome = tokio::select! {
+                outcome = controls::run(self, head, reader, requests) => outcome,
+                outcome = Viewer::run(self, head, writer, inbox, &entry) => outcome,
+            };
+            info!("viewer {} has left", entry.id());
+            if self.roster.len() == 1 {
+                crate::sys::trim_heap();
+            }
+            outcome
+        };
+        match outcome.await {
+            Ok(()) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+                ) =>
+            {
+                debug!("{peer} has hung up: {error}");
+            }
+            Err(error) => warn!("closed the connection from {peer}: {error}"),
+        }
+    }
+}
+
+/// A viewer has broken the protocol.
+fn malformed(what: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, what.into())
+}

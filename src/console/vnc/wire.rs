@@ -1,0 +1,152 @@
+//! What we send, apart from pixels, and the numbers by which viewers say what they understand.
+
+use super::message::{
+    CLIPBOARD_CAPS, CLIPBOARD_NOTIFY, CLIPBOARD_PROVIDE, CLIPBOARD_REQUEST, CLIPBOARD_TEXT,
+};
+use super::pixel::PixelFormat;
+use crate::evdev::Leds;
+use crate::screen::{CURSOR_SIZE, CursorShape, Rect, Size};
+
+pub const RAW: i32 = 0;
+pub const COPY_RECT: i32 = 1;
+pub const ZLIB: i32 = 6;
+pub const TIGHT: i32 = 7;
+pub const ZRLE: i32 = 16;
+pub const H264: i32 = 50;
+/// The first of ten levels each.
+pub const QUALITY_0: i32 = -32;
+pub const COMPRESSION_0: i32 = -256;
+pub const DESKTOP_SIZE: i32 = -223;
+pub const CURSOR: i32 = -239;
+pub const POINTER_MODE: i32 = -257;
+pub const SCANCODES: i32 = -258;
+pub const LEDS: i32 = -261;
+pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
+pub const FENCE: i32 = -312;
+pub const CONTINUOUS_UPDATES: i32 = -313;
+pub const ALPHA_CURSOR: i32 = -314;
+pub const EXTENDED_CLIPBOARD: i32 = 0xc0a1_e5ce_u32.cast_signed();
+/// Our own: the viewer has captured its pointer, and sends relative motion from here on.
+pub const RELATIVE_POINTER: i32 = i32::from_be_bytes(*b"VGPR");
+
+pub const FENCE_REQUEST: u32 = 1 << 31;
+/// BlockBefore and BlockAfter, which hold by themselves because we act on messages in order.
+pub const FENCE_BLOCKING: u32 = 0b11;
+pub const END_OF_CONTINUOUS_UPDATES: [u8; 1] = [150];
+
+/// Why a viewer is told the size of the screen.
+#[derive(Clone, Copy)]
+pub enum SizeNews {
+    Current,
+    Prohibited,
+    Invalid,
+    /// The guest has been asked, and may follow.
+    Forwarded,
+}
+
+fn words(values: impl IntoIterator<Item = u32>) -> impl Iterator<Item = u8> {
+    values.into_iter().flat_map(|value| (value as u16).to_be_bytes())
+}
+
+pub fn server_init(size: Size, name: &str) -> Vec<u8> {
+    let name = (name.len() as u32).to_be_bytes().into_iter().chain(name.bytes());
+    words([size.width, size.height]).chain(PixelFormat::NATIVE.to_bytes()).chain(name).collect()
+}
+
+pub fn update_header(rects: usize) -> Vec<u8> {
+    words([0, rects as u32]).collect()
+}
+
+pub fn rect_header(rect: Rect, encoding: i32) -> Vec<u8> {
+    words([rect.x, rect.y, rect.width, rect.height]).chain(encoding.to_be_bytes()).collect()
+}
+
+pub fn copy_rect(to: Rect, from_y: u32) -> Vec<u8> {
+    rect_header(to, COPY_RECT).into_iter().chain(words([to.x, from_y])).collect()
+}
+
+pub fn colour_map(format: PixelFormat) -> Vec<u8> {
+    [1, 0]
+        .into_iter()
+        .chain(words([0, 256]))
+        .chain(format.colour_map().flat_map(u16::to_be_bytes))
+        .collect()
+}
+
+pub fn fence(flags: u32, payload: &[u8]) -> Vec<u8> {
+    [&[248, 0, 0, 0], &flags.to_be_bytes(), &[payload.len() as u8][..], payload].concat()
+}
+
+/// We take text, and only when we ask for it.
+pub fn clipboard_caps() -> Vec<u8> {
+    clipboard(&[
+        CLIPBOARD_CAPS | CLIPBOARD_REQUEST | CLIPBOARD_NOTIFY | CLIPBOARD_PROVIDE | CLIPBOARD_TEXT,
+        0,
+    ])
+}
+
+pub fn clipboard_request() -> Vec<u8> {
+    clipboard(&[CLIPBOARD_REQUEST | CLIPBOARD_TEXT])
+}
+
+fn clipboard(body: &[u32]) -> Vec<u8> {
+    [&[3 << 24, (body.len() as u32 * 4).wrapping_neg()], body]
+        .concat()
+        .into_iter()
+        .flat_map(u32::to_be_bytes)
+        .collect()
+}
+
+pub fn extended_desktop_size(size: Size, news: SizeNews) -> Vec<u8> {
+    let (reason, status) = match news {
+        SizeNews::Current => (0, 0),
+        SizeNews::Prohibited => (1, 1),
+        SizeNews::Invalid => (1, 3),
+        SizeNews::Forwarded => (1, 4),
+    };
+    let mut rect =
+        rect_header(Rect::new(reason, status, size.width, size.height), EXTENDED_DESKTOP_SIZE);
+    // One screen, with id 1 and no flags.
+    rect.extend([1, 0, 0, 0].into_iter().chain(words([0, 1, 0, 0, size.width, size.height, 0, 0])));
+    rect
+}
+
+pub fn leds(leds: Leds) -> Vec<u8> {
+    let state = u8::from(leds.scroll) | u8::from(leds.num) << 1 | u8::from(leds.caps) << 2;
+    [rect_header(Rect::default(), LEDS), vec![state]].concat()
+}
+
+pub fn pointer_mode(is_relative: bool, size: Size) -> Vec<u8> {
+    rect_header(Rect { x: (!is_relative).into(), ..size.rect() }, POINTER_MODE)
+}
+
+/// `None` hides the cursor, as one clear pixel: libvncclient ignores a cursor without any.
+pub fn cursor(shape: Option<&CursorShape>, with_alpha: bool, format: PixelFormat) -> Vec<u8> {
+    let area = shape.map_or(Rect::new(0, 0, 1, 1), |shape| Rect {
+        x: shape.hot_x,
+        y: shape.hot_y,
+        ..CURSOR_SIZE.rect()
+    });
+    let pixels = shape.map_or(&[0][..], |shape| &shape.pixels);
+    if with_alpha {
+        let mut rect = rect_header(area, ALPHA_CURSOR);
+        rect.extend(RAW.to_be_bytes());
+        rect.extend(pixels.iter().flat_map(|pixel| pixel.rotate_left(8).to_be_bytes()));
+        return rect;
+    }
+    let mut rect = rect_header(area, CURSOR);
+    let mut colours: Vec<u32> = pixels.iter().copied().map(unpremultiply).collect();
+    format.translate(&mut colours);
+    format.packing().put(&colours, &mut rect);
+    rect.extend(
+        pixels
+            .chunks(8)
+            .map(|eight| eight.iter().fold(0, |mask, pixel| mask << 1 | (pixel >> 31) as u8)),
+    );
+    rect
+}
+
+fn unpremultiply(pixel: u32) -> u32 {
+    let alpha = (pixel >> 24).max(1);
+    [16, 8, 0].iter().map(|shift| ((pixel >> shift & 255) * 255 / alpha).min(255) << shift).sum()
+}

@@ -1,0 +1,206 @@
+//! Serving the console: a consumer of the hub in another process, which is not trusted.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+
+use tokio::sync::mpsc::error::TryRecvError;
+
+use super::hub::{Subscription, Tap};
+use super::loans::Loans;
+use crate::control::{CursorStatus, HeadStatus};
+use crate::device::gpu::Gpu;
+use crate::device::transport::Transport;
+use crate::ipc::screens::{Answer, DeviceStatus, Event, Layout, Request};
+use crate::ipc::{AsyncSender, Endpoint, malformed};
+use crate::limits::{MAX_HEADS, MAX_RECORDINGS};
+use crate::screen::{Cursor, trim_tiles};
+
+struct Session<'a> {
+    gpu: &'a Gpu,
+    transport: &'a dyn Transport,
+    console: AsyncSender<Event>,
+    heads: [Head; MAX_HEADS],
+    taps: HashMap<u64, OpenTap>,
+    loans: Loans,
+}
+
+#[derive(Default)]
+struct Head {
+    watch: Option<Subscription>,
+    /// The console has not taken the last update yet.
+    is_busy: bool,
+    /// The serial and the cursor of that update.
+    sent: (u64, Option<Cursor>),
+    /// How many captures the console has asked for, and how many of those it has been sent.
+    asked: u64,
+    answered: u64,
+    /// The hub's number for the last that it has asked for.
+    last_request: u64,
+}
+
+struct OpenTap {
+    tap: Tap,
+    head: usize,
+    is_busy: bool,
+}
+
+/// Returns when the console has gone, or has broken the protocol.
+pub async fn serve_console(
+    console: Endpoint<Event, Request>,
+    gpu: &Gpu,
+    transport: &dyn Transport,
+) -> io::Error {
+    let Err(error) = serve(console, gpu, transport).await;
+    error
+}
+
+async fn serve(
+    console: Endpoint<Event, Request>,
+    gpu: &Gpu,
+    transport: &dyn Transport,
+) -> io::Result<Infallible> {
+    let (console, mut requests) = console.split_async()?;
+    let (heads, taps, loans) = Default::default();
+    let mut session = Session { gpu, transport, console, heads, taps, loans };
+    let (mut desktop, mut modes) = (gpu.hub().desktop(), gpu.monitors().subscribe());
+    let (mut screens, mut known) = (gpu.hub().subscribe(0..0, false), Layout::default());
+    loop {
+        let request = tokio::select! {
+            request = requests.receive() => Some(request?),
+            () = screens.changed(), if session.is_waiting() => None,
+            _ = desktop.changed() => None,
+            _ = modes.changed() => None,
+            () = std::future::ready(()), if known.modes.is_empty() => None,
+        };
+        // The layout goes first, so that the console has it when an answer or a picture comes.
+        let layout = Layout { modes: modes.borrow().clone(), desktop: *desktop.borrow() };
+        if layout != known {
+            session.console.post(&Event::Layout(layout.clone()));
+            known = layout;
+        }
+        request.map_or(Ok(()), |request| session.handle(request))?;
+        session.send_screens()?;
+        session.send_flushes()?;
+        session.console.flushed().await?;
+    }
+}
+
+impl Session<'_> {
+    fn is_waiting(&self) -> bool {
+        let is_waiting =
+            |head: &Head| (head.watch.is_some() && !head.is_busy) || head.asked > head.answered;
+        self.heads.iter().any(is_waiting) || !self.taps.is_empty()
+    }
+
+    fn check(&self, head: usize) -> io::Result<usize> {
+        let exists = head < self.gpu.monitors().count();
+        exists.then_some(head).ok_or(malformed("it has named a head that does not exist"))
+    }
+
+    fn handle(&mut self, request: Request) -> io::Result<()> {
+        let hub = self.gpu.hub();
+        match request {
+            Request::Watch { head, is_watched } => {
+                self.heads[self.check(head)?].watch =
+                    is_watched.then(|| hub.subscribe(head..head + 1, false));
+                if self.heads.iter().all(|head| head.watch.is_none()) {
+                    trim_tiles();
+                }
+            }
+            Request::Capture { head } => {
+                let state = &mut self.heads[self.check(head)?];
+                (state.asked, state.last_request) = (state.asked + 1, hub.ask_capture(head));
+            }
+            Request::Taken { head } => self.heads[self.check(head)?].is_busy = false,
+            Request::Return { tiles } => {
+                tiles.into_iter().try_for_each(|slot| self.loans.take_back(slot))?
+            }
+            Request::OpenTap { .. } if self.taps.len() >= 2 * MAX_RECORDINGS => {
+                return Err(malformed("it has opened too many taps"));
+            }
+            Request::OpenTap { tap: id, head } => {
+                let tap = hub.tap(self.check(head)?);
+                self.taps.insert(id, OpenTap { tap, head, is_busy: false });
+                self.answer(Answer::TapOpened);
+            }
+            Request::TakenFromTap { tap } => {
+                self.taps.entry(tap).and_modify(|open| open.is_busy = false);
+            }
+            Request::CloseTap { tap } => {
+                _ = self.taps.entry(tap).and_modify(|open| open.tap.close())
+            }
+            Request::DropTap { tap } => drop(self.taps.remove(&tap)),
+            Request::Resize { head, size } => {
+                self.answer(Answer::Resized(self.transport.resize(self.check(head)?, size)))
+            }
+            Request::Status => self.answer(Answer::Status(Box::new(self.status()))),
+        }
+        Ok(())
+    }
+
+    fn answer(&self, answer: Answer) {
+        self.console.post(&Event::Answer(answer));
+    }
+
+    fn send_screens(&mut self) -> io::Result<()> {
+        let hub = self.gpu.hub();
+        for (index, head) in self.heads.iter_mut().enumerate() {
+            if head.watch.is_none() && head.asked == head.answered {
+                continue;
+            }
+            // Only the console asks for captures, so its numbers and the hub's rise together.
+            let unanswered = head.last_request.saturating_sub(hub.answered_capture(index));
+            let (captures, screen) = (head.asked.saturating_sub(unanswered), hub.screen(index));
+            let now = (screen.serial, screen.cursor.clone());
+            let is_due = head.watch.is_some() && !head.is_busy && now != head.sent;
+            if is_due || captures > head.answered {
+                (head.is_busy, head.sent, head.answered) = (true, now, captures);
+                let update = self.loans.update(index, screen)?;
+                self.console.post(&Event::Screen { update, captures });
+            }
+        }
+        Ok(())
+    }
+
+    fn send_flushes(&mut self) -> io::Result<()> {
+        let mut ended = Vec::new();
+        for (&tap, open) in self.taps.iter_mut().filter(|(_, open)| !open.is_busy) {
+            match open.tap.next() {
+                Ok(screen) => {
+                    open.is_busy = true;
+                    let update = self.loans.update(open.head, screen)?;
+                    self.console.post(&Event::Flush { tap, update });
+                }
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => ended.push(tap),
+            }
+        }
+        for tap in ended {
+            self.taps.remove(&tap);
+            self.console.post(&Event::TapEnded { tap });
+        }
+        Ok(())
+    }
+
+    fn status(&self) -> DeviceStatus {
+        let (gpu, pictures) = (self.gpu, self.gpu.pictures());
+        let heads = gpu.monitors().modes().into_iter().enumerate().map(|(head, mode)| {
+            let screen = gpu.hub().screen(head);
+            let cursor = screen.cursor.map(|Cursor { shape, x, y }| CursorStatus {
+                x,
+                y,
+                hot_x: shape.hot_x,
+                hot_y: shape.hot_y,
+            });
+            HeadStatus { mode, picture: pictures[head], frames: screen.serial, cursor, vnc: None }
+        });
+        DeviceStatus {
+            renderer: gpu.renderer().clone(),
+            vmm: self.transport.status(),
+            heads: heads.collect(),
+            max_memory_bytes: gpu.max_memory(),
+            stats: gpu.stats(),
+        }
+    }
+}

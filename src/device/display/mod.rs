@@ -1,0 +1,10 @@
+//! What the device shows, and to whom.
+
+mod console;
+mod hub;
+mod loans;
+mod monitors;
+
+pub use console::serve_console;
+pub use hub::Hub;
+pub use monitors::Monitors;

@@ -1,0 +1,53 @@
+//! The monitors that the guest believes are plugged in.
+
+use tokio::sync::watch;
+
+use crate::limits::MAX_HEADS;
+use crate::screen::{DEFAULT_MODE, Modes, Size};
+
+pub struct Monitors {
+    modes: watch::Sender<Modes>,
+    /// The user chose no resolution, so QEMU's window decides.
+    pub follows_window: bool,
+    /// The guest is offered no mode but the preferred one.
+    pub exact_mode: bool,
+    pub refresh_rate: u32,
+}
+
+impl Monitors {
+    pub fn new(resolutions: &[Size], exact_mode: bool, refresh_rate: u32) -> Self {
+        let follows_window = resolutions.is_empty();
+        let sizes = if follows_window { &[DEFAULT_MODE] } else { resolutions };
+        let modes = watch::Sender::new(sizes.iter().copied().map(Some).collect());
+        Self { modes, follows_window, exact_mode, refresh_rate }
+    }
+
+    /// The number of heads, which never shrinks.
+    pub fn count(&self) -> usize {
+        self.modes.borrow().len()
+    }
+
+    pub fn modes(&self) -> Modes {
+        self.modes.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Modes> {
+        self.modes.subscribe()
+    }
+
+    /// Returns whether that was a change.
+    pub fn set_mode(&self, head: usize, size: Size) -> bool {
+        self.modes.send_if_modified(|modes| modes[head].replace(size) != Some(size))
+    }
+
+    /// Takes over the sizes of QEMU's windows. The first head stays plugged in whatever they say.
+    pub fn follow(&self, windows: [Option<Size>; MAX_HEADS]) {
+        let windows = windows.map(|size| size.filter(|size| size.is_mode()));
+        let count = windows.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.modes.send_modify(|modes| {
+            let first = windows[0].or(modes[0]);
+            *modes = windows[..count.max(modes.len())].to_vec();
+            modes[0] = first;
+        });
+    }
+}

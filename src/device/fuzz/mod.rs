@@ -1,0 +1,13 @@
+//! The fuzz targets of the device.
+
+mod commands;
+mod peers;
+mod rig;
+mod state;
+mod transport;
+mod vhost_user;
+
+pub use self::commands::commands;
+pub use self::state::state;
+pub use self::transport::{pci, rings};
+pub use self::vhost_user::vhost_user;

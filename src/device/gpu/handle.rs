@@ -1,0 +1,249 @@
+//! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+
+use log::warn;
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::aperture::Aperture;
+use super::events::DisplayEvent;
+use super::spec::{EVENT_DISPLAY, FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
+use super::state::{SavedState, StateError};
+use crate::control::{RendererInfo, Stats};
+use crate::device::display::{Hub, Monitors};
+use crate::device::virtio::{RING_FEATURES, Ring, config_range};
+use crate::ipc::device::Options;
+use crate::limits::{DRAIN_DEADLINE, MAX_HEADS, STATE_DEADLINE};
+use crate::screen::{ResizeError, Size};
+use crate::sync::lock;
+
+/// What other threads ask of the gpu thread.
+pub enum Event {
+    Attach {
+        control: Arc<dyn Ring>,
+        cursor: Arc<dyn Ring>,
+    },
+    Aperture(Arc<dyn Aperture>),
+    Detach,
+    Save(mpsc::Sender<Result<SavedState, StateError>>),
+    Restore(SavedState, mpsc::Sender<Result<(), StateError>>),
+    /// `done` is dropped once the queue owes nothing.
+    Drain {
+        queue: usize,
+        done: mpsc::Sender<()>,
+    },
+}
+
+/// The VMM's own window, where it has one.
+pub trait Window: Send + Sync {
+    /// Has its sizes put into the [`Monitors`], and then the device woken.
+    fn ask_sizes(&self);
+    fn is_asking(&self) -> bool;
+}
+
+pub struct Gpu {
+    hub: Arc<Hub>,
+    monitors: Arc<Monitors>,
+    renderer: RendererInfo,
+    options: Options,
+    capsets: u32,
+    /// An eventfd that wakes the gpu thread.
+    wakeup: Arc<OwnedFd>,
+    events: mpsc::Sender<Event>,
+    window: Mutex<Option<Arc<dyn Window>>>,
+    report: Mutex<(Stats, [Option<Size>; MAX_HEADS])>,
+    display_event: Mutex<DisplayEvent>,
+    has_aperture: AtomicBool,
+    driver_features: AtomicU64,
+}
+
+fn wake(eventfd: &OwnedFd) {
+    let _ = rustix::io::write(eventfd, &1u64.to_ne_bytes());
+}
+
+/// The gpu thread's side.
+impl Gpu {
+    pub(super) fn new(
+        options: Options,
+        renderer: RendererInfo,
+        capsets: u32,
+        events: mpsc::Sender<Event>,
+    ) -> io::Result<Self> {
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let for_hub = wakeup.clone();
+        Ok(Self {
+            hub: Hub::new(move || wake(&for_hub)),
+            monitors: Arc::new(Monitors::new(
+                &options.resolutions,
+                options.exact_mode,
+                options.refresh_rate,
+            )),
+            renderer,
+            options,
+            capsets,
+            wakeup,
+            events,
+            window: Mutex::default(),
+            report: Mutex::default(),
+            display_event: Mutex::default(),
+            has_aperture: AtomicBool::new(false),
+            driver_features: AtomicU64::new(0),
+        })
+    }
+
+    pub(super) fn wakeup(&self) -> BorrowedFd<'_> {
+        self.wakeup.as_fd()
+    }
+
+    pub(super) fn window(&self) -> Option<Arc<dyn Window>> {
+        lock(&self.window).clone()
+    }
+
+    pub(super) fn publish(&self, stats: &Stats, pictures: [Option<Size>; MAX_HEADS]) {
+        *lock(&self.report) = (stats.clone(), pictures);
+    }
+}
+
+impl Gpu {
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.hub
+    }
+
+    pub fn monitors(&self) -> &Arc<Monitors> {
+        &self.monitors
+    }
+
+    pub fn renderer(&self) -> &RendererInfo {
+        &self.renderer
+    }
+
+    pub fn max_memory(&self) -> u64 {
+        self.options.max_memory
+    }
+
+    /// Whether the VMM may save and restore the device.
+    pub fn snapshots(&self) -> bool {
+        self.options.snapshots
+    }
+
+    /// The size of what each head shows, captured or not.
+    pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
+        lock(&self.report).1
+    }
+
+    pub fn stats(&self) -> Stats {
+        lock(&self.report).0.clone()
+    }
+
+    pub fn offered_features(&self) -> u64 {
+        let three_d = if self.capsets > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
+        RING_FEATURES | FEATURE_EDID | FEATURE_BLOB | three_d
+    }
+
+    pub fn driver_features(&self) -> u64 {
+        self.driver_features.load(SeqCst)
+    }
+
+    pub fn set_driver_features(&self, features: u64) {
+        self.driver_features.store(features, SeqCst);
+    }
+
+    pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        let hides_venus = self.renderer.vulkan.device.is_some() && !self.offers_vulkan();
+        let capsets = self.capsets - u32::from(hides_venus);
+        let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
+        config_range(bytemuck::cast_slice(&config), offset, size)
+    }
+
+    /// Returns whether the transport must now raise a config interrupt.
+    #[must_use]
+    pub fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
+        const EVENTS_CLEAR: u32 = 4;
+        let cleared = EVENTS_CLEAR.checked_sub(offset).and_then(|index| bytes.get(index as usize));
+        cleared.is_some_and(|&bits| u32::from(bits) & EVENT_DISPLAY != 0)
+            && lock(&self.display_event).acknowledge()
+    }
+
+    /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
+    /// interrupt.
+    pub fn set_mode(&self, head: usize, size: Size) -> Result<bool, ResizeError> {
+        if !size.is_mode() {
+            return Err(ResizeError::Size);
+        }
+        let is_change = self.monitors.set_mode(head, size);
+        if is_change {
+            lock(&self.display_event).raise();
+        }
+        Ok(is_change)
+    }
+
+    pub fn set_window(&self, window: Option<Arc<dyn Window>>) {
+        *lock(&self.window) = window;
+    }
+
+    /// Venus needs host-visible memory, so a guest hears of it only after this.
+    pub fn set_aperture(&self, aperture: Arc<dyn Aperture>) {
+        self.has_aperture.store(true, SeqCst);
+        self.send(Event::Aperture(aperture));
+    }
+
+    pub fn offers_vulkan(&self) -> bool {
+        self.renderer.vulkan.device.is_some() && self.has_aperture.load(SeqCst)
+    }
+
+    pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {
+        self.send(Event::Attach { control, cursor });
+    }
+
+    /// Resets the device and lets go of the rings and the guest's memory.
+    pub fn detach(&self) {
+        self.set_driver_features(0);
+        self.has_aperture.store(false, SeqCst);
+        self.send(Event::Detach);
+    }
+
+    /// Has the device look at its rings, their epochs and the memory table.
+    pub fn wake(&self) {
+        wake(&self.wakeup);
+    }
+
+    /// Waits until a queue (0 for control, 1 for cursor) owes no reply.
+    pub fn drain(&self, queue: usize) {
+        let (done, settled) = mpsc::channel();
+        self.send(Event::Drain { queue, done });
+        if settled.recv_timeout(DRAIN_DEADLINE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            warn!(
+                "the renderer is still busy after {DRAIN_DEADLINE:?}; its replies will follow when the VM resumes"
+            );
+        }
+    }
+
+    /// The rings must be stopped.
+    pub fn save(&self) -> Result<Vec<u8>, StateError> {
+        self.ask(Event::Save).map(|state| state.encode())
+    }
+
+    /// Replaces all of the device's state, or on failure leaves it empty. The rings must be stopped.
+    pub fn restore(&self, bytes: &[u8]) -> Result<(), StateError> {
+        let state = SavedState::decode(bytes)?;
+        self.ask(|answer| Event::Restore(state, answer))
+    }
+
+    fn ask<T>(
+        &self,
+        event: impl FnOnce(mpsc::Sender<Result<T, StateError>>) -> Event,
+    ) -> Result<T, StateError> {
+        let (answer, answered) = mpsc::channel();
+        self.send(event(answer));
+        answered.recv_timeout(STATE_DEADLINE).unwrap_or(Err(StateError::Busy))
+    }
+
+    fn send(&self, event: Event) {
+        // If the gpu thread is gone, the process is already ending.
+        let _ = self.events.send(event);
+        wake(&self.wakeup);
+    }
+}

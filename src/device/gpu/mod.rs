@@ -1,0 +1,31 @@
+//! The virtio-gpu device. It knows rings and guest memory, but no socket and no transport.
+//!
+//! A request is copied off its ring once, parsed (`request`), checked in full, and only then
+//! changes any state (`device`). What needs 3D goes on to the `renderer`, and its reply waits in the
+//! `queue` meanwhile. All of that runs on one thread (`worker`), which the rest of the process
+//! reaches through a [`Gpu`].
+
+mod aperture;
+mod contexts;
+mod device;
+mod edid;
+mod error;
+mod events;
+mod handle;
+mod head;
+mod layout;
+mod queue;
+mod renderer;
+mod reply;
+mod request;
+mod resources;
+mod scanouts;
+mod spec;
+mod state;
+mod texture;
+mod worker;
+
+pub use aperture::Aperture;
+pub use handle::{Gpu, Window};
+pub use spec::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
+pub use worker::start;

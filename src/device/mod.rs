@@ -1,0 +1,101 @@
+//! The device process: the GPU and the input devices, as the VMM sees them.
+//!
+//! It holds the VMM's connections and the guest's memory. No VMM reconnects, so if it ends the VM
+//! has lost its screen. For that reason it calls no C library, opens no file, and never waits for
+//! the renderer or the console.
+
+mod display;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod gpu;
+mod input;
+mod transport;
+mod virtio;
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::Result;
+use log::warn;
+use tokio::task::JoinSet;
+
+use self::gpu::Gpu;
+use self::input::VirtioInput;
+use self::transport::Transport;
+use self::transport::vhost_user::{self, Endpoint, Relays};
+use crate::evdev::Kind;
+use crate::ipc::device::{NewConsole, Notice, Setup};
+use crate::ipc::input::Inbox;
+use crate::ipc::{self, AsyncReceiver, Role};
+use crate::sandbox::{Calls, Profile};
+use crate::sync::VitalThreads;
+
+struct Devices {
+    gpu: Arc<Gpu>,
+    transport: Arc<dyn Transport>,
+    input: Arc<Inbox>,
+}
+
+/// Returns when the supervisor or the only VMM has left, or when something vital has failed.
+pub fn main() -> Result<()> {
+    let (setup, channel) = ipc::join_supervisor::<(Setup, _)>(Role::Device)?;
+    crate::sync::end_process_at_panic_of(vhost_user::THREADS);
+    crate::sync::block_on(async {
+        let (supervisor, consoles) = ipc::Endpoint::split_async(channel)?;
+        let (mut threads, mut tasks) = (VitalThreads::new(), JoinSet::new());
+        let devices = match Devices::start(setup, &threads, &mut tasks) {
+            Ok(devices) => devices,
+            Err(cause) => {
+                supervisor.post(&Notice::Started(Err(cause.to_string())));
+                return Ok(supervisor.flushed().await?);
+            }
+        };
+        supervisor.post(&Notice::Started(Ok(devices.gpu.renderer().clone())));
+        tokio::select! {
+            outcome = threads.ended() => Ok(outcome?),
+            outcome = devices.serve_consoles(consoles) => Ok(outcome?),
+            Some(outcome) = tasks.join_next() => Ok(outcome?),
+        }
+    })
+}
+
+impl Devices {
+    fn start(setup: Setup, threads: &VitalThreads, tasks: &mut JoinSet<()>) -> io::Result<Self> {
+        let profile = Profile { calls: vec![Calls::Accepting, Calls::Sharing], files: Vec::new() };
+        profile.enter_like(&setup.sandbox)?;
+        crate::screen::share_tiles(setup.tiles.0.into());
+
+        let gpu =
+            gpu::start(setup.options.clone(), setup.renderer, setup.renderer_orders, threads)?;
+        let (input, relays) = (Arc::<Inbox>::default(), Relays::new(setup.relays));
+        for (kind, listener) in Kind::ALL.into_iter().zip(setup.inputs) {
+            let Some(listener) = listener else { continue };
+            let (device, relays) = (VirtioInput::new(input.device(kind)), relays.clone());
+            tasks.spawn(device.clone().run());
+            let endpoint = Endpoint::Listener(listener.0.into());
+            threads.spawn(kind.name(), move || vhost_user::serve(endpoint, &device, &relays))?;
+        }
+        let transport = transport::start(setup.vmm, &gpu, setup.options.window, relays, threads)?;
+        Ok(Self { gpu, transport, input })
+    }
+
+    /// Serves one console after another. Hanging up on one has it replaced.
+    async fn serve_consoles(&self, mut consoles: AsyncReceiver<NewConsole>) -> io::Result<()> {
+        loop {
+            let NewConsole { screens, input } = match consoles.receive().await {
+                // The supervisor is ending.
+                Err(error) if ipc::is_hangup(&error) => return Ok(()),
+                received => received?,
+            };
+            let error = tokio::select! {
+                error = display::serve_console(screens, &self.gpu, &*self.transport) => error,
+                error = self.input.serve(input) => error,
+            };
+            self.input.release_keys();
+            crate::screen::trim_tiles();
+            if !ipc::is_hangup(&error) {
+                warn!("dropped the console: {error}");
+            }
+        }
+    }
+}

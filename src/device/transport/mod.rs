@@ -1,0 +1,78 @@
+//! How a VMM reaches the devices.
+
+pub mod vfio_user;
+pub mod vhost_user;
+
+use std::io;
+use std::sync::Arc;
+
+use log::warn;
+
+use self::vfio_user::Function;
+use self::vhost_user::{Endpoint, GpuTransport, Relays};
+use crate::control::VmmStatus;
+use crate::descriptor::Fd;
+use crate::device::gpu::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL, Gpu};
+use crate::ipc::device::{VmmSocket, WindowFeed};
+use crate::limits::ACCEPT_RETRY;
+use crate::screen::{ResizeError, Size};
+use crate::sync::VitalThreads;
+
+/// The GPU's link to the VMM, as the console sees it.
+pub trait Transport: Send + Sync {
+    fn status(&self) -> VmmStatus;
+    /// Asks the guest to change a head's mode, which only some transports can.
+    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError>;
+}
+
+/// Serves the GPU on a thread of its own.
+pub fn start(
+    socket: VmmSocket<Fd>,
+    gpu: &Arc<Gpu>,
+    feed: WindowFeed,
+    relays: Relays,
+    threads: &VitalThreads,
+) -> io::Result<Arc<dyn Transport>> {
+    let endpoint = match socket {
+        VmmSocket::VhostUser(Fd(listener)) => Endpoint::Listener(listener.into()),
+        VmmSocket::Connected(Fd(stream)) => Endpoint::Connected(stream.into()),
+        VmmSocket::VfioUser(Fd(listener)) => {
+            let function = Function::new(gpu.clone());
+            let served = function.clone();
+            threads.spawn("vmm", move || vfio_user::serve(listener.into(), &served))?;
+            return Ok(function);
+        }
+    };
+    let transport = GpuTransport::new(gpu.clone(), feed);
+    let served = transport.clone();
+    threads.spawn("vmm", move || vhost_user::serve(endpoint, &served, &relays))?;
+    Ok(transport)
+}
+
+impl VmmStatus {
+    /// What the device knows by itself.
+    fn new(transport: &str, gpu: &Gpu) -> Self {
+        let features = [
+            (FEATURE_VIRGL, "virgl"),
+            (FEATURE_EDID, "edid"),
+            (FEATURE_BLOB, "blob"),
+            (FEATURE_CONTEXT_INIT, "context-init"),
+        ];
+        let accepted = features.into_iter().filter(|(bit, _)| gpu.driver_features() & bit != 0);
+        Self {
+            transport: transport.into(),
+            connected: false,
+            running: false,
+            resizable: false,
+            window: false,
+            vulkan: gpu.offers_vulkan(),
+            features: accepted.map(|(_, name)| name.into()).collect(),
+        }
+    }
+}
+
+/// The VMM waits in the kernel's queue meanwhile, so it loses nothing.
+fn pause_after_failed_accept(error: &io::Error) {
+    warn!("cannot accept a VMM yet: {error}");
+    std::thread::sleep(ACCEPT_RETRY);
+}

@@ -1,0 +1,100 @@
+//! Input as Linux's evdev has it: devices, events and key codes.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Keyboard,
+    /// A pointer with absolute positions.
+    Tablet,
+    /// A pointer with relative motion.
+    Mouse,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Keyboard, Self::Tablet, Self::Mouse];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Keyboard => "keyboard",
+            Self::Tablet => "tablet",
+            Self::Mouse => "mouse",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    Key(u16, bool),
+    Relative(u16, i32),
+    Absolute(u16, i32),
+    /// Ends the events that happen at once.
+    Sync,
+}
+
+/// The lock lights, as the guest has set them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leds {
+    pub num: bool,
+    pub caps: bool,
+    pub scroll: bool,
+}
+
+pub const AXIS_X: u16 = 0;
+pub const AXIS_Y: u16 = 1;
+pub const WHEEL_SIDEWAYS: u16 = 6;
+pub const WHEEL: u16 = 8;
+/// Left, middle, right and back.
+pub const BUTTONS: [u16; 4] = [0x110, 0x112, 0x111, 0x113];
+pub const TABLET_MAX: u32 = 32767;
+
+pub const KEY_ESC: u16 = 1;
+pub const KEY_TAB: u16 = 15;
+pub const KEY_ENTER: u16 = 28;
+pub const KEY_LEFTCTRL: u16 = 29;
+pub const KEY_LEFTSHIFT: u16 = 42;
+pub const KEY_V: u16 = 47;
+pub const KEY_M: u16 = 50;
+pub const KEY_RIGHTSHIFT: u16 = 54;
+pub const KEY_LEFTALT: u16 = 56;
+pub const KEY_SPACE: u16 = 57;
+pub const KEY_CAPSLOCK: u16 = 58;
+pub const KEY_NUMLOCK: u16 = 69;
+pub const KEY_SCROLLLOCK: u16 = 70;
+pub const KEY_RIGHTCTRL: u16 = 97;
+/// AltGr, on the layouts that have one.
+pub const KEY_RIGHTALT: u16 = 100;
+pub const KEY_LEFTMETA: u16 = 125;
+pub const KEY_RIGHTMETA: u16 = 126;
+/// The last key that our keyboard has.
+pub const KEY_LAST: u16 = 248;
+
+/// The XT scancodes that differ from their key's code. One with the prefix 0xe0 has its top bit set.
+#[rustfmt::skip]
+const SCANCODES: [(u32, u16); 54] = [
+    // Alt-Print, keypad equals, F13 to F15, and the keys of Japanese, Brazilian and Korean keyboards.
+    (0x54, 99), (0x59, 117), (0x5d, 183), (0x5e, 184), (0x5f, 185), (0x70, 93), (0x71, 123), (0x72, 122),
+    (0x73, 89), (0x76, 85), (0x77, 91), (0x78, 90), (0x79, 92), (0x7b, 94), (0x7d, 124), (0x7e, 121),
+    (0xf1, 123), (0xf2, 122),
+    // The keypad, the right-hand modifiers, Print, Pause, navigation, Meta and Menu.
+    (0x9c, 96), (0x9d, 97), (0xb5, 98), (0xb7, 99), (0xb8, 100), (0xc6, 119), (0xc7, 102), (0xc8, 103),
+    (0xc9, 104), (0xcb, 105), (0xcd, 106), (0xcf, 107), (0xd0, 108), (0xd1, 109), (0xd2, 110), (0xd3, 111),
+    (0xdb, 125), (0xdc, 126), (0xdd, 127),
+    // Media, power and browser keys.
+    (0x90, 165), (0x99, 163), (0xa0, 113), (0xa1, 140), (0xa2, 164), (0xa4, 166), (0xae, 114), (0xb0, 115),
+    (0xb2, 172), (0xde, 116), (0xdf, 142), (0xe3, 143), (0xe5, 217), (0xe7, 173), (0xe9, 159), (0xea, 158),
+    (0xec, 155),
+];
+
+/// The key with a scancode, in the numbering of QEMU's extended key event.
+pub fn from_scancode(scancode: u32) -> Option<u16> {
+    match scancode {
+        1..=0x53 | 0x56..=0x58 => Some(scancode as u16),
+        _ => SCANCODES.iter().find(|entry| entry.0 == scancode).map(|entry| entry.1),
+    }
+}
+
+pub fn to_scancode(key: u16) -> Option<u32> {
+    // Where a key has two, the later is the usual one.
+    (1..=0xff).rfind(|&scancode| from_scancode(scancode) == Some(key))
+}

@@ -1,0 +1,102 @@
+//! Between the supervisor and the console.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, Message, input, screens};
+use crate::control::Processes;
+use crate::descriptor::Fd;
+use crate::limits::MAX_TEXT_FILE_BYTES;
+use crate::net::tls::Identity;
+use crate::net::{BoundSocket, Origin};
+use crate::sandbox::SandboxStatus;
+
+mod layout_name;
+
+pub use layout_name::LayoutName;
+
+/// The supervisor's first message, together with a channel to itself.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub options: Options,
+    pub sockets: Sockets,
+    pub secrets: Secrets,
+    /// The supervisor's process id, which is the one that users know.
+    pub pid: u32,
+    /// The device's tiles, opened only for reading.
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub screens: Endpoint<screens::Request, screens::Event>,
+    pub virtio_input: Endpoint<input::Report, input::SinkState>,
+    /// Takes the keyboard and the tablet, if it is there.
+    pub qmp_input: Option<Endpoint<input::Report, input::SinkState>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Options {
+    pub name: Option<String>,
+    pub layout: LayoutName,
+    pub type_delay: Duration,
+    pub view_only: bool,
+    pub paste: Paste,
+    /// VNC viewers that do not use TLS are turned away.
+    pub requires_tls: bool,
+    pub web_origins: Vec<Origin>,
+}
+
+impl Options {
+    /// For viewers' windows.
+    pub fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or("virtgpud")
+    }
+}
+
+/// When a viewer's clipboard is typed into the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Paste {
+    /// When its user presses Ctrl-Alt-V
+    Hotkey,
+    /// As soon as it arrives; most viewers send it whenever they get the focus
+    Immediate,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sockets {
+    /// One for each head, or none.
+    pub vnc: Vec<BoundSocket>,
+    pub web: Option<BoundSocket>,
+    pub control: Option<BoundSocket>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secrets {
+    pub identity: Option<Identity>,
+    pub password: Option<String>,
+    pub token: String,
+    /// With the token in it.
+    pub web_url: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The console serves, or says why it cannot.
+    Started(Result<(), String>),
+    Processes,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// The files were read again.
+    Secrets(Secrets),
+    /// The answer to [`Request::Processes`].
+    Processes(Processes),
+}
+
+impl Message for (Setup, Endpoint<Request, Event>) {
+    const MAX_BYTES: usize = 8 * MAX_TEXT_FILE_BYTES;
+}
+impl Message for Request {}
+impl Message for Event {
+    const MAX_BYTES: usize = 8 * MAX_TEXT_FILE_BYTES;
+}

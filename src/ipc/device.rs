@@ -1,0 +1,88 @@
+//! Between the supervisor and the device.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::renderer::{Order, RenderOptions};
+use super::{Endpoint, Message, input, screens};
+use crate::control::RendererInfo;
+use crate::descriptor::Fd;
+use crate::sandbox::SandboxStatus;
+use crate::screen::Size;
+
+/// The supervisor's first message, together with a channel to itself.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub options: Options,
+    pub vmm: VmmSocket<Fd>,
+    /// Listeners for the keyboard, the tablet and the mouse.
+    pub inputs: [Option<Fd>; 3],
+    pub renderer: RenderOptions,
+    pub renderer_orders: Endpoint<Order, ()>,
+    /// The file in which the device keeps its tiles, for the console to read.
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub relays: Endpoint<RelayRequest, RelaySockets>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Options {
+    pub max_memory: u64,
+    /// How long the renderer may make no progress before it is replaced.
+    pub renderer_timeout: Duration,
+    /// One for each head. With none, there is one head that follows QEMU's window.
+    pub resolutions: Vec<Size>,
+    pub exact_mode: bool,
+    pub refresh_rate: u32,
+    /// The VMM may save and restore the device.
+    pub snapshots: bool,
+    pub window: WindowFeed,
+}
+
+/// Where the VMM is. A listener is first a path, and once it is bound a descriptor.
+#[derive(Serialize, Deserialize)]
+pub enum VmmSocket<Listener> {
+    VhostUser(Listener),
+    VfioUser(Listener),
+    /// A vhost-user connection, as libvirt arranges it.
+    Connected(Fd),
+}
+
+/// What QEMU's window is sent.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WindowFeed {
+    /// It only tells us its size.
+    Nothing,
+    Pixels,
+    /// Pixels only where the renderer has no dma-buf.
+    DmaBufs,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    /// The device serves, or says why it cannot.
+    Started(Result<RendererInfo, String>),
+}
+
+/// The channels of a console that has just started.
+#[derive(Serialize, Deserialize)]
+pub struct NewConsole {
+    pub screens: Endpoint<screens::Event, screens::Request>,
+    pub input: Endpoint<input::SinkState, input::Report>,
+}
+
+/// `vhost-user-backend` serves only what it has accepted itself, and the device may neither bind
+/// nor connect. So for each VMM it asks the supervisor for [`RelaySockets`].
+#[derive(Serialize, Deserialize)]
+pub struct RelayRequest;
+
+/// A listener, and the one connection that waits on it; or why there are none.
+#[derive(Serialize, Deserialize)]
+pub struct RelaySockets(pub Result<[Fd; 2], String>);
+
+impl Message for (Setup, Endpoint<Notice, NewConsole>) {}
+impl Message for Notice {}
+impl Message for NewConsole {}
+impl Message for RelayRequest {}
+impl Message for RelaySockets {}

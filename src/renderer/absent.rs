@@ -1,0 +1,24 @@
+//! What stands for virglrenderer in a build without it.
+
+use std::sync::Arc;
+
+use super::backend::{Listener, RenderError, Result, Started};
+use crate::ipc::renderer::{EglDevice, Target, VulkanChoice};
+
+fn absent<T>() -> Result<T> {
+    Err(RenderError(
+        "this binary was built without the `virgl` feature; use a default build".into(),
+    ))
+}
+
+pub fn prepare_environment(_: &Target) {}
+
+pub fn use_shader_cache(_: Option<&std::path::Path>) {}
+
+pub fn egl_devices() -> Result<Vec<EglDevice>> {
+    absent()
+}
+
+pub fn start(_: &Target, _: &VulkanChoice, _: Arc<dyn Listener>) -> Result<Started> {
+    absent()
+}

@@ -1,0 +1,140 @@
+//! EGL's devices: listing them, steering virglrenderer to one, and seeing which one it is on.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+
+use super::backend::{RenderError, Result};
+use crate::ipc::renderer::EglDevice;
+
+pub const MESA_CURE: &str =
+    "install Mesa (Debian and Ubuntu: libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri)";
+const EXTENSIONS: i32 = 0x3055;
+const PLATFORM_DEVICE: u32 = 0x313f;
+const DEVICE: i32 = 0x322c;
+const DEVICE_UUID: i32 = 0x335c;
+const RENDER_NODE_FILE: i32 = 0x3377;
+const MAX_DEVICES: usize = 256;
+
+type Pointer = *mut c_void;
+
+/// The device that [`steer_to`] has chosen.
+static CHOSEN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+/// Loads a library for good. libepoxy aborts the process when it cannot, so we look first.
+pub fn load(name: &CStr) -> Result<Pointer> {
+    // SAFETY: `name` is a C string, and virglrenderer would load the same library.
+    let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
+    if library.is_null() {
+        return Err(RenderError(format!("{} is missing; {MESA_CURE}", name.to_string_lossy())));
+    }
+    Ok(library)
+}
+
+/// # Safety
+///
+/// `F` must be the type of a pointer to the EGL function `name`.
+unsafe fn function<F>(name: &CStr) -> Result<F> {
+    let missing = || RenderError(format!("EGL has no {}; {MESA_CURE}", name.to_string_lossy()));
+    // SAFETY: the library stays loaded, and that is the function's type. A null pointer is `None`.
+    unsafe {
+        let find = libc::dlsym(load(c"libEGL.so.1")?, c"eglGetProcAddress".as_ptr());
+        let find: Option<unsafe extern "C" fn(*const c_char) -> Pointer> =
+            std::mem::transmute(find);
+        let found = find.ok_or_else(missing)?(name.as_ptr());
+        if found.is_null() { Err(missing()) } else { Ok(std::mem::transmute_copy(&found)) }
+    }
+}
+
+fn handles() -> Result<Vec<Pointer>> {
+    let (mut devices, mut count) = (vec![null_mut(); MAX_DEVICES], 0);
+    // SAFETY: that is the function's type, and it writes no more than there is room for.
+    unsafe {
+        let query: unsafe extern "C" fn(i32, *mut Pointer, &mut i32) -> u32 =
+            function(c"eglQueryDevicesEXT")?;
+        query(MAX_DEVICES as i32, devices.as_mut_ptr(), &mut count);
+    }
+    devices.truncate(count as usize);
+    Ok(devices)
+}
+
+fn describe(device: Pointer) -> Result<EglDevice> {
+    // SAFETY: those are the functions' types, `device` is from EGL, and its strings never end.
+    unsafe {
+        let query: unsafe extern "C" fn(Pointer, i32) -> *const c_char =
+            function(c"eglQueryDeviceStringEXT")?;
+        let text =
+            |name| query(device, name).as_ref().map(|text| CStr::from_ptr(text).to_string_lossy());
+        let has = |extension| {
+            text(EXTENSIONS).is_some_and(|list| list.split(' ').any(|name| name == extension))
+        };
+        let mut uuid = None;
+        if has("EGL_EXT_device_persistent_id") {
+            let query: unsafe extern "C" fn(Pointer, i32, i32, &mut [u8; 16], &mut i32) -> u32 =
+                function(c"eglQueryDeviceBinaryEXT")?;
+            let mut bytes = [0; 16];
+            let is_known = query(device, DEVICE_UUID, 16, &mut bytes, &mut 0) != 0;
+            uuid = is_known.then(|| format!("{:032x}", u128::from_be_bytes(bytes)));
+        }
+        let render_node = text(RENDER_NODE_FILE).map(|path| path.into_owned().into());
+        Ok(EglDevice { render_node, uuid, is_software: has("EGL_MESA_device_software") })
+    }
+}
+
+/// This loads every vendor's driver.
+pub fn devices() -> Result<Vec<EglDevice>> {
+    handles()?.into_iter().map(describe).collect()
+}
+
+/// The device behind this thread's GL context, and its place among [`devices`].
+pub fn current_device() -> Result<(EglDevice, Option<usize>)> {
+    let mut device = null_mut();
+    // SAFETY: those are the functions' types, and an attribute has the size of a pointer.
+    let is_known = unsafe {
+        let display: unsafe extern "C" fn() -> Pointer = function(c"eglGetCurrentDisplay")?;
+        let query: unsafe extern "C" fn(Pointer, i32, &mut Pointer) -> u32 =
+            function(c"eglQueryDisplayAttribEXT")?;
+        query(display(), DEVICE, &mut device) != 0
+    };
+    if !is_known {
+        return Err(RenderError(
+            "EGL does not say which device it has chosen; update the driver".into(),
+        ));
+    }
+    Ok((describe(device)?, handles()?.iter().position(|&known| known == device)))
+}
+
+/// Has virglrenderer open one of [`devices`], for which it has no setting, whatever it asks for.
+///
+/// It finds `eglGetPlatformDisplayEXT` through a function pointer of libepoxy's, which we replace.
+pub fn steer_to(index: usize) -> Result<()> {
+    let device = handles()?.get(index).copied();
+    CHOSEN.store(device.ok_or(RenderError(format!("EGL has no device {index}")))?, SeqCst);
+    // SAFETY: the symbol is a pointer to a function of this type, and no thread uses EGL yet.
+    unsafe {
+        let slot = libc::dlsym(libc::RTLD_DEFAULT, c"epoxy_eglGetProcAddress".as_ptr());
+        let slot = slot.cast::<unsafe extern "C" fn(*const c_char) -> Pointer>().as_mut();
+        *slot.ok_or(RenderError("virglrenderer does not use libepoxy".into()))? = find_function;
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn find_function(name: *const c_char) -> Pointer {
+    // SAFETY: the caller passes a C string, and gives the pointer its real type.
+    unsafe {
+        match CStr::from_ptr(name) {
+            name if name == c"eglGetPlatformDisplayEXT" => open_chosen as Pointer,
+            name => function(name).unwrap_or(null_mut()),
+        }
+    }
+}
+
+extern "C" fn open_chosen(_platform: u32, _native: Pointer, attributes: *const i32) -> Pointer {
+    type Open = unsafe extern "C" fn(u32, Pointer, *const i32) -> Pointer;
+    // SAFETY: that is the function's type, and the arguments are EGL's device and the caller's list.
+    unsafe {
+        function::<Open>(c"eglGetPlatformDisplayEXT")
+            .map_or(null_mut(), |open| open(PLATFORM_DEVICE, CHOSEN.load(SeqCst), attributes))
+    }
+}

@@ -1,0 +1,46 @@
+//! What is on the screen: frames, the cursor, and the sizes of heads.
+
+mod buffer;
+mod cursor;
+mod desktop;
+mod format;
+mod frame;
+mod geometry;
+mod modes;
+mod tile;
+
+use std::sync::Arc;
+
+pub use buffer::{BufferView, DmaBuf};
+pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
+pub use desktop::Desktop;
+pub use format::{PixelFormat, Pixels};
+pub use frame::{Frame, Image};
+pub use geometry::{Rect, Size};
+pub use modes::{DEFAULT_MODE, Modes, ResizeError};
+pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
+
+/// What one head shows.
+#[derive(Clone, Default)]
+pub struct Screen {
+    /// `None` while the head is off.
+    pub frame: Option<Arc<Frame>>,
+    /// `None` while the pointer is hidden.
+    pub cursor: Option<Cursor>,
+    /// The picture as a dma-buf, if an importer wants it and the device can give it.
+    pub buffer: Option<BufferView>,
+    /// Counts the changes of `frame`.
+    pub serial: u64,
+    /// The guest has flushed a newer picture, which the renderer has lost or not yet delivered.
+    pub is_stale: bool,
+}
+
+impl Screen {
+    pub fn frame_with_cursor(&self) -> Option<Arc<Frame>> {
+        let mut frame = self.frame.clone()?;
+        if let Some(cursor) = &self.cursor {
+            cursor.draw(Arc::make_mut(&mut frame));
+        }
+        Some(frame)
+    }
+}

@@ -1,0 +1,21 @@
+//! The modes that the guest is asked to use.
+
+use serde::{Deserialize, Serialize};
+
+use super::Size;
+use crate::limits::MODE_SIDE;
+
+pub const DEFAULT_MODE: Size = Size::new(1280, 800);
+
+/// The preferred mode of each head; `None` where nothing is plugged in.
+pub type Modes = Vec<Option<Size>>;
+
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum ResizeError {
+    #[error("each side must be from {} to {}", MODE_SIDE.start(), MODE_SIDE.end())]
+    Size,
+    #[error("the guest's display driver is not running, so it cannot be told of a new size")]
+    NotRunning,
+    #[error("this VMM cannot tell the guest of a new size; change the mode in the guest")]
+    Unsupported,
+}

@@ -1,0 +1,146 @@
+//! Keeping a console running.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::child::{Backoff, Child};
+use super::secrets::Secrets;
+use super::usage::Meter;
+use crate::control::Processes;
+use crate::descriptor::Fd;
+use crate::ipc::console::{Event, Options, Request, Setup, Sockets};
+use crate::ipc::device::NewConsole;
+use crate::ipc::input::{Inbox, Report, SinkState};
+use crate::ipc::{self, AsyncSender, Endpoint, Role};
+use crate::limits::{CONSOLE_BACKOFF, KILL_DEADLINE};
+use crate::net::BoundSocket;
+use crate::sandbox::SandboxStatus;
+
+pub struct Consoles<'a> {
+    pub options: Options,
+    pub sockets: Sockets,
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub device: AsyncSender<NewConsole>,
+    /// Where input goes, if it goes through QEMU's monitor.
+    pub qmp: Option<Arc<Inbox>>,
+    pub processes: &'a RefCell<Processes>,
+    pub meter: &'a Meter,
+    /// Notified when the first console serves.
+    pub started: &'a Notify,
+}
+
+/// The supervisor's ends of one console's channels.
+struct Channels {
+    control: Endpoint<Event, Request>,
+    qmp: Option<Endpoint<SinkState, Report>>,
+}
+
+impl Consoles<'_> {
+    /// Fails only if the first console does not start.
+    pub async fn run(&self, mut secrets: Secrets) -> Result<()> {
+        let Sockets { vnc, web, control } = &self.sockets;
+        if vnc.is_empty() && web.is_none() && control.is_none() {
+            self.started.notify_one();
+            return Ok(());
+        }
+        let (mut backoff, mut has_served) = (Backoff::new(Role::Console, CONSOLE_BACKOFF), false);
+        loop {
+            let (child, cause) = match self.start(&secrets) {
+                Ok((mut child, channels)) => {
+                    self.processes.borrow_mut().console.pid = Some(child.pid());
+                    let cause =
+                        self.serve(&mut child, channels, &mut secrets, &mut has_served).await;
+                    (Some(child), cause)
+                }
+                Err(cause) => (None, format!("did not start: {cause:#}")),
+            };
+            if !has_served {
+                bail!("the console {cause}");
+            }
+            let pause =
+                backoff.after(child.as_ref(), cause, &mut self.processes.borrow_mut().console);
+            sleep(pause).await;
+        }
+    }
+
+    fn start(&self, secrets: &Secrets) -> Result<(Child, Channels)> {
+        let ((control, far_control), (screens, far_screens)) = (ipc::pair()?, ipc::pair()?);
+        let (input, far_input) = ipc::pair()?;
+        let (qmp, qmp_input) = self.qmp.as_ref().map(|_| ipc::pair()).transpose()?.unzip();
+        let copy =
+            |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
+        let sockets = Sockets {
+            vnc: self.sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
+            web: copy(&self.sockets.web)?,
+            control: copy(&self.sockets.control)?,
+        };
+        let setup = Setup {
+            options: self.options.clone(),
+            sockets,
+            secrets: secrets.current(),
+            pid: std::process::id(),
+            tiles: Fd(self.tiles.0.try_clone()?),
+            sandbox: self.sandbox.clone(),
+            screens: far_screens,
+            virtio_input: far_input,
+            qmp_input,
+        };
+        let child = Child::start(Role::Console, (setup, far_control))?;
+        self.device.post(&NewConsole { screens, input });
+        Ok((child, Channels { control, qmp }))
+    }
+
+    /// Returns when the console has ended, with what became of it.
+    async fn serve(
+        &self,
+        child: &mut Child,
+        Channels { control, qmp }: Channels,
+        secrets: &mut Secrets,
+        has_served: &mut bool,
+    ) -> String {
+        let input = async { Some(self.qmp.as_ref()?.serve(qmp?).await) };
+        let error = tokio::select! {
+            Err(error) = self.answer(control, secrets, has_served) => error,
+            Some(error) = input => error,
+        };
+        self.qmp.iter().for_each(|inbox| inbox.release_keys());
+        if ipc::is_hangup(&error) {
+            let _ = timeout(KILL_DEADLINE, child.wait()).await;
+            return child.end().await;
+        }
+        child.end().await;
+        format!("failed: {error}")
+    }
+
+    async fn answer(
+        &self,
+        console: Endpoint<Event, Request>,
+        secrets: &mut Secrets,
+        has_served: &mut bool,
+    ) -> io::Result<()> {
+        let (events, mut requests) = console.split_async()?;
+        loop {
+            tokio::select! {
+                () = secrets.reloaded() => events.post(&Event::Secrets(secrets.current())),
+                request = requests.receive() => match request? {
+                    Request::Started(outcome) => {
+                        outcome.map_err(io::Error::other)?;
+                        *has_served = true;
+                        self.started.notify_one();
+                    }
+                    Request::Processes => {
+                        let renderer_memory_bytes = self.meter.read().total();
+                        events.post(&Event::Processes(Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }))
+                    },
+                },
+            }
+            events.flushed().await?;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The supervisor: the process that users start. It binds the sockets, leases the GPU, reads the
+//! secrets, and starts and restarts the other three. They end with it.
+//!
+//! It holds QEMU's monitor, and so parses nothing from a guest or a viewer.
+
+mod child;
+mod console;
+mod profile;
+mod qmp;
+mod relay;
+mod renderer;
+mod secrets;
+mod settings;
+mod sockets;
+mod usage;
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use log::{info, warn};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::Notify;
+
+use self::child::Child;
+use self::console::Consoles;
+use self::relay::supply_relays;
+use self::renderer::Renderers;
+pub use self::secrets::SecretFiles;
+pub use self::settings::{Addresses, Settings};
+use self::sockets::Sockets;
+use self::usage::Meter;
+use crate::control::Processes;
+use crate::descriptor::Fd;
+use crate::ipc::device::{self, Notice};
+use crate::ipc::renderer::Target;
+use crate::ipc::{self, Role};
+use crate::net::SocketFiles;
+use crate::sandbox::Mode;
+use crate::sys::{Readiness, Signals};
+use crate::{host, paths};
+
+/// Serves until a signal, until the only VMM leaves, or until the device fails.
+pub async fn run(settings: Settings) -> Result<()> {
+    let mut signals = Signals::new()?;
+    // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    tokio::select! {
+        biased;
+        _ = signals.next() => Ok(()),
+        outcome = supervise(settings) => outcome,
+    }
+}
+
+async fn supervise(settings: Settings) -> Result<()> {
+    let Settings { addresses, device: options, console, renderer, secrets, sandbox } = settings;
+    let mut secrets = secrets.read()?;
+    // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
+    // waits until the advertised features are known.
+    let mut files = SocketFiles::default();
+    let sockets = Sockets::bind(addresses, options.resolutions.len().max(1), &mut files)?;
+    let banner = sockets.banner();
+    secrets.serve_at(sockets.console.web.as_ref());
+    let readiness = Readiness::connect();
+
+    let (renderer, _lease) = host::place(&renderer, console.name.as_deref().unwrap_or_default())?;
+    let cache = renderer.target.as_ref().and_then(|_| shader_cache(console.name.as_deref()));
+    let [tiles, read_only_tiles] = tile_file()?;
+    let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox);
+    sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
+    let was_tried =
+        sandbox.mode == Mode::Enforce && matches!(renderer.target, Some(Target::Gpu(_)));
+
+    let ((channel, far_channel), (relays, far_relays)) = (ipc::pair()?, ipc::pair()?);
+    let (orders, far_orders) = ipc::pair()?;
+    let (processes, meter) = (RefCell::new(Processes::default()), Meter::default());
+    let renderers = renderer.target.clone().map(|target| {
+        let (vulkan, cache) = (renderer.vulkan.clone(), cache.map(PathBuf::into_os_string));
+        let setup = ipc::renderer::Setup {
+            target,
+            vulkan,
+            cache,
+            max_memory: options.max_memory,
+            sandbox: sandbox.clone(),
+        };
+        Renderers::new(setup, &processes, &meter)
+    });
+    let setup = device::Setup {
+        options,
+        vmm: sockets.vmm,
+        inputs: sockets.inputs,
+        renderer,
+        renderer_orders: far_orders,
+        tiles,
+        sandbox: sandbox.clone(),
+        relays: far_relays,
+    };
+    let mut device = Child::start(Role::Device, (setup, far_channel))?;
+    let (to_device, mut notices) = channel.split_async()?;
+    processes.borrow_mut().device.pid = Some(device.pid());
+
+    let qmp = sockets.qmp.map(|socket| (socket, Arc::default()));
+    let (url, console_started) = (secrets.current().web_url, Notify::new());
+    let consoles = Consoles {
+        options: console,
+        sockets: sockets.console,
+        tiles: read_only_tiles,
+        sandbox,
+        device: to_device,
+        qmp: qmp.as_ref().map(|(_, inbox)| Arc::clone(inbox)),
+        processes: &processes,
+        meter: &meter,
+        started: &console_started,
+    };
+    let serve_device = async {
+        // If the device has gone, its exit says why.
+        let Ok(Notice::Started(outcome)) = notices.receive().await else { return Ok(()) };
+        let hint =
+            if was_tried { ". OpenGL works outside the sandbox, so try --sandbox log" } else { "" };
+        let renderer = outcome.map_err(|cause| anyhow!("{cause}{hint}"))?;
+        info!("renderer: {renderer}");
+        renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
+        console_started.notified().await;
+        banner.show(url.as_deref());
+        readiness.announce();
+        let _ = supply_relays(relays).await;
+        while notices.receive().await.is_ok() {}
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        outcome = serve_device => outcome?,
+        Some(Err(error)) = async { Some(renderers?.run(orders).await) } => return Err(error.into()),
+        Err(error) = consoles.run(secrets) => return Err(error),
+        Some(Err(error)) = async { Some(qmp::serve(qmp?).await) } => return Err(error.into()),
+    }
+    match device.wait().await? {
+        status if status.success() => Ok(()),
+        status => bail!("the device {}, so the VM has lost its screen", child::describe(status)),
+    }
+}
+
+/// Each VM has its own, since a cache holds machine code that its readers run.
+fn shader_cache(vm: Option<&str>) -> Option<PathBuf> {
+    let chosen = std::env::var_os("MESA_SHADER_CACHE_DIR").map(PathBuf::from);
+    let usual =
+        || Some(paths::cache_home()?.join("virtgpud/shaders").join(vm.unwrap_or("unnamed")));
+    chosen.or_else(usual).filter(|folder| std::fs::create_dir_all(folder).is_ok())
+}
+
+/// The same file twice: for the device to write, and for the console only to read.
+fn tile_file() -> Result<[Fd; 2]> {
+    let file = memfd_create("tiles", MemfdFlags::CLOEXEC)?;
+    let read_only = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let read_only = read_only.map_err(|cause| anyhow!("/proc must be mounted: {cause}"))?;
+    Ok([Fd(file), Fd(read_only.into())])
+}

@@ -1,0 +1,132 @@
+//! Starting renderers as the device orders them, and ending those that outgrow their memory.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use log::warn;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{Instant, sleep_until};
+
+use super::child::{Backoff, Child};
+use super::usage::{Meter, Usage};
+use crate::control::Processes;
+use crate::ipc::renderer::{Link, Order, Reason, Setup};
+use crate::ipc::{Endpoint, Role};
+use crate::limits::{
+    END_CONTEXT_PERCENT, END_RENDERER_PERCENT, FASTEST_GROWTH, MEMORY_POLL, RENDERER_BACKOFF,
+};
+
+pub struct Renderers<'a> {
+    setup: Setup,
+    processes: &'a RefCell<Processes>,
+    meter: &'a Meter,
+    child: Option<Child>,
+    /// Why we have ended it, or could not start it.
+    verdict: Option<String>,
+    /// For the next one, which starts at `start_at`.
+    link: Option<Link>,
+    start_at: Instant,
+    backoff: Backoff,
+    /// When to look at its memory, while it is active.
+    measure_at: Option<Instant>,
+}
+
+impl<'a> Renderers<'a> {
+    pub fn new(setup: Setup, processes: &'a RefCell<Processes>, meter: &'a Meter) -> Self {
+        let (start_at, backoff) = (Instant::now(), Backoff::new(Role::Renderer, RENDERER_BACKOFF));
+        Self {
+            setup,
+            processes,
+            meter,
+            child: None,
+            verdict: None,
+            link: None,
+            start_at,
+            backoff,
+            measure_at: None,
+        }
+    }
+
+    /// Returns when the device wants no renderer any more.
+    pub async fn run(mut self, device: Endpoint<(), Order>) -> io::Result<()> {
+        let (_, mut orders) = device.split_async()?;
+        loop {
+            if let Some(link) = self.link.take_if(|_| self.start_at <= Instant::now()) {
+                self.start(link);
+            }
+            tokio::select! {
+                order = orders.receive() => match order {
+                    Ok(Order::Start { link, reason }) => self.replace(link, reason).await,
+                    Ok(Order::Started) => self.meter.start(self.child.as_ref().map(Child::pid)),
+                    Ok(Order::SetActive(is_active)) => self.measure_at = is_active.then(Instant::now),
+                    Err(_) => break,
+                },
+                () = sleep_until(self.start_at), if self.link.is_some() => {}
+                () = sleep_until(self.measure_at.unwrap_or(self.start_at)), if self.measure_at.is_some() => {
+                    self.limit_memory().await
+                }
+            }
+        }
+        self.processes.borrow_mut().renderer.pid = None;
+        Ok(())
+    }
+
+    /// If it fails, the device sees the link close, and orders another.
+    fn start(&mut self, link: Link) {
+        match Child::start(Role::Renderer, (self.setup.clone(), link)) {
+            Ok(child) => {
+                self.processes.borrow_mut().renderer.pid = Some(self.child.insert(child).pid())
+            }
+            Err(cause) => self.verdict = Some(format!("did not start: {cause:#}")),
+        }
+    }
+
+    async fn replace(&mut self, link: Link, reason: Reason) {
+        let (mut child, verdict) = (self.child.take(), self.verdict.take());
+        self.link = Some(link);
+        self.meter.start(None);
+        let ending = match &mut child {
+            Some(child) => child.end().await,
+            None => "did not start".into(),
+        };
+        let status = &mut self.processes.borrow_mut().renderer;
+        let cause = match reason {
+            Reason::Fresh => return status.pid = None,
+            Reason::Gone => verdict.unwrap_or(ending),
+            Reason::Hung(time) => format!("made no progress for {time:?}"),
+            Reason::Failed(cause) => format!("failed: {cause}"),
+        };
+        self.start_at = Instant::now() + self.backoff.after(child.as_ref(), cause, status);
+    }
+
+    /// The renderer ends its OpenGL contexts by itself. This is for Vulkan's, which are processes,
+    /// and for growth in the middle of one command.
+    async fn limit_memory(&mut self) {
+        let (soft, hard) = [END_CONTEXT_PERCENT, END_RENDERER_PERCENT]
+            .map(|it| self.setup.memory_limit(it))
+            .into();
+        let usage @ Usage { own, .. } = self.meter.read();
+        let largest = usage.contexts.iter().max_by_key(|(_, bytes)| bytes);
+        match (largest, &mut self.child) {
+            (Some(&(pid, bytes)), _) if usage.total() > soft && usage.total() > 2 * own => {
+                warn!(
+                    "ended a Vulkan context, which held {} MiB: the renderer holds too much for --max-memory",
+                    bytes >> 20
+                );
+                let _ = Pid::from_raw(pid.cast_signed()).map(|pid| kill_process(pid, Signal::KILL));
+            }
+            (_, Some(child)) if usage.total() > hard => {
+                self.verdict =
+                    Some(format!("held {} MiB, too much for --max-memory", usage.total() >> 20));
+                self.meter.start(None);
+                child.end().await;
+            }
+            _ => {}
+        }
+        let safe =
+            Duration::from_secs_f64(hard.saturating_sub(usage.total()) as f64 / FASTEST_GROWTH);
+        self.measure_at =
+            Some(Instant::now() + safe.clamp(*MEMORY_POLL.start(), *MEMORY_POLL.end()));
+    }
+}

@@ -1,0 +1,109 @@
+//! The certificate, the password and the token: read at the start, and again at each SIGHUP.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use log::{info, warn};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::files::read_line;
+use crate::ipc::console;
+use crate::limits::MIN_TOKEN_LENGTH;
+use crate::net::BoundSocket;
+use crate::net::tls::Identity;
+
+pub struct SecretFiles {
+    /// The certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub password: Option<PathBuf>,
+    pub token: Option<PathBuf>,
+}
+
+pub struct Secrets {
+    files: SecretFiles,
+    values: console::Secrets,
+    /// Where a browser on this host finds the web viewer.
+    site: Option<String>,
+    hangup: Signal,
+}
+
+impl SecretFiles {
+    /// Without a file, the token is new and random.
+    pub(super) fn read(self) -> Result<Secrets> {
+        let (hangup, mut random) = (signal(SignalKind::hangup())?, [0; 16]);
+        getrandom::fill(&mut random)?;
+        let values = self.load(&format!("{:032x}", u128::from_ne_bytes(random)))?;
+        Ok(Secrets { files: self, values, site: None, hangup })
+    }
+
+    fn load(&self, own_token: &str) -> Result<console::Secrets> {
+        Ok(console::Secrets {
+            identity: self
+                .tls
+                .as_ref()
+                .map(|(chain, key)| Identity::load(chain, key))
+                .transpose()?,
+            password: self.password.as_deref().map(read_password).transpose()?,
+            token: self.token.as_deref().map_or(Ok(own_token.into()), read_token)?,
+            web_url: None,
+        })
+    }
+}
+
+impl Secrets {
+    pub fn serve_at(&mut self, web: Option<&BoundSocket>) {
+        let scheme = if self.files.tls.is_some() { "https" } else { "http" };
+        self.site = web.map(|socket| match socket.tcp {
+            Some(address) if address.ip().is_unspecified() => {
+                format!("{scheme}://localhost:{}", address.port())
+            }
+            Some(address) => format!("{scheme}://{address}"),
+            None => format!("{scheme}://localhost"),
+        });
+    }
+
+    pub fn current(&self) -> console::Secrets {
+        let web_url = self.site.as_ref().map(|site| format!("{site}/?token={}", self.values.token));
+        console::Secrets { web_url, ..self.values.clone() }
+    }
+
+    /// Waits for a SIGHUP after which all of the files are good. Until then, the old values hold.
+    pub async fn reloaded(&mut self) {
+        loop {
+            self.hangup.recv().await;
+            match self.files.load(&self.values.token) {
+                Ok(values) => break self.values = values,
+                Err(cause) => {
+                    warn!("the old certificate, password and token still hold: {cause:#}")
+                }
+            }
+        }
+        info!("read the certificate, the password and the token again");
+    }
+}
+
+fn read_password(path: &Path) -> Result<String> {
+    let text = read_line(path)
+        .with_context(|| format!("cannot read a password from {}", path.display()))?;
+    if text.is_empty() {
+        bail!("{} is empty; write the password in it", path.display());
+    } else if text.trim().len() > 8 {
+        warn!("VNC authentication uses only the first 8 characters of the password");
+    }
+    Ok(text)
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    let line =
+        read_line(path).with_context(|| format!("cannot read a token from {}", path.display()))?;
+    let token = line.trim();
+    if token.len() < MIN_TOKEN_LENGTH
+        || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    {
+        bail!(
+            "{} must hold {MIN_TOKEN_LENGTH} or more letters, digits, - or _; `openssl rand -hex 16` makes some",
+            path.display()
+        );
+    }
+    Ok(token.into())
+}

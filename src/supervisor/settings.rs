@@ -1,0 +1,30 @@
+//! What the supervisor is started with.
+
+use std::path::PathBuf;
+
+use super::SecretFiles;
+use crate::ipc::device::VmmSocket;
+use crate::ipc::{console, device};
+use crate::net::Address;
+use crate::{host, sandbox};
+
+pub struct Settings {
+    pub addresses: Addresses,
+    pub device: device::Options,
+    pub console: console::Options,
+    pub renderer: host::Preferences,
+    pub secrets: SecretFiles,
+    pub sandbox: sandbox::Mode,
+}
+
+pub struct Addresses {
+    pub vmm: VmmSocket<PathBuf>,
+    /// For the keyboard, the tablet and the mouse.
+    pub inputs: [Option<PathBuf>; 3],
+    /// Where QEMU connects, to take the keyboard and the tablet instead.
+    pub qmp: Option<PathBuf>,
+    /// That of the first head.
+    pub vnc: Option<Address>,
+    pub web: Option<Address>,
+    pub control: Option<PathBuf>,
+}

@@ -1,0 +1,179 @@
+//! The supervisor and its children: what each holds, and what the end of each costs.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+
+use rustix::process::Signal;
+
+use crate::input::{self, INPUT};
+use crate::rfb::Viewer;
+use crate::support::{
+    Backend, Picture, SOURCE, descriptors, family, figure, inspectable, signal, stdout, wait_until,
+};
+use crate::vmm::command::*;
+use crate::vmm::{Flavour, Vm};
+
+fn is_gone(pid: u32) -> bool {
+    figure(pid, "VmSize") == 0
+}
+
+#[test]
+fn a_killed_console_is_back_on_the_same_sockets_and_its_keys_are_released() {
+    let (backend, mut vm, [mut keyboard, mut tablet, _], mut viewer) = input::start("");
+    let (address, url) = (backend.vnc_address(0), backend.url());
+    for round in 1..=3 {
+        viewer.scancode(29, true);
+        viewer.pointer(1, 1, 1);
+        keyboard.expect_keys("+29");
+        tablet.until((1, 0x110, 1));
+        signal(backend.child("console"), Signal::KILL);
+        keyboard.expect_keys("-29");
+        tablet.until((1, 0x110, 0));
+        viewer.expect_close();
+
+        let picture = Picture::pattern(512, 256, 1 + round);
+        vm.update(1, 0, 0, &picture);
+        viewer = Viewer::connect_to(&address, &[]);
+        viewer.wait_for(&picture);
+        let status = backend.status();
+        assert_eq!(
+            (&status["web"], &status["pid"]),
+            (&url.clone().into(), &backend.process.0.id().into())
+        );
+        assert_eq!(status["processes"]["console"]["last_failure"], "was killed");
+        assert_eq!(backend.metric("console_restarts_total"), f64::from(round));
+    }
+    assert!(backend.log().contains("the console was killed; a new one starts now"));
+}
+
+#[test]
+fn a_stopped_console_costs_the_guest_and_its_window_nothing() {
+    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
+    vm.show(0, 1, &Picture::pattern(640, 480, 0));
+    let (mut viewer, mut window) = (Viewer::connect(&backend, &[]), vm.open_window(&[]));
+    viewer.wait_for(&Picture::pattern(640, 480, 0));
+    signal(backend.child("console"), Signal::STOP);
+    for seed in 1..=30 {
+        vm.update(1, 0, 0, &Picture::pattern(640, 480, seed));
+        window.wait_for(0, &Picture::pattern(640, 480, seed));
+    }
+    assert!(figure(backend.child("device"), "RssShmem") < 16 << 10, "frames pile up for it");
+    signal(backend.child("console"), Signal::CONT);
+    viewer.wait_for(&Picture::pattern(640, 480, 30));
+}
+
+#[test]
+fn children_end_with_the_supervisor_however_it_ends() {
+    for (ending, code) in [(Signal::TERM, Some(0)), (Signal::KILL, None)] {
+        let (mut backend, mut vm) = Vm::start(INPUT);
+        if vm.vmm.offered_features & 1 != 0 {
+            vm.vmm.offer_shared_memory();
+            vm.run([create_vulkan_context(1), create_context(2)]);
+            crate::venus::hang(&backend, &mut vm, 1);
+            vm.offer(&submit(2, &crate::streams::faults::hang()));
+        }
+        let all = family(backend.process.0.id());
+        assert!(all.len() >= 3);
+        backend.process.signal(ending);
+        assert_eq!(backend.process.wait().code(), code);
+        wait_until("all have ended", || all.iter().all(|&pid| is_gone(pid)));
+    }
+}
+
+#[test]
+fn a_signal_to_all_at_once_is_a_clean_end() {
+    // The children end in no fixed order.
+    for _ in 0..20 {
+        let (mut backend, _vm) = Vm::start("");
+        backend.status();
+        let before = backend.log();
+        family(backend.process.0.id()).into_iter().rev().for_each(|pid| signal(pid, Signal::TERM));
+        assert_eq!(backend.process.wait().code(), Some(0));
+        assert_eq!(backend.log(), before);
+        assert!(!backend.path("gpu.sock").exists());
+    }
+}
+
+#[test]
+fn the_end_of_the_device_ends_all_loudly() {
+    let (mut backend, _vm) = Vm::start("");
+    let all = family(backend.process.0.id());
+    signal(backend.child("device"), Signal::KILL);
+    assert_eq!(backend.process.wait().code(), Some(1));
+    assert!(backend.log().ends_with("the device was killed, so the VM has lost its screen\n"));
+    wait_until("all have ended", || all.iter().all(|&pid| is_gone(pid)));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn each_process_holds_only_its_own() {
+    let backend =
+        Backend::start(&inspectable("--renderer software --vnc 127.0.0.1:0 --qmp-input qmp.sock"));
+    let (mut vm, _qemu) =
+        (Vm::connect(&backend, Flavour::Qemu), UnixStream::connect(backend.path("qmp.sock")));
+    vm.show(0, 1, &Picture::pattern(100, 80, 1));
+    vm.run([create_context(1), attach_resource(1, 1), submit(1, &[])]);
+    Viewer::connect(&backend, &[]).wait_for(&Picture::pattern(100, 80, 1));
+
+    let roles = ["device", "renderer", "console"].map(|role| (role, backend.child(role)));
+    let all = [("supervisor", backend.process.0.id())].into_iter().chain(roles);
+    let holders = |holds: &dyn Fn(u32) -> bool| {
+        all.clone().filter(|it| holds(it.1)).map(|it| it.0).collect::<Vec<_>>()
+    };
+    let mapping = |permissions: &str, name: &str| {
+        holders(&|pid| {
+            let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+            maps.lines().any(|line| line.contains(permissions) && line.contains(name))
+        })
+    };
+    assert_eq!(mapping("", "memfd:guest"), ["device", "renderer"]);
+    assert_eq!([mapping("", "libEGL"), mapping("", "libLLVM")], [["renderer"]; 2]);
+    assert_eq!(
+        [mapping("rw-s", "memfd:tiles"), mapping("r--s", "memfd:tiles")],
+        [["device"], ["console"]]
+    );
+
+    // A listener and the connections that it has accepted are all listed under its path.
+    let socket = |name: &str| {
+        holders(&|pid| {
+            let table = fs::read_to_string("/proc/net/unix").unwrap();
+            let inodes = table
+                .lines()
+                .filter(|line| line.ends_with(name))
+                .map(|line| line.split(' ').rev().nth(1));
+            let names: Vec<_> =
+                inodes.map(|inode| format!("socket:[{}]", inode.unwrap())).collect();
+            let mut files = descriptors(pid).into_iter().filter_map(|fd| fs::read_link(fd).ok());
+            files.any(|file| names.contains(&file.display().to_string()))
+        })
+    };
+    assert_eq!([socket("qmp.sock"), socket("gpu.sock")], [["supervisor"], ["device"]]);
+    assert_eq!(socket("control.sock"), ["supervisor", "console"]);
+}
+
+#[test]
+fn a_2d_backend_has_no_renderer() {
+    let backend = Backend::start("--renderer 2d");
+    let children = format!(
+        "children   device {}, console {}\n",
+        backend.child("device"),
+        backend.child("console")
+    );
+    assert!(stdout(backend.run(&["status"])).contains(&children));
+    assert_eq!(family(backend.process.0.id()).len(), 3);
+}
+
+/// The compiler keeps a process's modules private, but not its entry point and its settings.
+#[test]
+fn only_the_command_line_names_the_folder_of_a_process() {
+    for role in ["supervisor", "device", "renderer", "console"] {
+        let mut grep = std::process::Command::new("grep");
+        grep.current_dir(SOURCE).args(["-rlE", &format!(r"crate::(\{{.*)?\b{role}\b"), "src"]);
+        let files = String::from_utf8(grep.output().unwrap().stdout).unwrap();
+        let is_foreign = |file: &&str| {
+            ![role, "cli", "fuzz"].iter().any(|it| file.starts_with(&format!("src/{it}")))
+        };
+        assert!(files.contains("src/cli/"));
+        assert_eq!(files.lines().filter(is_foreign).collect::<Vec<_>>(), [""; 0]);
+    }
+}

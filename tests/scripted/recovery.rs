@@ -1,0 +1,286 @@
+//! A renderer that crashes or hangs costs the guest its 3D contexts, and nothing else.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustix::process::Signal;
+
+use crate::input::{Device, INPUT};
+use crate::rfb::Viewer;
+use crate::streams::{faults, generate};
+use crate::support::{Backend, Picture, family, signal, stdout, wait_until};
+use crate::vmm::command::*;
+use crate::vmm::{Vm, words_of};
+
+const WHOLE: Rect = [0, 0, 100, 80];
+
+/// A VM with context 1, whose texture 1 is on the screen, green.
+fn start(options: &str) -> (Backend, Vm) {
+    let (backend, mut vm) =
+        Vm::start(&format!("--renderer software --no-vulkan --vnc 127.0.0.1:0 {options}"));
+    check_new_context(&backend, &mut vm, 1, 0x00ff00);
+    (backend, vm)
+}
+
+/// Makes a context and a texture, both with `id`, and shows that.
+pub fn check_new_context(backend: &Backend, vm: &mut Vm, id: u32, colour: u32) {
+    vm.run([
+        create_context(id),
+        create_3d(id, 100, 80),
+        attach_resource(id, id),
+        clear(id, id, colour),
+    ]);
+    vm.flip(0, id, 100, 80);
+    backend.screenshot().equals(&Picture::solid(100, 80, colour)).unwrap();
+}
+
+pub fn wait_for_failure(backend: &Backend, count: u64, words: &str) {
+    wait_until("the failure is on record", || {
+        backend.figure("/processes/renderer/failures") == count
+    });
+    let (status, text) = (backend.status(), stdout(backend.run(&["status"])));
+    let cause = status["processes"]["renderer"]["last_failure"].as_str().unwrap();
+    assert!(cause.contains(words) && text.contains(cause), "{text}");
+    assert!(backend.log().contains(&format!("the renderer {cause}; a new one starts")));
+    assert_eq!(backend.metric("gpu_resets_total"), count as f64);
+}
+
+fn check_stale(backend: &Backend, picture: &Picture) {
+    let output = backend.run(&["screenshot", "-"]);
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("stale"));
+    Picture::from_png(&output.stdout).equals(picture).unwrap();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_crash_is_a_gpu_reset() {
+    let (backend, mut vm) = start(INPUT);
+    let (mut viewer, mut keyboard) =
+        (Viewer::connect(&backend, &[]), Device::connect(&backend, "keyboard"));
+    for (id, stream) in [(1, faults::crash()), (2, faults::texture_as_index_buffer(2))] {
+        let green = Picture::solid(100, 80, 0x00ff00);
+        vm.offer(&submit(id, &stream).fenced(1));
+        vm.offer(&clear(id, id, 0xbad).fenced(2));
+        let replies = [vm.take(), vm.take()].map(|reply| (reply.code != OK, reply.fence));
+        assert_eq!(replies, [(true, Some(1)), (true, Some(2))]);
+        wait_for_failure(&backend, id.into(), "crashed with signal 11");
+
+        // The old context refuses work, and flipping to what it has lost leaves the last picture.
+        let reply = vm.ask(clear(id, id, 0xbad).fenced(3));
+        assert_eq!((reply.code, reply.fence), (BAD_CONTEXT, Some(3)));
+        vm.flip(0, id, 100, 80);
+        check_stale(&backend, &green);
+        viewer.wait_for(&green);
+        viewer.scancode(30, true);
+        viewer.scancode(30, false);
+        keyboard.expect_keys("+30 -30");
+
+        check_new_context(&backend, &mut vm, 10 + id, 0x0000ff);
+        viewer.wait_for(&Picture::solid(100, 80, 0x0000ff));
+        vm.run([detach_resource(id, id), destroy_context(id)]);
+        check_new_context(&backend, &mut vm, 1 + id, 0x00ff00);
+    }
+    assert!(backend.run(&["screenshot", "-"]).stderr.is_empty());
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn resources_come_back_from_their_backing_or_empty() {
+    let (backend, mut vm) = start("");
+    let mut picture = Picture::pattern(100, 80, 1);
+    vm.show(0, 2, &picture);
+    vm.create(3, &Picture::cursor());
+    vm.run([attach_resource(1, 2), attach_resource(1, 3), clear(1, 1, 0xffffff)]);
+    signal(backend.child("renderer"), Signal::KILL);
+    wait_for_failure(&backend, 1, "was killed");
+
+    // Even with no renderer at all.
+    signal(backend.child("renderer"), Signal::STOP);
+    let patch = Picture::pattern(30, 20, 2);
+    vm.update(2, 7, 9, &patch);
+    picture.paste(7, 9, &patch);
+    vm.run([flush(2, WHOLE)]);
+    vm.cursor(update_cursor(0, 3, 4, 3, 0, 0));
+    backend
+        .try_screenshot(&["--cursor"])
+        .unwrap()
+        .equals(&picture.with_cursor(&Picture::cursor(), 3, 4))
+        .unwrap();
+    signal(backend.child("renderer"), Signal::CONT);
+
+    vm.run([create_context(2), attach_resource(2, 1), attach_resource(2, 2), submit(2, &[])]);
+    vm.flip(0, 1, 100, 80);
+    backend.screenshot().equals(&Picture::solid(100, 80, 0)).unwrap();
+    vm.create(4, &Picture::solid(100, 80, 0));
+    vm.run([attach_resource(2, 4), copy(2, 2, 4, 100, 80)]);
+    vm.flip(0, 4, 100, 80);
+    backend.screenshot().equals(&picture).unwrap();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn during_a_hang_all_else_is_served() {
+    let (backend, mut vm) = start(&format!("{INPUT} --renderer-timeout 1h"));
+    let (mut viewer, mut keyboard) =
+        (Viewer::connect(&backend, &[]), Device::connect(&backend, "keyboard"));
+    let (green, hung) = (Picture::solid(100, 80, 0x00ff00), backend.child("renderer"));
+    vm.offer(&submit(1, &faults::hang()));
+    vm.offer(&clear(1, 1, 0xbad));
+    vm.run([flush(1, WHOLE)]);
+    check_stale(&backend, &green);
+    viewer.wait_for(&green);
+    wait_until("status says so", || stdout(backend.run(&["status"])).contains("STUCK"));
+    assert!(backend.metric("stalled_seconds") > 5.0);
+
+    viewer.scancode(30, true);
+    keyboard.expect_keys("+30");
+    let picture = Picture::pattern(100, 80, 1);
+    vm.show(0, 2, &picture);
+    vm.create(3, &Picture::cursor());
+    assert_eq!(vm.ask(transfer_2d(3, [0, 0, 64, 64], 0).fenced(1)).fence, Some(1));
+    vm.cursor(update_cursor(0, 3, 4, 3, 0, 0));
+    viewer.wait_for(&picture.with_cursor(&Picture::cursor(), 3, 4));
+    assert!(backend.run(&["screenshot", "-"]).stderr.is_empty());
+    assert_eq!(words_of(&vm.vmm.read_config(8, 4)), [1]);
+
+    vm.vmm.reset();
+    check_new_context(&backend, &mut vm, 1, 0x0000ff);
+    assert!(!family(backend.process.0.id()).contains(&hung));
+    assert!(!stdout(backend.run(&["status"])).contains("STUCK"));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_hang_ends_at_the_deadline() {
+    let (backend, mut vm) = start("--renderer-timeout 4s");
+    // The first never returns, and the second returns but its fence never passes.
+    for (id, stream) in [(1, faults::hang()), (2, faults::stall(2))] {
+        assert_eq!(vm.ask(submit(id, &stream).fenced(7)).fence, Some(7));
+        wait_for_failure(&backend, id.into(), "made no progress for 4s");
+        check_new_context(&backend, &mut vm, 1 + id, id);
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_crash_leaves_a_recent_picture_of_a_guest_that_nobody_watched() {
+    let (backend, mut vm) = start("");
+    vm.run([create_3d(2, 100, 80), attach_resource(1, 2)]);
+    for frame in 0..10 {
+        vm.run([clear(1, 2 - frame % 2, 0x100 + frame)]);
+        vm.flip(0, 2 - frame % 2, 100, 80);
+    }
+    let flipping = backend.figure("/device/captures");
+    vm.run([clear(1, 2, 0x445566)]);
+    vm.flip(0, 2, 100, 80);
+    wait_until("it has been captured", || backend.figure("/device/captures") > flipping);
+    vm.run([submit(1, &[]).fenced(1)]);
+    signal(backend.child("renderer"), Signal::KILL);
+    wait_for_failure(&backend, 1, "was killed");
+    let output = backend.run(&["screenshot", "-"]);
+    assert!([0x445566, 0x109].contains(&Picture::from_png(&output.stdout).at(0, 0)));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_crash_loop_backs_off() {
+    let (backend, mut vm) = start("");
+    for id in 2..7 {
+        vm.run([create_context(id)]);
+        assert_ne!(vm.ask(submit(id, &faults::crash())).code, OK);
+    }
+    check_new_context(&backend, &mut vm, 9, 0x0000ff);
+    let log = backend.log();
+    let pauses: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.split_once("a new one starts "))
+        .map(|it| it.1)
+        .collect();
+    assert_eq!(pauses, ["now", "in 50ms", "in 100ms", "in 200ms", "in 400ms"]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_death_of_the_render_server_is_noticed() {
+    let (backend, mut vm) = crate::venus::start();
+    let old = family(backend.render_server());
+    old.iter().for_each(|&pid| signal(pid, Signal::STOP));
+    vm.offer(&submit(1, &[]).on_ring(0, 5));
+    signal(old[0], Signal::KILL);
+    assert_eq!(vm.take().fence, Some(5));
+    wait_for_failure(&backend, 1, "render server has ended");
+    wait_until("its contexts are gone", || {
+        old.iter().all(|&pid| crate::support::figure(pid, "VmSize") == 0)
+    });
+    assert_eq!(vm.ask(host_blob(1, 5, 4096)).code, BAD_CONTEXT);
+    vm.run([
+        create_vulkan_context(2),
+        host_blob(2, 5, 4096),
+        unref(4),
+        submit(2, &[]).on_ring(0, 6),
+    ]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_blob_that_waits_for_a_stuck_renderer_does_not_stop_2d() {
+    let (backend, mut vm) = crate::venus::start();
+    signal(backend.child("renderer"), Signal::STOP);
+    vm.offer(&host_blob(1, 5, 4096));
+    vm.offer(&map_blob(5, 0));
+    vm.show(0, 1, &Picture::pattern(100, 80, 1));
+    backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
+    signal(backend.child("renderer"), Signal::CONT);
+    vm.vmm.answer_request(0);
+    assert_eq!([vm.take().code, vm.take().code], [OK, 0x1106]);
+}
+
+/// Runs nearly valid streams, while a viewer watches a 2D screen that changes after each.
+fn run_streams(seeds: Range<u64>) {
+    const FIRST: u32 = 100;
+    let (backend, mut vm) =
+        Vm::start("--renderer software --no-vulkan --vnc 127.0.0.1:0 --renderer-timeout 10s");
+    vm.show(0, 1, &Picture::pattern(64, 64, 0));
+    let (mut viewer, mut replies) = (Viewer::connect(&backend, &[]), BTreeMap::<_, u32>::new());
+    for seed in seeds.clone() {
+        // A stream can leave the renderer to crash at any later command.
+        let commands = [generate::set_up(1, FIRST), generate::tear_down(1, FIRST)];
+        commands[0].iter().for_each(|command| _ = vm.ask(command.clone()));
+        let reply = vm.ask(submit(1, &generate::stream(seed, FIRST)).fenced(seed));
+        assert_eq!(reply.fence, Some(seed));
+        *replies.entry(reply.code).or_default() += 1;
+        commands[1].iter().for_each(|command| _ = vm.ask(command.clone()));
+        let picture = Picture::pattern(64, 64, seed as u32 + 1);
+        vm.update(1, 0, 0, &picture);
+        viewer.wait_for(&picture);
+    }
+    vm.run(
+        generate::set_up(1, FIRST).into_iter().chain([submit(1, &generate::valid_scene(FIRST))]),
+    );
+    vm.flip(0, FIRST, generate::SIZE, generate::SIZE);
+    viewer.wait_for(&generate::valid_picture());
+    let (resets, log) = (backend.figure("/device/gpu_resets"), backend.log());
+    let hangs = log.matches("made no progress").count();
+    println!("{seeds:?}: replies {replies:?}, {resets} GPU resets, {hangs} of them for a hang");
+    assert!(replies.contains_key(&OK) && replies.contains_key(&BAD_PARAMETER));
+    assert_eq!(backend.figure("/processes/console/failures"), 0);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn no_nearly_valid_stream_costs_the_screen() {
+    run_streams(0..400);
+}
+
+mod soak {
+    #[test]
+    #[ignore = "long; run scripts/test soak"]
+    fn twenty_thousand_nearly_valid_streams() {
+        // On several backends at once, since each spends most of its time backing off.
+        std::thread::scope(|scope| {
+            for first in (0..20_000).step_by(2500) {
+                scope.spawn(move || super::run_streams(first..first + 2500));
+            }
+        });
+    }
+}

@@ -1,0 +1,8 @@
+//! Virgl command streams that draw, that nearly do, and that break the renderer on purpose.
+
+pub mod encode;
+pub mod faults;
+pub mod generate;
+mod mutate;
+mod random;
+mod scene;
