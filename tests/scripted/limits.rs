@@ -166,8 +166,10 @@ fn memory_that_is_longer_than_its_file() {
 #[test]
 fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
     let (backend, mut vm) = Vm::start(&inspectable("--renderer 2d --vnc 127.0.0.1:0"));
-    let (address, console) = (backend.vnc_address(0), backend.child("console"));
-    set_limit(console, Resource::Nofile, descriptors(console).len() as u64 + 1);
+    let console = backend.child("console");
+    // Counted first, as the connection that asks for the address closes a moment after its answer.
+    let (in_use, address) = (descriptors(console).len() as u64, backend.vnc_address(0));
+    set_limit(console, Resource::Nofile, in_use + 1);
     let crowd: Vec<_> = (0..20).map(|_| TcpStream::connect(&address).unwrap()).collect();
     let backend = backend.ready("Too many open files");
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
