@@ -155,8 +155,8 @@ pub const CAPTURE_DEADLINE: Duration = Duration::from_millis(2500);
 pub const CLIENT_DEADLINE: Duration = Duration::from_secs(40);
 /// The pause after a failed accept, which is usually for want of descriptors.
 pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// Viewers together get one in this many of the descriptors that the process may have, and so do
-/// clients of the API. The rest is for the VMM and the renderer.
+/// Viewers together get one in this many of the descriptors that the console may have, and so do
+/// clients of the API.
 pub const DESCRIPTOR_SHARES: u64 = 8;
 /// Connections served at once; more wait to be accepted.
 pub const MAX_CONTROL_CONNECTIONS: usize = 64;

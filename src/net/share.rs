@@ -1,4 +1,4 @@
-//! Keeping connections to their share of the process's descriptors, so that the VMM always has its own.
+//! Keeping connections to their share of the process's descriptors, so that a crowd locks nobody else out.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -1,4 +1,4 @@
-//! The control API. `openapi.json` describes them.
+//! The routes of the control API. `openapi.json` describes them.
 
 mod input;
 mod metrics;

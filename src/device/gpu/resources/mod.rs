@@ -159,7 +159,7 @@ impl Resources {
     }
 
     pub fn is_in_renderer(&self, id: u32) -> bool {
-        self.table.get(&id).is_some_and(|resource| resource.storage.made_by().is_some())
+        self.made_by(id).is_some()
     }
 
     pub fn create_2d(&mut self, id: u32, format: u32, size: Size) -> Result<()> {
