@@ -8,6 +8,7 @@ pub mod support;
 #[path = "../tests/scripted/vmm/mod.rs"]
 pub mod vmm;
 
+mod boot;
 mod cloud_hypervisor;
 mod conformance;
 mod desktops;

@@ -14,6 +14,8 @@ pub const MODE_SIDE: RangeInclusive<u32> = 64..=8192;
 pub const MAX_DAMAGE_RECTS: usize = 32;
 /// Linux turns a head off for a moment at every mode change; viewers should not see that.
 pub const BLANK_DELAY: Duration = Duration::from_millis(150);
+/// The pause between two fetches of the boot screen, each of which holds QEMU up for a moment.
+pub const BOOT_SCREEN_INTERVAL: Duration = Duration::from_millis(50);
 
 // The guest
 
@@ -64,7 +66,8 @@ pub const WINDOW_DEADLINE: Duration = Duration::from_secs(1);
 pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
 
 /// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
-pub const APERTURE_BYTES: RangeInclusive<u64> = 256 << 20..=64 << 30;
+/// SeaBIOS would lay a smaller one over the memory of the ISA card that shows the boot screen.
+pub const APERTURE_BYTES: RangeInclusive<u64> = 1 << 30..=64 << 30;
 /// What saved state may hold beyond `--max-memory`: every backing entry, and the cursors.
 pub const STATE_OVERHEAD_BYTES: u64 = 128 << 20;
 /// How long saving or restoring waits for the gpu thread.

@@ -11,6 +11,13 @@ use crate::support::{SOURCE, stdout, virtgpud};
 /// The images, as `virtgpud image` builds them.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&[]));
 pub static VULKAN_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--vulkan"]));
+/// XFCE and sway, as Debian runs them: under systemd, and with the agent.
+pub static DESKTOP_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let packages = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,spice-vdagent,sway,systemd-sysv,\
+        x11-xserver-utils,xclip,xdotool,xfce4-panel,xfce4-session,xfce4-settings,xfdesktop4,xfwm4,\
+        xinit,wev,wl-clipboard,xwayland";
+    image(&["--package", packages])
+});
 
 /// QEMU 11.1, which `scripts/setup` unpacks beside the images.
 pub static NEW_QEMU: LazyLock<PathBuf> =
@@ -64,7 +71,7 @@ fn fill(share: &Path) {
     run(pack.args(["--force", "--pack-dir"]).arg(share).arg(share.with_extension("squashfs")));
 }
 
-fn run(command: &mut Command) -> String {
+pub fn run(command: &mut Command) -> String {
     stdout(
         command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}; run scripts/setup")),
     )

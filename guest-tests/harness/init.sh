@@ -7,6 +7,11 @@ mkdir -m 700 /run/user
 until port=${terminal:-$(echo /dev/vport*)} && [ -c "$port" ]; do sleep 0.05; done
 exec 3<>"$port"
 [ -z "${terminal:-}" ] || stty raw -echo <&3
+mkfifo /run/next-init
 printf '\n@@ booted\n' >&3
 # Through a pipe, so that the shell is never interactive.
-cat <&3 | sh 2>&1 | cat >&3
+cat <&3 | sh 2>&1 | cat >&3 &
+
+# A test may name another init here. The shell goes on beside it.
+read -r program </run/next-init
+exec "$program" 3>&-

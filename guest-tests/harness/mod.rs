@@ -4,6 +4,7 @@ pub mod cloud_hypervisor;
 mod files;
 pub mod libvirt;
 pub mod nested;
+pub mod own_vm;
 pub mod peers;
 mod qemu;
 mod qmp;
@@ -14,7 +15,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 
-pub use self::files::{IMAGE, NEW_QEMU, SHARE, image};
+pub use self::files::{DESKTOP_IMAGE, IMAGE, NEW_QEMU, SHARE, image};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
 pub use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};

@@ -10,6 +10,8 @@ use super::files::{IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE};
 use super::{Guest, KERNEL_OPTIONS, Qmp, VMM_LOG};
 use crate::support::{Backend, DEADLINE, Process, SOURCE, artifact, eventually};
 
+pub const EMULATED_CPU: [&str; 4] = ["-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off"];
+
 #[derive(Clone, Copy)]
 pub struct Setup<'a> {
     /// virtgpud's options.
@@ -69,7 +71,7 @@ impl Guest {
         qemu.current_dir(backend.path(""))
             .args(["-nodefaults", "-readconfig", &config, "-display", "none"])
             .args(vfio_device.into_iter().flat_map(|device| ["-device", device]))
-            .args(["-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off"])
+            .args(EMULATED_CPU)
             .args(setup.qemu.split_whitespace())
             .args(["-kernel", "image/kernel", "-initrd", "image/initrd"])
             .args(["-append", &format!("{KERNEL_OPTIONS} {}", setup.kernel)])

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use crate::control::RendererInfo;
 use crate::launch::qemu::{self, PACKAGE, PROGRAM};
-use crate::launch::{Backend, GpuDevice, ImageCache, InputRoute, Requirements, Wiring};
+use crate::launch::{Backend, GpuDevice, ImageCache, Requirements, Wiring};
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -82,7 +82,7 @@ fn check_qemu() -> Finding {
 /// In a child, so that a driver that crashes is a finding too.
 async fn start_renderer() -> Result<RendererInfo, String> {
     let flags = ["--virgl".into(), "--config=/dev/null".into()];
-    let wiring = Wiring { gpu: GpuDevice::Generic, input: InputRoute::Virtio };
+    let wiring = Wiring::plain(GpuDevice::Generic);
     let backend =
         Backend::start(&flags, wiring, None, true).await.map_err(|error| format!("{error:#}"))?;
     let found = backend.status.renderer.clone();

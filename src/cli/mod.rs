@@ -7,6 +7,7 @@ mod gpus;
 mod image;
 mod input;
 mod manual;
+mod power;
 mod qemu;
 mod record;
 mod remote;
@@ -63,6 +64,7 @@ enum Command {
     Type(input::Type),
     Click(input::Click),
     Resize(resize::Resize),
+    Power(power::Power),
     Image(image::Image),
     Gpus(gpus::Gpus),
     Doctor(doctor::Doctor),
@@ -86,6 +88,7 @@ impl Command {
             Self::Type(command) => command.run().await,
             Self::Click(command) => command.run().await,
             Self::Resize(command) => command.run().await,
+            Self::Power(command) => command.run().await,
             Self::Image(command) => command.run().await,
             Self::Doctor(command) => command.run().await,
             Self::Completions(command) => command.run(),

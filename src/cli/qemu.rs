@@ -29,7 +29,7 @@ pub struct Qemu {
     /// Print the backend's and QEMU's command lines, with their sockets in this folder, and run nothing
     #[arg(long)]
     print: bool,
-    /// Use QEMU's own keyboard and tablet, which boot menus and installers have drivers for
+    /// Use QEMU's own keyboard and a USB tablet for good, for guests without virtio-input
     #[arg(long)]
     qmp_input: bool,
     #[command(flatten)]
@@ -65,13 +65,13 @@ impl QemuFlags {
 
 impl Qemu {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
-        let user_vm::Completion { mut added, has_window, has_ps2_keyboard, warnings } =
+        let user_vm::Completion { mut added, has_window, has_ps2_keyboard, boot_card, warnings } =
             user_vm::complete(&self.arguments).map_err(Usage)?;
         warnings.into_iter().for_each(note);
         let qmp = InputRoute::Qmp { needs_keyboard: !has_ps2_keyboard };
         let input = if self.qmp_input { qmp } else { InputRoute::Virtio };
-        let wiring =
-            Wiring { gpu: self.qemu.choose_device(&self.device, has_window).await?, input };
+        let gpu = self.qemu.choose_device(&self.device, has_window).await?;
+        let wiring = Wiring { gpu, input, has_monitor: true, boot_card };
         let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =

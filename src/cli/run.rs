@@ -17,9 +17,7 @@ use super::values::{self, ByteSize};
 use super::{Signals, forward};
 use crate::control::requests::{Format, RecordQuery};
 use crate::control::{Client, Download, Sink};
-use crate::launch::{
-    Backend, Desktop, Ending, ImageCache, InputRoute, Job, Session, Wiring, note, qemu,
-};
+use crate::launch::{Backend, Desktop, Ending, ImageCache, Job, Session, Wiring, note, qemu};
 use crate::limits::{BOOT_DEADLINE, CLIENT_DEADLINE, MAX_DURATION};
 
 /// These follow timeout(1), since the lower ones belong to the command.
@@ -186,7 +184,7 @@ impl Run {
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),
             has_kvm: kvm.is_ok(),
             qemu: self.qemu.program.clone(),
-            wiring: Wiring { gpu, input: InputRoute::Virtio },
+            wiring: Wiring::plain(gpu),
             image,
         })
     }

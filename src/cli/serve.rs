@@ -21,8 +21,12 @@ use crate::supervisor::{self, Addresses, Settings};
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
-const RIVALS: [&[&str]; 3] =
-    [&["socket_path", "fd", "vfio_user"], &["vulkan", "no_vulkan"], &["render_node", "gpu"]];
+const RIVALS: [&[&str]; 4] = [
+    &["socket_path", "fd", "vfio_user"],
+    &["vulkan", "no_vulkan"],
+    &["render_node", "gpu"],
+    &["qmp", "qmp_input"],
+];
 
 #[derive(Args)]
 pub struct Serve {
@@ -38,6 +42,12 @@ pub struct Serve {
     /// Let the VMM save and restore the state of a 2D guest's device, over vhost-user
     #[arg(long, conflicts_with = "vfio_user")]
     snapshots: bool,
+    /// Over vfio-user, be of PCI's VGA class, so that Linux leaves the boot screen for us
+    #[arg(long)]
+    vga_class: bool,
+    /// Take the boot screen, keys for it and the power switches from the QEMU that connects here with `-qmp unix:PATH`
+    #[arg(long, value_name = "PATH")]
+    qmp: Option<PathBuf>,
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
@@ -50,8 +60,8 @@ pub struct Serve {
     /// Serve a virtio mouse, for programs that capture the pointer
     #[arg(long, value_name = "PATH", help_heading = INPUT)]
     mouse_socket: Option<PathBuf>,
-    /// Send input to the QEMU that connects here with `-qmp unix:PATH`, for guests without virtio-input
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["keyboard_socket", "tablet_socket"], help_heading = INPUT)]
+    /// As --qmp, but with QEMU's keyboard and tablet for good, for guests without virtio-input
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["keyboard_socket", "tablet_socket", "qmp"], help_heading = INPUT)]
     qmp_input: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceFlags,
@@ -151,6 +161,7 @@ impl Serve {
             exact_mode: flags.exact_mode,
             refresh_rate: flags.refresh_rate,
             snapshots: self.snapshots,
+            is_vga_class: self.vga_class,
             window: match (flags.no_window, flags.dmabuf) {
                 (true, _) => WindowFeed::Nothing,
                 (_, true) => WindowFeed::DmaBufs,
@@ -161,6 +172,7 @@ impl Serve {
             name: flags.name.clone(),
             layout: flags.keyboard_layout.clone(),
             type_delay: flags.type_delay.duration("--type-delay"),
+            prefers_qmp: self.qmp_input.is_some(),
             view_only: remote.view_only,
             paste: remote.paste,
             requires_tls: remote.vnc_requires_tls(),
@@ -169,7 +181,7 @@ impl Serve {
         let addresses = Addresses {
             vmm,
             inputs: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
-            qmp: self.qmp_input,
+            qmp: self.qmp_input.or(self.qmp),
             vnc: remote.vnc.clone(),
             web: remote.web.clone(),
             control: flags.control.clone(),

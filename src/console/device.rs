@@ -10,7 +10,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::Tasks;
 use super::calls::Calls;
-use super::screens::Screens;
+use super::screens::{BootPictures, Screens};
 use crate::ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, Request, Update};
 use crate::ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
 use crate::limits::{MAX_HEADS, RETURN_BATCH};
@@ -69,11 +69,18 @@ impl Device {
         }
     }
 
+    /// QEMU's generic device does not pass a reset on, so the last picture would stay.
+    pub fn note_machine_reset(&self) {
+        self.requests.post(&Request::MachineReset);
+    }
+
     /// No flush after this has returned is missed.
     pub async fn tap(self: &Arc<Self>, head: usize) -> io::Result<Tap> {
         // The device sends one screen at a time.
         let (sender, screens) = mpsc::unbounded_channel();
-        let tap = Tap { device: self.clone(), id: self.last_tap.fetch_add(1, Relaxed), screens };
+        let (id, boot) =
+            (self.last_tap.fetch_add(1, Relaxed), self.screens.subscribe_to_boot(head));
+        let tap = Tap { device: self.clone(), id, screens, boot };
         lock(&self.taps).insert(tap.id, sender);
         self.call(Request::OpenTap { tap: tap.id, head }).await.map(|_| tap)
     }
@@ -148,17 +155,23 @@ impl Returns {
     }
 }
 
-/// Every flush of one head, in order. The guest waits while a few are untaken.
+/// Every flush of one head, in order, and each picture of the boot screen that is fetched. The guest
+/// waits while a few flushes are untaken.
 pub struct Tap {
     device: Arc<Device>,
     id: u64,
     screens: mpsc::UnboundedReceiver<Screen>,
+    boot: BootPictures,
 }
 
 impl Tap {
     /// `None` once the tap is closed and empty.
     pub async fn next(&mut self) -> Option<Screen> {
-        let screen = self.screens.recv().await?;
+        let screen = tokio::select! {
+            biased;
+            screen = self.screens.recv() => screen?,
+            boot = self.boot.next() => return Some(Screen { frame: boot.frame, ..Screen::default() }),
+        };
         self.device.requests.post(&Request::TakenFromTap { tap: self.id });
         Some(screen)
     }

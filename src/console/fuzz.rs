@@ -52,6 +52,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         name: None,
         layout: "de".parse().unwrap(),
         type_delay: Duration::ZERO,
+        prefers_qmp: false,
         view_only: choose.below(8) == 7,
         paste: choose.pick(&[Paste::Hotkey, Paste::Immediate]),
         requires_tls: false,
@@ -65,8 +66,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     screens.publish(0, Screen::default(), u64::MAX);
 
     let (layout, (near, far)) = (Layout::builtin(&options.layout).unwrap(), ipc::pair()?);
-    let (input, mut sink) =
-        (Input::new(screens.clone(), layout, Duration::ZERO, false), far.split());
+    let (input, mut sink) = (Input::new(screens.clone(), layout, &options), far.split());
     let mut with_keyboard = SinkState::default();
     with_keyboard.devices[0].is_listening = true;
     sink.0.send_blocking(&with_keyboard)?;

@@ -4,6 +4,7 @@
 //! and makes no connection. If it dies, the supervisor starts another on the same sockets.
 
 mod api;
+mod boot_screen;
 mod calls;
 mod capture;
 mod credentials;
@@ -15,6 +16,7 @@ mod gate;
 mod h264;
 mod http;
 mod input;
+mod qmp;
 mod screens;
 mod supervisor;
 mod vnc;
@@ -29,6 +31,7 @@ use tokio::task::JoinSet;
 use self::credentials::Credentials;
 use self::device::Device;
 use self::input::{Input, Layout};
+use self::qmp::Qmp;
 use self::supervisor::Supervisor;
 use crate::ipc::console::{LayoutName, Request, Setup};
 use crate::ipc::{self, Role};
@@ -80,9 +83,19 @@ async fn start(
     let credentials = Arc::new(Credentials::new(setup.secrets, options.requires_tls)?);
     let device = Device::connect(setup.screens, setup.tiles.0.into(), tasks)?;
     device.screens().wait_for_layout().await;
-    let has_qmp = setup.qmp_input.is_some();
-    let input = Input::new(device.screens().clone(), layout, options.type_delay, has_qmp);
-    input.connect(setup.virtio_input, setup.qmp_input, tasks).await?;
+    let (qmp, qmp_input) = match setup.qmp {
+        None => (None, None),
+        Some(link) => {
+            let qmp = Qmp::connect(link.commands, device.clone(), tasks)?;
+            let (screens, source) = (device.screens().clone(), qmp.clone());
+            tasks.spawn(async move {
+                screens.boot_screen().follow(&source, link.screendump.0.into()).await
+            });
+            (Some(qmp), Some(link.input))
+        }
+    };
+    let input = Input::new(device.screens().clone(), layout, &options);
+    input.connect(setup.virtio_input, qmp_input, tasks).await?;
 
     let vnc = Arc::new(vnc::Server::new(device.clone(), input.clone(), &options, cores));
     let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();
@@ -108,8 +121,16 @@ async fn start(
             sandbox: setup.sandbox,
             vnc_addresses,
         };
-        let api =
-            api::Server::new(facts, device, supervisor.clone(), input, vnc, credentials.clone());
+        let api = api::Server {
+            facts,
+            device,
+            supervisor: supervisor.clone(),
+            qmp,
+            input,
+            vnc,
+            credentials: credentials.clone(),
+            recordings: api::Recordings::default(),
+        };
         tasks.spawn(api.listen(Listener::new(socket, Share::default())?));
     }
     Ok(credentials)

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::boot_screen::{BootScreen, Picture};
+use crate::control::Signal;
 use crate::ipc::AsyncSender;
 use crate::ipc::screens::{Layout, Request};
 use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS};
@@ -17,6 +19,7 @@ pub struct Screens {
     device: AsyncSender<Request>,
     layout: watch::Sender<Layout>,
     heads: [Head; MAX_HEADS],
+    boot: BootScreen,
 }
 
 #[derive(Default)]
@@ -29,14 +32,26 @@ struct Head {
 
 impl Screens {
     pub fn new(device: AsyncSender<Request>) -> Arc<Self> {
-        Arc::new(Self { device, layout: watch::Sender::default(), heads: Default::default() })
+        let (layout, heads, boot) = Default::default();
+        Arc::new(Self { device, layout, heads, boot })
+    }
+
+    pub fn boot_screen(&self) -> &BootScreen {
+        &self.boot
     }
 
     pub fn set_layout(&self, layout: Layout) {
+        // OVMF turns on every card that it knows, but GRUB and Linux then draw on the other one.
+        self.boot.set_replaced(layout.desktop.place(0).is_some() && !layout.is_firmware);
         self.layout.send_replace(layout);
+        // The reason for a missing picture may be another now.
+        self.heads.iter().for_each(|head| head.screen.send_modify(|_| {}));
     }
 
     pub fn publish(&self, head: usize, screen: Screen, captures: u64) {
+        if head == 0 && screen.frame.is_some() && !self.boot.is_live() {
+            self.boot.clear();
+        }
         self.heads[head].screen.send_replace((screen, captures));
         self.device.post(&Request::Taken { head });
     }
@@ -57,12 +72,36 @@ impl Screens {
 
     /// The part of the desktop that `head` shows, and the size of the whole.
     pub fn place(&self, head: usize) -> Option<(Rect, Size)> {
-        self.layout.borrow().desktop.place(head)
+        match self.boot.picture().frame.filter(|_| head == 0 && self.boot.is_live()) {
+            Some(frame) => Some((frame.size().rect(), frame.size())),
+            None => self.layout.borrow().desktop.place(head),
+        }
+    }
+
+    /// Where the picture of `head` comes from, or why there is none.
+    pub fn signal(&self, head: usize) -> Signal {
+        let Layout { desktop, has_vmm, .. } = &*self.layout.borrow();
+        if head == 0 && self.boot.is_live() {
+            Signal::BootScreen
+        } else if desktop.is_on(head) {
+            Signal::Gpu
+        } else if !has_vmm {
+            Signal::NoVmm
+        } else if (0..MAX_HEADS).any(|head| desktop.place(head).is_some()) {
+            Signal::Off
+        } else {
+            Signal::NoDriver
+        }
     }
 
     /// The last that has come of `head`, which lags behind the guest if nobody watches it.
     pub fn screen(&self, head: usize) -> Screen {
-        self.heads[head].screen.borrow().0.clone()
+        let mut screen = self.heads[head].screen.borrow().0.clone();
+        if head == 0 {
+            let Picture { frame, serial } = self.boot.picture();
+            (screen.frame, screen.serial) = (frame.or(screen.frame), screen.serial + serial);
+        }
+        screen
     }
 
     /// The state of `head` with every flush that the guest has had answered, or else a stale one.
@@ -74,7 +113,14 @@ impl Screens {
             *captures
         };
         let mut changes = self.heads[head].screen.subscribe();
-        let answered = changes.wait_for(|&(_, captures)| captures >= number);
+        let answered = async {
+            let _ = changes.wait_for(|&(_, captures)| captures >= number).await;
+            if head == 0 && self.boot.is_live() {
+                self.boot.refresh().await;
+            } else if head == 0 {
+                self.boot.clear();
+            }
+        };
         let is_late = timeout(CAPTURE_DEADLINE, answered).await.is_err();
         let screen = self.screen(head);
         Screen { is_stale: screen.is_stale || is_late, ..screen }
@@ -83,7 +129,12 @@ impl Screens {
     /// Keeps `head` up to date, at the refresh rate, for as long as the subscription lives.
     pub fn subscribe(self: &Arc<Self>, head: usize) -> Subscription {
         self.count_watcher(head, 1);
-        Subscription { screens: self.clone(), head, changes: self.heads[head].screen.subscribe() }
+        let (changes, boot) = (self.heads[head].screen.subscribe(), self.subscribe_to_boot(head));
+        Subscription { screens: self.clone(), head, changes, boot }
+    }
+
+    pub fn subscribe_to_boot(&self, head: usize) -> BootPictures {
+        BootPictures((head == 0).then(|| self.boot.subscribe()))
     }
 
     fn count_watcher(&self, head: usize, change: isize) {
@@ -100,6 +151,21 @@ pub struct Subscription {
     screens: Arc<Screens>,
     head: usize,
     changes: watch::Receiver<(Screen, u64)>,
+    boot: BootPictures,
+}
+
+/// The changes of the boot screen, of which the other heads have none.
+pub struct BootPictures(Option<watch::Receiver<Picture>>);
+
+impl BootPictures {
+    pub async fn next(&mut self) -> Picture {
+        if let Some(pictures) = &mut self.0
+            && pictures.changed().await.is_ok()
+        {
+            return pictures.borrow().clone();
+        }
+        std::future::pending().await
+    }
 }
 
 impl Subscription {
@@ -116,8 +182,11 @@ impl Subscription {
 
     /// Waits until the head has changed since this last returned.
     pub async fn changed(&mut self) {
-        // The sender lives in `screens`, so this cannot fail.
-        let _ = self.changes.changed().await;
+        tokio::select! {
+            // The sender lives in `screens`, so this cannot fail.
+            _ = self.changes.changed() => {}
+            _ = self.boot.next() => {}
+        }
     }
 }
 

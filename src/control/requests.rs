@@ -99,3 +99,18 @@ pub struct Click {
     pub button: Button,
     pub count: Option<u8>,
 }
+
+#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum PowerAction {
+    /// Press the power button, which asks the guest to shut down
+    Button,
+    /// Reset the machine at once; the guest loses what it has not saved
+    Reset,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Power {
+    pub action: PowerAction,
+}

@@ -25,6 +25,9 @@ pub struct Status {
     /// A backend of an earlier release has none.
     #[serde(default)]
     pub processes: Processes,
+    /// QEMU's monitor is connected.
+    #[serde(default)]
+    pub qmp: bool,
 }
 
 /// The supervisor's children.
@@ -57,13 +60,39 @@ impl Processes {
 pub struct HeadStatus {
     /// The mode that the guest is asked to use.
     pub mode: Option<Size>,
-    /// The size of what the guest shows.
+    /// The size of what the guest's driver shows.
     pub picture: Option<Size>,
     /// How often the captured picture has changed.
     pub frames: u64,
     pub cursor: Option<CursorStatus>,
     /// Where it is served over VNC.
     pub vnc: Option<String>,
+    /// A backend of an earlier release does not say.
+    #[serde(default)]
+    pub signal: Option<Signal>,
+}
+
+/// Where a head's picture comes from, or why it has none.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Signal {
+    Gpu,
+    BootScreen,
+    NoVmm,
+    NoDriver,
+    Off,
+}
+
+impl Signal {
+    /// For a head that has no picture.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoVmm => "no VMM has connected yet",
+            Self::NoDriver => "the guest has no display driver yet",
+            Self::Off => "the guest has turned the screen off",
+            Self::Gpu | Self::BootScreen => "the first picture has not come yet",
+        }
+    }
 }
 
 /// The top-left corner of the shape, and the hotspot within it.

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use super::{ProcessStatus, RendererInfo, Status, ViewerStatus};
+use super::{ProcessStatus, RendererInfo, Signal, Status, ViewerStatus};
 use crate::limits::STUCK_AFTER;
 use crate::sandbox::Mode;
-use crate::screen::Size;
 
 impl fmt::Display for RendererInfo {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -67,10 +66,13 @@ impl fmt::Display for Status {
             )?,
         }
         for (index, head) in self.heads.iter().enumerate() {
-            let size = |size: Option<Size>, none: &str| {
-                size.map_or(none.to_owned(), |size| size.to_string())
+            let picture = match (head.picture, head.signal) {
+                (_, Some(Signal::BootScreen)) => "the boot screen".into(),
+                (Some(size), _) => format!("{size} from the GPU"),
+                (None, Some(signal)) => format!("nothing ({})", signal.reason()),
+                (None, None) => "nothing".into(),
             };
-            let (picture, mode) = (size(head.picture, "nothing"), size(head.mode, "nothing"));
+            let mode = head.mode.map_or("nothing".into(), |size| size.to_string());
             writeln!(
                 out,
                 "head {index:<5} shows {picture}, prefers {mode}, {} frames",

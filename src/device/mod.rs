@@ -75,7 +75,7 @@ impl Devices {
             let endpoint = Endpoint::Listener(listener.0.into());
             threads.spawn(kind.name(), move || vhost_user::serve(endpoint, &device, &relays))?;
         }
-        let transport = transport::start(setup.vmm, &gpu, setup.options.window, relays, threads)?;
+        let transport = transport::start(setup.vmm, &gpu, &setup.options, relays, threads)?;
         Ok(Self { gpu, transport, input })
     }
 

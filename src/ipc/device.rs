@@ -37,6 +37,8 @@ pub struct Options {
     pub refresh_rate: u32,
     /// The VMM may save and restore the device.
     pub snapshots: bool,
+    /// Over vfio-user, the function says that it is a VGA controller.
+    pub is_vga_class: bool,
     pub window: WindowFeed,
 }
 

@@ -6,6 +6,7 @@
 //! | supervisor and console | [`console`] |
 //! | device and renderer, and what the supervisor tells a new renderer | [`renderer`] |
 //! | console and device, for pictures | [`screens`] |
+//! | console and supervisor, for QEMU's monitor | [`qmp`] |
 //! | console and device or supervisor, for keys and pointers | [`input`] |
 //!
 //! The console and the renderer parse strangers' bytes, so nothing that they send is trusted.
@@ -16,6 +17,7 @@ mod child;
 pub mod console;
 pub mod device;
 pub mod input;
+pub mod qmp;
 pub mod renderer;
 pub mod screens;
 

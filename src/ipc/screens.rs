@@ -57,6 +57,8 @@ pub enum Request {
     },
     /// It has an answer.
     Status,
+    /// QEMU's monitor has told of a reset.
+    MachineReset,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +92,9 @@ pub enum Answer {
 pub struct Layout {
     pub modes: Modes,
     pub desktop: Desktop,
+    pub has_vmm: bool,
+    /// The driver is the firmware's.
+    pub is_firmware: bool,
 }
 
 /// What a head shows, as changes to the last update of that head.

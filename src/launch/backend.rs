@@ -16,7 +16,7 @@ use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
-pub const QMP_SOCKET: &str = "qmp-input.sock";
+pub const QMP_SOCKET: &str = "qmp.sock";
 pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
 /// A socket's path must fit in 108 bytes.
 const MAX_FOLDER_BYTES: usize = 60;
@@ -35,6 +35,25 @@ pub enum InputRoute {
 pub struct Wiring {
     pub gpu: GpuDevice,
     pub input: InputRoute,
+    /// The backend gets QEMU's monitor.
+    pub has_monitor: bool,
+    pub boot_card: Option<BootCard>,
+}
+
+/// A card for firmware to draw on. Neither takes a PCI address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BootCard {
+    /// For SeaBIOS. Linux's text mode, and so its first prompts, would not show on a ramfb.
+    IsaVga,
+    /// For OVMF, which has no driver for the other.
+    Ramfb,
+}
+
+impl Wiring {
+    /// The GPU and virtio-input, and no more.
+    pub fn plain(gpu: GpuDevice) -> Self {
+        Self { gpu, input: InputRoute::Virtio, has_monitor: false, boot_card: None }
+    }
 }
 
 pub struct Backend {
@@ -61,9 +80,14 @@ impl Backend {
             ),
             InputRoute::Qmp { .. } => sockets.push(("qmp-input".into(), folder.join(QMP_SOCKET))),
         }
+        if wiring.has_monitor && wiring.input == InputRoute::Virtio {
+            sockets.push(("qmp".into(), folder.join(QMP_SOCKET)));
+        }
+        let is_vga_class = wiring.gpu == GpuDevice::VfioUser && wiring.boot_card.is_some();
         sockets
             .into_iter()
             .flat_map(|(flag, path)| [format!("--{flag}").into(), path.into()])
+            .chain(is_vga_class.then(|| "--vga-class".into()))
             .collect()
     }
 

@@ -13,7 +13,7 @@ mod session;
 pub mod shell;
 pub mod user_vm;
 
-pub use backend::{Backend, InputRoute, Wiring};
+pub use backend::{Backend, BootCard, InputRoute, Wiring};
 pub use child::{ask_to_end, spawn};
 pub use device::{GpuDevice, Requirements};
 pub use image::{ImageCache, Recipe};

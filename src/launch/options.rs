@@ -49,6 +49,10 @@ impl Options {
         self.all(name).next().is_some()
     }
 
+    pub fn drivers(&self) -> impl Iterator<Item = &str> {
+        self.all("device").filter_map(|device| device.get("driver"))
+    }
+
     /// For an option such as `-m` or `-machine`, whose repeats add to each other.
     pub fn merged(&self, name: &str, key: &str) -> Option<&str> {
         self.all(name).filter_map(|settings| settings.get(key)).last()

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use super::backend::{GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET};
-use super::{GpuDevice, InputRoute, Wiring};
+use super::{BootCard, GpuDevice, InputRoute, Wiring};
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const PACKAGE: &str = "qemu-system-x86";
@@ -46,9 +46,17 @@ impl Arguments {
         self.add("-machine memory-backend=virtgpud-ram");
     }
 
-    fn add_gpu(&mut self, device: GpuDevice, socket: &Path, heads: usize) {
-        let driver = device.driver();
-        let settings = match device {
+    fn add_gpu(&mut self, wiring: Wiring, socket: &Path, heads: usize) {
+        let mut driver = wiring.gpu.driver();
+        match (wiring.gpu, wiring.boot_card) {
+            (_, None) => {}
+            // It is the same device with a VGA card built in, which every firmware can use.
+            (GpuDevice::VhostUserGpu, _) => driver = "vhost-user-vga",
+            // On q35 this card hides the memory of SMM, and SeaBIOS would hang there.
+            (_, Some(BootCard::IsaVga)) => self.add("-device isa-vga -machine smm=off"),
+            (_, Some(BootCard::Ramfb)) => self.add("-device ramfb"),
+        }
+        let settings = match wiring.gpu {
             GpuDevice::VhostUserGpu => format!("max_outputs={heads}"),
             GpuDevice::Generic => "virtio-id=16,num_vqs=2,vq_size=256,config_size=20".into(),
             // Only JSON can give this device its address.
@@ -65,10 +73,12 @@ impl Arguments {
 
     /// The GPU and the input devices of a backend whose sockets are in `folder`.
     pub fn add_devices(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
-        self.add_gpu(wiring.gpu, &folder.join(GPU_SOCKET), heads);
-        if let InputRoute::Qmp { needs_keyboard } = wiring.input {
+        self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
+        if wiring.has_monitor {
             self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));
-            self.add("-mon chardev=virtgpud-qmp,mode=control");
+            self.add("-qmp chardev:virtgpud-qmp");
+        }
+        if let InputRoute::Qmp { needs_keyboard } = wiring.input {
             self.add("-device qemu-xhci,id=virtgpud-usb -device usb-tablet,bus=virtgpud-usb.0");
             if needs_keyboard {
                 self.add("-device usb-kbd,bus=virtgpud-usb.0");

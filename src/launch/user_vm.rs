@@ -1,7 +1,9 @@
 //! Fitting the backend into a QEMU command line that the user wrote.
 
 use std::ffi::OsString;
+use std::path::Path;
 
+use super::BootCard;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
 
@@ -17,6 +19,8 @@ pub struct Completion {
     /// The user has asked QEMU itself to show the screen.
     pub has_window: bool,
     pub has_ps2_keyboard: bool,
+    /// `None` if the machine has a card of its own, or is no PC.
+    pub boot_card: Option<BootCard>,
     /// What will work, but perhaps not as the user expects.
     pub warnings: Vec<String>,
 }
@@ -30,8 +34,10 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     let mut added = Arguments::default();
     let has_window = complete_display(&options, &mut added)?;
     complete_memory(&options, &mut added)?;
-    let drivers = options.all("device").filter_map(|device| device.get("driver"));
-    let cards = drivers.filter(|name| CARDS.iter().any(|word| name.to_lowercase().contains(word)));
+    keep_default_monitor(&options, &mut added);
+    let is_card = |name: &&str| CARDS.iter().any(|word| name.to_lowercase().contains(word));
+    let cards: Vec<_> = options.drivers().filter(is_card).collect();
+    let has_card = !cards.is_empty() || options.drivers().any(|driver| driver == "ramfb");
     let warning = |card| {
         format!(
             "`-device {card}` is a second graphics card, and the guest may put its desktop there and not on ours; leave it out unless you want both"
@@ -41,8 +47,45 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         added,
         has_window,
         has_ps2_keyboard: options.merged("machine", "i8042").is_none_or(is_on),
-        warnings: cards.map(warning).collect(),
+        boot_card: boot_card(&options).filter(|_| !has_card),
+        warnings: cards.into_iter().map(warning).collect(),
     })
+}
+
+fn boot_card(options: &Options) -> Option<BootCard> {
+    let machine = options.merged("machine", "type").unwrap_or("pc");
+    let firmware = options.merged("bios", "type").or(options.merged("machine", "firmware"));
+    let is_seabios = |file| {
+        Path::new(file).file_name().is_some_and(|name| name.to_string_lossy().contains("bios"))
+    };
+    let has_flash = options.has("pflash")
+        || options.merged("machine", "pflash0").is_some()
+        || options.all("drive").any(|drive| drive.get("if") == Some("pflash"));
+    // The ISA card's memory lies at a fixed address, where SeaBIOS may put a large BAR.
+    let has_large_bar = |name: &str| name.starts_with("vfio-pci") || name.starts_with("ivshmem");
+    let takes_isa = !has_flash
+        && firmware.is_none_or(is_seabios)
+        && options.merged("machine", "smm") != Some("on")
+        && !options.drivers().any(has_large_bar);
+    let card = if takes_isa { BootCard::IsaVga } else { BootCard::Ramfb };
+    ["pc", "q35", "ubuntu"].iter().any(|family| machine.starts_with(family)).then_some(card)
+}
+
+/// Our monitor makes QEMU leave out the one that it would have given the user.
+fn keep_default_monitor(options: &Options, added: &mut Arguments) {
+    let is_shared = |port: &Settings| port.get("type").is_some_and(|it| it.starts_with("mon:"));
+    if ["nodefaults", "monitor", "mon", "qmp", "qmp-pretty"].iter().any(|name| options.has(name))
+        || options.all("serial").chain(options.all("parallel")).any(is_shared)
+    {
+        return;
+    }
+    let has_serial = options.has("serial") || options.drivers().any(|name| name == "isa-serial");
+    match (options.has("nographic"), options.merged("display", "type")) {
+        (true, _) if has_serial => added.add("-monitor stdio"),
+        (true, _) => added.add("-serial mon:stdio"),
+        (_, Some("gtk" | "sdl")) => added.add("-monitor vc"),
+        _ => {}
+    }
 }
 
 /// Returns whether QEMU has a window.

@@ -26,7 +26,7 @@ pub enum Calls {
 
 #[rustfmt::skip]
 const ALWAYS: &[c_long] = &[
-    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_close, SYS_fstat,
+    SYS_read, SYS_pread64, SYS_write, SYS_readv, SYS_writev, SYS_close, SYS_fstat,
     SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise,
     SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_getpid, SYS_gettid,
     SYS_clock_gettime, SYS_clock_nanosleep, SYS_nanosleep, SYS_gettimeofday, SYS_getrandom,
@@ -44,7 +44,7 @@ const SHARING: &[c_long] =
 
 #[rustfmt::skip]
 const RENDERING: &[c_long] = &[
-    SYS_mmap, SYS_mprotect, SYS_dup, SYS_pread64, SYS_pwrite64, SYS_newfstatat, SYS_statx, SYS_statfs,
+    SYS_mmap, SYS_mprotect, SYS_dup, SYS_pwrite64, SYS_newfstatat, SYS_statx, SYS_statfs,
     SYS_openat, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
     SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_flock, SYS_fsync, SYS_fdatasync,
     SYS_mincore, SYS_membarrier, SYS_pipe2, SYS_sysinfo, SYS_uname, SYS_getrusage, SYS_getcpu, SYS_wait4,

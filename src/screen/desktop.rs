@@ -25,6 +25,10 @@ impl Desktop {
         *head = Head { size: size.or(head.size), is_on: size.is_some() };
     }
 
+    pub fn is_on(&self, head: usize) -> bool {
+        self.0[head].is_on
+    }
+
     /// The part of the desktop that `head` shows, and the size of the whole. `None` if the head has
     /// never been on.
     pub fn place(&self, head: usize) -> Option<(Rect, Size)> {

@@ -2,20 +2,19 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::child::{Backoff, Child};
+use super::qmp::{self, Qmp};
 use super::secrets::Secrets;
 use super::usage::Meter;
 use crate::control::Processes;
 use crate::descriptor::Fd;
 use crate::ipc::console::{Event, Options, Request, Setup, Sockets};
 use crate::ipc::device::NewConsole;
-use crate::ipc::input::{Inbox, Report, SinkState};
 use crate::ipc::{self, AsyncSender, Endpoint, Role};
 use crate::limits::{CONSOLE_BACKOFF, KILL_DEADLINE};
 use crate::net::BoundSocket;
@@ -27,8 +26,7 @@ pub struct Consoles<'a> {
     pub tiles: Fd,
     pub sandbox: SandboxStatus,
     pub device: AsyncSender<NewConsole>,
-    /// Where input goes, if it goes through QEMU's monitor.
-    pub qmp: Option<Arc<Inbox>>,
+    pub qmp: Option<&'a Qmp>,
     pub processes: &'a RefCell<Processes>,
     pub meter: &'a Meter,
     /// Notified when the first console serves.
@@ -38,7 +36,7 @@ pub struct Consoles<'a> {
 /// The supervisor's ends of one console's channels.
 struct Channels {
     control: Endpoint<Event, Request>,
-    qmp: Option<Endpoint<SinkState, Report>>,
+    qmp: Option<qmp::Channels>,
 }
 
 impl Consoles<'_> {
@@ -72,7 +70,7 @@ impl Consoles<'_> {
     fn start(&self, secrets: &Secrets) -> Result<(Child, Channels)> {
         let ((control, far_control), (screens, far_screens)) = (ipc::pair()?, ipc::pair()?);
         let (input, far_input) = ipc::pair()?;
-        let (qmp, qmp_input) = self.qmp.as_ref().map(|_| ipc::pair()).transpose()?.unzip();
+        let (qmp, far_qmp) = self.qmp.map(Qmp::link).transpose()?.unzip();
         let copy =
             |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
         let sockets = Sockets {
@@ -89,7 +87,7 @@ impl Consoles<'_> {
             sandbox: self.sandbox.clone(),
             screens: far_screens,
             virtio_input: far_input,
-            qmp_input,
+            qmp: far_qmp,
         };
         let child = Child::start(Role::Console, (setup, far_control))?;
         self.device.post(&NewConsole { screens, input });
@@ -104,12 +102,12 @@ impl Consoles<'_> {
         secrets: &mut Secrets,
         has_served: &mut bool,
     ) -> String {
-        let input = async { Some(self.qmp.as_ref()?.serve(qmp?).await) };
+        let qmp = async { Some(self.qmp?.serve_console(qmp?).await) };
         let error = tokio::select! {
             Err(error) = self.answer(control, secrets, has_served) => error,
-            Some(error) = input => error,
+            Some(error) = qmp => error,
         };
-        self.qmp.iter().for_each(|inbox| inbox.release_keys());
+        self.qmp.inspect(|qmp| qmp.release_keys());
         if ipc::is_hangup(&error) {
             let _ = timeout(KILL_DEADLINE, child.wait()).await;
             return child.end().await;

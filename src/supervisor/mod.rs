@@ -5,6 +5,7 @@
 
 mod child;
 mod console;
+mod memory_file;
 mod profile;
 mod qmp;
 mod relay;
@@ -15,19 +16,17 @@ mod sockets;
 mod usage;
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use log::{info, warn};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
 use self::child::Child;
 use self::console::Consoles;
+use self::memory_file::MemoryFile;
+use self::qmp::Qmp;
 use self::relay::supply_relays;
 use self::renderer::Renderers;
 pub use self::secrets::SecretFiles;
@@ -71,7 +70,9 @@ async fn supervise(settings: Settings) -> Result<()> {
 
     let (renderer, _lease) = host::place(&renderer, console.name.as_deref().unwrap_or_default())?;
     let cache = renderer.target.as_ref().and_then(|_| shader_cache(console.name.as_deref()));
-    let [tiles, read_only_tiles] = tile_file()?;
+    let tiles = MemoryFile::new("tiles")?;
+    let read_only_tiles = Fd(tiles.read_only()?.into());
+    let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
     let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox);
     sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
     let was_tried =
@@ -97,7 +98,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         inputs: sockets.inputs,
         renderer,
         renderer_orders: far_orders,
-        tiles,
+        tiles: Fd(tiles.0),
         sandbox: sandbox.clone(),
         relays: far_relays,
     };
@@ -105,7 +106,6 @@ async fn supervise(settings: Settings) -> Result<()> {
     let (to_device, mut notices) = channel.split_async()?;
     processes.borrow_mut().device.pid = Some(device.pid());
 
-    let qmp = sockets.qmp.map(|socket| (socket, Arc::default()));
     let (url, console_started) = (secrets.current().web_url, Notify::new());
     let consoles = Consoles {
         options: console,
@@ -113,7 +113,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         tiles: read_only_tiles,
         sandbox,
         device: to_device,
-        qmp: qmp.as_ref().map(|(_, inbox)| Arc::clone(inbox)),
+        qmp: qmp.as_ref(),
         processes: &processes,
         meter: &meter,
         started: &console_started,
@@ -138,7 +138,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         outcome = serve_device => outcome?,
         Some(Err(error)) = async { Some(renderers?.run(orders).await) } => return Err(error.into()),
         Err(error) = consoles.run(secrets) => return Err(error),
-        Some(Err(error)) = async { Some(qmp::serve(qmp?).await) } => return Err(error.into()),
+        Some(()) = async { qmp.as_ref()?.serve().await } => {}
     }
     match device.wait().await? {
         status if status.success() => Ok(()),
@@ -152,12 +152,4 @@ fn shader_cache(vm: Option<&str>) -> Option<PathBuf> {
     let usual =
         || Some(paths::cache_home()?.join("virtgpud/shaders").join(vm.unwrap_or("unnamed")));
     chosen.or_else(usual).filter(|folder| std::fs::create_dir_all(folder).is_ok())
-}
-
-/// The same file twice: for the device to write, and for the console only to read.
-fn tile_file() -> Result<[Fd; 2]> {
-    let file = memfd_create("tiles", MemfdFlags::CLOEXEC)?;
-    let read_only = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    let read_only = read_only.map_err(|cause| anyhow!("/proc must be mounted: {cause}"))?;
-    Ok([Fd(file), Fd(read_only.into())])
 }

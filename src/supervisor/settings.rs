@@ -21,7 +21,7 @@ pub struct Addresses {
     pub vmm: VmmSocket<PathBuf>,
     /// For the keyboard, the tablet and the mouse.
     pub inputs: [Option<PathBuf>; 3],
-    /// Where QEMU connects, to take the keyboard and the tablet instead.
+    /// Where QEMU connects its monitor.
     pub qmp: Option<PathBuf>,
     /// That of the first head.
     pub vnc: Option<Address>,

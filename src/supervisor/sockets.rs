@@ -15,7 +15,7 @@ use crate::net::{Address, BoundSocket, SocketFiles};
 pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
     pub inputs: [Option<Fd>; 3],
-    pub qmp: Option<BoundSocket>,
+    pub qmp: Option<Fd>,
     pub console: console::Sockets,
     vmm_path: Option<PathBuf>,
 }
@@ -23,14 +23,15 @@ pub struct Sockets {
 impl Sockets {
     /// The VMM's socket comes last, so whoever sees its file knows that the others are there.
     pub fn bind(addresses: Addresses, heads: usize, files: &mut SocketFiles) -> Result<Self> {
-        let mut inputs = [None, None, None];
-        for (input, path) in inputs.iter_mut().zip(addresses.inputs) {
-            *input = path.map(|path| files.bind(&path)).transpose()?.map(|it| Fd(it.into()));
-        }
+        let mut bind_unix = |path: Option<PathBuf>| {
+            path.map(|path| files.bind(&path).map(|listener| Fd(listener.into()))).transpose()
+        };
+        let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_unix);
+        let (inputs, qmp) = ([keyboard?, tablet?, mouse?], bind_unix(addresses.qmp)?);
         let mut bind = |address: Option<Address>| {
             address.map(|address| BoundSocket::bind(&address, files)).transpose()
         };
-        let (qmp, mut vnc) = (bind(addresses.qmp.map(Address::Unix))?, Vec::new());
+        let mut vnc = Vec::new();
         for address in
             addresses.vnc.iter().flat_map(|first| (0..heads).map(|head| first.for_head(head)))
         {

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use super::screen::no_picture;
 use super::{ApiError, Body, Head, Result, Shared, seconds};
 use crate::console::input::{Buttons, InputError};
+use crate::control::Signal;
 use crate::control::requests::{Click, Keys, Text};
 use crate::screen::Rect;
 
@@ -47,8 +48,12 @@ pub async fn click(
     let Click { x, y, button, count } = click;
     // Its answer comes after any new size that the guest has set so far.
     server.device.status().await?;
+    if server.device.screens().signal(head) == Signal::BootScreen {
+        server.device.screens().capture(head).await;
+    }
     // A head that is asleep has no picture, and a click wakes it.
-    let size = server.device.screens().place(head).ok_or_else(|| no_picture(head))?.0.size();
+    let size =
+        server.device.screens().place(head).ok_or_else(|| no_picture(&server, head))?.0.size();
     if !size.rect().contains(Rect::new(x, y, 1, 1)) {
         return Err(ApiError::bad_request(format!(
             "{x},{y} is outside the screen, which is {size}"

@@ -2,6 +2,7 @@
 
 mod input;
 mod metrics;
+mod power;
 mod screen;
 mod status;
 
@@ -16,11 +17,12 @@ use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use self::screen::Recordings;
+pub use self::screen::Recordings;
 pub use self::status::Facts;
 use super::credentials::Credentials;
 use super::device::Device;
 use super::input::Input;
+use super::qmp::Qmp;
 use super::supervisor::Supervisor;
 use super::{http, vnc};
 use crate::control::ApiError;
@@ -33,35 +35,17 @@ type Result<T> = std::result::Result<T, ApiError>;
 type Shared = State<Arc<Server>>;
 
 pub struct Server {
-    facts: Facts,
-    device: Arc<Device>,
-    supervisor: Arc<Supervisor>,
-    input: Arc<Input>,
-    vnc: Arc<vnc::Server>,
-    credentials: Arc<Credentials>,
-    recordings: Recordings,
+    pub facts: Facts,
+    pub device: Arc<Device>,
+    pub supervisor: Arc<Supervisor>,
+    pub qmp: Option<Arc<Qmp>>,
+    pub input: Arc<Input>,
+    pub vnc: Arc<vnc::Server>,
+    pub credentials: Arc<Credentials>,
+    pub recordings: Recordings,
 }
 
 impl Server {
-    pub fn new(
-        facts: Facts,
-        device: Arc<Device>,
-        supervisor: Arc<Supervisor>,
-        input: Arc<Input>,
-        vnc: Arc<vnc::Server>,
-        credentials: Arc<Credentials>,
-    ) -> Self {
-        Self {
-            facts,
-            device,
-            supervisor,
-            input,
-            vnc,
-            credentials,
-            recordings: Recordings::default(),
-        }
-    }
-
     pub async fn listen(self, listener: Listener) -> std::io::Result<()> {
         let routes = router(Arc::new(self));
         let places = Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS));
@@ -76,7 +60,7 @@ impl Server {
     }
 }
 
-fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 11] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 12] {
     [
         ("/v1/status", get(async |State(server): Shared| server.status().await.map(Json))),
         ("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
@@ -97,6 +81,7 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 11] {
         ("/v1/heads/{head}/click", post(input::click)),
         ("/v1/keys", post(input::keys)),
         ("/v1/text", post(input::text)),
+        ("/v1/power", post(power::press)),
     ]
 }
 

@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::{ApiError, Body, Head, Query, Result, Shared, seconds};
+use super::{ApiError, Body, Head, Query, Result, Server, Shared, seconds};
 use crate::console::capture::compare::Criteria;
 use crate::console::capture::png;
 use crate::console::capture::record::Recording;
@@ -34,9 +34,9 @@ async fn off_thread<T: Send + 'static>(
     spawn_blocking(work).await?
 }
 
-pub fn no_picture(head: usize) -> ApiError {
-    let message = format!("head {head} has no picture: the guest has not turned it on");
-    ApiError::new(StatusCode::CONFLICT, message)
+pub fn no_picture(server: &Server, head: usize) -> ApiError {
+    let reason = server.device.screens().signal(head).reason();
+    ApiError::new(StatusCode::CONFLICT, format!("head {head} has no picture: {reason}"))
 }
 
 pub async fn screenshot(
@@ -51,7 +51,7 @@ pub async fn screenshot(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("the renderer is stuck or was reset, and head {head} has no earlier picture"),
         ),
-        false => no_picture(head),
+        false => no_picture(&server, head),
     })?;
     Ok((
         screen.is_stale.then_some([(STALE_HEADER, "true")]),

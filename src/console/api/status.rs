@@ -19,8 +19,9 @@ impl Server {
     pub(super) async fn status(&self) -> Result<Status> {
         let (mut device, processes) =
             (self.device.status().await?, self.supervisor.processes().await?);
-        for (head, address) in device.heads.iter_mut().zip(&self.facts.vnc_addresses) {
-            head.vnc = Some(address.clone());
+        for (index, head) in device.heads.iter_mut().enumerate() {
+            head.vnc = self.facts.vnc_addresses.get(index).cloned();
+            head.signal = Some(self.device.screens().signal(index));
         }
         let input = Kind::ALL.into_iter().filter(|&kind| self.input.is_listening(kind));
         Ok(Status {
@@ -38,6 +39,7 @@ impl Server {
             web: self.credentials.web_url(),
             viewers: self.vnc.viewers(),
             processes,
+            qmp: self.qmp.as_ref().is_some_and(|qmp| qmp.is_connected()),
         })
     }
 }

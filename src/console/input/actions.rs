@@ -6,7 +6,7 @@ use std::time::Duration;
 use kbvm::Keysym;
 
 use super::layout::Stroke;
-use super::{Buttons, Input, InputError, Keyboard, Pointer, Sink, keys};
+use super::{Buttons, Input, InputError, Keyboard, Kind, Pointer, Sink, keys};
 use crate::limits::HOVER_TIME;
 
 /// Short names, and the X11 keysym names that they stand for.
@@ -66,7 +66,7 @@ impl Input {
                 _ => return Err(self.no_key(name)),
             }
         }
-        if self.keyboard.sink == Sink::Qmp
+        if self.port(Kind::Keyboard).sink == Sink::Qmp
             && pressed.iter().any(|&key| crate::evdev::to_scancode(key).is_none())
         {
             return Err(InputError::NoScancode(chord.into()));
@@ -99,14 +99,15 @@ impl Input {
         // Dropping it releases the keys, should the caller leave in the middle.
         let mut keyboard = Keyboard::new(self.clone());
         for chord in chords.concat() {
-            self.keyboard.require_guest()?;
+            let port = keyboard.follow_guest();
+            port.require_guest()?;
             chord.iter().for_each(|&key| keyboard.key(key, true));
             if !hold.is_zero() {
-                self.keyboard.delivered().await?;
+                port.delivered().await?;
                 tokio::time::sleep(hold).await;
             }
             chord.iter().rev().for_each(|&key| keyboard.key(key, false));
-            self.keyboard.delivered().await?;
+            port.delivered().await?;
         }
         Ok(())
     }
@@ -119,14 +120,15 @@ impl Input {
         button: Buttons,
         count: u8,
     ) -> Result<(), InputError> {
-        self.tablet.require_guest()?;
+        let tablet = self.port(Kind::Tablet);
+        tablet.require_guest()?;
         let mut pointer = Pointer::new(self.clone());
         pointer.point(head, x, y, Buttons(0));
-        self.tablet.delivered().await?;
+        tablet.delivered().await?;
         tokio::time::sleep(HOVER_TIME).await;
         for buttons in [button, Buttons(0)].into_iter().cycle().take(2 * usize::from(count)) {
             pointer.point(head, x, y, buttons);
         }
-        self.tablet.delivered().await
+        tablet.delivered().await
     }
 }

@@ -7,13 +7,15 @@ use kbvm::{Keysym, syms};
 
 use super::keys::{self, COMMAND_KEYS};
 use super::layout::Stroke;
-use super::{Input, Report, Sink};
+use super::{Input, Kind, Port, Report, Sink};
 use crate::evdev::{KEY_ESC, KEY_LEFTCTRL, KEY_LEFTSHIFT, KEY_RIGHTALT, KEY_RIGHTSHIFT};
 
 const SHIFTS: [u16; 2] = [KEY_LEFTSHIFT, KEY_RIGHTSHIFT];
 
 pub struct Keyboard {
     input: Arc<Input>,
+    /// The device on which `held` are down.
+    port: Arc<Port>,
     /// The keys that are down, each with the keysym that pressed it, if one did.
     held: HashMap<u16, Option<Keysym>>,
     /// Escape is down and has stopped a text, so the guest must not hear of it.
@@ -22,7 +24,26 @@ pub struct Keyboard {
 
 impl Keyboard {
     pub fn new(input: Arc<Input>) -> Self {
-        Self { input, held: HashMap::new(), is_stopping: false }
+        Self {
+            port: input.port(Kind::Keyboard).clone(),
+            input,
+            held: HashMap::new(),
+            is_stopping: false,
+        }
+    }
+
+    /// Moves to the device that the guest reads now. What was held on another is released there.
+    pub(super) fn follow_guest(&mut self) -> Arc<Port> {
+        let port = self.input.port(Kind::Keyboard).clone();
+        if !Arc::ptr_eq(&port, &self.port) {
+            self.release_all();
+            self.port = port.clone();
+        }
+        port
+    }
+
+    fn release_all(&mut self) {
+        self.port.send(Report::keys(self.held.drain().map(|(key, _)| (key, false))));
     }
 
     pub fn holds_any(&self, keys: &[u16]) -> bool {
@@ -31,7 +52,12 @@ impl Keyboard {
 
     /// A viewer's repeats of a held key go nowhere, since the guest repeats it by itself.
     pub fn key(&mut self, key: u16, down: bool) {
-        if down { self.press(key, None) } else { self.release(key) }
+        if down {
+            self.follow_guest();
+            self.press(key, None);
+        } else {
+            self.release(key);
+        }
     }
 
     fn press(&mut self, key: u16, by: Option<Keysym>) {
@@ -42,13 +68,13 @@ impl Keyboard {
             }
         }
         self.held.insert(key, by);
-        self.input.keyboard.send(Report::keys([(key, true)]));
+        self.port.send(Report::keys([(key, true)]));
     }
 
     fn release(&mut self, key: u16) {
         self.is_stopping &= key != KEY_ESC;
         if self.held.remove(&key).is_some() {
-            self.input.keyboard.send(Report::keys([(key, false)]));
+            self.port.send(Report::keys([(key, false)]));
         }
     }
 
@@ -58,6 +84,7 @@ impl Keyboard {
     }
 
     fn press_keysym(&mut self, keysym: Keysym) {
+        self.follow_guest();
         if keysym == syms::Caps_Lock && !self.input.layout.has_caps_lock {
             return;
         }
@@ -75,7 +102,7 @@ impl Keyboard {
                 let tap = [(stroke.key, true), (stroke.key, false)];
                 let undo = changes.iter().map(|&(key, down)| (key, !down));
                 let all = changes.iter().copied().chain(tap).chain(undo);
-                self.input.keyboard.send(Report::keys(all));
+                self.port.send(Report::keys(all));
             }
         }
     }
@@ -97,7 +124,7 @@ impl Keyboard {
     /// other meaning. QEMU does not tell the state of Num Lock, which firmware often switches on.
     fn past_num_lock(&self, keysym: Keysym) -> Keysym {
         let Some((needs_num_lock, stand_in)) = keys::keypad_stand_in(keysym) else { return keysym };
-        let is_right = self.input.keyboard.sink == Sink::Virtio
+        let is_right = self.port.sink == Sink::Virtio
             && self.input.leds.borrow().num == needs_num_lock
             && !self.holds_any(&SHIFTS);
         if is_right { keysym } else { stand_in }
@@ -141,6 +168,6 @@ impl Keyboard {
 
 impl Drop for Keyboard {
     fn drop(&mut self) {
-        self.input.keyboard.send(Report::keys(self.held.keys().map(|&key| (key, false))));
+        self.release_all();
     }
 }

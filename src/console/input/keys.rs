@@ -66,6 +66,7 @@ pub fn from_keysym(keysym: Keysym) -> Option<u16> {
         syms::XF86AudioMute => 113,
         syms::XF86AudioLowerVolume => 114,
         syms::XF86AudioRaiseVolume => 115,
+        syms::XF86PowerOff => 116,
         _ => among(syms::F1, syms::F10, 59).or(among(syms::F11, syms::F12, 87)).or(among(
             syms::F13,
             syms::F24,

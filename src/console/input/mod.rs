@@ -25,7 +25,7 @@ use self::port::Port;
 use self::report::Report;
 use super::screens::Screens;
 use crate::evdev::{Event, Kind, Leds};
-use crate::ipc::console::LayoutName;
+use crate::ipc::console::{LayoutName, Options};
 use crate::limits::{MAX_TEXT_BYTES, MAX_WAITING_TEXTS};
 
 /// The way by which input reaches the guest.
@@ -70,10 +70,13 @@ pub enum InputError {
 }
 
 pub struct Input {
-    keyboard: Arc<Port>,
-    tablet: Arc<Port>,
-    mouse: Arc<Port>,
+    /// By [`Sink`], and then by [`Kind`].
+    ports: [[Arc<Port>; 3]; 2],
+    /// Where the keyboard and the tablet are meant to be.
+    main_sink: Sink,
+    /// Those of the keyboard in use, and those of each sink.
     leds: watch::Sender<Leds>,
+    sink_leds: [std::sync::Mutex<Leds>; 2],
     layout: Layout,
     screens: Arc<Screens>,
     type_delay: Duration,
@@ -85,29 +88,28 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(
-        screens: Arc<Screens>,
-        layout: Layout,
-        type_delay: Duration,
-        has_qmp: bool,
-    ) -> Arc<Self> {
-        let sink = if has_qmp { Sink::Qmp } else { Sink::Virtio };
+    pub fn new(screens: Arc<Screens>, layout: Layout, options: &Options) -> Arc<Self> {
         Arc::new(Self {
-            keyboard: Port::new(Kind::Keyboard, sink),
-            tablet: Port::new(Kind::Tablet, sink),
-            mouse: Port::new(Kind::Mouse, Sink::Virtio),
+            ports: [Sink::Virtio, Sink::Qmp]
+                .map(|sink| Kind::ALL.map(|kind| Port::new(kind, sink))),
+            main_sink: if options.prefers_qmp { Sink::Qmp } else { Sink::Virtio },
             leds: watch::Sender::default(),
+            sink_leds: Default::default(),
             layout,
             screens,
-            type_delay,
+            type_delay: options.type_delay,
             typist: Mutex::default(),
             waiting_texts: Arc::new(Semaphore::new(MAX_WAITING_TEXTS)),
             stop_typing: watch::Sender::default(),
         })
     }
 
+    /// The device of that kind that input goes to now. QEMU's own stands in until the guest has
+    /// started ours.
     fn port(&self, kind: Kind) -> &Arc<Port> {
-        [&self.keyboard, &self.tablet, &self.mouse][kind as usize]
+        let ports = self.ports.each_ref().map(|ports| &ports[kind as usize]);
+        let meant = if kind == Kind::Mouse { Sink::Virtio } else { self.main_sink };
+        ports.into_iter().find(|port| port.is_listening()).unwrap_or(ports[meant as usize])
     }
 
     /// Whether the guest is reading that device.

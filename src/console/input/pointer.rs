@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Event, Input, Port, Report};
+use super::{Event, Input, Kind, Port, Report};
 use crate::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS};
 use crate::limits::KEY_GAP;
 
@@ -20,14 +20,19 @@ pub struct Pointer {
 
 impl Pointer {
     pub fn new(input: Arc<Input>) -> Self {
-        Self { device: input.tablet.clone(), input, buttons: Buttons(0), position: None }
+        Self {
+            device: input.port(Kind::Tablet).clone(),
+            input,
+            buttons: Buttons(0),
+            position: None,
+        }
     }
 
     /// Points at a pixel of a head. With only a mouse, the pointer moves by as much as this did.
     pub fn point(&mut self, head: usize, x: u32, y: u32, buttons: Buttons) {
         let (old_x, old_y) = self.position.replace((x, y)).unwrap_or((x, y));
-        let tablet = self.input.tablet.clone();
-        if !tablet.is_listening() && self.input.mouse.is_listening() {
+        let tablet = self.input.port(Kind::Tablet).clone();
+        if !tablet.is_listening() && self.input.is_listening(Kind::Mouse) {
             return self.slide(x as i32 - old_x as i32, y as i32 - old_y as i32, buttons);
         }
         if let Some((place, whole)) = self.input.screens.place(head) {
@@ -46,7 +51,7 @@ impl Pointer {
 
     /// Moves the relative mouse.
     pub fn slide(&mut self, dx: i32, dy: i32, buttons: Buttons) {
-        let mouse = self.input.mouse.clone();
+        let mouse = self.input.port(Kind::Mouse).clone();
         if (dx, dy) != (0, 0) {
             mouse.send(Report::motion(Event::Relative(AXIS_X, dx), Event::Relative(AXIS_Y, dy)));
         }

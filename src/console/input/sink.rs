@@ -10,6 +10,7 @@ use super::{Input, Kind, Port, Sink};
 use crate::console::Tasks;
 use crate::ipc::input::{Report, SinkState};
 use crate::ipc::{AsyncSender, Endpoint};
+use crate::sync::lock;
 
 type Channel = Endpoint<Report, SinkState>;
 
@@ -41,7 +42,7 @@ impl Input {
     }
 
     fn ports(&self, sink: Sink) -> impl Iterator<Item = &Arc<Port>> {
-        Kind::ALL.into_iter().map(|kind| self.port(kind)).filter(move |port| port.sink == sink)
+        self.ports[sink as usize].iter()
     }
 
     fn follow(&self, sink: Sink, known: &watch::Sender<SinkState>, state: SinkState) {
@@ -53,9 +54,9 @@ impl Input {
             }
             port.set_listening(device.is_listening);
         }
-        if self.keyboard.sink == sink && state.leds != earlier.leds {
-            self.leds.send_replace(state.leds);
-        }
+        *lock(&self.sink_leds[sink as usize]) = state.leds;
+        let shown = *lock(&self.sink_leds[self.port(Kind::Keyboard).sink as usize]);
+        self.leds.send_if_modified(|leds| std::mem::replace(leds, shown) != shown);
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::layout::Stroke;
 use super::port::Reservation;
-use super::{Input, InputError, Report};
+use super::{Input, InputError, Kind, Report};
 use crate::limits::MAX_TEXT_BYTES;
 
 /// A text that has its place in the queue.
@@ -34,7 +34,7 @@ impl Input {
         let place = self.waiting_texts.clone().try_acquire_owned().map_err(|_| InputError::Busy)?;
         text.chars().try_for_each(|character| self.strokes(character, false).map(drop))?;
         Ok(Typing {
-            keyboard: self.keyboard.reserve()?,
+            keyboard: self.port(Kind::Keyboard).reserve()?,
             input: self.clone(),
             text: text.replace("\r\n", "\n"),
             delay: delay.unwrap_or(self.type_delay),

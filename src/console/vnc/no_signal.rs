@@ -1,37 +1,39 @@
-//! The picture of a head that the guest has not turned on.
+//! The picture of a head that has none.
 
+use font8x8::legacy::BASIC_LEGACY;
+
+use crate::control::Signal;
 use crate::screen::{Frame, Pixels, Rect, Size};
 
 const BACKGROUND: u32 = 0x14161a;
 const INK: u32 = 0x8a919c;
-const TEXT: [&str; 7] = [
-    "#   #  ###      #### ###  #### #   #  ###  #    ",
-    "##  # #   #    #      #  #     ##  # #   # #    ",
-    "##  # #   #    #      #  #     ##  # #   # #    ",
-    "# # # #   #     ###   #  #  ## # # # ##### #    ",
-    "#  ## #   #        #  #  #   # #  ## #   # #    ",
-    "#  ## #   #        #  #  #   # #  ## #   # #    ",
-    "#   #  ###     ####  ###  #### #   # #   # #####",
-];
+/// The side of a letter, in dots.
+const LETTER: u32 = 8;
 
-pub fn frame(size: Size) -> Frame {
+pub fn frame(size: Size, signal: Signal) -> Frame {
     let mut frame = Frame::solid(size, BACKGROUND);
-    let text = Size::new(TEXT[0].len() as u32, TEXT.len() as u32);
-    let scale = (size.width.min(size.height * 2) / 320).max(1);
-    let (width, height) = (text.width * scale, text.height * scale);
-    if let (Some(spare_x), Some(spare_y)) =
-        (size.width.checked_sub(width), size.height.checked_sub(height))
-    {
-        let is_ink = |index: u32| {
-            TEXT[(index / width / scale) as usize].as_bytes()[(index % width / scale) as usize]
-                == b'#'
-        };
-        let data: Vec<_> =
-            (0..width * height).map(|index| if is_ink(index) { INK } else { BACKGROUND }).collect();
-        frame.update(
-            Rect::new(spare_x / 2, spare_y / 2, width, height),
-            Pixels::packed(&data, width),
-        );
-    }
+    let scale = (size.width.min(size.height * 2) / 640).max(1);
+    write_line(
+        &mut frame,
+        "NO SIGNAL",
+        (size.height / 2).saturating_sub(3 * LETTER * scale),
+        2 * scale,
+    );
+    write_line(&mut frame, signal.reason(), size.height / 2 + LETTER * scale, scale);
     frame
+}
+
+/// Centres a line of ASCII, if it fits. `scale` is the side of a dot.
+fn write_line(frame: &mut Frame, text: &str, top: u32, scale: u32) {
+    let (width, height) = (text.len() as u32 * LETTER * scale, LETTER * scale);
+    let area = Rect::new(frame.size().width.saturating_sub(width) / 2, top, width, height);
+    let colour = |index: u32| {
+        let (x, y) = (index % width / scale, index / width / scale);
+        let letter = BASIC_LEGACY[usize::from(text.as_bytes()[(x / LETTER) as usize])];
+        if letter[y as usize] >> (x % LETTER) & 1 != 0 { INK } else { BACKGROUND }
+    };
+    if frame.size().rect().contains(area) {
+        let pixels: Vec<_> = (0..width * height).map(colour).collect();
+        frame.update(area, Pixels::packed(&pixels, width));
+    }
 }

@@ -19,6 +19,7 @@ use super::plan::{Plan, Planner};
 use super::roster::Entry;
 use super::wire::{self, SizeNews};
 use super::{Server, no_signal};
+use crate::control::Signal;
 use crate::evdev::Leds;
 use crate::limits::{INLINE_PIXELS, UPDATE_CHUNK_BYTES};
 use crate::net::Stream;
@@ -44,7 +45,7 @@ pub struct Viewer<'a> {
     frame: Arc<Frame>,
     damage: Damage,
     announced: Announced,
-    no_signal: Option<Arc<Frame>>,
+    no_signal: Option<(Signal, Arc<Frame>)>,
     /// `None` while it is at work on another thread.
     encoder: Option<Box<Encoder>>,
     pacer: Pacer,
@@ -348,9 +349,11 @@ impl Viewer<'_> {
         let size = self.frame.size();
         let frame =
             if self.draws_cursor() { screen.frame_with_cursor() } else { screen.frame.clone() };
-        self.no_signal.take_if(|_| frame.is_some());
+        let signal = self.server.device.screens().signal(self.head);
+        self.no_signal.take_if(|(shown, _)| frame.is_some() || *shown != signal);
         let frame = frame.unwrap_or_else(|| {
-            self.no_signal.get_or_insert_with(|| Arc::new(no_signal::frame(size))).clone()
+            let draw = || (signal, Arc::new(no_signal::frame(size, signal)));
+            self.no_signal.get_or_insert_with(draw).1.clone()
         });
         if frame.size() == size
             || self.supports(wire::DESKTOP_SIZE)

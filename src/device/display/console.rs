@@ -64,6 +64,7 @@ async fn serve(
     let (heads, taps, loans) = Default::default();
     let mut session = Session { gpu, transport, console, heads, taps, loans };
     let (mut desktop, mut modes) = (gpu.hub().desktop(), gpu.monitors().subscribe());
+    let mut has_vmm = gpu.hub().has_vmm();
     let (mut screens, mut known) = (gpu.hub().subscribe(0..0, false), Layout::default());
     loop {
         let request = tokio::select! {
@@ -71,10 +72,16 @@ async fn serve(
             () = screens.changed(), if session.is_waiting() => None,
             _ = desktop.changed() => None,
             _ = modes.changed() => None,
+            _ = has_vmm.changed() => None,
             () = std::future::ready(()), if known.modes.is_empty() => None,
         };
         // The layout goes first, so that the console has it when an answer or a picture comes.
-        let layout = Layout { modes: modes.borrow().clone(), desktop: *desktop.borrow() };
+        let layout = Layout {
+            modes: modes.borrow().clone(),
+            desktop: *desktop.borrow(),
+            has_vmm: *has_vmm.borrow(),
+            is_firmware: gpu.is_driven_by_firmware(),
+        };
         if layout != known {
             session.console.post(&Event::Layout(layout.clone()));
             known = layout;
@@ -135,6 +142,7 @@ impl Session<'_> {
                 self.answer(Answer::Resized(self.transport.resize(self.check(head)?, size)))
             }
             Request::Status => self.answer(Answer::Status(Box::new(self.status()))),
+            Request::MachineReset => self.gpu.note_machine_reset(),
         }
         Ok(())
     }
@@ -193,7 +201,14 @@ impl Session<'_> {
                 hot_x: shape.hot_x,
                 hot_y: shape.hot_y,
             });
-            HeadStatus { mode, picture: pictures[head], frames: screen.serial, cursor, vnc: None }
+            HeadStatus {
+                mode,
+                picture: pictures[head],
+                frames: screen.serial,
+                cursor,
+                vnc: None,
+                signal: None,
+            }
         });
         DeviceStatus {
             renderer: gpu.renderer().clone(),

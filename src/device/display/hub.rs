@@ -19,6 +19,7 @@ use crate::sync::lock;
 
 pub struct Hub {
     desktop: watch::Sender<Desktop>,
+    has_vmm: watch::Sender<bool>,
     screens: watch::Sender<[Screen; MAX_HEADS]>,
     demand: [Demand; MAX_HEADS],
     taps: Mutex<Vec<(usize, mpsc::Sender<Screen>)>>,
@@ -42,6 +43,7 @@ impl Hub {
     pub fn new(wake_device: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
             desktop: watch::Sender::default(),
+            has_vmm: watch::Sender::default(),
             screens: watch::Sender::default(),
             demand: Default::default(),
             taps: Mutex::default(),
@@ -56,6 +58,14 @@ impl Hub {
 
     pub fn desktop(&self) -> watch::Receiver<Desktop> {
         self.desktop.subscribe()
+    }
+
+    pub fn has_vmm(&self) -> watch::Receiver<bool> {
+        self.has_vmm.subscribe()
+    }
+
+    pub fn set_has_vmm(&self, has_vmm: bool) {
+        self.has_vmm.send_replace(has_vmm);
     }
 
     /// Asks for every flush that the guest has had answered, and returns the capture's number.

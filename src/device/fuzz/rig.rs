@@ -46,6 +46,7 @@ pub fn start_gpu(target: Option<Target>) -> Arc<Gpu> {
         exact_mode: false,
         refresh_rate: 1000,
         snapshots: true,
+        is_vga_class: false,
         window: WindowFeed::Pixels,
     };
     let (reason, vulkan) = (String::new(), VulkanChoice::Off("".into()));
@@ -67,7 +68,7 @@ impl Rig {
         };
         let (gpu, regions) = (start_gpu(target), [0, 1, 2].map(region));
         let memory = Arc::new(GuestMemoryMmap::from_arc_regions(regions.to_vec()).unwrap());
-        let function = Function::new(gpu.clone());
+        let function = Function::new(gpu.clone(), false);
         function.connect();
         Mutex::new(Self { gpu, function, regions, memory, offered: [0; 2] })
     }

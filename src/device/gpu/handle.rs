@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use log::warn;
 use rustix::event::{EventfdFlags, eventfd};
+use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 
 use super::aperture::Aperture;
 use super::events::DisplayEvent;
@@ -28,6 +29,7 @@ pub enum Event {
     },
     Aperture(Arc<dyn Aperture>),
     Detach,
+    MachineReset,
     Save(mpsc::Sender<Result<SavedState, StateError>>),
     Restore(SavedState, mpsc::Sender<Result<(), StateError>>),
     /// `done` is dropped once the queue owes nothing.
@@ -203,6 +205,16 @@ impl Gpu {
         self.set_driver_features(0);
         self.has_aperture.store(false, SeqCst);
         self.send(Event::Detach);
+    }
+
+    /// OVMF accepts no feature but the one that it must, and every operating system does.
+    pub fn is_driven_by_firmware(&self) -> bool {
+        self.driver_features() & self.offered_features() == 1 << VIRTIO_F_VERSION_1
+    }
+
+    /// The machine has been reset, which the VMM may not have told us.
+    pub fn note_machine_reset(&self) {
+        self.send(Event::MachineReset);
     }
 
     /// Has the device look at its rings, their epochs and the memory table.

@@ -164,6 +164,9 @@ impl Worker {
                 self.queues.clear();
                 self.device.set_memory(Memory::default());
             }
+            // A ring that runs belongs to a driver that has started since.
+            Event::MachineReset if self.queues.iter().any(|queue| queue.ring.is_running()) => {}
+            Event::MachineReset => self.reset(),
             Event::Save(answer) => drop(answer.send(self.device.save())),
             Event::Restore(state, answer) => {
                 self.reset();

@@ -13,7 +13,7 @@ use self::vhost_user::{Endpoint, GpuTransport, Relays};
 use crate::control::VmmStatus;
 use crate::descriptor::Fd;
 use crate::device::gpu::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL, Gpu};
-use crate::ipc::device::{VmmSocket, WindowFeed};
+use crate::ipc::device::{Options, VmmSocket};
 use crate::limits::ACCEPT_RETRY;
 use crate::screen::{ResizeError, Size};
 use crate::sync::VitalThreads;
@@ -29,7 +29,7 @@ pub trait Transport: Send + Sync {
 pub fn start(
     socket: VmmSocket<Fd>,
     gpu: &Arc<Gpu>,
-    feed: WindowFeed,
+    options: &Options,
     relays: Relays,
     threads: &VitalThreads,
 ) -> io::Result<Arc<dyn Transport>> {
@@ -37,13 +37,13 @@ pub fn start(
         VmmSocket::VhostUser(Fd(listener)) => Endpoint::Listener(listener.into()),
         VmmSocket::Connected(Fd(stream)) => Endpoint::Connected(stream.into()),
         VmmSocket::VfioUser(Fd(listener)) => {
-            let function = Function::new(gpu.clone());
+            let function = Function::new(gpu.clone(), options.is_vga_class);
             let served = function.clone();
             threads.spawn("vmm", move || vfio_user::serve(listener.into(), &served))?;
             return Ok(function);
         }
     };
-    let transport = GpuTransport::new(gpu.clone(), feed);
+    let transport = GpuTransport::new(gpu.clone(), options.window);
     let served = transport.clone();
     threads.spawn("vmm", move || vhost_user::serve(endpoint, &served, &relays))?;
     Ok(transport)

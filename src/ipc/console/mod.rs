@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Message, input, screens};
+use super::{Endpoint, Message, input, qmp, screens};
 use crate::control::Processes;
 use crate::descriptor::Fd;
 use crate::limits::MAX_TEXT_FILE_BYTES;
@@ -29,8 +29,7 @@ pub struct Setup {
     pub sandbox: SandboxStatus,
     pub screens: Endpoint<screens::Request, screens::Event>,
     pub virtio_input: Endpoint<input::Report, input::SinkState>,
-    /// Takes the keyboard and the tablet, if it is there.
-    pub qmp_input: Option<Endpoint<input::Report, input::SinkState>>,
+    pub qmp: Option<qmp::Link>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +37,8 @@ pub struct Options {
     pub name: Option<String>,
     pub layout: LayoutName,
     pub type_delay: Duration,
+    /// Input goes through QEMU's monitor by choice, and not only until the guest has virtio-input.
+    pub prefers_qmp: bool,
     pub view_only: bool,
     pub paste: Paste,
     /// VNC viewers that do not use TLS are turned away.

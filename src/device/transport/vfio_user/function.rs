@@ -9,7 +9,9 @@ use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX as CONFIG_REGION
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_RING_RESET};
 
 use super::common::STATUS;
-use super::pci::{COMMON, ConfigSpace, DEVICE, ISR, NOTIFY, VIRTIO_BAR, WINDOW_DATA};
+use super::pci::{
+    CLASS_DISPLAY, CLASS_VGA, COMMON, ConfigSpace, DEVICE, ISR, NOTIFY, VIRTIO_BAR, WINDOW_DATA,
+};
 use super::state::{PciRing, Registers};
 use crate::control::VmmStatus;
 use crate::device::gpu::Gpu;
@@ -20,6 +22,7 @@ use crate::sync::lock;
 
 pub struct Function {
     gpu: Arc<Gpu>,
+    class: u16,
     config: Mutex<ConfigSpace>,
     state: Arc<Mutex<Registers>>,
     connected: AtomicBool,
@@ -33,9 +36,16 @@ fn copy_out(bytes: &[u8], offset: u64, out: &mut [u8]) {
 }
 
 impl Function {
-    pub fn new(gpu: Arc<Gpu>) -> Arc<Self> {
-        let config = Mutex::new(ConfigSpace::new());
-        Arc::new(Self { gpu, config, state: Arc::default(), connected: AtomicBool::new(false) })
+    pub fn new(gpu: Arc<Gpu>, is_vga_class: bool) -> Arc<Self> {
+        let class = if is_vga_class { CLASS_VGA } else { CLASS_DISPLAY };
+        let config = Mutex::new(ConfigSpace::new(class));
+        Arc::new(Self {
+            gpu,
+            class,
+            config,
+            state: Arc::default(),
+            connected: AtomicBool::new(false),
+        })
     }
 
     /// Returns whether that is news.
@@ -44,12 +54,14 @@ impl Function {
         if is_new {
             let ring = |index| Arc::new(PciRing { state: self.state.clone(), index });
             self.gpu.attach(ring(0), ring(1));
+            self.gpu.hub().set_has_vmm(true);
         }
         is_new
     }
 
     /// Returns whether there was a connection.
     pub fn disconnect(&self) -> bool {
+        self.gpu.hub().set_has_vmm(false);
         self.reset();
         self.gpu.detach();
         let mut state = lock(&self.state);
@@ -60,7 +72,7 @@ impl Function {
 
     /// A reset of the whole function, as at a reboot.
     pub fn reset(&self) {
-        *lock(&self.config) = ConfigSpace::new();
+        *lock(&self.config) = ConfigSpace::new(self.class);
         self.reset_device();
     }
 

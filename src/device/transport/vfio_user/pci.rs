@@ -9,6 +9,10 @@ pub const VIRTIO_BAR: (u32, u32) = (4, 0x4000);
 /// One for config changes, and one for each queue.
 pub const VECTORS: usize = 3;
 
+pub const CLASS_DISPLAY: u16 = 0x0380;
+/// Linux gives up the firmware's framebuffer only for a card of this class, which OVMF leaves alone.
+pub const CLASS_VGA: u16 = 0x0300;
+
 pub const COMMON: Range<u64> = 0..0x38;
 pub const ISR: Range<u64> = 0x1000..0x1004;
 pub const DEVICE: Range<u64> = 0x2000..0x2014;
@@ -29,10 +33,10 @@ pub struct ConfigSpace {
 }
 
 impl ConfigSpace {
-    pub fn new() -> Self {
+    pub fn new(class: u16) -> Self {
         let mut space = Self { bytes: [0; _], writable: [0; _] };
-        // Red Hat's virtio-gpu; it has capabilities; revision 1 of a display controller.
-        space.define(0, &[0x1050_1af4, 1 << 20, 0x0380_0001], &[]);
+        // Red Hat's virtio-gpu; it has capabilities; revision 1.
+        space.define(0, &[0x1050_1af4, 1 << 20, u32::from(class) << 16 | 1], &[]);
         space.define(0x2c, &[0x1100_1af4, 0, MSIX_CAPABILITY as u32], &[]);
         // Memory decoding, bus mastering, and turning INTx off.
         space.define(COMMAND, &[], &[0x0406]);

@@ -137,6 +137,7 @@ impl Device for GpuTransport {
 
     fn connected(&self) -> io::Result<()> {
         lock(&self.link).requests = Some(Requests::start(self.gpu.clone())?);
+        self.gpu.hub().set_has_vmm(true);
         Ok(())
     }
 
@@ -203,6 +204,7 @@ impl Device for GpuTransport {
 
     fn disconnected(&self) {
         self.gpu.set_window(None);
+        self.gpu.hub().set_has_vmm(false);
         self.gpu.detach();
         std::mem::take(&mut *lock(&self.link)).requests.inspect(|requests| requests.close());
     }

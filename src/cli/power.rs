@@ -1,0 +1,23 @@
+//! `virtgpud power`
+
+use anyhow::Result;
+use axum::http::Method;
+
+use crate::control::requests::{self, PowerAction};
+
+/// Press the VM's power button, or reset it
+#[derive(clap::Args)]
+pub struct Power {
+    #[command(flatten)]
+    target: super::Target,
+    /// Which switch
+    #[arg(ignore_case = true)]
+    action: PowerAction,
+}
+
+impl Power {
+    pub async fn run(self) -> Result<()> {
+        let request = requests::Power { action: self.action };
+        self.target.client().act(Method::POST, "/v1/power", &request).await
+    }
+}
