@@ -14,9 +14,12 @@ pub fn read_bytes(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Takes UTF-8, or the UTF-16 that Windows programs write, with any kind of line ending.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = read_bytes(path, MAX_TEXT_FILE_BYTES)?;
+    decode_text(read_bytes(path, MAX_TEXT_FILE_BYTES)?)
+}
+
+/// Takes UTF-8, or the UTF-16 that Windows programs write, with any kind of line ending.
+pub fn decode_text(bytes: Vec<u8>) -> io::Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };

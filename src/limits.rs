@@ -14,6 +14,8 @@ pub const MODE_SIDE: RangeInclusive<u32> = 64..=8192;
 pub const MAX_DAMAGE_RECTS: usize = 32;
 /// Linux turns a head off for a moment at every mode change; viewers should not see that.
 pub const BLANK_DELAY: Duration = Duration::from_millis(150);
+/// How long `resize` watches whether the guest follows, unless it is told to wait.
+pub const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
 /// The pause between two fetches of the boot screen, each of which holds QEMU up for a moment.
 pub const BOOT_SCREEN_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -192,8 +194,12 @@ pub const MIN_TOKEN_LENGTH: usize = 16;
 pub const MAX_VIEWERS: usize = 64;
 /// Real viewers list about thirty.
 pub const MAX_ENCODINGS: usize = 1024;
-/// Viewers send their clipboard unasked, so this is well above what can be typed.
+/// A viewer's message with its clipboard, which may be compressed.
 pub const MAX_CLIPBOARD_BYTES: usize = 1 << 20;
+/// A text on its way from or to a viewer.
+pub const MAX_CLIPBOARD_TEXT_BYTES: usize = 4 << 20;
+/// A viewer hears of the guest's copies no more often than this.
+pub const CLIPBOARD_GAP: Duration = Duration::from_millis(100);
 /// Messages that wait while an update is written. Past this the viewer is not read from.
 pub const MAX_QUEUED_MESSAGES: usize = 256;
 /// Half a second of frames, for the longest links.
@@ -236,10 +242,50 @@ pub const QMP_RETRY: Duration = Duration::from_millis(100);
 pub const QMP_DEVICE_POLL: Duration = Duration::from_secs(1);
 /// Its answers to us are a few bytes, and its events a few hundred.
 pub const MAX_QMP_LINE: u64 = 64 << 10;
+/// Serial ports that the guest has closed, and whose names we have yet to ask QEMU for.
+pub const MAX_CLOSED_PORTS: usize = 32;
 /// A text to type: a quarter of an hour's worth.
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
 /// Texts that are being typed or wait their turn.
 pub const MAX_WAITING_TEXTS: usize = 8;
+
+// The guest's agent
+
+/// A text or a PNG. A screenshot of a photo in 4K takes half of this.
+pub const MAX_AGENT_CLIPBOARD_BYTES: usize = 32 << 20;
+/// The pause after each of its messages. A real one sends a few when its user copies.
+pub const AGENT_MESSAGE_GAP: Duration = Duration::from_millis(10);
+/// The most that it can send, or have us send, on average.
+pub const AGENT_BYTES_PER_SECOND: f64 = 64e6;
+/// Messages that wait for it to read them.
+pub const MAX_AGENT_MESSAGES: usize = 2;
+/// How long it may take to answer, which includes asking the program that has copied.
+pub const AGENT_DEADLINE: Duration = Duration::from_secs(20);
+/// An agent that reads nothing for this long loses its connection.
+pub const AGENT_STALL: Duration = Duration::from_secs(60);
+/// A file goes in messages of this size, between which others get their turn.
+pub const FILE_PIECE_BYTES: usize = 64 << 10;
+/// From the last piece of a file to the guest's word that it has saved it.
+pub const FILE_SAVE_DEADLINE: Duration = Duration::from_secs(300);
+/// As on Linux's file systems.
+pub const MAX_FILE_NAME_BYTES: usize = 255;
+/// What the guest writes to our port at once. Linux stays below 32 KiB.
+pub const MAX_PORT_WRITE_BYTES: usize = 1 << 20;
+
+// Sound
+
+/// Over a second. Linux makes periods of 10 to 80 ms.
+pub const MAX_SOUND_PERIOD_BYTES: usize = 256 << 10;
+/// The card makes up for this much lateness. More at once would empty the guest's buffer.
+pub const SOUND_CATCH_UP: Duration = Duration::from_millis(40);
+/// Periods that wait for a listener.
+pub const MAX_SOUND_PERIODS: usize = 256;
+/// A live listener skips sound that is older than this.
+pub const SOUND_LAG: Duration = Duration::from_millis(500);
+/// A period that is this late means that the guest has stopped playing.
+pub const SILENCE_AFTER: Duration = Duration::from_millis(200);
+/// The rates that a VNC viewer may ask for.
+pub const VIEWER_SOUND_RATES: RangeInclusive<u32> = 4000..=192_000;
 
 // Files
 

@@ -18,6 +18,11 @@ pub static DESKTOP_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
         xinit,wev,wl-clipboard,xwayland";
     image(&["--package", packages])
 });
+pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let packages = "alsa-utils,dbus,dbus-user-session,gdm3,gnome-session,gnome-shell,libpam-systemd,\
+        pipewire-alsa,spice-vdagent,systemd-sysv,wireplumber,wl-clipboard,xwayland";
+    image(&["--package", packages])
+});
 
 /// QEMU 11.1, which `scripts/setup` unpacks beside the images.
 pub static NEW_QEMU: LazyLock<PathBuf> =

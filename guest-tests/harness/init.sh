@@ -4,7 +4,12 @@ export PATH=/run/virtgpud:/usr/sbin:/usr/bin HOME=/root XDG_RUNTIME_DIR=/run/use
 mkdir -m 700 /run/user
 
 # The kernel's command line may name a terminal instead.
-until port=${terminal:-$(echo /dev/vport*)} && [ -c "$port" ]; do sleep 0.05; done
+find_port() {
+    for folder in /sys/class/virtio-ports/*; do
+        read -r name <"$folder/name" && [ "$name" = shell ] && echo "/dev/${folder##*/}"
+    done 2>/dev/null
+}
+until port=${terminal:-$(find_port)}; [ -c "$port" ]; do sleep 0.05; done
 exec 3<>"$port"
 [ -z "${terminal:-}" ] || stty raw -echo <&3
 mkfifo /run/next-init

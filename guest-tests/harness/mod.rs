@@ -15,7 +15,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 
-pub use self::files::{DESKTOP_IMAGE, IMAGE, NEW_QEMU, SHARE, image};
+pub use self::files::{DESKTOP_IMAGE, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, image};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
 pub use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};

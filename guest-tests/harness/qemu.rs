@@ -83,7 +83,7 @@ impl Guest {
             .args(["-serial", &format!("file:{}", artifact(".console").display())])
             .args(["-qmp", "unix:qmp.sock"])
             .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
-            .args(["-device", "virtserialport,chardev=shell"])
+            .args(["-device", "virtserialport,chardev=shell,name=shell"])
             .stdin(Stdio::null())
             .stderr(File::create(backend.path(VMM_LOG)).unwrap());
         let mut qemu = Process::start(&mut qemu);

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, and `serve` when there is none.
 
+mod clipboard;
 mod config;
 mod doctor;
 mod forward;
@@ -15,6 +16,7 @@ mod rendering;
 mod resize;
 mod run;
 mod screenshot;
+mod send;
 mod serve;
 mod status;
 mod values;
@@ -64,6 +66,8 @@ enum Command {
     Type(input::Type),
     Click(input::Click),
     Resize(resize::Resize),
+    Clipboard(clipboard::Clipboard),
+    Send(send::Send),
     Power(power::Power),
     Image(image::Image),
     Gpus(gpus::Gpus),
@@ -88,6 +92,8 @@ impl Command {
             Self::Type(command) => command.run().await,
             Self::Click(command) => command.run().await,
             Self::Resize(command) => command.run().await,
+            Self::Clipboard(command) => command.run().await,
+            Self::Send(command) => command.run().await,
             Self::Power(command) => command.run().await,
             Self::Image(command) => command.run().await,
             Self::Doctor(command) => command.run().await,

@@ -4,23 +4,25 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use tokio::process::Command;
 
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
+use crate::ipc::device::AGENT_PORT_NAME;
 use crate::launch::qemu::{PACKAGE, PROGRAM};
 use crate::launch::{
-    self, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell, user_vm,
+    self, Backend, DesktopDevices, GpuDevice, InputRoute, Requirements, Wiring, note, shell,
+    user_vm,
 };
 
 const EXAMPLES: &str = "\
 Exits with QEMU's status.
 
 Examples:
-  virtgpud qemu --web 127.0.0.1:8080 -- -accel kvm -cpu host -m 4G -drive file=disk.qcow2,if=virtio
-  virtgpud qemu --vnc 127.0.0.1:5900 --qmp-input -- -accel kvm -bios /usr/share/ovmf/OVMF.fd -cdrom installer.iso";
+  virtgpud qemu --desktop --web 127.0.0.1:8080 -- -accel kvm -cpu host -m 4G -drive file=disk.qcow2,if=virtio
+  virtgpud qemu --vnc 127.0.0.1:5900 -- -accel kvm -bios /usr/share/ovmf/OVMF.fd -cdrom installer.iso";
 
 /// Run your own QEMU VM, with the GPU, the input devices and shared memory added
 #[derive(clap::Args)]
@@ -29,6 +31,9 @@ pub struct Qemu {
     /// Print the backend's and QEMU's command lines, with their sockets in this folder, and run nothing
     #[arg(long)]
     print: bool,
+    /// Add the clipboard, files and resizing through spice-vdagent, and sound, on a GPU that every desktop takes
+    #[arg(long)]
+    desktop: bool,
     /// Use QEMU's own keyboard and a USB tablet for good, for guests without virtio-input
     #[arg(long)]
     qmp_input: bool,
@@ -52,26 +57,59 @@ pub struct QemuFlags {
 }
 
 impl QemuFlags {
-    pub async fn choose_device(&self, flags: &DeviceFlags, window: bool) -> Result<GpuDevice> {
+    pub async fn choose_device(
+        &self,
+        flags: &DeviceFlags,
+        window: bool,
+        is_desktop: bool,
+    ) -> Result<GpuDevice> {
         let (needs_vulkan, declines_vulkan) =
             (flags.rendering.vulkan, flags.rendering.declines_vulkan());
         GpuDevice::choose(
             &self.program,
-            Requirements { device: self.gpu_device, window, needs_vulkan, declines_vulkan },
+            Requirements {
+                device: self.gpu_device,
+                window,
+                needs_vulkan,
+                declines_vulkan,
+                is_desktop,
+            },
         )
         .await
     }
 }
 
 impl Qemu {
-    pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
-        let user_vm::Completion { mut added, has_window, has_ps2_keyboard, boot_card, warnings } =
-            user_vm::complete(&self.arguments).map_err(Usage)?;
-        warnings.into_iter().for_each(note);
-        let qmp = InputRoute::Qmp { needs_keyboard: !has_ps2_keyboard };
+    async fn wiring(&self, vm: &user_vm::Completion) -> Result<Wiring> {
+        if self.desktop && vm.has_agent_port {
+            bail!(Usage(format!(
+                "--desktop adds the port {AGENT_PORT_NAME}, and a VM can have only one; leave yours out"
+            )));
+        }
+        let gpu = self.qemu.choose_device(&self.device, vm.has_window, self.desktop).await?;
+        if gpu == GpuDevice::Generic {
+            let cure =
+                if self.desktop { "Wayland desktops work" } else { "for a desktop, add --desktop" };
+            note(format_args!(
+                "on QEMU's generic device, which Vulkan needs, Xorg starts only as root; {cure}"
+            ));
+        }
+        let desktop = match self.desktop {
+            true => Some(DesktopDevices::of(&self.qemu.program).await?),
+            false => None,
+        };
+        if desktop.is_some_and(|desktop| !desktop.has_sound) {
+            note("the VM will have no sound, which needs QEMU 9.0");
+        }
+        let qmp = InputRoute::Qmp { needs_keyboard: !vm.has_ps2_keyboard };
         let input = if self.qmp_input { qmp } else { InputRoute::Virtio };
-        let gpu = self.qemu.choose_device(&self.device, has_window).await?;
-        let wiring = Wiring { gpu, input, has_monitor: true, boot_card };
+        Ok(Wiring { gpu, input, has_monitor: true, boot_card: vm.boot_card, desktop })
+    }
+
+    pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
+        let vm = user_vm::complete(&self.arguments).map_err(Usage)?;
+        vm.warnings.iter().for_each(note);
+        let (wiring, mut added) = (self.wiring(&vm).await?, vm.added);
         let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Usage;
-use crate::ipc::console::Paste;
+use crate::ipc::console::{ClipboardPolicy, Paste};
 use crate::net::{Address, Origin};
 use crate::supervisor::SecretFiles;
 
@@ -33,12 +33,15 @@ pub struct RemoteFlags {
     /// A site under which the web viewer is reached, or whose pages may connect to it; repeatable
     #[arg(long, value_name = "URL")]
     pub web_origin: Vec<Origin>,
-    /// Let viewers watch, but not type, point or resize
+    /// Let viewers watch, but not type, point, resize or share the clipboard
     #[arg(long)]
     pub view_only: bool,
     /// When a VNC viewer's clipboard is typed into the guest
     #[arg(long, value_name = "WHEN", default_value = "hotkey", ignore_case = true)]
     pub paste: Paste,
+    /// Which way the clipboard may cross
+    #[arg(long, value_name = "WAY", default_value = "both", ignore_case = true)]
+    pub clipboard: ClipboardPolicy,
     /// Serve other hosts even without TLS or a password
     #[arg(long)]
     insecure: bool,

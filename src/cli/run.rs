@@ -132,9 +132,11 @@ impl Run {
         let job = self.job().await?;
 
         let mut signals = Signals::new()?;
+        let head_layout = job.compositor().filter(|_| self.device.head_layout.is_none());
         let flags: Vec<_> = forward::device_flags(matches)
             .into_iter()
             .chain((!self.device.no_window).then(|| "--no-window".into()))
+            .chain(head_layout.map(|name| format!("--head-layout={name}").into()))
             .collect();
         let mut backend =
             Backend::start(&flags, job.wiring, self.device.control.clone(), false).await?;
@@ -159,7 +161,7 @@ impl Run {
     }
 
     async fn job(&self) -> Result<Job> {
-        let gpu = self.qemu.choose_device(&self.device, false).await?;
+        let gpu = self.qemu.choose_device(&self.device, false, false).await?;
         let image = ImageCache::open()?
             .get_or_build(&self.image.recipe(self.device.rendering.vulkan)?)
             .await?;

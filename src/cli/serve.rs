@@ -16,16 +16,17 @@ use crate::descriptor::Fd;
 use crate::ipc::console::{self, LayoutName};
 use crate::ipc::device::{self, VmmSocket, WindowFeed};
 use crate::limits::MAX_HEADS;
-use crate::screen::Size;
+use crate::screen::{HeadLayout, Size};
 use crate::supervisor::{self, Addresses, Settings};
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
-const RIVALS: [&[&str]; 4] = [
+const RIVALS: [&[&str]; 5] = [
     &["socket_path", "fd", "vfio_user"],
     &["vulkan", "no_vulkan"],
     &["render_node", "gpu"],
     &["qmp", "qmp_input"],
+    &["agent_socket", "agent_vfio_user"],
 ];
 
 #[derive(Args)]
@@ -48,6 +49,15 @@ pub struct Serve {
     /// Take the boot screen, keys for it and the power switches from the QEMU that connects here with `-qmp unix:PATH`
     #[arg(long, value_name = "PATH")]
     qmp: Option<PathBuf>,
+    /// Talk to the guest's spice-vdagent, whose port QEMU connects here, for the clipboard, files and resizing
+    #[arg(long, value_name = "PATH")]
+    agent_socket: Option<PathBuf>,
+    /// The same for cloud-hypervisor: serve that port as a PCI device, over vfio-user
+    #[arg(long, value_name = "PATH", conflicts_with = "agent_socket")]
+    agent_vfio_user: Option<PathBuf>,
+    /// Serve a virtio sound card on this vhost-user socket
+    #[arg(long, value_name = "PATH")]
+    sound_socket: Option<PathBuf>,
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
@@ -104,6 +114,9 @@ pub struct DeviceFlags {
     /// The XKB layout that the guest uses, such as fr or us(dvorak), for typing text
     #[arg(long, value_name = "LAYOUT", default_value = "us", value_parser = values::layout, help_heading = INPUT)]
     keyboard_layout: LayoutName,
+    /// How a Wayland desktop has arranged the heads: weston, sway, or from left to right, such as 1,0 [default: in order]
+    #[arg(long, value_name = "LAYOUT", help_heading = INPUT)]
+    pub head_layout: Option<HeadLayout>,
     /// The pause after each typed character
     #[arg(long, value_name = "DURATION", default_value = "12ms", help_heading = INPUT)]
     type_delay: Pause,
@@ -175,6 +188,8 @@ impl Serve {
             prefers_qmp: self.qmp_input.is_some(),
             view_only: remote.view_only,
             paste: remote.paste,
+            clipboard: remote.clipboard,
+            head_layout: flags.head_layout.clone().unwrap_or_default(),
             requires_tls: remote.vnc_requires_tls(),
             web_origins: remote.web_origin.clone(),
         };
@@ -182,6 +197,9 @@ impl Serve {
             vmm,
             inputs: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
             qmp: self.qmp_input.or(self.qmp),
+            agent: self.agent_socket,
+            agent_port: self.agent_vfio_user,
+            sound: self.sound_socket,
             vnc: remote.vnc.clone(),
             web: remote.web.clone(),
             control: flags.control.clone(),

@@ -14,7 +14,7 @@ use super::screens::{BootPictures, Screens};
 use crate::ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, Request, Update};
 use crate::ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
 use crate::limits::{MAX_HEADS, RETURN_BATCH};
-use crate::screen::{Borrower, Cursor, Frame, ResizeError, Screen, Size, Slot};
+use crate::screen::{Borrower, Cursor, Frame, HeadLayout, ResizeError, Screen, Size, Slot};
 use crate::sync::lock;
 
 pub struct Device {
@@ -36,11 +36,12 @@ impl Device {
     pub fn connect(
         channel: Endpoint<Request, Event>,
         tiles: File,
+        head_layout: HeadLayout,
         tasks: &mut Tasks,
     ) -> io::Result<Arc<Self>> {
         let (requests, events) = channel.split_async()?;
         let device = Arc::new(Self {
-            screens: Screens::new(requests.clone()),
+            screens: Screens::new(requests.clone(), head_layout),
             requests,
             calls: Calls::new("device"),
             taps: Mutex::default(),
@@ -61,9 +62,15 @@ impl Device {
         }
     }
 
-    /// Asks the guest to change a head's mode.
-    pub async fn resize(&self, head: usize, size: Size) -> io::Result<Result<(), ResizeError>> {
-        match self.call(Request::Resize { head, size }).await? {
+    /// Asks the guest to change a head's mode. With `is_kept`, that is the preferred one from now
+    /// on, even if the guest cannot be told.
+    pub async fn resize(
+        &self,
+        head: usize,
+        size: Size,
+        is_kept: bool,
+    ) -> io::Result<Result<(), ResizeError>> {
+        match self.call(Request::Resize { head, size, is_kept }).await? {
             Answer::Resized(outcome) => Ok(outcome),
             _ => Err(malformed("the device has answered another question")),
         }
@@ -110,7 +117,7 @@ impl Device {
                 }
             };
             match event {
-                Event::Layout(layout) => self.screens.set_layout(layout),
+                Event::Layout(layout) => self.screens.set_layout(*layout),
                 Event::Screen { update, captures } => {
                     let head = update.head;
                     self.screens.publish(head, apply(update, &mut known[head], &tiles)?, captures);

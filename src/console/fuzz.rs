@@ -6,22 +6,26 @@ use std::time::Duration;
 use tokio::io::{AsyncWriteExt, DuplexStream, WriteHalf};
 
 use super::Tasks;
+use super::agent::Agent;
 use super::device::Device;
+use super::guest::Guest;
 use super::input::{Input, Layout};
+use super::resize::Resizer;
 use super::screens::Screens;
+use super::sound::Sound;
 use super::vnc::{Security, Server};
 use crate::fuzz::Choices;
-use crate::ipc::console::{Options, Paste};
+use crate::ipc::console::{ClipboardPolicy, Options, Paste};
 use crate::ipc::input::SinkState;
 use crate::ipc::screens::{self, Answer, Event, Request};
 use crate::ipc::{self, Endpoint};
 use crate::net::Peer;
 use crate::screen::{
-    CURSOR_SIZE, Cursor, CursorShape, Frame, Pixels, Rect, ResizeError, Screen, Size,
+    CURSOR_SIZE, Cursor, CursorShape, Frame, HeadLayout, Pixels, Rect, ResizeError, Screen, Size,
 };
 
 /// Those that we know, and the first of each range of levels.
-const ENCODINGS: [i32; 19] = [
+const ENCODINGS: [i32; 20] = [
     0,
     1,
     6,
@@ -33,6 +37,7 @@ const ENCODINGS: [i32; 19] = [
     -239,
     -257,
     -258,
+    -259,
     -261,
     -308,
     -312,
@@ -55,11 +60,13 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         prefers_qmp: false,
         view_only: choose.below(8) == 7,
         paste: choose.pick(&[Paste::Hotkey, Paste::Immediate]),
+        clipboard: ClipboardPolicy::Both,
+        head_layout: HeadLayout::default(),
         requires_tls: false,
         web_origins: Vec::new(),
     };
     let (mut tasks, (near, far)) = (Tasks::new(), ipc::pair()?);
-    let device = Device::connect(near, tempfile::tempfile()?, &mut tasks)?;
+    let device = Device::connect(near, tempfile::tempfile()?, HeadLayout::default(), &mut tasks)?;
     tasks.spawn(take_any_mode(far));
     let (screens, modes) = (device.screens().clone(), vec![Some(Size::new(100, 70))]);
     screens.set_layout(screens::Layout { modes, ..Default::default() });
@@ -72,7 +79,10 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     sink.0.send_blocking(&with_keyboard)?;
     input.connect(near, None, &mut tasks).await?;
 
-    let server = Server::new(device, input, &options, 1);
+    let (agent, (near, _card)) = (Agent::new(false, options.clipboard), ipc::pair()?);
+    let (resizer, sound) =
+        (Resizer::new(device.clone(), agent.clone()), Some(Sound::connect(near, &mut tasks)?));
+    let server = Server::new(Guest { device, input, agent, resizer, sound }, &options, 1);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
     let (security, mut nowhere) = (Security::default(), tokio::io::sink());
@@ -152,7 +162,7 @@ fn message(choose: &mut Choices) -> Vec<u8> {
         choose.words(count).into_iter().flat_map(|word| (word as u16).to_be_bytes()).collect()
     };
     let flag = choose.below(2) as u8;
-    let mut bytes = match choose.below(14) {
+    let mut bytes = match choose.below(15) {
         0 => {
             let (bits, max, step) = choose.pick(&[(32, 255, 8), (16, 31, 5), (8, 3, 2)]);
             let true_colour = choose.below(2) as u8;
@@ -203,6 +213,11 @@ fn message(choose: &mut Choices) -> Vec<u8> {
         10 => vec![248, 0, 0, 0, flag << 7, 0, 0, choose.below(8) as u8, 0],
         11 => [vec![251, 0], shorts(choose, 2), vec![0, 0]].concat(),
         12 => [vec![255, 0, 0, flag], shorts(choose, 4)].concat(),
+        13 => [
+            vec![255, 1, 0, choose.below(3) as u8, choose.below(6) as u8, 1 + flag],
+            shorts(choose, 2),
+        ]
+        .concat(),
         _ => choose.bytes(24).to_vec(),
     };
     if choose.below(8) == 7 && !bytes.is_empty() {

@@ -3,6 +3,7 @@
 //! It parses what viewers send, and holds their credentials. It has no guest memory, opens no file
 //! and makes no connection. If it dies, the supervisor starts another on the same sockets.
 
+mod agent;
 mod api;
 mod boot_screen;
 mod calls;
@@ -12,12 +13,15 @@ mod device;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
+mod guest;
 #[cfg(feature = "h264")]
 mod h264;
 mod http;
 mod input;
 mod qmp;
+mod resize;
 mod screens;
+mod sound;
 mod supervisor;
 mod vnc;
 mod web;
@@ -28,10 +32,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::task::JoinSet;
 
+use self::agent::{Agent, Source};
 use self::credentials::Credentials;
 use self::device::Device;
+use self::guest::Guest;
 use self::input::{Input, Layout};
 use self::qmp::Qmp;
+use self::resize::Resizer;
+use self::sound::Sound;
 use self::supervisor::Supervisor;
 use crate::ipc::console::{LayoutName, Request, Setup};
 use crate::ipc::{self, Role};
@@ -81,12 +89,20 @@ async fn start(
     Profile { calls: vec![Calls::Accepting], files: Vec::new() }.enter_like(&setup.sandbox)?;
 
     let credentials = Arc::new(Credentials::new(setup.secrets, options.requires_tls)?);
-    let device = Device::connect(setup.screens, setup.tiles.0.into(), tasks)?;
+    let device =
+        Device::connect(setup.screens, setup.tiles.0.into(), options.head_layout.clone(), tasks)?;
     device.screens().wait_for_layout().await;
+    let agent_source = match (sockets.agent, setup.agent_port) {
+        (Some(socket), _) => Some(Source::Listener(Listener::new(socket, Share::default())?)),
+        (_, Some(channel)) => Some(Source::Device(channel.split_async()?.1)),
+        _ => None,
+    };
+    let agent = Agent::new(agent_source.is_some(), options.clipboard);
+    agent_source.map(|source| tasks.spawn(agent.clone().listen(source)));
     let (qmp, qmp_input) = match setup.qmp {
         None => (None, None),
         Some(link) => {
-            let qmp = Qmp::connect(link.commands, device.clone(), tasks)?;
+            let qmp = Qmp::connect(link.commands, device.clone(), agent.clone(), tasks)?;
             let (screens, source) = (device.screens().clone(), qmp.clone());
             tasks.spawn(async move {
                 screens.boot_screen().follow(&source, link.screendump.0.into()).await
@@ -96,8 +112,11 @@ async fn start(
     };
     let input = Input::new(device.screens().clone(), layout, &options);
     input.connect(setup.virtio_input, qmp_input, tasks).await?;
+    let sound = setup.sound.map(|channel| Sound::connect(channel, tasks)).transpose()?;
+    let guest =
+        Guest { resizer: Resizer::new(device.clone(), agent.clone()), device, input, agent, sound };
 
-    let vnc = Arc::new(vnc::Server::new(device.clone(), input.clone(), &options, cores));
+    let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores));
     let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();
     let viewers = Share::default();
     for (head, socket) in sockets.vnc.into_iter().enumerate() {
@@ -105,13 +124,7 @@ async fn start(
         tasks.spawn(vnc.clone().listen(listener, head, credentials.clone()));
     }
     if let Some(socket) = sockets.web {
-        let web = web::Server::new(
-            vnc.clone(),
-            device.clone(),
-            input.clone(),
-            credentials.clone(),
-            &options,
-        );
+        let web = web::Server::new(vnc.clone(), guest.clone(), credentials.clone(), &options);
         tasks.spawn(web.listen(Listener::new(socket, viewers)?));
     }
     if let Some(socket) = sockets.control {
@@ -123,10 +136,9 @@ async fn start(
         };
         let api = api::Server {
             facts,
-            device,
+            guest,
             supervisor: supervisor.clone(),
             qmp,
-            input,
             vnc,
             credentials: credentials.clone(),
             recordings: api::Recordings::default(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Tasks;
+use super::agent::Agent;
 use super::calls::Calls;
 use super::device::Device;
 use crate::ipc::qmp::{Command, Event};
@@ -20,19 +21,24 @@ impl Qmp {
     pub fn connect(
         channel: Endpoint<Command, Event>,
         device: Arc<Device>,
+        agent: Arc<Agent>,
         tasks: &mut Tasks,
     ) -> io::Result<Arc<Self>> {
         let (commands, mut events) = channel.split_async()?;
         let (calls, is_connected) = (Calls::new("monitor of QEMU"), AtomicBool::new(false));
         let qmp = Arc::new(Self { commands, calls, is_connected });
-        let (listener, mut resets) = (qmp.clone(), None);
+        let (listener, mut known) = (qmp.clone(), None);
         tasks.spawn(async move {
             loop {
                 match events.receive().await? {
                     Event::Answer(answer) => listener.calls.answer(answer),
                     Event::State(state) => {
-                        if resets.replace(state.resets).is_some_and(|known| known != state.resets) {
+                        let earlier = known.replace(state).unwrap_or(state);
+                        if state.resets != earlier.resets {
                             device.note_machine_reset();
+                        }
+                        if state.agent_closings != earlier.agent_closings {
+                            agent.note_departure();
                         }
                         device.screens().boot_screen().set_exists(state.has_boot_screen);
                         listener.is_connected.store(state.is_connected, Relaxed);

@@ -3,6 +3,7 @@
 //! A consumer keeps the last frame that it took, and skips frames when it is slow.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -12,7 +13,7 @@ use crate::control::Signal;
 use crate::ipc::AsyncSender;
 use crate::ipc::screens::{Layout, Request};
 use crate::limits::{CAPTURE_DEADLINE, MAX_HEADS};
-use crate::screen::{DEFAULT_MODE, Rect, Screen, Size};
+use crate::screen::{DEFAULT_MODE, HeadLayout, Rect, Screen, Size};
 use crate::sync::lock;
 
 pub struct Screens {
@@ -20,6 +21,7 @@ pub struct Screens {
     layout: watch::Sender<Layout>,
     heads: [Head; MAX_HEADS],
     boot: BootScreen,
+    head_layout: HeadLayout,
 }
 
 #[derive(Default)]
@@ -31,9 +33,9 @@ struct Head {
 }
 
 impl Screens {
-    pub fn new(device: AsyncSender<Request>) -> Arc<Self> {
+    pub fn new(device: AsyncSender<Request>, head_layout: HeadLayout) -> Arc<Self> {
         let (layout, heads, boot) = Default::default();
-        Arc::new(Self { device, layout, heads, boot })
+        Arc::new(Self { device, layout, heads, boot, head_layout })
     }
 
     pub fn boot_screen(&self) -> &BootScreen {
@@ -42,7 +44,7 @@ impl Screens {
 
     pub fn set_layout(&self, layout: Layout) {
         // OVMF turns on every card that it knows, but GRUB and Linux then draw on the other one.
-        self.boot.set_replaced(layout.desktop.place(0).is_some() && !layout.is_firmware);
+        self.boot.set_replaced(layout.desktop.has_been_on(0) && !layout.is_firmware);
         self.layout.send_replace(layout);
         // The reason for a missing picture may be another now.
         self.heads.iter().for_each(|head| head.screen.send_modify(|_| {}));
@@ -70,12 +72,35 @@ impl Screens {
         self.layout.borrow().modes[head].unwrap_or(DEFAULT_MODE)
     }
 
-    /// The part of the desktop that `head` shows, and the size of the whole.
+    /// The part of the desktop that `head` shows, and the size that the tablet is stretched over.
     pub fn place(&self, head: usize) -> Option<(Rect, Size)> {
         match self.boot.picture().frame.filter(|_| head == 0 && self.boot.is_live()) {
             Some(frame) => Some((frame.size().rect(), frame.size())),
-            None => self.layout.borrow().desktop.place(head),
+            None => self.layout.borrow().desktop.place(head, &self.head_layout),
         }
+    }
+
+    /// Where the heads would lie if each had the size that `size_of` makes of its present one.
+    pub fn arrange(&self, size_of: impl Fn(usize, Option<Size>) -> Option<Size>) -> Vec<Rect> {
+        let desktop = self.layout.borrow().desktop;
+        let present = |head| desktop.place(head, &self.head_layout).filter(|_| desktop.has(head));
+        let places =
+            self.head_layout.arrange(|head| size_of(head, present(head).map(|it| it.0.size())));
+        places.into_iter().take(self.count()).map(Option::unwrap_or_default).collect()
+    }
+
+    /// Waits until the size of what the driver shows on `head` passes `is_wanted`, or for `patience`.
+    /// Returns that size.
+    pub async fn wait_for_size(
+        &self,
+        head: usize,
+        patience: Duration,
+        is_wanted: impl Fn(Size) -> bool,
+    ) -> Option<Size> {
+        let mut layout = self.layout.subscribe();
+        let has_it = |layout: &Layout| layout.desktop.picture(head).is_some_and(&is_wanted);
+        let _ = timeout(patience, layout.wait_for(has_it)).await;
+        self.layout.borrow().desktop.picture(head)
     }
 
     /// Where the picture of `head` comes from, or why there is none.
@@ -83,11 +108,11 @@ impl Screens {
         let Layout { desktop, has_vmm, .. } = &*self.layout.borrow();
         if head == 0 && self.boot.is_live() {
             Signal::BootScreen
-        } else if desktop.is_on(head) {
+        } else if desktop.picture(head).is_some() {
             Signal::Gpu
         } else if !has_vmm {
             Signal::NoVmm
-        } else if (0..MAX_HEADS).any(|head| desktop.place(head).is_some()) {
+        } else if (0..MAX_HEADS).any(|head| desktop.has_been_on(head)) {
             Signal::Off
         } else {
             Signal::NoDriver

@@ -4,17 +4,22 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
+use axum::http::request::Builder;
 use axum::http::{Method, Request, Response, header};
-use http_body_util::{BodyExt, Full};
+use futures_util::TryStreamExt;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
+use tokio_util::io::ReaderStream;
 
 use super::Status;
 use super::error::{ApiError, ErrorBody};
-use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, MAX_DURATION};
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
 
 #[derive(Clone)]
 pub struct Client {
@@ -78,6 +83,20 @@ impl Client {
             .await
     }
 
+    /// Posts the first `size` bytes of `file`, as fast as the backend takes them.
+    pub async fn upload(
+        &self,
+        path: &str,
+        file: File,
+        size: u64,
+        on_progress: impl Fn(u64) + Send + 'static,
+    ) -> Result<()> {
+        let pieces = ReaderStream::with_capacity(file.take(size), FILE_PIECE_BYTES);
+        let pieces = pieces.inspect_ok(move |piece| on_progress(piece.len() as u64));
+        let request = Request::post(path).header(header::CONTENT_LENGTH, size);
+        self.exchange(request, Body::from_stream(pieces)).await.map(drop)
+    }
+
     async fn in_time<T>(
         &self,
         expected: Duration,
@@ -88,13 +107,17 @@ impl Client {
             .map_err(|_| anyhow!("virtgpud at {} does not answer", self.socket.display()))?
     }
 
-    /// Sends a request, and turns a refusal into an [`ApiError`].
     pub(super) async fn send(
         &self,
         method: Method,
         path: &str,
         body: Vec<u8>,
     ) -> Result<Response<Incoming>> {
+        self.exchange(Request::builder().method(method).uri(path), body.into()).await
+    }
+
+    /// Sends a request, and turns a refusal into an [`ApiError`].
+    async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
         let socket = self.socket.display();
         let stream = UnixStream::connect(&self.socket).await.map_err(|cause| {
             anyhow!(
@@ -104,11 +127,7 @@ impl Client {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, "localhost")
-            .body(Full::<Bytes>::from(body))?;
+        let request = request.header(header::HOST, "localhost").body(body)?;
         let response = sender.send_request(request).await.with_context(|| {
             format!("{socket} did not answer as virtgpud's control socket does")
         })?;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::screen::Size;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -113,4 +115,44 @@ pub enum PowerAction {
 #[serde(deny_unknown_fields)]
 pub struct Power {
     pub action: PowerAction,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ClipboardType {
+    Text,
+    Png,
+}
+
+impl ClipboardType {
+    /// No UTF-8 text starts as a PNG does.
+    pub fn of(data: &[u8]) -> Self {
+        if data.starts_with(b"\x89PNG\r\n\x1a\n") { Self::Png } else { Self::Text }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClipboardQuery {
+    #[serde(rename = "type")]
+    pub kind: Option<ClipboardType>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileQuery {
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ModeQuery {
+    /// How long to wait for the guest to follow.
+    pub wait: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ModeAnswer {
+    pub followed: bool,
+    /// The size of what the head shows now.
+    pub picture: Option<Size>,
 }

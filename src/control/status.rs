@@ -28,6 +28,30 @@ pub struct Status {
     /// QEMU's monitor is connected.
     #[serde(default)]
     pub qmp: bool,
+    #[serde(default)]
+    pub agent: AgentStatus,
+    #[serde(default)]
+    pub sound: SoundStatus,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SoundStatus {
+    /// There is no sound card.
+    #[default]
+    Off,
+    Silent,
+    Playing,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AgentStatus {
+    /// It has no socket.
+    #[default]
+    Off,
+    Absent,
+    Connected,
 }
 
 /// The supervisor's children.

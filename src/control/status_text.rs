@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ProcessStatus, RendererInfo, Signal, Status, ViewerStatus};
+use super::{AgentStatus, ProcessStatus, RendererInfo, Signal, SoundStatus, Status, ViewerStatus};
 use crate::limits::STUCK_AFTER;
 use crate::sandbox::Mode;
 
@@ -80,7 +80,19 @@ impl fmt::Display for Status {
             )?;
         }
         let vnc: Vec<_> = self.heads.iter().filter_map(|head| head.vnc.as_deref()).collect();
+        let agent = match self.agent {
+            AgentStatus::Off => "",
+            AgentStatus::Absent => "not running; it needs spice-vdagent, and a graphical login",
+            AgentStatus::Connected => "connected",
+        };
+        let sound = match self.sound {
+            SoundStatus::Off => "",
+            SoundStatus::Silent => "silent",
+            SoundStatus::Playing => "playing",
+        };
         let lines = [
+            ("agent", agent.into()),
+            ("sound", sound.into()),
             ("input", self.input.join(", ")),
             ("VNC", vnc.join(", ")),
             ("web", self.web.clone().unwrap_or_default()),

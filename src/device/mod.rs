@@ -1,14 +1,16 @@
-//! The device process: the GPU and the input devices, as the VMM sees them.
+//! The device process: the GPU, the input devices, the sound card and the agent's port, as the VMM sees them.
 //!
 //! It holds the VMM's connections and the guest's memory. No VMM reconnects, so if it ends the VM
 //! has lost its screen. For that reason it calls no C library, opens no file, and never waits for
 //! the renderer or the console.
 
+mod agent_port;
 mod display;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gpu;
 mod input;
+mod sound;
 mod transport;
 mod virtio;
 
@@ -19,9 +21,12 @@ use anyhow::Result;
 use log::warn;
 use tokio::task::JoinSet;
 
+use self::agent_port::AgentPort;
 use self::gpu::Gpu;
 use self::input::VirtioInput;
+use self::sound::VirtioSound;
 use self::transport::Transport;
+use self::transport::vfio_user::{self, Function};
 use self::transport::vhost_user::{self, Endpoint, Relays};
 use crate::evdev::Kind;
 use crate::ipc::device::{NewConsole, Notice, Setup};
@@ -34,6 +39,8 @@ struct Devices {
     gpu: Arc<Gpu>,
     transport: Arc<dyn Transport>,
     input: Arc<Inbox>,
+    sound: Arc<VirtioSound>,
+    agent_port: Arc<AgentPort>,
 }
 
 /// Returns when the supervisor or the only VMM has left, or when something vital has failed.
@@ -75,18 +82,36 @@ impl Devices {
             let endpoint = Endpoint::Listener(listener.0.into());
             threads.spawn(kind.name(), move || vhost_user::serve(endpoint, &device, &relays))?;
         }
+        let (sound, agent_port) = (Arc::<VirtioSound>::default(), Arc::<AgentPort>::default());
+        if let Some(listener) = setup.sound {
+            tasks.spawn(sound.clone().run());
+            let (endpoint, card, relays) =
+                (Endpoint::Listener(listener.0.into()), sound.clone(), relays.clone());
+            threads.spawn("sound", move || vhost_user::serve(endpoint, &card, &relays))?;
+        }
+        if let Some(listener) = setup.agent_port {
+            tasks.spawn(agent_port.clone().run());
+            let function = Function::of_agent_port(agent_port.clone());
+            threads.spawn("agent", move || vfio_user::serve(listener.0.into(), &function))?;
+        }
         let transport = transport::start(setup.vmm, &gpu, &setup.options, relays, threads)?;
-        Ok(Self { gpu, transport, input })
+        Ok(Self { gpu, transport, input, sound, agent_port })
     }
 
     /// Serves one console after another. Hanging up on one has it replaced.
     async fn serve_consoles(&self, mut consoles: AsyncReceiver<NewConsole>) -> io::Result<()> {
         loop {
-            let NewConsole { screens, input } = match consoles.receive().await {
+            let NewConsole { screens, input, sound, agent_port } = match consoles.receive().await {
                 // The supervisor is ending.
                 Err(error) if ipc::is_hangup(&error) => return Ok(()),
                 received => received?,
             };
+            if let Some(channel) = sound {
+                self.sound.set_console(channel.split_async()?.0);
+            }
+            if let Some(channel) = agent_port {
+                self.agent_port.set_console(channel.split_async()?.0);
+            }
             let error = tokio::select! {
                 error = display::serve_console(screens, &self.gpu, &*self.transport) => error,
                 error = self.input.serve(input) => error,

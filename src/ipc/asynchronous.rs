@@ -42,10 +42,14 @@ impl<T: Message + 'static> AsyncSender<T> {
         }
     }
 
+    pub fn is_flushed(&self) -> bool {
+        lock(&self.0).is_flushed()
+    }
+
     /// Waits until nothing is queued. Whoever answers an untrusted process does so between
     /// messages, which bounds the queue.
     pub async fn flushed(&self) -> io::Result<()> {
-        if lock(&self.0).is_flushed() {
+        if self.is_flushed() {
             return Ok(());
         }
         let socket = readiness_of(Arc::new(lock(&self.0).socket.try_clone()?), Interest::WRITABLE)?;

@@ -1,4 +1,4 @@
-//! Between the supervisor and the device.
+//! Between the supervisor and the device, and the device's sound and agent port for the console.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::renderer::{Order, RenderOptions};
 use super::{Endpoint, Message, input, screens};
 use crate::control::RendererInfo;
 use crate::descriptor::Fd;
+use crate::limits::MAX_SOUND_PERIOD_BYTES;
 use crate::sandbox::SandboxStatus;
 use crate::screen::Size;
 
@@ -18,6 +19,9 @@ pub struct Setup {
     pub vmm: VmmSocket<Fd>,
     /// Listeners for the keyboard, the tablet and the mouse.
     pub inputs: [Option<Fd>; 3],
+    /// Listeners for the sound card, and for the agent's port over vfio-user.
+    pub sound: Option<Fd>,
+    pub agent_port: Option<Fd>,
     pub renderer: RenderOptions,
     pub renderer_orders: Endpoint<Order, ()>,
     /// The file in which the device keeps its tiles, for the console to read.
@@ -72,6 +76,28 @@ pub enum Notice {
 pub struct NewConsole {
     pub screens: Endpoint<screens::Event, screens::Request>,
     pub input: Endpoint<input::SinkState, input::Report>,
+    pub agent_port: Option<Endpoint<AgentConnection, ()>>,
+    pub sound: Option<Endpoint<Samples, ()>>,
+}
+
+/// spice-vdagent looks for the virtio-serial port of this name.
+pub const AGENT_PORT_NAME: &str = "com.redhat.spice.0";
+
+/// The guest has opened the agent's port. The socket carries its bytes until either side closes.
+#[derive(Serialize, Deserialize)]
+pub struct AgentConnection(pub Fd);
+
+/// Sound that begins to play now: pairs of a left and a right sample.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Samples(pub Vec<[i16; 2]>);
+
+impl Samples {
+    /// Pairs a second. The guest is offered no other rate, and this is Opus's own.
+    pub const RATE: u32 = 48_000;
+
+    pub fn duration(pairs: usize) -> Duration {
+        Duration::from_secs(pairs as u64) / Self::RATE
+    }
 }
 
 /// `vhost-user-backend` serves only what it has accepted itself, and the device may neither bind
@@ -86,5 +112,9 @@ pub struct RelaySockets(pub Result<[Fd; 2], String>);
 impl Message for (Setup, Endpoint<Notice, NewConsole>) {}
 impl Message for Notice {}
 impl Message for NewConsole {}
+impl Message for AgentConnection {}
+impl Message for Samples {
+    const MAX_BYTES: usize = 2 * MAX_SOUND_PERIOD_BYTES;
+}
 impl Message for RelayRequest {}
 impl Message for RelaySockets {}

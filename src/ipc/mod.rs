@@ -2,7 +2,7 @@
 //!
 //! | Channel | Messages |
 //! |---|---|
-//! | supervisor and device | [`device`] |
+//! | supervisor and device; device and console, for sound and the agent | [`device`] |
 //! | supervisor and console | [`console`] |
 //! | device and renderer, and what the supervisor tells a new renderer | [`renderer`] |
 //! | console and device, for pictures | [`screens`] |

@@ -38,6 +38,8 @@ pub struct State {
     pub has_boot_screen: bool,
     /// How often the machine has been reset.
     pub resets: u64,
+    /// How often the agent's port has been closed, by that or by the guest.
+    pub agent_closings: u64,
 }
 
 impl Message for Command {}

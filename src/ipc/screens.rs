@@ -54,6 +54,7 @@ pub enum Request {
     Resize {
         head: usize,
         size: Size,
+        is_kept: bool,
     },
     /// It has an answer.
     Status,
@@ -63,7 +64,7 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    Layout(Layout),
+    Layout(Box<Layout>),
     /// `captures` counts the head's [`Request::Capture`]s that the update answers, from the first on.
     Screen {
         update: Update,

@@ -10,13 +10,15 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::{GpuDevice, ask_to_end, spawn};
+use super::{DesktopDevices, GpuDevice, ask_to_end, spawn};
 use crate::control::{Client, Status};
 use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
 pub const QMP_SOCKET: &str = "qmp.sock";
+pub const AGENT_SOCKET: &str = "agent.sock";
+pub const SOUND_SOCKET: &str = "sound.sock";
 pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
 /// A socket's path must fit in 108 bytes.
 const MAX_FOLDER_BYTES: usize = 60;
@@ -38,6 +40,8 @@ pub struct Wiring {
     /// The backend gets QEMU's monitor.
     pub has_monitor: bool,
     pub boot_card: Option<BootCard>,
+    /// With the agent's port and a sound card.
+    pub desktop: Option<DesktopDevices>,
 }
 
 /// A card for firmware to draw on. Neither takes a PCI address.
@@ -52,7 +56,7 @@ pub enum BootCard {
 impl Wiring {
     /// The GPU and virtio-input, and no more.
     pub fn plain(gpu: GpuDevice) -> Self {
-        Self { gpu, input: InputRoute::Virtio, has_monitor: false, boot_card: None }
+        Self { gpu, input: InputRoute::Virtio, has_monitor: false, boot_card: None, desktop: None }
     }
 }
 
@@ -82,6 +86,12 @@ impl Backend {
         }
         if wiring.has_monitor && wiring.input == InputRoute::Virtio {
             sockets.push(("qmp".into(), folder.join(QMP_SOCKET)));
+        }
+        if let Some(desktop) = wiring.desktop {
+            sockets.push(("agent-socket".into(), folder.join(AGENT_SOCKET)));
+            sockets.extend(
+                desktop.has_sound.then(|| ("sound-socket".into(), folder.join(SOUND_SOCKET))),
+            );
         }
         let is_vga_class = wiring.gpu == GpuDevice::VfioUser && wiring.boot_card.is_some();
         sockets

@@ -1,4 +1,4 @@
-//! Choosing which of QEMU's devices carries the GPU.
+//! Choosing among the devices that a QEMU has.
 
 use std::ffi::OsStr;
 use std::process::Stdio;
@@ -14,7 +14,7 @@ const SHARED_MEMORY_VERSION: [u32; 3] = [11, 0, 50];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum GpuDevice {
-    /// vhost-user-gpu-pci: in every QEMU, and the only one with a window; no resizing, blobs or Vulkan
+    /// vhost-user-vga or -gpu-pci: in every QEMU, and the only one with a window; no blobs or Vulkan
     VhostUserGpu,
     /// vhost-user-test-device-pci, from QEMU 11.1: resizing, blobs and Vulkan
     Generic,
@@ -29,6 +29,29 @@ pub struct Requirements {
     pub window: bool,
     pub needs_vulkan: bool,
     pub declines_vulkan: bool,
+    /// Unless Vulkan is needed, the device must be of PCI's display class.
+    pub is_desktop: bool,
+}
+
+/// What a QEMU can do for a desktop.
+#[derive(Clone, Copy)]
+pub struct DesktopDevices {
+    pub has_sound: bool,
+    /// The setting that has a socket connect again, as it must after a console has been restarted.
+    pub reconnect: &'static str,
+}
+
+impl DesktopDevices {
+    pub const SOUND_DRIVER: &str = "vhost-user-snd-pci";
+
+    pub async fn of(qemu: &OsStr) -> Result<Self> {
+        let has_sound = ask(qemu, &["-device", "help"]).await?.contains(Self::SOUND_DRIVER);
+        let has_milliseconds = version(qemu).await? >= [9, 2, 0];
+        Ok(Self {
+            has_sound,
+            reconnect: if has_milliseconds { "reconnect-ms=200" } else { "reconnect=1" },
+        })
+    }
 }
 
 impl GpuDevice {
@@ -69,10 +92,12 @@ impl GpuDevice {
                 qemu.display()
             ),
             Some(device) => Ok(device),
-            None if has(Self::VfioUser) && (required.declines_vulkan || !has_vulkan) => {
+            None if has(Self::VfioUser)
+                && (required.declines_vulkan || required.is_desktop || !has_vulkan) =>
+            {
                 Ok(Self::VfioUser)
             }
-            None if has(Self::Generic) => Ok(Self::Generic),
+            None if has(Self::Generic) && !required.is_desktop => Ok(Self::Generic),
             None => Ok(Self::VhostUserGpu),
         }
     }

@@ -50,6 +50,13 @@ pub struct Job {
 }
 
 impl Job {
+    /// The Wayland compositor that will run, if it is one whose way with several heads we know.
+    pub fn compositor(&self) -> Option<&'static str> {
+        let program = self.command.first().and_then(|program| Path::new(program).file_name());
+        let own = ["weston", "sway"].into_iter().find(|&name| program.is_some_and(|it| it == name));
+        self.desktop.map_or(own, |desktop| (desktop == Desktop::Wayland).then_some("weston"))
+    }
+
     /// The working folder keeps its path, unless it would hide part of the guest's own system.
     fn guest_folder(&self) -> &Path {
         let folder = self.working_folder.as_path();

@@ -5,8 +5,11 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use super::backend::{GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET};
-use super::{BootCard, GpuDevice, InputRoute, Wiring};
+use serde_json::{Value, json};
+
+use super::backend::{AGENT_SOCKET, GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET, SOUND_SOCKET};
+use super::{BootCard, DesktopDevices, GpuDevice, InputRoute, Wiring};
+use crate::ipc::device::AGENT_PORT_NAME;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const PACKAGE: &str = "qemu-system-x86";
@@ -46,6 +49,33 @@ impl Arguments {
         self.add("-machine memory-backend=virtgpud-ram");
     }
 
+    fn add_device(&mut self, device: Value) {
+        self.0.extend(["-device".into(), device.to_string().into()]);
+    }
+
+    /// QEMU makes devices that are given as JSON last, so these take no other's PCI address.
+    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices) {
+        let settings = format!("socket,id=virtgpud-agent,{},path=", desktop.reconnect);
+        self.add_with_path("-chardev", &settings, folder.join(AGENT_SOCKET));
+        self.add_device(
+            json!({ "driver": "virtio-serial-pci", "id": "virtgpud-serial", "max_ports": 2 }),
+        );
+        self.add_device(json!({
+            "driver": "virtserialport",
+            // Without an id, the monitor would not tell when the agent leaves.
+            "id": "virtgpud-agent",
+            "bus": "virtgpud-serial.0",
+            "chardev": "virtgpud-agent",
+            "name": AGENT_PORT_NAME,
+        }));
+        if desktop.has_sound {
+            self.add_socket("virtgpud-sound", &folder.join(SOUND_SOCKET));
+            self.add_device(
+                json!({ "driver": DesktopDevices::SOUND_DRIVER, "chardev": "virtgpud-sound" }),
+            );
+        }
+    }
+
     fn add_gpu(&mut self, wiring: Wiring, socket: &Path, heads: usize) {
         let mut driver = wiring.gpu.driver();
         match (wiring.gpu, wiring.boot_card) {
@@ -61,19 +91,20 @@ impl Arguments {
             GpuDevice::Generic => "virtio-id=16,num_vqs=2,vq_size=256,config_size=20".into(),
             // Only JSON can give this device its address.
             GpuDevice::VfioUser => {
-                let address =
-                    serde_json::json!({ "type": "unix", "path": socket.to_string_lossy() });
-                let device = serde_json::json!({ "driver": driver, "socket": address });
-                return self.0.extend(["-device".into(), device.to_string().into()]);
+                let address = json!({ "type": "unix", "path": socket.to_string_lossy() });
+                return self.add_device(json!({ "driver": driver, "socket": address }));
             }
         };
         self.add_socket("virtgpud-gpu", socket);
         self.add(&format!("-device {driver},chardev=virtgpud-gpu,{settings}"));
     }
 
-    /// The GPU and the input devices of a backend whose sockets are in `folder`.
+    /// The devices of a backend whose sockets are in `folder`.
     pub fn add_devices(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
         self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
+        if let Some(desktop) = wiring.desktop {
+            self.add_desktop(folder, desktop);
+        }
         if wiring.has_monitor {
             self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));
             self.add("-qmp chardev:virtgpud-qmp");

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::BootCard;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
+use crate::ipc::device::AGENT_PORT_NAME;
 
 const DEFAULT_MEMORY: &str = "2G";
 const USE_OURS: &str =
@@ -21,6 +22,8 @@ pub struct Completion {
     pub has_ps2_keyboard: bool,
     /// `None` if the machine has a card of its own, or is no PC.
     pub boot_card: Option<BootCard>,
+    /// The user has given the agent's port to something else.
+    pub has_agent_port: bool,
     /// What will work, but perhaps not as the user expects.
     pub warnings: Vec<String>,
 }
@@ -48,6 +51,7 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         has_window,
         has_ps2_keyboard: options.merged("machine", "i8042").is_none_or(is_on),
         boot_card: boot_card(&options).filter(|_| !has_card),
+        has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
         warnings: cards.into_iter().map(warning).collect(),
     })
 }

@@ -6,6 +6,7 @@ mod desktop;
 mod format;
 mod frame;
 mod geometry;
+mod head_layout;
 mod modes;
 mod tile;
 
@@ -17,6 +18,7 @@ pub use desktop::Desktop;
 pub use format::{PixelFormat, Pixels};
 pub use frame::{Frame, Image};
 pub use geometry::{Rect, Size};
+pub use head_layout::HeadLayout;
 pub use modes::{DEFAULT_MODE, Modes, ResizeError};
 pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
 

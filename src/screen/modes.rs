@@ -16,6 +16,8 @@ pub enum ResizeError {
     Size,
     #[error("the guest's display driver is not running, so it cannot be told of a new size")]
     NotRunning,
-    #[error("this VMM cannot tell the guest of a new size; change the mode in the guest")]
+    #[error(
+        "this VMM cannot tell the guest of a new size, and no agent is running; change the mode in the guest"
+    )]
     Unsupported,
 }

@@ -27,6 +27,9 @@ pub struct Consoles<'a> {
     pub sandbox: SandboxStatus,
     pub device: AsyncSender<NewConsole>,
     pub qmp: Option<&'a Qmp>,
+    /// The device serves these.
+    pub has_sound: bool,
+    pub has_agent_port: bool,
     pub processes: &'a RefCell<Processes>,
     pub meter: &'a Meter,
     /// Notified when the first console serves.
@@ -42,7 +45,7 @@ struct Channels {
 impl Consoles<'_> {
     /// Fails only if the first console does not start.
     pub async fn run(&self, mut secrets: Secrets) -> Result<()> {
-        let Sockets { vnc, web, control } = &self.sockets;
+        let Sockets { vnc, web, control, .. } = &self.sockets;
         if vnc.is_empty() && web.is_none() && control.is_none() {
             self.started.notify_one();
             return Ok(());
@@ -71,12 +74,15 @@ impl Consoles<'_> {
         let ((control, far_control), (screens, far_screens)) = (ipc::pair()?, ipc::pair()?);
         let (input, far_input) = ipc::pair()?;
         let (qmp, far_qmp) = self.qmp.map(Qmp::link).transpose()?.unzip();
+        let (sound, far_sound) = self.has_sound.then(ipc::pair).transpose()?.unzip();
+        let (agent_port, far_agent_port) = self.has_agent_port.then(ipc::pair).transpose()?.unzip();
         let copy =
             |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
         let sockets = Sockets {
             vnc: self.sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
             web: copy(&self.sockets.web)?,
             control: copy(&self.sockets.control)?,
+            agent: copy(&self.sockets.agent)?,
         };
         let setup = Setup {
             options: self.options.clone(),
@@ -88,9 +94,11 @@ impl Consoles<'_> {
             screens: far_screens,
             virtio_input: far_input,
             qmp: far_qmp,
+            agent_port: far_agent_port,
+            sound: far_sound,
         };
         let child = Child::start(Role::Console, (setup, far_control))?;
-        self.device.post(&NewConsole { screens, input });
+        self.device.post(&NewConsole { screens, input, agent_port, sound });
         Ok((child, Channels { control, qmp }))
     }
 

@@ -92,10 +92,13 @@ async fn supervise(settings: Settings) -> Result<()> {
         };
         Renderers::new(setup, &processes, &meter)
     });
+    let (has_sound, has_agent_port) = (sockets.sound.is_some(), sockets.agent_port.is_some());
     let setup = device::Setup {
         options,
         vmm: sockets.vmm,
         inputs: sockets.inputs,
+        sound: sockets.sound,
+        agent_port: sockets.agent_port,
         renderer,
         renderer_orders: far_orders,
         tiles: Fd(tiles.0),
@@ -114,6 +117,8 @@ async fn supervise(settings: Settings) -> Result<()> {
         sandbox,
         device: to_device,
         qmp: qmp.as_ref(),
+        has_sound,
+        has_agent_port,
         processes: &processes,
         meter: &meter,
         started: &console_started,

@@ -23,6 +23,11 @@ pub struct Addresses {
     pub inputs: [Option<PathBuf>; 3],
     /// Where QEMU connects its monitor.
     pub qmp: Option<PathBuf>,
+    /// Where QEMU connects the agent's port.
+    pub agent: Option<PathBuf>,
+    /// Where we serve that port ourselves, over vfio-user.
+    pub agent_port: Option<PathBuf>,
+    pub sound: Option<PathBuf>,
     /// That of the first head.
     pub vnc: Option<Address>,
     pub web: Option<Address>,

@@ -16,6 +16,8 @@ pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
     pub inputs: [Option<Fd>; 3],
     pub qmp: Option<Fd>,
+    pub agent_port: Option<Fd>,
+    pub sound: Option<Fd>,
     pub console: console::Sockets,
     vmm_path: Option<PathBuf>,
 }
@@ -28,6 +30,7 @@ impl Sockets {
         };
         let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_unix);
         let (inputs, qmp) = ([keyboard?, tablet?, mouse?], bind_unix(addresses.qmp)?);
+        let (agent_port, sound) = (bind_unix(addresses.agent_port)?, bind_unix(addresses.sound)?);
         let mut bind = |address: Option<Address>| {
             address.map(|address| BoundSocket::bind(&address, files)).transpose()
         };
@@ -40,6 +43,12 @@ impl Sockets {
             vnc.extend(bind(Some(address))?);
         }
         let (web, control) = (bind(addresses.web)?, bind(addresses.control.map(Address::Unix))?);
+        let console = console::Sockets {
+            vnc,
+            web,
+            control,
+            agent: bind(addresses.agent.map(Address::Unix))?,
+        };
         let (vmm, vmm_path) = match addresses.vmm {
             VmmSocket::VhostUser(path) => {
                 (VmmSocket::VhostUser(Fd(files.bind(&path)?.into())), Some(path))
@@ -49,7 +58,7 @@ impl Sockets {
             }
             VmmSocket::Connected(stream) => (VmmSocket::Connected(stream), None),
         };
-        Ok(Self { vmm, inputs, qmp, console: console::Sockets { vnc, web, control }, vmm_path })
+        Ok(Self { vmm, inputs, qmp, agent_port, sound, console, vmm_path })
     }
 
     pub fn banner(&self) -> Banner {

@@ -9,7 +9,8 @@ import { chromium } from "playwright-core";
 
 const executablePath =
   process.env.CHROMIUM ?? process.env.PATH.split(":").map((folder) => `${folder}/chromium`).find(existsSync);
-const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+const ignoreDefaultArgs = process.env.PULSE_SERVER ? ["--mute-audio"] : [];
+const browser = await chromium.launch({ executablePath, args: ["--disable-quic"], ignoreDefaultArgs });
 const page = await browser.newPage({ viewport: { width: 1400, height: 920 }, ignoreHTTPSErrors: true });
 
 // Serves stock noVNC from another origin.

@@ -1,6 +1,7 @@
 //! The real binary, serving in a folder of its own.
 
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -78,6 +79,21 @@ impl Backend {
 
     pub fn run(&self, arguments: &[&str]) -> Output {
         self.command(arguments).output().unwrap()
+    }
+
+    pub fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input).and_then(|()| file.rewind()).unwrap();
+        self.command(arguments).stdin(file).output().unwrap()
+    }
+
+    /// Waits until a field of `status`, by its JSON pointer, has a value.
+    #[track_caller]
+    pub fn wait_for_status(&self, pointer: &str, value: impl Into<Value>) {
+        let value = value.into();
+        wait_until(&format!("{pointer} is {value}"), || {
+            self.status().pointer(pointer) == Some(&value)
+        });
     }
 
     pub fn status(&self) -> Value {

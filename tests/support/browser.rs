@@ -5,7 +5,7 @@ use std::process::{ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Picture, Process, SOURCE, artifact, eventually};
+use super::{Picture, Process, SOURCE, Speakers, artifact, eventually};
 
 pub struct Browser {
     driver: Process,
@@ -14,7 +14,10 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let mut node = Command::new("node");
+        Self::start_with(&mut Command::new("node"))
+    }
+
+    fn start_with(node: &mut Command) -> Self {
         let mut driver = Process::start(
             node.arg(format!("{SOURCE}/tests/browser/driver.js"))
                 .stdin(Stdio::piped())
@@ -25,12 +28,22 @@ impl Browser {
 
     /// Our own page, connected.
     pub fn open(url: &str) -> Self {
-        let mut browser = Self::start();
-        browser.run(&format!(
+        Self::start().visit(url)
+    }
+
+    /// The same, with its sound on. A browser plays only once its user has clicked.
+    pub fn listen(url: &str, speakers: &Speakers) -> Self {
+        let mut browser = Self::start_with(speakers.connect(&mut Command::new("node"))).visit(url);
+        browser.run("await page.click('h1')");
+        browser
+    }
+
+    fn visit(mut self, url: &str) -> Self {
+        self.run(&format!(
             "await page.goto({}); await page.waitForSelector('body.connected')",
             json!(url)
         ));
-        browser
+        self
     }
 
     /// Runs JavaScript that has Playwright's `page`, and the driver's `tools`.

@@ -1,21 +1,25 @@
 //! What the scripted tests and the guest tests share.
 
+mod audio;
 mod backend;
 mod browser;
 mod picture;
 mod process;
+mod speakers;
 mod tigervnc;
 mod video;
 mod xvfb;
 
 use std::time::{Duration, Instant};
 
+pub use audio::Audio;
 pub use backend::{Backend, virtgpud};
 pub use browser::Browser;
 pub use picture::Picture;
 pub use process::{
     Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,
 };
+pub use speakers::Speakers;
 pub use tigervnc::TigerVnc;
 pub use video::Video;
 pub use xvfb::Xvfb;

@@ -1,8 +1,10 @@
 //! TigerVNC's viewer, on an X server of its own.
 
 use std::fs::File;
+use std::io::Write;
+use std::process::Stdio;
 
-use super::{Backend, Picture, Process, Xvfb, artifact, eventually};
+use super::{Backend, Picture, Process, Xvfb, artifact, ensure, eventually};
 
 /// The viewer shrinks a window that would fill the screen.
 const MARGIN: u32 = 64;
@@ -44,6 +46,39 @@ impl TigerVnc {
     #[track_caller]
     pub fn wait_for(&self, check: impl Fn(&Picture) -> Result<(), String>) {
         eventually(|| self.picture().checked("-tigervnc.png", &check));
+    }
+
+    /// Copies a text on the viewer's desktop, which holds it until the process ends.
+    pub fn copy(&self, text: &str) -> Process {
+        let mut xclip = self.screen.command("xclip");
+        xclip
+            .args(["-quiet", "-selection", "clipboard"])
+            .stdin(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut owner = Process::start(&mut xclip);
+        owner.0.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        owner
+    }
+
+    /// Waits until a program on the viewer's desktop would paste `text`.
+    #[track_caller]
+    pub fn wait_for_clipboard(&self, text: &str) {
+        eventually(|| {
+            let mut xclip = self.screen.command("timeout");
+            let pasted = xclip
+                .args(["20", "xclip", "-out", "-selection", "clipboard"])
+                .output()
+                .unwrap()
+                .stdout;
+            ensure(pasted == text.as_bytes(), || {
+                format!("it has {:.80}", String::from_utf8_lossy(&pasted))
+            })
+        });
+    }
+
+    /// It shares the clipboard only while it has the focus, which no window manager gives it here.
+    pub fn focus(&self) {
+        self.screen.xdotool("search --sync --onlyvisible --name TigerVNC windowfocus --sync");
     }
 
     /// Points at a pixel of the picture, and then runs further commands of xdotool.

@@ -32,7 +32,7 @@ impl Video {
         };
         let facts: Value = serde_json::from_slice(&run(
             "ffprobe",
-            "-of json -show_entries format=duration:stream=width,height:packet=pts_time",
+            "-select_streams v -of json -show_entries format=duration:stream=width,height:packet=pts_time",
         ))
         .unwrap();
         let number = |text: &Value| text.as_str().unwrap().parse::<f64>().unwrap();

@@ -28,7 +28,7 @@ pub async fn keys(
     State(server): Shared,
     Body(Keys { keys, hold }): Body<Keys>,
 ) -> Result<StatusCode> {
-    server.input.press(&keys, seconds(hold)?.unwrap_or_default()).await?;
+    server.guest.input.press(&keys, seconds(hold)?.unwrap_or_default()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -36,7 +36,7 @@ pub async fn text(
     State(server): Shared,
     Body(Text { text, delay }): Body<Text>,
 ) -> Result<StatusCode> {
-    server.input.type_text(&text, seconds(delay)?).await?;
+    server.guest.input.type_text(&text, seconds(delay)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -47,18 +47,24 @@ pub async fn click(
 ) -> Result<StatusCode> {
     let Click { x, y, button, count } = click;
     // Its answer comes after any new size that the guest has set so far.
-    server.device.status().await?;
-    if server.device.screens().signal(head) == Signal::BootScreen {
-        server.device.screens().capture(head).await;
+    server.guest.device.status().await?;
+    if server.guest.device.screens().signal(head) == Signal::BootScreen {
+        server.guest.device.screens().capture(head).await;
     }
     // A head that is asleep has no picture, and a click wakes it.
-    let size =
-        server.device.screens().place(head).ok_or_else(|| no_picture(&server, head))?.0.size();
+    let size = server
+        .guest
+        .device
+        .screens()
+        .place(head)
+        .ok_or_else(|| no_picture(&server, head))?
+        .0
+        .size();
     if !size.rect().contains(Rect::new(x, y, 1, 1)) {
         return Err(ApiError::bad_request(format!(
             "{x},{y} is outside the screen, which is {size}"
         )));
     }
-    server.input.click(head, (x, y), Buttons(1 << button as u8), count.unwrap_or(1)).await?;
+    server.guest.input.click(head, (x, y), Buttons(1 << button as u8), count.unwrap_or(1)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

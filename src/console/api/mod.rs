@@ -1,5 +1,6 @@
 //! The routes of the control API. `openapi.json` describes them.
 
+mod agent;
 mod input;
 mod metrics;
 mod power;
@@ -20,13 +21,14 @@ use tokio::sync::Semaphore;
 pub use self::screen::Recordings;
 pub use self::status::Facts;
 use super::credentials::Credentials;
-use super::device::Device;
-use super::input::Input;
+use super::guest::Guest;
 use super::qmp::Qmp;
 use super::supervisor::Supervisor;
 use super::{http, vnc};
 use crate::control::ApiError;
-use crate::limits::{MAX_CONTROL_CONNECTIONS, MAX_DURATION, MAX_REFERENCE_BYTES};
+use crate::limits::{
+    MAX_AGENT_CLIPBOARD_BYTES, MAX_CONTROL_CONNECTIONS, MAX_DURATION, MAX_REFERENCE_BYTES,
+};
 use crate::net::Listener;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -36,10 +38,9 @@ type Shared = State<Arc<Server>>;
 
 pub struct Server {
     pub facts: Facts,
-    pub device: Arc<Device>,
+    pub guest: Guest,
     pub supervisor: Arc<Supervisor>,
     pub qmp: Option<Arc<Qmp>>,
-    pub input: Arc<Input>,
     pub vnc: Arc<vnc::Server>,
     pub credentials: Arc<Credentials>,
     pub recordings: Recordings,
@@ -60,7 +61,7 @@ impl Server {
     }
 }
 
-fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 12] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 14] {
     [
         ("/v1/status", get(async |State(server): Shared| server.status().await.map(Json))),
         ("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
@@ -82,6 +83,13 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 12] {
         ("/v1/keys", post(input::keys)),
         ("/v1/text", post(input::text)),
         ("/v1/power", post(power::press)),
+        (
+            "/v1/clipboard",
+            get(agent::get_clipboard)
+                .put(agent::set_clipboard)
+                .layer(DefaultBodyLimit::max(MAX_AGENT_CLIPBOARD_BYTES)),
+        ),
+        ("/v1/files", post(agent::send_file)),
     ]
 }
 
@@ -104,7 +112,7 @@ impl FromRequestParts<Arc<Server>> for Head {
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
         let Path(head) = Path::<usize>::from_request_parts(parts, server).await?;
-        let last = server.device.screens().count() - 1;
+        let last = server.guest.device.screens().count() - 1;
         if head > last {
             return Err(ApiError::new(
                 StatusCode::NOT_FOUND,

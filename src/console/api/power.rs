@@ -17,7 +17,7 @@ pub async fn press(
         (Some(qmp), _) => qmp.execute(Command::Power(action)).await?,
         // To Linux, this key is as good as the machine's button.
         (None, PowerAction::Button) => {
-            server.input.press(&["XF86PowerOff".into()], Duration::ZERO).await?
+            server.guest.input.press(&["XF86PowerOff".into()], Duration::ZERO).await?
         }
         (None, PowerAction::Reset) => {
             return Err(ApiError::new(

@@ -10,7 +10,7 @@ use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -20,9 +20,10 @@ use crate::console::capture::compare::Criteria;
 use crate::console::capture::png;
 use crate::console::capture::record::Recording;
 use crate::console::capture::wait::{self, Condition, Miss};
+use crate::console::resize::WithoutAgent;
 use crate::control::STALE_HEADER;
 use crate::control::requests::{
-    Format, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
+    Format, ModeQuery, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
 };
 use crate::limits::{DEFAULT_WAIT, MAX_RECORDINGS};
 use crate::screen::{Image, ResizeError, Size};
@@ -35,7 +36,7 @@ async fn off_thread<T: Send + 'static>(
 }
 
 pub fn no_picture(server: &Server, head: usize) -> ApiError {
-    let reason = server.device.screens().signal(head).reason();
+    let reason = server.guest.device.screens().signal(head).reason();
     ApiError::new(StatusCode::CONFLICT, format!("head {head} has no picture: {reason}"))
 }
 
@@ -44,7 +45,7 @@ pub async fn screenshot(
     Head(head): Head,
     Query(query): Query<ScreenshotQuery>,
 ) -> Result<impl IntoResponse> {
-    let screen = server.device.screens().capture(head).await;
+    let screen = server.guest.device.screens().capture(head).await;
     let frame = if query.cursor { screen.frame_with_cursor() } else { screen.frame };
     let frame = frame.ok_or_else(|| match screen.is_stale {
         true => ApiError::new(
@@ -63,13 +64,21 @@ pub async fn screenshot(
 pub async fn set_mode(
     State(server): Shared,
     Head(head): Head,
+    Query(query): Query<ModeQuery>,
     Body(size): Body<Size>,
-) -> Result<StatusCode> {
-    match server.device.resize(head, size).await? {
-        Ok(()) => Ok(StatusCode::ACCEPTED),
-        Err(error @ ResizeError::Size) => Err(ApiError::bad_request(error)),
-        Err(error) => Err(ApiError::new(StatusCode::CONFLICT, error)),
+) -> Result<Response> {
+    let patience = seconds(query.wait)?;
+    match server.guest.resizer.resize(head, size, WithoutAgent::Refuse).await? {
+        Ok(()) => {}
+        Err(error @ ResizeError::Size) => return Err(ApiError::bad_request(error)),
+        Err(error) => return Err(ApiError::new(StatusCode::CONFLICT, error)),
     }
+    Ok(match patience {
+        Some(patience) => {
+            Json(server.guest.resizer.watch(head, size, patience).await).into_response()
+        }
+        None => StatusCode::ACCEPTED.into_response(),
+    })
 }
 
 pub async fn wait(
@@ -95,7 +104,7 @@ pub async fn wait(
     };
     let criteria = Criteria { region, tolerance: query.tolerance, max_pixels: query.max_pixels };
     Ok(Json(
-        match wait::wait(server.device.screens(), head, condition, criteria, timeout).await? {
+        match wait::wait(server.guest.device.screens(), head, condition, criteria, timeout).await? {
             Ok(()) => WaitAnswer { met: true, ..WaitAnswer::default() },
             Err(miss) => off_thread(|| explain(miss)).await?,
         },
@@ -133,7 +142,7 @@ pub async fn record(
             "this virtgpud was built without the `h264` feature; record frames instead",
         ));
     }
-    let (device, format) = (&server.device, query.format);
+    let (device, format) = (&server.guest.device, query.format);
     let (mode, shown) = (device.screens().mode(head), device.status().await?.heads[head].picture);
     let size =
         query.size.map(|text| text.parse()).transpose().map_err(ApiError::bad_request::<String>)?;
@@ -166,7 +175,7 @@ pub async fn record(
         }
         running.insert(id, stop);
     }
-    let (mut chunks, work) = recording.start(device.clone(), stopped).await?;
+    let (mut chunks, work) = recording.start(server.guest.clone(), stopped).await?;
     tokio::spawn(work);
     let kind = if format == Format::Mp4 { "video/mp4" } else { "image/png" };
     let headers = [

@@ -18,12 +18,12 @@ pub struct Facts {
 impl Server {
     pub(super) async fn status(&self) -> Result<Status> {
         let (mut device, processes) =
-            (self.device.status().await?, self.supervisor.processes().await?);
+            (self.guest.device.status().await?, self.supervisor.processes().await?);
         for (index, head) in device.heads.iter_mut().enumerate() {
             head.vnc = self.facts.vnc_addresses.get(index).cloned();
-            head.signal = Some(self.device.screens().signal(index));
+            head.signal = Some(self.guest.device.screens().signal(index));
         }
-        let input = Kind::ALL.into_iter().filter(|&kind| self.input.is_listening(kind));
+        let input = Kind::ALL.into_iter().filter(|&kind| self.guest.input.is_listening(kind));
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: self.facts.pid,
@@ -35,10 +35,12 @@ impl Server {
             max_memory_bytes: device.max_memory_bytes,
             device: device.stats,
             input: input.map(|kind| kind.name().into()).collect(),
-            keyboard_layout: self.input.layout_name().to_string(),
+            keyboard_layout: self.guest.input.layout_name().to_string(),
             web: self.credentials.web_url(),
             viewers: self.vnc.viewers(),
             processes,
+            sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),
+            agent: self.guest.agent.status(),
             qmp: self.qmp.as_ref().is_some_and(|qmp| qmp.is_connected()),
         })
     }

@@ -10,8 +10,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::png;
-use crate::console::device::{Device, Tap};
+use crate::console::device::Tap;
+use crate::console::guest::Guest;
 use crate::console::screens::Screens;
+use crate::console::sound::Listener;
 use crate::control::requests::Format;
 use crate::limits::{RECORDING_CHUNKS, RECORDING_STALL};
 use crate::screen::{CURSOR_SIZE, Frame, Rect, Screen, Size};
@@ -47,13 +49,15 @@ impl Recording {
     /// its time is up, or when the chunks are dropped; the future must be polled until then.
     pub async fn start(
         self,
-        device: Arc<Device>,
+        Guest { device, sound, .. }: Guest,
         stop: oneshot::Receiver<()>,
     ) -> io::Result<(Chunks, impl Future<Output = ()>)> {
         let (sender, chunks) = mpsc::channel(RECORDING_CHUNKS);
         let start = Instant::now();
         let tap =
             if self.format == Format::Mp4 { None } else { Some(device.tap(self.head).await?) };
+        let sound =
+            sound.filter(|_| tap.is_none() && cfg!(feature = "opus")).map(|sound| sound.listen());
         let work = async move {
             let output = Output(sender);
             let end = async {
@@ -65,7 +69,7 @@ impl Recording {
             };
             let outcome = match tap {
                 Some(tap) => self.record_flushes(tap, &output, end).await,
-                None => self.record_video(device.screens(), start, &output, end).await,
+                None => self.record_video(device.screens(), sound, start, &output, end).await,
             };
             if let Err(error) =
                 outcome.or_else(|error| if output.0.is_closed() { Ok(()) } else { Err(error) })
@@ -129,14 +133,17 @@ impl Recording {
     async fn record_video(
         &self,
         screens: &Arc<Screens>,
+        sound: Option<Listener>,
         start: Instant,
         output: &Output,
         end: impl Future<Output = ()>,
     ) -> io::Result<()> {
+        use super::sound_track::SoundTrack;
         use crate::limits::STILL_FRAME_INTERVAL;
 
         let (mut changes, mut end) = (screens.subscribe(self.head), pin!(end));
-        let mut video = super::video::Video::new(self.size)?;
+        let sound = sound.map(|listener| SoundTrack::new(listener, start)).transpose()?;
+        let mut video = super::video::Video::new(self.size, sound)?;
         let mut screen = screens.capture(self.head).await;
         let (mut time, mut is_over) = (Duration::ZERO, false);
         loop {
@@ -146,7 +153,7 @@ impl Recording {
                 spawn_blocking(move || (video.show(frame.as_deref(), time), video)).await?;
             output.send(bytes?).await?;
             if is_over {
-                return output.send(video.end_at(time).unwrap_or_default()).await;
+                return output.send(video.end_at(time)?).await;
             }
             let is_news = |now: &Screen| {
                 now.serial != screen.serial || (self.cursor && now.cursor != screen.cursor)
@@ -171,6 +178,7 @@ impl Recording {
     async fn record_video(
         &self,
         _: &Arc<Screens>,
+        _: Option<Listener>,
         _: Instant,
         _: &Output,
         _: impl Future<Output = ()>,

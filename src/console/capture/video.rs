@@ -1,9 +1,10 @@
-//! Frames of any size to an MP4 of one size.
+//! Frames of any size, and sound, to an MP4 of one size.
 
 use std::io;
 use std::time::Duration;
 
 use super::mp4;
+use super::sound_track::SoundTrack;
 use crate::console::h264;
 use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
 use crate::screen::{Frame, Rect, Size};
@@ -18,11 +19,13 @@ pub struct Video {
     pending: Option<(Duration, Vec<u8>, bool)>,
     last_key_frame: Duration,
     fragments: u32,
+    sound: Option<SoundTrack>,
+    sound_packets: u64,
 }
 
 impl Video {
     /// The video is as large as `size`, if H.264 allows.
-    pub fn new(size: Size) -> io::Result<Self> {
+    pub fn new(size: Size, sound: Option<SoundTrack>) -> io::Result<Self> {
         let limit = if size.height > size.width {
             Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
         } else {
@@ -39,6 +42,8 @@ impl Video {
             pending: None,
             last_key_frame: Duration::ZERO,
             fragments: 0,
+            sound,
+            sound_packets: 0,
         })
     }
 
@@ -50,22 +55,34 @@ impl Video {
         }
         let mut bytes = Vec::new();
         let is_key = self.encoder.encode(&self.letterbox(frame), &mut bytes)?;
-        let earlier = self.end_at(time).unwrap_or_else(|| mp4::header(self.size, &bytes));
+        let earlier = match self.pending {
+            Some(_) => self.fragments_until(time, false)?,
+            None => mp4::header(self.size, &bytes, self.sound.is_some()),
+        };
         self.pending = Some((time, bytes, is_key));
         Ok(earlier)
     }
 
-    /// The fragment of the last frame.
-    pub fn end_at(&mut self, time: Duration) -> Option<Vec<u8>> {
-        let (start, bytes, is_key) = self.pending.take()?;
-        self.fragments += 1;
-        Some(mp4::fragment(
-            self.fragments,
-            start,
-            time.max(start + Duration::from_millis(1)),
-            &bytes,
-            is_key,
-        ))
+    /// The last bytes of the file.
+    pub fn end_at(mut self, time: Duration) -> io::Result<Vec<u8>> {
+        self.fragments_until(time, true)
+    }
+
+    /// The fragment of the last frame, and that of the sound so far.
+    fn fragments_until(&mut self, time: Duration, is_last: bool) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if let Some((start, frame, is_key)) = self.pending.take() {
+            self.fragments += 1;
+            let end = time.max(start + Duration::from_millis(1));
+            bytes = mp4::frame(self.fragments, start, end, &frame, is_key);
+        }
+        let packets = self.sound.as_mut().map(|sound| sound.advance(time, is_last)).transpose()?;
+        if let Some(packets) = packets.filter(|packets| !packets.is_empty()) {
+            self.fragments += 1;
+            bytes.extend(mp4::sound(self.fragments, self.sound_packets, &packets));
+            self.sound_packets += packets.len() as u64;
+        }
+        Ok(bytes)
     }
 
     /// A smaller picture is centred as it is, and a larger one is scaled down.

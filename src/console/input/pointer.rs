@@ -40,7 +40,7 @@ impl Pointer {
             let scale = |at: u32, extent: u32| {
                 ((f64::from(at) + 0.5) * f64::from(TABLET_MAX + 1) / f64::from(extent)) as i32
             };
-            let (x, y) = (place.x + x.min(place.width - 1), y.min(place.height - 1));
+            let (x, y) = (place.x + x.min(place.width - 1), place.y + y.min(place.height - 1));
             tablet.send(Report::motion(
                 Event::Absolute(AXIS_X, scale(x, whole.width)),
                 Event::Absolute(AXIS_Y, scale(y, whole.height)),

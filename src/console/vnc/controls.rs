@@ -6,12 +6,15 @@ use std::io;
 use kbvm::Keysym;
 use log::warn;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::Server;
 use super::message::Message;
-use super::wire::{POINTER_MODE, RELATIVE_POINTER};
+use super::sound::SoundFormat;
+use super::wire::{EXTENDED_CLIPBOARD, POINTER_MODE, RELATIVE_POINTER};
+use crate::console::agent::Content;
 use crate::console::input::{Buttons, Keyboard, Pointer, latin_twin};
+use crate::control::AgentStatus;
 use crate::evdev::{KEY_LEFTALT, KEY_LEFTCTRL, KEY_M, KEY_RIGHTCTRL, KEY_V, Kind};
 use crate::ipc::console::Paste;
 
@@ -21,6 +24,16 @@ const NO_MOTION: i32 = 0x7fff;
 pub enum Request {
     Message(Message),
     RelativePointer(bool),
+}
+
+/// What a viewer wants apart from the picture.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes {
+    /// How long a text it takes without having asked. `None` without the extended clipboard.
+    pub unasked_clipboard_bytes: Option<usize>,
+    pub clipboard_requests: u64,
+    /// `None` while it does not listen.
+    pub sound: Option<SoundFormat>,
 }
 
 /// Ctrl, Alt and a letter.
@@ -41,6 +54,8 @@ struct Controls<'a> {
     /// releasing and pressing it.
     spent_hotkey: Option<Hotkey>,
     clipboard: String,
+    wishes: watch::Sender<Wishes>,
+    sound_format: SoundFormat,
     /// The viewer switches to relative motion when told to.
     has_pointer_modes: bool,
     is_relative: bool,
@@ -51,15 +66,18 @@ pub async fn run(
     head: usize,
     mut stream: impl AsyncRead + Unpin,
     requests: mpsc::Sender<Request>,
+    wishes: watch::Sender<Wishes>,
 ) -> io::Result<()> {
     let mut controls = Controls {
         server,
         head,
-        keyboard: Keyboard::new(server.input.clone()),
-        pointer: Pointer::new(server.input.clone()),
+        keyboard: Keyboard::new(server.guest.input.clone()),
+        pointer: Pointer::new(server.guest.input.clone()),
         held_hotkey: None,
         spent_hotkey: None,
         clipboard: String::new(),
+        wishes,
+        sound_format: SoundFormat::default(),
         has_pointer_modes: false,
         is_relative: false,
     };
@@ -89,11 +107,10 @@ impl Controls<'_> {
     /// Returns the messages that are for the writing half.
     fn handle(&mut self, message: Message) -> Option<Message> {
         match message {
-            Message::Key { .. }
-            | Message::Pointer { .. }
-            | Message::Clipboard(_)
-            | Message::ClipboardOffer
-                if self.server.view_only => {}
+            Message::Key { .. } | Message::Pointer { .. } if self.server.view_only => {}
+            Message::Clipboard(_) | Message::ClipboardOffer
+                if self.server.view_only || !self.server.guest.agent.policy().allows_to_guest() => {
+            }
             Message::Key { down, keysym, scancode } => self.key(down, keysym, scancode),
             Message::Pointer { buttons, x, y } if self.is_relative => {
                 self.pointer.slide(
@@ -105,13 +122,24 @@ impl Controls<'_> {
             Message::Pointer { buttons, x, y } => {
                 self.pointer.point(self.head, x.into(), y.into(), Buttons(buttons))
             }
-            Message::Clipboard(text) => {
-                self.clipboard = text;
-                if self.server.paste == Paste::Immediate {
-                    self.paste();
-                }
+            Message::Clipboard(text) => self.take_clipboard(text),
+            Message::ClipboardRequest => self.wishes.send_modify(|it| it.clipboard_requests += 1),
+            Message::UnaskedClipboardBytes(bytes) => {
+                self.wishes.send_modify(|it| it.unasked_clipboard_bytes = Some(bytes))
+            }
+            Message::SetSoundFormat(format) => {
+                self.sound_format = format;
+                self.wishes.send_modify(|it| it.sound = it.sound.and(Some(format)));
+            }
+            Message::EnableSound(is_on) => {
+                self.wishes.send_modify(|it| it.sound = is_on.then_some(self.sound_format))
             }
             Message::SetEncodings(ref encodings) => {
+                // Until it says otherwise, such a viewer takes more than we ever send.
+                let is_extended = encodings.contains(&EXTENDED_CLIPBOARD);
+                self.wishes.send_modify(|Wishes { unasked_clipboard_bytes: bytes, .. }| {
+                    *bytes = bytes.or(Some(usize::MAX)).filter(|_| is_extended);
+                });
                 self.has_pointer_modes = encodings.contains(&POINTER_MODE);
                 self.is_relative = encodings.contains(&RELATIVE_POINTER)
                     || (self.is_relative && self.has_pointer_modes);
@@ -120,6 +148,21 @@ impl Controls<'_> {
             _ => return Some(message),
         }
         None
+    }
+
+    fn take_clipboard(&mut self, text: String) {
+        let (agent, content) = (&self.server.guest.agent, Content::text(&text));
+        self.clipboard = text;
+        if agent.status() != AgentStatus::Off
+            && !content.data.is_empty()
+            && !agent.is_echo(&content)
+        {
+            // The policy has been checked.
+            let _ = agent.offer(content);
+        }
+        if self.server.paste == Paste::Immediate && agent.status() != AgentStatus::Connected {
+            self.paste();
+        }
     }
 
     fn key(&mut self, down: bool, keysym: u32, scancode: u32) {
@@ -148,7 +191,7 @@ impl Controls<'_> {
         let is_possible = match hotkey {
             Hotkey::Paste => !self.clipboard.is_empty(),
             Hotkey::PointerMode => {
-                self.has_pointer_modes && self.server.input.is_listening(Kind::Mouse)
+                self.has_pointer_modes && self.server.guest.input.is_listening(Kind::Mouse)
             }
         };
         let is_chord = self.keyboard.holds_any(&[KEY_LEFTCTRL, KEY_RIGHTCTRL])
@@ -169,7 +212,7 @@ impl Controls<'_> {
     /// The text is typed to its end even if the viewer leaves.
     fn paste(&self) {
         let complain = |error| warn!("cannot paste: {error}");
-        match self.server.input.queue_text(&self.clipboard, None) {
+        match self.server.guest.input.queue_text(&self.clipboard, None) {
             Ok(text) => drop(tokio::spawn(async move { text.run().await.map_err(complain) })),
             Err(error) => complain(error),
         }

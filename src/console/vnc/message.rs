@@ -2,9 +2,12 @@
 
 use std::io::{self, Read};
 
+use log::warn;
+
 use super::malformed;
 use super::pixel::PixelFormat;
-use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_ENCODINGS, MAX_TEXT_BYTES};
+use super::sound::SoundFormat;
+use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_CLIPBOARD_TEXT_BYTES, MAX_ENCODINGS};
 use crate::screen::{Rect, Size};
 
 pub const CLIPBOARD_TEXT: u32 = 1;
@@ -43,6 +46,12 @@ pub enum Message {
     Clipboard(String),
     /// The viewer has text, which it sends if asked.
     ClipboardOffer,
+    /// The viewer asks for the guest's text.
+    ClipboardRequest,
+    /// How long a text it takes without having asked.
+    UnaskedClipboardBytes(usize),
+    SetSoundFormat(SoundFormat),
+    EnableSound(bool),
     /// Something about the clipboard that needs no action.
     Nothing,
 }
@@ -130,6 +139,19 @@ impl<'a> Reader<'a> {
                     keysym: self.u32()?,
                     scancode: self.u32()?,
                 },
+                1 => match self.u16()? {
+                    operation @ (0 | 1) => Message::EnableSound(operation == 0),
+                    2 => Message::SetSoundFormat(SoundFormat::new(
+                        self.u8()?,
+                        self.u8()?,
+                        self.u32()?,
+                    )?),
+                    kind => {
+                        return Err(
+                            malformed(format!("it sent the unknown audio message {kind}")).into()
+                        );
+                    }
+                },
                 kind => {
                     return Err(
                         malformed(format!("it sent the unknown QEMU message {kind}")).into()
@@ -195,8 +217,19 @@ fn extended_clipboard(data: &[u8]) -> io::Result<Message> {
     let (flags, packed) =
         data.split_first_chunk().ok_or_else(|| malformed("its clipboard message has no flags"))?;
     match u32::from_be_bytes(*flags)
-        & (CLIPBOARD_CAPS | CLIPBOARD_NOTIFY | CLIPBOARD_PROVIDE | CLIPBOARD_TEXT)
+        & (CLIPBOARD_CAPS
+            | CLIPBOARD_REQUEST
+            | CLIPBOARD_NOTIFY
+            | CLIPBOARD_PROVIDE
+            | CLIPBOARD_TEXT)
     {
+        flags if flags & CLIPBOARD_CAPS != 0 => {
+            let size = packed.first_chunk().filter(|_| flags & CLIPBOARD_TEXT != 0);
+            Ok(Message::UnaskedClipboardBytes(
+                size.map_or(0, |&size| u32::from_be_bytes(size) as usize),
+            ))
+        }
+        flags if flags == CLIPBOARD_REQUEST | CLIPBOARD_TEXT => Ok(Message::ClipboardRequest),
         flags if flags == CLIPBOARD_NOTIFY | CLIPBOARD_TEXT => Ok(Message::ClipboardOffer),
         // The viewer's clipboard no longer holds text.
         CLIPBOARD_NOTIFY => Ok(Message::Clipboard(String::new())),
@@ -204,8 +237,12 @@ fn extended_clipboard(data: &[u8]) -> io::Result<Message> {
             let corrupt = |_| malformed("its clipboard data is corrupt");
             let (mut unpacked, mut length) = (flate2::read::ZlibDecoder::new(packed), [0; 4]);
             unpacked.read_exact(&mut length).map_err(corrupt)?;
-            // This much is enough to tell that a text is too long to type.
-            let mut text = vec![0; (u32::from_be_bytes(length) as usize).min(MAX_TEXT_BYTES + 1)];
+            let length = u32::from_be_bytes(length) as usize;
+            if length > MAX_CLIPBOARD_TEXT_BYTES {
+                warn!("a viewer's clipboard is too long; use `virtgpud clipboard set`");
+                return Ok(Message::Clipboard(String::new()));
+            }
+            let mut text = vec![0; length];
             unpacked.read_exact(&mut text).map_err(corrupt)?;
             Ok(Message::Clipboard(
                 String::from_utf8_lossy(text.strip_suffix(&[0]).unwrap_or(&text)).into_owned(),

@@ -2,8 +2,10 @@
 //!
 //! After the handshake (`security`), each viewer has two halves. `controls` reads its messages and
 //! works the input devices; `viewer` writes its updates. `plan` decides what an update holds,
-//! `encode` how it is coded, and `pacing` when it may go.
+//! `encode` how it is coded, and `pacing` when it may go. `clipboard` and `sound` make messages of
+//! their own, which go between updates.
 
+mod clipboard;
 mod controls;
 mod damage;
 mod encode;
@@ -15,6 +17,7 @@ mod plan;
 mod roster;
 mod scroll;
 mod security;
+mod sound;
 mod viewer;
 mod wire;
 
@@ -22,24 +25,23 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use log::{debug, info, warn};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 
+use self::controls::Wishes;
 use self::roster::Roster;
 pub use self::security::{Password, Security};
 use self::viewer::Viewer;
 use super::credentials::Credentials;
-use super::device::Device;
 use super::gate::{Gate, Pass};
-use super::input::Input;
+use super::guest::Guest;
 use crate::control::ViewerStatus;
 use crate::ipc::console::{Options, Paste};
 use crate::limits::{LOGIN_DEADLINE, MAX_QUEUED_MESSAGES};
 use crate::net::{Listener, Peer, Stream};
 
 pub struct Server {
-    device: Arc<Device>,
-    input: Arc<Input>,
+    guest: Guest,
     gate: Arc<Gate>,
     roster: Arc<Roster>,
     /// The title of viewers' windows.
@@ -53,10 +55,9 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(device: Arc<Device>, input: Arc<Input>, options: &Options, cores: usize) -> Self {
+    pub fn new(guest: Guest, options: &Options, cores: usize) -> Self {
         Self {
-            device,
-            input,
+            guest,
             gate: Arc::default(),
             roster: Arc::default(),
             name: options.title().into(),
@@ -126,9 +127,13 @@ impl Server {
             entry.update(|status| status.head = head);
             let (reader, writer) = tokio::io::split(stream);
             let (requests, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
+            let ((wishes, wished), (extras, outbox)) =
+                (watch::channel(Wishes::default()), mpsc::channel(1));
             let outcome = tokio::select! {
-                outcome = controls::run(self, head, reader, requests) => outcome,
-                outcome = Viewer::run(self, head, writer, inbox, &entry) => outcome,
+                outcome = controls::run(self, head, reader, requests, wishes) => outcome,
+                outcome = Viewer::run(self, head, writer, inbox, outbox, &entry) => outcome,
+                Err(error) = clipboard::run(self, wished.clone(), &extras) => Err(error),
+                Err(error) = sound::run(self, wished, &extras) => Err(error),
             };
             info!("viewer {} has left", entry.id());
             if self.roster.len() == 1 {

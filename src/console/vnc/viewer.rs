@@ -19,6 +19,7 @@ use super::plan::{Plan, Planner};
 use super::roster::Entry;
 use super::wire::{self, SizeNews};
 use super::{Server, no_signal};
+use crate::console::resize::WithoutAgent;
 use crate::control::Signal;
 use crate::evdev::Leds;
 use crate::limits::{INLINE_PIXELS, UPDATE_CHUNK_BYTES};
@@ -60,6 +61,7 @@ struct Announced {
     leds: Option<Leds>,
     is_relative: Option<bool>,
     scancodes: Option<()>,
+    sound: Option<()>,
 }
 
 impl<'a> Viewer<'a> {
@@ -68,18 +70,22 @@ impl<'a> Viewer<'a> {
         head: usize,
         stream: WriteHalf<Stream>,
         mut inbox: mpsc::Receiver<Request>,
+        mut extras: mpsc::Receiver<Vec<u8>>,
         entry: &'a Entry,
     ) -> io::Result<()> {
-        let mut screens = server.device.screens().subscribe(head);
-        let mut leds = server.input.leds();
+        let mut screens = server.guest.device.screens().subscribe(head);
+        let mut leds = server.guest.input.leds();
         // Some viewers take one picture and leave, so it must not be a stale one.
-        server.device.screens().capture(head).await;
+        server.guest.device.screens().capture(head).await;
         let mut viewer = Self::new(server, head, stream, entry);
         viewer.write(&wire::server_init(viewer.frame.size(), &server.name)).await?;
         loop {
             for _ in 0..inbox.len() {
                 let Ok(request) = inbox.try_recv() else { break };
                 viewer.handle(request).await?;
+            }
+            if let Ok(message) = extras.try_recv() {
+                viewer.write(&message).await?;
             }
             let area = viewer.wanted_area();
             if let Some(area) = area
@@ -91,6 +97,7 @@ impl<'a> Viewer<'a> {
             tokio::select! {
                 request = inbox.recv() => viewer.handle(request.ok_or(io::ErrorKind::BrokenPipe)?).await?,
                 () = screens.changed(), if area.is_some() => {}
+                Some(message) = extras.recv() => viewer.write(&message).await?,
                 _ = leds.changed() => {}
                 () = sleep_until(repaint.unwrap_or_else(Instant::now).into()), if repaint.is_some() => {}
             }
@@ -98,7 +105,7 @@ impl<'a> Viewer<'a> {
     }
 
     fn new(server: &'a Server, head: usize, stream: WriteHalf<Stream>, entry: &'a Entry) -> Self {
-        let screens = server.device.screens();
+        let screens = server.guest.device.screens();
         let last = || screens.place(head).map(|(place, _)| place.size());
         let size = screens.screen(head).frame.map(|frame| frame.size()).or_else(last);
         let size = size.unwrap_or_else(|| screens.mode(head));
@@ -189,17 +196,23 @@ impl Viewer<'_> {
                 self.size_news = Some(SizeNews::Prohibited)
             }
             Message::SetDesktopSize(size) => {
-                self.size_news = Some(match self.server.device.resize(self.head, size).await? {
-                    Ok(()) => SizeNews::Forwarded,
-                    Err(ResizeError::Size) => SizeNews::Invalid,
-                    Err(_) => SizeNews::Prohibited,
-                });
+                self.size_news = Some(
+                    match self
+                        .server
+                        .guest
+                        .resizer
+                        .resize(self.head, size, WithoutAgent::Keep)
+                        .await?
+                    {
+                        Ok(()) => SizeNews::Forwarded,
+                        Err(ResizeError::Size) => SizeNews::Invalid,
+                        Err(_) => SizeNews::Prohibited,
+                    },
+                );
             }
             Message::ClipboardOffer => self.write(&wire::clipboard_request()).await?,
-            Message::Key { .. }
-            | Message::Pointer { .. }
-            | Message::Clipboard(_)
-            | Message::Nothing => {}
+            // The reading half has dealt with the others.
+            _ => {}
         }
         Ok(())
     }
@@ -245,7 +258,7 @@ impl Viewer<'_> {
     /// Sends an update if there is anything to say, and returns whether there was.
     async fn update(&mut self, area: Rect) -> io::Result<bool> {
         let started = Instant::now();
-        let screen = self.server.device.screens().screen(self.head);
+        let screen = self.server.guest.device.screens().screen(self.head);
         let frame = self.picture(&screen).await?;
         let mut notices = self.notices(&screen);
         drop(screen);
@@ -349,7 +362,7 @@ impl Viewer<'_> {
         let size = self.frame.size();
         let frame =
             if self.draws_cursor() { screen.frame_with_cursor() } else { screen.frame.clone() };
-        let signal = self.server.device.screens().signal(self.head);
+        let signal = self.server.guest.device.screens().signal(self.head);
         self.no_signal.take_if(|(shown, _)| frame.is_some() || *shown != signal);
         let frame = frame.unwrap_or_else(|| {
             let draw = || (signal, Arc::new(no_signal::frame(size, signal)));
@@ -400,7 +413,7 @@ impl Viewer<'_> {
         {
             notices.push(wire::cursor(shape.as_deref(), has_alpha, self.preferences.format));
         }
-        let leds = *self.server.input.leds().borrow();
+        let leds = *self.server.guest.input.leds().borrow();
         if self.supports(wire::LEDS) && is_news(&mut self.announced.leds, &leds) {
             notices.push(wire::leds(leds));
         }
@@ -411,6 +424,10 @@ impl Viewer<'_> {
         }
         if self.supports(wire::SCANCODES) && is_news(&mut self.announced.scancodes, &()) {
             notices.push(wire::rect_header(Rect::default(), wire::SCANCODES));
+        }
+        let has_sound = self.server.guest.sound.is_some();
+        if has_sound && self.supports(wire::SOUND) && is_news(&mut self.announced.sound, &()) {
+            notices.push(wire::rect_header(Rect::default(), wire::SOUND));
         }
         notices
     }

@@ -1,5 +1,10 @@
 //! What we send, apart from pixels, and the numbers by which viewers say what they understand.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+
 use super::message::{
     CLIPBOARD_CAPS, CLIPBOARD_NOTIFY, CLIPBOARD_PROVIDE, CLIPBOARD_REQUEST, CLIPBOARD_TEXT,
 };
@@ -20,6 +25,7 @@ pub const DESKTOP_SIZE: i32 = -223;
 pub const CURSOR: i32 = -239;
 pub const POINTER_MODE: i32 = -257;
 pub const SCANCODES: i32 = -258;
+pub const SOUND: i32 = -259;
 pub const LEDS: i32 = -261;
 pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
 pub const FENCE: i32 = -312;
@@ -33,6 +39,8 @@ pub const FENCE_REQUEST: u32 = 1 << 31;
 /// BlockBefore and BlockAfter, which hold by themselves because we act on messages in order.
 pub const FENCE_BLOCKING: u32 = 0b11;
 pub const END_OF_CONTINUOUS_UPDATES: [u8; 1] = [150];
+pub const SOUND_BEGIN: [u8; 4] = [255, 1, 0, 1];
+pub const SOUND_END: [u8; 4] = [255, 1, 0, 0];
 
 /// Why a viewer is told the size of the screen.
 #[derive(Clone, Copy)]
@@ -79,22 +87,40 @@ pub fn fence(flags: u32, payload: &[u8]) -> Vec<u8> {
 
 /// We take text, and only when we ask for it.
 pub fn clipboard_caps() -> Vec<u8> {
-    clipboard(&[
-        CLIPBOARD_CAPS | CLIPBOARD_REQUEST | CLIPBOARD_NOTIFY | CLIPBOARD_PROVIDE | CLIPBOARD_TEXT,
-        0,
-    ])
+    let actions = CLIPBOARD_CAPS | CLIPBOARD_REQUEST | CLIPBOARD_NOTIFY | CLIPBOARD_PROVIDE;
+    extended_clipboard(actions, &[0; 4])
 }
 
 pub fn clipboard_request() -> Vec<u8> {
-    clipboard(&[CLIPBOARD_REQUEST | CLIPBOARD_TEXT])
+    extended_clipboard(CLIPBOARD_REQUEST, &[])
 }
 
-fn clipboard(body: &[u32]) -> Vec<u8> {
-    [&[3 << 24, (body.len() as u32 * 4).wrapping_neg()], body]
-        .concat()
-        .into_iter()
-        .flat_map(u32::to_be_bytes)
-        .collect()
+pub fn clipboard_notice() -> Vec<u8> {
+    extended_clipboard(CLIPBOARD_NOTIFY, &[])
+}
+
+pub fn clipboard_text(text: &str) -> Vec<u8> {
+    let text = text.replace('\n', "\r\n") + "\0";
+    let mut packer = ZlibEncoder::new(Vec::new(), Compression::fast());
+    let plain = [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+    let packed = packer.write_all(&plain).and_then(|()| packer.finish());
+    extended_clipboard(CLIPBOARD_PROVIDE, &packed.expect("writing to memory does not fail"))
+}
+
+fn extended_clipboard(action: u32, data: &[u8]) -> Vec<u8> {
+    let header = [3 << 24, (4 + data.len() as u32).wrapping_neg(), action | CLIPBOARD_TEXT];
+    [header.map(u32::to_be_bytes).as_flattened(), data].concat()
+}
+
+/// For a viewer without the extended clipboard.
+pub fn latin_1_text(text: &str) -> Vec<u8> {
+    let text: Vec<_> =
+        text.chars().map(|character| u8::try_from(character).unwrap_or(b'?')).collect();
+    [&[3, 0, 0, 0], &(text.len() as u32).to_be_bytes(), &text[..]].concat()
+}
+
+pub fn sound(data: &[u8]) -> Vec<u8> {
+    [&[255, 1, 0, 2], &(data.len() as u32).to_be_bytes(), data].concat()
 }
 
 pub fn extended_desktop_size(size: Size, news: SizeNews) -> Vec<u8> {

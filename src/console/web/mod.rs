@@ -1,7 +1,8 @@
-//! The web viewer: its page, and RFB over a WebSocket.
+//! The web viewer: its page, RFB over a WebSocket, and sound over another.
 
 mod access;
 mod socket;
+mod sound;
 
 use std::io;
 use std::sync::Arc;
@@ -14,26 +15,27 @@ use axum::{Extension, Json, Router, middleware};
 use log::debug;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::credentials::Credentials;
-use super::device::Device;
-use super::input::Input;
+use super::guest::Guest;
 use super::{http, vnc};
-use crate::control::ApiError;
+use crate::control::{AgentStatus, ApiError};
 use crate::evdev::Kind;
 use crate::ipc::console::Options;
-use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_TEXT_BYTES, REQUEST_DEADLINE};
+use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_TEXT_BYTES, MAX_VIEWERS, REQUEST_DEADLINE};
 use crate::net::{Listener, Peer, Stream};
 
 const JAVASCRIPT: &str = "text/javascript";
-const ASSETS: [(&str, &str, &str); 7] = [
+const ASSETS: [(&str, &str, &str); 8] = [
     ("/viewer.css", "text/css", include_str!("viewer/viewer.css")),
     ("/viewer.js", JAVASCRIPT, include_str!("viewer/viewer.js")),
     ("/rfb.js", JAVASCRIPT, include_str!("viewer/rfb.js")),
     ("/decoders.js", JAVASCRIPT, include_str!("viewer/decoders.js")),
     ("/reader.js", JAVASCRIPT, include_str!("viewer/reader.js")),
     ("/input.js", JAVASCRIPT, include_str!("viewer/input.js")),
+    ("/sound.js", JAVASCRIPT, include_str!("viewer/sound.js")),
     ("/scancodes.js", JAVASCRIPT, include_str!("viewer/scancodes.js")),
 ];
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -48,21 +50,27 @@ const HEADERS: [(HeaderName, &str); 4] = [
 
 pub struct Server {
     vnc: Arc<vnc::Server>,
-    device: Arc<Device>,
-    input: Arc<Input>,
+    guest: Guest,
     credentials: Arc<Credentials>,
     options: Options,
+    /// A permit for each page that may listen to the sound.
+    listeners: Arc<Semaphore>,
 }
 
 impl Server {
     pub fn new(
         vnc: Arc<vnc::Server>,
-        device: Arc<Device>,
-        input: Arc<Input>,
+        guest: Guest,
         credentials: Arc<Credentials>,
         options: &Options,
     ) -> Self {
-        Self { vnc, device, input, credentials, options: options.clone() }
+        Self {
+            vnc,
+            guest,
+            credentials,
+            options: options.clone(),
+            listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
+        }
     }
 
     pub async fn listen(self, listener: Listener) -> io::Result<()> {
@@ -96,6 +104,7 @@ fn router(server: &Arc<Server>) -> Router {
         .route("/about", get(about))
         .route("/type", post(type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
         .route("/websockify", get(websockify))
+        .route("/sound", get(sound::serve))
         .route_layer(middleware::from_fn_with_state(server.clone(), access::require_token));
     // These are the same for everyone, and a page cannot pass its token on to its imports.
     for (path, kind, text) in ASSETS {
@@ -108,21 +117,27 @@ fn router(server: &Arc<Server>) -> Router {
 }
 
 async fn about(State(server): State<Arc<Server>>) -> Result<Json<serde_json::Value>, ApiError> {
-    let device = server.device.status().await?;
+    let device = server.guest.device.status().await?;
     Ok(Json(json!({
         "name": server.options.title(),
         "renderer": device.renderer.name.map_or("2D".into(), |name| format!("3D on {name}")),
         "heads": device.heads.len(),
         "viewOnly": server.options.view_only,
-        "hasMouse": server.input.is_listening(Kind::Mouse),
+        "hasMouse": server.guest.input.is_listening(Kind::Mouse),
+        "servesAgent": server.guest.agent.status() != AgentStatus::Off,
+        "hasSound": server.guest.sound.is_some(),
+        "hasOpus": cfg!(feature = "opus"),
     })))
 }
 
 async fn type_text(State(server): State<Arc<Server>>, text: String) -> Response {
     if server.options.view_only {
         return (StatusCode::FORBIDDEN, "this server is view-only").into_response();
+    } else if !server.options.clipboard.allows_to_guest() {
+        return (StatusCode::FORBIDDEN, "this server's --clipboard allows no pasting")
+            .into_response();
     }
-    match server.input.type_text(&text, None).await {
+    match server.guest.input.type_text(&text, None).await {
         Ok(()) => StatusCode::NO_CONTENT.into_response(),
         Err(error) => (StatusCode::CONFLICT, error.to_string()).into_response(),
     }
@@ -140,7 +155,7 @@ async fn websockify(
     Query(Choice { head }): Query<Choice>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    if head >= server.device.screens().count() {
+    if head >= server.guest.device.screens().count() {
         return (StatusCode::NOT_FOUND, "there is no such head").into_response();
     }
     let Some(pass) = server.vnc.admit(peer) else {

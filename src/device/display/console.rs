@@ -83,7 +83,7 @@ async fn serve(
             is_firmware: gpu.is_driven_by_firmware(),
         };
         if layout != known {
-            session.console.post(&Event::Layout(layout.clone()));
+            session.console.post(&Event::Layout(layout.clone().into()));
             known = layout;
         }
         request.map_or(Ok(()), |request| session.handle(request))?;
@@ -138,8 +138,12 @@ impl Session<'_> {
                 _ = self.taps.entry(tap).and_modify(|open| open.tap.close())
             }
             Request::DropTap { tap } => drop(self.taps.remove(&tap)),
-            Request::Resize { head, size } => {
-                self.answer(Answer::Resized(self.transport.resize(self.check(head)?, size)))
+            Request::Resize { head, size, is_kept } => {
+                let outcome = match self.transport.resize(self.check(head)?, size) {
+                    Err(_) if is_kept => self.gpu.set_mode(head, size).map(drop),
+                    outcome => outcome,
+                };
+                self.answer(Answer::Resized(outcome));
             }
             Request::Status => self.answer(Answer::Status(Box::new(self.status()))),
             Request::MachineReset => self.gpu.note_machine_reset(),

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::{mpsc, watch};
 
 use crate::limits::{MAX_HEADS, TAP_FRAMES};
-use crate::screen::{BufferView, Cursor, Desktop, Frame, Screen, Size};
+use crate::screen::{BufferView, Cursor, Desktop, Frame, Screen};
 use crate::sync::lock;
 
 pub struct Hub {
@@ -165,17 +165,12 @@ impl Hub {
         });
     }
 
-    /// `None` turns the head off.
-    pub fn publish_size(&self, head: usize, size: Option<Size>) {
+    pub fn change_desktop(&self, change: impl FnOnce(&mut Desktop)) {
         self.desktop.send_if_modified(|desktop| {
             let before = *desktop;
-            desktop.set(head, size);
+            change(desktop);
             *desktop != before
         });
-    }
-
-    pub fn forget_sizes(&self) {
-        self.desktop.send_replace(Desktop::default());
     }
 }
 

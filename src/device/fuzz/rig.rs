@@ -31,7 +31,7 @@ static THREE_D: LazyLock<Mutex<Rig>> = LazyLock::new(|| Rig::new(Some(Target::So
 
 pub struct Rig {
     pub gpu: Arc<Gpu>,
-    pub function: Arc<Function>,
+    pub function: Arc<Function<Gpu>>,
     pub regions: [Arc<GuestRegionMmap>; 3],
     /// Always whole, whatever the device is given.
     pub memory: Memory,
@@ -68,7 +68,7 @@ impl Rig {
         };
         let (gpu, regions) = (start_gpu(target), [0, 1, 2].map(region));
         let memory = Arc::new(GuestMemoryMmap::from_arc_regions(regions.to_vec()).unwrap());
-        let function = Function::new(gpu.clone(), false);
+        let function = Function::of_gpu(gpu.clone(), false);
         function.connect();
         Mutex::new(Self { gpu, function, regions, memory, offered: [0; 2] })
     }

@@ -19,7 +19,7 @@ use crate::ipc::renderer::Request;
 use crate::limits::{MAX_HEADS, MODE_SIDE};
 use crate::memory::Mapping;
 use crate::screen::{
-    CURSOR_SIZE, Cursor, CursorShape, Frame, PixelFormat, Rect, Size, keep_spare_tiles,
+    CURSOR_SIZE, Cursor, CursorShape, Desktop, Frame, PixelFormat, Rect, Size, keep_spare_tiles,
 };
 
 pub struct Scanouts {
@@ -88,7 +88,7 @@ impl Scanouts {
     ) -> Result<()> {
         if resource == 0 {
             self.heads[head].turn_off(from);
-            self.hub.publish_size(head, None);
+            self.hub.change_desktop(|desktop| desktop.set(head, None));
             return Ok(());
         }
         let size = from.resources.prepare_picture(resource, layout)?;
@@ -98,11 +98,18 @@ impl Scanouts {
         if rect.width.max(rect.height) > *MODE_SIDE.end() {
             return Err(Error::Parameter("the rectangle is larger than any mode"));
         }
-        self.heads[head].chosen = Some(Scanout { resource, rect, layout });
-        self.hub.publish_size(head, Some(rect.size()));
+        let earlier = self.heads[head].chosen.replace(Scanout { resource, rect, layout });
+        // Heads flip one after another, so the others may still be at the framebuffer before.
+        let is_shared = |other: Scanout| {
+            [Some(resource), earlier.map(|it| it.resource)].contains(&Some(other.resource))
+        };
+        let shown = || self.heads.iter().filter_map(|head| head.chosen);
+        self.hub.change_desktop(|desktop| {
+            desktop.set(head, Some(rect));
+            desktop.is_one_framebuffer = shown().count() > 1 && shown().all(is_shared);
+        });
         // The tiles that one frame leaves behind are those that the next will need.
-        let shown = self.heads.iter().filter_map(|head| head.chosen);
-        keep_spare_tiles(shown.map(|scanout| Frame::bytes(scanout.rect.size())).sum());
+        keep_spare_tiles(shown().map(|scanout| Frame::bytes(scanout.rect.size())).sum());
         Ok(())
     }
 
@@ -133,7 +140,7 @@ impl Scanouts {
         for (index, head) in self.heads.iter_mut().enumerate() {
             if head.chosen.is_some_and(|scanout| scanout.resource == resource) {
                 head.turn_off(from);
-                self.hub.publish_size(index, None);
+                self.hub.change_desktop(|desktop| desktop.set(index, None));
             } else if head.shows(resource) {
                 head.release_resource(from);
             }
@@ -141,7 +148,7 @@ impl Scanouts {
     }
 
     pub fn reset(&mut self, from: &mut Sources) {
-        self.hub.forget_sizes();
+        self.hub.change_desktop(|desktop| *desktop = Desktop::default());
         (self.pointers, self.scratch) = Default::default();
         for (index, head) in self.heads.iter_mut().enumerate() {
             head.turn_off(from);

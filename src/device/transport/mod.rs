@@ -37,7 +37,7 @@ pub fn start(
         VmmSocket::VhostUser(Fd(listener)) => Endpoint::Listener(listener.into()),
         VmmSocket::Connected(Fd(stream)) => Endpoint::Connected(stream.into()),
         VmmSocket::VfioUser(Fd(listener)) => {
-            let function = Function::new(gpu.clone(), options.is_vga_class);
+            let function = Function::of_gpu(gpu.clone(), options.is_vga_class);
             let served = function.clone();
             threads.spawn("vmm", move || vfio_user::serve(listener.into(), &served))?;
             return Ok(function);

@@ -68,9 +68,18 @@ impl Virtqueue {
 
     /// Takes a request and hands it back with `reply` in one step, so that no stop comes between.
     pub fn exchange(&mut self, reply: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
+        self.answer(max_bytes, |_| reply)
+    }
+
+    /// The same, with a reply that depends on the request.
+    pub fn answer<R: AsRef<[u8]>>(
+        &mut self,
+        max_bytes: usize,
+        mut reply: impl FnMut(&Chain) -> R,
+    ) -> Option<Vec<u8>> {
         let request = self.with(|mut ring| {
             let chain = ring.pop(max_bytes)?;
-            ring.complete(&chain.reply, reply);
+            ring.complete(&chain.reply, reply(&chain).as_ref());
             Some(chain.bytes)
         });
         self.interrupt_owed |= request.is_some();

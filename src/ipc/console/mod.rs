@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::{AgentConnection, Samples};
 use super::{Endpoint, Message, input, qmp, screens};
 use crate::control::Processes;
 use crate::descriptor::Fd;
@@ -11,6 +12,7 @@ use crate::limits::MAX_TEXT_FILE_BYTES;
 use crate::net::tls::Identity;
 use crate::net::{BoundSocket, Origin};
 use crate::sandbox::SandboxStatus;
+use crate::screen::HeadLayout;
 
 mod layout_name;
 
@@ -30,6 +32,10 @@ pub struct Setup {
     pub screens: Endpoint<screens::Request, screens::Event>,
     pub virtio_input: Endpoint<input::Report, input::SinkState>,
     pub qmp: Option<qmp::Link>,
+    /// If the device serves the agent's port.
+    pub agent_port: Option<Endpoint<(), AgentConnection>>,
+    /// If it serves a sound card.
+    pub sound: Option<Endpoint<(), Samples>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +47,8 @@ pub struct Options {
     pub prefers_qmp: bool,
     pub view_only: bool,
     pub paste: Paste,
+    pub clipboard: ClipboardPolicy,
+    pub head_layout: HeadLayout,
     /// VNC viewers that do not use TLS are turned away.
     pub requires_tls: bool,
     pub web_origins: Vec<Origin>,
@@ -58,8 +66,27 @@ impl Options {
 pub enum Paste {
     /// When its user presses Ctrl-Alt-V
     Hotkey,
-    /// As soon as it arrives; most viewers send it whenever they get the focus
+    /// As soon as it arrives, unless the agent takes it; most viewers send it whenever they get the focus
     Immediate,
+}
+
+/// Which way the clipboard may cross.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum ClipboardPolicy {
+    Both,
+    ToGuest,
+    FromGuest,
+    Off,
+}
+
+impl ClipboardPolicy {
+    pub fn allows_to_guest(self) -> bool {
+        matches!(self, Self::Both | Self::ToGuest)
+    }
+
+    pub fn allows_from_guest(self) -> bool {
+        matches!(self, Self::Both | Self::FromGuest)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +95,7 @@ pub struct Sockets {
     pub vnc: Vec<BoundSocket>,
     pub web: Option<BoundSocket>,
     pub control: Option<BoundSocket>,
+    pub agent: Option<BoundSocket>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! One QEMU's monitor: commands, their answers, and the event that matters to us.
+//! One QEMU's monitor: commands, their answers, and its events.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice};
@@ -24,18 +24,24 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The future reads from QEMU until it has gone, and calls `on_reset` when the machine is reset.
+    /// The future reads from QEMU until it has gone, and shows each event to `on_event`.
     pub fn new(
         stream: tokio::net::UnixStream,
-        on_reset: impl Fn(),
+        on_event: impl Fn(&Value),
     ) -> (Self, impl Future<Output = io::Result<()>>) {
         let ((reader, writer), (sender, answers)) = (stream.into_split(), mpsc::channel(1));
         let connection = Self { line: Mutex::new((writer, answers)), last_id: Cell::new(0) };
-        (connection, listen(reader, sender, on_reset))
+        (connection, listen(reader, sender, on_event))
     }
 
     pub async fn call(&self, command: &str, arguments: Value) -> io::Result<Answer> {
         self.call_with(command, arguments, &[]).await
+    }
+
+    /// A text property of one of QEMU's objects, if there is such a one.
+    pub async fn property(&self, path: &str, name: &str) -> io::Result<Option<String>> {
+        let answer = self.call("qom-get", json!({ "path": path, "property": name })).await?;
+        Ok(answer.ok().as_ref().and_then(Value::as_str).map(String::from))
     }
 
     /// Sends a descriptor along, if there is one in `fds`.
@@ -72,7 +78,7 @@ impl Connection {
 async fn listen(
     reader: OwnedReadHalf,
     answers: mpsc::Sender<(u64, Answer)>,
-    on_reset: impl Fn(),
+    on_event: impl Fn(&Value),
 ) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
     loop {
@@ -81,15 +87,14 @@ async fn listen(
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let mut message: Value = serde_json::from_slice(&line)?;
-        if message["event"] == "RESET" {
-            on_reset();
-        }
         if let Some(id) = message["id"].as_u64() {
             let answer = match message["error"]["desc"].as_str() {
                 Some(reason) => Err(reason.into()),
                 None => Ok(message["return"].take()),
             };
             answers.send((id, answer)).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        } else {
+            on_event(&message);
         }
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use log::{info, warn};
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 
 use self::connection::Connection;
@@ -23,10 +23,11 @@ use super::memory_file::MemoryFile;
 use crate::control::requests::PowerAction;
 use crate::descriptor::Fd;
 use crate::evdev::{Kind, Leds};
+use crate::ipc::device::AGENT_PORT_NAME;
 use crate::ipc::input::{Inbox, Report, SinkState};
 use crate::ipc::qmp::{Command, Event, Link, State};
 use crate::ipc::{self, Endpoint};
-use crate::limits::ACCEPT_RETRY;
+use crate::limits::{ACCEPT_RETRY, MAX_CLOSED_PORTS};
 
 pub struct Qmp {
     listener: UnixListener,
@@ -78,7 +79,7 @@ impl Qmp {
             }
             self.qemu.take();
             self.state
-                .send_modify(|state| *state = State { resets: state.resets, ..State::default() });
+                .send_modify(|state| (state.is_connected, state.has_boot_screen) = (false, false));
             self.input.device(Kind::Keyboard).reset();
             self.input.device(Kind::Tablet).reset();
             self.input.change_leds(|leds| *leds = Leds::default());
@@ -96,9 +97,18 @@ impl Qmp {
     }
 
     async fn serve_one(&self, stream: UnixStream) -> io::Result<()> {
-        let (qemu, listening) = Connection::new(stream, || {
-            self.input.change_leds(|leds| *leds = Leds::default());
-            self.state.send_modify(|state| state.resets += 1);
+        let (closed_ports, mut ports_to_name) = mpsc::channel(MAX_CLOSED_PORTS);
+        let (qemu, listening) = Connection::new(stream, |event| match event["event"].as_str() {
+            Some("RESET") => {
+                self.input.change_leds(|leds| *leds = Leds::default());
+                self.state.send_modify(|it| {
+                    (it.resets, it.agent_closings) = (it.resets + 1, it.agent_closings + 1)
+                });
+            }
+            Some("VSERPORT_CHANGE") if event["data"]["open"] == false => {
+                event["data"]["id"].as_str().map(|id| closed_ports.try_send(id.to_owned()));
+            }
+            _ => {}
         });
         let qemu = Rc::new(qemu);
         let work = async {
@@ -111,7 +121,16 @@ impl Qmp {
             let look_again = (!self.takes_all_input).then_some(&self.looked_at);
             Devices { qemu: &qemu, input: &self.input, look_again }.drive().await
         };
-        tokio::try_join!(listening, work).map(drop)
+        let watch_agent = async {
+            while let Some(id) = ports_to_name.recv().await {
+                let name = qemu.property(&format!("/machine/peripheral/{id}"), "name").await?;
+                if name.as_deref() == Some(AGENT_PORT_NAME) {
+                    self.state.send_modify(|state| state.agent_closings += 1);
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(listening, work, watch_agent).map(drop)
     }
 
     /// The channels for a new console.

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::AsFd;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::connection::{Answer, Connection};
 
@@ -16,13 +16,11 @@ const DESCRIPTOR_SET: u32 = u32::from_be_bytes(*b"vgpu");
 
 /// Hands `file` to QEMU, if the machine has a boot screen. Returns whether it has.
 pub async fn prepare(qemu: &Connection, file: &File) -> io::Result<bool> {
-    let get = async |path: &str, property: &str| {
-        let answer = qemu.call("qom-get", json!({ "path": path, "property": property })).await?;
-        io::Result::Ok(answer.ok().as_ref().and_then(Value::as_str).map(String::from))
+    let Some(card) = qemu.property("/backend/console[0]", "device").await? else {
+        return Ok(false);
     };
-    let Some(card) = get("/backend/console[0]", "device").await? else { return Ok(false) };
     // A virtio GPU without VGA shows nothing that we do not.
-    if get(&card, "type").await?.is_none_or(|driver| driver == "vhost-user-gpu") {
+    if qemu.property(&card, "type").await?.is_none_or(|driver| driver == "vhost-user-gpu") {
         return Ok(false);
     }
     let set = json!({ "fdset-id": DESCRIPTOR_SET });

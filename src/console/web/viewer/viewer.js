@@ -2,8 +2,12 @@
 
 import { Controls } from "./input.js";
 import { Connection } from "./rfb.js";
+import { Speaker } from "./sound.js";
 
-/** @typedef {{name: string, renderer: string, heads: number, viewOnly: boolean, hasMouse: boolean}} About */
+/**
+ * @typedef {{name: string, renderer: string, heads: number, viewOnly: boolean, hasMouse: boolean,
+ *   servesAgent: boolean, hasSound: boolean, hasOpus: boolean}} About
+ */
 
 /** @param {string} id */
 const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -15,12 +19,18 @@ const stage = element("stage");
 
 const query = new URLSearchParams(location.search);
 const controls = new Controls(canvas);
+const speaker = new Speaker();
+/** @type {About | null} */
+let known = null;
 let sizing = "fit";
 let noticeTimer = 0;
 let resizeTimer = 0;
 
 /** One of the server's routes, with the token and the head. @param {string} path */
 const route = (path) => new URL(`${path}?${query}`, location.href);
+
+/** The same, for a WebSocket. @param {string} path */
+const socketRoute = (path) => new URL(route(path).href.replace(/^http/, "ws"));
 
 /** @param {string} message @param {number} [seconds] how long to show it, if not until the next */
 function notify(message, seconds) {
@@ -41,7 +51,16 @@ function layOut() {
 function followWindow() {
   clearTimeout(resizeTimer);
   if (sizing !== "follow") return;
-  resizeTimer = setTimeout(() => controls.connection?.requestSize(stage.clientWidth, stage.clientHeight), 300);
+  resizeTimer = setTimeout(() => {
+    controls.connection?.requestSize(stage.clientWidth, stage.clientHeight);
+    resizeTimer = setTimeout(checkThatGuestFollowed, 8000);
+  }, 300);
+}
+
+/** The agent rounds a width down to a multiple of 8. */
+function checkThatGuestFollowed() {
+  const hasFollowed = canvas.height === stage.clientHeight && Math.abs(canvas.width - stage.clientWidth) < 8;
+  if (!hasFollowed && controls.connection) notify("The guest has not followed the window's size yet, so its picture is scaled.", 5);
 }
 
 /** @param {string} choice */
@@ -52,8 +71,18 @@ function setSizing(choice) {
   followWindow();
 }
 
+function followSound() {
+  const isWanted = controls.connection && element("sound").ariaPressed === "true";
+  if (isWanted && known?.hasSound) speaker.start(socketRoute("sound"), known.hasOpus);
+  else speaker.stop();
+}
+
 /** @param {About} about */
 function describe(about) {
+  // With an agent, the desktop follows the window unless the user chooses otherwise.
+  if (!known && about.servesAgent && !about.viewOnly) setSizing("follow");
+  known = about;
+  element("sound").hidden = !about.hasSound;
   document.title = element("name").textContent = about.name;
   element("renderer").textContent = about.renderer + (about.viewOnly ? " · view only" : "");
   document.body.classList.toggle("view-only", about.viewOnly);
@@ -97,9 +126,7 @@ function startReadout(connection) {
 
 /** Runs one connection until it ends. @param {() => void} onOpen */
 async function connect(onOpen) {
-  const url = route("websockify");
-  url.protocol = url.protocol.replace("http", "ws");
-  const connection = new Connection(url, canvas);
+  const connection = new Connection(socketRoute("websockify"), canvas);
   connection.addEventListener("resize", () => {
     layOut();
     // A new mode often means a guest that has booted, with more heads or devices than before.
@@ -114,6 +141,7 @@ async function connect(onOpen) {
     showConnected(true);
     notify("");
     followWindow();
+    followSound();
     if (!typing.open) canvas.focus({ preventScroll: true });
     onOpen();
   });
@@ -123,6 +151,7 @@ async function connect(onOpen) {
   } finally {
     clearInterval(readout);
     controls.connection = null;
+    followSound();
     document.exitPointerLock();
     showConnected(false);
   }
@@ -183,6 +212,10 @@ const actions = {
   capture: () => canvas.requestPointerLock(),
   reboot: () => controls.chord("ControlLeft", "AltLeft", "Delete"),
   save: saveScreenshot,
+  sound: () => {
+    element("sound").ariaPressed = String(element("sound").ariaPressed !== "true");
+    followSound();
+  },
   paste: () => {
     element("problem").textContent = "";
     typing.showModal();

@@ -6,7 +6,7 @@ use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_VERSI
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
 use virtio_queue::{Queue, QueueT};
 
-use super::pci::VECTORS;
+use super::pci::vectors;
 use super::state::{Driver, NO_VECTOR};
 
 const OFFERED_PAGE: u64 = 0x00;
@@ -24,10 +24,6 @@ const FEATURES_OK: u8 = VIRTIO_CONFIG_S_FEATURES_OK as u8;
 /// 32 bits of a set of features.
 fn page(features: u64, page: u32) -> u32 {
     if page < 2 { (features >> (32 * page)) as u32 } else { 0 }
-}
-
-fn vector(value: u32) -> u16 {
-    if value < VECTORS as u32 { value as u16 } else { NO_VECTOR }
 }
 
 impl Driver {
@@ -64,6 +60,8 @@ impl Driver {
             }
             _ => return,
         };
+        let exists = (value as usize) < vectors(self.queues.len());
+        let vector = if exists { value as u16 } else { NO_VECTOR };
         let selected = self.queues.get_mut(usize::from(self.selected_queue));
         match (offset, data.len(), selected) {
             (OFFERED_PAGE, 4, _) => self.offered_page = value,
@@ -74,10 +72,10 @@ impl Driver {
                 let shift = 32 * self.accepted_page;
                 self.features = self.features & !(0xffff_ffff << shift) | u64::from(value) << shift;
             }
-            (CONFIG_VECTOR, 2, _) => self.config_vector = vector(value),
+            (CONFIG_VECTOR, 2, _) => self.config_vector = vector,
             (STATUS, 1, _) => self.advance(value as u8, offered),
             (QUEUE_SELECT, 2, _) => self.selected_queue = value as u16,
-            (QUEUE_VECTOR, 2, Some((_, chosen))) => *chosen = vector(value),
+            (QUEUE_VECTOR, 2, Some((_, chosen))) => *chosen = vector,
             (QUEUE_SIZE | QUEUE_ENABLE, 2, Some((queue, _)))
             | (QUEUE_ADDRESSES.., 4, Some((queue, _)))
                 if !queue.ready() =>

@@ -1,4 +1,4 @@
-//! The GPU as a PCI function: what each access by the guest does. It knows no socket.
+//! A virtio device as a PCI function: what each access by the guest does. It knows no socket.
 
 use std::fs::File;
 use std::io;
@@ -9,23 +9,40 @@ use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX as CONFIG_REGION
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_RING_RESET};
 
 use super::common::STATUS;
-use super::pci::{
-    CLASS_DISPLAY, CLASS_VGA, COMMON, ConfigSpace, DEVICE, ISR, NOTIFY, VIRTIO_BAR, WINDOW_DATA,
-};
+use super::pci::{COMMON, ConfigSpace, DEVICE, ISR, Identity, NOTIFY, VIRTIO_BAR, WINDOW_DATA};
 use super::state::{PciRing, Registers};
-use crate::control::VmmStatus;
-use crate::device::gpu::Gpu;
-use crate::device::transport::Transport;
+use crate::device::virtio::Ring;
 use crate::memory::{Memory, release_blocks};
-use crate::screen::{ResizeError, Size};
 use crate::sync::lock;
 
-pub struct Function {
-    gpu: Arc<Gpu>,
-    class: u16,
+/// A virtio device, as its PCI function drives it. Only `drain` may wait.
+pub trait Device: Send + Sync + 'static {
+    const NAME: &str;
+    const VIRTIO_ID: u16;
+    const QUEUES: usize;
+
+    fn features(&self) -> u64;
+    fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
+    /// Returns whether the guest must be told of a change.
+    fn write_config(&self, _offset: u32, _bytes: &[u8]) -> bool {
+        false
+    }
+    fn set_driver_features(&self, _features: u64) {}
+    /// A VMM has connected. `ring` gives the ring of each queue.
+    fn attach(&self, ring: impl Fn(usize) -> Arc<dyn Ring>);
+    /// A ring has been kicked, or the rings or the memory have changed.
+    fn wake(&self);
+    /// Lets go of the guest's memory after a reset.
+    fn drain(&self);
+    fn detach(&self);
+}
+
+pub struct Function<D> {
+    pub(super) device: Arc<D>,
+    identity: Identity,
     config: Mutex<ConfigSpace>,
-    state: Arc<Mutex<Registers>>,
-    connected: AtomicBool,
+    pub(super) state: Arc<Mutex<Registers>>,
+    pub(super) connected: AtomicBool,
 }
 
 /// Fills `out` from `offset` in `bytes`, with zeros past their end.
@@ -35,52 +52,44 @@ fn copy_out(bytes: &[u8], offset: u64, out: &mut [u8]) {
     out[..length].copy_from_slice(&rest[..length]);
 }
 
-impl Function {
-    pub fn new(gpu: Arc<Gpu>, is_vga_class: bool) -> Arc<Self> {
-        let class = if is_vga_class { CLASS_VGA } else { CLASS_DISPLAY };
-        let config = Mutex::new(ConfigSpace::new(class));
-        Arc::new(Self {
-            gpu,
-            class,
-            config,
-            state: Arc::default(),
-            connected: AtomicBool::new(false),
-        })
+impl<D: Device> Function<D> {
+    pub fn new(device: Arc<D>, class: u16) -> Arc<Self> {
+        let identity = Identity { virtio_id: D::VIRTIO_ID, class, queues: D::QUEUES };
+        let (config, state) =
+            (ConfigSpace::new(identity).into(), Mutex::new(Registers::new(D::QUEUES, 0)).into());
+        Arc::new(Self { device, identity, config, state, connected: AtomicBool::new(false) })
     }
 
     /// Returns whether that is news.
     pub fn connect(&self) -> bool {
         let is_new = !self.connected.swap(true, SeqCst);
         if is_new {
-            let ring = |index| Arc::new(PciRing { state: self.state.clone(), index });
-            self.gpu.attach(ring(0), ring(1));
-            self.gpu.hub().set_has_vmm(true);
+            self.device.attach(|index| Arc::new(PciRing { state: self.state.clone(), index }));
         }
         is_new
     }
 
     /// Returns whether there was a connection.
     pub fn disconnect(&self) -> bool {
-        self.gpu.hub().set_has_vmm(false);
         self.reset();
-        self.gpu.detach();
+        self.device.detach();
         let mut state = lock(&self.state);
-        *state = Registers { epoch: state.epoch, ..Registers::default() };
+        *state = Registers::new(D::QUEUES, state.epoch);
         release_blocks();
         self.connected.swap(false, SeqCst)
     }
 
     /// A reset of the whole function, as at a reboot.
     pub fn reset(&self) {
-        *lock(&self.config) = ConfigSpace::new(self.class);
+        *lock(&self.config) = ConfigSpace::new(self.identity);
         self.reset_device();
     }
 
     fn reset_device(&self) {
         lock(&self.state).reset();
-        self.gpu.set_driver_features(0);
+        self.device.set_driver_features(0);
         // The guest may reuse its memory as soon as it reads the status back.
-        self.gpu.drain(0);
+        self.device.drain();
     }
 
     pub fn change_memory(
@@ -89,7 +98,7 @@ impl Function {
     ) -> io::Result<()> {
         let mut state = lock(&self.state);
         state.memory = change(&state.memory)?;
-        self.gpu.wake();
+        self.device.wake();
         Ok(())
     }
 
@@ -100,7 +109,7 @@ impl Function {
     }
 
     fn features(&self) -> u64 {
-        self.gpu.offered_features() & !(1 << VIRTIO_F_RING_RESET)
+        self.device.features() & !(1 << VIRTIO_F_RING_RESET)
     }
 
     /// `out` is zeroed, and stays so wherever there is no register.
@@ -118,7 +127,7 @@ impl Function {
             copy_out(&[std::mem::take(&mut lock(&self.state).driver.isr)], 0, out);
         } else if DEVICE.contains(&offset) {
             copy_out(
-                &self.gpu.read_config(0, (DEVICE.end - DEVICE.start) as u32),
+                &self.device.read_config(0, (DEVICE.end - DEVICE.start) as u32),
                 offset - DEVICE.start,
                 out,
             );
@@ -135,44 +144,20 @@ impl Function {
         } else if region != VIRTIO_BAR.0 {
         } else if NOTIFY.contains(&offset) {
             lock(&self.state).driver.kick();
-            self.gpu.wake();
+            self.device.wake();
         } else if (offset, data) == (STATUS, &[0]) {
             self.reset_device();
         } else if COMMON.contains(&offset) {
             let driver = &mut lock(&self.state).driver;
             driver.write_common(offset, data, self.features());
             if u32::from(driver.status) & VIRTIO_CONFIG_S_FEATURES_OK != 0 {
-                self.gpu.set_driver_features(driver.features);
+                self.device.set_driver_features(driver.features);
             }
-            self.gpu.wake();
+            self.device.wake();
         } else if DEVICE.contains(&offset)
-            && self.gpu.write_config((offset - DEVICE.start) as u32, data)
+            && self.device.write_config((offset - DEVICE.start) as u32, data)
         {
             lock(&self.state).announce_config_change();
-        }
-    }
-}
-
-impl Transport for Function {
-    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError> {
-        let mut state = lock(&self.state);
-        if !state.driver.is_running() {
-            return Err(ResizeError::NotRunning);
-        }
-        if self.gpu.set_mode(head, size)? {
-            state.announce_config_change();
-        }
-        Ok(())
-    }
-
-    fn status(&self) -> VmmStatus {
-        let (connected, running) =
-            (self.connected.load(SeqCst), lock(&self.state).driver.is_running());
-        VmmStatus {
-            connected,
-            running,
-            resizable: running,
-            ..VmmStatus::new("vfio-user", &self.gpu)
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The vfio-user transport. We are the whole virtio-pci function, so the VMM can mask no feature.
 
+mod agent_port;
 mod common;
 mod function;
+mod gpu;
 mod pci;
 mod server;
 mod state;

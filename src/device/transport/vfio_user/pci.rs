@@ -6,17 +6,24 @@ pub const CONFIG_BYTES: usize = 256;
 /// BAR 0 stays unused, since Windows takes it for a framebuffer. Each is a number and a size.
 pub const MSIX_BAR: (u32, u32) = (1, 0x1000);
 pub const VIRTIO_BAR: (u32, u32) = (4, 0x4000);
-/// One for config changes, and one for each queue.
-pub const VECTORS: usize = 3;
-
-pub const CLASS_DISPLAY: u16 = 0x0380;
-/// Linux gives up the firmware's framebuffer only for a card of this class, which OVMF leaves alone.
-pub const CLASS_VGA: u16 = 0x0300;
 
 pub const COMMON: Range<u64> = 0..0x38;
 pub const ISR: Range<u64> = 0x1000..0x1004;
 pub const DEVICE: Range<u64> = 0x2000..0x2014;
-pub const NOTIFY: Range<u64> = 0x3000..0x3008;
+pub const NOTIFY: Range<u64> = 0x3000..0x3010;
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub virtio_id: u16,
+    pub class: u16,
+    /// At most four, for which `NOTIFY` has room.
+    pub queues: usize,
+}
+
+/// One for config changes, and one for each queue.
+pub fn vectors(queues: usize) -> usize {
+    1 + queues
+}
 
 const COMMAND: usize = 0x04;
 const FIRST_BAR: usize = 0x10;
@@ -33,10 +40,14 @@ pub struct ConfigSpace {
 }
 
 impl ConfigSpace {
-    pub fn new(class: u16) -> Self {
+    pub fn new(Identity { virtio_id, class, queues }: Identity) -> Self {
         let mut space = Self { bytes: [0; _], writable: [0; _] };
-        // Red Hat's virtio-gpu; it has capabilities; revision 1.
-        space.define(0, &[0x1050_1af4, 1 << 20, u32::from(class) << 16 | 1], &[]);
+        // A virtio device of Red Hat's; it has capabilities; revision 1.
+        space.define(
+            0,
+            &[0x1040_1af4 + (u32::from(virtio_id) << 16), 1 << 20, u32::from(class) << 16 | 1],
+            &[],
+        );
         space.define(0x2c, &[0x1100_1af4, 0, MSIX_CAPABILITY as u32], &[]);
         // Memory decoding, bus mastering, and turning INTx off.
         space.define(COMMAND, &[], &[0x0406]);
@@ -45,7 +56,7 @@ impl ConfigSpace {
             space.define(FIRST_BAR + 4 * bar as usize, &[], &[!(size - 1)]);
         }
 
-        let msix = 0x11 | (WINDOW_CAPABILITY as u32) << 8 | (VECTORS as u32 - 1) << 16;
+        let msix = 0x11 | (WINDOW_CAPABILITY as u32) << 8 | (vectors(queues) as u32 - 1) << 16;
         space.define(MSIX_CAPABILITY, &[msix, MSIX_BAR.0, MSIX_BAR.0 | 0x800], &[0xc000_0000]);
         space.define(WINDOW_CAPABILITY, &[], &[0, 0xff, !0, !0, !0]);
         let structures = [(5, 0..0), (1, COMMON), (3, ISR), (4, DEVICE), (2, NOTIFY)];

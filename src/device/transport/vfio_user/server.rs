@@ -13,14 +13,14 @@ use vfio_bindings::bindings::vfio::{
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-use super::Function;
-use super::pci::{CONFIG_BYTES, MSIX_BAR, VECTORS, VIRTIO_BAR};
+use super::function::{Device, Function};
+use super::pci::{CONFIG_BYTES, MSIX_BAR, VIRTIO_BAR, vectors};
 use crate::device::transport::pause_after_failed_accept;
 use crate::memory;
 
-pub fn serve(listener: UnixListener, function: &Function) -> ! {
+pub fn serve<D: Device>(listener: UnixListener, function: &Function<D>) -> ! {
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| {
-        let count = if index == VFIO_PCI_MSIX_IRQ_INDEX { VECTORS as u32 } else { 0 };
+        let count = if index == VFIO_PCI_MSIX_IRQ_INDEX { vectors(D::QUEUES) as u32 } else { 0 };
         IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count }
     });
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
@@ -30,11 +30,11 @@ pub fn serve(listener: UnixListener, function: &Function) -> ! {
         match catch_unwind(AssertUnwindSafe(|| server.run(&mut Connection(function)))) {
             Ok(Ok(())) => {}
             Ok(Err(vfio_user::Error::SocketAccept(error))) => pause_after_failed_accept(&error),
-            Ok(Err(error)) => warn!("dropped the VMM from the GPU: {error}"),
+            Ok(Err(error)) => warn!("dropped the VMM from the {}: {error}", D::NAME),
             Err(_) => warn!("dropped a client that does not speak vfio-user"),
         }
         if function.disconnect() {
-            info!("the VMM has disconnected from the GPU");
+            info!("the VMM has disconnected from the {}", D::NAME);
         }
     }
 }
@@ -48,20 +48,20 @@ fn region(index: u32) -> ServerRegion {
     ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
 }
 
-struct Connection<'a>(&'a Function);
+struct Connection<'a, D>(&'a Function<D>);
 
-impl Connection<'_> {
+impl<D: Device> Connection<'_, D> {
     /// The crate does not say when a VMM has connected, so the first request does.
-    fn function(&self) -> &Function {
+    fn function(&self) -> &Function<D> {
         if self.0.connect() {
-            info!("a VMM has connected to the GPU");
+            info!("a VMM has connected to the {}", D::NAME);
         }
         self.0
     }
 }
 
 /// No access to a register fails, since the short reply would hang cloud-hypervisor's vCPU.
-impl ServerBackend for Connection<'_> {
+impl<D: Device> ServerBackend for Connection<'_, D> {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.function().read(region, offset, data);
         Ok(())
@@ -116,12 +116,12 @@ impl ServerBackend for Connection<'_> {
             return Ok(());
         }
         let (start, count) = match count {
-            0 => (0, VECTORS),
+            0 => (0, vectors(D::QUEUES)),
             _ if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0 => (start as usize, count as usize),
             _ => return Ok(()),
         };
         let mut events = events.into_iter();
-        for vector in (start..VECTORS).take(count) {
+        for vector in (start..vectors(D::QUEUES)).take(count) {
             self.function().set_vector(vector, events.next());
         }
         Ok(())

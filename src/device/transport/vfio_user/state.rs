@@ -1,4 +1,4 @@
-//! What the guest's driver has set up, shared between the VMM's thread and the gpu thread.
+//! What the guest's driver has set up, shared between the VMM's thread and the device's.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK};
 use virtio_queue::{Queue, QueueT};
 
-use super::pci::VECTORS;
+use super::pci::vectors;
 use crate::device::virtio::{Ring, RingState};
 use crate::memory::Memory;
 use crate::sync::lock;
@@ -18,12 +18,11 @@ const QUEUE_SIZE: u16 = 256;
 const ISR_QUEUE: u8 = 1;
 const ISR_CONFIG: u8 = 2;
 
-#[derive(Default)]
 pub struct Registers {
     pub driver: Driver,
     pub memory: Memory,
     /// The VMM's descriptor for each MSI-X vector.
-    pub vectors: [Option<File>; VECTORS],
+    pub vectors: Vec<Option<File>>,
     pub epoch: u64,
 }
 
@@ -36,13 +35,13 @@ pub struct Driver {
     pub config_vector: u16,
     pub config_generation: u8,
     pub selected_queue: u16,
-    pub queues: [(Queue, u16); 2],
+    pub queues: Vec<(Queue, u16)>,
     pub isr: u8,
     has_kicked: bool,
 }
 
-impl Default for Driver {
-    fn default() -> Self {
+impl Driver {
+    fn new(queues: usize) -> Self {
         let queue = || (Queue::new(QUEUE_SIZE).expect("it is a power of two"), NO_VECTOR);
         Self {
             status: 0,
@@ -52,14 +51,12 @@ impl Default for Driver {
             config_vector: NO_VECTOR,
             config_generation: 0,
             selected_queue: 0,
-            queues: [queue(), queue()],
+            queues: std::iter::repeat_with(queue).take(queues).collect(),
             isr: 0,
             has_kicked: false,
         }
     }
-}
 
-impl Driver {
     pub fn is_running(&self) -> bool {
         let started = (VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK) as u8;
         self.has_kicked || self.status & started == started
@@ -73,8 +70,13 @@ impl Driver {
 }
 
 impl Registers {
+    pub fn new(queues: usize, epoch: u64) -> Self {
+        let vectors = (0..vectors(queues)).map(|_| None).collect();
+        Self { driver: Driver::new(queues), memory: Memory::default(), vectors, epoch }
+    }
+
     pub fn reset(&mut self) {
-        self.driver = Driver::default();
+        self.driver = Driver::new(self.driver.queues.len());
         self.epoch += 1;
     }
 

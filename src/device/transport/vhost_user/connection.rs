@@ -36,12 +36,12 @@ pub enum Endpoint {
     Connected(UnixStream),
 }
 
-/// A virtio device with two queues, as vhost-user drives it. Only `drain` may wait.
-pub trait Device: Send + Sync + 'static {
+/// A virtio device with `N` queues, as vhost-user drives it. Only `drain` may wait.
+pub trait Device<const N: usize>: Send + Sync + 'static {
     fn name(&self) -> &'static str;
     fn features(&self) -> u64;
     fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
-    fn write_config(&self, offset: u32, bytes: &[u8]);
+    fn write_config(&self, _offset: u32, _bytes: &[u8]) {}
 
     /// Whether it takes the channel for requests to the VMM, in `tap`. The crate closes its own copy,
     /// which QEMU reports as an error.
@@ -68,7 +68,7 @@ pub trait Device: Send + Sync + 'static {
     fn tap(&self, _message: &Message) {}
     fn set_driver_features(&self, _features: u64) {}
     /// Called once in a connection, when the first ring starts.
-    fn attach(&self, rings: [Arc<dyn Ring>; 2]);
+    fn attach(&self, rings: [Arc<dyn Ring>; N]);
     /// A ring has been kicked, or the rings or the memory table have changed.
     fn wake(&self);
     /// Finishes the requests that were taken from a ring.
@@ -77,7 +77,11 @@ pub trait Device: Send + Sync + 'static {
 }
 
 /// Returns when no further VMM can come.
-pub fn serve<D: Device>(endpoint: Endpoint, device: &Arc<D>, relays: &Relays) -> io::Result<()> {
+pub fn serve<const N: usize, D: Device<N>>(
+    endpoint: Endpoint,
+    device: &Arc<D>,
+    relays: &Relays,
+) -> io::Result<()> {
     match endpoint {
         Endpoint::Connected(stream) => serve_one(&stream, device, relays),
         Endpoint::Listener(listener) => loop {
@@ -91,7 +95,11 @@ pub fn serve<D: Device>(endpoint: Endpoint, device: &Arc<D>, relays: &Relays) ->
     }
 }
 
-fn serve_one<D: Device>(vmm: &UnixStream, device: &Arc<D>, relays: &Relays) -> io::Result<()> {
+fn serve_one<const N: usize, D: Device<N>>(
+    vmm: &UnixStream,
+    device: &Arc<D>,
+    relays: &Relays,
+) -> io::Result<()> {
     info!("a VMM has connected to the {}", device.name());
     device.connected()?;
     let backend = Arc::new(Backend {
@@ -109,9 +117,9 @@ fn serve_one<D: Device>(vmm: &UnixStream, device: &Arc<D>, relays: &Relays) -> i
     Ok(())
 }
 
-fn run_daemon<D: Device>(
+fn run_daemon<const N: usize, D: Device<N>>(
     vmm: &UnixStream,
-    backend: &Arc<Backend<D>>,
+    backend: &Arc<Backend<N, D>>,
     relays: &Relays,
 ) -> io::Result<()> {
     let failed = |error: DaemonError| io::Error::other(error.to_string());
@@ -139,24 +147,24 @@ fn run_daemon<D: Device>(
     }
 }
 
-struct Backend<D> {
+struct Backend<const N: usize, D> {
     device: Arc<D>,
-    vrings: OnceLock<[Vring; 2]>,
+    vrings: OnceLock<[Vring; N]>,
     transfer: StateTransfer,
 }
 
-impl<D> Backend<D> {
+impl<const N: usize, D> Backend<N, D> {
     fn begin_epoch(&self) {
         self.vrings.get().into_iter().flatten().for_each(Vring::begin_epoch);
     }
 }
 
-impl<D: Device> VhostUserBackend for Backend<D> {
+impl<const N: usize, D: Device<N>> VhostUserBackend for Backend<N, D> {
     type Bitmap = ();
     type Vring = Vring;
 
     fn num_queues(&self) -> usize {
-        2
+        N
     }
 
     fn max_queue_size(&self) -> usize {
@@ -248,7 +256,8 @@ impl<D: Device> VhostUserBackend for Backend<D> {
         _thread: usize,
     ) -> io::Result<()> {
         if self.vrings.get().is_none() {
-            let vrings = self.vrings.get_or_init(|| [vrings[0].clone(), vrings[1].clone()]);
+            let vrings =
+                self.vrings.get_or_init(|| std::array::from_fn(|index| vrings[index].clone()));
             self.device.attach(vrings.clone().map(|vring| Arc::new(vring) as _));
         }
         self.device.wake();

@@ -93,7 +93,7 @@ impl GpuTransport {
     }
 }
 
-impl Device for GpuTransport {
+impl Device<2> for GpuTransport {
     fn name(&self) -> &'static str {
         "GPU"
     }

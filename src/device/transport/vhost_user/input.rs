@@ -6,7 +6,7 @@ use super::connection::Device;
 use crate::device::input::VirtioInput;
 use crate::device::virtio::{RING_FEATURES, Ring};
 
-impl Device for VirtioInput {
+impl Device<2> for VirtioInput {
     fn name(&self) -> &'static str {
         self.kind().name()
     }

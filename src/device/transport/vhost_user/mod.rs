@@ -6,6 +6,7 @@ mod gpu;
 mod input;
 mod relay;
 mod requests;
+mod sound;
 mod state;
 mod vring;
 mod window;

@@ -1,0 +1,93 @@
+//! One tablet on two heads of different sizes.
+
+use crate::desktops::start_weston;
+use crate::harness::own_vm::OwnVm;
+use crate::harness::{DESKTOP_IMAGE, Guest};
+use crate::support::{Picture, ensure, eventually, stdout};
+
+const SIZES: [(u32, u32); 2] = [(800, 600), (1024, 768)];
+/// Below any panel.
+const TOP: u32 = 60;
+
+fn boot(layout: &str) -> Guest {
+    let options =
+        &format!("--renderer 2d --resolution 800x600 --resolution 1024x768 --head-layout {layout}");
+    OwnVm { options, qemu: "", new_qemu: false, image: &DESKTOP_IMAGE }.boot()
+}
+
+/// The top-left corner of the pointer, on a plain background.
+fn find_pointer(screen: &Picture) -> Option<(u32, u32)> {
+    let (height, background) = (screen.height - TOP, screen.at(2, screen.height - 2));
+    let shape =
+        Picture::draw(screen.width, height, |x, y| (screen.at(x, y + TOP) != background).into());
+    shape.bounds_of(1).map(|[x, y, ..]| (x, y + TOP))
+}
+
+/// The pointer's shape must lie the same way beside each pixel that is aimed at, and on no other head.
+fn check_pointer(guest: &Guest) {
+    let mut offset = None;
+    for (head, x, y) in [(0, 100, 100), (1, 100, 100), (1, 951, 703), (0, 733, 541), (1, 21, 650)] {
+        eventually(|| {
+            let look = |head: usize| {
+                let screen =
+                    guest.backend.try_screenshot(&["--cursor", "--head", &head.to_string()])?;
+                screen.checked(&format!("-{head}.png"), |it| {
+                    it.has_size(SIZES[head].0, SIZES[head].1)
+                })
+            };
+            look(head)?;
+            for x in [x + 1, x] {
+                let place = [head as u32, x, y].map(|number| number.to_string());
+                stdout(guest.backend.run(&[
+                    "click",
+                    "--count=0",
+                    "--head",
+                    &place[0],
+                    &place[1],
+                    &place[2],
+                ]));
+            }
+            let [here, elsewhere] = [find_pointer(&look(head)?), find_pointer(&look(1 - head)?)];
+            let found = here.map(|(left, top)| (left as i32 - x as i32, top as i32 - y as i32));
+            let is_near = found.is_some_and(|(dx, dy)| dx.abs().max(dy.abs()) < 10);
+            ensure(
+                is_near && elsewhere.is_none() && offset.is_none_or(|it| Some(it) == found),
+                || {
+                    format!(
+                        "aimed at {x},{y} on head {head}, it is at {here:?}, and at {elsewhere:?} on the other"
+                    )
+                },
+            )?;
+            offset = found;
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn the_pointer_hits_its_pixel_under_weston_and_under_xorg() {
+    let mut guest = boot("weston");
+    start_weston(&mut guest, "us");
+    check_pointer(&guest);
+    guest.run("kill $(pidof weston seatd)");
+    guest.wait_for("! pidof weston seatd");
+
+    // Xorg's layout is seen, whatever the option says.
+    guest.spawn("xorg", "Xorg :0 -noreset -wr vt1");
+    guest.wait_for("DISPLAY=:0 xsetroot -cursor_name left_ptr");
+    for (first, second) in [("0x0", "800x0"), ("1024x100", "0x0"), ("50x768", "0x0")] {
+        guest.run(&format!("DISPLAY=:0 xrandr --output Virtual-1 --auto --pos {first} --output Virtual-2 --auto --pos {second}"));
+        check_pointer(&guest);
+    }
+}
+
+#[test]
+fn the_pointer_hits_its_pixel_under_sway() {
+    let mut guest = boot("sway");
+    guest.start_udev();
+    guest.spawn("seatd", "seatd");
+    guest.wait_for("test -S /run/seatd.sock");
+    guest.spawn("sway", "WLR_RENDERER=pixman sway --config /dev/null");
+    guest.wait_for("test -S /run/user/wayland-1");
+    check_pointer(&guest);
+}

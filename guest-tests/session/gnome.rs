@@ -1,0 +1,55 @@
+//! GNOME on Wayland, with PipeWire.
+
+use super::{Clipboard, check_files, check_resize, check_tone, start_systemd};
+use crate::harness::GNOME_IMAGE;
+use crate::harness::own_vm::{OVMF, OwnVm};
+use crate::support::{Picture, ensure, stdout};
+
+const AS_USER: &str =
+    "runuser -u user -- env XDG_RUNTIME_DIR=/run/user/1000 WAYLAND_DISPLAY=wayland-0";
+const BACKGROUND: u32 = 0x204060;
+
+fn has_background(screen: &Picture) -> Result<(), String> {
+    let corner = screen.at(screen.width - 9, screen.height - 9);
+    ensure(corner == BACKGROUND, || format!("the corner is {corner:06x}"))
+}
+
+#[test]
+#[ignore = "long; run scripts/test gnome"]
+fn clipboard_resizing_files_and_sound() {
+    let (options, qemu) =
+        ("--desktop --vnc 127.0.0.1:0 --renderer software", &format!("{OVMF} -m 3G -smp 2"));
+    let mut guest = OwnVm { options, qemu, new_qemu: true, image: &GNOME_IMAGE }.boot();
+    start_systemd(
+        &mut guest,
+        &format!(
+            r#"printf '[daemon]\nAutomaticLoginEnable=true\nAutomaticLogin=user\n' >/etc/gdm3/daemon.conf
+               printf '%s\n' '[org.gnome.desktop.background]' "picture-options='none'" "primary-color='#{BACKGROUND:06x}'" \
+                   '[org.gnome.desktop.session]' 'idle-delay=uint32 0' '[org.gnome.desktop.interface]' 'enable-animations=false' \
+                   >/usr/share/glib-2.0/schemas/zz.gschema.override
+               glib-compile-schemas /usr/share/glib-2.0/schemas"#
+        ),
+    );
+    guest.wait_for("test -S /run/user/1000/wayland-0");
+    guest.backend.wait_for_status("/agent", "connected");
+    // GNOME starts in its overview.
+    crate::support::eventually(|| {
+        stdout(guest.backend.run(&["key", "Escape"]));
+        guest.backend.try_screenshot(&[])?.checked(".png", has_background)
+    });
+    assert!(
+        guest
+            .run(
+                "loginctl show-session -p Type $(loginctl show-seat --value -p ActiveSession seat0)"
+            )
+            .ends_with("wayland")
+    );
+
+    let (copy, paste) =
+        (format!("{AS_USER} wl-copy --type"), format!("{AS_USER} wl-paste --no-newline --type"));
+    Clipboard { copy: &copy, paste: &paste, text_type: "'text/plain;charset=utf-8'" }
+        .check(&mut guest);
+    check_resize(&mut guest, has_background);
+    check_files(&mut guest);
+    check_tone(&mut guest, AS_USER);
+}

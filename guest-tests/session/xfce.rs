@@ -1,0 +1,81 @@
+//! XFCE on Xorg, from power-on.
+
+use rustix::process::Signal;
+
+use super::{Clipboard, check_files, check_resize, check_tone, start_systemd};
+use crate::boot::pass_menu_and_passphrase;
+use crate::harness::own_vm::OwnVm;
+use crate::harness::{DESKTOP_IMAGE, Guest};
+use crate::support::{Picture, ensure, signal, stdout, wait_until};
+
+const AS_USER: &str = "runuser -u user -- env DISPLAY=:0";
+const PANEL: u32 = 0xc04000;
+
+fn log_in(guest: &mut Guest) {
+    start_systemd(
+        guest,
+        &format!(
+            r"mkdir /etc/systemd/system/getty@tty1.service.d /home/user/.config/gtk-3.0
+              printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
+              echo 'exec startx /usr/bin/dbus-run-session startxfce4 >/tmp/xfce.log 2>&1' >/home/user/.profile
+              echo '.xfce4-panel.background {{ background: #{PANEL:06x}; }}' >/home/user/.config/gtk-3.0/gtk.css"
+        ),
+    );
+    guest.backend.wait_for_status("/agent", "connected");
+    guest.wait_for_screen(has_panel);
+    assert_eq!(guest.run("stat -c %U /proc/$(pidof Xorg)/task"), "user");
+}
+
+/// It spans the screen.
+fn has_panel(screen: &Picture) -> Result<(), String> {
+    let width = screen.bounds_of(PANEL).map(|bounds| bounds[2]);
+    ensure(width.is_some_and(|width| width + 4 >= screen.width), || {
+        format!("the panel is {width:?} wide")
+    })
+}
+
+fn check(new_qemu: bool) {
+    let options = "--desktop --vnc 127.0.0.1:0 --renderer 2d";
+    let mut guest = pass_menu_and_passphrase(
+        OwnVm { options, qemu: "", new_qemu, image: &DESKTOP_IMAGE }.power_on(),
+    );
+    assert_eq!(guest.backend.status()["agent"], "absent");
+    log_in(&mut guest);
+
+    let (copy, paste) = [" -in", " -out"]
+        .map(|way| format!("{AS_USER} xclip -selection clipboard{way} -target"))
+        .into();
+    let clipboard = Clipboard { copy: &copy, paste: &paste, text_type: "UTF8_STRING" };
+    clipboard.check(&mut guest);
+    check_resize(&mut guest, has_panel);
+    check_files(&mut guest);
+
+    // All of it comes back with a new console.
+    signal(guest.backend.child("console"), Signal::KILL);
+    wait_until("there is a new console", || {
+        guest.backend.run_with_input(&["clipboard", "set"], b"again").status.success()
+    });
+    clipboard.wait_for(&mut guest, clipboard.text_type, b"again");
+    if cfg!(all(feature = "h264", feature = "opus")) {
+        check_tone(&mut guest, AS_USER);
+    }
+
+    guest.run("kill $(pidof spice-vdagent)");
+    guest.backend.wait_for_status("/agent", "absent");
+    guest.run(
+        "echo 'HandlePowerKey=reboot' >>/etc/systemd/logind.conf; systemctl reload systemd-logind",
+    );
+    stdout(guest.backend.run(&["power", "button"]));
+    guest.backend.wait_for_status("/heads/0/signal", "boot-screen");
+}
+
+#[test]
+fn from_the_boot_menu_to_clipboard_resizing_files_and_sound() {
+    check(false);
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn the_same_on_new_qemu() {
+    check(true);
+}

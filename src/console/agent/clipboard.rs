@@ -1,0 +1,169 @@
+//! The clipboard that the guest and its users share. Whoever copied last owns it, and the data
+//! crosses only when the other side asks.
+
+use axum::body::Bytes;
+use tokio::sync::{oneshot, watch};
+
+use super::link::{Session, promptly};
+use super::{Agent, AgentError, message};
+use crate::control::requests::ClipboardType;
+use crate::sync::lock;
+
+#[derive(Default)]
+pub struct Clipboard {
+    /// Counts the changes of `owner`.
+    serial: u64,
+    owner: Owner,
+}
+
+#[derive(Default)]
+enum Owner {
+    #[default]
+    Nobody,
+    Guest(Vec<ClipboardType>),
+    Host(Content),
+}
+
+/// Text is UTF-8, with a line feed alone at the end of a line.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Content {
+    pub kind: ClipboardType,
+    pub data: Bytes,
+}
+
+impl Content {
+    pub fn text(text: &str) -> Self {
+        Self { kind: ClipboardType::Text, data: text.replace("\r\n", "\n").into() }
+    }
+
+    /// `None` for nothing, which is how the agent refuses.
+    pub(super) fn from_guest(kind: ClipboardType, data: Vec<u8>) -> Option<Self> {
+        (!data.is_empty()).then(|| match kind {
+            ClipboardType::Text => {
+                Self::text(String::from_utf8_lossy(&data).trim_end_matches('\0'))
+            }
+            ClipboardType::Png => Self { kind, data: data.into() },
+        })
+    }
+}
+
+/// Follows what the guest copies.
+pub struct GuestCopies(watch::Receiver<Clipboard>);
+
+impl GuestCopies {
+    pub fn is_text(&self) -> bool {
+        matches!(&self.0.borrow().owner, Owner::Guest(types) if types.contains(&ClipboardType::Text))
+    }
+
+    /// Waits until the guest has copied a text.
+    pub async fn next_text(&mut self) {
+        while self.0.changed().await.is_ok() && !self.is_text() {}
+    }
+}
+
+/// The users' side.
+impl Agent {
+    pub fn guest_copies(&self) -> GuestCopies {
+        GuestCopies(self.clipboard.subscribe())
+    }
+
+    /// Without an agent, it waits for the next one.
+    pub fn offer(&self, content: Content) -> Result<(), AgentError> {
+        if !self.policy.allows_to_guest() {
+            return Err(AgentError::Forbidden);
+        }
+        self.set_owner(Owner::Host(content));
+        Ok(())
+    }
+
+    pub fn require_presence(&self) -> Result<(), AgentError> {
+        self.session().map(drop)
+    }
+
+    /// Whether `content` is what the guest has just handed out. Viewers send that back, and taking it
+    /// would cost the guest the other forms of what it has copied.
+    pub fn is_echo(&self, content: &Content) -> bool {
+        let serial = self.clipboard.borrow().serial;
+        let is_same = |(of, fetched): &(u64, Content)| *of == serial && fetched == content;
+        self.session().is_ok_and(|it| {
+            it.fetched.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
+        })
+    }
+
+    /// What the guest would paste. Without a type, that is text if there is any.
+    pub async fn fetch(&self, wanted: Option<ClipboardType>) -> Result<Content, AgentError> {
+        if !self.policy.allows_from_guest() {
+            return Err(AgentError::Forbidden);
+        }
+        let session = self.session()?;
+        let mut fetched = session.fetched.lock().await;
+        let fits = |kind: ClipboardType| wanted.is_none_or(|wanted| wanted == kind);
+        let (serial, kind) = match &*self.clipboard.borrow() {
+            Clipboard { owner: Owner::Host(content), .. } if fits(content.kind) => {
+                return Ok(content.clone());
+            }
+            Clipboard { serial, owner: Owner::Guest(types) } => {
+                (*serial, types.iter().copied().find(|&kind| fits(kind)))
+            }
+            Clipboard { serial, .. } => (*serial, None),
+        };
+        let kind = kind.ok_or(AgentError::Empty(match wanted {
+            Some(ClipboardType::Text) => "text",
+            Some(ClipboardType::Png) => "picture",
+            None => "text or picture",
+        }))?;
+        if let Some((_, content)) =
+            fetched.as_ref().filter(|it| (it.0, it.1.kind) == (serial, kind))
+        {
+            return Ok(content.clone());
+        }
+        let (waiting, answer) = oneshot::channel();
+        *lock(&session.fetch) = Some(waiting);
+        session.send(message::request(kind)).await?;
+        let content = promptly(async { answer.await.ok() }).await?;
+        let content = content.filter(|content| content.kind == kind).ok_or(AgentError::Withheld)?;
+        *fetched = Some((serial, content.clone()));
+        Ok(content)
+    }
+}
+
+/// The guest's side.
+impl Agent {
+    fn set_owner(&self, owner: Owner) {
+        self.clipboard.send_modify(|it| *it = Clipboard { serial: it.serial + 1, owner });
+    }
+
+    pub(super) fn note_guest_clipboard(&self, types: Vec<ClipboardType>) {
+        let is_visible = self.policy.allows_from_guest();
+        self.set_owner(if is_visible { Owner::Guest(types) } else { Owner::Nobody });
+    }
+
+    pub(super) fn forget_guest_clipboard(&self) {
+        if matches!(self.clipboard.borrow().owner, Owner::Guest(_)) {
+            self.set_owner(Owner::Nobody);
+        }
+    }
+
+    /// Tells the agent that the clipboard is ours, if it is.
+    pub(super) fn grab_message(&self) -> Option<Vec<u8>> {
+        match &self.clipboard.borrow().owner {
+            Owner::Host(content) => Some(message::grab(content.kind)),
+            _ => None,
+        }
+    }
+
+    /// The answer to the agent's request.
+    pub(super) fn provide(&self, kind: Option<ClipboardType>, session: &Session) -> Vec<u8> {
+        match &self.clipboard.borrow().owner {
+            Owner::Host(content) if Some(content.kind) != kind => message::clipboard(None, &[]),
+            Owner::Host(Content { kind: ClipboardType::Text, data }) if session.uses_crlf => {
+                message::clipboard(
+                    kind,
+                    String::from_utf8_lossy(data).replace('\n', "\r\n").as_bytes(),
+                )
+            }
+            Owner::Host(content) => message::clipboard(kind, &content.data),
+            _ => message::clipboard(None, &[]),
+        }
+    }
+}

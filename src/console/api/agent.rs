@@ -1,0 +1,71 @@
+//! The routes that need the guest's agent: the clipboard, and files.
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use http_body_util::BodyExt;
+
+use super::{ApiError, Query, Result, Shared};
+use crate::console::agent::{AgentError, Content};
+use crate::control::requests::{ClipboardQuery, ClipboardType, FileQuery};
+
+impl From<AgentError> for ApiError {
+    fn from(error: AgentError) -> Self {
+        let status = match error {
+            AgentError::BadInput(_) => StatusCode::BAD_REQUEST,
+            AgentError::Forbidden => StatusCode::FORBIDDEN,
+            AgentError::Empty(_) => StatusCode::NOT_FOUND,
+            _ => StatusCode::CONFLICT,
+        };
+        Self::new(status, error)
+    }
+}
+
+pub async fn get_clipboard(
+    State(server): Shared,
+    Query(query): Query<ClipboardQuery>,
+) -> Result<impl IntoResponse> {
+    let Content { kind, data } = server.guest.agent.fetch(query.kind).await?;
+    let media_type = match kind {
+        ClipboardType::Text => "text/plain; charset=utf-8",
+        ClipboardType::Png => "image/png",
+    };
+    Ok(([(header::CONTENT_TYPE, media_type)], data))
+}
+
+pub async fn set_clipboard(
+    State(server): Shared,
+    body: std::result::Result<Bytes, BytesRejection>,
+) -> Result<StatusCode> {
+    let data = body?;
+    let content = match ClipboardType::of(&data) {
+        kind @ ClipboardType::Png => Content { kind, data },
+        ClipboardType::Text => Content::text(
+            str::from_utf8(&data)
+                .map_err(|_| ApiError::bad_request("the clipboard takes UTF-8 text or a PNG"))?
+                .trim_start_matches('\u{feff}'),
+        ),
+    };
+    server.guest.agent.require_presence()?;
+    server.guest.agent.offer(content)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn send_file(
+    State(server): Shared,
+    Query(FileQuery { name }): Query<FileQuery>,
+    mut body: Body,
+) -> Result<StatusCode> {
+    let size = body.size_hint().exact().ok_or_else(|| {
+        ApiError::new(StatusCode::LENGTH_REQUIRED, "the guest must know a file's size in advance")
+    })?;
+    let mut transfer = server.guest.agent.start_transfer(&name, size).await?;
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| ApiError::bad_request("the file has not come whole"))?;
+        transfer.write(frame.data_ref().map_or(&[], |data| data)).await?;
+    }
+    transfer.finish().await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,66 @@
+//! How the guest's desktop arranges its heads, where the device cannot see that.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rect, Size};
+use crate::limits::MAX_HEADS;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HeadLayout {
+    /// From top to bottom, and in each from left to right. Every head is in one.
+    rows: Vec<Vec<usize>>,
+    /// The guest stretches the tablet over the first head alone. It does not clip what lies outside
+    /// the tablet's range, though, and so that reaches the other heads.
+    pub maps_tablet_to_first_head: bool,
+}
+
+impl Default for HeadLayout {
+    fn default() -> Self {
+        Self { rows: vec![(0..MAX_HEADS).collect()], maps_tablet_to_first_head: false }
+    }
+}
+
+impl HeadLayout {
+    /// The place of each head that has a size.
+    pub fn arrange(&self, size_of: impl Fn(usize) -> Option<Size>) -> [Option<Rect>; MAX_HEADS] {
+        let (mut places, mut y) = ([None; MAX_HEADS], 0);
+        for row in &self.rows {
+            let (mut x, mut height) = (0, 0);
+            for (head, size) in row.iter().filter_map(|&head| Some((head, size_of(head)?))) {
+                places[head] = Some(Rect { x, y, ..size.rect() });
+                (x, height) = (x + size.width, height.max(size.height));
+            }
+            y += height;
+        }
+        places
+    }
+}
+
+impl FromStr for HeadLayout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut rows: Vec<Vec<usize>> = match text.trim().to_lowercase().as_str() {
+            "weston" => return Ok(Self { maps_tablet_to_first_head: true, ..Self::default() }),
+            "sway" => vec![(0..MAX_HEADS).rev().collect()],
+            text => {
+                let head = |word: &str| word.trim().parse().ok().filter(|&head| head < MAX_HEADS);
+                let rows = text.split('/').map(|row| row.split(',').map(head).collect());
+                rows.collect::<Option<_>>().ok_or(
+                    "expected weston, sway, or heads from left to right, such as 1,0; a slash starts the next row",
+                )?
+            }
+        };
+        let named = rows.concat();
+        for head in 0..MAX_HEADS {
+            match named.iter().filter(|&&other| other == head).count() {
+                0 => rows[0].push(head),
+                1 => {}
+                _ => return Err(format!("head {head} is named twice")),
+            }
+        }
+        Ok(Self { rows, maps_tablet_to_first_head: false })
+    }
+}
