@@ -1,6 +1,6 @@
-//! One tablet on two heads of different sizes.
+//! Heads under weston, sway and Xorg: one tablet on two of them, and resizing.
 
-use crate::desktops::start_weston;
+use crate::desktops::{PANEL, start_weston};
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
 use crate::support::{Picture, ensure, eventually, stdout};
@@ -87,7 +87,34 @@ fn the_pointer_hits_its_pixel_under_sway() {
     guest.start_udev();
     guest.spawn("seatd", "seatd");
     guest.wait_for("test -S /run/seatd.sock");
-    guest.spawn("sway", "WLR_RENDERER=pixman sway --config /dev/null");
-    guest.wait_for("test -S /run/user/wayland-1");
+    start_sway(&mut guest);
     check_pointer(&guest);
+}
+
+fn start_sway(guest: &mut Guest) {
+    guest.spawn("sway", "WLR_RENDERER=pixman sway --config /dev/null");
+    guest.wait_for(
+        "timeout 5 swaymsg --socket /run/user/sway-ipc.* --type get_outputs | grep -q current_mode",
+    );
+}
+
+#[test]
+fn weston_and_sway_follow_a_monitor_that_is_replugged() {
+    let options = "--desktop --renderer 2d --replug";
+    let mut guest = OwnVm { options, qemu: "", new_qemu: true, image: &DESKTOP_IMAGE }.boot();
+    start_weston(&mut guest, "us");
+    for (width, height) in [(1000, 700), (1440, 900)] {
+        stdout(guest.backend.run(&["resize", "--wait", &format!("{width}x{height}")]));
+        guest.wait_for_screen(|screen| {
+            screen.has_size(width, height)?;
+            ensure(screen.at(width - 9, 9) == PANEL, || "the panel has not followed".into())
+        });
+    }
+    guest.run("kill $(pidof weston)");
+    guest.wait_for("! pidof weston");
+    start_sway(&mut guest);
+    stdout(guest.backend.run(&["resize", "--wait", "1104x600"]));
+    guest.wait_for(
+        "swaymsg --socket /run/user/sway-ipc.* --type get_workspaces | grep -q 'width.: 1104'",
+    );
 }

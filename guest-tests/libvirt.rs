@@ -4,10 +4,11 @@ use crate::harness::libvirt::{boot, virsh};
 use crate::remote::check_viewer_and_keyboard;
 use crate::scene::{self, frame_number, from_frame};
 use crate::support::wait_until;
+use crate::wiring::{check_agent_port, check_boot_screen, check_sound_card};
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn libvirt_starts_the_backend_with_3d_vnc_and_input() {
+fn libvirt_starts_the_backend_with_3d_and_all_that_a_desktop_needs() {
     let mut guest = boot();
     assert_eq!(guest.backend.status()["name"], "desktop");
     scene::start(&mut guest);
@@ -17,5 +18,8 @@ fn libvirt_starts_the_backend_with_3d_vnc_and_input() {
     virsh(&guest, "resume desktop");
     guest.wait_for_screen(from_frame(frame + 3));
 
-    check_viewer_and_keyboard(&mut guest.reboot(), "under libvirt");
+    check_agent_port(&mut guest);
+    check_sound_card(&mut guest);
+    check_boot_screen(&guest);
+    check_viewer_and_keyboard(&mut guest.booted(), "under libvirt");
 }

@@ -23,3 +23,4 @@ mod run;
 mod scene;
 mod session;
 mod soak;
+mod wiring;

@@ -26,9 +26,17 @@
         <acceleration accel3d="yes"/>
       </model>
     </video>
+    <channel type="unix">
+      <source mode="connect" path="/run/virtgpud/desktop.agent">
+        <reconnect enabled="yes" timeout="1"/>
+      </source>
+      <target type="virtio" name="com.redhat.spice.0"/>
+    </channel>
   </devices>
-  <!-- libvirt has no element for vhost-user input. -->
+  <!-- libvirt has no element for a second monitor, or for vhost-user input or sound. -->
   <qemu:commandline>
+    <qemu:arg value="-qmp"/>
+    <qemu:arg value="unix:/run/virtgpud/desktop.qmp"/>
     <qemu:arg value="-chardev"/>
     <qemu:arg value="socket,id=keyboard,path=/run/virtgpud/desktop.keyboard"/>
     <qemu:arg value="-device"/>
@@ -37,5 +45,9 @@
     <qemu:arg value="socket,id=tablet,path=/run/virtgpud/desktop.tablet"/>
     <qemu:arg value="-device"/>
     <qemu:arg value="vhost-user-input-pci,chardev=tablet,bus=pcie.0,addr=0x19"/>
+    <qemu:arg value="-chardev"/>
+    <qemu:arg value="socket,id=sound,path=/run/virtgpud/desktop.sound"/>
+    <qemu:arg value="-device"/>
+    <qemu:arg value="vhost-user-snd-pci,chardev=sound,bus=pcie.0,addr=0x1a"/>
   </qemu:commandline>
 </domain>

@@ -4,7 +4,7 @@
 
 use arbitrary::Unstructured;
 
-pub use crate::console::fuzz::rfb;
+pub use crate::console::fuzz::{agent, rfb};
 pub use crate::device::fuzz::{commands, pci, rings, state, vhost_user};
 
 /// Makes choices from the fuzzer's bytes. Past their end, all are zero.
@@ -75,6 +75,8 @@ mod tests {
         fn vhost_user(bytes in input()) { super::vhost_user(&bytes) }
         #[test]
         fn rfb(bytes in input()) { super::rfb(&bytes) }
+        #[test]
+        fn agent(bytes in input()) { super::agent(&bytes) }
         #[test]
         fn state(bytes in input()) { super::state(&bytes) }
     }

@@ -16,6 +16,8 @@ pub const MAX_DAMAGE_RECTS: usize = 32;
 pub const BLANK_DELAY: Duration = Duration::from_millis(150);
 /// How long `resize` watches whether the guest follows, unless it is told to wait.
 pub const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a monitor stays unplugged if the guest does not turn its head off.
+pub const REPLUG_DEADLINE: Duration = Duration::from_secs(2);
 /// The pause between two fetches of the boot screen, each of which holds QEMU up for a moment.
 pub const BOOT_SCREEN_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -29,6 +29,7 @@ mod meter;
 mod remote;
 mod report;
 mod screens;
+mod sound;
 mod tight;
 mod video;
 
@@ -36,13 +37,14 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     ("3d", glmark::measure),
     ("flip", flip::measure),
     ("latency", remote::measure_latency),
     ("crowd", crowd::measure),
     ("tight", remote::measure_tight),
     ("video", video::measure),
+    ("sound", sound::measure),
     ("footprint", footprint::measure),
     ("growth", growth::measure),
     ("baseline-2d", baseline::measure_2d),

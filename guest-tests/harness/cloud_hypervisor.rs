@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::{Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
+use super::{DESKTOP_IMAGE, Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
 use crate::support::{Backend, Process, artifact, ensure};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,18 @@ fn start(backend: Backend, configure: impl FnOnce(&mut Command) -> &mut Command)
 
 /// A guest with a keyboard and a tablet.
 pub fn boot(route: Route, options: &str) -> Guest {
-    start(start_backend(route, options), |vmm| describe_vm(vmm, route)).booted()
+    start(start_backend(route, options), |vmm| describe_vm(vmm, route, &IMAGE)).booted()
+}
+
+/// The same, with the agent's port and the sound card.
+pub fn boot_desktop(options: &str) -> Guest {
+    let options = format!("--agent-vfio-user agent.sock --sound-socket sound.sock {options}");
+    let guest = start(start_backend(Route::VfioUser, &options), |vmm| {
+        describe_vm(vmm, Route::VfioUser, &DESKTOP_IMAGE)
+            .args(["socket=agent.sock", "--generic-vhost-user"])
+            .arg("socket=sound.sock,device_type=25,queue_sizes=[64,64,64,64]")
+    });
+    guest.booted()
 }
 
 /// A paused guest, from a snapshot in `folder`, with a new backend.
@@ -46,18 +57,18 @@ pub fn restore(folder: &Path, options: &str) -> Guest {
     start(start_backend(Route::VhostUser, options), |vmm| vmm.args(["--restore", &source]))
 }
 
-fn describe_vm(vmm: &mut Command, route: Route) -> &mut Command {
+fn describe_vm<'a>(vmm: &'a mut Command, route: Route, image: &Path) -> &'a mut Command {
     let disk =
         |path: std::path::PathBuf| format!("path={},readonly=on,image_type=raw", path.display());
     vmm.args(["--memory", "size=512M,shared=on"])
         .arg("--kernel")
-        .arg(IMAGE.join("vmlinux"))
+        .arg(image.join("vmlinux"))
         .arg("--initramfs")
-        .arg(IMAGE.join("initrd"))
+        .arg(image.join("initrd"))
         .args(["--cmdline", &format!("{KERNEL_OPTIONS} terminal=/dev/hvc0")])
         .args([
             "--disk",
-            &disk(IMAGE.join("root.squashfs")),
+            &disk(image.join("root.squashfs")),
             &disk(SHARE.with_extension("squashfs")),
         ])
         .args([

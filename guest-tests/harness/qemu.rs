@@ -47,8 +47,9 @@ impl Guest {
     /// Starts QEMU, and does not wait for Linux.
     pub fn launch(setup: Setup) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        fs::copy(format!("{SOURCE}/qemu-configs/remote.toml"), folder.path().join("remote.toml"))
-            .unwrap();
+        for name in ["remote.toml", "desktop.toml"] {
+            fs::copy(format!("{SOURCE}/qemu-configs/{name}"), folder.path().join(name)).unwrap();
+        }
         // A device that needs JSON is in the file's comment.
         let text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{}", setup.config)).unwrap();
         let vfio_device = text.split('\'').find(|part| part.contains("vfio-user-pci"));

@@ -1,5 +1,6 @@
 //! A desktop as its user has it: under systemd, as an ordinary user, with the agent and with sound.
 
+mod cloud_hypervisor;
 mod gnome;
 mod xfce;
 
@@ -10,10 +11,14 @@ use rustix::process::Signal;
 use crate::harness::Guest;
 use crate::support::{Audio, Picture, Process, TigerVnc, artifact, ensure, eventually, stdout};
 
+/// Keeps Xorg from OpenGL, which an emulated CPU would have to draw.
+const PLAIN_XORG: &str = r#"printf 'Section "Device"\nIdentifier "gpu"\nOption "AccelMethod" "none"\nEndSection\n' >/etc/X11/xorg.conf"#;
+
 /// Makes the account, runs `setup`, and hands the machine to systemd.
 fn start_systemd(guest: &mut Guest, setup: &str) {
     guest.run(&format!(
         r#"set -e; useradd --create-home --uid 1000 user; chmod 755 /run/user; systemd-machine-id-setup
+           /usr/lib/systemd/systemd-update-done
            runuser -u user -- sh -c 'cd; mkdir Inbox .config; printf "XDG_%s_DIR=\"$HOME/Inbox\"\n" DESKTOP DOWNLOAD >.config/user-dirs.dirs'
            {setup}
            echo /usr/lib/systemd/systemd >/run/next-init"#

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{Clipboard, check_files, check_resize, check_tone, start_systemd};
+use super::{Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, start_systemd};
 use crate::boot::pass_menu_and_passphrase;
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
@@ -17,7 +17,8 @@ fn log_in(guest: &mut Guest) {
         &format!(
             r"mkdir /etc/systemd/system/getty@tty1.service.d /home/user/.config/gtk-3.0
               printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
-              echo 'exec startx /usr/bin/dbus-run-session startxfce4 >/tmp/xfce.log 2>&1' >/home/user/.profile
+              {PLAIN_XORG}
+              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- -extension GLX -extension Composite >/tmp/xfce.log 2>&1' >/home/user/.profile
               echo '.xfce4-panel.background {{ background: #{PANEL:06x}; }}' >/home/user/.config/gtk-3.0/gtk.css"
         ),
     );

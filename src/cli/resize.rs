@@ -42,7 +42,7 @@ impl Resize {
         let shown = answer.and_then(|it| it.picture).map_or("nothing".into(), |it| it.to_string());
         let complaint = format!(
             "the guest has not followed in {patience:?}, and shows {shown}; X11 desktops need spice-vdagent \
-             for that, and under sway or weston the mode must be set in the guest"
+             for that, and sway and weston the backend's --replug"
         );
         ensure!(!self.wait, complaint);
         note(complaint);

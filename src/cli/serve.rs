@@ -93,6 +93,9 @@ pub struct DeviceFlags {
     /// Offer the guest no mode but the preferred one
     #[arg(long)]
     exact_mode: bool,
+    /// Unplug a monitor for a moment at each resize, which sway and weston need; XFCE would stay dark
+    #[arg(long)]
+    pub replug: bool,
     /// The monitors' refresh rate, and so the most frames captured in a second
     #[arg(long, value_name = "HZ", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=240))]
     refresh_rate: u32,
@@ -190,6 +193,7 @@ impl Serve {
             paste: remote.paste,
             clipboard: remote.clipboard,
             head_layout: flags.head_layout.clone().unwrap_or_default(),
+            replugs: flags.replug,
             requires_tls: remote.vnc_requires_tls(),
             web_origins: remote.web_origin.clone(),
         };

@@ -70,7 +70,16 @@ impl Device {
         size: Size,
         is_kept: bool,
     ) -> io::Result<Result<(), ResizeError>> {
-        match self.call(Request::Resize { head, size, is_kept }).await? {
+        self.change_monitor(Request::Resize { head, size, is_kept }).await
+    }
+
+    /// Until the next resize.
+    pub async fn unplug(&self, head: usize) -> io::Result<Result<(), ResizeError>> {
+        self.change_monitor(Request::Unplug { head }).await
+    }
+
+    async fn change_monitor(&self, request: Request) -> io::Result<Result<(), ResizeError>> {
+        match self.call(request).await? {
             Answer::Resized(outcome) => Ok(outcome),
             _ => Err(malformed("the device has answered another question")),
         }

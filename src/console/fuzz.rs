@@ -1,12 +1,13 @@
-//! A viewer's bytes into the whole VNC server, while the screen changes.
+//! A viewer's bytes into the whole VNC server while the screen changes, and an agent's into its parser.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncWriteExt, DuplexStream, WriteHalf};
 
 use super::Tasks;
-use super::agent::Agent;
+use super::agent::{Agent, Capabilities, Incoming};
 use super::device::Device;
 use super::guest::Guest;
 use super::input::{Input, Layout};
@@ -52,6 +53,26 @@ pub fn rfb(bytes: &[u8]) {
     crate::sync::block_on(serve(&mut Choices::new(bytes))).unwrap();
 }
 
+/// Messages of about the right shape, for the parser of the guest agent's.
+pub fn agent(bytes: &[u8]) {
+    let (mut choose, mut stream) = (Choices::new(bytes), Vec::new());
+    while choose.has_more() {
+        let (kind, body) = (choose.below(16), choose.bytes(40));
+        let mut header = [1, 20 + body.len() as u32, 1, kind, 0, 0, body.len() as u32];
+        if choose.below(8) == 7 {
+            header[choose.below(7) as usize] = choose.word();
+        }
+        stream.extend([bytemuck::cast_slice(&header), body].concat());
+    }
+    let (mut rest, mut agent) = (&stream[..], Capabilities::default());
+    while let Some(Ok((message, length))) = Incoming::read(&mut rest, agent).now_or_never() {
+        assert!(length + rest.len() < stream.len());
+        if let Incoming::Announce { capabilities, .. } = message {
+            agent = capabilities;
+        }
+    }
+}
+
 async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     let options = Options {
         name: None,
@@ -62,6 +83,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         paste: choose.pick(&[Paste::Hotkey, Paste::Immediate]),
         clipboard: ClipboardPolicy::Both,
         head_layout: HeadLayout::default(),
+        replugs: false,
         requires_tls: false,
         web_origins: Vec::new(),
     };
@@ -80,8 +102,10 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     input.connect(near, None, &mut tasks).await?;
 
     let (agent, (near, _card)) = (Agent::new(false, options.clipboard), ipc::pair()?);
-    let (resizer, sound) =
-        (Resizer::new(device.clone(), agent.clone()), Some(Sound::connect(near, &mut tasks)?));
+    let (resizer, sound) = (
+        Resizer::new(device.clone(), agent.clone(), false),
+        Some(Sound::connect(near, &mut tasks)?),
+    );
     let server = Server::new(Guest { device, input, agent, resizer, sound }, &options, 1);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);

@@ -113,8 +113,13 @@ async fn start(
     let input = Input::new(device.screens().clone(), layout, &options);
     input.connect(setup.virtio_input, qmp_input, tasks).await?;
     let sound = setup.sound.map(|channel| Sound::connect(channel, tasks)).transpose()?;
-    let guest =
-        Guest { resizer: Resizer::new(device.clone(), agent.clone()), device, input, agent, sound };
+    let guest = Guest {
+        resizer: Resizer::new(device.clone(), agent.clone(), options.replugs),
+        device,
+        input,
+        agent,
+        sound,
+    };
 
     let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores));
     let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();

@@ -2,6 +2,9 @@
 //!
 //! There are two ways, and both are taken. GNOME and KDE follow a monitor's preferred mode, where the
 //! VMM can tell them of it. Under X11 the agent sets the mode itself, on any VMM.
+//!
+//! sway and weston look at the preferred mode only when a monitor is plugged in. Unplugging it is left
+//! to an option, since XFCE then turns the screen off for good.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -11,7 +14,7 @@ use super::agent::Agent;
 use super::device::Device;
 use crate::control::AgentStatus;
 use crate::control::requests::ModeAnswer;
-use crate::limits::MAX_HEADS;
+use crate::limits::{MAX_HEADS, REPLUG_DEADLINE};
 use crate::screen::{ResizeError, Size};
 use crate::sync::lock;
 
@@ -23,6 +26,9 @@ pub struct Resizer {
     agent: Arc<Agent>,
     /// The last request for each head, which the guest may not have followed yet.
     wanted: Mutex<[Option<Size>; MAX_HEADS]>,
+    replugs: bool,
+    /// Held during a resize.
+    turn: tokio::sync::Mutex<()>,
 }
 
 /// What becomes of a request while the agent is not there, if nothing else can tell the guest.
@@ -38,21 +44,52 @@ fn for_agent(size: Size) -> Size {
 }
 
 impl Resizer {
-    pub fn new(device: Arc<Device>, agent: Arc<Agent>) -> Arc<Self> {
-        Arc::new(Self { device, agent, wanted: Mutex::default() })
+    pub fn new(device: Arc<Device>, agent: Arc<Agent>, replugs: bool) -> Arc<Self> {
+        Arc::new(Self {
+            device,
+            agent,
+            wanted: Mutex::default(),
+            replugs,
+            turn: Default::default(),
+        })
     }
 
+    /// It goes on if the caller leaves, so that no monitor stays unplugged.
     pub async fn resize(
+        self: &Arc<Self>,
+        head: usize,
+        size: Size,
+        without_agent: WithoutAgent,
+    ) -> io::Result<Result<(), ResizeError>> {
+        let resizer = self.clone();
+        tokio::spawn(async move { resizer.tell_guest(head, size, without_agent).await }).await?
+    }
+
+    /// Returns whether the monitor is now unplugged.
+    async fn unplug_for(&self, head: usize, size: Size) -> io::Result<bool> {
+        let screens = self.device.screens();
+        let is_other = screens.place(head).is_some_and(|(place, _)| place.size() != size);
+        let is_unplugged =
+            self.replugs && is_other && size.is_mode() && self.device.unplug(head).await?.is_ok();
+        if is_unplugged {
+            screens.wait_for_size(head, REPLUG_DEADLINE, |shown| shown.is_none()).await;
+        }
+        Ok(is_unplugged)
+    }
+
+    async fn tell_guest(
         &self,
         head: usize,
         size: Size,
         without_agent: WithoutAgent,
     ) -> io::Result<Result<(), ResizeError>> {
-        let is_kept = match self.agent.status() {
-            AgentStatus::Off => false,
-            AgentStatus::Absent => without_agent == WithoutAgent::Keep,
-            AgentStatus::Connected => true,
-        };
+        let _turn = self.turn.lock().await;
+        let is_kept = self.unplug_for(head, size).await?
+            || match self.agent.status() {
+                AgentStatus::Off => false,
+                AgentStatus::Absent => without_agent == WithoutAgent::Keep,
+                AgentStatus::Connected => true,
+            };
         let outcome = self.device.resize(head, size, is_kept).await?;
         if outcome.is_ok() {
             let mut wanted = lock(&self.wanted);
@@ -66,8 +103,9 @@ impl Resizer {
     /// Watches for up to `patience` whether the guest takes that size.
     pub async fn watch(&self, head: usize, size: Size, patience: Duration) -> ModeAnswer {
         let has_agent = self.agent.status() == AgentStatus::Connected;
-        let is_followed = |shown| shown == size || (has_agent && shown == for_agent(size));
+        let is_followed =
+            |shown| shown == Some(size) || (has_agent && shown == Some(for_agent(size)));
         let picture = self.device.screens().wait_for_size(head, patience, is_followed).await;
-        ModeAnswer { followed: picture.is_some_and(is_followed), picture }
+        ModeAnswer { followed: is_followed(picture), picture }
     }
 }

@@ -95,10 +95,10 @@ impl Screens {
         &self,
         head: usize,
         patience: Duration,
-        is_wanted: impl Fn(Size) -> bool,
+        is_wanted: impl Fn(Option<Size>) -> bool,
     ) -> Option<Size> {
         let mut layout = self.layout.subscribe();
-        let has_it = |layout: &Layout| layout.desktop.picture(head).is_some_and(&is_wanted);
+        let has_it = |layout: &Layout| is_wanted(layout.desktop.picture(head));
         let _ = timeout(patience, layout.wait_for(has_it)).await;
         self.layout.borrow().desktop.picture(head)
     }

@@ -56,6 +56,10 @@ pub enum Request {
         size: Size,
         is_kept: bool,
     },
+    /// Until the next [`Self::Resize`]. It has the same answer.
+    Unplug {
+        head: usize,
+    },
     /// It has an answer.
     Status,
     /// QEMU's monitor has told of a reset.

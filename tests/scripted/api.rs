@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::agent::{AGENT, Agent};
 use crate::input::{Device, INPUT};
 use crate::remote::SERVE;
 use crate::rfb::Viewer;
@@ -64,7 +65,8 @@ fn check_schema(file: &Value, schema: &Value, value: &Value) {
 
 #[test]
 fn every_operation_works_as_the_openapi_file_says() {
-    let backend = Backend::start(&format!("{SERVE} {INPUT}"));
+    let backend = Backend::start(&format!("{SERVE} {INPUT} {AGENT}"));
+    Agent::connect(&backend).agree_to_all();
     let mut vm = Vm::connect(&backend, Flavour::CloudHypervisor);
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
     vm.create(2, &Picture::cursor());
@@ -134,6 +136,13 @@ fn bad_requests_get_a_code_and_a_sentence() {
         ("post", "/v1/keys", json!({ "key": "a" }), "422"),
         ("post", "/v1/text", json!({ "text": "a", "delay": -1 }), "400"),
         ("post", "/v1/text", json!({ "text": "a" }), "409"),
+        ("post", "/v1/power", json!({ "action": "off" }), "422"),
+        ("get", "/v1/clipboard?type=html", Value::Null, "400"),
+        ("put", "/v1/clipboard", json!("a"), "409"),
+        ("post", "/v1/files", Value::Null, "400"),
+        ("post", "/v1/files?name=../a", Value::Null, "400"),
+        ("post", "/v1/files?name=..", Value::Null, "400"),
+        ("post", "/v1/files?name=a%00", Value::Null, "400"),
     ] {
         let (code, answer) = curl(&backend, method, path, &body);
         assert_eq!(code, expected, "{path} {body}");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Backend, stdout};
+use crate::support::{Backend, Picture, Process, signal, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm, words_of};
 
@@ -109,4 +109,22 @@ fn any_range_of_the_config_space_can_be_read_and_written() {
     assert_eq!(words_of(&vm.vmm.read_config(0, 20)), [0, 0, 2, 0, 0]);
     assert_eq!(vm.vmm.read_config(8, 1), [2]);
     assert_eq!(vm.vmm.read_config(250, 3), [0; 3]);
+}
+
+#[test]
+fn a_replugged_monitor_comes_back_also_if_the_console_dies_meanwhile() {
+    let (backend, mut vm) = Vm::start("--renderer 2d --replug --resolution 640x480");
+    vm.show(0, 1, &Picture::solid(640, 480, 1));
+    let mut resizer = Process::start(&mut backend.command(&["resize", "--wait", "800x600"]));
+    wait_until("it is unplugged", || vm.modes()[0] == (0, 0));
+    vm.run([set_scanout(0, 0, [0; 4])]);
+    wait_until("it is back", || vm.modes()[0] == (800, 600));
+    vm.show(0, 2, &Picture::solid(800, 600, 1));
+    assert!(resizer.wait().success());
+
+    let console = backend.child("console");
+    let _resizer = Process::start(&mut backend.command(&["resize", "320x200"]));
+    wait_until("it is unplugged", || vm.modes()[0] == (0, 0));
+    signal(console, rustix::process::Signal::KILL);
+    wait_until("it is back", || vm.modes()[0] != (0, 0));
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 
 use crate::support::{Backend, eventually, stderr, stdout, virtgpud};
 
@@ -41,7 +42,7 @@ fn print_shows_what_is_added() {
         ("-- -machine memory.size=1G", "share=on,size=1G ", "-m 2G"),
         ("-- -append -vnc -name a,,memory-backend=m -vga std -vga none", "virtgpud-ram", "usb-kbd"),
         ("-- -display gtk -display none", "-display none", "none -display none"),
-        (r#"-- -display {"type":"sdl","gl":"on"}"#, "vhost-user-gpu-pci", "-display none"),
+        (r#"-- -display {"type":"sdl","gl":"on"}"#, "-monitor vc", "-display none"),
         ("--qmp-input -- -M q35 -machine i8042=off", "usb-kbd", "vhost-user-input-pci"),
         ("--qmp-input -- -name it's", r"-name 'it'\''s'", "vhost-user-input-pci"),
         (
@@ -49,6 +50,14 @@ fn print_shows_what_is_added() {
             "max_outputs=2",
             "max_outputs=1",
         ),
+        ("--gpu-device vhost-user-gpu --", "vhost-user-vga", "com.redhat.spice.0"),
+        ("--gpu-device vhost-user-gpu -- -device VGA", "vhost-user-gpu-pci", "vhost-user-vga"),
+        ("--gpu-device vhost-user-gpu -- -M virt", "vhost-user-gpu-pci", "vhost-user-vga"),
+        ("--desktop --", "--agent-socket agent.sock", "test-device"),
+        ("-- -nographic", "-serial mon:stdio", "-monitor"),
+        ("-- -nographic -serial null", "-monitor stdio", "mon:stdio"),
+        ("-- -nographic -serial mon:pty", "-qmp chardev", "stdio"),
+        ("-- -nographic -nodefaults", "-qmp chardev", "stdio"),
         ("--exact-mode --vnc :5905 --", "virtgpud --exact-mode --vnc=:5905 ", "--renderer"),
     ] {
         let printed = stdout(qemu(&format!("--print {arguments}")).output().unwrap());
@@ -113,7 +122,7 @@ fn a_config_file_of_qemu_counts_too() {
 }
 
 #[test]
-fn vulkan_is_refused_where_the_generic_device_has_no_shared_memory() {
+fn the_devices_suit_the_version_the_options_and_the_firmware() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("qemu");
     let script = "#!/bin/sh\n[ $1 = --version ] && exec echo QEMU emulator version $VERSION\n\
@@ -130,6 +139,31 @@ fn vulkan_is_refused_where_the_generic_device_has_no_shared_memory() {
         assert!(stdout(print(version, "--gpu-device generic")).contains("test-device"));
     }
     assert!(stdout(print("11.1.0", "--vulkan")).contains("test-device"));
+    assert!(
+        stderr(print("11.1.0", "--virgl"), 0)
+            .contains("Xorg starts only as root; for a desktop, add --desktop")
+    );
+    assert!(stdout(print("11.1.0", "--desktop")).contains("vfio-user-pci"));
+    assert!(stdout(print("11.1.0", "--desktop --vulkan")).contains("test-device"));
+    assert!(stdout(print("9.1.0", "--desktop")).contains("reconnect=1,"));
+
+    for (arguments, card) in [
+        ("-S", "isa-vga"),
+        ("-bios /usr/share/seabios/bios-256k.bin", "isa-vga"),
+        ("-bios /usr/share/bios/OVMF.fd", "ramfb"),
+        ("-drive if=pflash,file=code.fd", "ramfb"),
+        ("-M q35,pflash0=code", "ramfb"),
+        ("-M pc-q35-9.0,smm=on", "ramfb"),
+        ("-device vfio-pci,host=01:00.0", "ramfb"),
+    ] {
+        let mut command = qemu("--print --gpu-device vfio-user --qemu");
+        let printed =
+            stdout(command.arg(&program).arg("--").args(arguments.split(' ')).output().unwrap());
+        assert!(
+            printed.contains(&format!("-device {card} ")) && printed.contains("--vga-class"),
+            "{printed}"
+        );
+    }
 }
 
 /// A launcher whose QEMU has started.
@@ -147,8 +181,27 @@ fn launch(arguments: &str) -> Backend {
 }
 
 #[test]
+fn the_boot_screen_and_the_desktop_move_no_pci_address() {
+    let addresses = |options: &str, card: &str| {
+        let own = r#"-device virtio-rng-pci -device {"driver":"virtio-balloon-pci"}"#;
+        let launcher =
+            launch(&format!("{options} -- -S {own}{card} -qmp unix:second,server,nowait"));
+        let mut qmp = UnixStream::connect(launcher.path("second")).unwrap();
+        qmp.write_all(br#"{"execute":"qmp_capabilities"}{"execute":"query-pci"}"#).unwrap();
+        let answer: Value =
+            serde_json::from_str(&BufReader::new(qmp).lines().nth(2).unwrap().unwrap()).unwrap();
+        let devices = answer["return"][0]["devices"].as_array().unwrap().iter();
+        devices.map(|it| (it["slot"].clone(), it["id"]["device"].clone())).collect::<Vec<_>>()
+    };
+    // A ramfb of the user's own takes no address, and has the launcher add no card.
+    let plain = addresses("--no-window", " -device ramfb");
+    assert_eq!(addresses("--no-window", ""), plain);
+    assert_eq!(addresses("--desktop", "").split_last_chunk::<2>().unwrap().0, plain);
+}
+
+#[test]
 fn qemu_starts_without_a_complaint() {
-    let launcher = launch("-- -m 256 -m slots=2,maxmem=1G");
+    let launcher = launch("--desktop -- -m 256 -m slots=2,maxmem=1G");
     assert_eq!(launcher.log(), "virtgpud: the control socket is control.sock\n");
 }
 

@@ -8,11 +8,13 @@ use crate::support::{Backend, DEADLINE, Picture};
 pub const DESKTOP_SIZE: i32 = -223;
 pub const CURSOR: i32 = -239;
 pub const POINTER_MODE: i32 = -257;
+pub const SOUND: i32 = -259;
 pub const LEDS: i32 = -261;
 pub const EXTENDED_SIZE: i32 = -308;
 pub const FENCE: i32 = -312;
 pub const CONTINUOUS: i32 = -313;
 pub const ALPHA_CURSOR: i32 = -314;
+pub const EXTENDED_CLIPBOARD: i32 = 0xc0a1_e5ce_u32.cast_signed();
 
 pub struct Viewer {
     pub socket: TcpStream,
@@ -149,6 +151,26 @@ impl Viewer {
         self.send(&[&[6, 0, 0, 0], &(text.len() as u32).to_be_bytes(), text]);
     }
 
+    pub fn extended_clipboard(&mut self, flags: u32, data: &[u8]) {
+        self.send(&[
+            &[6, 0, 0, 0],
+            &(-4 - data.len() as i32).to_be_bytes(),
+            &flags.to_be_bytes(),
+            data,
+        ]);
+    }
+
+    /// Waits for a message of a type, and takes it.
+    #[track_caller]
+    pub fn message(&mut self, kind: u8) -> Vec<u8> {
+        loop {
+            match self.messages.iter().position(|message| message.0 == kind) {
+                Some(index) => return self.messages.remove(index).1,
+                None => self.receive(),
+            }
+        }
+    }
+
     /// Asks for updates until `condition` holds.
     #[track_caller]
     pub fn wait_until(&mut self, condition: impl Fn(&Self) -> bool) {
@@ -196,8 +218,15 @@ impl Viewer {
             }
             1 => self.read(5 + 256 * 6),
             3 => {
-                let length = self.read(7)[6].wrapping_neg();
-                self.read(length.into())
+                self.read(3);
+                let length = self.number(4).cast_signed().unsigned_abs();
+                self.read(length as usize)
+            }
+            // QEMU's audio: the operation, and any samples.
+            255 => {
+                let operation = self.number(3) as u8;
+                let length = if operation == 2 { self.number(4) } else { 0 };
+                [vec![operation], self.read(length as usize)].concat()
             }
             150 => Vec::new(),
             248 => {

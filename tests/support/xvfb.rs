@@ -1,5 +1,6 @@
 //! An X server for one viewer.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
@@ -7,7 +8,7 @@ use rustix::process::Signal;
 use x11rb::connection::Connection;
 use x11rb::protocol::xproto::{ConnectionExt, ImageFormat};
 
-use super::{Picture, Process, stdout};
+use super::{Backend, Picture, Process, Speakers, artifact, stdout};
 
 pub struct Xvfb {
     server: Process,
@@ -29,6 +30,17 @@ impl Xvfb {
         let mut command = Command::new(program);
         command.env("DISPLAY", &self.display);
         command
+    }
+
+    /// gtk-vnc's viewer, connected to the first head.
+    pub fn gvncviewer(&self, backend: &Backend, speakers: Option<&Speakers>) -> Process {
+        let port: u16 = backend.vnc_address(0).rsplit(':').next().unwrap().parse().unwrap();
+        let mut viewer = self.command("gvncviewer");
+        viewer.arg(format!("127.0.0.1:{}", port - 5900));
+        viewer.env("HOME", backend.path("")).env("NO_AT_BRIDGE", "1");
+        speakers.inspect(|speakers| _ = speakers.connect(&mut viewer));
+        let log = File::create(artifact(".log")).unwrap();
+        Process::start(viewer.stdout(log.try_clone().unwrap()).stderr(log))
     }
 
     pub fn picture(&self) -> Picture {

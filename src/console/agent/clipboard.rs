@@ -4,8 +4,9 @@
 use axum::body::Bytes;
 use tokio::sync::{oneshot, watch};
 
-use super::link::{Session, promptly};
-use super::{Agent, AgentError, message};
+use super::link::promptly;
+use super::message::Capabilities;
+use super::{Agent, AgentError};
 use crate::control::requests::ClipboardType;
 use crate::sync::lock;
 
@@ -119,7 +120,7 @@ impl Agent {
         }
         let (waiting, answer) = oneshot::channel();
         *lock(&session.fetch) = Some(waiting);
-        session.send(message::request(kind)).await?;
+        session.send(session.capabilities.request(kind)).await?;
         let content = promptly(async { answer.await.ok() }).await?;
         let content = content.filter(|content| content.kind == kind).ok_or(AgentError::Withheld)?;
         *fetched = Some((serial, content.clone()));
@@ -147,23 +148,19 @@ impl Agent {
     /// Tells the agent that the clipboard is ours, if it is.
     pub(super) fn grab_message(&self) -> Option<Vec<u8>> {
         match &self.clipboard.borrow().owner {
-            Owner::Host(content) => Some(message::grab(content.kind)),
+            Owner::Host(content) => Some(self.session().ok()?.capabilities.grab(content.kind)),
             _ => None,
         }
     }
 
     /// The answer to the agent's request.
-    pub(super) fn provide(&self, kind: Option<ClipboardType>, session: &Session) -> Vec<u8> {
+    pub(super) fn provide(&self, kind: Option<ClipboardType>, agent: Capabilities) -> Vec<u8> {
         match &self.clipboard.borrow().owner {
-            Owner::Host(content) if Some(content.kind) != kind => message::clipboard(None, &[]),
-            Owner::Host(Content { kind: ClipboardType::Text, data }) if session.uses_crlf => {
-                message::clipboard(
-                    kind,
-                    String::from_utf8_lossy(data).replace('\n', "\r\n").as_bytes(),
-                )
-            }
-            Owner::Host(content) => message::clipboard(kind, &content.data),
-            _ => message::clipboard(None, &[]),
+            Owner::Host(content) if Some(content.kind) != kind => agent.clipboard(None, &[]),
+            Owner::Host(Content { kind: ClipboardType::Text, data }) if agent.uses_crlf() => agent
+                .clipboard(kind, String::from_utf8_lossy(data).replace('\n', "\r\n").as_bytes()),
+            Owner::Host(content) => agent.clipboard(kind, &content.data),
+            _ => agent.clipboard(None, &[]),
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::clipboard::Content;
-use super::message::{self, CAP_GUEST_LINEEND_CRLF, CAP_MAX_CLIPBOARD, Incoming};
+use super::message::{self, Capabilities, Incoming};
 use super::{Agent, AgentError};
 use crate::ipc::device::AgentConnection;
 use crate::ipc::{self, AsyncReceiver};
@@ -46,7 +46,7 @@ impl Source {
 /// One agent, from its greeting on.
 pub struct Session {
     outbox: mpsc::Sender<Vec<u8>>,
-    pub uses_crlf: bool,
+    pub capabilities: Capabilities,
     /// Who waits for the guest's clipboard.
     pub fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
     /// Held during a fetch. It keeps the last content, with the serial of its clipboard.
@@ -89,7 +89,7 @@ impl Agent {
         }
     }
 
-    pub async fn serve(&self, stream: Stream) -> io::Error {
+    async fn serve(&self, stream: Stream) -> io::Error {
         let (reader, writer) = tokio::io::split(stream);
         let (outbox, queue) = mpsc::channel(MAX_AGENT_MESSAGES);
         let error = tokio::select! {
@@ -133,9 +133,12 @@ impl Agent {
         reader: ReadHalf<Stream>,
         outbox: &mpsc::Sender<Vec<u8>>,
     ) -> io::Result<std::convert::Infallible> {
-        let mut reader = BufReader::new(reader);
+        let (mut reader, mut agent) = (BufReader::new(reader), Capabilities::default());
         loop {
-            let (incoming, mut length) = Incoming::read(&mut reader).await?;
+            let (incoming, mut length) = Incoming::read(&mut reader, agent).await?;
+            if let Incoming::Announce { capabilities, .. } = incoming {
+                agent = capabilities;
+            }
             for answer in self.handle(incoming, outbox) {
                 length += answer.len();
                 outbox.send(answer).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
@@ -150,13 +153,12 @@ impl Agent {
         match (incoming, self.session()) {
             (Incoming::Announce { wants_answer, capabilities }, _) => {
                 let (fetch, fetched, transfers) = Default::default();
-                let (outbox, uses_crlf) =
-                    (outbox.clone(), capabilities & CAP_GUEST_LINEEND_CRLF != 0);
-                let session = Session { outbox, uses_crlf, fetch, fetched, transfers };
+                let session =
+                    Session { outbox: outbox.clone(), capabilities, fetch, fetched, transfers };
                 self.replace_session(Some(Arc::new(session)));
                 let answers = [
                     wants_answer.then(|| message::announce(false)),
-                    (capabilities & CAP_MAX_CLIPBOARD != 0).then(message::max_clipboard),
+                    capabilities.max_clipboard(),
                     self.grab_message(),
                     self.monitors_message(),
                 ];
@@ -165,7 +167,9 @@ impl Agent {
             (Incoming::Other, _) | (_, Err(_)) => {}
             (Incoming::Grab(types), _) => self.note_guest_clipboard(types),
             (Incoming::Release, _) => self.forget_guest_clipboard(),
-            (Incoming::Request(kind), Ok(session)) => return vec![self.provide(kind, &session)],
+            (Incoming::Request(kind), Ok(session)) => {
+                return vec![self.provide(kind, session.capabilities)];
+            }
             (Incoming::Clipboard(kind, data), Ok(session)) => {
                 let content = kind.and_then(|kind| Content::from_guest(kind, data));
                 lock(&session.fetch).take().map(|waiting| waiting.send(content));
@@ -177,7 +181,9 @@ impl Agent {
         Vec::new()
     }
 
+    /// An agent that is not there yet is told when it greets.
     fn monitors_message(&self) -> Option<Vec<u8>> {
+        self.session().ok()?;
         let places = self.monitors.borrow();
         (!places.is_empty()).then(|| message::monitors(&places))
     }
@@ -189,13 +195,11 @@ impl Agent {
     ) -> io::Result<std::convert::Infallible> {
         let (mut clipboard, mut monitors) = (self.clipboard.subscribe(), self.monitors.subscribe());
         loop {
-            // An agent that comes later is told when it greets.
-            let if_here = |news: Option<Vec<u8>>| news.filter(|_| self.session().is_ok());
             let next = tokio::select! {
                 biased;
                 next = queue.recv() => next,
-                _ = clipboard.changed() => if_here(self.grab_message()),
-                _ = monitors.changed() => if_here(self.monitors_message()),
+                _ = clipboard.changed() => self.grab_message(),
+                _ = monitors.changed() => self.monitors_message(),
             };
             let next = next.unwrap_or_default();
             let mut rest = &next[..];

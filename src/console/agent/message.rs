@@ -30,16 +30,21 @@ const MAX_CLIPBOARD: u32 = 14;
 const CAP_MONITORS_CONFIG: u32 = 1 << 1;
 const CAP_REPLY: u32 = 1 << 2;
 const CAP_CLIPBOARD_BY_DEMAND: u32 = 1 << 5;
-pub const CAP_GUEST_LINEEND_CRLF: u32 = 1 << 9;
-pub const CAP_MAX_CLIPBOARD: u32 = 1 << 10;
+const CAP_CLIPBOARD_SELECTION: u32 = 1 << 6;
+const CAP_GUEST_LINEEND_CRLF: u32 = 1 << 9;
+const CAP_MAX_CLIPBOARD: u32 = 1 << 10;
 const CAP_FILE_XFER_DETAILED_ERRORS: u32 = 1 << 14;
 const CAP_CLIPBOARD_NO_RELEASE_ON_REGRAB: u32 = 1 << 16;
-/// Without the one for selections, the agent keeps X11's PRIMARY to itself.
+/// We have no use for X11's other selections. But without them a release is an empty message, and
+/// at the first of those spice-vdagent 0.22 falls silent for good.
 const OUR_CAPABILITIES: u32 = CAP_MONITORS_CONFIG
     | CAP_REPLY
     | CAP_CLIPBOARD_BY_DEMAND
+    | CAP_CLIPBOARD_SELECTION
     | CAP_FILE_XFER_DETAILED_ERRORS
     | CAP_CLIPBOARD_NO_RELEASE_ON_REGRAB;
+
+const SELECTION_CLIPBOARD: u32 = 0;
 
 pub const XFER_CAN_SEND_DATA: u32 = 0;
 pub const XFER_CANCELLED: u32 = 1;
@@ -49,9 +54,13 @@ pub const XFER_SESSION_LOCKED: u32 = 5;
 pub const XFER_VDAGENT_NOT_CONNECTED: u32 = 6;
 pub const XFER_DISABLED: u32 = 7;
 
+/// What an agent has announced, which decides the form of some messages.
+#[derive(Clone, Copy, Default)]
+pub struct Capabilities(u32);
+
 /// A type of clipboard data is `None` where it is not one of ours.
 pub enum Incoming {
-    Announce { wants_answer: bool, capabilities: u32 },
+    Announce { wants_answer: bool, capabilities: Capabilities },
     Grab(Vec<ClipboardType>),
     Release,
     Request(Option<ClipboardType>),
@@ -62,14 +71,17 @@ pub enum Incoming {
 
 impl Incoming {
     /// Returns the message and its length.
-    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(Self, usize)> {
+    pub async fn read(
+        stream: &mut (impl AsyncRead + Unpin),
+        agent: Capabilities,
+    ) -> io::Result<(Self, usize)> {
         let mut bytes = Vec::new();
         loop {
             let (port, chunk) = (stream.read_u32_le().await?, stream.read_u32_le().await?);
             let total = bytes.len() + chunk as usize;
             if port != CLIENT_PORT || chunk == 0 {
                 return Err(malformed("it does not speak spice-vdagent's protocol"));
-            } else if total > HEADER_BYTES + 4 + MAX_AGENT_CLIPBOARD_BYTES {
+            } else if total > HEADER_BYTES + 8 + MAX_AGENT_CLIPBOARD_BYTES {
                 return Err(malformed("a message is too long"));
             }
             (&mut *stream).take(chunk.into()).read_to_end(&mut bytes).await?;
@@ -83,18 +95,28 @@ impl Incoming {
             } else if total == HEADER_BYTES + size as usize {
                 bytes.drain(..HEADER_BYTES);
                 let message =
-                    Self::parse(kind, bytes).ok_or(malformed("a message is too short"))?;
+                    Self::parse(kind, bytes, agent).ok_or(malformed("a message is too short"))?;
                 return Ok((message, total));
             }
         }
     }
 
-    fn parse(kind: u32, mut body: Vec<u8>) -> Option<Self> {
+    fn parse(kind: u32, mut body: Vec<u8>, agent: Capabilities) -> Option<Self> {
+        let is_about_clipboard =
+            matches!(kind, CLIPBOARD | CLIPBOARD_GRAB | CLIPBOARD_REQUEST | CLIPBOARD_RELEASE);
+        if is_about_clipboard && agent.has(CAP_CLIPBOARD_SELECTION) {
+            if u32::from(*body.first()?) != SELECTION_CLIPBOARD {
+                return Some(Self::Other);
+            }
+            // At the end of a session, a release has only the first of these bytes.
+            body.drain(..body.len().min(4));
+        }
         let word = |index: usize| body.as_chunks().0.get(index).copied().map(u32::from_le_bytes);
         Some(match kind {
-            ANNOUNCE_CAPABILITIES => {
-                Self::Announce { wants_answer: word(0)? != 0, capabilities: word(1).unwrap_or(0) }
-            }
+            ANNOUNCE_CAPABILITIES => Self::Announce {
+                wants_answer: word(0)? != 0,
+                capabilities: Capabilities(word(1).unwrap_or(0)),
+            },
             CLIPBOARD_GRAB => {
                 let has = |wanted| (0..).map_while(word).any(|number| number == to_number(wanted));
                 Self::Grab(TYPES.into_iter().filter(|&it| has(it)).collect())
@@ -139,21 +161,37 @@ pub fn announce(wants_answer: bool) -> Vec<u8> {
     encode(ANNOUNCE_CAPABILITIES, &[wants_answer.into(), OUR_CAPABILITIES], &[])
 }
 
-pub fn max_clipboard() -> Vec<u8> {
-    encode(MAX_CLIPBOARD, &[MAX_AGENT_CLIPBOARD_BYTES as u32], &[])
-}
+impl Capabilities {
+    fn has(self, capability: u32) -> bool {
+        self.0 & capability != 0
+    }
 
-pub fn grab(kind: ClipboardType) -> Vec<u8> {
-    encode(CLIPBOARD_GRAB, &[to_number(kind)], &[])
-}
+    pub fn uses_crlf(self) -> bool {
+        self.has(CAP_GUEST_LINEEND_CRLF)
+    }
 
-pub fn request(kind: ClipboardType) -> Vec<u8> {
-    encode(CLIPBOARD_REQUEST, &[to_number(kind)], &[])
-}
+    pub fn max_clipboard(self) -> Option<Vec<u8>> {
+        let limit = [MAX_AGENT_CLIPBOARD_BYTES as u32];
+        self.has(CAP_MAX_CLIPBOARD).then(|| encode(MAX_CLIPBOARD, &limit, &[]))
+    }
 
-/// `None` refuses a request.
-pub fn clipboard(kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
-    encode(CLIPBOARD, &[kind.map_or(0, to_number)], data)
+    pub fn grab(self, kind: ClipboardType) -> Vec<u8> {
+        self.about_clipboard(CLIPBOARD_GRAB, Some(kind), &[])
+    }
+
+    pub fn request(self, kind: ClipboardType) -> Vec<u8> {
+        self.about_clipboard(CLIPBOARD_REQUEST, Some(kind), &[])
+    }
+
+    /// `None` refuses a request.
+    pub fn clipboard(self, kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
+        self.about_clipboard(CLIPBOARD, kind, data)
+    }
+
+    fn about_clipboard(self, message: u32, kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
+        let words = [SELECTION_CLIPBOARD, kind.map_or(0, to_number)];
+        encode(message, &words[usize::from(!self.has(CAP_CLIPBOARD_SELECTION))..], data)
+    }
 }
 
 /// An empty rectangle turns its monitor off.

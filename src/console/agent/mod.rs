@@ -16,6 +16,8 @@ use self::clipboard::Clipboard;
 pub use self::clipboard::Content;
 use self::link::Session;
 pub use self::link::Source;
+#[cfg(any(test, fuzzing))]
+pub use self::message::{Capabilities, Incoming};
 use crate::control::AgentStatus;
 use crate::ipc::console::ClipboardPolicy;
 use crate::limits::MAX_AGENT_CLIPBOARD_BYTES;

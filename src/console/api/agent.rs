@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use http_body_util::BodyExt;
 
 use super::{ApiError, Query, Result, Shared};
-use crate::console::agent::{AgentError, Content};
+use crate::console::agent::{Agent, AgentError, Content};
 use crate::control::requests::{ClipboardQuery, ClipboardType, FileQuery};
 
 impl From<AgentError> for ApiError {
@@ -58,14 +58,20 @@ pub async fn send_file(
     Query(FileQuery { name }): Query<FileQuery>,
     mut body: Body,
 ) -> Result<StatusCode> {
+    let outcome = transfer(&server.guest.agent, &name, &mut body).await;
+    // A client that is cut off while it writes would not get to read why.
+    tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+    outcome.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn transfer(agent: &Agent, name: &str, body: &mut Body) -> Result<()> {
     let size = body.size_hint().exact().ok_or_else(|| {
         ApiError::new(StatusCode::LENGTH_REQUIRED, "the guest must know a file's size in advance")
     })?;
-    let mut transfer = server.guest.agent.start_transfer(&name, size).await?;
+    let mut transfer = agent.start_transfer(name, size).await?;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| ApiError::bad_request("the file has not come whole"))?;
         transfer.write(frame.data_ref().map_or(&[], |data| data)).await?;
     }
-    transfer.finish().await?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(transfer.finish().await?)
 }

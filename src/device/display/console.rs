@@ -14,7 +14,7 @@ use crate::device::transport::Transport;
 use crate::ipc::screens::{Answer, DeviceStatus, Event, Layout, Request};
 use crate::ipc::{AsyncSender, Endpoint, malformed};
 use crate::limits::{MAX_HEADS, MAX_RECORDINGS};
-use crate::screen::{Cursor, trim_tiles};
+use crate::screen::{Cursor, Size, trim_tiles};
 
 struct Session<'a> {
     gpu: &'a Gpu,
@@ -37,6 +37,8 @@ struct Head {
     answered: u64,
     /// The hub's number for the last that it has asked for.
     last_request: u64,
+    /// Its mode when the console last unplugged it.
+    unplugged_mode: Option<Size>,
 }
 
 struct OpenTap {
@@ -93,6 +95,20 @@ async fn serve(
     }
 }
 
+/// No monitor stays unplugged because the console has died.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        for (head, mode) in self.gpu.monitors().modes().into_iter().enumerate() {
+            if let earlier @ Some(_) = self.heads[head].unplugged_mode.filter(|_| mode.is_none()) {
+                let _ = self
+                    .transport
+                    .resize(head, earlier)
+                    .or_else(|_| self.gpu.set_mode(head, earlier).map(drop));
+            }
+        }
+    }
+}
+
 impl Session<'_> {
     fn is_waiting(&self) -> bool {
         let is_waiting =
@@ -139,11 +155,16 @@ impl Session<'_> {
             }
             Request::DropTap { tap } => drop(self.taps.remove(&tap)),
             Request::Resize { head, size, is_kept } => {
-                let outcome = match self.transport.resize(self.check(head)?, size) {
-                    Err(_) if is_kept => self.gpu.set_mode(head, size).map(drop),
+                let outcome = match self.transport.resize(self.check(head)?, Some(size)) {
+                    Err(_) if is_kept => self.gpu.set_mode(head, Some(size)).map(drop),
                     outcome => outcome,
                 };
                 self.answer(Answer::Resized(outcome));
+            }
+            Request::Unplug { head } => {
+                let mode = self.gpu.monitors().modes()[self.check(head)?];
+                self.heads[head].unplugged_mode = mode.or(self.heads[head].unplugged_mode);
+                self.answer(Answer::Resized(self.transport.resize(head, None)));
             }
             Request::Status => self.answer(Answer::Status(Box::new(self.status()))),
             Request::MachineReset => self.gpu.note_machine_reset(),

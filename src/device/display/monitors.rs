@@ -35,9 +35,9 @@ impl Monitors {
         self.modes.subscribe()
     }
 
-    /// Returns whether that was a change.
-    pub fn set_mode(&self, head: usize, size: Size) -> bool {
-        self.modes.send_if_modified(|modes| modes[head].replace(size) != Some(size))
+    /// `None` unplugs the monitor. Returns whether that was a change.
+    pub fn set_mode(&self, head: usize, size: Option<Size>) -> bool {
+        self.modes.send_if_modified(|modes| std::mem::replace(&mut modes[head], size) != size)
     }
 
     /// Takes over the sizes of QEMU's windows. The first head stays plugged in whatever they say.

@@ -171,8 +171,8 @@ impl Gpu {
 
     /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
     /// interrupt.
-    pub fn set_mode(&self, head: usize, size: Size) -> Result<bool, ResizeError> {
-        if !size.is_mode() {
+    pub fn set_mode(&self, head: usize, size: Option<Size>) -> Result<bool, ResizeError> {
+        if size.is_some_and(|size| !size.is_mode()) {
             return Err(ResizeError::Size);
         }
         let is_change = self.monitors.set_mode(head, size);

@@ -21,8 +21,8 @@ use crate::sync::VitalThreads;
 /// The GPU's link to the VMM, as the console sees it.
 pub trait Transport: Send + Sync {
     fn status(&self) -> VmmStatus;
-    /// Asks the guest to change a head's mode, which only some transports can.
-    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError>;
+    /// Asks the guest to change a head's mode, which only some transports can. `None` unplugs it.
+    fn resize(&self, head: usize, size: Option<Size>) -> Result<(), ResizeError>;
 }
 
 /// Serves the GPU on a thread of its own.

@@ -49,6 +49,8 @@ pub struct Options {
     pub paste: Paste,
     pub clipboard: ClipboardPolicy,
     pub head_layout: HeadLayout,
+    /// A monitor is unplugged for a moment at each resize.
+    pub replugs: bool,
     /// VNC viewers that do not use TLS are turned away.
     pub requires_tls: bool,
     pub web_origins: Vec<Origin>,

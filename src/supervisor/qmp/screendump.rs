@@ -20,7 +20,8 @@ pub async fn prepare(qemu: &Connection, file: &File) -> io::Result<bool> {
         return Ok(false);
     };
     // A virtio GPU without VGA shows nothing that we do not.
-    if qemu.property(&card, "type").await?.is_none_or(|driver| driver == "vhost-user-gpu") {
+    if qemu.property(&card, "type").await?.is_none_or(|driver| driver.starts_with("vhost-user-gpu"))
+    {
         return Ok(false);
     }
     let set = json!({ "fdset-id": DESCRIPTOR_SET });

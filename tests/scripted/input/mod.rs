@@ -84,7 +84,7 @@ impl Device {
         }
     }
 
-    fn set_light(&mut self, light: u32, is_on: bool) {
+    pub fn set_light(&mut self, light: u32, is_on: bool) {
         self.0.rings[1].offer(&self.0.ram, &bytes_of(&[0x11 | light << 16, is_on.into()]), 8, 0);
         self.0.rings[1].take(&self.0.ram);
     }

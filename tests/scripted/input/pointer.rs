@@ -2,7 +2,7 @@
 
 use super::{EV_ABS, EV_REL, start};
 use crate::rfb::{POINTER_MODE, Viewer};
-use crate::support::{Picture, stdout, wait_until};
+use crate::support::{Picture, stderr, stdout, virtgpud, wait_until};
 use crate::vmm::command::set_scanout;
 
 #[test]
@@ -71,4 +71,45 @@ fn the_pointer_reaches_a_guest_whose_screen_is_asleep() {
     assert_eq!([tablet.next(), tablet.next()], place);
     stdout(backend.run(&["click", "100", "50"]));
     assert_eq!(tablet.until((1, 0x110, 1))[..2], place);
+}
+
+#[test]
+fn a_layout_says_where_the_heads_are() {
+    for (layout, place) in [
+        ("Sway", (16, 32)),
+        ("1,0", (16, 32)),
+        ("1", (16, 32)),
+        ("0/1", (32, 256 * 32768 / 768 + 22)),
+        ("weston", (32768 + 32, 64)),
+    ] {
+        let (backend, mut vm, [_, mut tablet, _], _viewer) =
+            start(&format!("--resolution 512x256 --resolution 512x512 --head-layout {layout}"));
+        vm.show(1, 2, &Picture::pattern(512, 512, 1));
+        Viewer::connect_to(&backend.vnc_address(1), &[]).pointer(0, 0, 0);
+        assert_eq!((tablet.next().2, tablet.next().2), place, "{layout}");
+    }
+    for (layout, reason) in [("0,0", "twice"), ("16", "expected weston"), ("0,", "expected weston")]
+    {
+        assert!(
+            stderr(virtgpud().args(["--head-layout", layout]).output().unwrap(), 2)
+                .contains(reason)
+        );
+    }
+}
+
+#[test]
+fn heads_on_one_framebuffer_are_where_they_show_it_also_during_a_flip() {
+    let (backend, mut vm, [_, mut tablet, _], mut viewer) =
+        start("--resolution 512x256 --resolution 512x256");
+    let places = [[512, 256, 512, 256], [0, 0, 512, 256]];
+    for resource in [2, 3] {
+        vm.create(resource, &Picture::solid(1024, 512, 1));
+    }
+    vm.run([set_scanout(1, 2, places[1])]);
+    for (head, resource) in [(0, 2), (0, 3), (1, 3), (1, 2)] {
+        vm.run([set_scanout(head, resource, places[head as usize])]);
+        backend.status();
+        viewer.pointer(0, 0, 0);
+        assert_eq!((tablet.next().2, tablet.next().2), (16384 + 16, 16384 + 32));
+    }
 }

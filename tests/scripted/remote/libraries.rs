@@ -78,11 +78,7 @@ fn gvncviewer_shows_types_and_clicks() {
     let (backend, mut vm) = serve(&card, INPUT);
     let [mut keyboard, mut tablet, _] = Device::all(&backend);
     let screen = Xvfb::start(600, 600);
-    let mut viewer = screen.command("gvncviewer");
-    viewer.arg(format!("127.0.0.1:{}", port(&backend) - 5900));
-    viewer.env("HOME", backend.path("")).env("NO_AT_BRIDGE", "1");
-    let log = File::create(artifact(".log")).unwrap();
-    let _viewer = Process::start(viewer.stdout(log.try_clone().unwrap()).stderr(log));
+    let _viewer = screen.gvncviewer(&backend, None);
     // Its menu bar is as high as the host's fonts make it.
     let mut top = 0;
     check_exact(&mut vm, card, |expected| {

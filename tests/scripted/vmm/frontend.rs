@@ -52,19 +52,23 @@ pub struct Frontend {
     pub flavour: Flavour,
     pub offered_features: u64,
     pub ram: Ram,
-    pub rings: [Ring; 2],
+    pub rings: Vec<Ring>,
     /// The channel on which the backend asks things of us.
     pub requests: Option<UnixStream>,
     protocol_features: u32,
-    bases: [u32; 2],
+    bases: Vec<u32>,
     has_memory: bool,
 }
 
 impl Frontend {
     pub fn new(socket: UnixStream, flavour: Flavour) -> Self {
+        Self::with_rings(socket, flavour, 2)
+    }
+
+    pub fn with_rings(socket: UnixStream, flavour: Flavour, count: usize) -> Self {
         socket.set_read_timeout(Some(DEADLINE)).unwrap();
         let ram = Ram::new();
-        let rings = [0, 1].map(|index| Ring::new(&ram, index));
+        let rings = (0..count as u64).map(|index| Ring::new(&ram, index)).collect();
         let mut vmm = Self {
             socket,
             flavour,
@@ -73,7 +77,7 @@ impl Frontend {
             rings,
             requests: None,
             protocol_features: 0,
-            bases: [0; 2],
+            bases: vec![0; count],
             has_memory: false,
         };
         vmm.send(SET_OWNER, 0, &[], &[]);
@@ -272,15 +276,15 @@ impl Frontend {
 
     /// Alone, this is how cloud-hypervisor pauses and resumes.
     pub fn enable(&self, enabled: bool) {
-        for index in 0..2 {
+        for index in 0..self.rings.len() as u32 {
             self.tell(SET_VRING_ENABLE, &[index, enabled.into()], &[]);
         }
     }
 
     pub fn stop(&mut self) {
         self.enable(false);
-        self.bases =
-            [0, 1].map(|index| words_of(&self.ask(GET_VRING_BASE, &bytes_of(&[index, 0])))[1]);
+        let base = |index| words_of(&self.ask(GET_VRING_BASE, &bytes_of(&[index, 0])))[1];
+        self.bases = (0..self.rings.len() as u32).map(base).collect();
     }
 
     /// A reboot or a driver reload. The new rings lie where the old ones did.
@@ -289,8 +293,9 @@ impl Frontend {
         if self.flavour == Flavour::Qemu {
             self.tell(RESET_DEVICE, &[], &[]);
         }
-        self.bases = [0; 2];
-        self.rings = [0, 1].map(|index| Ring::new(&self.ram, index));
+        self.bases.fill(0);
+        self.rings =
+            (0..self.rings.len() as u64).map(|index| Ring::new(&self.ram, index)).collect();
         self.start();
     }
 }

@@ -12,6 +12,7 @@ mod window;
 pub use driver::{Reply, Vm};
 pub use frontend::{Flavour, Frontend};
 pub use memory::RAM_BYTES;
+pub use ring::Ring;
 pub use window::Window;
 
 pub fn bytes_of(words: &[u32]) -> Vec<u8> {

@@ -1,7 +1,8 @@
 //! A VMM that speaks vfio-user, and the virtio-pci part of a guest's driver.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
 
 use rustix::event::{EventfdFlags, eventfd};
 use vfio_user::Client;
@@ -31,7 +32,11 @@ pub struct PciVm {
 
 impl PciVm {
     pub fn connect(backend: &Backend) -> Self {
-        let mut client = Client::new(&backend.path("gpu.sock")).unwrap();
+        Self::connect_to(&backend.path("gpu.sock"))
+    }
+
+    pub fn connect_to(socket: &Path) -> Self {
+        let mut client = Client::new(socket).unwrap();
         let mut space = [0; 256];
         client.region_read(CONFIG_SPACE, 0, &mut space).unwrap();
         let (mut structures, mut at) = (HashMap::new(), usize::from(space[0x34]));
@@ -85,18 +90,28 @@ impl PciVm {
     /// All of that but DRIVER_OK.
     pub fn set_up(&mut self) {
         assert!(self.negotiate(|offered| offered));
-        self.ring = Ring::new(&self.ram, 0);
-        for (vector, fd) in [(0, &self.config_interrupt), (2, &self.ring.call)] {
-            self.client.set_irqs(2, 1 << 2 | 1 << 5, vector, 1, &[fd.as_raw_fd()]).unwrap();
-        }
+        self.route(0, self.config_interrupt.as_raw_fd());
+        self.write(COMMON, 0x10, &[0, 0]);
+        self.ring = self.add_ring(0, 2);
+    }
+
+    pub fn add_ring(&mut self, index: u16, vector: u16) -> Ring {
+        let ring = Ring::new(&self.ram, index.into());
+        self.route(vector, ring.call.as_raw_fd());
+        self.write(COMMON, 0x16, &index.to_le_bytes());
         for (offset, address) in
-            [(0x20, self.ring.descriptors), (0x28, self.ring.available), (0x30, self.ring.used)]
+            [(0x20, ring.descriptors), (0x28, ring.available), (0x30, ring.used)]
         {
             self.write(COMMON, offset, &address.to_le_bytes());
         }
-        for (offset, value) in [(0x10, 0u16), (0x1a, 2), (0x1c, 1)] {
+        for (offset, value) in [(0x1a, vector), (0x1c, 1)] {
             self.write(COMMON, offset, &value.to_le_bytes());
         }
+        ring
+    }
+
+    fn route(&mut self, vector: u16, event: RawFd) {
+        self.client.set_irqs(2, 1 << 2 | 1 << 5, vector.into(), 1, &[event]).unwrap();
     }
 
     /// Returns the words of the reply.

@@ -156,7 +156,7 @@ impl Device {
             return Err(error.into());
         }
         for (head, mode) in modes.into_iter().enumerate() {
-            mode.map(|mode| self.monitors.set_mode(head, mode));
+            mode.map(|mode| self.monitors.set_mode(head, Some(mode)));
         }
         Ok(())
     }

@@ -64,7 +64,7 @@ impl Device for Gpu {
 }
 
 impl Transport for Function<Gpu> {
-    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError> {
+    fn resize(&self, head: usize, size: Option<Size>) -> Result<(), ResizeError> {
         let mut state = lock(&self.state);
         if !state.driver.is_running() {
             return Err(ResizeError::NotRunning);

@@ -54,7 +54,7 @@ impl Link {
 }
 
 impl Transport for GpuTransport {
-    fn resize(&self, head: usize, size: Size) -> Result<(), ResizeError> {
+    fn resize(&self, head: usize, size: Option<Size>) -> Result<(), ResizeError> {
         let link = lock(&self.link);
         let requests = link.check_resizable()?;
         if self.gpu.set_mode(head, size)? {

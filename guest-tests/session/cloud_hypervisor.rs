@@ -1,0 +1,41 @@
+//! The agent on our own port, and sound, under cloud-hypervisor. Without KVM the guest is nested in an
+//! emulated one, and too slow for more than a bare Xorg.
+
+use rustix::process::Signal;
+
+use super::{Clipboard, check_files, check_resize, check_tone};
+use crate::harness::cloud_hypervisor::boot_desktop;
+use crate::harness::nested::with_kvm;
+use crate::support::{signal, stdout, wait_until};
+
+#[test]
+#[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
+fn clipboard_resizing_files_and_sound() {
+    with_kvm(|| {
+        let mut guest = boot_desktop("--renderer 2d --vnc 127.0.0.1:0");
+        guest.run("modprobe -a uinput virtio_snd; mkdir -p /home/user/Inbox /run/spice-vdagentd");
+        guest.run(super::PLAIN_XORG);
+        guest.spawn("xorg", "Xorg :0 -noreset -wr -extension GLX vt1");
+        let port =
+            guest.wait_for("basename $(dirname $(grep -l spice /sys/class/virtio-ports/*/name))");
+        guest.spawn("daemon", &format!("spice-vdagentd -x -X -s /dev/{port}"));
+        guest.wait_for("DISPLAY=:0 xrandr && test -S /run/spice-vdagentd/spice-vdagent-sock");
+        guest.spawn(
+            "agent",
+            &format!("DISPLAY=:0 spice-vdagent -x -s /dev/{port} -f /home/user/Inbox"),
+        );
+        guest.backend.wait_for_status("/agent", "connected");
+        check_resize(&mut guest, |_| Ok(()));
+
+        let xclip = |way| format!("DISPLAY=:0 xclip -selection clipboard {way} -target");
+        let (copy, paste) = (format!("env {}", xclip("-in")), format!("env {}", xclip("-out")));
+        let clipboard = Clipboard { copy: &copy, paste: &paste, text_type: "UTF8_STRING" };
+        clipboard.check(&mut guest);
+        check_files(&mut guest);
+        signal(guest.backend.child("console"), Signal::KILL);
+        wait_until("the agent is back", || guest.backend.status()["agent"] == "connected");
+        stdout(guest.backend.run_with_input(&["clipboard", "set"], b"again"));
+        clipboard.wait_for(&mut guest, clipboard.text_type, b"again");
+        check_tone(&mut guest, "");
+    });
+}
