@@ -82,6 +82,7 @@ fn the_pointer_hits_its_pixel_under_weston_and_under_xorg() {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn the_pointer_hits_its_pixel_under_sway() {
     let mut guest = boot("sway");
     guest.start_udev();
@@ -99,6 +100,7 @@ fn start_sway(guest: &mut Guest) {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn weston_and_sway_follow_a_monitor_that_is_replugged() {
     let options = "--desktop --renderer 2d --replug";
     let mut guest = OwnVm { options, qemu: "", new_qemu: true, image: &DESKTOP_IMAGE }.boot();

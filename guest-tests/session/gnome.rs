@@ -1,9 +1,9 @@
 //! GNOME on Wayland, with PipeWire.
 
-use super::{Clipboard, check_files, check_resize, check_tone, start_systemd};
+use super::{Clipboard, check_files, check_resize, check_tone, start_systemd, wait_for_login};
 use crate::harness::GNOME_IMAGE;
 use crate::harness::own_vm::{OVMF, OwnVm};
-use crate::support::{Picture, ensure, stdout};
+use crate::support::{Picture, ensure, eventually, stdout};
 
 const AS_USER: &str =
     "runuser -u user -- env XDG_RUNTIME_DIR=/run/user/1000 WAYLAND_DISPLAY=wayland-0";
@@ -30,10 +30,9 @@ fn clipboard_resizing_files_and_sound() {
                glib-compile-schemas /usr/share/glib-2.0/schemas"#
         ),
     );
-    guest.wait_for("test -S /run/user/1000/wayland-0");
-    guest.backend.wait_for_status("/agent", "connected");
+    wait_for_login(&mut guest, &["systemd-logind", "gnome-shell", "gsd-color", "spice-vdagent"]);
     // GNOME starts in its overview.
-    crate::support::eventually(|| {
+    eventually(|| {
         stdout(guest.backend.run(&["key", "Escape"]));
         guest.backend.try_screenshot(&[])?.checked(".png", has_background)
     });

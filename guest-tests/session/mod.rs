@@ -25,6 +25,14 @@ fn start_systemd(guest: &mut Guest, setup: &str) {
     ));
 }
 
+/// Waits for one program after another, since all of them may take longer than one deadline.
+fn wait_for_login(guest: &mut Guest, programs: &[&str]) {
+    for program in programs {
+        guest.run(&format!("until pidof {program}; do sleep 2; done"));
+    }
+    guest.backend.wait_for_status("/agent", "connected");
+}
+
 /// Commands in the user's session that copy stdin and paste to stdout. A media type is added to each.
 struct Clipboard<'a> {
     copy: &'a str,

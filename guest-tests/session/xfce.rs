@@ -2,7 +2,9 @@
 
 use rustix::process::Signal;
 
-use super::{Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, start_systemd};
+use super::{
+    Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, start_systemd, wait_for_login,
+};
 use crate::boot::pass_menu_and_passphrase;
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
@@ -10,6 +12,16 @@ use crate::support::{Picture, ensure, signal, stdout, wait_until};
 
 const AS_USER: &str = "runuser -u user -- env DISPLAY=:0";
 const PANEL: u32 = 0xc04000;
+/// Each plug-in of the usual one takes an emulated CPU seconds.
+const BARE_PANEL: &str = r#"<channel name="xfce4-panel" version="1.0">
+    <property name="configver" type="int" value="2"/>
+    <property name="panels" type="array"><value type="int" value="1"/>
+      <property name="panel-1" type="empty">
+        <property name="position" type="string" value="p=6;x=0;y=0"/>
+        <property name="length" type="uint" value="100"/>
+      </property>
+    </property>
+  </channel>"#;
 
 fn log_in(guest: &mut Guest) {
     start_systemd(
@@ -18,11 +30,12 @@ fn log_in(guest: &mut Guest) {
             r"mkdir /etc/systemd/system/getty@tty1.service.d /home/user/.config/gtk-3.0
               printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
               {PLAIN_XORG}
-              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- -extension GLX -extension Composite >/tmp/xfce.log 2>&1' >/home/user/.profile
+              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- -extension GLX >/tmp/xfce.log 2>&1' >/home/user/.profile
+              echo '{BARE_PANEL}' >/etc/xdg/xfce4/panel/default.xml
               echo '.xfce4-panel.background {{ background: #{PANEL:06x}; }}' >/home/user/.config/gtk-3.0/gtk.css"
         ),
     );
-    guest.backend.wait_for_status("/agent", "connected");
+    wait_for_login(guest, &["systemd-logind", "Xorg", "xfwm4", "xfce4-panel"]);
     guest.wait_for_screen(has_panel);
     assert_eq!(guest.run("stat -c %U /proc/$(pidof Xorg)/task"), "user");
 }

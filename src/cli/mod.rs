@@ -40,7 +40,7 @@ With no command, virtgpud serves one VM. Every option then also works as a key o
 
 Examples:
   virtgpud run --screenshot cube.png -- kmscube -c 60
-  virtgpud qemu --web 127.0.0.1:8080 -- -accel kvm -m 4G -drive file=disk.qcow2,if=virtio
+  virtgpud qemu --desktop --web 127.0.0.1:8080 -- -accel kvm -m 4G -drive file=disk.qcow2,if=virtio
   virtgpud --socket-path gpu.sock --control control.sock --vnc 127.0.0.1:5900
   virtgpud screenshot --control control.sock screen.png";
 
