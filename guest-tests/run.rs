@@ -256,6 +256,26 @@ fn the_screenshot_outlives_the_commands_window_on_both_desktops() {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
+fn the_pointer_reaches_a_second_head_with_no_set_up() {
+    let place = Place::new();
+    let options = "--renderer 2d --control control --desktop wayland --resolution 800x600 --resolution 1024x768";
+    // The window opens on the head where the pointer is.
+    let script = "touch up; until [ -e go ]; do sleep 0.2; done; stdbuf -oL weston-eventdemo --log-button >clicks";
+    let _guest = Process::start(&mut place.shell(options, script));
+    let click = |at: &str| {
+        stdout(place.virtgpud(&format!("click --control control --head 1 {at}")).output().unwrap())
+    };
+    wait_until("the desktop is up", || place.path("up").exists());
+    click("50 50");
+    fs::write(place.path("go"), "").unwrap();
+    wait_until("the click arrives", || {
+        click("451 351");
+        fs::read_to_string(place.path("clicks")).is_ok_and(|log| log.contains("x: 451, y: 351"))
+    });
+}
+
+#[test]
 fn the_network_is_off_unless_asked_for() {
     let (place, server) = (Place::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     assert_eq!(

@@ -6,8 +6,12 @@ use std::path::Path;
 use crate::limits::MAX_TEXT_FILE_BYTES;
 
 pub fn read_bytes(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    read_all(std::fs::File::open(path)?, limit)
+}
+
+pub fn read_all(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limit {
         return Err(io::Error::other(format!("it is too large; the limit is {} MiB", limit >> 20)));
     }

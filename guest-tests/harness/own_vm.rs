@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::files::{NEW_QEMU, SHARE, run};
-use super::qemu::{EMULATED_CPU, accept};
+use super::qemu::{EMULATED_CPU, accept, add_disk_and_shell};
 use super::{Guest, KERNEL_OPTIONS, Qmp, VMM_LOG};
-use crate::support::{Backend, artifact, virtgpud};
+use crate::support::{Backend, virtgpud};
 
 pub const OVMF: &str = "-bios /usr/share/ovmf/OVMF.fd";
 /// The background of the boot menu, and that of its chosen entry.
@@ -60,16 +60,8 @@ impl OwnVm<'_> {
             .args(["--", "-machine", "q35", "-nic", "none"])
             .args(EMULATED_CPU)
             .args(self.qemu.split_whitespace())
-            .args(medium)
-            .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
-            .args([
-                "-virtfs",
-                "local,path=share/,mount_tag=virtgpud,security_model=none,readonly=on",
-            ])
-            .args(["-serial", &format!("file:{}", artifact(".console").display())])
-            .args(["-qmp", "unix:qmp.sock"])
-            .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
-            .args(["-device", "virtserialport,chardev=shell,name=shell"]);
+            .args(medium);
+        add_disk_and_shell(&mut command);
         let mut backend = Backend::spawn(&mut command, folder);
         let [qmp, shell] =
             listeners.map(|listener| accept(&listener, &mut backend.process, &here.join(VMM_LOG)));

@@ -76,22 +76,24 @@ impl Guest {
             .args(setup.qemu.split_whitespace())
             .args(["-kernel", "image/kernel", "-initrd", "image/initrd"])
             .args(["-append", &format!("{KERNEL_OPTIONS} {}", setup.kernel)])
-            .args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
-            .args([
-                "-virtfs",
-                "local,path=share/,mount_tag=virtgpud,security_model=none,readonly=on",
-            ])
-            .args(["-serial", &format!("file:{}", artifact(".console").display())])
-            .args(["-qmp", "unix:qmp.sock"])
-            .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
-            .args(["-device", "virtserialport,chardev=shell,name=shell"])
             .stdin(Stdio::null())
             .stderr(File::create(backend.path(VMM_LOG)).unwrap());
+        add_disk_and_shell(&mut qemu);
         let mut qemu = Process::start(&mut qemu);
         let [qmp, shell] =
             listeners.map(|listener| accept(&listener, &mut qemu, &backend.path(VMM_LOG)));
         Self::new(Some(qemu), backend, Some(Qmp::new(qmp)), shell)
     }
+}
+
+/// With a console and a monitor. The paths are within the backend's folder.
+pub fn add_disk_and_shell(qemu: &mut Command) {
+    qemu.args(["-drive", "file=image/root.squashfs,format=raw,if=virtio,readonly=on"])
+        .args(["-virtfs", "local,path=share/,mount_tag=virtgpud,security_model=none,readonly=on"])
+        .args(["-serial", &format!("file:{}", artifact(".console").display())])
+        .args(["-qmp", "unix:qmp.sock"])
+        .args(["-chardev", "socket,id=shell,path=shell.sock", "-device", "virtio-serial-pci"])
+        .args(["-device", "virtserialport,chardev=shell,name=shell"]);
 }
 
 pub fn accept(listener: &UnixListener, vmm: &mut Process, log: &std::path::Path) -> UnixStream {

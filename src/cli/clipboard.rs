@@ -1,7 +1,6 @@
 //! `virtgpud clipboard`
 
-use std::io::{IsTerminal, stdout};
-use std::path::Path;
+use std::io::{IsTerminal, stdin, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -59,7 +58,7 @@ impl Clipboard {
 }
 
 fn read_stdin() -> std::io::Result<Vec<u8>> {
-    let data = files::read_bytes(Path::new("/dev/stdin"), MAX_AGENT_CLIPBOARD_BYTES)?;
+    let data = files::read_all(stdin(), MAX_AGENT_CLIPBOARD_BYTES)?;
     match ClipboardType::of(&data) {
         ClipboardType::Png => Ok(data),
         ClipboardType::Text => files::decode_text(data).map(String::into_bytes),

@@ -1,6 +1,5 @@
 //! `virtgpud key`, `type` and `click`. Each returns once the guest has taken its events.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,6 +7,8 @@ use axum::http::Method;
 
 use super::values;
 use crate::control::requests::{self, Button};
+use crate::files::{decode_text, read_all};
+use crate::limits::MAX_TEXT_FILE_BYTES;
 
 /// Press keys
 #[derive(clap::Args)]
@@ -51,7 +52,11 @@ pub struct Type {
 impl Type {
     pub async fn run(self) -> Result<()> {
         let text = self.text.map_or_else(
-            || crate::files::read_text(Path::new("/dev/stdin")).context("cannot read stdin"),
+            || {
+                read_all(std::io::stdin(), MAX_TEXT_FILE_BYTES)
+                    .and_then(decode_text)
+                    .context("cannot read stdin")
+            },
             Ok,
         )?;
         let delay = self.delay.map(|delay| delay.duration("--delay").as_secs_f64());

@@ -16,7 +16,7 @@ use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
-pub const QMP_SOCKET: &str = "qmp.sock";
+pub const QMP_SOCKET: &str = "qmp-input.sock";
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const SOUND_SOCKET: &str = "sound.sock";
 pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];

@@ -1,7 +1,9 @@
 //! The real binary, serving in a folder of its own.
 
 use std::fs::{self, File};
-use std::io::{Seek, Write};
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -81,10 +83,13 @@ impl Backend {
         self.command(arguments).output().unwrap()
     }
 
+    /// Through a socket, as sshd and Node.js give it, which `/dev/stdin` cannot open.
     pub fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(input).and_then(|()| file.rewind()).unwrap();
-        self.command(arguments).stdin(file).output().unwrap()
+        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || ours.write_all(input));
+            self.command(arguments).stdin(OwnedFd::from(theirs)).output().unwrap()
+        })
     }
 
     /// Waits until a field of `status`, by its JSON pointer, has a value.
