@@ -15,7 +15,7 @@ fn play(guest: &mut Guest, speakers: &Speakers) -> [f64; 2] {
     // All is started beforehand, since that takes an emulated CPU longer than what is measured.
     guest.run(
         "rm -f /tmp/go /tmp/done; mkfifo /tmp/go
-         (cat /tmp/go /tmp/tone | aplay -f dat; touch /tmp/done) >/dev/null 2>&1 &",
+         (cat /tmp/go /tmp/tone | aplay -t raw -f dat; touch /tmp/done) >/dev/null 2>&1 &",
     );
     guest.wait_for("pidof aplay && grep -q PREPARED /proc/asound/card0/pcm0p/sub0/status");
     speakers.forget();

@@ -154,18 +154,20 @@ fn playback_goes_on_with_no_listener_and_with_a_stopped_console() {
 #[test]
 fn a_viewer_gets_every_sample_in_the_format_that_it_has_asked_for() {
     let ((backend, mut card), tone) = (Card::start("--view-only"), Audio::tone(HERTZ, 0.4));
+    let with_lead = Audio { pairs: [&[[0; 2]; 1920], &tone.pairs[..]].concat(), ..tone };
     let exact = listen(&backend, &mut card, &tone, (3, 2, 48_000));
-    assert!(exact.starts_with(tone.bytes()));
+    assert!(exact.starts_with(with_lead.bytes()));
 
     let resampled = Audio::from_bytes(44_100, &listen(&backend, &mut card, &tone, (3, 2, 44_100)));
     resampled.has_tone(HERTZ, 0.39).unwrap();
     assert_eq!(resampled.gaps(HERTZ[0]), 0);
 
     let mean = |pair: &[i16; 2]| (i32::from(pair[0]) + i32::from(pair[1])) / 2;
-    let bytes: Vec<_> = tone.pairs.iter().map(|pair| ((mean(pair) >> 8) + 128) as u8).collect();
+    let bytes: Vec<_> =
+        with_lead.pairs.iter().map(|pair| ((mean(pair) >> 8) + 128) as u8).collect();
     assert!(listen(&backend, &mut card, &tone, (0, 1, 48_000)).starts_with(&bytes));
     let wide: Vec<_> =
-        tone.pairs.iter().flat_map(|pair| (mean(pair) << 16).to_le_bytes()).collect();
+        with_lead.pairs.iter().flat_map(|pair| (mean(pair) << 16).to_le_bytes()).collect();
     assert!(listen(&backend, &mut card, &tone, (5, 1, 48_000)).starts_with(&wide));
 
     for (format, channels, rate) in [(6, 2, 44_100u32), (3, 3, 44_100), (3, 2, 0), (3, 2, u32::MAX)]

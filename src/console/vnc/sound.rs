@@ -14,6 +14,8 @@ use crate::limits::VIEWER_SOUND_RATES;
 
 /// The resampler's filter, which is flat to about 18 kHz.
 const FILTER_TAPS: usize = 64;
+/// gtk-vnc plays what it gets at once. This silence before a sound is its reserve against a late period.
+const LEAD: [Pair; 4 * PACKET_PAIRS] = [[0; 2]; _];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SoundFormat {
@@ -125,8 +127,10 @@ async fn play(
             Some(converter) => converter,
             none => none.insert(Converter::new(format)?),
         };
-        let data = converter.convert(samples.as_deref().unwrap_or(&TRAILING_SILENCE))?;
         let (begin, end) = (!*has_begun, samples.is_none());
+        let lead = if begin { &LEAD[..] } else { &[] };
+        let data =
+            converter.convert(&[lead, samples.as_deref().unwrap_or(&TRAILING_SILENCE)].concat())?;
         let parts = [
             begin.then(|| wire::SOUND_BEGIN.into()),
             (!data.is_empty()).then(|| wire::sound(&data)),
