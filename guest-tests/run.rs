@@ -406,8 +406,8 @@ fn the_best_device_of_qemu_11_is_chosen() {
     for (options, arguments, wanted) in [
         ("", "", "-device vhost-user-test-device-pci"),
         ("--no-vulkan", "", "--vfio-user gpu.sock"),
-        ("", "-display gtk,gl=on", "-device vhost-user-gpu-pci"),
-        ("--gpu-device vhost-user-gpu", "", "-device vhost-user-gpu-pci"),
+        ("", "-display gtk,gl=on", "-device vhost-user-vga"),
+        ("--gpu-device vhost-user-gpu", "", "-device vhost-user-vga"),
     ] {
         let mut command = place.virtgpud(&format!("qemu --print {options} --qemu"));
         let printed = stdout(

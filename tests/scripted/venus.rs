@@ -15,7 +15,7 @@ const BYTES: u32 = 32768;
 /// A VM with Vulkan context 1, which has host blob 4.
 pub fn start() -> (Backend, Vm) {
     let (backend, mut vm) = Vm::start("--vulkan --max-memory 300M");
-    assert_eq!(vm.vmm.offer_shared_memory(), 512 << 20);
+    assert_eq!(vm.vmm.offer_shared_memory(), 1 << 30);
     vm.run([create_vulkan_context(1), host_blob(1, 4, BYTES.into()), attach_resource(1, 4)]);
     (backend, vm)
 }
@@ -143,7 +143,7 @@ fn malformed_host_blob_commands() {
         (BAD_PARAMETER, map_blob(5, 4096)),
         (BAD_PARAMETER, map_blob(5, 8192 + u64::from(BYTES) - 4096)),
         (BAD_PARAMETER, map_blob(5, (1 << 20) + 1)),
-        (BAD_PARAMETER, map_blob(5, (512 << 20) - 4096)),
+        (BAD_PARAMETER, map_blob(5, (1 << 30) - 4096)),
         (BAD_PARAMETER, map_blob(5, !4095)),
         (BAD_RESOURCE, unmap_blob(5)),
     ];
