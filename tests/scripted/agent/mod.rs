@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use crate::remote::SERVE;
 use crate::rfb::{EXTENDED_SIZE, Viewer, shorts};
-use crate::support::{Backend, DEADLINE, Picture, signal, stderr, stdout};
+use crate::support::{Backend, Browser, DEADLINE, Picture, signal, stderr, stdout};
 use crate::vmm::{Flavour, Vm, bytes_of, words_of};
 
 pub const AGENT: &str = "--agent-socket agent";
@@ -227,4 +227,14 @@ fn a_viewer_s_size_waits_for_the_next_login() {
     assert!(stderr(backend.run(&["resize", "800x600"]), 1).contains("not running"));
     assert_eq!(Vm::connect(&backend, Flavour::Qemu).modes()[0], (904, 650));
     assert_eq!(Agent::connect(&backend).expect_words(MONITORS_CONFIG), [1, 1, 650, 904, 32, 0, 0]);
+}
+
+#[test]
+fn the_page_has_the_guest_follow_its_window_and_says_if_it_does_not() {
+    let (backend, mut agent) = start("");
+    let mut browser = Browser::open(&backend.url());
+    assert_eq!(agent.expect_words(MONITORS_CONFIG)[3], 1400);
+    browser.run("await page.setViewportSize({ width: 1003, height: 700 })");
+    while agent.expect_words(MONITORS_CONFIG)[3] != 1000 {}
+    browser.run("await page.getByText('has not followed').waitFor()");
 }
