@@ -53,13 +53,6 @@ fn read_console_line(guest: &mut Guest) {
     guest.run("exec 4</dev/tty1; head -n 1 <&4 >/tmp/line 2>&1 &");
 }
 
-fn paste(browser: &mut Browser, text: &str) {
-    browser.run(&format!(
-        "await page.click('#paste'); await page.fill('#text', {}); await page.click('#type')",
-        json!(text)
-    ));
-}
-
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_person_types_and_drags_in_weston_from_the_browser() {
@@ -72,12 +65,12 @@ fn a_person_types_and_drags_in_weston_from_the_browser() {
     browser.run("await page.click('#actual'); for (const key of 'ls Shift+Period /tmp/typed Enter'.split(' ')) await (key.match(/^[A-Z]/) ? page.keyboard.press(key) : page.keyboard.type(key))");
     guest.wait_for("grep -qx usr /tmp/typed");
     let text = format!("{}\n", ascii()).repeat(5);
-    paste(&mut browser, &format!("cat >/tmp/pasted <<'END'\n{text}END\ntouch /tmp/done\n"));
+    browser.paste_by_typing(&format!("cat >/tmp/pasted <<'END'\n{text}END\ntouch /tmp/done\n"));
     guest.wait_for("test -e /tmp/done");
     assert_eq!(guest.run("cat /tmp/pasted"), text.trim_end());
 
     // The terminal hides the pointer at each key, so the last must have come before that moves.
-    paste(&mut browser, "rm /tmp/done; /tmp/shell\n");
+    browser.paste_by_typing("rm /tmp/done; /tmp/shell\n");
     guest.wait_for("! test -e /tmp/done");
     eventually(|| {
         ensure(terminal(&guest.backend.screenshot())?[..2] == [x, y], || {
@@ -109,7 +102,7 @@ fn a_person_types_and_drags_in_weston_from_the_browser() {
             "the window is elsewhere".into()
         })
     });
-    browser.save_page();
+    browser.save_page("dragged");
 }
 
 #[test]
@@ -128,7 +121,7 @@ fn text_arrives_whole_on_other_layouts() {
         start_weston(&mut guest, layout);
         open_terminal_with(&mut guest, "head -n 1 >/tmp/pasted");
         let mut browser = Browser::open(&guest.backend.url());
-        paste(&mut browser, &format!("{text}\n"));
+        browser.paste_by_typing(&format!("{text}\n"));
         // weston-terminal puts a NUL after each character outside ASCII.
         assert_eq!(guest.wait_for(r"tr -d '\0' </tmp/pasted | grep ."), text);
     }
@@ -152,7 +145,7 @@ fn viewers_and_input_outlive_a_pause_and_a_reboot() {
         let console = check_console(guest);
         viewer.wait_for(|seen| seen.equals(&console));
         read_console_line(guest);
-        browser.run(&format!("await page.focus('canvas'); await page.keyboard.type('{line}\\n')"));
+        browser.run(&format!("await page.keyboard.type('{line}\\n')"));
         guest.wait_for(&format!("grep -qx '{line}' /tmp/line"));
     };
     guest.qmp("stop");
@@ -187,7 +180,7 @@ fn lock_lights_wheels_and_the_relative_mouse_reach_linux() {
             "exec 4<{node}; stdbuf -oL od -An -v -td2 -w24 <&4 >/tmp/{device} 2>&1 &"
         ));
     }
-    browser.run("await page.hover('canvas'); await page.mouse.wheel(0, 100); await page.mouse.wheel(100, 0)");
+    browser.run("await page.hover('canvas'); await page.mouse.wheel(0, 120); await page.mouse.wheel(120, 0)");
     browser.run("await page.click('#capture'); await page.waitForFunction(() => document.pointerLockElement)");
     browser
         .run("await page.dispatchEvent('canvas', 'pointermove', { movementX: -7, movementY: 9 })");

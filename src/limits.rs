@@ -222,6 +222,15 @@ pub const SETTLE_TIME: Duration = Duration::from_millis(300);
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Silence after which a WebSocket is pinged. Proxies cut one after 60 s, and some after 30.
 pub const PING_AFTER: Duration = Duration::from_secs(20);
+/// A page sees only whole messages, so on a slow link these must be short to be a sign of life.
+pub const WEBSOCKET_MESSAGE_BYTES: usize = 32 << 10;
+/// How often a page is shown that its link works, and told what has changed about the VM.
+pub const PAGE_BEAT: Duration = Duration::from_millis(500);
+/// A page's input counts for this long after a ping that it has answered was sent. The page waits a
+/// little longer before it calls its link dead, so nothing that it has given up for lost can arrive.
+pub const PAGE_SILENCE: Duration = Duration::from_secs(4);
+/// A page hears how far its text has been typed no more often than this.
+pub const TYPING_REPORT_GAP: Duration = Duration::from_millis(100);
 /// The largest picture that OpenH264 encodes.
 pub const MAX_VIDEO_WIDTH: u32 = 3840;
 pub const MAX_VIDEO_HEIGHT: u32 = 2160;

@@ -106,7 +106,8 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         Resizer::new(device.clone(), agent.clone(), false),
         Some(Sound::connect(near, &mut tasks)?),
     );
-    let server = Server::new(Guest { device, input, agent, resizer, sound }, &options, 1);
+    let server =
+        Server::new(Guest { device, input, agent, resizer, sound, qmp: None }, &options, 1);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
     let (security, mut nowhere) = (Security::default(), tokio::io::sink());

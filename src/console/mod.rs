@@ -119,6 +119,7 @@ async fn start(
         input,
         agent,
         sound,
+        qmp,
     };
 
     let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores));
@@ -143,7 +144,6 @@ async fn start(
             facts,
             guest,
             supervisor: supervisor.clone(),
-            qmp,
             vnc,
             credentials: credentials.clone(),
             recordings: api::Recordings::default(),

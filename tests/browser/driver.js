@@ -1,17 +1,15 @@
-// Drives headless Chromium for the Rust tests. Each line of stdin is a JSON string with the body of
-// an async function of `page` and `tools`; each line of stdout has its result or its error.
+// Drives a browser for the Rust tests. The argument is JSON with its engine and its
+// options. Each line of stdin is a JSON string with the body of an async function of `page` and
+// `tools`; each line of stdout has its result or its error.
 
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
-import { existsSync } from "node:fs";
-import { chromium } from "playwright-core";
+import { launch } from "./launch.js";
 
-const executablePath =
-  process.env.CHROMIUM ?? process.env.PATH.split(":").map((folder) => `${folder}/chromium`).find(existsSync);
-const ignoreDefaultArgs = process.env.PULSE_SERVER ? ["--mute-audio"] : [];
-const browser = await chromium.launch({ executablePath, args: ["--disable-quic"], ignoreDefaultArgs });
-const page = await browser.newPage({ viewport: { width: 1400, height: 920 }, ignoreHTTPSErrors: true });
+const { page, close } = await launch(JSON.parse(process.argv[2]));
+const windows = page.context();
+let devTools;
 
 // Serves stock noVNC from another origin.
 const files = createServer(async (request, response) => {
@@ -25,6 +23,29 @@ const tools = {
   origin: `http://127.0.0.1:${files.address().port}`,
   errors: [],
   requests: [],
+  /** A command of Chromium's own protocol. */
+  async command(name, parameters) {
+    devTools ??= await windows.newCDPSession(page);
+    return devTools.send(name, parameters);
+  },
+  /** The point of the window that shows the middle of a pixel of the guest. */
+  async at(x, y, head = 0) {
+    const locate = (canvas, [x, y]) => {
+      const box = canvas.getBoundingClientRect();
+      return [box.x + ((x + 0.5) * box.width) / canvas.width, box.y + ((y + 0.5) * box.height) / canvas.height];
+    };
+    return page.locator(`canvas[aria-label="Head ${head}"]`).evaluate(locate, [x, y]);
+  },
+  /** Puts fingers down at the points `from`, moves them to the points `to`, and lifts them. */
+  async touch(from, to, meanwhile) {
+    const send = (type, points) => this.command("Input.dispatchTouchEvent", { type, touchPoints: points.map(([x, y], id) => ({ x, y, id })) });
+    await send("touchStart", from);
+    for (let step = 1; to && step <= 8; step++) {
+      await send("touchMove", from.map((point, i) => point.map((at, axis) => at + ((to[i][axis] - at) * step) / 8)));
+    }
+    await meanwhile?.();
+    await send("touchEnd", []);
+  },
   /** Connects noVNC, without the encodings in `without`. */
   async noVnc(url, without) {
     await page.goto(this.origin);
@@ -37,7 +58,12 @@ const tools = {
     await page.evaluate(connect, [url, without]);
   },
 };
-page.on("pageerror", (error) => tools.errors.push(String(error)));
+// The page's policy also refuses the style element that Playwright adds for each screenshot.
+const note = (error) => error.includes("style-src-elem") || tools.errors.push(error);
+page.on("pageerror", (error) => note(String(error)));
+page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && note(message.text()));
+page.on("dialog", (dialog) => dialog.accept());
+page.on("websocket", (socket) => tools.requests.push(socket.url()));
 page.on("request", (request) => tools.requests.push(request.url()));
 
 const AsyncFunction = (async () => {}).constructor;
@@ -45,8 +71,9 @@ for await (const line of createInterface({ input: process.stdin })) {
   try {
     console.log(JSON.stringify({ result: (await new AsyncFunction("page", "tools", JSON.parse(line))(page, tools)) ?? null }));
   } catch (error) {
-    console.log(JSON.stringify({ error: String(error) }));
+    const shown = await page.locator("body").innerText({ timeout: 2000 }).catch(() => "");
+    console.log(JSON.stringify({ error: [error, ...tools.errors, `The page shows: ${shown.replace(/\s+/g, " ")}`].join("\n") }));
   }
 }
-await browser.close();
+await close();
 process.exit();

@@ -12,7 +12,7 @@ use crate::support::{Backend, Picture, Process, ensure, signal, stderr, stdout, 
 use crate::vmm::command::set_scanout;
 use crate::vmm::{Flavour, Vm};
 
-fn start_qemu(backend: &Backend, options: &str) -> Process {
+pub fn start_qemu(backend: &Backend, options: &str) -> Process {
     let mut qemu = Command::new("qemu-system-x86_64");
     qemu.args(
         "-nodefaults -display none -qmp unix:qmp.sock".split(' ').chain(options.split_whitespace()),

@@ -22,6 +22,7 @@ mod limits;
 mod memory;
 mod model;
 mod modes;
+mod page;
 mod processes;
 mod qemu;
 mod record;

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::remote::SERVE;
 use crate::rfb::{SOUND, Viewer};
 use crate::support::{
-    Audio, Backend, Browser, Process, Speakers, Xvfb, eventually, signal, wait_until,
+    Audio, Backend, Browser, Engine, Process, Speakers, Xvfb, eventually, signal, wait_until,
 };
 use crate::vmm::{Flavour, Frontend, bytes_of, words_of};
 
@@ -187,24 +187,40 @@ fn gvncviewer_plays_it() {
 }
 
 #[test]
-fn the_page_plays_it_with_opus_and_without() {
+fn the_page_plays_it_with_opus_and_without_unless_it_is_muted() {
     let ((backend, mut card), speakers) = (Card::start(""), Speakers::start());
     let mut browser = Browser::listen(&backend.url(), &speakers);
     card.play_until_heard(&speakers);
-    browser.save_page();
+    browser.save_page("sound");
 
-    let mute = "const opened = page.waitForEvent('websocket'); await page.click('#sound'); await page.click('#sound');
-                return new URL((await opened).url()).searchParams.get('opus')";
-    assert_eq!(browser.run(mute), cfg!(feature = "opus").to_string());
-    browser.run("await page.evaluate(() => delete window.AudioDecoder)");
-    assert_eq!(browser.run(mute), "false");
+    browser.run("await page.click('#sound'); await page.reload(); await page.waitForSelector('.connected #sound[aria-pressed=true]')");
+    browser.click("h1");
+    browser.save_page("muted");
     wait_until("the last sound is over", || {
         let is_over = speakers.heard().loud_part().is_empty();
         speakers.forget();
         is_over
     });
+    card.play(&Audio::tone(HERTZ, 1.0));
+    assert!(speakers.heard().loud_part().is_empty());
+
+    let unmute = "const opened = page.waitForEvent('websocket'); await page.click('#sound');
+                  return new URL((await opened).url()).searchParams.get('opus')";
+    assert_eq!(browser.run(unmute), cfg!(feature = "opus").to_string());
+    browser
+        .run("await page.click('#sound'); await page.evaluate(() => delete window.AudioDecoder)");
+    assert_eq!(browser.run(unmute), "false");
     card.play_until_heard(&speakers);
-    assert_eq!(browser.run("return tools.errors"), serde_json::json!([]));
+    browser.assert_no_errors();
+}
+
+#[test]
+fn the_page_plays_it_in_firefox() {
+    let ((backend, mut card), speakers) = (Card::start(""), Speakers::start());
+    let mut browser = Browser::with_speakers(Engine::Firefox, &speakers).visit(&backend.url());
+    browser.click("h1");
+    card.play_until_heard(&speakers);
+    browser.assert_no_errors();
 }
 
 #[test]

@@ -1,28 +1,84 @@
-//! Headless Chromium, through `tests/browser/driver.js`.
+//! Chromium and Firefox, through `tests/browser/driver.js`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Picture, Process, SOURCE, Speakers, artifact, eventually};
+use super::{Picture, Process, SOURCE, Speakers, Xvfb, artifact, eventually};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Engine {
+    Chromium,
+    Firefox,
+}
+
+impl Engine {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Chromium => "chromium",
+            Self::Firefox => "firefox",
+        }
+    }
+}
 
 pub struct Browser {
     driver: Process,
     answers: BufReader<ChildStdout>,
 }
 
+/// Starting one.
 impl Browser {
     pub fn start() -> Self {
-        Self::start_with(&mut Command::new("node"))
+        Self::headless(Engine::Chromium)
     }
 
-    fn start_with(node: &mut Command) -> Self {
-        let mut driver = Process::start(
-            node.arg(format!("{SOURCE}/tests/browser/driver.js"))
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped()),
-        );
+    pub fn headless(engine: Engine) -> Self {
+        Self::start_with(&mut Command::new("node"), json!({ "engine": engine.name() }))
+    }
+
+    /// With a window, and so with the keyboard and the clipboard of that X server.
+    pub fn on(screen: &Xvfb, engine: Engine) -> Self {
+        let options =
+            json!({ "engine": engine.name(), "headless": false, "context": { "viewport": null } });
+        Self::start_with(&mut screen.command("node"), options)
+    }
+
+    /// A window of 800x600 CSS pixels, each of which is `ratio` of the screen's.
+    pub fn dense(engine: Engine, ratio: f64) -> Self {
+        // What Playwright emulates in Chromium is laid out in whole CSS pixels, unlike the real thing.
+        let context = match engine {
+            Engine::Chromium => json!({ "viewport": null }),
+            Engine::Firefox => {
+                json!({ "viewport": { "width": 800, "height": 600 }, "deviceScaleFactor": ratio })
+            }
+        };
+        let args = [format!("--force-device-scale-factor={ratio}"), "--window-size=900,740".into()];
+        let options = json!({ "engine": engine.name(), "args": args, "context": context });
+        Self::start_with(&mut Command::new("node"), options)
+    }
+
+    /// Chromium with a phone's screen, and with touch in place of a mouse.
+    pub fn phone() -> Self {
+        let context = json!({
+            "viewport": { "width": 360, "height": 700 },
+            "deviceScaleFactor": 2,
+            "isMobile": true,
+            "hasTouch": true,
+        });
+        Self::start_with(&mut Command::new("node"), json!({ "context": context }))
+    }
+
+    pub fn with_speakers(engine: Engine, speakers: &Speakers) -> Self {
+        Self::start_with(
+            speakers.connect(&mut Command::new("node")),
+            json!({ "engine": engine.name() }),
+        )
+    }
+
+    fn start_with(node: &mut Command, options: Value) -> Self {
+        node.arg(format!("{SOURCE}/tests/browser/driver.js")).arg(options.to_string());
+        let mut driver = Process::start(node.stdin(Stdio::piped()).stdout(Stdio::piped()));
         Self { answers: BufReader::new(driver.0.stdout.take().unwrap()), driver }
     }
 
@@ -33,17 +89,59 @@ impl Browser {
 
     /// The same, with its sound on. A browser plays only once its user has clicked.
     pub fn listen(url: &str, speakers: &Speakers) -> Self {
-        let mut browser = Self::start_with(speakers.connect(&mut Command::new("node"))).visit(url);
-        browser.run("await page.click('h1')");
+        let mut browser = Self::with_speakers(Engine::Chromium, speakers).visit(url);
+        browser.click("h1");
         browser
     }
 
-    fn visit(mut self, url: &str) -> Self {
-        self.run(&format!(
-            "await page.goto({}); await page.waitForSelector('body.connected')",
-            json!(url)
-        ));
+    #[track_caller]
+    pub fn visit(mut self, url: &str) -> Self {
+        self.go_to(url);
+        self.wait_for_element("body.connected");
         self
+    }
+}
+
+/// Using one.
+impl Browser {
+    #[track_caller]
+    pub fn go_to(&mut self, url: &str) {
+        self.run(&format!("await page.goto({})", json!(url)));
+    }
+
+    /// Clicks on what each of these selectors finds, in turn. They are separated by spaces.
+    #[track_caller]
+    pub fn click(&mut self, selectors: &str) {
+        self.run(&format!(
+            "for (const it of {}.split(' ')) await page.click(it)",
+            json!(selectors)
+        ));
+    }
+
+    #[track_caller]
+    pub fn wait_for_element(&mut self, selector: &str) {
+        self.run(&format!("await page.waitForSelector({})", json!(selector)));
+    }
+
+    /// Waits until `words` are on show, and returns all the text of their element.
+    #[track_caller]
+    pub fn wait_for_text(&mut self, words: &str) -> String {
+        let find = format!("page.getByText({}).filter({{ visible: true }}).first()", json!(words));
+        self.run(&format!("return {find}.textContent()")).as_str().unwrap().into()
+    }
+
+    /// The value of an expression in the page.
+    #[track_caller]
+    pub fn evaluate(&mut self, expression: &str) -> Value {
+        self.run(&format!("return page.evaluate({})", json!(expression)))
+    }
+
+    /// Has the clipboard's panel type a text.
+    #[track_caller]
+    pub fn paste_by_typing(&mut self, text: &str) {
+        self.click("#paste");
+        self.run(&format!("await page.fill('#text', {})", json!(text)));
+        self.click("#type");
     }
 
     /// Runs JavaScript that has Playwright's `page`, and the driver's `tools`.
@@ -54,7 +152,9 @@ impl Browser {
         self.answers.read_line(&mut line).unwrap();
         let answer: Value =
             serde_json::from_str(&line).expect("the browser did not start; run scripts/setup");
-        assert!(answer["error"].is_null(), "{script}: {}", answer["error"]);
+        if let Some(error) = answer["error"].as_str() {
+            panic!("{script:.500}: {error}");
+        }
         answer["result"].clone()
     }
 
@@ -79,14 +179,22 @@ impl Browser {
         eventually(|| self.canvas().equals(expected));
     }
 
-    /// Keeps a picture of the whole page as an artifact.
-    pub fn save_page(&mut self) {
-        self.run(&format!("await page.screenshot({{ path: {} }})", json!(artifact("-page.png"))));
+    /// A picture of the whole page, which is also kept as an artifact.
+    pub fn save_page(&mut self, state: &str) -> Picture {
+        let file = artifact(&format!("-page-{state}.png"));
+        self.run(&format!("await page.screenshot({{ path: {}, caret: 'initial' }})", json!(file)));
+        Picture::from_png(&std::fs::read(file).unwrap())
+    }
+
+    /// Fails if a script of the page has thrown, or has broken the page's security policy.
+    #[track_caller]
+    pub fn assert_no_errors(&mut self) {
+        assert_eq!(self.run("return tools.errors"), json!([]));
     }
 }
 
 impl Drop for Browser {
-    /// The driver closes Chromium when its input ends.
+    /// The driver closes the browser when its input ends.
     fn drop(&mut self) {
         self.driver.0.stdin = None;
         let _ = self.driver.0.wait();

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use audio::Audio;
 pub use backend::{Backend, virtgpud};
-pub use browser::Browser;
+pub use browser::{Browser, Engine};
 pub use picture::Picture;
 pub use process::{
     Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,

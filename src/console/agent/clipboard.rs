@@ -4,7 +4,7 @@
 use axum::body::Bytes;
 use tokio::sync::{oneshot, watch};
 
-use super::link::promptly;
+use super::link::{Session, promptly};
 use super::message::Capabilities;
 use super::{Agent, AgentError};
 use crate::control::requests::ClipboardType;
@@ -37,6 +37,16 @@ impl Content {
         Self { kind: ClipboardType::Text, data: text.replace("\r\n", "\n").into() }
     }
 
+    /// What a user has sent, which is a picture if it looks like one.
+    pub fn parse(data: Bytes) -> Result<Self, AgentError> {
+        match ClipboardType::of(&data) {
+            kind @ ClipboardType::Png => Ok(Self { kind, data }),
+            ClipboardType::Text => str::from_utf8(&data)
+                .map(|text| Self::text(text.trim_start_matches('\u{feff}')))
+                .map_err(|_| AgentError::BadInput("the clipboard takes UTF-8 text or a PNG")),
+        }
+    }
+
     /// `None` for nothing, which is how the agent refuses.
     pub(super) fn from_guest(kind: ClipboardType, data: Vec<u8>) -> Option<Self> {
         (!data.is_empty()).then(|| match kind {
@@ -60,6 +70,16 @@ impl GuestCopies {
     pub async fn next_text(&mut self) {
         while self.0.changed().await.is_ok() && !self.is_text() {}
     }
+
+    /// Waits until the guest has copied anything. Returns the forms in which it may be fetched.
+    pub async fn next(&mut self) -> Vec<ClipboardType> {
+        while self.0.changed().await.is_ok() {
+            if let Owner::Guest(types) = &self.0.borrow().owner {
+                return types.clone();
+            }
+        }
+        std::future::pending().await
+    }
 }
 
 /// The users' side.
@@ -75,6 +95,24 @@ impl Agent {
         }
         self.set_owner(Owner::Host(content));
         Ok(())
+    }
+
+    /// Returns once a paste in the guest would get `content`, so that the keys for one can follow.
+    pub async fn hand_over(&self, content: Content) -> Result<(), AgentError> {
+        if !self.policy.allows_to_guest() {
+            return Err(AgentError::Forbidden);
+        }
+        let (session, kind) = (self.session()?, content.kind);
+        let _turn = session.fetched.lock().await;
+        // The link is not woken, since its grab could come after the request.
+        self.clipboard.send_if_modified(|it| {
+            *it = Clipboard { serial: it.serial + 1, owner: Owner::Host(content) };
+            false
+        });
+        session.send(session.capabilities.grab(kind)).await?;
+        // The agent confirms no grab. But it works in order, and answers a request even if only to
+        // say that the clipboard is not its own.
+        session.request(kind).await.map(drop)
     }
 
     pub fn require_presence(&self) -> Result<(), AgentError> {
@@ -118,13 +156,20 @@ impl Agent {
         {
             return Ok(content.clone());
         }
-        let (waiting, answer) = oneshot::channel();
-        *lock(&session.fetch) = Some(waiting);
-        session.send(session.capabilities.request(kind)).await?;
-        let content = promptly(async { answer.await.ok() }).await?;
+        let content = session.request(kind).await?;
         let content = content.filter(|content| content.kind == kind).ok_or(AgentError::Withheld)?;
         *fetched = Some((serial, content.clone()));
         Ok(content)
+    }
+}
+
+impl Session {
+    /// The caller holds `fetched`.
+    async fn request(&self, kind: ClipboardType) -> Result<Option<Content>, AgentError> {
+        let (waiting, answer) = oneshot::channel();
+        *lock(&self.fetch) = Some(waiting);
+        self.send(self.capabilities.request(kind)).await?;
+        promptly(async { answer.await.ok() }).await
     }
 }
 
@@ -136,7 +181,7 @@ impl Agent {
 
     pub(super) fn note_guest_clipboard(&self, types: Vec<ClipboardType>) {
         let is_visible = self.policy.allows_from_guest();
-        self.set_owner(if is_visible { Owner::Guest(types) } else { Owner::Nobody });
+        self.set_owner(Owner::Guest(if is_visible { types } else { Vec::new() }));
     }
 
     pub(super) fn forget_guest_clipboard(&self) {

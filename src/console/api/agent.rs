@@ -4,7 +4,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 
 use super::{ApiError, Query, Result, Shared};
@@ -23,31 +23,28 @@ impl From<AgentError> for ApiError {
     }
 }
 
+impl IntoResponse for Content {
+    fn into_response(self) -> Response {
+        let media_type = match self.kind {
+            ClipboardType::Text => "text/plain; charset=utf-8",
+            ClipboardType::Png => "image/png",
+        };
+        ([(header::CONTENT_TYPE, media_type)], self.data).into_response()
+    }
+}
+
 pub async fn get_clipboard(
     State(server): Shared,
     Query(query): Query<ClipboardQuery>,
-) -> Result<impl IntoResponse> {
-    let Content { kind, data } = server.guest.agent.fetch(query.kind).await?;
-    let media_type = match kind {
-        ClipboardType::Text => "text/plain; charset=utf-8",
-        ClipboardType::Png => "image/png",
-    };
-    Ok(([(header::CONTENT_TYPE, media_type)], data))
+) -> Result<Content> {
+    Ok(server.guest.agent.fetch(query.kind).await?)
 }
 
 pub async fn set_clipboard(
     State(server): Shared,
     body: std::result::Result<Bytes, BytesRejection>,
 ) -> Result<StatusCode> {
-    let data = body?;
-    let content = match ClipboardType::of(&data) {
-        kind @ ClipboardType::Png => Content { kind, data },
-        ClipboardType::Text => Content::text(
-            str::from_utf8(&data)
-                .map_err(|_| ApiError::bad_request("the clipboard takes UTF-8 text or a PNG"))?
-                .trim_start_matches('\u{feff}'),
-        ),
-    };
+    let content = Content::parse(body?)?;
     server.guest.agent.require_presence()?;
     server.guest.agent.offer(content)?;
     Ok(StatusCode::NO_CONTENT)
@@ -56,9 +53,14 @@ pub async fn set_clipboard(
 pub async fn send_file(
     State(server): Shared,
     Query(FileQuery { name }): Query<FileQuery>,
-    mut body: Body,
+    body: Body,
 ) -> Result<StatusCode> {
-    let outcome = transfer(&server.guest.agent, &name, &mut body).await;
+    upload(&server.guest.agent, &name, body).await
+}
+
+/// Streams a request's body to the guest, as a file.
+pub async fn upload(agent: &Agent, name: &str, mut body: Body) -> Result<StatusCode> {
+    let outcome = transfer(agent, name, &mut body).await;
     // A client that is cut off while it writes would not get to read why.
     tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
     outcome.map(|()| StatusCode::NO_CONTENT)

@@ -1,4 +1,4 @@
-//! The routes that work the keyboard and the tablet.
+//! The routes that work the keyboard, the tablet and the power switches.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -7,7 +7,7 @@ use super::screen::no_picture;
 use super::{ApiError, Body, Head, Result, Shared, seconds};
 use crate::console::input::{Buttons, InputError};
 use crate::control::Signal;
-use crate::control::requests::{Click, Keys, Text};
+use crate::control::requests::{Click, Keys, Power, Text};
 use crate::screen::Rect;
 
 impl From<InputError> for ApiError {
@@ -60,5 +60,13 @@ pub async fn click(
         )));
     }
     server.guest.input.click(head, (x, y), Buttons(1 << button as u8), count.unwrap_or(1)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn power(
+    State(server): Shared,
+    Body(Power { action }): Body<Power>,
+) -> Result<StatusCode> {
+    server.guest.power(action).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -3,7 +3,6 @@
 mod agent;
 mod input;
 mod metrics;
-mod power;
 mod screen;
 mod status;
 
@@ -18,11 +17,11 @@ use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
+pub use self::agent::upload;
 pub use self::screen::Recordings;
 pub use self::status::Facts;
 use super::credentials::Credentials;
 use super::guest::Guest;
-use super::qmp::Qmp;
 use super::supervisor::Supervisor;
 use super::{http, vnc};
 use crate::control::ApiError;
@@ -40,7 +39,6 @@ pub struct Server {
     pub facts: Facts,
     pub guest: Guest,
     pub supervisor: Arc<Supervisor>,
-    pub qmp: Option<Arc<Qmp>>,
     pub vnc: Arc<vnc::Server>,
     pub credentials: Arc<Credentials>,
     pub recordings: Recordings,
@@ -82,7 +80,7 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 14] {
         ("/v1/heads/{head}/click", post(input::click)),
         ("/v1/keys", post(input::keys)),
         ("/v1/text", post(input::text)),
-        ("/v1/power", post(power::press)),
+        ("/v1/power", post(input::power)),
         (
             "/v1/clipboard",
             get(agent::get_clipboard)

@@ -41,7 +41,7 @@ impl Server {
             processes,
             sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),
             agent: self.guest.agent.status(),
-            qmp: self.qmp.as_ref().is_some_and(|qmp| qmp.is_connected()),
+            qmp: self.guest.monitor().is_some(),
         })
     }
 }

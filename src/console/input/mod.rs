@@ -23,6 +23,7 @@ pub use self::layout::{Layout, latin_twin};
 pub use self::pointer::{Buttons, Pointer};
 use self::port::Port;
 use self::report::Report;
+pub use self::typing::Typing;
 use super::screens::Screens;
 use crate::evdev::{Event, Kind, Leds};
 use crate::ipc::console::{LayoutName, Options};
@@ -123,6 +124,11 @@ impl Input {
 
     pub fn layout_name(&self) -> &LayoutName {
         &self.layout.name
+    }
+
+    /// Every character that can be typed.
+    pub fn characters(&self) -> String {
+        self.layout.characters()
     }
 
     fn no_key(&self, wanted: impl std::fmt::Debug) -> InputError {

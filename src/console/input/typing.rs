@@ -63,7 +63,12 @@ impl Input {
 }
 
 impl Typing {
-    pub async fn run(mut self) -> Result<(), InputError> {
+    pub async fn run(self) -> Result<(), InputError> {
+        self.run_counting(|| ()).await
+    }
+
+    /// Calls `count` for each character, at the moment from which nothing can take it back.
+    pub async fn run_counting(mut self, count: impl Fn()) -> Result<(), InputError> {
         let typed = async {
             let _turn = self.input.typist.lock().await;
             self.keyboard.deliver([]).await?;
@@ -73,6 +78,7 @@ impl Typing {
                 let strokes = self.input.strokes(character, caps_lock)?;
                 let report =
                     |stroke: Stroke| Report::chord(&stroke.chord()).followed_by(self.delay);
+                count();
                 self.keyboard.deliver(strokes.into_iter().map(report)).await?;
             }
             Ok(())

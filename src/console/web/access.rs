@@ -1,4 +1,5 @@
-//! Who may use the web viewer: the token, and the checks that keep other sites' pages out.
+//! Who may use the web viewer, and for what: the token, the checks that keep other sites' pages out,
+//! and the options that limit viewers.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,13 +7,13 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use log::warn;
 use serde::Deserialize;
 
-use super::Server;
+use super::{NO_PASTING, Server, assets};
 use crate::net::{Origin, Peer};
 
 fn check_site(origins: &[Origin], host: &str, origin: Option<&str>) -> Result<(), &'static str> {
@@ -57,6 +58,17 @@ struct Credentials {
     token: String,
 }
 
+fn has_token(server: &Server, uri: &Uri) -> bool {
+    Query::try_from_uri(uri)
+        .is_ok_and(|Query(Credentials { token })| server.credentials.is_token(&token))
+}
+
+/// The page holds no secret, and comes even without the token: it has kept that, or asks for it.
+pub async fn page(State(server): State<Arc<Server>>, uri: Uri) -> impl IntoResponse {
+    let status = if has_token(&server, &uri) { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+    (status, Html(assets::PAGE))
+}
+
 pub async fn require_token(
     State(server): State<Arc<Server>>,
     Extension(peer): Extension<Peer>,
@@ -64,10 +76,31 @@ pub async fn require_token(
     next: Next,
 ) -> Response {
     const ADVICE: &str = "open the whole URL that virtgpud printed, with its token; `virtgpud status` shows it again";
-    let is_right = Query::try_from_uri(request.uri())
-        .is_ok_and(|Query(Credentials { token })| server.credentials.is_token(&token));
+    let is_right = has_token(&server, request.uri());
     // A token is too long to guess, and a lockout would let any site's page keep the user out.
     if is_right { next.run(request).await } else { refuse(peer, StatusCode::UNAUTHORIZED, ADVICE) }
+}
+
+pub async fn require_control(
+    State(server): State<Arc<Server>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match server.options.view_only {
+        true => (StatusCode::FORBIDDEN, "this server is view-only").into_response(),
+        false => next.run(request).await,
+    }
+}
+
+pub async fn require_pasting(
+    State(server): State<Arc<Server>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match server.options.clipboard.allows_to_guest() {
+        true => next.run(request).await,
+        false => (StatusCode::FORBIDDEN, NO_PASTING).into_response(),
+    }
 }
 
 fn refuse(peer: Peer, status: StatusCode, reason: &str) -> Response {

@@ -1,43 +1,41 @@
-//! The web viewer: its page, RFB over a WebSocket, and sound over another.
+//! The web viewer's server. A page has one WebSocket for its `session`, one with RFB for each head
+//! that it shows, and one for `sound`. Clipboards and files go as plain requests.
 
+mod about;
 mod access;
+mod assets;
+mod exchange;
+mod session;
 mod socket;
 mod sound;
 
 use std::io;
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Query, State, WebSocketUpgrade};
+use axum::extract::{DefaultBodyLimit, Query, Request, State, WebSocketUpgrade};
 use axum::http::{HeaderName, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router, middleware};
+use axum::routing::{get, post, put};
+use axum::{Extension, Json, Router};
 use log::debug;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use self::about::About;
+use self::session::Pastes;
 use super::credentials::Credentials;
 use super::guest::Guest;
 use super::{http, vnc};
-use crate::control::{AgentStatus, ApiError};
-use crate::evdev::Kind;
+use crate::control::ApiError;
 use crate::ipc::console::Options;
-use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_TEXT_BYTES, MAX_VIEWERS, REQUEST_DEADLINE};
+use crate::limits::{
+    MAX_AGENT_CLIPBOARD_BYTES, MAX_CLIPBOARD_BYTES, MAX_TEXT_BYTES, MAX_VIEWERS, REQUEST_DEADLINE,
+};
 use crate::net::{Listener, Peer, Stream};
 
-const JAVASCRIPT: &str = "text/javascript";
-const ASSETS: [(&str, &str, &str); 8] = [
-    ("/viewer.css", "text/css", include_str!("viewer/viewer.css")),
-    ("/viewer.js", JAVASCRIPT, include_str!("viewer/viewer.js")),
-    ("/rfb.js", JAVASCRIPT, include_str!("viewer/rfb.js")),
-    ("/decoders.js", JAVASCRIPT, include_str!("viewer/decoders.js")),
-    ("/reader.js", JAVASCRIPT, include_str!("viewer/reader.js")),
-    ("/input.js", JAVASCRIPT, include_str!("viewer/input.js")),
-    ("/sound.js", JAVASCRIPT, include_str!("viewer/sound.js")),
-    ("/scancodes.js", JAVASCRIPT, include_str!("viewer/scancodes.js")),
-];
+const NO_PASTING: &str = "this server's --clipboard lets nothing into the guest";
 const HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
@@ -53,8 +51,10 @@ pub struct Server {
     guest: Guest,
     credentials: Arc<Credentials>,
     options: Options,
-    /// A permit for each page that may listen to the sound.
+    /// A permit for each page that may be open, and for each that may listen to the sound.
+    sessions: Arc<Semaphore>,
     listeners: Arc<Semaphore>,
+    pastes: Pastes,
 }
 
 impl Server {
@@ -69,7 +69,9 @@ impl Server {
             guest,
             credentials,
             options: options.clone(),
+            sessions: Arc::new(Semaphore::new(MAX_VIEWERS)),
             listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
+            pastes: Pastes::default(),
         }
     }
 
@@ -97,50 +99,41 @@ impl Server {
 }
 
 fn router(server: &Arc<Server>) -> Router {
-    let page =
-        ([(header::CONTENT_TYPE, "text/html; charset=utf-8")], include_str!("viewer/index.html"));
-    let mut routes = Router::new()
-        .route("/", get(page))
-        .route("/about", get(about))
-        .route("/type", post(type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
+    let routes = Router::new()
+        .route("/type", post(exchange::type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
+        .route("/files", post(exchange::send_file))
+        .route(
+            "/clipboard",
+            put(exchange::paste).layer(DefaultBodyLimit::max(MAX_AGENT_CLIPBOARD_BYTES)),
+        )
+        // Each of these checks guards all the routes above it.
+        .route_layer(from_fn_with_state(server.clone(), access::require_pasting))
+        .route("/clipboard", get(exchange::copy))
+        .route_layer(from_fn_with_state(server.clone(), access::require_control))
+        // With a POST, a browser names its origin as it does for a WebSocket, and can read a refusal.
+        .route("/about", get(about).post(about))
+        .route("/session", get(session::serve))
         .route("/websockify", get(websockify))
         .route("/sound", get(sound::serve))
-        .route_layer(middleware::from_fn_with_state(server.clone(), access::require_token));
-    // These are the same for everyone, and a page cannot pass its token on to its imports.
-    for (path, kind, text) in ASSETS {
-        routes = routes.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
-    }
-    routes
-        .layer(middleware::from_fn_with_state(server.clone(), access::require_own_site))
-        .layer(middleware::map_response(async |response: Response| (HEADERS, response)))
-        .with_state(server.clone())
+        .route_layer(from_fn_with_state(server.clone(), access::require_token))
+        .route("/", get(access::page))
+        .route_layer(from_fn_with_state(server.clone(), access::require_own_site))
+        .merge(assets::router())
+        .layer(map_response(async |response: Response| (HEADERS, response)))
+        .with_state(server.clone());
+    Router::new().fallback_service(routes).layer(map_request(drop_folders))
 }
 
-async fn about(State(server): State<Arc<Server>>) -> Result<Json<serde_json::Value>, ApiError> {
-    let device = server.guest.device.status().await?;
-    Ok(Json(json!({
-        "name": server.options.title(),
-        "renderer": device.renderer.name.map_or("2D".into(), |name| format!("3D on {name}")),
-        "heads": device.heads.len(),
-        "viewOnly": server.options.view_only,
-        "hasMouse": server.guest.input.is_listening(Kind::Mouse),
-        "servesAgent": server.guest.agent.status() != AgentStatus::Off,
-        "hasSound": server.guest.sound.is_some(),
-        "hasOpus": cfg!(feature = "opus"),
-    })))
+/// A proxy may pass on the sub-path under which it shows the page.
+async fn drop_folders(mut request: Request) -> Request {
+    let folders = request.uri().path().rfind('/').unwrap_or_default();
+    let rest = request.uri().path_and_query().and_then(|it| it.as_str()[folders..].parse().ok());
+    *request.uri_mut() = rest.unwrap_or_default();
+    request
 }
 
-async fn type_text(State(server): State<Arc<Server>>, text: String) -> Response {
-    if server.options.view_only {
-        return (StatusCode::FORBIDDEN, "this server is view-only").into_response();
-    } else if !server.options.clipboard.allows_to_guest() {
-        return (StatusCode::FORBIDDEN, "this server's --clipboard allows no pasting")
-            .into_response();
-    }
-    match server.guest.input.type_text(&text, None).await {
-        Ok(()) => StatusCode::NO_CONTENT.into_response(),
-        Err(error) => (StatusCode::CONFLICT, error.to_string()).into_response(),
-    }
+async fn about(State(server): State<Arc<Server>>) -> Result<Json<About>, ApiError> {
+    Ok(Json(server.about().await?))
 }
 
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use log::warn;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::limits::{PING_AFTER, UPDATE_CHUNK_BYTES};
+use crate::limits::{PING_AFTER, UPDATE_CHUNK_BYTES, WEBSOCKET_MESSAGE_BYTES};
 use crate::net::{Peer, Stream};
 
 /// The stream works for as long as the future is polled, which ends when either end closes.
@@ -28,7 +28,7 @@ pub fn bridge(websocket: WebSocket, peer: Peer) -> (Stream, impl Future<Output =
         }
     };
     let outward = async move {
-        let mut buffer = vec![0; UPDATE_CHUNK_BYTES];
+        let mut buffer = vec![0; WEBSOCKET_MESSAGE_BYTES];
         loop {
             let message = match timeout(PING_AFTER, reader.read(&mut buffer)).await {
                 Ok(Ok(length @ 1..)) => Message::binary(buffer[..length].to_vec()),

@@ -17,7 +17,23 @@ const NOTIFY: u32 = 1 << 27 | 1;
 const PROVIDE: u32 = 1 << 28 | 1;
 
 impl Agent {
-    fn copy(&mut self, types: &[u32]) {
+    /// Copies something, and hands it over when it is asked for.
+    #[track_caller]
+    pub fn copy_and_hand_over(&mut self, kind: u32, data: &[u8]) {
+        self.send(GRAB, &[kind], &[]);
+        self.hand_over(kind, data);
+    }
+
+    /// Takes what a page has pasted. `before_answer` runs while the page waits to hear of that.
+    #[track_caller]
+    pub fn take_from_page(&mut self, kind: u32, before_answer: impl FnOnce()) -> Vec<u8> {
+        assert_eq!([self.expect_words(GRAB), self.expect_words(REQUEST)], [[kind]; 2]);
+        before_answer();
+        self.send(CLIPBOARD, &[0], &[]);
+        self.paste(kind).1
+    }
+
+    pub fn copy(&mut self, types: &[u32]) {
         self.send(GRAB, types, &[]);
         assert_eq!(self.paste(TEXT).0, 0);
     }
@@ -97,14 +113,14 @@ fn get_asks_the_guest_once_for_each_copy() {
 
     agent.copy(&[PNG]);
     // Marking text is no copy.
-    agent.0.write_all(&encode(GRAB, &[1, TEXT], &[])).unwrap();
+    agent.socket.write_all(&encode(GRAB, &[1, TEXT], &[])).unwrap();
     agent.paste(TEXT);
     assert!(
         stderr(backend.run(&["clipboard", "get", "--type", "text"]), 1).contains("holds no text")
     );
     let refused = run_beside(&backend, &["clipboard", "get"], || agent.hand_over(PNG, b""));
     assert!(stderr(refused, 1).contains("32 MiB"));
-    agent.0.write_all(&encode(RELEASE, &[], &[0])).unwrap();
+    agent.socket.write_all(&encode(RELEASE, &[], &[0])).unwrap();
     agent.paste(TEXT);
     assert!(stderr(backend.run(&["clipboard", "get"]), 1).contains("holds no"));
 
@@ -213,8 +229,7 @@ fn no_vnc_copies_both_ways() {
          }})"
     ));
     agent.expect_offer(TEXT, "客人\n✓".as_bytes());
-    agent.send(GRAB, &[TEXT], &[]);
-    agent.hand_over(TEXT, "主人\n✗".as_bytes());
+    agent.copy_and_hand_over(TEXT, "主人\n✗".as_bytes());
     assert_eq!(
         browser.run("return (await page.waitForFunction(() => window.copied)).jsonValue()"),
         "主人\n✗"

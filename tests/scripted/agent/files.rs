@@ -11,7 +11,7 @@ use crate::vmm::words_of;
 
 impl Agent {
     /// Answers the next offer with `status`, and returns its id and its description.
-    fn answer_offer(&mut self, status: u32) -> (u32, String) {
+    pub fn answer_offer(&mut self, status: u32) -> (u32, String) {
         let mut offer = self.expect(XFER_START);
         let id = words_of(&offer)[0];
         self.send(XFER_STATUS, &[id, status], &[]);
@@ -22,6 +22,25 @@ impl Agent {
         let mut piece = self.expect(XFER_DATA);
         assert_eq!(words_of(&piece[..12]), [id, piece.len() as u32 - 12, 0]);
         piece.split_off(12)
+    }
+
+    /// Takes `length` bytes of a file.
+    pub fn take_data(&mut self, id: u32, length: usize) -> Vec<u8> {
+        let mut data = self.take_piece(id);
+        while data.len() < length {
+            data.extend(self.take_piece(id));
+        }
+        data
+    }
+
+    pub fn report_saved(&mut self, id: u32) {
+        self.send(XFER_STATUS, &[id, 3], &[]);
+    }
+
+    #[track_caller]
+    pub fn expect_cancel(&mut self, id: u32) {
+        let end = std::iter::repeat_with(|| self.receive().unwrap()).find(|it| it.0 != XFER_DATA);
+        assert_eq!(end.map(|end| (end.0, words_of(&end.1))), Some((XFER_STATUS, vec![id, 1])));
     }
 }
 
@@ -56,7 +75,7 @@ fn a_large_file_is_streamed_with_a_progress_bar() {
     for process in [sender.0.id(), backend.child("console")] {
         assert!(figure(process, "VmHWM") < 64 << 10);
     }
-    agent.send(XFER_STATUS, &[id, 3], &[]);
+    agent.report_saved(id);
     assert!(sender.wait().success());
     let shown = shown.join().unwrap();
     assert!(shown.contains("disk.img") && shown.contains("200.00 MiB of 200.00 MiB"), "{shown}");
@@ -80,7 +99,7 @@ fn a_name_stays_text_and_a_bad_one_sends_nothing() {
         let (id, description) = agent.answer_offer(0);
         assert!(description.ends_with("\nname=\\sa&size=1\\s\\\\n\nsize=0\n\0"), "{description}");
         assert_eq!(agent.take_piece(id), b"");
-        agent.send(XFER_STATUS, &[id, 3], &[]);
+        agent.report_saved(id);
     }));
 }
 
@@ -98,9 +117,7 @@ fn a_transfer_that_either_side_gives_up_is_reported_to_the_other() {
     let sender = Process::start(&mut backend.command(&["send", "file"]));
     let (id, _) = agent.answer_offer(0);
     drop(sender);
-    let end =
-        std::iter::repeat_with(|| agent.receive().unwrap()).find(|it| it.0 != XFER_DATA).unwrap();
-    assert_eq!((end.0, words_of(&end.1)), (XFER_STATUS, vec![id, 1]));
+    agent.expect_cancel(id);
 
     let failed = run_beside(&backend, &["send", "file"], || {
         let (id, _) = agent.answer_offer(0);

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use crate::remote::SERVE;
 use crate::rfb::{EXTENDED_SIZE, Viewer, shorts};
-use crate::support::{Backend, Browser, DEADLINE, Picture, signal, stderr, stdout};
+use crate::support::{Backend, DEADLINE, Picture, signal, stderr, stdout};
 use crate::vmm::{Flavour, Vm, bytes_of, words_of};
 
 pub const AGENT: &str = "--agent-socket agent";
@@ -25,16 +25,20 @@ const XFER_START: u32 = 10;
 const XFER_STATUS: u32 = 11;
 const XFER_DATA: u32 = 12;
 const MAX_CLIPBOARD: u32 = 14;
-const TEXT: u32 = 1;
-const PNG: u32 = 2;
+pub const TEXT: u32 = 1;
+pub const PNG: u32 = 2;
 /// Those of spice-vdagent on Linux.
 const CAPABILITIES: u32 = 0x3_8de7;
 
 const CAP_SELECTION: u32 = 1 << 6;
 const ABOUT_CLIPBOARD: [u32; 4] = [CLIPBOARD, GRAB, REQUEST, RELEASE];
 
-/// With whether its messages about the clipboard begin with a selection, which it adds and strips.
-pub struct Agent(UnixStream, bool);
+pub struct Agent {
+    socket: UnixStream,
+    /// Its messages about the clipboard begin with a selection, which it adds and strips.
+    has_selection: bool,
+    ignores_sizes: bool,
+}
 
 /// A message in one chunk.
 fn encode(kind: u32, words: &[u32], data: &[u8]) -> Vec<u8> {
@@ -45,8 +49,9 @@ fn encode(kind: u32, words: &[u32], data: &[u8]) -> Vec<u8> {
 impl Agent {
     /// A VMM with no agent in its guest.
     fn connect_port(backend: &Backend) -> Self {
-        let mut agent = Self(UnixStream::connect(backend.path("agent")).unwrap(), false);
-        agent.0.set_read_timeout(Some(DEADLINE)).unwrap();
+        let socket = UnixStream::connect(backend.path("agent")).unwrap();
+        let mut agent = Self { socket, has_selection: false, ignores_sizes: false };
+        agent.socket.set_read_timeout(Some(DEADLINE)).unwrap();
         assert_eq!(agent.expect_words(ANNOUNCE)[0], 1);
         agent
     }
@@ -57,36 +62,46 @@ impl Agent {
         agent
     }
 
+    /// For a page, which asks for a size whenever its window changes.
+    pub fn ignoring_sizes(backend: &Backend) -> Self {
+        Self { ignores_sizes: true, ..Self::connect(backend) }
+    }
+
     fn announce(&mut self, capabilities: u32) {
         self.send(ANNOUNCE, &[1, capabilities], &[]);
         let answer = self.expect_words(ANNOUNCE);
         assert_eq!([answer[0], answer[1] & CAP_SELECTION], [0, CAP_SELECTION]);
-        self.1 = capabilities & CAP_SELECTION != 0;
+        self.has_selection = capabilities & CAP_SELECTION != 0;
         assert_eq!(self.expect_words(MAX_CLIPBOARD), [32 << 20]);
     }
 
     fn send(&mut self, kind: u32, words: &[u32], data: &[u8]) {
-        let selection: &[u32] = if self.1 && ABOUT_CLIPBOARD.contains(&kind) { &[0] } else { &[] };
-        self.0.write_all(&encode(kind, &[selection, words].concat(), data)).unwrap();
+        let selection: &[u32] =
+            if self.has_selection && ABOUT_CLIPBOARD.contains(&kind) { &[0] } else { &[] };
+        self.socket.write_all(&encode(kind, &[selection, words].concat(), data)).unwrap();
     }
 
     fn receive(&mut self) -> std::io::Result<(u32, Vec<u8>)> {
         let mut bytes = Vec::new();
         while bytes.len() < 20 || bytes.len() < 20 + words_of(&bytes[..20])[4] as usize {
             let mut header = [0; 8];
-            self.0.read_exact(&mut header)?;
+            self.socket.read_exact(&mut header)?;
             let [1, size @ 1..=2048] = words_of(&header)[..] else {
                 panic!("a chunk has {header:?}")
             };
-            (&self.0).take(size.into()).read_to_end(&mut bytes)?;
+            (&self.socket).take(size.into()).read_to_end(&mut bytes)?;
         }
         let mut body = bytes.split_off(20);
         assert_eq!(words_of(&bytes)[4] as usize, body.len());
         let kind = words_of(&bytes)[1];
-        if self.1 && ABOUT_CLIPBOARD.contains(&kind) {
+        if self.has_selection && ABOUT_CLIPBOARD.contains(&kind) {
             assert!(body.drain(..4).eq([0; 4]));
         }
-        Ok((kind, body))
+        if self.ignores_sizes && kind == MONITORS_CONFIG {
+            self.receive()
+        } else {
+            Ok((kind, body))
+        }
     }
 
     #[track_caller]
@@ -108,6 +123,13 @@ impl Agent {
         let mut answer = self.expect(CLIPBOARD);
         let data = answer.split_off(4);
         (words_of(&answer)[0], data)
+    }
+
+    /// The width and height of the first monitor that it is next asked for.
+    #[track_caller]
+    pub fn expect_size(&mut self) -> (u32, u32) {
+        let words = self.expect_words(MONITORS_CONFIG);
+        (words[3], words[2])
     }
 
     /// From a thread, it has a text on its clipboard and takes every file.
@@ -185,7 +207,7 @@ fn an_agent_that_breaks_the_protocol_loses_its_connection_and_no_more() {
     ] {
         let (mut agent, earlier) =
             (Agent::connect(&backend), backend.log().matches(reason).count());
-        agent.0.write_all(&bytes_of(words)).unwrap();
+        agent.socket.write_all(&bytes_of(words)).unwrap();
         assert!(agent.receive().is_err());
         backend.wait_for_status("/agent", "absent");
         assert_eq!(backend.log().matches(reason).count(), earlier + 1, "{words:?}");
@@ -227,14 +249,4 @@ fn a_viewer_s_size_waits_for_the_next_login() {
     assert!(stderr(backend.run(&["resize", "800x600"]), 1).contains("not running"));
     assert_eq!(Vm::connect(&backend, Flavour::Qemu).modes()[0], (904, 650));
     assert_eq!(Agent::connect(&backend).expect_words(MONITORS_CONFIG), [1, 1, 650, 904, 32, 0, 0]);
-}
-
-#[test]
-fn the_page_has_the_guest_follow_its_window_and_says_if_it_does_not() {
-    let (backend, mut agent) = start("");
-    let mut browser = Browser::open(&backend.url());
-    assert_eq!(agent.expect_words(MONITORS_CONFIG)[3], 1400);
-    browser.run("await page.setViewportSize({ width: 1003, height: 700 })");
-    while agent.expect_words(MONITORS_CONFIG)[3] != 1000 {}
-    browser.run("await page.getByText('has not followed').waitFor()");
 }

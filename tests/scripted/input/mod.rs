@@ -22,7 +22,7 @@ const NUM_LOCK_LIGHT: u32 = 0;
 const CAPS_LOCK_LIGHT: u32 = 1;
 
 /// Type, code and value.
-type Event = (u16, u16, i32);
+pub type Event = (u16, u16, i32);
 
 /// A guest's input driver, with as few buffers as QEMU gives it.
 pub struct Device(Frontend);
@@ -55,7 +55,7 @@ impl Device {
 
     /// The next event that is not a mere end of report.
     #[track_caller]
-    fn next(&mut self) -> Event {
+    pub fn next_event(&mut self) -> Event {
         loop {
             let words = words_of(&self.0.rings[0].take(&self.0.ram));
             self.0.rings[0].offer(&self.0.ram, &[], 1, 8);
@@ -68,14 +68,14 @@ impl Device {
     /// The events that come before `last`.
     #[track_caller]
     pub fn until(&mut self, last: Event) -> Vec<Event> {
-        std::iter::repeat_with(|| self.next()).take_while(|&event| event != last).collect()
+        std::iter::repeat_with(|| self.next_event()).take_while(|&event| event != last).collect()
     }
 
     /// `+30 -30` is a press and a release of key 30.
     #[track_caller]
     pub fn expect_keys(&mut self, keys: &str) {
         for (index, expected) in keys.split_whitespace().enumerate() {
-            let (kind, code, value) = self.next();
+            let (kind, code, value) = self.next_event();
             assert_eq!(
                 (kind, format!("{}{code}", if value == 0 { '-' } else { '+' })),
                 (1, expected.into()),

@@ -28,7 +28,10 @@ fn a_second_head_is_the_right_part_of_the_tablet() {
         start("--resolution 512x256 --resolution 512x512");
     vm.show(1, 2, &Picture::pattern(512, 512, 1));
     Viewer::connect_to(&backend.vnc_address(1), &[]).pointer(0, 256, 0);
-    assert_eq!([tablet.next(), tablet.next()], [(EV_ABS, 0, 16384 + 16), (EV_ABS, 1, 16384 + 32)]);
+    assert_eq!(
+        [tablet.next_event(), tablet.next_event()],
+        [(EV_ABS, 0, 16384 + 16), (EV_ABS, 1, 16384 + 32)]
+    );
 }
 
 #[test]
@@ -50,7 +53,7 @@ fn the_tablet_follows_heads_that_nobody_watches() {
         // The console has the new sizes once the device has answered it.
         backend.status();
         viewer.pointer(100, 0, 0);
-        assert_eq!([tablet.next(), tablet.next()][0], (EV_ABS, 0, 201 * 16384 / width));
+        assert_eq!([tablet.next_event(), tablet.next_event()][0], (EV_ABS, 0, 201 * 16384 / width));
     };
     for (resource, width) in [(2, 512), (3, 1536)] {
         vm.show(1, resource, &Picture::pattern(width, 256, 1));
@@ -68,7 +71,7 @@ fn the_pointer_reaches_a_guest_whose_screen_is_asleep() {
     wait_until("the head is off", || backend.try_screenshot(&[]).is_err());
     let place = [(EV_ABS, 0, 100 * 64 + 32), (EV_ABS, 1, 50 * 128 + 64)];
     viewer.pointer(100, 50, 0);
-    assert_eq!([tablet.next(), tablet.next()], place);
+    assert_eq!([tablet.next_event(), tablet.next_event()], place);
     stdout(backend.run(&["click", "100", "50"]));
     assert_eq!(tablet.until((1, 0x110, 1))[..2], place);
 }
@@ -86,7 +89,7 @@ fn a_layout_says_where_the_heads_are() {
             start(&format!("--resolution 512x256 --resolution 512x512 --head-layout {layout}"));
         vm.show(1, 2, &Picture::pattern(512, 512, 1));
         Viewer::connect_to(&backend.vnc_address(1), &[]).pointer(0, 0, 0);
-        assert_eq!((tablet.next().2, tablet.next().2), place, "{layout}");
+        assert_eq!((tablet.next_event().2, tablet.next_event().2), place, "{layout}");
     }
     for (layout, reason) in [("0,0", "twice"), ("16", "expected weston"), ("0,", "expected weston")]
     {
@@ -110,6 +113,6 @@ fn heads_on_one_framebuffer_are_where_they_show_it_also_during_a_flip() {
         vm.run([set_scanout(head, resource, places[head as usize])]);
         backend.status();
         viewer.pointer(0, 0, 0);
-        assert_eq!((tablet.next().2, tablet.next().2), (16384 + 16, 16384 + 32));
+        assert_eq!((tablet.next_event().2, tablet.next_event().2), (16384 + 16, 16384 + 32));
     }
 }

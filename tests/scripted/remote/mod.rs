@@ -4,7 +4,6 @@ mod access;
 mod crowd;
 mod decoders;
 mod libraries;
-mod page;
 mod protocol;
 
 use crate::support::{Backend, Picture};
@@ -13,7 +12,7 @@ use crate::vmm::Vm;
 pub const SERVE: &str = "--renderer 2d --vnc 127.0.0.1:0 --web 127.0.0.1:0";
 
 /// A backend that serves VNC and the web, and shows `picture` as resource 1.
-fn serve(picture: &Picture, options: &str) -> (Backend, Vm) {
+pub fn serve(picture: &Picture, options: &str) -> (Backend, Vm) {
     let (backend, mut vm) = Vm::start(&format!("{SERVE} {options}"));
     vm.show(0, 1, picture);
     (backend, vm)

@@ -4,7 +4,7 @@ mod builtin;
 mod scripts;
 mod xkb;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use kbvm::{Keysym, syms};
@@ -123,7 +123,14 @@ impl Layout {
         self.type_keysym(keysym, caps_lock)
     }
 
-    /// The same for a keysym. A viewer's own dead key stays one, and waits for its letter.
+    /// All that `type_character` takes.
+    pub fn characters(&self) -> String {
+        let keysyms = self.strokes.iter().flat_map(HashMap::keys).chain(self.accented.keys());
+        let all: BTreeSet<_> = keysyms.filter_map(|it| it.char()).chain(['\n', '\u{a0}']).collect();
+        all.into_iter().filter(|&it| self.type_character(it, false).is_some()).collect()
+    }
+
+    /// Like `type_character`, for a keysym. A viewer's own dead key stays one, and waits for its letter.
     pub fn type_keysym(&self, keysym: Keysym, caps_lock: bool) -> Option<Vec<Stroke>> {
         let keysym = canonical(keysym);
         let with = |caps_lock| match self.find(keysym, caps_lock) {

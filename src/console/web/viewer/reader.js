@@ -17,7 +17,7 @@ export class Reader {
     for (let filled = 0; filled < length; ) {
       if (this.#chunk.length === 0) {
         const { value } = await this.#source.read();
-        if (!value) throw new Error("the connection closed");
+        if (!value) throw new Error("the connection has closed");
         this.#chunk = value;
       }
       const part = this.#take(Math.min(length - filled, this.#chunk.length));

@@ -1,4 +1,4 @@
-// One RFB connection to virtgpud, drawn on a canvas.
+// One RFB connection to virtgpud, drawn on a canvas. Input goes another way, through the session.
 
 import { H264, Tight } from "./decoders.js";
 import { Reader } from "./reader.js";
@@ -7,28 +7,34 @@ const COPY = 1;
 const TIGHT = 7;
 const VIDEO = 50;
 const QUALITY = -32 + 7;
-const SCANCODES = -258;
 const LEDS = -261;
 const DESKTOP_SIZE = -308;
 const FENCE = -312;
 const CONTINUOUS = -313;
 const CURSOR = -314;
 const RELATIVE_POINTER = 0x56475052;
+const EXTENDED_CLIPBOARD = 0xc0a1e5ce;
+const CLIPBOARD_CAPS = 1 << 24;
+const FENCE_REQUEST = 2 ** 31;
 
 /** @param {number} value */
 const u16 = (value) => [(value >> 8) & 255, value & 255];
 /** @param {number} value */
 const u32 = (value) => [...u16(value >> 16), ...u16(value)];
 
-/** Fires `open`, `resize`, and `refusal` when the guest cannot be resized. */
-export class Connection extends EventTarget {
-  /** Since the connection began. */
-  totals = { frames: 0, bytes: 0 };
-  /** The lossy codec that was last used, if any has been since this was cleared. */
-  codec = "";
-  capsLock = false;
-  numLock = false;
+/** @typedef {{url: string, x: number, y: number}} Cursor */
+/** @typedef {{onSize: () => void, onCursor: (cursor: Cursor | null) => void, onBytes: () => void}} Listeners */
 
+export class Connection {
+  /** With the lossy codec that was last used, if any has been. */
+  totals = { frames: 0, bytes: 0, codec: "" };
+  /** Its owner counts this up, and whatever arrives sets it back. */
+  silence = 0;
+  /** @type {{capsLock: boolean, numLock: boolean} | null} */
+  lights = null;
+
+  #listeners;
+  #ending = new AbortController();
   #socket;
   #reader;
   #canvas;
@@ -38,19 +44,23 @@ export class Connection extends EventTarget {
   /** @type {number[]} */
   #encodings = [];
 
-  /** @param {URL} url @param {HTMLCanvasElement} canvas */
-  constructor(url, canvas) {
-    super();
+  /** @param {WebSocket} socket @param {HTMLCanvasElement} canvas @param {Listeners} listeners */
+  constructor(socket, canvas, listeners) {
+    this.#socket = socket;
     this.#canvas = canvas;
+    this.#listeners = listeners;
     this.#context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
-    const socket = (this.#socket = new WebSocket(url, "binary"));
-    socket.binaryType = "arraybuffer";
+    const { signal } = this.#ending;
     const start = (/** @type {ReadableStreamDefaultController} */ queue) => {
-      socket.onmessage = ({ data }) => {
+      const receive = (/** @type {MessageEvent} */ { data }) => {
         this.totals.bytes += data.byteLength;
+        this.silence = 0;
+        listeners.onBytes();
         queue.enqueue(new Uint8Array(data));
       };
-      socket.onclose = () => queue.close();
+      socket.addEventListener("message", receive, { signal });
+      socket.addEventListener("close", () => queue.close(), { signal });
+      signal.onabort = () => queue.error(signal.reason);
     };
     this.#reader = new Reader(new ReadableStream({ start }));
   }
@@ -59,7 +69,6 @@ export class Connection extends EventTarget {
   async run() {
     try {
       await this.#handshake();
-      this.dispatchEvent(new Event("open"));
       for (;;) await this.#receive();
     } finally {
       this.close();
@@ -67,18 +76,15 @@ export class Connection extends EventTarget {
     }
   }
 
+  /** Nothing is drawn from now on, since the canvas may soon be another connection's. */
   close() {
+    this.#ending.abort();
     this.#socket.close();
   }
 
-  /** @param {number} scancode @param {number} keysym @param {boolean} down */
-  key(scancode, keysym, down) {
-    this.#send([255, 0, ...u16(Number(down)), ...u32(keysym), ...u32(scancode)]);
-  }
-
-  /** @param {number} x @param {number} y @param {number} buttons */
-  pointer(x, y, buttons) {
-    this.#send([5, buttons, ...u16(x), ...u16(y)]);
+  /** A still screen sends nothing by itself. */
+  askForSignOfLife() {
+    this.#send([248, 0, 0, 0, ...u32(FENCE_REQUEST), 0]);
   }
 
   /** @param {boolean} isRelative */
@@ -108,16 +114,19 @@ export class Connection extends EventTarget {
     await reader.bytes(16);
     await reader.text();
     const video = (await H264.isAvailable()) ? [VIDEO] : [];
-    this.#encodings = [...video, TIGHT, COPY, QUALITY, CURSOR, DESKTOP_SIZE, SCANCODES, LEDS, FENCE, CONTINUOUS];
+    this.#encodings = [...video, TIGHT, COPY, QUALITY, CURSOR, DESKTOP_SIZE, LEDS, FENCE, CONTINUOUS, EXTENDED_CLIPBOARD];
     this.setRelative(false);
+    // The clipboard goes another way. A viewer that says nothing of it is sent every text.
+    this.#send([6, 0, 0, 0, ...u32(-4), ...u32(CLIPBOARD_CAPS)]);
     this.#resize(width, height);
   }
 
   /** @param {number} width @param {number} height */
   #resize(width, height) {
+    this.#ending.signal.throwIfAborted();
     if (width !== this.#canvas.width || height !== this.#canvas.height) Object.assign(this.#canvas, { width, height });
     this.#send([150, 1, ...u32(0), ...u16(width), ...u16(height)]);
-    this.dispatchEvent(new Event("resize"));
+    this.#listeners.onSize();
   }
 
   async #receive() {
@@ -127,9 +136,12 @@ export class Connection extends EventTarget {
       await this.#update((await reader.number(3)) & 0xffff);
     } else if (kind === 248) {
       // Echoing a fence only after drawing is what paces the server to this browser.
-      await reader.bytes(7);
-      const payload = await reader.bytes(await reader.number(1));
-      this.#send([248, 0, 0, 0, ...u32(3), payload.length, ...payload]);
+      await reader.bytes(3);
+      const [flags, payload] = [await reader.number(4), await reader.bytes(await reader.number(1))];
+      if (flags >= FENCE_REQUEST) this.#send([248, 0, 0, 0, ...u32(3), payload.length, ...payload]);
+    } else if (kind === 3) {
+      await reader.bytes(3);
+      await reader.bytes(Math.abs((await reader.number(4)) | 0));
     } else if (kind !== 150) {
       throw new Error(`the server sent the unknown message ${kind}`);
     }
@@ -146,7 +158,7 @@ export class Connection extends EventTarget {
       const encoding = view.getInt32(8);
       if (encoding === TIGHT || encoding === VIDEO) {
         const { ready, codec } = await (encoding === TIGHT ? this.#tight : this.#video).decode(reader, { x, y, width, height });
-        if (codec && this.codec !== "H.264") this.codec = codec;
+        if (codec && this.totals.codec !== "H.264") this.totals.codec = codec;
         drawings.push(ready);
       } else if (encoding === COPY) {
         const [fromX, fromY] = [await reader.number(2), await reader.number(2)];
@@ -155,7 +167,9 @@ export class Connection extends EventTarget {
         await this.#notice(encoding, { x, y, width, height });
       }
     }
-    for (const draw of await Promise.all(drawings)) draw(this.#context);
+    const ready = await Promise.all(drawings);
+    this.#ending.signal.throwIfAborted();
+    for (const draw of ready) draw(this.#context);
     if (drawings.length > 0) this.totals.frames++;
   }
 
@@ -165,15 +179,14 @@ export class Connection extends EventTarget {
     if (encoding === DESKTOP_SIZE) {
       await reader.bytes(3 + 16 * (await reader.number(1)));
       if (y === 0) this.#resize(width, height);
-      else if (y !== 4) this.dispatchEvent(new Event("refusal"));
     } else if (encoding === CURSOR) {
       const pixels = (await reader.bytes(4 + width * height * 4)).subarray(4);
       // A single pixel says that the guest has no cursor of its own.
-      this.#canvas.style.cursor = width === 1 ? "" : `url(${cursorImage(pixels, width, height)}) ${x} ${y}, default`;
+      this.#listeners.onCursor(width === 1 ? null : { url: cursorImage(pixels, width, height), x, y });
     } else if (encoding === LEDS) {
       const lights = await reader.number(1);
-      [this.numLock, this.capsLock] = [(lights & 2) !== 0, (lights & 4) !== 0];
-    } else if (encoding !== SCANCODES) {
+      this.lights = { numLock: (lights & 2) !== 0, capsLock: (lights & 4) !== 0 };
+    } else {
       throw new Error(`the server used the unknown encoding ${encoding}`);
     }
   }

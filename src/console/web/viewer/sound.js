@@ -1,4 +1,10 @@
-// The guest's sound, on a WebSocket of its own.
+// The guest's sound, on a WebSocket of its own, and the button that mutes it.
+
+import { element, sentence } from "./dom.js";
+import { dismiss, notify } from "./notices.js";
+import { openSocket, request } from "./server.js";
+import { session } from "./session.js";
+import { preference } from "./stored.js";
 
 const RATE = 48_000;
 /** How much is gathered before playing, in samples, to ride out a late packet. */
@@ -7,76 +13,90 @@ const LEAD = 0.05 * RATE;
 const MOST_DELAY = 0.3 * RATE;
 const OPUS = { codec: "opus", sampleRate: RATE, numberOfChannels: 2 };
 
-export class Speaker {
-  /** @type {AudioContext | null} */
-  #context = null;
-  /** @type {WebSocket | null} */
-  #socket = null;
-  /** The sample at which what is queued ends. */
-  #end = 0;
-  #isWanted = false;
+const [button, choice] = [element("sound"), preference("muted")];
+/** A head's own window would play everything a second time. */
+let isMuted = (choice.value ?? String(window.opener !== null && window.name !== "")) === "true";
+/** @type {AudioContext | null} */
+let context = null;
+/** @type {WebSocket | null} */
+let socket = null;
+/** The sample at which what is queued ends. */
+let end = 0;
+let hasAskedForClick = false;
 
-  constructor() {
-    // Browsers play nothing until the user has touched the page.
-    for (const gesture of ["pointerup", "keydown"]) {
-      addEventListener(gesture, () => this.#isWanted && this.#context?.resume(), { capture: true });
-    }
-  }
+const isWanted = () => session.isOpen && Boolean(session.about?.hasSound) && !isMuted;
 
-  /** @param {URL} url @param {boolean} serverHasOpus */
-  async start(url, serverHasOpus) {
-    this.#isWanted = true;
-    // WebCodecs is there only over HTTPS and on localhost.
-    const isOpus = serverHasOpus && "AudioDecoder" in window && (await AudioDecoder.isConfigSupported(OPUS)).supported;
-    if (!this.#isWanted || this.#socket) return;
-    this.#context ??= new AudioContext({ sampleRate: RATE });
-    this.#context.resume();
-    const decoder = isOpus ? new AudioDecoder({ output: (data) => this.#playDecoded(data), error: () => socket.close() }) : null;
-    decoder?.configure(OPUS);
-    url.searchParams.set("opus", String(Boolean(decoder)));
-    const socket = (this.#socket = new WebSocket(url));
-    socket.binaryType = "arraybuffer";
-    socket.onmessage = ({ data }) => {
-      if (decoder) decoder.decode(new EncodedAudioChunk({ type: "key", timestamp: 0, data }));
-      else this.#playPlain(new Int16Array(data));
-    };
-    socket.onclose = () => {
-      if (decoder?.state === "configured") decoder.close();
-      if (this.#socket !== socket) return;
-      this.#socket = null;
-      setTimeout(() => this.#isWanted && this.start(url, serverHasOpus), 1000);
-    };
-  }
+async function start() {
+  // WebCodecs is there only over HTTPS and on localhost.
+  const isOpus = session.about?.hasOpus && "AudioDecoder" in window && (await AudioDecoder.isConfigSupported(OPUS)).supported;
+  if (!isWanted() || socket) return;
+  context ??= new AudioContext({ sampleRate: RATE });
+  context.resume();
+  const own = (socket = openSocket("sound", { opus: String(Boolean(isOpus)) }));
+  const decoder = isOpus ? new AudioDecoder({ output: playDecoded, error: () => own.close() }) : null;
+  decoder?.configure(OPUS);
+  own.onmessage = ({ data }) => {
+    if (decoder) decoder.decode(new EncodedAudioChunk({ type: "key", timestamp: 0, data }));
+    else playPlain(new Int16Array(data));
+  };
+  own.onclose = () => {
+    if (decoder?.state === "configured") decoder.close();
+    if (socket !== own) return;
+    socket = null;
+    // The request finds out whether the token still holds.
+    setTimeout(() => request("POST", "about", { signal: session.signal }).then(start).catch(complain), 1000);
+  };
+}
 
-  stop() {
-    this.#isWanted = false;
-    this.#socket?.close();
-    this.#socket = null;
-  }
+/** @param {unknown} error */
+function complain(error) {
+  if (isWanted()) notify("sound", `There is no sound. ${sentence(error)}`, { isProblem: true, seconds: 10 });
+}
 
-  /** @param {AudioData} data */
-  #playDecoded(data) {
-    this.#play(data.numberOfFrames, (samples, planeIndex) => data.copyTo(samples, { planeIndex, format: "f32-planar" }));
-    data.close();
-  }
+function follow() {
+  Object.assign(button, { hidden: !session.about?.hasSound, ariaPressed: String(isMuted) });
+  if (isWanted()) return start().catch(complain);
+  socket?.close();
+  socket = null;
+}
 
-  /** @param {Int16Array} pairs */
-  #playPlain(pairs) {
-    this.#play(pairs.length / 2, (samples, channel) => samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / 32768)));
-  }
+/** @param {AudioData} data */
+function playDecoded(data) {
+  play(data.numberOfFrames, (samples, planeIndex) => data.copyTo(samples, { planeIndex, format: "f32-planar" }));
+  data.close();
+}
 
-  /** @param {number} length @param {(samples: Float32Array<ArrayBuffer>, channel: number) => void} fill */
-  #play(length, fill) {
-    const context = this.#context;
-    if (context?.state !== "running") return;
-    const now = Math.ceil(context.currentTime * RATE);
-    if (this.#end < now) this.#end = now + LEAD;
-    if (this.#end > now + MOST_DELAY) return;
-    const buffer = new AudioBuffer({ length, numberOfChannels: 2, sampleRate: RATE });
-    for (const channel of [0, 1]) fill(buffer.getChannelData(channel), channel);
-    const source = new AudioBufferSourceNode(context, { buffer });
-    source.connect(context.destination);
-    source.start(this.#end / RATE);
-    this.#end += length;
+/** @param {Int16Array} pairs */
+function playPlain(pairs) {
+  play(pairs.length / 2, (samples, channel) => samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / 32768)));
+}
+
+/** @param {number} length @param {(samples: Float32Array<ArrayBuffer>, channel: number) => void} fill */
+function play(length, fill) {
+  if (context?.state !== "running") {
+    if (!hasAskedForClick && !navigator.userActivation.hasBeenActive) notify("sound", "The guest is playing sound. Click or press a key to hear it.");
+    hasAskedForClick = true;
+    return;
   }
+  const now = Math.ceil(context.currentTime * RATE);
+  if (end < now) end = now + LEAD;
+  if (end > now + MOST_DELAY) return;
+  const buffer = new AudioBuffer({ length, numberOfChannels: 2, sampleRate: RATE });
+  for (const channel of [0, 1]) fill(buffer.getChannelData(channel), channel);
+  const source = new AudioBufferSourceNode(context, { buffer });
+  source.connect(context.destination);
+  source.start(end / RATE);
+  end += length;
+}
+
+button.onclick = () => {
+  isMuted = !isMuted;
+  choice.value = String(isMuted);
+  follow();
+};
+session.on("open", follow);
+session.on("close", follow);
+// Browsers play nothing until the user has touched the page.
+for (const gesture of ["pointerup", "keydown"]) {
+  addEventListener(gesture, () => context?.state === "suspended" && context.resume().then(() => dismiss("sound")), { capture: true });
 }

@@ -1,0 +1,56 @@
+//! The page's files, which are built into the binary.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+pub const PAGE: &str = include_str!("viewer/index.html");
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        [$((concat!("/", $name), include_str!(concat!("viewer/", $name)))),*]
+    };
+}
+
+/// These are the same for everyone and need no token, which a page cannot pass on to its imports.
+pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let files = files![
+        "clipboard.js",
+        "decoders.js",
+        "desk.js",
+        "dom.js",
+        "files.js",
+        "fullscreen.js",
+        "head.js",
+        "icons.svg",
+        "keyboard.js",
+        "link.js",
+        "menus.js",
+        "notices.js",
+        "onscreen.js",
+        "pointer.js",
+        "reader.js",
+        "rfb.js",
+        "scancodes.js",
+        "screenshot.js",
+        "server.js",
+        "session.js",
+        "sizing.js",
+        "sound.js",
+        "status.js",
+        "stored.js",
+        "text.js",
+        "touch.js",
+        "typing.js",
+        "viewer.css",
+        "viewer.js",
+    ];
+    files.into_iter().fold(Router::new(), |router, (path, text)| {
+        let kind = match path.rsplit('.').next() {
+            Some("css") => "text/css",
+            Some("svg") => "image/svg+xml",
+            _ => "text/javascript",
+        };
+        router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
+    })
+}

@@ -1,0 +1,45 @@
+//! The routes for texts, pictures and files, which are too large to share a connection with keys.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+
+use super::Server;
+use crate::console::agent::Content;
+use crate::console::api;
+use crate::control::ApiError;
+
+type Shared = State<Arc<Server>>;
+
+pub async fn copy(State(server): Shared) -> Result<Content, ApiError> {
+    Ok(server.guest.agent.fetch(None).await?)
+}
+
+pub async fn paste(State(server): Shared, data: Bytes) -> Result<StatusCode, ApiError> {
+    server.guest.agent.hand_over(Content::parse(data)?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub struct File {
+    name: String,
+}
+
+pub async fn send_file(
+    State(server): Shared,
+    Query(File { name }): Query<File>,
+    body: Body,
+) -> Result<StatusCode, ApiError> {
+    api::upload(&server.guest.agent, &name, body).await
+}
+
+/// For scripts. The page has its pastes typed through its session.
+pub async fn type_text(State(server): Shared, text: String) -> (StatusCode, String) {
+    match server.guest.input.type_text(&text, None).await {
+        Ok(()) => (StatusCode::NO_CONTENT, String::new()),
+        Err(error) => (StatusCode::CONFLICT, error.to_string()),
+    }
+}

@@ -1,0 +1,85 @@
+// Files that are dropped on the page, or chosen, on their way to the guest's agent.
+
+import { element, sentence } from "./dom.js";
+import { dismiss, notify } from "./notices.js";
+import { request } from "./server.js";
+import { session } from "./session.js";
+
+const chooser = element("chooser", HTMLInputElement);
+/** They go one after another, under one notice. @type {File[]} */
+const queue = [];
+
+/** Why no file can go now, if none can. */
+function obstacle() {
+  const { about, isOpen } = session;
+  if (!about || !isOpen) return "The page is not connected.";
+  if (about.viewOnly) return "This console is view-only.";
+  if (!about.toGuest) return "This console lets nothing into the guest.";
+  return about.hasAgent ? "" : "Files need the guest's agent, spice-vdagent, which is not running.";
+}
+
+/** @param {number} bytes */
+function amount(bytes) {
+  const step = Math.min(3, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
+  return `${(bytes / 1000 ** step).toFixed(step ? 1 : 0)} ${["bytes", "kB", "MB", "GB"][step]}`;
+}
+
+/** @param {File} file @param {AbortController} cancel */
+async function send(file, cancel) {
+  const onProgress = (/** @type {number} */ bytes) => {
+    const state = bytes < file.size ? `${amount(bytes)} of ${amount(file.size)}` : "the guest is saving it";
+    const others = queue.length > 1 ? `; ${queue.length - 1} more to come` : "";
+    notify("files", `Sending ${file.name}: ${state}${others}`, { progress: bytes / (file.size || 1), action: ["Cancel", () => cancel.abort()] });
+  };
+  onProgress(0);
+  // A browser takes a folder for a file, until it is read.
+  await file.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
+  const signal = AbortSignal.any([session.signal, cancel.signal]);
+  await request("POST", "files", { query: { name: file.name }, body: file, signal, onProgress });
+}
+
+/** @param {string[]} names */
+const named = (names) => (names.length === 1 ? names[0] : `${names.length} files`);
+
+/** @param {File[]} files */
+export async function sendFiles(files) {
+  if (obstacle()) return notify("files", `Nothing was sent. ${obstacle()}`, { isProblem: true, seconds: 10 });
+  if (queue.push(...files) > files.length) return;
+  const cancel = new AbortController();
+  /** @type {[string[], string[]]} */
+  const [sent, failed] = [[], []];
+  let cause = "";
+  dismiss("failed files");
+  for (; queue.length > 0; queue.shift()) {
+    try {
+      await send(queue[0], cancel);
+      sent.push(queue[0].name);
+    } catch (error) {
+      failed.push(queue[0].name);
+      cause ||= cancel.signal.aborted ? "It was cancelled." : sentence(error);
+    }
+  }
+  if (sent.length > 0) notify("files", `Sent ${named(sent)} to the guest's desktop or downloads.`, { seconds: 6 });
+  else dismiss("files");
+  const some = failed.slice(0, 3).join(", ") + (failed.length > 3 ? ` and ${failed.length - 3} more` : "");
+  if (cause) notify("failed files", `Not sent: ${some}. ${cause}`, { isProblem: true });
+}
+
+/** Left alone, a browser would replace the page with the file. @param {DragEvent} event */
+function onDrag(event) {
+  const files = event.dataTransfer?.types.includes("Files") && event.dataTransfer.files;
+  if (!files) return;
+  event.preventDefault();
+  element("drop").hidden = event.type === "drop" || (event.type === "dragleave" && !event.relatedTarget);
+  element("drop").textContent = obstacle() || "Drop to send to the guest";
+  if (event.type === "drop") sendFiles([...files]);
+}
+
+for (const name of /** @type {const} */ (["dragenter", "dragover", "dragleave", "drop"])) addEventListener(name, onDrag);
+addEventListener("beforeunload", (event) => queue.length > 0 && event.preventDefault());
+session.on("about", ({ servesAgent, toGuest }) => (element("send").hidden = !servesAgent || !toGuest));
+element("send").onclick = () => (obstacle() ? sendFiles([]) : chooser.click());
+chooser.onchange = () => {
+  sendFiles([...(chooser.files ?? [])]);
+  chooser.value = "";
+};

@@ -1,0 +1,35 @@
+// Short messages over the picture. Each has a key, so that a later one can take its place.
+
+import { copyOf, element, focusGuest, inside } from "./dom.js";
+
+/** @type {Map<unknown, {card: HTMLElement, timer?: number}>} */
+const shown = new Map();
+
+/**
+ * Without `seconds` it stays until it is dismissed. With `progress`, from 0 to 1, the user cannot do that.
+ * @param {unknown} key
+ * @param {string} text
+ * @param {{seconds?: number, progress?: number, isProblem?: boolean, action?: [string, () => unknown]}} [options]
+ */
+export function notify(key, text, { seconds, progress, isProblem, action } = {}) {
+  const card = shown.get(key)?.card ?? element("notices").appendChild(copyOf("notice"));
+  clearTimeout(shown.get(key)?.timer);
+  shown.set(key, { card, timer: seconds && setTimeout(dismiss, seconds * 1000, key) });
+  card.classList.toggle("problem", Boolean(isProblem));
+  // A screen reader would say every step.
+  card.ariaBusy = String(progress !== undefined);
+  inside(card, "p").textContent = text;
+  Object.assign(inside(card, "progress"), { hidden: progress === undefined, value: progress ?? 0 });
+  Object.assign(inside(card, ".close"), { hidden: progress !== undefined, onclick: () => dismiss(key) });
+  const button = Object.assign(inside(card, ".action"), { hidden: !action, onclick: action?.[1] });
+  if (action && button.textContent !== action[0]) button.textContent = action[0];
+}
+
+/** @param {unknown} key */
+export function dismiss(key) {
+  const notice = shown.get(key);
+  shown.delete(key);
+  clearTimeout(notice?.timer);
+  if (notice?.card.contains(document.activeElement)) focusGuest();
+  notice?.card.remove();
+}

@@ -1,0 +1,41 @@
+// Saving what the page shows as a PNG, with several heads as they are arranged.
+
+import { desk } from "./desk.js";
+import { element } from "./dom.js";
+import { confirm } from "./menus.js";
+import { notify } from "./notices.js";
+import { session } from "./session.js";
+import { isLive } from "./status.js";
+
+/** @returns {Promise<Blob | null>} */
+function draw() {
+  const rows = desk.rows.map((row) => row.map(({ canvas }) => canvas).filter(({ width }) => width > 0));
+  const heights = rows.map((row) => Math.max(0, ...row.map(({ height }) => height)));
+  const whole = Object.assign(document.createElement("canvas"), {
+    width: Math.max(...rows.map((row) => row.reduce((sum, { width }) => sum + width, 0))),
+    height: heights.reduce((sum, height) => sum + height),
+  });
+  const context = whole.getContext("2d", { alpha: false });
+  let top = 0;
+  rows.forEach((row, index) => {
+    row.reduce((left, canvas) => (context?.drawImage(canvas, left, top), left + canvas.width), 0);
+    top += heights[index];
+  });
+  return new Promise((resolve) => whole.toBlob(resolve));
+}
+
+async function save() {
+  const times = desk.heads.flatMap(({ heardAt }) => heardAt?.getTime() ?? []);
+  const time = new Date(isLive() ? Date.now() : Math.min(...times));
+  const cause = !isLive() ? `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`
+    : session.about?.isStale ? "The VM's renderer has not delivered the newest picture." : "";
+  const png = await draw();
+  if (!png) return notify("screenshot", "There is no picture yet.", { seconds: 4 });
+  if (cause && !(await confirm("Save an old picture?", cause, "Save it"))) return;
+  const download = `${document.title}-${time.toISOString().slice(0, 19).replace(/\D/g, "")}${cause ? "-stale" : ""}.png`;
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(png), download });
+  link.click();
+  setTimeout(URL.revokeObjectURL, 60_000, link.href);
+}
+
+element("save").onclick = save;

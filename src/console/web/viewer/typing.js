@@ -1,0 +1,131 @@
+// Pastes that are typed key by key, for a guest without an agent.
+
+import { focusGuest, sentence } from "./dom.js";
+import { inTurn } from "./keyboard.js";
+import { dismiss, notify } from "./notices.js";
+import { session } from "./session.js";
+import { Stored } from "./stored.js";
+
+/** @typedef {{characters: string[], done: number, heard: number, id: number}} Paste `heard` counts in the piece `id`, which starts at `done`. */
+
+/** Even at four bytes each, these fit in one message. */
+const PIECE = 8000;
+/** What word processors make of plain characters. @type {[RegExp, string][]} */
+const STAND_INS = [
+  [/[‘’‚‛′]/, "'"],
+  [/[“”„‟″«»]/, '"'],
+  [/[\p{Pd}−]/u, "-"],
+  [/…/, "..."],
+  [/\p{Zs}/u, " "],
+];
+
+/** It holds a text, which may be a password, only from the page's end to its next start. */
+const overReload = new Stored("sessionStorage", `${window.name} paste`);
+/** The paste whose end is not known yet. @type {Paste | null} */
+let open = JSON.parse(overReload.value ?? "null", (key, value) => (key === "characters" ? [...value] : value));
+let isStopped = false;
+overReload.value = null;
+
+/** Fires `change` with `isTyping`. */
+export const typist = new EventTarget();
+export const isTyping = () => open !== null;
+
+/** The characters for which the guest's layout has no key, each once. @param {string} text */
+export const untypable = (text) => [...new Set(text)].filter((character) => !session.layout.characters.has(character));
+
+/** What is typed in place of such a character, which may be nothing. @param {string} character */
+export function standIn(character) {
+  const plain = STAND_INS.find(([pattern]) => pattern.test(character))?.[1] ?? "";
+  return untypable(plain).length === 0 ? plain : "";
+}
+
+/** Some characters, named so that the invisible ones show too. @param {string[]} characters */
+export function listed(characters) {
+  const code = (/** @type {string} */ character) => `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
+  const names = characters.slice(0, 12).map((character) => (/[\p{C}\p{Z}\p{M}]/u.test(character) ? code(character) : character));
+  return names.join(" ") + (characters.length > 12 ? ` and ${characters.length - 12} more` : "");
+}
+
+/** @param {Paste} paste */
+const share = ({ characters, done, heard }) => `${(done + heard).toLocaleString("en")} of ${characters.length.toLocaleString("en")} characters`;
+
+/** @param {Paste | null} paste */
+function setOpen(paste) {
+  open = paste;
+  typist.dispatchEvent(new Event("change"));
+}
+
+function stop() {
+  isStopped = true;
+  session.send({ kind: "stopTyping" });
+}
+
+/** @param {Paste} paste */
+function showProgress(paste) {
+  notify("typing", `Typing: ${share(paste)}`, { progress: (paste.done + paste.heard) / paste.characters.length, action: ["Stop", stop] });
+}
+
+/** @param {Paste} paste @param {string} cause */
+function showEnd(paste, cause) {
+  setOpen(null);
+  if (paste.done === paste.characters.length) return notify("typing", `Typed ${share(paste)}.`, { seconds: 3 });
+  const goOn = () => {
+    focusGuest();
+    type(paste);
+  };
+  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, { isProblem: !isStopped, action: ["Type the rest", goOn] });
+}
+
+/** Returns the server's last word on the piece, or null if the link has died first. @param {Paste} paste */
+async function endOfPiece(paste) {
+  const end = await session.next("typed");
+  if (end) [paste.done, paste.heard] = [paste.done + (end.count ?? paste.heard), 0];
+  else notify("typing", `Typing was cut off after at least ${share(paste)}.`, { isProblem: true });
+  return end;
+}
+
+/** @param {Paste} paste */
+async function type(paste) {
+  if (open) return;
+  isStopped = false;
+  setOpen(paste);
+  showProgress(paste);
+  /** @type {string | null} */
+  let cause = "The connection was lost.";
+  await inTurn(async () => {
+    for (cause = ""; paste.done < paste.characters.length && !isStopped && !cause; ) {
+      paste.id = crypto.getRandomValues(new Uint32Array(1))[0];
+      session.send({ kind: "type", id: paste.id, text: paste.characters.slice(paste.done, paste.done + PIECE).join("") });
+      const end = await endOfPiece(paste);
+      cause = end && (end.problem ? sentence(end.problem) : "");
+      if (!end) break;
+    }
+    return paste.done === paste.characters.length;
+  });
+  if (cause !== null) showEnd(paste, cause);
+}
+
+/** Types `text`, with stand-ins for what has no key. @param {string} text */
+export function typeOut(text) {
+  const plain = [...text].map((character) => (session.layout.characters.has(character) ? character : standIn(character)));
+  const characters = [...plain.join("")];
+  if (characters.length > 0) type({ characters, done: 0, heard: 0, id: 0 });
+  else dismiss("typing");
+}
+
+session.on("typing", ({ count }) => open && showProgress(Object.assign(open, { heard: count })));
+session.on("open", async () => {
+  const paste = open;
+  if (!paste) return;
+  session.send({ kind: "recall", id: paste.id });
+  const end = await endOfPiece(paste);
+  if (end) showEnd(paste, end.count === null ? "virtgpud was restarted, and may have typed a few more." : "The page was reloaded or cut off.");
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || !open || !session.isOpen || event.target instanceof HTMLButtonElement || document.querySelector("dialog[open]")) return;
+  event.stopPropagation();
+  event.preventDefault();
+  stop();
+}, { capture: true });
+addEventListener("beforeunload", (event) => open && session.isOpen && event.preventDefault());
+addEventListener("pagehide", () => (overReload.value = open && JSON.stringify({ ...open, characters: open.characters.join("") })));

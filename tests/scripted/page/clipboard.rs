@@ -1,0 +1,134 @@
+//! Copying and pasting between the user's desktop and the guest.
+
+use std::process::Command;
+
+use super::window::Window;
+use super::{PLAIN_SITE, plain_url, start};
+use crate::agent::{AGENT, Agent, PNG, TEXT};
+use crate::support::{Browser, Engine, Picture, stdout, wait_until};
+
+const UTF_8: &str = "UTF8_STRING";
+const CONTROL_V: &str = "+29 +47 -47 -29";
+
+in_both_browsers!(the_usual_keys_work_both_ways, over_plain_http_a_panel_copies_out);
+
+fn the_usual_keys_work_both_ways(engine: Engine) {
+    let (backend, _vm, [mut keyboard, ..]) = start(AGENT);
+    let mut agent = Agent::ignoring_sizes(&backend);
+    let mut window = Window::open(engine, &backend.url(), "us");
+
+    window.copy(UTF_8, "客人\n✓".as_bytes());
+    window.xdotool("keydown ctrl key v keyup ctrl key Return");
+    keyboard.expect_keys("+29");
+    let pasted = agent.take_from_page(TEXT, || {
+        // The page's keys would come before these, if they had not waited.
+        std::thread::scope(|scope| {
+            scope.spawn(|| stdout(backend.run(&["key", "F1"])));
+            keyboard.expect_keys("+59 -59");
+        });
+    });
+    assert_eq!(String::from_utf8(pasted).unwrap(), "客人\n✓");
+    keyboard.expect_keys("+47 -47 -29 +28 -28");
+
+    window.xdotool("keydown ctrl key c keyup ctrl");
+    keyboard.expect_keys("+29 +46 -46 -29");
+    agent.copy_and_hand_over(TEXT, "主人".as_bytes());
+    wait_until("the text is copied", || window.clipboard(UTF_8) == "主人".as_bytes());
+    // The guest keeps what it has copied, so these keys need no word from the agent.
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    keyboard.expect_keys(CONTROL_V);
+
+    let pictures = [1, 2].map(|seed| Picture::pattern(40, 30, seed));
+    window.copy("image/png", &pictures[0].to_png());
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    Picture::from_png(&agent.take_from_page(PNG, || ())).equals(&pictures[0]).unwrap();
+    keyboard.expect_keys(CONTROL_V);
+    agent.copy_and_hand_over(PNG, &pictures[1].to_png());
+    wait_until("the picture is copied", || {
+        let png = window.clipboard("image/png");
+        !png.is_empty() && Picture::from_png(&png) == pictures[1]
+    });
+
+    // As terminals paste.
+    for (text, chord, keys) in [
+        (
+            "one",
+            "keydown ctrl keydown shift key v keyup shift keyup ctrl",
+            "+29 +42 +47 -47 -42 -29",
+        ),
+        ("two", "keydown shift key Insert keyup shift", "+42 +110 -110 -42"),
+    ] {
+        window.copy(UTF_8, text.as_bytes());
+        window.xdotool(chord);
+        assert_eq!(agent.take_from_page(TEXT, || ()), text.as_bytes());
+        keyboard.expect_keys(keys);
+    }
+
+    assert_eq!(backend.figure("/viewers/0/id"), 1, "the page has reconnected");
+    drop(agent);
+    window.browser.wait_for_agent(false);
+    window.copy(UTF_8, b"ab");
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    keyboard.expect_keys(CONTROL_V);
+    window.browser.wait_for_text("since its agent is not running");
+    window.browser.save_page("no-agent");
+    window.browser.click(".notice>.action #type");
+    keyboard.expect_keys("+30 -30 +48 -48");
+    window.browser.assert_no_errors();
+}
+
+fn over_plain_http_a_panel_copies_out(engine: Engine) {
+    let (backend, _vm, _devices) = start(&format!("{AGENT} {PLAIN_SITE}"));
+    let mut agent = Agent::ignoring_sizes(&backend);
+    let mut window = Window::open(engine, &plain_url(&backend), "us");
+    assert_eq!(window.browser.evaluate("isSecureContext"), false);
+    agent.copy_and_hand_over(TEXT, "<b>größer</b>".as_bytes());
+    window.browser.wait_for_text("the browser keeps it from your clipboard");
+    window.browser.click(".notice>.action");
+    window.browser.wait_for_element("#copy");
+    window.browser.run("await page.fill('#text', 'from the panel →')");
+    window.browser.save_page("panel");
+    window.browser.click("#copy");
+    wait_until("it is copied", || window.clipboard(UTF_8) == "<b>größer</b>".as_bytes());
+
+    window.browser.click("#paste");
+    window.browser.wait_for_element("#copy");
+    agent.copy_and_hand_over(PNG, &Picture::test_card(200, 100).to_png());
+    window.browser.run("await page.waitForFunction(() => document.querySelector('#copied-picture').naturalWidth === 200)");
+    window.browser.save_page("picture");
+    window.browser.click("#give");
+    assert_eq!(agent.take_from_page(TEXT, || ()), "from the panel →".as_bytes());
+    window.browser.wait_for_text("It is on the guest's clipboard");
+    window.browser.assert_no_errors();
+}
+
+#[test]
+fn on_a_mac_command_stands_for_control() {
+    let (backend, _vm, [mut keyboard, ..]) = start("");
+    let mut browser = Browser::start();
+    browser.run("await tools.command('Emulation.setUserAgentOverride', { userAgent: 'Macintosh; Intel Mac OS X' })");
+    browser.visit(&backend.url()).press("Meta+c Meta+a");
+    keyboard.expect_keys("+125 +29 -125 +46 -46 -29  +125 +30 -30 -125");
+}
+
+#[test]
+fn the_server_keeps_closed_ways_closed() {
+    for (options, expected) in [
+        ("--view-only", ["403"; 4]),
+        ("--clipboard off", ["403"; 4]),
+        ("--clipboard from-guest", ["409", "403", "403", "403"]),
+        ("--clipboard to-guest", ["403", "409", "409", "204"]),
+    ] {
+        let (backend, _vm, [keyboard, ..]) = start(&format!("{AGENT} {options}"));
+        let _keyboard = keyboard.with_room();
+        let status = |(method, path): (&str, &str), url: &str| {
+            let mut curl = Command::new("curl");
+            curl.args(["-so", "/dev/null", "-w", "%{http_code}", "-d", "a", "-X", method]);
+            stdout(curl.arg(url.replace("/?", &format!("/{path}?name=a&"))).output().unwrap())
+        };
+        let routes =
+            [("GET", "clipboard"), ("PUT", "clipboard"), ("POST", "files"), ("POST", "type")];
+        assert_eq!(routes.map(|route| status(route, &backend.url())), expected, "{options}");
+        assert_eq!(routes.map(|route| status(route, &format!("{}x", backend.url()))), ["401"; 4]);
+    }
+}
