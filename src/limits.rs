@@ -224,6 +224,12 @@ pub const KEEPALIVE: Duration = Duration::from_secs(30);
 pub const PING_AFTER: Duration = Duration::from_secs(20);
 /// A page sees only whole messages, so on a slow link these must be short to be a sign of life.
 pub const WEBSOCKET_MESSAGE_BYTES: usize = 32 << 10;
+/// What a WebSocket has not sent yet. The largest message is a period of sound.
+pub const MAX_WEBSOCKET_BACKLOG_BYTES: usize = 1 << 20;
+/// Clipboards on their way from pages, each of which is held whole.
+pub const MAX_CLIPBOARD_UPLOADS: usize = 4;
+/// The largest gets through in this time at 1 Mbit/s.
+pub const CLIPBOARD_UPLOAD_DEADLINE: Duration = Duration::from_secs(300);
 /// How often a page is shown that its link works, and told what has changed about the VM.
 pub const PAGE_BEAT: Duration = Duration::from_millis(500);
 /// A page's input counts for this long after a ping that it has answered was sent. The page waits a

@@ -13,9 +13,9 @@ pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&[]));
 pub static VULKAN_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--vulkan"]));
 /// XFCE and sway, as Debian runs them: under systemd, and with the agent.
 pub static DESKTOP_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,login,passwd,spice-vdagent,sway,\
-        systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,xfdesktop4,\
-        xfwm4,xinit";
+    let packages = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
+        sway,systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,\
+        xfdesktop4,xfwm4,xinit";
     image(&["--package", packages])
 });
 pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {

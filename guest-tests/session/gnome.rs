@@ -1,6 +1,8 @@
 //! GNOME on Wayland, with PipeWire.
 
-use super::{Clipboard, check_files, check_resize, check_tone, start_systemd, wait_for_login};
+use super::{
+    Clipboard, check_files, check_resize, check_tone, page, start_systemd, wait_for_login,
+};
 use crate::harness::GNOME_IMAGE;
 use crate::harness::own_vm::{OVMF, OwnVm};
 use crate::support::{Picture, ensure, eventually, stdout};
@@ -17,8 +19,10 @@ fn has_background(screen: &Picture) -> Result<(), String> {
 #[test]
 #[ignore = "long; run scripts/test gnome"]
 fn clipboard_resizing_files_and_sound() {
-    let (options, qemu) =
-        ("--desktop --vnc 127.0.0.1:0 --renderer software", &format!("{OVMF} -m 3G -smp 2"));
+    let (options, qemu) = (
+        "--desktop --vnc 127.0.0.1:0 --web 127.0.0.1:0 --renderer software",
+        &format!("{OVMF} -m 3G -smp 2"),
+    );
     let mut guest = OwnVm { options, qemu, new_qemu: true, image: &GNOME_IMAGE }.boot();
     start_systemd(
         &mut guest,
@@ -50,6 +54,15 @@ fn clipboard_resizing_files_and_sound() {
         .check(&mut guest);
     check_resize(&mut guest, has_background);
     check_files(&mut guest);
+    page::check(&mut guest, |guest| {
+        guest.wait_for_screen(has_background);
+        stdout(guest.backend.run(&["key", "alt+F2"]));
+        guest.wait_for_screen(|screen| {
+            let middle = screen.at(screen.width / 2, screen.height / 2);
+            ensure(middle != BACKGROUND, || "there is no dialog to run a command".into())
+        });
+        [550, 400, 300, 50]
+    });
     // PipeWire starts a new card 24 dB down.
     guest.wait_for(&format!("{AS_USER} wpctl set-volume @DEFAULT_AUDIO_SINK@ 1"));
     check_tone(&mut guest, AS_USER);

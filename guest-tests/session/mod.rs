@@ -2,6 +2,7 @@
 
 mod cloud_hypervisor;
 mod gnome;
+mod page;
 mod xfce;
 
 use std::fs;

@@ -3,7 +3,8 @@
 use rustix::process::Signal;
 
 use super::{
-    Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, start_systemd, wait_for_login,
+    Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, page, start_systemd,
+    wait_for_login,
 };
 use crate::boot::pass_menu_and_passphrase;
 use crate::harness::own_vm::OwnVm;
@@ -49,7 +50,7 @@ fn has_panel(screen: &Picture) -> Result<(), String> {
 }
 
 fn check(new_qemu: bool) {
-    let options = "--desktop --vnc 127.0.0.1:0 --renderer 2d";
+    let options = "--desktop --vnc 127.0.0.1:0 --web 127.0.0.1:0 --renderer 2d";
     let mut guest = pass_menu_and_passphrase(
         OwnVm { options, qemu: "", new_qemu, image: &DESKTOP_IMAGE }.power_on(),
     );
@@ -63,6 +64,13 @@ fn check(new_qemu: bool) {
     clipboard.check(&mut guest);
     check_resize(&mut guest, has_panel);
     check_files(&mut guest);
+    page::check(&mut guest, |guest| {
+        guest.spawn("editor", &format!("{AS_USER} NO_AT_BRIDGE=1 mousepad --disable-server"));
+        guest.wait_for_screen(|screen| {
+            ensure(screen.count(0xffffff) > 200_000, || "there is no editor".into())
+        });
+        [10, 92, 600, 30]
+    });
 
     // All of it comes back with a new console.
     signal(guest.backend.child("console"), Signal::KILL);

@@ -118,6 +118,15 @@ impl Browser {
         ));
     }
 
+    /// Presses chords such as `Control+v`, which are separated by spaces.
+    #[track_caller]
+    pub fn press(&mut self, chords: &str) {
+        self.run(&format!(
+            "for (const it of {}.split(' ')) await page.keyboard.press(it)",
+            json!(chords)
+        ));
+    }
+
     #[track_caller]
     pub fn wait_for_element(&mut self, selector: &str) {
         self.run(&format!("await page.waitForSelector({})", json!(selector)));

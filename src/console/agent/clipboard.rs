@@ -101,6 +101,8 @@ impl Agent {
     pub async fn hand_over(&self, content: Content) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
+        } else if self.is_echo(&content) {
+            return Ok(());
         }
         let (session, kind) = (self.session()?, content.kind);
         let _turn = session.fetched.lock().await;

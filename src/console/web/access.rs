@@ -78,7 +78,11 @@ pub async fn require_token(
     const ADVICE: &str = "open the whole URL that virtgpud printed, with its token; `virtgpud status` shows it again";
     let is_right = has_token(&server, request.uri());
     // A token is too long to guess, and a lockout would let any site's page keep the user out.
-    if is_right { next.run(request).await } else { refuse(peer, StatusCode::UNAUTHORIZED, ADVICE) }
+    if is_right {
+        return next.run(request).await;
+    }
+    ([("virtgpud-token", "refused")], refuse(peer, StatusCode::UNAUTHORIZED, ADVICE))
+        .into_response()
 }
 
 pub async fn require_control(

@@ -22,7 +22,6 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "files.js",
         "fullscreen.js",
         "head.js",
-        "icons.svg",
         "keyboard.js",
         "link.js",
         "menus.js",
@@ -41,16 +40,13 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "stored.js",
         "text.js",
         "touch.js",
+        "turns.js",
         "typing.js",
         "viewer.css",
         "viewer.js",
     ];
     files.into_iter().fold(Router::new(), |router, (path, text)| {
-        let kind = match path.rsplit('.').next() {
-            Some("css") => "text/css",
-            Some("svg") => "image/svg+xml",
-            _ => "text/javascript",
-        };
+        let kind = if path.ends_with(".css") { "text/css" } else { "text/javascript" };
         router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
     })
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Query, State};
+use axum::extract::{FromRequest, Query, Request, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use super::Server;
 use crate::console::agent::Content;
 use crate::console::api;
 use crate::control::ApiError;
+use crate::limits::CLIPBOARD_UPLOAD_DEADLINE;
 
 type Shared = State<Arc<Server>>;
 
@@ -18,7 +20,13 @@ pub async fn copy(State(server): Shared) -> Result<Content, ApiError> {
     Ok(server.guest.agent.fetch(None).await?)
 }
 
-pub async fn paste(State(server): Shared, data: Bytes) -> Result<StatusCode, ApiError> {
+pub async fn paste(State(server): Shared, request: Request) -> Result<StatusCode, ApiError> {
+    let _place = server.clipboard_uploads.try_acquire().map_err(|_| {
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many pastes are on their way")
+    })?;
+    let data = timeout(CLIPBOARD_UPLOAD_DEADLINE, Bytes::from_request(request, &())).await;
+    let data =
+        data.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "it has taken too long"))??;
     server.guest.agent.hand_over(Content::parse(data)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -13,9 +13,9 @@ use std::io;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Query, Request, State, WebSocketUpgrade};
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::middleware::{from_fn_with_state, map_request, map_response};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use log::debug;
@@ -31,7 +31,8 @@ use super::{http, vnc};
 use crate::control::ApiError;
 use crate::ipc::console::Options;
 use crate::limits::{
-    MAX_AGENT_CLIPBOARD_BYTES, MAX_CLIPBOARD_BYTES, MAX_TEXT_BYTES, MAX_VIEWERS, REQUEST_DEADLINE,
+    MAX_AGENT_CLIPBOARD_BYTES, MAX_CLIPBOARD_BYTES, MAX_CLIPBOARD_UPLOADS, MAX_TEXT_BYTES,
+    MAX_VIEWERS, REQUEST_DEADLINE,
 };
 use crate::net::{Listener, Peer, Stream};
 
@@ -54,6 +55,7 @@ pub struct Server {
     /// A permit for each page that may be open, and for each that may listen to the sound.
     sessions: Arc<Semaphore>,
     listeners: Arc<Semaphore>,
+    clipboard_uploads: Semaphore,
     pastes: Pastes,
 }
 
@@ -71,6 +73,7 @@ impl Server {
             options: options.clone(),
             sessions: Arc::new(Semaphore::new(MAX_VIEWERS)),
             listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
+            clipboard_uploads: Semaphore::new(MAX_CLIPBOARD_UPLOADS),
             pastes: Pastes::default(),
         }
     }
@@ -119,6 +122,7 @@ fn router(server: &Arc<Server>) -> Router {
         .route("/", get(access::page))
         .route_layer(from_fn_with_state(server.clone(), access::require_own_site))
         .merge(assets::router())
+        .fallback(add_slash)
         .layer(map_response(async |response: Response| (HEADERS, response)))
         .with_state(server.clone());
     Router::new().fallback_service(routes).layer(map_request(drop_folders))
@@ -130,6 +134,14 @@ async fn drop_folders(mut request: Request) -> Request {
     let rest = request.uri().path_and_query().and_then(|it| it.as_str()[folders..].parse().ok());
     *request.uri_mut() = rest.unwrap_or_default();
     request
+}
+
+/// The page's own links are relative, so its sub-path must end in a slash.
+async fn add_slash(uri: Uri) -> Response {
+    match uri.query().filter(|query| query.contains("token=")) {
+        Some(query) => Redirect::temporary(&format!(".{}/?{query}", uri.path())).into_response(),
+        None => StatusCode::NOT_FOUND.into_response(),
+    }
 }
 
 async fn about(State(server): State<Arc<Server>>) -> Result<Json<About>, ApiError> {
@@ -154,8 +166,7 @@ async fn websockify(
     let Some(pass) = server.vnc.admit(peer) else {
         return (StatusCode::SERVICE_UNAVAILABLE, "there are too many connections").into_response();
     };
-    let limit = MAX_CLIPBOARD_BYTES + 8;
-    upgrade.protocols(["binary"]).max_message_size(limit).max_frame_size(limit).on_upgrade(
+    socket::limit(upgrade, MAX_CLIPBOARD_BYTES + 8).protocols(["binary"]).on_upgrade(
         async move |websocket| {
             let (stream, pump) = socket::bridge(websocket, peer);
             // The token has done the job of a password, and HTTPS that of VeNCrypt.

@@ -1,13 +1,23 @@
-//! A WebSocket as a plain stream of bytes.
+//! What WebSockets need: limits, and for RFB a plain stream of bytes.
 
-use axum::extract::ws::{Message, WebSocket};
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use futures_util::{SinkExt, StreamExt};
 use log::warn;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::limits::{PING_AFTER, UPDATE_CHUNK_BYTES, WEBSOCKET_MESSAGE_BYTES};
+use crate::limits::{
+    MAX_WEBSOCKET_BACKLOG_BYTES, PING_AFTER, UPDATE_CHUNK_BYTES, WEBSOCKET_MESSAGE_BYTES,
+};
 use crate::net::{Peer, Stream};
+
+/// Caps what the other end can make us hold, which includes the pongs for one that never reads.
+pub fn limit(upgrade: WebSocketUpgrade, message_bytes: usize) -> WebSocketUpgrade {
+    upgrade
+        .max_message_size(message_bytes)
+        .max_frame_size(message_bytes)
+        .max_write_buffer_size(MAX_WEBSOCKET_BACKLOG_BYTES)
+}
 
 /// The stream works for as long as the future is polled, which ends when either end closes.
 pub fn bridge(websocket: WebSocket, peer: Peer) -> (Stream, impl Future<Output = ()>) {

@@ -14,7 +14,7 @@ use log::debug;
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::Server;
+use super::{Server, socket};
 use crate::console::sound::opus::Encoder;
 use crate::console::sound::{Listener, TRAILING_SILENCE};
 use crate::limits::PING_AFTER;
@@ -40,7 +40,7 @@ pub async fn serve(
         place.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many are listening".into()))?;
     let encoder = opus.then(Encoder::new).transpose();
     let encoder = encoder.map_err(|error| (StatusCode::NOT_IMPLEMENTED, error.to_string()))?;
-    let upgrade = upgrade.max_message_size(MAX_INCOMING_BYTES).max_frame_size(MAX_INCOMING_BYTES);
+    let upgrade = socket::limit(upgrade, MAX_INCOMING_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
         if let Err(error) = play(socket, listener, encoder).await {
             debug!("a page's sound ended: {error}");

@@ -85,7 +85,8 @@ fn it_works_behind_nginx_under_a_sub_path() {
 
     browser.go_to(&format!("{site}/kept/path/"));
     browser.wait_for_text("This console needs its token");
-    browser = browser.visit(&url_at(&backend, &format!("{site}/kept/path/")));
+    browser = browser.visit(&url_at(&backend, &format!("{site}/kept/path/further")));
+    assert_eq!(browser.evaluate("location.pathname"), "/kept/path/further/");
     browser.wait_for(&screen());
     browser.go_to(&url_at(&backend, &format!("{site}/bare/")));
     browser.wait_for_text("a proxy must pass on the headers Upgrade and Connection");

@@ -37,6 +37,10 @@ fn the_usual_keys_work_both_ways(engine: Engine) {
     // The guest keeps what it has copied, so these keys need no word from the agent.
     window.xdotool("keydown ctrl key v keyup ctrl");
     keyboard.expect_keys(CONTROL_V);
+    // So it does after a visit to another window.
+    window.browser.evaluate("dispatchEvent(new Event('focus'))");
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    keyboard.expect_keys(CONTROL_V);
 
     let pictures = [1, 2].map(|seed| Picture::pattern(40, 30, seed));
     window.copy("image/png", &pictures[0].to_png());
@@ -74,16 +78,29 @@ fn the_usual_keys_work_both_ways(engine: Engine) {
     window.browser.save_page("no-agent");
     window.browser.click(".notice>.action #type");
     keyboard.expect_keys("+30 -30 +48 -48");
+
+    // The middle button is the guest's, though browsers paste with it.
+    let _selector = window.select(&backend.path("log"));
+    window.xdotool("click 2 key c");
+    keyboard.expect_keys("+46 -46");
     window.browser.assert_no_errors();
 }
 
 fn over_plain_http_a_panel_copies_out(engine: Engine) {
-    let (backend, _vm, _devices) = start(&format!("{AGENT} {PLAIN_SITE}"));
+    let (backend, _vm, [mut keyboard, ..]) = start(&format!("{AGENT} {PLAIN_SITE}"));
     let mut agent = Agent::ignoring_sizes(&backend);
     let mut window = Window::open(engine, &plain_url(&backend), "us");
     assert_eq!(window.browser.evaluate("isSecureContext"), false);
+    window.copy(UTF_8, b"first");
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    assert_eq!(agent.take_from_page(TEXT, || ()), b"first");
+    keyboard.expect_keys(CONTROL_V);
+    window.copy(UTF_8, b"second");
     agent.copy_and_hand_over(TEXT, "<b>größer</b>".as_bytes());
     window.browser.wait_for_text("the browser keeps it from your clipboard");
+    // The guest's copy is the newer one, and stays.
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    keyboard.expect_keys(CONTROL_V);
     window.browser.click(".notice>.action");
     window.browser.wait_for_element("#copy");
     window.browser.run("await page.fill('#text', 'from the panel →')");
@@ -100,6 +117,30 @@ fn over_plain_http_a_panel_copies_out(engine: Engine) {
     assert_eq!(agent.take_from_page(TEXT, || ()), "from the panel →".as_bytes());
     window.browser.wait_for_text("It is on the guest's clipboard");
     window.browser.assert_no_errors();
+}
+
+#[test]
+fn a_paste_that_fails_takes_its_keys_with_it_and_leaves_none_down() {
+    let (backend, _vm, [mut keyboard, ..]) = start(AGENT);
+    let (agent, mut browser) = (Agent::ignoring_sizes(&backend), Browser::open(&backend.url()));
+    browser.run(
+        "await page.context().grantPermissions(['clipboard-write']);
+         await page.evaluate(() => navigator.clipboard.writeText('text'));
+         for (const key of ['Control', 't', 'v']) await page.keyboard.down(key)",
+    );
+    keyboard.expect_keys("+29 +20 -20");
+    browser.press("Enter");
+    browser.wait_for_text("Giving the guest the clipboard");
+    drop(agent);
+    browser.wait_for_text("Nothing was pasted. The guest's agent has left.");
+    browser.press("a");
+    browser.run("await page.keyboard.up('Control')");
+    keyboard.expect_keys("-29  +29 +30 -30 -29");
+
+    // As from the browser's menu.
+    browser.run("await page.evaluate(() => { const clipboardData = new DataTransfer(); clipboardData.setData('text/plain', 'text'); document.activeElement.dispatchEvent(new ClipboardEvent('paste', { clipboardData })) });
+ await page.waitForSelector('#clipboard')");
+    assert_eq!(browser.run("return page.inputValue('#text')"), "text");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_dead_link_is_shown_and_its_keys_never_arrive(engine: Engine) {
     browser.save_page("lost");
 
     relay.set(Fault::None);
-    browser.wait_for_text("What you typed while the link was down has not been sent");
+    browser.wait_for_text("the last keys that you typed may not have arrived");
     browser.wait_for_element("body.connected");
     browser.press("c");
     keyboard.expect_keys("+46 -46");
@@ -51,6 +51,7 @@ fn keys_are_not_delivered_late_if_only_one_way_or_the_server_has_stalled() {
         browser.press("a");
         browser.wait_for_text("Connection lost");
         recover();
+        browser.wait_for_text("may not have arrived");
         browser.wait_for_element("body.connected");
         browser.press("c");
         keyboard.expect_keys("+46 -46");

@@ -97,15 +97,6 @@ impl Device {
 }
 
 impl Browser {
-    /// Presses chords such as `Control+v`, which are separated by spaces.
-    #[track_caller]
-    fn press(&mut self, chords: &str) {
-        self.run(&format!(
-            "for (const it of {}.split(' ')) await page.keyboard.press(it)",
-            json!(chords)
-        ));
-    }
-
     /// The name and the picture of the file that these clicks save.
     #[track_caller]
     fn download(&mut self, selectors: &str) -> (String, Picture) {

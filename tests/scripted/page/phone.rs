@@ -115,6 +115,13 @@ fn the_on_screen_keyboard_types_corrects_and_has_the_missing_keys() {
     browser.tap("[value=AltLeft] [value=Tab]");
     keyboard.expect_keys("+29 +46 -46 -29  +46 -46  +56 +15 -15 -56");
     assert_eq!(browser.evaluate(mode), "text");
+
+    // After a tap the guest's caret is elsewhere, so nothing before it may be corrected.
+    browser.run("await tools.edit('Input.imeSetComposition', 'a')");
+    browser.tap("canvas");
+    browser.run("await tools.edit('Input.insertText', 'b')");
+    keyboard.expect_keys("+30 -30 +48 -48");
+    browser.run("await tools.edit('Input.insertText', 'a long paste '.repeat(20)); await page.waitForSelector('#clipboard')");
     browser.assert_no_errors();
 }
 

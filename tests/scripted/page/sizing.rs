@@ -81,6 +81,10 @@ fn resize_is_lit_only_while_it_works() {
 
     vm.show(0, 2, &checks(size.0, size.1));
     browser.wait_for_element("#follow[aria-pressed=true]");
+    vm.show(0, 3, &checks(640, 480));
+    browser.wait_for_element("#fit[aria-pressed=true]");
+    vm.show(0, 4, &checks(size.0, size.1));
+    browser.wait_for_element("#follow[aria-pressed=true]");
     drop(agent);
     browser.wait_for_element("#fit[aria-pressed=true]");
 }

@@ -57,7 +57,6 @@ impl Reader {
     #[track_caller]
     fn check_count(&mut self, browser: &mut Browser) {
         let said = browser.wait_for_text("Typing stopped after").replace(',', "");
-        browser.run("await page.focus('#keys')");
         browser.press("F1");
         while self.take() {}
         assert!(
@@ -87,7 +86,7 @@ fn a_long_paste_can_be_stopped_reloaded_and_cut_off_and_goes_on_where_it_was() {
 
     browser.click(".notice>.action");
     guest.take_some(100);
-    browser.click("text=Stop");
+    browser.run("await page.getByRole('button', { name: 'Stop' }).dblclick({ delay: 60 })");
     guest.check_count(&mut browser);
     assert_eq!(browser.run("return page.inputValue('#text')"), "the next text");
 

@@ -1,6 +1,7 @@
 //! A browser in a window, where keys, wheel and clipboard come from a real X server.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::Stdio;
 
 use crate::support::{Browser, Engine, Process, Xvfb, stdout, wait_until};
@@ -56,6 +57,17 @@ impl Window {
         copier.0.stdin.take().unwrap().write_all(data).unwrap();
         self.copier = Some(copier);
         wait_until("xclip has the clipboard", || self.clipboard(target) == data);
+    }
+
+    /// Another program selects a text, for as long as the result lives.
+    pub fn select(&self, file: &Path) -> Process {
+        let selector = Process::start(
+            self.screen.command("xclip").arg("-quiet").arg(file).stderr(Stdio::null()),
+        );
+        wait_until("xclip has the selection", || {
+            self.screen.command("xclip").arg("-o").output().unwrap().status.success()
+        });
+        selector
     }
 
     pub fn clipboard(&self, target: &str) -> Vec<u8> {

@@ -12,7 +12,8 @@ use super::{SERVE, serve};
 use crate::input::{Device, INPUT};
 use crate::rfb::Viewer;
 use crate::support::{
-    Backend, Browser, DEADLINE, Picture, SOURCE, TigerVnc, stderr, stdout, virtgpud, wait_until,
+    Backend, Browser, DEADLINE, Picture, SOURCE, TigerVnc, figure, stderr, stdout, virtgpud,
+    wait_until,
 };
 use crate::vmm::{Flavour, Vm};
 
@@ -173,6 +174,17 @@ fn an_idle_websocket_is_pinged() {
         last[0] = last[1];
         socket.read_exact(&mut last[1..]).unwrap();
     }
+}
+
+#[test]
+fn pings_from_a_client_that_never_reads_hold_little_memory() {
+    let backend = Backend::start(SERVE);
+    let (site, token) = site_and_token(&backend);
+    let (_, mut socket) = get(&site, &format!("/websockify{token}"), &site, "");
+    socket.write_all(b"\x82\x8e\0\0\0\0RFB 003.008\n\x01\x01").unwrap();
+    let ping = [&[0x89, 0x80 | 125][..], &[0; 4 + 125]].concat();
+    socket.write_all(&ping.repeat(700_000)).unwrap();
+    assert!(figure(backend.child("console"), "VmHWM") < 48 << 10);
 }
 
 fn logs_in(backend: &Backend, password: &str) -> bool {

@@ -26,7 +26,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 use self::controls::Controls;
 use self::message::Event;
 pub use self::pastes::Pastes;
-use super::Server;
+use super::{Server, socket};
 use crate::limits::{CLIPBOARD_GAP, MAX_TEXT_BYTES, PAGE_BEAT, PAGE_SILENCE};
 use crate::net::Peer;
 
@@ -37,7 +37,7 @@ pub async fn serve(
 ) -> Result<Response, (StatusCode, &'static str)> {
     let place = server.sessions.clone().try_acquire_owned();
     let place = place.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many pages are open"))?;
-    let upgrade = upgrade.max_message_size(MAX_TEXT_BYTES).max_frame_size(MAX_TEXT_BYTES);
+    let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
         let (session, (sink, messages)) = (Session::new(server), socket.split());
         let (page, events) = mpsc::channel(1);

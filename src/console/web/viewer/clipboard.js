@@ -2,10 +2,11 @@
 
 import { element, focusGuest, keyField, sentence } from "./dom.js";
 import { sendFiles } from "./files.js";
-import { chord, inTurn, isPaste } from "./keyboard.js";
+import { chord, isPaste, notePaste, releaseAllButModifiers, waitForPaste } from "./keyboard.js";
 import { dismiss, notify } from "./notices.js";
 import { request } from "./server.js";
 import { session } from "./session.js";
+import { inTurn } from "./turns.js";
 import { isTyping, listed, standIn, typeOut, typist, untypable } from "./typing.js";
 
 /** @typedef {{text: string, files: File[]}} Pasted */
@@ -14,6 +15,7 @@ import { isTyping, listed, standIn, typeOut, typist, untypable } from "./typing.
 const PASTE_DEADLINE = 150;
 /** More would freeze the panel. */
 const MOST_SHOWN = 1 << 20;
+const CLOSED = "This console lets nothing from your clipboard into the guest.";
 const panel = element("clipboard", HTMLDialogElement);
 const [outgoing, incoming] = [element("text", HTMLTextAreaElement), element("copied", HTMLTextAreaElement)];
 const picture = element("copied-picture", HTMLImageElement);
@@ -49,8 +51,10 @@ async function giveToGuest(body) {
 
 /** For characters that the guest has no keys for. @param {string} text */
 export function pasteText(text) {
+  waitForPaste();
   inTurn(() => giveToGuest(new Blob([text])));
   chord("ControlLeft", "KeyV");
+  notePaste();
   isOursNewer = true;
 }
 
@@ -64,7 +68,7 @@ function share(pasted) {
   [isOursNewer, lastSeen] = [false, text];
   if (!isNews) return true;
   if (!about.toGuest) {
-    notify("clipboard", "This console lets nothing from your clipboard into the guest.", { seconds: 6 });
+    notify("clipboard", CLOSED, { seconds: 6 });
   } else if (!about.hasAgent) {
     const offer = () => openPanel(text);
     notify("clipboard", "The guest cannot see your clipboard, since its agent is not running.", { seconds: 10, action: text ? ["Type it…", offer] : undefined });
@@ -98,7 +102,7 @@ const fetchCopy = () => request("GET", "clipboard", { signal: session.signal });
 /** @param {{types: string[]}} copied */
 async function takeFromGuest({ types }) {
   const number = ++copies;
-  isOursNewer = false;
+  [isOursNewer, lastSeen] = [false, null];
   // What another viewer copies, or the guest while the user is elsewhere, must not replace the user's clipboard.
   if (types.length === 0 || !document.hasFocus()) return;
   const copy = await fetchCopy().catch((error) => {
@@ -146,6 +150,12 @@ async function openPanel(text) {
   if (session.about?.hasAgent && session.about.fromGuest) await showCopy(await fetchCopy().catch(() => null));
 }
 
+/** For a paste that has come without its keys, as from a menu or a phone's keyboard. @param {string} text */
+export function offerPanel(text) {
+  if (session.about?.toGuest && !session.about.viewOnly) openPanel(text);
+  else notify("clipboard", CLOSED, { seconds: 6 });
+}
+
 /** Closes the panel, and returns its text. */
 function takeText() {
   const text = outgoing.value;
@@ -160,11 +170,16 @@ addEventListener("keydown", (event) => {
   if (event.target !== keyField || !isPaste(event) || event.repeat || !session.isOpen || session.about?.viewOnly) return;
   /** @type {Promise<Pasted | null>} */
   const pasted = new Promise((resolve) => setTimeout((onPaste = resolve), PASTE_DEADLINE, null));
+  pasted.then(() => (onPaste = null));
+  releaseAllButModifiers();
+  waitForPaste();
   inTurn(async () => share(await pasted));
 }, { capture: true });
 keyField.onpaste = (event) => {
   event.preventDefault();
-  onPaste?.(event.clipboardData && { text: event.clipboardData.getData("text/plain").replaceAll("\r\n", "\n"), files: [...event.clipboardData.files] });
+  const text = event.clipboardData?.getData("text/plain").replaceAll("\r\n", "\n") ?? "";
+  if (onPaste) onPaste({ text, files: [...(event.clipboardData?.files ?? [])] });
+  else if (text) offerPanel(text);
 };
 addEventListener("focus", () => (isOursNewer = true));
 session.on("copied", takeFromGuest);
@@ -175,7 +190,7 @@ element("paste").onclick = () => openPanel();
 element("type").onclick = () => typeOut(takeText());
 element("give").onclick = async () => {
   const text = takeText();
-  isOursNewer = false;
+  [isOursNewer, lastSeen] = [false, null];
   if (await inTurn(() => giveToGuest(new Blob([text])))) notify("clipboard", "It is on the guest's clipboard. Paste it there.", { seconds: 4 });
   else outgoing.value ||= text;
 };

@@ -34,8 +34,8 @@ async function send(file, cancel) {
   onProgress(0);
   // A browser takes a folder for a file, until it is read.
   await file.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
-  const signal = AbortSignal.any([session.signal, cancel.signal]);
-  await request("POST", "files", { query: { name: file.name }, body: file, signal, onProgress });
+  // It outlives the session, and so goes on after a stall of the link.
+  await request("POST", "files", { query: { name: file.name }, body: file, signal: cancel.signal, onProgress });
 }
 
 /** @param {string[]} names */

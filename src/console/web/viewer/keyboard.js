@@ -1,67 +1,66 @@
 // The user's keys, sent to the guest by their place on the keyboard. `text.js` has those without one.
 
+import { desk } from "./desk.js";
 import { keyField } from "./dom.js";
 import { notify } from "./notices.js";
 import { SCANCODES } from "./scancodes.js";
-import { session } from "./session.js";
-import { desk } from "./desk.js";
+import { DEAD_AFTER, session } from "./session.js";
+import { inOrder, inTurn, turns } from "./turns.js";
 
 const IS_MAC = navigator.userAgent.includes("Mac OS");
 const MODIFIER = /^(Control|Alt|Shift|Meta)(Left|Right)$/;
 /** What a key event has as its `keyCode` if an input method has taken it. */
 const COMPOSING = 229;
+/** A program fetches what it pastes only after the keys, and what is typed meanwhile would come first. */
+const PASTE_TIME = 300;
 
-/** Fires `stroke` after anything but a modifier has been typed. */
+/** Fires `stroke` after anything but a modifier has been typed, and before Escape an `escape` that can keep it from the guest. */
 export const strokes = new EventTarget();
 /** What the guest has been told is down. @type {Set<string>} */
 const held = new Set();
-let [turn, waiting] = [Promise.resolve(true), 0];
 /** When a lock key was last pressed; the guest's lights take a moment to follow. */
 let locksChanged = -Infinity;
 let isAccentOpen = false;
 /** The place of the last key that an input method has taken. */
 let takenCode = "";
-let mayHaveLostKeys = false;
+let [lastStroke, lastClose] = [-Infinity, Infinity];
+/** Until this has ended, the last paste may not have landed. @type {Promise<boolean> | null} */
+let landing = null;
 
-/**
- * Runs `step` after the keys so far, and holds later ones back until it has ended. If it gives false, they are
- * dropped: an Enter that was meant to follow a paste must not follow half of it.
- * @param {() => boolean | Promise<boolean>} step
- */
-export async function inTurn(step) {
-  const { signal } = session;
-  waiting++;
-  turn = turn.then((isGoing) => isGoing && !signal.aborted && step());
-  const hasWorked = await turn;
-  if (--waiting > 0) return hasWorked;
-  turn = Promise.resolve(true);
-  if (!hasWorked) releaseAll();
-  return hasWorked;
+/** Call it before anything that must not overtake the last paste. */
+export function waitForPaste() {
+  const last = landing;
+  if (last) inTurn(() => last);
 }
 
-/** @param {() => void} action */
-function inOrder(action) {
-  if (waiting === 0) action();
-  else inTurn(() => (action(), true));
+/** Call it after the keys of a paste. */
+export function notePaste() {
+  const own = (landing = inTurn(() => true).then(() => new Promise((resolve) => setTimeout(resolve, PASTE_TIME, true))));
+  own.then(() => landing === own && (landing = null));
 }
 
 function noteStroke() {
-  const { isOpen, silence, about } = session;
-  mayHaveLostKeys ||= !isOpen || silence > 0;
+  const { isOpen, about } = session;
+  lastStroke = performance.now();
+  waitForPaste();
   if (about?.viewOnly) notify("keys", "This console is view-only, so the guest gets no keys or clicks.", { seconds: 4 });
   else if (isOpen && !about?.hasKeyboard) notify("keys", "The guest is not reading a keyboard now.", { seconds: 4 });
 }
 
 /** @param {string} code @param {boolean} down */
+function send(code, down) {
+  if (down) held.add(code);
+  else if (!held.delete(code)) return;
+  session.send({ kind: "key", scancode: SCANCODES.get(code) ?? 0, down });
+}
+
+/** @param {string} code @param {boolean} down */
 export function key(code, down) {
   if (code.endsWith("Lock")) locksChanged = performance.now();
+  if (down && code === "Escape" && !strokes.dispatchEvent(new Event("escape", { cancelable: true }))) return;
   if (down && !MODIFIER.test(code)) noteStroke();
   if (!session.isOpen) return;
-  inOrder(() => {
-    if (down) held.add(code);
-    else if (!held.delete(code)) return;
-    session.send({ kind: "key", scancode: SCANCODES.get(code) ?? 0, down });
-  });
+  inOrder(() => send(code, down));
   if (!down && !MODIFIER.test(code)) strokes.dispatchEvent(new Event("stroke"));
 }
 
@@ -78,11 +77,11 @@ export function characters(text) {
   strokes.dispatchEvent(new Event("stroke"));
 }
 
-function releaseAll() {
-  inOrder(() => {
-    for (const code of held) session.send({ kind: "key", scancode: SCANCODES.get(code) ?? 0, down: false });
-    held.clear();
-  });
+const releaseAll = () => inOrder(() => held.forEach((code) => send(code, false)));
+
+/** A key whose release waited behind a paste would repeat in the guest. */
+export function releaseAllButModifiers() {
+  for (const code of held) if (!MODIFIER.test(code)) key(code, false);
 }
 
 export const holdsShortcutKey = () => [...held].some((code) => /^(Control|AltLeft|Meta)/.test(code));
@@ -134,6 +133,9 @@ function pressWithControl(code) {
   key("ControlLeft", false);
 }
 
+/** Ctrl may have gone down while the focus was elsewhere, or been released when a paste failed. */
+const restoreControl = () => inOrder(() => held.has("ControlLeft") || held.has("ControlRight") || send("ControlLeft", true));
+
 /** @param {KeyboardEvent} event */
 function onKeyDown(event) {
   const [code, isComposing] = [placeOf(event), event.isComposing || event.keyCode === COMPOSING];
@@ -151,6 +153,7 @@ function onKeyDown(event) {
     // The guest repeats a held key by itself.
   } else if (IS_MAC && event.metaKey && "CXV".includes(letterOf(event))) {
     pressWithControl(code);
+    if (isPaste(event)) notePaste();
   } else if (isComposing || (!event.code && !MODIFIER.test(code))) {
     // Its release may never come.
     chord(code);
@@ -158,7 +161,12 @@ function onKeyDown(event) {
     matchLocks(event);
     // Windows sends AltGr as left Control and right Alt.
     if (event.key === "AltGraph") key("ControlLeft", false);
+    else if (event.ctrlKey && !MODIFIER.test(code) && !event.getModifierState("AltGraph")) restoreControl();
     key(code, true);
+    if (isPaste(event)) {
+      key(code, false);
+      notePaste();
+    }
   }
 }
 
@@ -168,6 +176,7 @@ function onKeyUp(event) {
   const code = SCANCODES.has(event.code) ? event.code : placeOf(event);
   if (IS_MAC && code === "CapsLock") chord(code);
   else if (code) key(code, false);
+  if (event.key === "Control" && !event.ctrlKey) key("ControlLeft", false);
   // macOS sends no release for keys that were pressed with Command.
   if (IS_MAC && event.key === "Meta") releaseAll();
 }
@@ -176,8 +185,13 @@ keyField.addEventListener("keydown", onKeyDown);
 keyField.addEventListener("keyup", onKeyUp);
 // The releases would go elsewhere.
 keyField.addEventListener("blur", releaseAll);
-session.on("close", () => held.clear());
-session.on("beat", () => session.isOpen && (mayHaveLostKeys = false));
+turns.addEventListener("drop", releaseAll);
+session.on("close", () => {
+  held.clear();
+  lastClose = Math.min(lastClose, performance.now());
+});
 session.on("open", () => {
-  if (mayHaveLostKeys && !session.about?.viewOnly) notify("keys", "What you typed while the link was down has not been sent.", { seconds: 8 });
+  const mayHaveLost = lastStroke > lastClose - DEAD_AFTER && !session.about?.viewOnly;
+  if (mayHaveLost) notify("keys", "The link was down, so the last keys that you typed may not have arrived.", { seconds: 8 });
+  lastClose = Infinity;
 });

@@ -8,7 +8,7 @@ import { session } from "./session.js";
 /** In milliseconds and CSS pixels: a press this soon and this near is the rest of a double click. */
 const [DOUBLE_CLICK, DOUBLE_CLICK_SLOP] = [500, 12];
 const [toolbar, more, question] = [element("toolbar"), element("more"), element("question", HTMLDialogElement)];
-/** The last press of a button of the page. @type {{button: Element, event: MouseEvent} | null} */
+/** The last press of a button of the page. @type {{button: Element, label: string | null, event: MouseEvent} | null} */
 let lastClick = null;
 let isSwallowing = false;
 /** The modifiers that have been down together, unless any other key has come between. @type {Set<string> | null} */
@@ -47,7 +47,8 @@ async function power(action) {
 function guard(event) {
   const target = /** @type {Element} */ (event.target);
   if (event.type === "pointerdown") {
-    const isEcho = lastClick !== null && !lastClick.button.contains(target) && event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK
+    const isSame = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
+    const isEcho = lastClick !== null && !isSame && event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK
       && Math.hypot(event.x - lastClick.event.x, event.y - lastClick.event.y) < DOUBLE_CLICK_SLOP;
     const closesMenu = isMenuOpen() && !toolbar.contains(target);
     if (closesMenu) {
@@ -61,7 +62,7 @@ function guard(event) {
     event.stopPropagation();
     event.preventDefault();
   } else if (button && event.detail > 0) {
-    lastClick = { button, event };
+    lastClick = { button, label: button.textContent, event };
   }
 }
 

@@ -21,7 +21,12 @@ export function notify(key, text, { seconds, progress, isProblem, action } = {})
   inside(card, "p").textContent = text;
   Object.assign(inside(card, "progress"), { hidden: progress === undefined, value: progress ?? 0 });
   Object.assign(inside(card, ".close"), { hidden: progress !== undefined, onclick: () => dismiss(key) });
-  const button = Object.assign(inside(card, ".action"), { hidden: !action, onclick: action?.[1] });
+  const button = Object.assign(inside(card, ".action"), { hidden: !action });
+  button.onclick = () => {
+    // The next Enter is meant for the guest, and this button may stand for something else by then.
+    focusGuest();
+    action?.[1]();
+  };
   if (action && button.textContent !== action[0]) button.textContent = action[0];
 }
 

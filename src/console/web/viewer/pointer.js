@@ -4,11 +4,15 @@ import { desk } from "./desk.js";
 import { element, focusGuest, stage } from "./dom.js";
 import { strokes } from "./keyboard.js";
 import { session } from "./session.js";
+import { inOrder } from "./turns.js";
+import { isTyping } from "./typing.js";
 
 /** RFB's bits for the buttons, and for the wheel up. Down, left and right follow. */
 export const [LEFT, RIGHT, WHEEL_UP] = [1, 4, 8];
 /** The pixels that browsers scroll for one click of a wheel, which is three lines. */
 const WHEEL_STEP = 120;
+/** On a Mac, a wheel that is turned slowly scrolls 4 pixels a click. */
+const SMALLEST_CLICK = 4 / WHEEL_STEP;
 const MOST_CLICKS = 100;
 
 let buttons = 0;
@@ -28,11 +32,14 @@ function locate({ x, y }) {
   return candidates.sort((a, b) => a.distance - b.distance)[0]?.place;
 }
 
+/** A click must not overtake the keys of a paste, but cannot wait for one that is typed. @param {import("./session.js").Request} request */
+const send = (request) => (isTyping() ? session.send(request) : inOrder(() => session.send(request)));
+
 /** @param {{x: number, y: number}} point @param {number} pressed */
 export function pointAt(point, pressed) {
   const place = locate(point);
-  if (isCaptured()) session.send({ kind: "slide", x: 0, y: 0, buttons: pressed });
-  else if (place) session.send({ kind: "point", ...place, buttons: pressed });
+  if (isCaptured()) send({ kind: "slide", x: 0, y: 0, buttons: pressed });
+  else if (place) send({ kind: "point", ...place, buttons: pressed });
   if (buttons & ~pressed) strokes.dispatchEvent(new Event("stroke"));
   buttons = pressed;
 }
@@ -44,11 +51,13 @@ export class Wheel {
 
   /** @param {{x: number, y: number}} point @param {number} down @param {number} right both in clicks */
   turn(point, down, right) {
-    if (performance.now() - this.#lastTurn > 500) this.#rest = [0, 0];
+    const isFirst = performance.now() - this.#lastTurn > 500;
+    if (isFirst) this.#rest = [0, 0];
     this.#lastTurn = performance.now();
     [down, right].forEach((distance, axis) => {
       const total = this.#rest[axis] + distance;
-      const clicks = Math.sign(distance) * Math.max(0, Math.ceil(total * Math.sign(distance) - 0.5));
+      const least = isFirst && Math.abs(distance) >= Math.max(Math.abs(down), Math.abs(right), SMALLEST_CLICK) ? 1 : 0;
+      const clicks = Math.sign(distance) * Math.max(least, Math.ceil(total * Math.sign(distance) - 0.5));
       this.#rest[axis] = total - clicks;
       const held = buttons;
       for (let i = 0; i < Math.min(Math.abs(clicks), MOST_CLICKS); i++) {
@@ -67,7 +76,7 @@ function onPointer(event) {
   // The DOM counts left, right, middle, back; RFB left, middle, right, and back last.
   const pressed = (event.buttons & 1) | ((event.buttons & 4) >> 1) | ((event.buttons & 2) << 1) | ((event.buttons & 8) << 4);
   if (event.type === "pointerdown" && !isCaptured()) /** @type {Element} */ (event.target).setPointerCapture(event.pointerId);
-  if (isCaptured()) session.send({ kind: "slide", x: Math.round(event.movementX), y: Math.round(event.movementY), buttons: (buttons = pressed) });
+  if (isCaptured()) send({ kind: "slide", x: Math.round(event.movementX), y: Math.round(event.movementY), buttons: (buttons = pressed) });
   else pointAt(event, pressed);
 }
 
@@ -86,7 +95,8 @@ function onWheel(event) {
 
 for (const name of /** @type {const} */ (["pointerdown", "pointermove", "pointerup", "pointercancel"])) stage.addEventListener(name, onPointer);
 stage.addEventListener("wheel", onWheel, { passive: false });
-stage.oncontextmenu = stage.onmouseup = (event) => event.preventDefault();
+// The browser would open its menu, paste, or go back.
+for (const name of ["contextmenu", "mouseup", "auxclick"]) stage.addEventListener(name, (event) => event.preventDefault());
 stage.onmousedown = (event) => {
   event.preventDefault();
   focusGuest();

@@ -63,7 +63,8 @@ export async function request(method, path, { signal, query, body, onProgress })
   signal.removeEventListener("abort", abort);
   if (signal.aborted && signal.reason.name !== "TimeoutError") throw signal.reason;
   if (exchange.status >= 200 && exchange.status < 300) return exchange.response;
-  if (exchange.status !== 401) throw new Error(await reasonOf(exchange));
+  // A proxy with a login of its own gives the same status.
+  if (!exchange.getResponseHeader("virtgpud-token")) throw new Error(await reasonOf(exchange));
   setToken("");
   throw new TokenError();
 }

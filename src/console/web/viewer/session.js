@@ -17,7 +17,7 @@ import { openSocket } from "./server.js";
 
 export const TICK = 250;
 /** Longer than the server's `PAGE_SILENCE`, so that it has stopped taking our input by then. */
-const DEAD_AFTER = 4000 + TICK;
+export const DEAD_AFTER = 4000 + TICK;
 const OPEN_DEADLINE = 15_000;
 
 const events = new EventTarget();

@@ -113,9 +113,12 @@ function follow() {
   const { about } = session;
   const isWanted = wish() === "follow" && (about?.canResize || about?.servesAgent) && desk.heads.every((head) => head.isOpen);
   const sizes = isWanted ? JSON.stringify([shares().map(({ head, width, height }) => [head.index, width, height]).sort(), about.canResize, about.hasAgent]) : "";
+  // The guest may also change its mode by itself.
+  if (sizes === asked && isWanted && !isIgnored) timer ||= hasFollowed() ? 0 : setTimeout(checkThatGuestFollowed, FOLLOW_DEADLINE);
   if (sizes === asked) return;
   asked = sizes;
   clearTimeout(timer);
+  timer = 0;
   if (!isWanted) return;
   timer = setTimeout(() => {
     for (const { head, width, height } of shares()) head.connection?.requestSize(width, height);
@@ -124,6 +127,7 @@ function follow() {
 }
 
 function checkThatGuestFollowed() {
+  timer = 0;
   if (!session.about?.canResize || isIgnored || hasFollowed()) return;
   isIgnored = true;
   notify("size", "The guest has not followed the window's size, so its picture is scaled.", { seconds: 8 });

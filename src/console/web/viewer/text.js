@@ -2,7 +2,7 @@
 //
 // Those edit the text field, and may take back what they wrote. So the guest gets each difference.
 
-import { pasteText } from "./clipboard.js";
+import { offerPanel, pasteText } from "./clipboard.js";
 import { element, keyField } from "./dom.js";
 import { accent, characters, chord, holdsShortcutKey } from "./keyboard.js";
 import { notify } from "./notices.js";
@@ -11,6 +11,8 @@ import { listed, untypable } from "./typing.js";
 
 /** A phone's Backspace does nothing in an empty field. */
 const PADDING = " ".repeat(64);
+/** More than this at once is a paste. */
+const MOST_AT_ONCE = 200;
 const preview = element("composition");
 /** What the field held when the guest last matched it. */
 let known = PADDING;
@@ -24,6 +26,7 @@ function reset() {
 
 /** @param {string} text */
 function enter(text) {
+  if (text.length > MOST_AT_ONCE) return offerPanel(text);
   const lacking = holdsShortcutKey() ? [] : untypable(text);
   if (lacking.length > 0 && session.about?.hasAgent && session.about.toGuest) return pasteText(text);
   if (lacking.length > 0 && session.isOpen) {
@@ -71,5 +74,9 @@ keyField.addEventListener("character", (event) => enter(/** @type {CustomEvent<s
 // After these, the guest's caret may be elsewhere, and a correction would delete the wrong letters.
 keyField.addEventListener("keydown", (event) => event.defaultPrevented && reset());
 keyField.addEventListener("focus", reset);
-addEventListener("pointerdown", reset, { capture: true });
+addEventListener("pointerdown", () => {
+  // The guest has all of a word that shows no preview, and a new value ends its composition.
+  isComposing &&= preview.textContent !== "" || accent.isOpen;
+  reset();
+}, { capture: true });
 reset();

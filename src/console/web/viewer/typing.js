@@ -1,10 +1,11 @@
 // Pastes that are typed key by key, for a guest without an agent.
 
-import { focusGuest, sentence } from "./dom.js";
-import { inTurn } from "./keyboard.js";
+import { sentence } from "./dom.js";
+import { strokes } from "./keyboard.js";
 import { dismiss, notify } from "./notices.js";
 import { session } from "./session.js";
 import { Stored } from "./stored.js";
+import { inTurn } from "./turns.js";
 
 /** @typedef {{characters: string[], done: number, heard: number, id: number}} Paste `heard` counts in the piece `id`, which starts at `done`. */
 
@@ -69,11 +70,7 @@ function showProgress(paste) {
 function showEnd(paste, cause) {
   setOpen(null);
   if (paste.done === paste.characters.length) return notify("typing", `Typed ${share(paste)}.`, { seconds: 3 });
-  const goOn = () => {
-    focusGuest();
-    type(paste);
-  };
-  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, { isProblem: !isStopped, action: ["Type the rest", goOn] });
+  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, { isProblem: !isStopped, action: ["Type the rest", () => type(paste)] });
 }
 
 /** Returns the server's last word on the piece, or null if the link has died first. @param {Paste} paste */
@@ -119,13 +116,12 @@ session.on("open", async () => {
   if (!paste) return;
   session.send({ kind: "recall", id: paste.id });
   const end = await endOfPiece(paste);
-  if (end) showEnd(paste, end.count === null ? "virtgpud was restarted, and may have typed a few more." : "The page was reloaded or cut off.");
+  if (end) showEnd(paste, end.count === null ? "The connection was lost, and a few more may have arrived." : "The page was reloaded or cut off.");
 });
-addEventListener("keydown", (event) => {
-  if (event.key !== "Escape" || !open || !session.isOpen || event.target instanceof HTMLButtonElement || document.querySelector("dialog[open]")) return;
-  event.stopPropagation();
+strokes.addEventListener("escape", (event) => {
+  if (!open || !session.isOpen) return;
   event.preventDefault();
   stop();
-}, { capture: true });
+});
 addEventListener("beforeunload", (event) => open && session.isOpen && event.preventDefault());
 addEventListener("pagehide", () => (overReload.value = open && JSON.stringify({ ...open, characters: open.characters.join("") })));
