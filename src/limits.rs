@@ -278,6 +278,12 @@ pub const AGENT_BYTES_PER_SECOND: f64 = 64e6;
 pub const MAX_AGENT_MESSAGES: usize = 2;
 /// How long it may take to answer, which includes asking the program that has copied.
 pub const AGENT_DEADLINE: Duration = Duration::from_secs(20);
+/// How long the keys of a paste wait for the guest to fetch the clipboard: briefly on a desktop that
+/// has never done so by itself, and long on one that has.
+pub const GRAB_PATIENCE: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(3);
+/// The same for the first paste of a login.
+pub const FIRST_GRAB_PATIENCE: Duration = Duration::from_secs(1);
 /// An agent that reads nothing for this long loses its connection.
 pub const AGENT_STALL: Duration = Duration::from_secs(60);
 /// A file goes in messages of this size, between which others get their turn.

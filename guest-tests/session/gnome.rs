@@ -61,7 +61,7 @@ fn clipboard_resizing_files_and_sound() {
             let middle = screen.at(screen.width / 2, screen.height / 2);
             ensure(middle != BACKGROUND, || "there is no dialog to run a command".into())
         });
-        [550, 400, 300, 50]
+        [535, 420, 320, 28]
     });
     // PipeWire starts a new card 24 dB down.
     guest.wait_for(&format!("{AS_USER} wpctl set-volume @DEFAULT_AUDIO_SINK@ 1"));

@@ -38,10 +38,14 @@ const tools = {
   },
   /** Puts fingers down at the points `from`, moves them to the points `to`, and lifts them. */
   async touch(from, to, meanwhile) {
-    const send = (type, points) => this.command("Input.dispatchTouchEvent", { type, touchPoints: points.map(([x, y], id) => ({ x, y, id })) });
+    const send = (type, points) =>
+      this.command("Input.dispatchTouchEvent", { type, touchPoints: points.map(([x, y], id) => ({ x, y, id })) });
     await send("touchStart", from);
     for (let step = 1; to && step <= 8; step++) {
-      await send("touchMove", from.map((point, i) => point.map((at, axis) => at + ((to[i][axis] - at) * step) / 8)));
+      await send(
+        "touchMove",
+        from.map((point, i) => point.map((at, axis) => at + ((to[i][axis] - at) * step) / 8)),
+      );
     }
     await meanwhile?.();
     await send("touchEnd", []);
@@ -52,7 +56,11 @@ const tools = {
     const connect = async ([url, without]) => {
       const { default: RFB } = await import("/core/rfb.js");
       const send = RFB.messages.clientEncodings;
-      RFB.messages.clientEncodings = (socket, all) => send(socket, all.filter((number) => !without.includes(number)));
+      RFB.messages.clientEncodings = (socket, all) =>
+        send(
+          socket,
+          all.filter((number) => !without.includes(number)),
+        );
       window.rfb = new RFB(document.body, url, { wsProtocols: ["binary"] });
     };
     await page.evaluate(connect, [url, without]);
@@ -69,10 +77,17 @@ page.on("request", (request) => tools.requests.push(request.url()));
 const AsyncFunction = (async () => {}).constructor;
 for await (const line of createInterface({ input: process.stdin })) {
   try {
-    console.log(JSON.stringify({ result: (await new AsyncFunction("page", "tools", JSON.parse(line))(page, tools)) ?? null }));
+    console.log(
+      JSON.stringify({ result: (await new AsyncFunction("page", "tools", JSON.parse(line))(page, tools)) ?? null }),
+    );
   } catch (error) {
-    const shown = await page.locator("body").innerText({ timeout: 2000 }).catch(() => "");
-    console.log(JSON.stringify({ error: [error, ...tools.errors, `The page shows: ${shown.replace(/\s+/g, " ")}`].join("\n") }));
+    const shown = await page
+      .locator("body")
+      .innerText({ timeout: 2000 })
+      .catch(() => "");
+    console.log(
+      JSON.stringify({ error: [error, ...tools.errors, `The page shows: ${shown.replace(/\s+/g, " ")}`].join("\n") }),
+    );
   }
 }
 await close();

@@ -3,11 +3,13 @@
 
 use axum::body::Bytes;
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::link::{Session, promptly};
 use super::message::Capabilities;
 use super::{Agent, AgentError};
 use crate::control::requests::ClipboardType;
+use crate::limits::{FIRST_GRAB_PATIENCE, GRAB_PATIENCE};
 use crate::sync::lock;
 
 #[derive(Default)]
@@ -111,10 +113,20 @@ impl Agent {
             *it = Clipboard { serial: it.serial + 1, owner: Owner::Host(content) };
             false
         });
+        let mut asked = session.asked.subscribe();
         session.send(session.capabilities.grab(kind)).await?;
         // The agent confirms no grab. But it works in order, and answers a request even if only to
         // say that the clipboard is not its own.
-        session.request(kind).await.map(drop)
+        session.request(kind).await?;
+        // A Wayland desktop hears of it later, through Xwayland. GNOME then fetches it at once.
+        let patience = match *lock(&session.fetches_at_once) {
+            None => FIRST_GRAB_PATIENCE,
+            Some(true) => *GRAB_PATIENCE.end(),
+            Some(false) => *GRAB_PATIENCE.start(),
+        };
+        let is_fetched = timeout(patience, asked.changed()).await.is_ok();
+        *lock(&session.fetches_at_once).get_or_insert(false) |= is_fetched;
+        Ok(())
     }
 
     pub fn require_presence(&self) -> Result<(), AgentError> {

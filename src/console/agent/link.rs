@@ -51,6 +51,10 @@ pub struct Session {
     pub fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
     /// Held during a fetch. It keeps the last content, with the serial of its clipboard.
     pub fetched: tokio::sync::Mutex<Option<(u64, Content)>>,
+    /// Changes when the guest asks for our clipboard.
+    pub asked: watch::Sender<()>,
+    /// Whether it has ever done so before anyone had pasted. `None` before the first paste.
+    pub fetches_at_once: Mutex<Option<bool>>,
     /// The latest status of each file transfer.
     pub transfers: Mutex<HashMap<u32, watch::Sender<Option<u32>>>>,
 }
@@ -152,9 +156,16 @@ impl Agent {
     fn handle(&self, incoming: Incoming, outbox: &mpsc::Sender<Vec<u8>>) -> Vec<Vec<u8>> {
         match (incoming, self.session()) {
             (Incoming::Announce { wants_answer, capabilities }, _) => {
-                let (fetch, fetched, transfers) = Default::default();
-                let session =
-                    Session { outbox: outbox.clone(), capabilities, fetch, fetched, transfers };
+                let (fetch, fetched, asked, fetches_at_once, transfers) = Default::default();
+                let session = Session {
+                    outbox: outbox.clone(),
+                    capabilities,
+                    fetch,
+                    fetched,
+                    asked,
+                    fetches_at_once,
+                    transfers,
+                };
                 self.replace_session(Some(Arc::new(session)));
                 let answers = [
                     wants_answer.then(|| message::announce(false)),
@@ -168,6 +179,7 @@ impl Agent {
             (Incoming::Grab(types), _) => self.note_guest_clipboard(types),
             (Incoming::Release, _) => self.forget_guest_clipboard(),
             (Incoming::Request(kind), Ok(session)) => {
+                session.asked.send_replace(());
                 return vec![self.provide(kind, session.capabilities)];
             }
             (Incoming::Clipboard(kind, data), Ok(session)) => {

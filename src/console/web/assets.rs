@@ -16,6 +16,7 @@ macro_rules! files {
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files![
         "clipboard.js",
+        "copypaste.js",
         "decoders.js",
         "desk.js",
         "dom.js",
@@ -23,10 +24,12 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "fullscreen.js",
         "head.js",
         "keyboard.js",
+        "keyevents.js",
         "link.js",
         "menus.js",
         "notices.js",
         "onscreen.js",
+        "panel.js",
         "pointer.js",
         "reader.js",
         "rfb.js",
@@ -43,7 +46,7 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "turns.js",
         "typing.js",
         "viewer.css",
-        "viewer.js",
+        "viewer.js"
     ];
     files.into_iter().fold(Router::new(), |router, (path, text)| {
         let kind = if path.ends_with(".css") { "text/css" } else { "text/javascript" };

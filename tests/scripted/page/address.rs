@@ -1,7 +1,9 @@
 //! The token in the address, and proxies in front of the page.
 
+use std::env;
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::json;
@@ -54,7 +56,9 @@ fn start_nginx(backend: &Backend, port: u16) -> Process {
         folders.concat()
     );
     fs::write(backend.path("nginx.conf"), config).unwrap();
-    let mut nginx = Command::new("/usr/sbin/nginx");
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map_or(env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let mut nginx = Command::new(cache.join("virtgpud/tools/nginx/usr/sbin/nginx"));
     nginx.args(["-p", &folder, "-c", "nginx.conf", "-e", "stderr"]);
     let nginx = Process::start(nginx.stderr(File::create(backend.path("nginx.log")).unwrap()));
     wait_until("nginx listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());

@@ -39,7 +39,9 @@ export class Tight {
     const palette = hasPalette ? toPixels(await reader.bytes(((await reader.number(1)) + 1) * 3)) : null;
     const rowBytes = !palette ? width * 3 : palette.length === 2 ? Math.ceil(width / 8) : width;
     const length = rowBytes * height;
-    const data = await (length < 12 ? reader.bytes(length) : this.#streams[kind & 3].inflate(await readSized(reader), length));
+    const data = await (length < 12
+      ? reader.bytes(length)
+      : this.#streams[kind & 3].inflate(await readSized(reader), length));
     const pixels = palette ? lookUp(palette, data, width, height) : toPixels(data);
     const image = new ImageData(new Uint8ClampedArray(pixels.buffer), width, height);
     return { ready: (context) => context.putImageData(image, x, y) };
@@ -104,7 +106,12 @@ export class H264 {
   /** @type {VideoDecoderConfig} */
   static #config = { codec: "avc1.42e034", optimizeForLatency: true, hardwareAcceleration: "prefer-software" };
 
-  /** The server has one video at a time, and resets it to move it. @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
+  /**
+   * The server has one video at a time, and resets it to move it.
+   * @param {Reader} reader
+   * @param {Rect} rect
+   * @returns {Promise<Decoded>}
+   */
   async decode(reader, { x, y }) {
     const length = await reader.number(4);
     const isNew = (await reader.number(4)) !== 0;

@@ -19,7 +19,9 @@ class Desk extends EventTarget {
   /** The heads as the guest has arranged them. Those that it does not use come last. */
   get rows() {
     const place = (/** @type {Head} */ head) => session.about?.places[head.index] ?? null;
-    const placed = this.heads.flatMap((head) => [place(head)].flatMap((at) => (at ? [{ head, x: at[0], y: at[1] }] : [])));
+    const placed = this.heads.flatMap((head) =>
+      [place(head)].flatMap((at) => (at ? [{ head, x: at[0], y: at[1] }] : [])),
+    );
     /** @type {(typeof placed)[]} */
     const rows = [[]];
     for (const next of placed.sort((a, b) => a.y - b.y)) {
@@ -38,10 +40,17 @@ const announce = () => desk.dispatchEvent(new Event("change"));
 /** @param {number} count */
 function chosenIndices(count) {
   const all = Array.from({ length: count }, (_, index) => index);
-  const names = wanted.split(",").map((name) => name.trim()).filter(Boolean);
+  const names = wanted
+    .split(",")
+    .map((name) => name.trim())
+    .filter(Boolean);
   const chosen = all.filter((index) => names.some((name) => Number(name) === index));
-  const unknown = names.filter((name) => !all.includes(Number(name))).join(", ").slice(0, 40);
-  const text = unknown && `This VM has no head ${unknown}. It has ${count > 1 ? `heads 0 to ${count - 1}` : "only head 0"}.`;
+  const unknown = names
+    .filter((name) => !all.includes(Number(name)))
+    .join(", ")
+    .slice(0, 40);
+  const text =
+    unknown && `This VM has no head ${unknown}. It has ${count > 1 ? `heads 0 to ${count - 1}` : "only head 0"}.`;
   if (text !== complaint) text ? notify("head", text, { isProblem: true }) : dismiss("head");
   complaint = text;
   return chosen.length > 0 ? chosen : all;
@@ -57,7 +66,10 @@ function addHead(index) {
 /** @param {number} count @param {number[]} indices */
 function offerChoices(count, indices) {
   const value = indices.length === count ? "" : indices.join();
-  const options = [new Option("All heads", ""), ...Array.from({ length: count }, (_, i) => new Option(`Head ${i}`, String(i)))];
+  const options = [
+    new Option("All heads", ""),
+    ...Array.from({ length: count }, (_, i) => new Option(`Head ${i}`, String(i))),
+  ];
   if (value.includes(",")) options.push(new Option(`Heads ${indices.join(", ")}`, value));
   if (choice.length !== options.length || value.includes(",")) choice.replaceChildren(...options);
   Object.assign(choice, { value, hidden: count < 2 });
@@ -90,7 +102,12 @@ function show(heads) {
 function moveToWindow(head) {
   const size = `width=${Math.round(head.canvas.width / devicePixelRatio)},height=${Math.round(head.canvas.height / devicePixelRatio) + 72}`;
   if (open(`?head=${head.index}`, `${location.host}${location.pathname}${head.index}`, size)) {
-    show(desk.heads.filter((other) => other !== head).map((other) => other.index).join());
+    show(
+      desk.heads
+        .filter((other) => other !== head)
+        .map((other) => other.index)
+        .join(),
+    );
   } else {
     notify("window", "The browser has blocked the new window.", { isProblem: true, seconds: 8 });
   }

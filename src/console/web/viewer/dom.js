@@ -12,12 +12,16 @@ export function element(id, kind) {
 }
 
 /** A new copy of a template's element. @param {string} id */
-export const copyOf = (id) => /** @type {HTMLElement} */ (element(id, HTMLTemplateElement).content.children[0].cloneNode(true));
+export const copyOf = (id) =>
+  /** @type {HTMLElement} */ (element(id, HTMLTemplateElement).content.children[0].cloneNode(true));
 
 /** @param {Element} parent @param {string} selector */
 export const inside = (parent, selector) => /** @type {HTMLElement} */ (parent.querySelector(selector));
 
-/** Why something failed, as a sentence. The server's reasons have neither capital nor full stop. @param {unknown} error */
+/**
+ * Why something failed, as a sentence. The server's reasons have neither capital nor full stop.
+ * @param {unknown} error
+ */
 export function sentence(error) {
   const text = (error instanceof Error ? error.message : String(error)).trim().replace(/\.$/, "");
   return `${text.replace(/^(?!virtgpud)./, (first) => first.toUpperCase())}.`;

@@ -29,11 +29,17 @@ async function send(file, cancel) {
   const onProgress = (/** @type {number} */ bytes) => {
     const state = bytes < file.size ? `${amount(bytes)} of ${amount(file.size)}` : "the guest is saving it";
     const others = queue.length > 1 ? `; ${queue.length - 1} more to come` : "";
-    notify("files", `Sending ${file.name}: ${state}${others}`, { progress: bytes / (file.size || 1), action: ["Cancel", () => cancel.abort()] });
+    notify("files", `Sending ${file.name}: ${state}${others}`, {
+      progress: bytes / (file.size || 1),
+      action: ["Cancel", () => cancel.abort()],
+    });
   };
   onProgress(0);
   // A browser takes a folder for a file, until it is read.
-  await file.slice(0, 1).arrayBuffer().catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
+  await file
+    .slice(0, 1)
+    .arrayBuffer()
+    .catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
   // It outlives the session, and so goes on after a stall of the link.
   await request("POST", "files", { query: { name: file.name }, body: file, signal: cancel.signal, onProgress });
 }
@@ -75,7 +81,8 @@ function onDrag(event) {
   if (event.type === "drop") sendFiles([...files]);
 }
 
-for (const name of /** @type {const} */ (["dragenter", "dragover", "dragleave", "drop"])) addEventListener(name, onDrag);
+for (const name of /** @type {const} */ (["dragenter", "dragover", "dragleave", "drop"]))
+  addEventListener(name, onDrag);
 addEventListener("beforeunload", (event) => queue.length > 0 && event.preventDefault());
 session.on("about", ({ servesAgent, toGuest }) => (element("send").hidden = !servesAgent || !toGuest));
 element("send").onclick = () => (obstacle() ? sendFiles([]) : chooser.click());

@@ -17,7 +17,9 @@ button.disabled = !document.fullscreenEnabled;
 document.addEventListener("fullscreenchange", () => {
   const isFull = document.fullscreenElement !== null;
   button.ariaPressed = String(isFull);
-  const way = matchMedia("(pointer: coarse)").matches ? "Tap the handle at the top" : "Point at the handle at the top, or press Ctrl-Alt-Shift,";
+  const way = matchMedia("(pointer: coarse)").matches
+    ? "Tap the handle at the top"
+    : "Point at the handle at the top, or press Ctrl-Alt-Shift,";
   if (isFull) notify("full screen", `${way} for the toolbar.`, { seconds: 5 });
   else dismiss("full screen");
 });

@@ -43,18 +43,22 @@ export class Head {
     if (this.connection) return;
     let connection = null;
     try {
-      connection = this.connection = new Connection(openSocket("websockify", { head: String(this.index) }), this.canvas, {
-        onSize: () => {
-          this.isOpen = true;
-          inside(this.figure, "span").textContent = this.size;
-          this.#onChange();
+      connection = this.connection = new Connection(
+        openSocket("websockify", { head: String(this.index) }),
+        this.canvas,
+        {
+          onSize: () => {
+            this.isOpen = true;
+            inside(this.figure, "span").textContent = this.size;
+            this.#onChange();
+          },
+          onCursor: (cursor) => {
+            this.#cursor = cursor;
+            this.showCursor(this.#cursorDensity);
+          },
+          onBytes: () => (this.heardAt = new Date()),
         },
-        onCursor: (cursor) => {
-          this.#cursor = cursor;
-          this.showCursor(this.#cursorDensity);
-        },
-        onBytes: () => (this.heardAt = new Date()),
-      });
+      );
       await connection.run();
     } catch (error) {
       if (this.connection === connection) session.end(error);

@@ -49,7 +49,8 @@ export async function stayConnected() {
       if (error instanceof TokenError) {
         await askForToken(hadToken);
       } else {
-        const advice = wasLive && !session.about?.viewOnly ? "Reconnecting; what you type meanwhile is not sent." : "Reconnecting…";
+        const advice =
+          wasLive && !session.about?.viewOnly ? "Reconnecting; what you type meanwhile is not sent." : "Reconnecting…";
         showOutage(wasLive ? "Connection lost" : "Cannot connect", `${sentence(error)} ${advice}`, "waiting");
         await pause();
       }

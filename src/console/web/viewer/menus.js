@@ -38,18 +38,28 @@ function closeMenus() {
 async function power(action) {
   session.send({ kind: "power", action });
   const answer = await session.next("powered");
-  if (!answer) notify("power", "The connection was lost, so the switch may not have been pressed.", { isProblem: true });
+  if (!answer)
+    notify("power", "The connection was lost, so the switch may not have been pressed.", { isProblem: true });
   else if (answer.problem) notify("power", sentence(answer.problem), { isProblem: true, seconds: 12 });
-  else notify("power", action === "reset" ? "The machine has been reset." : "The guest has been asked to shut down.", { seconds: 5 });
+  else
+    notify("power", action === "reset" ? "The machine has been reset." : "The guest has been asked to shut down.", {
+      seconds: 5,
+    });
 }
 
-/** Keeps a press from the guest, or from a button, if that has only just come to lie under it. @param {MouseEvent} event */
+/**
+ * Keeps a press from the guest, or from a button, if that has only just come to lie under it.
+ * @param {MouseEvent} event
+ */
 function guard(event) {
   const target = /** @type {Element} */ (event.target);
   if (event.type === "pointerdown") {
     const isSame = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
-    const isEcho = lastClick !== null && !isSame && event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK
-      && Math.hypot(event.x - lastClick.event.x, event.y - lastClick.event.y) < DOUBLE_CLICK_SLOP;
+    const isEcho =
+      lastClick !== null &&
+      !isSame &&
+      event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK &&
+      Math.hypot(event.x - lastClick.event.x, event.y - lastClick.event.y) < DOUBLE_CLICK_SLOP;
     const closesMenu = isMenuOpen() && !toolbar.contains(target);
     if (closesMenu) {
       closeMenus();
@@ -88,8 +98,12 @@ function onToolbarKey(event) {
     focusGuest();
   } else if (step && !(event.target === element("head") && /Up|Down/.test(event.key))) {
     event.preventDefault();
-    const all = [...(menu ?? toolbar).querySelectorAll(":enabled:is(button, select)")].filter((control) => control.checkVisibility());
-    /** @type {HTMLElement} */ (all.at((all.indexOf(/** @type {Element} */ (event.target)) + step) % all.length)).focus();
+    const all = [...(menu ?? toolbar).querySelectorAll(":enabled:is(button, select)")].filter((control) =>
+      control.checkVisibility(),
+    );
+    /** @type {HTMLElement} */ (
+      all.at((all.indexOf(/** @type {Element} */ (event.target)) + step) % all.length)
+    ).focus();
   }
 }
 
@@ -104,15 +118,25 @@ for (let number = 1; number <= 12; number++) {
   const keys = { textContent: `F${number}`, value: `ControlLeft AltLeft F${number}`, ariaLabel: `Ctrl-Alt-F${number}` };
   element("consoles").append(Object.assign(document.createElement("button"), keys));
 }
-for (const button of element("key-menu").querySelectorAll("button")) button.onclick = () => chord(...button.value.split(" "));
+for (const button of element("key-menu").querySelectorAll("button"))
+  button.onclick = () => chord(...button.value.split(" "));
 element("reboot").onclick = async () => {
-  if (await confirm("Send Ctrl-Alt-Del?", "On a text console, Linux restarts at once.", "Send")) chord("ControlLeft", "AltLeft", "Delete");
+  if (await confirm("Send Ctrl-Alt-Del?", "On a text console, Linux restarts at once.", "Send"))
+    chord("ControlLeft", "AltLeft", "Delete");
 };
 element("shut-down").onclick = async () => {
-  if (await confirm("Press the power button?", "The guest is asked to shut down. This page cannot turn it on again.", "Shut down")) power("button");
+  if (
+    await confirm(
+      "Press the power button?",
+      "The guest is asked to shut down. This page cannot turn it on again.",
+      "Shut down",
+    )
+  )
+    power("button");
 };
 element("reset").onclick = async () => {
-  if (await confirm("Reset the machine?", "It restarts at once, and the guest loses what it has not saved.", "Reset")) power("reset");
+  if (await confirm("Reset the machine?", "It restarts at once, and the guest loses what it has not saved.", "Reset"))
+    power("reset");
 };
 more.onclick = () => showTools(more.ariaExpanded !== "true");
 toolbar.addEventListener("click", (event) => {
@@ -124,15 +148,19 @@ toolbar.addEventListener("click", (event) => {
 toolbar.addEventListener("keydown", onToolbarKey);
 for (const dialog of document.querySelectorAll("dialog")) {
   dialog.addEventListener("close", focusGuest);
-  for (const button of dialog.querySelectorAll("button[value]")) button.addEventListener("click", () => dialog.close(button.getAttribute("value") ?? ""));
+  for (const button of dialog.querySelectorAll("button[value]"))
+    button.addEventListener("click", () => dialog.close(button.getAttribute("value") ?? ""));
 }
-for (const name of /** @type {const} */ (["pointerdown", "mousedown", "click"])) addEventListener(name, guard, { capture: true });
+for (const name of /** @type {const} */ (["pointerdown", "mousedown", "click"]))
+  addEventListener(name, guard, { capture: true });
 keyField.addEventListener("keydown", watchForHotkey);
 keyField.addEventListener("keyup", watchForHotkey);
 addEventListener("keyup", (event) => !(event.ctrlKey || event.altKey || event.shiftKey) && (modifiers = new Set()));
 keyField.addEventListener("focus", () => (modifiers = new Set()));
 session.on("about", ({ canReset }) => (element("reset").hidden = !canReset));
 for (const kind of /** @type {const} */ (["open", "close"])) {
-  session.on(kind, () => toolbar.querySelectorAll("button.live").forEach((button) => button.toggleAttribute("disabled", kind === "close")));
+  session.on(kind, () =>
+    toolbar.querySelectorAll("button.live").forEach((button) => button.toggleAttribute("disabled", kind === "close")),
+  );
 }
 session.on("close", closeMenus);

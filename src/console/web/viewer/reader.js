@@ -14,7 +14,7 @@ export class Reader {
   async bytes(length) {
     if (length <= this.#chunk.length) return this.#take(length);
     const bytes = new Uint8Array(length);
-    for (let filled = 0; filled < length; ) {
+    for (let filled = 0; filled < length;) {
       if (this.#chunk.length === 0) {
         const { value } = await this.#source.read();
         if (!value) throw new Error("the connection has closed");

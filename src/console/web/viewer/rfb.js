@@ -114,7 +114,18 @@ export class Connection {
     await reader.bytes(16);
     await reader.text();
     const video = (await H264.isAvailable()) ? [VIDEO] : [];
-    this.#encodings = [...video, TIGHT, COPY, QUALITY, CURSOR, DESKTOP_SIZE, LEDS, FENCE, CONTINUOUS, EXTENDED_CLIPBOARD];
+    this.#encodings = [
+      ...video,
+      TIGHT,
+      COPY,
+      QUALITY,
+      CURSOR,
+      DESKTOP_SIZE,
+      LEDS,
+      FENCE,
+      CONTINUOUS,
+      EXTENDED_CLIPBOARD,
+    ];
     this.setRelative(false);
     // The clipboard goes another way. A viewer that says nothing of it is sent every text.
     this.#send([6, 0, 0, 0, ...u32(-4), ...u32(CLIPBOARD_CAPS)]);
@@ -157,7 +168,12 @@ export class Connection {
       const [x, y, width, height] = [0, 2, 4, 6].map((offset) => view.getUint16(offset));
       const encoding = view.getInt32(8);
       if (encoding === TIGHT || encoding === VIDEO) {
-        const { ready, codec } = await (encoding === TIGHT ? this.#tight : this.#video).decode(reader, { x, y, width, height });
+        const { ready, codec } = await (encoding === TIGHT ? this.#tight : this.#video).decode(reader, {
+          x,
+          y,
+          width,
+          height,
+        });
         if (codec && this.totals.codec !== "H.264") this.totals.codec = codec;
         drawings.push(ready);
       } else if (encoding === COPY) {
@@ -194,7 +210,9 @@ export class Connection {
 
 /** @param {Uint8Array} premultiplied @param {number} width @param {number} height */
 function cursorImage(premultiplied, width, height) {
-  const straight = Uint8ClampedArray.from(premultiplied, (value, i) => (i % 4 === 3 ? value : (value * 255) / premultiplied[i | 3]));
+  const straight = Uint8ClampedArray.from(premultiplied, (value, i) =>
+    i % 4 === 3 ? value : (value * 255) / premultiplied[i | 3],
+  );
   const canvas = Object.assign(document.createElement("canvas"), { width, height });
   canvas.getContext("2d")?.putImageData(new ImageData(straight, width, height), 0, 0);
   return canvas.toDataURL();

@@ -26,4 +26,6 @@ const RUNS = [
   [0xdb, "MetaLeft MetaRight ContextMenu"],
 ];
 
-export const SCANCODES = new Map(RUNS.flatMap(([first, names]) => names.split(" ").map((name, i) => [name, first + i])));
+export const SCANCODES = new Map(
+  RUNS.flatMap(([first, names]) => names.split(" ").map((name, i) => [name, first + i])),
+);

@@ -27,8 +27,11 @@ function draw() {
 async function save() {
   const times = desk.heads.flatMap(({ heardAt }) => heardAt?.getTime() ?? []);
   const time = new Date(isLive() ? Date.now() : Math.min(...times));
-  const cause = !isLive() ? `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`
-    : session.about?.isStale ? "The VM's renderer has not delivered the newest picture." : "";
+  const cause = !isLive()
+    ? `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`
+    : session.about?.isStale
+      ? "The VM's renderer has not delivered the newest picture."
+      : "";
   const png = await draw();
   if (!png) return notify("screenshot", "There is no picture yet.", { seconds: 4 });
   if (cause && !(await confirm("Save an old picture?", cause, "Save it"))) return;

@@ -47,7 +47,8 @@ export function openSocket(path, query) {
  * Returns the answer's body, or throws why there is none.
  * @param {"GET" | "PUT" | "POST"} method
  * @param {string} path
- * @param {{signal: AbortSignal, query?: Record<string, string>, body?: Blob, onProgress?: (bytes: number) => void}} options
+ * @param {{signal: AbortSignal, query?: Record<string, string>, body?: Blob, onProgress?: (bytes: number) => void}}
+ *   options
  * @returns {Promise<Blob>}
  */
 export async function request(method, path, { signal, query, body, onProgress }) {

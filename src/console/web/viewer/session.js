@@ -4,14 +4,17 @@ import { openSocket } from "./server.js";
 
 /**
  * @typedef {{name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
- *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean, toGuest: boolean,
+ *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean, toGuest:
+ *   boolean,
  *   fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, canReset: boolean}} About
  * @typedef {{kind: "key", scancode: number, down: boolean} | {kind: "text", text: string}
- *   | {kind: "point", head: number, x: number, y: number, buttons: number} | {kind: "slide", x: number, y: number, buttons: number}
+ *   | {kind: "point", head: number, x: number, y: number, buttons: number} | {kind: "slide", x: number, y: number,
+ *   buttons: number}
  *   | {kind: "type", id: number, text: string} | {kind: "stopTyping"} | {kind: "recall", id: number}
  *   | {kind: "power", action: string}} Request
  * @typedef {{layout: {name: string, characters: string}, about: About, beat: {milliseconds: number | null},
- *   copied: {types: ("text" | "png")[]}, typing: {count: number}, typed: {count: number | null, problem: string | null},
+ *   copied: {types: ("text" | "png")[]}, typing: {count: number}, typed: {count: number | null, problem: string |
+ *   null},
  *   powered: {problem: string | null}, open: void, close: void, tick: void}} Events
  */
 
@@ -38,12 +41,22 @@ export const session = {
     return ending.signal;
   },
 
-  /** @template {keyof Events} K @param {K} kind @param {(detail: Events[K]) => void} listener @param {AddEventListenerOptions} [options] */
+  /**
+   * @template {keyof Events} K
+   * @param {K} kind
+   * @param {(detail: Events[K]) => void} listener
+   * @param {AddEventListenerOptions} [options]
+   */
   on(kind, listener, options) {
     events.addEventListener(kind, (event) => listener(/** @type {CustomEvent} */ (event).detail), options);
   },
 
-  /** Waits for the next event of a kind, or gives null if the connection ends. @template {keyof Events} K @param {K} kind @returns {Promise<Events[K] | null>} */
+  /**
+   * Waits for the next event of a kind, or gives null if the connection ends.
+   * @template {keyof Events} K
+   * @param {K} kind
+   * @returns {Promise<Events[K] | null>}
+   */
   next(kind) {
     const { signal } = ending;
     return new Promise((resolve) => {
@@ -96,6 +109,7 @@ function receive(message) {
 
 function tick() {
   session.silence += TICK;
-  if (session.silence > (session.isOpen ? DEAD_AFTER : OPEN_DEADLINE)) session.end(new Error("nothing comes over the link"));
+  if (session.silence > (session.isOpen ? DEAD_AFTER : OPEN_DEADLINE))
+    session.end(new Error("nothing comes over the link"));
   else emit("tick");
 }

@@ -17,7 +17,8 @@ const MOST_ZOOM = 4;
 const WIDTH_STEP = 8;
 const FOLLOW_DEADLINE = 8000;
 const CANNOT = "This VM cannot be resized from outside. Change the mode in the guest.";
-const NOT_YET = "This VM is resized through its agent, which is not running. It will follow once someone has logged in.";
+const NOT_YET =
+  "This VM is resized through its agent, which is not running. It will follow once someone has logged in.";
 
 const [choice, largePixels] = [preference("size"), preference("large pixels")];
 let [chosen, isLarge] = [choice.value, largePixels.value === "true"];
@@ -87,7 +88,12 @@ function layOut() {
     top += caption;
     for (const head of row) {
       const size = [widths([head], scale)[0], heightOf([head], scale)];
-      Object.assign(head.figure.style, { left: css(left + shift[0]), top: css(top + shift[1]), width: css(size[0]), height: css(size[1]) });
+      Object.assign(head.figure.style, {
+        left: css(left + shift[0]),
+        top: css(top + shift[1]),
+        width: css(size[0]),
+        height: css(size[1]),
+      });
       head.canvas.style.imageRendering = Number.isInteger(scale) || scale > 3 ? "pixelated" : "";
       head.showCursor(Math.max(1, Math.min(devicePixelRatio, devicePixelRatio / scale)));
       left += size[0] + gap;
@@ -102,19 +108,33 @@ function shares() {
   const [{ width, height, caption, gap }, rows] = [measure(), desk.rows];
   const inGuest = (/** @type {number} */ pixels) => Math.min(8192, Math.floor(pixels / pixelSize()));
   const down = inGuest((height - gap) / rows.length - caption);
-  return rows.flatMap((row) => row.map((head) => ({ head, width: inGuest((width - gap) / row.length - gap), height: down })));
+  return rows.flatMap((row) =>
+    row.map((head) => ({ head, width: inGuest((width - gap) / row.length - gap), height: down })),
+  );
 }
 
 const hasFollowed = () =>
-  shares().every(({ head: { canvas }, width, height }) => canvas.height === height && Math.abs(canvas.width - width) < WIDTH_STEP);
+  shares().every(
+    ({ head: { canvas }, width, height }) => canvas.height === height && Math.abs(canvas.width - width) < WIDTH_STEP,
+  );
 
 /** A guest needs a while for each mode, so this waits until the window has stopped changing. */
 function follow() {
   const { about } = session;
-  const isWanted = wish() === "follow" && (about?.canResize || about?.servesAgent) && desk.heads.every((head) => head.isOpen);
-  const sizes = isWanted ? JSON.stringify([shares().map(({ head, width, height }) => [head.index, width, height]).sort(), about.canResize, about.hasAgent]) : "";
+  const isWanted =
+    wish() === "follow" && (about?.canResize || about?.servesAgent) && desk.heads.every((head) => head.isOpen);
+  const sizes = isWanted
+    ? JSON.stringify([
+        shares()
+          .map(({ head, width, height }) => [head.index, width, height])
+          .sort(),
+        about.canResize,
+        about.hasAgent,
+      ])
+    : "";
   // The guest may also change its mode by itself.
-  if (sizes === asked && isWanted && !isIgnored) timer ||= hasFollowed() ? 0 : setTimeout(checkThatGuestFollowed, FOLLOW_DEADLINE);
+  if (sizes === asked && isWanted && !isIgnored)
+    timer ||= hasFollowed() ? 0 : setTimeout(checkThatGuestFollowed, FOLLOW_DEADLINE);
   if (sizes === asked) return;
   asked = sizes;
   clearTimeout(timer);
@@ -143,7 +163,10 @@ function refresh() {
   const lit = wish() === "follow" && (isIgnored || !canResize) ? "fit" : wish();
   for (const id of ["fit", "actual", "follow"]) element(id).ariaPressed = String(id === lit);
   element("follow").classList.toggle("idle", !canResize);
-  Object.assign(element("large"), { hidden: Math.round(devicePixelRatio) < 2 || wish() === "fit", ariaPressed: String(isLarge) });
+  Object.assign(element("large"), {
+    hidden: Math.round(devicePixelRatio) < 2 || wish() === "fit",
+    ariaPressed: String(isLarge),
+  });
 }
 
 /** @param {string} mode */
@@ -157,7 +180,12 @@ function choose(mode) {
   refresh();
 }
 
-/** Zooms, and keeps the point of the picture that was at `from` under `to`. @param {number} factor @param {DOMPoint} from @param {DOMPoint} to */
+/**
+ * Zooms, and keeps the point of the picture that was at `from` under `to`.
+ * @param {number} factor
+ * @param {DOMPoint} from
+ * @param {DOMPoint} to
+ */
 export function moveView(factor, from, to) {
   const canvas = desk.heads[0]?.canvas;
   if (!canvas?.width) return;
@@ -166,7 +194,10 @@ export function moveView(factor, from, to) {
   layOut();
   const after = canvas.getBoundingClientRect();
   const growth = after.width / before.width;
-  stage.scrollBy(after.left + (from.x - before.left) * growth - to.x, after.top + (from.y - before.top) * growth - to.y);
+  stage.scrollBy(
+    after.left + (from.x - before.left) * growth - to.x,
+    after.top + (from.y - before.top) * growth - to.y,
+  );
 }
 
 /** A window that moves to another screen keeps its size in CSS pixels, and so no observer hears of it. */

@@ -28,7 +28,8 @@ const isWanted = () => session.isOpen && Boolean(session.about?.hasSound) && !is
 
 async function start() {
   // WebCodecs is there only over HTTPS and on localhost.
-  const isOpus = session.about?.hasOpus && "AudioDecoder" in window && (await AudioDecoder.isConfigSupported(OPUS)).supported;
+  const isOpus =
+    session.about?.hasOpus && "AudioDecoder" in window && (await AudioDecoder.isConfigSupported(OPUS)).supported;
   if (!isWanted() || socket) return;
   context ??= new AudioContext({ sampleRate: RATE });
   context.resume();
@@ -68,13 +69,16 @@ function playDecoded(data) {
 
 /** @param {Int16Array} pairs */
 function playPlain(pairs) {
-  play(pairs.length / 2, (samples, channel) => samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / 32768)));
+  play(pairs.length / 2, (samples, channel) =>
+    samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / 32768)),
+  );
 }
 
 /** @param {number} length @param {(samples: Float32Array<ArrayBuffer>, channel: number) => void} fill */
 function play(length, fill) {
   if (context?.state !== "running") {
-    if (!hasAskedForClick && !navigator.userActivation.hasBeenActive) notify("sound", "The guest is playing sound. Click or press a key to hear it.");
+    if (!hasAskedForClick && !navigator.userActivation.hasBeenActive)
+      notify("sound", "The guest is playing sound. Click or press a key to hear it.");
     hasAskedForClick = true;
     return;
   }
@@ -98,5 +102,7 @@ session.on("open", follow);
 session.on("close", follow);
 // Browsers play nothing until the user has touched the page.
 for (const gesture of ["pointerup", "keydown"]) {
-  addEventListener(gesture, () => context?.state === "suspended" && context.resume().then(() => dismiss("sound")), { capture: true });
+  addEventListener(gesture, () => context?.state === "suspended" && context.resume().then(() => dismiss("sound")), {
+    capture: true,
+  });
 }

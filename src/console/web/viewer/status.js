@@ -49,7 +49,8 @@ function showFigures() {
   if (!isLive() || all.length === 0) return;
   const kilobits = (all.reduce((sum, { bytes }) => sum + bytes, 0) * 8) / 1000 / seconds;
   element("rate").textContent = `${Math.round(Math.max(...all.map(({ frames }) => frames)) / seconds)} fps`;
-  element("bandwidth").textContent = kilobits < 1000 ? `${Math.round(kilobits)} kbit/s` : `${(kilobits / 1000).toFixed(1)} Mbit/s`;
+  element("bandwidth").textContent =
+    kilobits < 1000 ? `${Math.round(kilobits)} kbit/s` : `${(kilobits / 1000).toFixed(1)} Mbit/s`;
   element("codec").textContent = all.find(({ codec }) => codec)?.codec ?? "Lossless";
 }
 

@@ -2,10 +2,12 @@
 //
 // Those edit the text field, and may take back what they wrote. So the guest gets each difference.
 
-import { offerPanel, pasteText } from "./clipboard.js";
+import { pasteText } from "./copypaste.js";
 import { element, keyField } from "./dom.js";
-import { accent, characters, chord, holdsShortcutKey } from "./keyboard.js";
+import { characters, chord, holdsShortcutKey } from "./keyboard.js";
+import { accent } from "./keyevents.js";
 import { notify } from "./notices.js";
+import { offerPanel } from "./panel.js";
 import { session } from "./session.js";
 import { listed, untypable } from "./typing.js";
 
@@ -30,7 +32,10 @@ function enter(text) {
   const lacking = holdsShortcutKey() ? [] : untypable(text);
   if (lacking.length > 0 && session.about?.hasAgent && session.about.toGuest) return pasteText(text);
   if (lacking.length > 0 && session.isOpen) {
-    notify("keys", `The guest's keyboard layout (${session.layout.name}) has no key for ${listed(lacking)}.`, { isProblem: true, seconds: 6 });
+    notify("keys", `The guest's keyboard layout (${session.layout.name}) has no key for ${listed(lacking)}.`, {
+      isProblem: true,
+      seconds: 6,
+    });
   }
   text.split("\n").forEach((line, index) => {
     if (index > 0) chord("Enter");
@@ -74,9 +79,13 @@ keyField.addEventListener("character", (event) => enter(/** @type {CustomEvent<s
 // After these, the guest's caret may be elsewhere, and a correction would delete the wrong letters.
 keyField.addEventListener("keydown", (event) => event.defaultPrevented && reset());
 keyField.addEventListener("focus", reset);
-addEventListener("pointerdown", () => {
-  // The guest has all of a word that shows no preview, and a new value ends its composition.
-  isComposing &&= preview.textContent !== "" || accent.isOpen;
-  reset();
-}, { capture: true });
+addEventListener(
+  "pointerdown",
+  () => {
+    // The guest has all of a word that shows no preview, and a new value ends its composition.
+    isComposing &&= preview.textContent !== "" || accent.isOpen;
+    reset();
+  },
+  { capture: true },
+);
 reset();

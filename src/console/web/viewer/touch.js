@@ -37,11 +37,16 @@ function click(point, button) {
   for (const buttons of [0, button, 0]) pointAt(point, buttons);
 }
 
-/** Whether some of the picture is hidden on the side from which the fingers pull. @param {number} right @param {number} down */
+/**
+ * Whether some of the picture is hidden on the side from which the fingers pull.
+ * @param {number} right
+ * @param {number} down
+ */
 function canPan(right, down) {
-  const [way, at, most] = Math.abs(right) > Math.abs(down)
-    ? [right, stage.scrollLeft, stage.scrollWidth - stage.clientWidth]
-    : [down, stage.scrollTop, stage.scrollHeight - stage.clientHeight];
+  const [way, at, most] =
+    Math.abs(right) > Math.abs(down)
+      ? [right, stage.scrollLeft, stage.scrollWidth - stage.clientWidth]
+      : [down, stage.scrollTop, stage.scrollHeight - stage.clientHeight];
   return way > 0 ? at > 2 : at < most - 2;
 }
 
@@ -109,7 +114,8 @@ function onUp(event, finger) {
   if (gesture === "drag") pointAt(finger.now, 0);
   if (gesture === "one" && event.type === "pointerup") {
     // No finger hits the same pixel twice, as a double click must.
-    const isSecond = event.timeStamp - lastTap.time < DOUBLE_TAP && distance(lastTap.point, finger.start) < DOUBLE_TAP_SLOP;
+    const isSecond =
+      event.timeStamp - lastTap.time < DOUBLE_TAP && distance(lastTap.point, finger.start) < DOUBLE_TAP_SLOP;
     lastTap = { point: isSecond ? lastTap.point : finger.start, time: event.timeStamp };
     click(lastTap.point, LEFT);
   }
@@ -127,7 +133,8 @@ function onTouch(event) {
   else if (finger) (event.type === "pointermove" ? onMove : onUp)(event, finger);
 }
 
-for (const name of /** @type {const} */ (["pointerdown", "pointermove", "pointerup", "pointercancel"])) stage.addEventListener(name, onTouch);
+for (const name of /** @type {const} */ (["pointerdown", "pointermove", "pointerup", "pointercancel"]))
+  stage.addEventListener(name, onTouch);
 // A keyboard that slides in must not hide what was tapped.
 new ResizeObserver(() => {
   const { bottom } = stage.getBoundingClientRect();

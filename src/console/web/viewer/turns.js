@@ -2,7 +2,12 @@
 
 import { session } from "./session.js";
 
+/** A program fetches what it pastes only after the keys, and what is typed meanwhile would come first. */
+const PASTE_TIME = 300;
+
 let [turn, waiting] = [Promise.resolve(true), 0];
+/** Until this has ended, the last paste may not have landed. @type {Promise<boolean> | null} */
+let landing = null;
 
 /** Fires `drop` after input has been dropped, among which there may have been releases. */
 export const turns = new EventTarget();
@@ -15,7 +20,9 @@ export const turns = new EventTarget();
 export async function inTurn(step) {
   const { signal, isOpen } = session;
   waiting++;
-  turn = turn.then((isGoing) => isGoing && isOpen && !signal.aborted && step()).catch((error) => (reportError(error), false));
+  turn = turn
+    .then((isGoing) => isGoing && isOpen && !signal.aborted && step())
+    .catch((error) => (reportError(error), false));
   const hasWorked = await turn;
   if (--waiting > 0) return hasWorked;
   turn = Promise.resolve(true);
@@ -27,4 +34,18 @@ export async function inTurn(step) {
 export function inOrder(action) {
   if (waiting === 0) action();
   else inTurn(() => (action(), true));
+}
+
+/** Call it before anything that must not overtake the last paste. */
+export function waitForPaste() {
+  const last = landing;
+  if (last) inTurn(() => last);
+}
+
+/** Call it after the keys of a paste. */
+export function notePaste() {
+  const own = (landing = inTurn(() => true).then(
+    () => new Promise((resolve) => setTimeout(resolve, PASTE_TIME, true)),
+  ));
+  own.then(() => landing === own && (landing = null));
 }

@@ -7,7 +7,10 @@ import { session } from "./session.js";
 import { Stored } from "./stored.js";
 import { inTurn } from "./turns.js";
 
-/** @typedef {{characters: string[], done: number, heard: number, id: number}} Paste `heard` counts in the piece `id`, which starts at `done`. */
+/**
+ * @typedef {{characters: string[], done: number, heard: number, id: number}} Paste `heard` counts in the piece `id`,
+ * which starts at `done`.
+ */
 
 /** Even at four bytes each, these fit in one message. */
 const PIECE = 8000;
@@ -42,13 +45,17 @@ export function standIn(character) {
 
 /** Some characters, named so that the invisible ones show too. @param {string[]} characters */
 export function listed(characters) {
-  const code = (/** @type {string} */ character) => `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
-  const names = characters.slice(0, 12).map((character) => (/[\p{C}\p{Z}\p{M}]/u.test(character) ? code(character) : character));
+  const code = (/** @type {string} */ character) =>
+    `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
+  const names = characters
+    .slice(0, 12)
+    .map((character) => (/[\p{C}\p{Z}\p{M}]/u.test(character) ? code(character) : character));
   return names.join(" ") + (characters.length > 12 ? ` and ${characters.length - 12} more` : "");
 }
 
 /** @param {Paste} paste */
-const share = ({ characters, done, heard }) => `${(done + heard).toLocaleString("en")} of ${characters.length.toLocaleString("en")} characters`;
+const share = ({ characters, done, heard }) =>
+  `${(done + heard).toLocaleString("en")} of ${characters.length.toLocaleString("en")} characters`;
 
 /** @param {Paste | null} paste */
 function setOpen(paste) {
@@ -63,14 +70,20 @@ function stop() {
 
 /** @param {Paste} paste */
 function showProgress(paste) {
-  notify("typing", `Typing: ${share(paste)}`, { progress: (paste.done + paste.heard) / paste.characters.length, action: ["Stop", stop] });
+  notify("typing", `Typing: ${share(paste)}`, {
+    progress: (paste.done + paste.heard) / paste.characters.length,
+    action: ["Stop", stop],
+  });
 }
 
 /** @param {Paste} paste @param {string} cause */
 function showEnd(paste, cause) {
   setOpen(null);
   if (paste.done === paste.characters.length) return notify("typing", `Typed ${share(paste)}.`, { seconds: 3 });
-  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, { isProblem: !isStopped, action: ["Type the rest", () => type(paste)] });
+  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, {
+    isProblem: !isStopped,
+    action: ["Type the rest", () => type(paste)],
+  });
 }
 
 /** Returns the server's last word on the piece, or null if the link has died first. @param {Paste} paste */
@@ -90,9 +103,13 @@ async function type(paste) {
   /** @type {string | null} */
   let cause = "The connection was lost.";
   await inTurn(async () => {
-    for (cause = ""; paste.done < paste.characters.length && !isStopped && !cause; ) {
+    for (cause = ""; paste.done < paste.characters.length && !isStopped && !cause;) {
       paste.id = crypto.getRandomValues(new Uint32Array(1))[0];
-      session.send({ kind: "type", id: paste.id, text: paste.characters.slice(paste.done, paste.done + PIECE).join("") });
+      session.send({
+        kind: "type",
+        id: paste.id,
+        text: paste.characters.slice(paste.done, paste.done + PIECE).join(""),
+      });
       const end = await endOfPiece(paste);
       cause = end && (end.problem ? sentence(end.problem) : "");
       if (!end) break;
@@ -104,7 +121,9 @@ async function type(paste) {
 
 /** Types `text`, with stand-ins for what has no key. @param {string} text */
 export function typeOut(text) {
-  const plain = [...text].map((character) => (session.layout.characters.has(character) ? character : standIn(character)));
+  const plain = [...text].map((character) =>
+    session.layout.characters.has(character) ? character : standIn(character),
+  );
   const characters = [...plain.join("")];
   if (characters.length > 0) type({ characters, done: 0, heard: 0, id: 0 });
   else dismiss("typing");
@@ -116,7 +135,13 @@ session.on("open", async () => {
   if (!paste) return;
   session.send({ kind: "recall", id: paste.id });
   const end = await endOfPiece(paste);
-  if (end) showEnd(paste, end.count === null ? "The connection was lost, and a few more may have arrived." : "The page was reloaded or cut off.");
+  if (end)
+    showEnd(
+      paste,
+      end.count === null
+        ? "The connection was lost, and a few more may have arrived."
+        : "The page was reloaded or cut off.",
+    );
 });
 strokes.addEventListener("escape", (event) => {
   if (!open || !session.isOpen) return;
@@ -124,4 +149,7 @@ strokes.addEventListener("escape", (event) => {
   stop();
 });
 addEventListener("beforeunload", (event) => open && session.isOpen && event.preventDefault());
-addEventListener("pagehide", () => (overReload.value = open && JSON.stringify({ ...open, characters: open.characters.join("") })));
+addEventListener(
+  "pagehide",
+  () => (overReload.value = open && JSON.stringify({ ...open, characters: open.characters.join("") })),
+);

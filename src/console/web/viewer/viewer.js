@@ -1,10 +1,12 @@
 // The page. Each of these modules takes charge of its part as it is loaded.
 
-import "./clipboard.js";
+import "./copypaste.js";
 import "./files.js";
 import "./fullscreen.js";
+import "./keyevents.js";
 import "./menus.js";
 import "./onscreen.js";
+import "./panel.js";
 import "./pointer.js";
 import "./screenshot.js";
 import "./sizing.js";
