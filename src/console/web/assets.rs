@@ -19,6 +19,7 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "copypaste.js",
         "decoders.js",
         "desk.js",
+        "dialogs.js",
         "dom.js",
         "files.js",
         "fullscreen.js",
@@ -42,9 +43,11 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "status.js",
         "stored.js",
         "text.js",
+        "toolbar.js",
         "touch.js",
         "turns.js",
         "typing.js",
+        "view.js",
         "viewer.css",
         "viewer.js"
     ];

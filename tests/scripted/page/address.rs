@@ -93,7 +93,7 @@ fn it_works_behind_nginx_under_a_sub_path() {
     assert_eq!(browser.evaluate("location.pathname"), "/kept/path/further/");
     browser.wait_for(&screen());
     browser.go_to(&url_at(&backend, &format!("{site}/bare/")));
-    browser.wait_for_text("a proxy must pass on the headers Upgrade and Connection");
+    browser.wait_for_text("a proxy drops the header Upgrade");
     browser.go_to(&url_at(&backend, &format!("http://localhost:{port}/vm/")));
     browser.wait_for_text("allow that with --web-origin");
     browser.save_page("unknown-site");

@@ -1,6 +1,6 @@
 // Which heads this window shows, and in what order.
 
-import { element, focusGuest, inside } from "./dom.js";
+import { element, focusGuest, inside, stage } from "./dom.js";
 import { Head } from "./head.js";
 import { dismiss, notify } from "./notices.js";
 import { setInAddress } from "./server.js";
@@ -100,7 +100,9 @@ function show(heads) {
 
 /** The new window gets a copy of this one's storage, and so the token. @param {Head} head */
 function moveToWindow(head) {
-  const size = `width=${Math.round(head.canvas.width / devicePixelRatio)},height=${Math.round(head.canvas.height / devicePixelRatio) + 72}`;
+  const inCss = (/** @type {number} */ pixels) => Math.round(pixels / devicePixelRatio);
+  const bars = innerHeight - stage.clientHeight;
+  const size = `width=${inCss(head.canvas.width)},height=${inCss(head.canvas.height) + bars}`;
   if (open(`?head=${head.index}`, `${location.host}${location.pathname}${head.index}`, size)) {
     show(
       desk.heads

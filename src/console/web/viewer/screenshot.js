@@ -1,8 +1,8 @@
 // Saving what the page shows as a PNG, with several heads as they are arranged.
 
 import { desk } from "./desk.js";
+import { confirm } from "./dialogs.js";
 import { element } from "./dom.js";
-import { confirm } from "./menus.js";
 import { notify } from "./notices.js";
 import { session } from "./session.js";
 import { isLive } from "./status.js";

@@ -3,25 +3,38 @@
 import { openSocket } from "./server.js";
 
 /**
- * @typedef {{name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
- *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean, toGuest:
- *   boolean,
- *   fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, canReset: boolean}} About
- * @typedef {{kind: "key", scancode: number, down: boolean} | {kind: "text", text: string}
- *   | {kind: "point", head: number, x: number, y: number, buttons: number} | {kind: "slide", x: number, y: number,
- *   buttons: number}
- *   | {kind: "type", id: number, text: string} | {kind: "stopTyping"} | {kind: "recall", id: number}
+ * @typedef {{
+ *   name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
+ *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean,
+ *   toGuest: boolean, fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, canReset: boolean,
+ * }} About
+ *
+ * @typedef {{kind: "key", scancode: number, down: boolean}
+ *   | {kind: "text", text: string}
+ *   | {kind: "point", head: number, x: number, y: number, buttons: number}
+ *   | {kind: "slide", x: number, y: number, buttons: number}
+ *   | {kind: "type", id: number, text: string}
+ *   | {kind: "stopTyping"}
+ *   | {kind: "recall", id: number}
  *   | {kind: "power", action: string}} Request
- * @typedef {{layout: {name: string, characters: string}, about: About, beat: {milliseconds: number | null},
- *   copied: {types: ("text" | "png")[]}, typing: {count: number}, typed: {count: number | null, problem: string |
- *   null},
- *   powered: {problem: string | null}, open: void, close: void, tick: void}} Events
+ *
+ * @typedef {{
+ *   layout: {name: string, characters: string},
+ *   about: About,
+ *   beat: {milliseconds: number | null},
+ *   copied: {types: ("text" | "png")[]},
+ *   typing: {count: number},
+ *   typed: {count: number | null, problem: string | null},
+ *   powered: {problem: string | null},
+ *   open: void, close: void, tick: void,
+ * }} Events
  */
 
 export const TICK = 250;
 /** Longer than the server's `PAGE_SILENCE`, so that it has stopped taking our input by then. */
 export const DEAD_AFTER = 4000 + TICK;
 const OPEN_DEADLINE = 15_000;
+const REFUSED = "the WebSocket was refused; too many pages are open, or a proxy drops the header Upgrade";
 
 const events = new EventTarget();
 let ending = new AbortController();
@@ -79,8 +92,7 @@ export const session = {
     ending = new AbortController();
     socket = openSocket("session");
     socket.onmessage = ({ data }) => receive(JSON.parse(data));
-    const refused = "the WebSocket was refused; a proxy must pass on the headers Upgrade and Connection";
-    socket.onclose = () => this.end(new Error(this.isOpen ? "the connection has closed" : refused));
+    socket.onclose = () => this.end(new Error(this.isOpen ? "the connection has closed" : REFUSED));
     this.silence = 0;
     const ticks = setInterval(tick, TICK);
     // On a dead link, a browser takes up to a minute to say that it has closed the socket.

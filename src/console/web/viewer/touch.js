@@ -3,7 +3,7 @@
 import { stage } from "./dom.js";
 import { LEFT, RIGHT, Wheel, pointAt } from "./pointer.js";
 import { session } from "./session.js";
-import { moveView } from "./sizing.js";
+import { moveView } from "./view.js";
 
 /** In CSS pixels: how far a finger may wander and still stand, and how near two taps make a double click. */
 const [SLOP, DOUBLE_TAP_SLOP] = [10, 30];

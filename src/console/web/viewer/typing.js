@@ -30,7 +30,7 @@ let open = JSON.parse(overReload.value ?? "null", (key, value) => (key === "char
 let isStopped = false;
 overReload.value = null;
 
-/** Fires `change` with `isTyping`. */
+/** Fires `change` when `isTyping` has changed. */
 export const typist = new EventTarget();
 export const isTyping = () => open !== null;
 
@@ -135,13 +135,8 @@ session.on("open", async () => {
   if (!paste) return;
   session.send({ kind: "recall", id: paste.id });
   const end = await endOfPiece(paste);
-  if (end)
-    showEnd(
-      paste,
-      end.count === null
-        ? "The connection was lost, and a few more may have arrived."
-        : "The page was reloaded or cut off.",
-    );
+  const cause = end?.count === null ? "A few more may have arrived." : "The page was reloaded or cut off.";
+  if (end) showEnd(paste, cause);
 });
 strokes.addEventListener("escape", (event) => {
   if (!open || !session.isOpen) return;
@@ -149,7 +144,6 @@ strokes.addEventListener("escape", (event) => {
   stop();
 });
 addEventListener("beforeunload", (event) => open && session.isOpen && event.preventDefault());
-addEventListener(
-  "pagehide",
-  () => (overReload.value = open && JSON.stringify({ ...open, characters: open.characters.join("") })),
-);
+addEventListener("pagehide", () => {
+  if (open) overReload.value = JSON.stringify({ ...open, characters: open.characters.join("") });
+});

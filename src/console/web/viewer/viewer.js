@@ -12,6 +12,7 @@ import "./screenshot.js";
 import "./sizing.js";
 import "./sound.js";
 import "./text.js";
+import "./toolbar.js";
 import "./touch.js";
 import { stayConnected } from "./link.js";
 
