@@ -66,8 +66,9 @@ const tools = {
     await page.evaluate(connect, [url, without]);
   },
 };
-// The page's policy also refuses the style element that Playwright adds for each screenshot.
-const note = (error) => error.includes("style-src-elem") || tools.errors.push(error);
+// The page's policy refuses the style element that Playwright adds for each screenshot, and Firefox reports a
+// WebSocket that has broken as if a script had thrown.
+const note = (error) => /style-src-elem|connection to (the server at )?ws:/.test(error) || tools.errors.push(error);
 page.on("pageerror", (error) => note(String(error)));
 page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && note(message.text()));
 page.on("dialog", (dialog) => dialog.accept());
