@@ -180,7 +180,7 @@ fn lock_lights_wheels_and_the_relative_mouse_reach_linux() {
             "exec 4<{node}; stdbuf -oL od -An -v -td2 -w24 <&4 >/tmp/{device} 2>&1 &"
         ));
     }
-    browser.run("await page.hover('canvas'); await page.mouse.wheel(0, 120); await page.mouse.wheel(120, 0)");
+    browser.run("await page.hover('canvas'); await page.mouse.wheel(0, 100); await page.mouse.wheel(100, 0)");
     browser.run("await page.click('#capture'); await page.waitForFunction(() => document.pointerLockElement)");
     browser
         .run("await page.dispatchEvent('canvas', 'pointermove', { movementX: -7, movementY: 9 })");

@@ -146,6 +146,10 @@ impl Backend {
         fs::read_to_string(self.path("output")).unwrap().trim_end().to_owned()
     }
 
+    pub fn web_address(&self) -> String {
+        self.url().split('/').nth(2).unwrap().to_owned()
+    }
+
     pub fn vnc_address(&self, head: usize) -> String {
         self.status()["heads"][head]["vnc"].as_str().unwrap().to_owned()
     }

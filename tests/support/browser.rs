@@ -44,7 +44,7 @@ impl Browser {
         Self::start_with(&mut screen.command("node"), options)
     }
 
-    /// A window of 800x600 CSS pixels, each of which is `ratio` of the screen's.
+    /// A window in which a CSS pixel is `ratio` of the screen's.
     pub fn dense(engine: Engine, ratio: f64) -> Self {
         // What Playwright emulates in Chromium is laid out in whole CSS pixels, unlike the real thing.
         let context = match engine {

@@ -22,7 +22,7 @@ pub use process::{
 pub use speakers::Speakers;
 pub use tigervnc::TigerVnc;
 pub use video::Video;
-pub use xvfb::Xvfb;
+pub use xvfb::{UTF_8, Xvfb};
 
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 

@@ -57,6 +57,13 @@ impl Picture {
         })
     }
 
+    /// It does not compress. `top` is how many rows it has scrolled by.
+    pub fn noise(width: u32, height: u32, top: u32) -> Self {
+        Self::draw(width, height, |x, y| {
+            (x * 7919 + (y + top) * 104_729).wrapping_mul(0x9e37_79b1).wrapping_pow(3) >> 8
+        })
+    }
+
     /// `step` is the size of a pixel, which starts with red, green and blue.
     pub fn from_rgb(width: u32, height: u32, bytes: &[u8], step: usize) -> Self {
         let pixels =

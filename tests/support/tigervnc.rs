@@ -1,10 +1,8 @@
 //! TigerVNC's viewer, on an X server of its own.
 
 use std::fs::File;
-use std::io::Write;
-use std::process::Stdio;
 
-use super::{Backend, Picture, Process, Xvfb, artifact, ensure, eventually};
+use super::{Backend, Picture, Process, UTF_8, Xvfb, artifact, ensure, eventually};
 
 /// The viewer shrinks a window that would fill the screen.
 const MARGIN: u32 = 64;
@@ -50,26 +48,14 @@ impl TigerVnc {
 
     /// Copies a text on the viewer's desktop, which holds it until the process ends.
     pub fn copy(&self, text: &str) -> Process {
-        let mut xclip = self.screen.command("xclip");
-        xclip
-            .args(["-quiet", "-selection", "clipboard"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut owner = Process::start(&mut xclip);
-        owner.0.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
-        owner
+        self.screen.copy(UTF_8, text.as_bytes())
     }
 
     /// Waits until a program on the viewer's desktop would paste `text`.
     #[track_caller]
     pub fn wait_for_clipboard(&self, text: &str) {
         eventually(|| {
-            let mut xclip = self.screen.command("timeout");
-            let pasted = xclip
-                .args(["20", "xclip", "-out", "-selection", "clipboard"])
-                .output()
-                .unwrap()
-                .stdout;
+            let pasted = self.screen.clipboard(UTF_8);
             ensure(pasted == text.as_bytes(), || {
                 format!("it has {:.80}", String::from_utf8_lossy(&pasted))
             })

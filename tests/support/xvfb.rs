@@ -1,7 +1,7 @@
 //! An X server for one viewer.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
@@ -9,6 +9,9 @@ use x11rb::connection::Connection;
 use x11rb::protocol::xproto::{ConnectionExt, ImageFormat};
 
 use super::{Backend, Picture, Process, Speakers, artifact, stdout};
+
+/// X11's name for text on the clipboard.
+pub const UTF_8: &str = "UTF8_STRING";
 
 pub struct Xvfb {
     server: Process,
@@ -60,6 +63,22 @@ impl Xvfb {
         let pixels = bytes.as_chunks().0;
         let pixels = pixels.iter().map(|bytes| u32::from_le_bytes(*bytes) & 0xffffff).collect();
         Picture { width, height, pixels }
+    }
+
+    /// Has a program copy `data`, as the X11 `target`. It holds that until the process ends.
+    pub fn copy(&self, target: &str, data: &[u8]) -> Process {
+        let mut xclip = self.command("xclip");
+        xclip.args(["-quiet", "-selection", "clipboard", "-target", target]);
+        let mut owner = Process::start(xclip.stdin(Stdio::piped()).stderr(Stdio::null()));
+        owner.0.stdin.take().unwrap().write_all(data).unwrap();
+        owner
+    }
+
+    /// What a program would paste.
+    pub fn clipboard(&self, target: &str) -> Vec<u8> {
+        let mut xclip = self.command("timeout");
+        xclip.args(["20", "xclip", "-out", "-selection", "clipboard", "-target", target]);
+        xclip.output().unwrap().stdout
     }
 
     /// `commands` are separated by spaces.

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{address_of, screen, start, url_at};
+use super::{screen, start, url_at};
 use crate::agent::{AGENT, Agent};
 use crate::support::{Backend, Browser, Engine, Process, SOURCE, wait_until};
 
@@ -17,7 +17,7 @@ in_both_browsers!(the_token_leaves_the_address_and_a_wrong_one_is_asked_for);
 fn the_token_leaves_the_address_and_a_wrong_one_is_asked_for(engine: Engine) {
     let (backend, _vm, [mut keyboard, ..]) = start("");
     let (site, mut browser) =
-        (format!("http://{}/", address_of(&backend)), Browser::headless(engine));
+        (format!("http://{}/", backend.web_address()), Browser::headless(engine));
     browser.go_to(&format!("{site}?token=wrong"));
     browser.wait_for_text("That token does not open this console");
     browser.save_page("wrong-token");
@@ -33,7 +33,7 @@ fn the_token_leaves_the_address_and_a_wrong_one_is_asked_for(engine: Engine) {
     browser.wait_for(&screen());
     let foreign = format!(
         "return tools.requests.filter((url) => !url.includes('{}') && !url.startsWith('data:'))",
-        address_of(&backend)
+        backend.web_address()
     );
     assert_eq!(browser.run(&foreign), json!([]));
     browser.assert_no_errors();
@@ -43,7 +43,7 @@ fn the_token_leaves_the_address_and_a_wrong_one_is_asked_for(engine: Engine) {
 fn start_nginx(backend: &Backend, port: u16) -> Process {
     let manual = fs::read_to_string(format!("{SOURCE}/docs/web.md")).unwrap();
     let location = manual.split("```nginx\n").nth(1).unwrap().split("```").next().unwrap();
-    let (target, folder) = (address_of(backend), backend.path("").display().to_string());
+    let (target, folder) = (backend.web_address(), backend.path("").display().to_string());
     let location = location.replace("127.0.0.1:8080", &target);
     let keeps_path =
         location.replace("/vm/", "/kept/path/").replace(&format!("{target}/"), &target);

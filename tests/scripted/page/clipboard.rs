@@ -5,9 +5,8 @@ use std::process::Command;
 use super::window::Window;
 use super::{PLAIN_SITE, plain_url, start};
 use crate::agent::{AGENT, Agent, PNG, TEXT};
-use crate::support::{Browser, Engine, Picture, stdout, wait_until};
+use crate::support::{Browser, Engine, Picture, UTF_8, stdout, wait_until};
 
-const UTF_8: &str = "UTF8_STRING";
 const CONTROL_V: &str = "+29 +47 -47 -29";
 
 in_both_browsers!(the_usual_keys_work_both_ways, over_plain_http_a_panel_copies_out);

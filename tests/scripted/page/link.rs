@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::relay::{Fault, Relay};
-use super::{address_of, screen, start};
+use super::{screen, start};
 use crate::support::{Backend, Browser, Engine, Picture, signal};
 use crate::vmm::{Flavour, Vm};
 
@@ -67,10 +67,8 @@ fn a_slow_picture_is_no_dead_link_but_a_frozen_one_is_shown() {
     let mut browser = Browser::open(&relay.url);
     browser.wait_for(&screen());
     relay.set(Fault::Slow);
-    // This does not compress, and takes longer than a dead link is given.
-    let noise = Picture::draw(400, 200, |x, y| {
-        (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1).wrapping_pow(3) >> 8
-    });
+    // This takes longer than a dead link is given.
+    let noise = Picture::noise(400, 200, 0);
     vm.show(0, 2, &noise);
     browser.press("a");
     keyboard.expect_keys("+30 -30");
@@ -92,7 +90,7 @@ fn start_at(address: &str, token: &str) -> Backend {
 #[test]
 fn it_reconnects_to_a_restarted_backend_and_asks_once_if_the_token_is_new() {
     let first = start_at("127.0.0.1:0", "0123456789abcdef");
-    let (address, mut vm) = (address_of(&first), Vm::connect(&first, Flavour::Qemu));
+    let (address, mut vm) = (first.web_address(), Vm::connect(&first, Flavour::Qemu));
     vm.show(0, 1, &screen());
     let mut browser = Browser::open(&first.url());
     browser.wait_for(&screen());

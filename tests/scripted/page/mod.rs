@@ -57,10 +57,6 @@ fn url_at(backend: &Backend, place: &str) -> String {
     format!("{place}?{}", backend.url().split_once('?').unwrap().1)
 }
 
-fn address_of(backend: &Backend) -> String {
-    backend.url().split('/').nth(2).unwrap().into()
-}
-
 /// The backend's URL under a name, where browsers withhold what needs HTTPS. It needs `PLAIN_SITE`.
 fn plain_url(backend: &Backend) -> String {
     backend.url().replace("127.0.0.1", "vm.test")

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::{address_of, url_at};
+use super::url_at;
 use crate::support::Backend;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -29,7 +29,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn start(backend: &Backend) -> Self {
-        let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), address_of(backend));
+        let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), backend.web_address());
         let url = url_at(backend, &format!("http://{}/", listener.local_addr().unwrap()));
         let relay = Self { url, fault: Arc::default() };
         let fault = relay.fault.clone();

@@ -1,6 +1,5 @@
 //! A browser in a window, where keys, wheel and clipboard come from a real X server.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -51,11 +50,7 @@ impl Window {
 
     /// Another program copies something.
     pub fn copy(&mut self, target: &str, data: &[u8]) {
-        let mut xclip = self.screen.command("xclip");
-        xclip.args(["-quiet", "-selection", "clipboard", "-t", target]);
-        let mut copier = Process::start(xclip.stdin(Stdio::piped()).stderr(Stdio::null()));
-        copier.0.stdin.take().unwrap().write_all(data).unwrap();
-        self.copier = Some(copier);
+        self.copier = Some(self.screen.copy(target, data));
         wait_until("xclip has the clipboard", || self.clipboard(target) == data);
     }
 
@@ -71,7 +66,6 @@ impl Window {
     }
 
     pub fn clipboard(&self, target: &str) -> Vec<u8> {
-        let mut xclip = self.screen.command("xclip");
-        xclip.args(["-o", "-selection", "clipboard", "-t", target]).output().unwrap().stdout
+        self.screen.clipboard(target)
     }
 }

@@ -238,7 +238,7 @@ fn a_certificate_of_version_1_is_given_its_cure() {
 #[test]
 fn silent_connections_are_capped_and_then_closed() {
     let backend = Backend::start(SERVE);
-    let (vnc, web) = (backend.vnc_address(0), backend.url().split('/').nth(2).unwrap().to_owned());
+    let (vnc, web) = (backend.vnc_address(0), backend.web_address());
     let silent: Vec<_> = [&vnc, &web]
         .iter()
         .cycle()

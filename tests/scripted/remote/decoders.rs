@@ -206,11 +206,9 @@ fn our_page_takes_h264_where_the_browser_has_it_and_else_jpeg() {
 
 #[test]
 fn a_scroll_is_copied_by_each_viewer() {
-    let noise =
-        |x: u32, y: u32| (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1).wrapping_pow(3) >> 8;
     let screen = |top: u32| {
         let mut screen = Picture::test_card(640, 520);
-        screen.paste(50, 40, &Picture::draw(500, 400, |x, y| noise(x, y + top)));
+        screen.paste(50, 40, &Picture::noise(500, 400, top));
         screen
     };
     let (mut novnc, backend, mut vm) = start_novnc(&screen(100));
