@@ -19,6 +19,7 @@ mod limits;
 mod logging;
 mod memory;
 mod net;
+mod ocr;
 mod paths;
 mod renderer;
 mod sandbox;

@@ -251,6 +251,10 @@ pub const INPUT_EVENT_BYTES: usize = 8;
 pub const KEY_GAP: Duration = Duration::from_millis(2);
 /// From pointing to a scripted click. Weston tells its clients of a pointer only once that has moved.
 pub const HOVER_TIME: Duration = Duration::from_millis(150);
+/// From the start of a drag to its end, unless the user says.
+pub const DRAG_TIME: Duration = Duration::from_millis(400);
+/// The pause between two moves of a drag: a frame.
+pub const DRAG_STEP: Duration = Duration::from_millis(16);
 /// Firmware polls a PS/2 keyboard, and QEMU buffers only 16 bytes for it.
 pub const QMP_KEY_GAP: Duration = Duration::from_millis(15);
 /// How often input is offered again to a paused QEMU.
@@ -322,6 +326,14 @@ pub const MAX_REFERENCE_BYTES: usize = 64 << 20;
 /// Longer times are mistakes, and could overflow a clock.
 pub const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+/// Pixels that one search for a picture may compare, which takes a few seconds.
+pub const MAX_SEARCH_STEPS: u64 = 1 << 31;
+/// How often a wait for a text looks whether the screen has changed.
+pub const TEXT_POLL: Duration = Duration::from_millis(100);
+/// Tesseract reads a 4K screen in well under this.
+pub const OCR_DEADLINE: Duration = Duration::from_secs(300);
+/// A golden picture is written once the screen is the same as it was this long before.
+pub const GOLDEN_SETTLE: Duration = Duration::from_secs(1);
 /// Each costs an encoder.
 pub const MAX_RECORDINGS: usize = 8;
 /// Encoded frames that wait for a recording's client.
@@ -345,6 +357,8 @@ pub const CHILD_POLL: Duration = Duration::from_millis(10);
 pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// From SIGTERM to SIGKILL.
 pub const STOP_DEADLINE: Duration = Duration::from_secs(5);
+/// How long `stop` waits: for the commands' traps, three recordings, QEMU and the backend.
+pub const GUEST_STOP_DEADLINE: Duration = Duration::from_secs(180);
 /// The end of a guest's console that is kept for a failure.
 pub const MAX_CONSOLE_BYTES: usize = 4 << 20;
 /// A line of the console, or of the guest's init.

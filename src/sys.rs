@@ -47,6 +47,17 @@ pub fn end_with_parent(command: &mut Command, signal: Signal) {
     unsafe { command.pre_exec(move || Ok(set_parent_process_death_signal(Some(signal))?)) };
 }
 
+/// Has the child outlive us and our terminal, with none of the descriptors that we were left.
+pub fn detach(command: &mut Command) {
+    // SAFETY: the closure makes only system calls, and closes nothing until the program starts.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            Ok(rustix::process::setsid().map(drop)?)
+        })
+    };
+}
+
 /// Has the child ignore `signals` from its start, or take them in the default way.
 pub fn set_ignored(command: &mut Command, signals: &'static [Signal], are_ignored: bool) {
     let action = if are_ignored { libc::SIG_IGN } else { libc::SIG_DFL };

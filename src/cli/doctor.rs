@@ -6,8 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use crate::control::RendererInfo;
-use crate::launch::qemu::{self, PACKAGE, PROGRAM};
-use crate::launch::{Abilities, Backend, GpuDevice, ImageCache, Requirements, Wiring};
+use crate::launch::{ARCH, Abilities, Backend, GpuDevice, ImageCache, Requirements, Wiring, qemu};
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -68,12 +67,16 @@ fn output_of(program: &str, arguments: &[&str], package: &str) -> Finding {
 }
 
 fn check_qemu() -> Finding {
-    let version =
-        output_of(PROGRAM, &["--version"], PACKAGE)?.lines().next().unwrap_or_default().to_owned();
-    let devices = output_of(PROGRAM, &["-device", "help"], PACKAGE)?;
+    let version = output_of(ARCH.qemu, &["--version"], ARCH.qemu_package)?
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned();
+    let devices = output_of(ARCH.qemu, &["-device", "help"], ARCH.qemu_package)?;
     match QEMU_DEVICES.iter().find(|device| !devices.contains(&format!("\"{device}\""))) {
         Some(device) => Err(format!(
-            "{version} has no {device}; install your distribution's full QEMU (Debian: qemu-system-x86)"
+            "{version} has no {device}; install your distribution's full QEMU (Debian: {})",
+            ARCH.qemu_package
         )),
         None => Ok(version),
     }
@@ -94,7 +97,7 @@ async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
     let vulkan = renderer.map_err(|_| "3D does not work")?.vulkan;
     let device = vulkan.device.ok_or(vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
-    match Abilities::of(PROGRAM.as_ref()).choose_gpu(required).await {
+    match Abilities::of(ARCH.qemu.as_ref()).choose_gpu(required).await {
         Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }

@@ -1,4 +1,4 @@
-//! `virtgpud key`, `type` and `click`. Each returns once the guest has taken its events.
+//! `virtgpud key`, `type`, `hold` and `release`. Each returns once the guest has taken its events.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use axum::http::Method;
 
 use super::values;
-use crate::control::requests::{self, Button};
+use crate::control::requests::{self, HeldButton};
 use crate::files::{decode_text, read_all};
 use crate::limits::MAX_TEXT_FILE_BYTES;
 
@@ -65,40 +65,51 @@ impl Type {
     }
 }
 
-/// Move the pointer to a pixel, and click
+/// Press keys and buttons, and keep them down until `release`
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  virtgpud click 640 400\n  virtgpud click --button wheel-down --count 3 640 400"
+    after_help = "Examples:\n  virtgpud hold ctrl shift\n  virtgpud hold --button left",
+    group = clap::ArgGroup::new("what").args(["keys", "buttons"]).required(true).multiple(true)
 )]
-pub struct Click {
+pub struct Hold {
     #[command(flatten)]
-    target: super::HeadTarget,
-    /// Which button
-    #[arg(long, default_value = "left", ignore_case = true)]
-    button: Button,
-    /// How many clicks; 0 only moves the pointer
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    count: u8,
-    /// Pixels from the left
-    x: u32,
-    /// Pixels from the top
-    y: u32,
+    held: Held,
 }
 
-impl Click {
+/// Let go of keys and buttons; with none named, of all that `hold` has pressed
+#[derive(clap::Args)]
+pub struct Release {
+    #[command(flatten)]
+    held: Held,
+}
+
+#[derive(clap::Args)]
+struct Held {
+    #[command(flatten)]
+    target: super::Target,
+    /// A button of the pointer
+    #[arg(long = "button", value_name = "BUTTON", ignore_case = true)]
+    buttons: Vec<HeldButton>,
+    /// Keys, named as for `key`
+    #[arg(value_name = "KEY")]
+    keys: Vec<String>,
+}
+
+impl Held {
+    async fn post(self, path: &str) -> Result<()> {
+        let held = requests::Held { keys: self.keys, buttons: self.buttons };
+        self.target.client().act(Method::POST, path, &held).await
+    }
+}
+
+impl Hold {
     pub async fn run(self) -> Result<()> {
-        let (client, path) = self.target.route("click");
-        client
-            .act(
-                Method::POST,
-                &path,
-                &requests::Click {
-                    x: self.x,
-                    y: self.y,
-                    button: self.button,
-                    count: Some(self.count),
-                },
-            )
-            .await
+        self.held.post("/v1/hold").await
+    }
+}
+
+impl Release {
+    pub async fn run(self) -> Result<()> {
+        self.held.post("/v1/release").await
     }
 }

@@ -3,11 +3,19 @@
 mod clipboard;
 mod config;
 mod doctor;
+mod exec;
+mod find;
 mod forward;
+mod golden;
 mod gpus;
+mod guest_flags;
+mod guests;
 mod image;
 mod input;
+mod look;
 mod manual;
+mod plug;
+mod pointer;
 mod power;
 mod qemu;
 mod record;
@@ -18,6 +26,7 @@ mod run;
 mod screenshot;
 mod send;
 mod serve;
+mod start;
 mod status;
 mod values;
 mod vm_name;
@@ -31,7 +40,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use crate::control::Client;
 use crate::ipc::Role;
-use crate::launch::note;
+use crate::launch::{Ending, note};
 use crate::sync::block_on;
 use crate::sys::Signals;
 
@@ -57,15 +66,29 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Start(start::Start),
+    Exec(exec::Exec),
+    Shell(exec::Shell),
+    Log(guests::Log),
+    Stop(guests::Stop),
+    Guests(guests::Guests),
     Qemu(qemu::Qemu),
     Status(status::Status),
     Screenshot(screenshot::Screenshot),
+    Find(find::Find),
     Wait(wait::Wait),
     Record(record::Record),
     Key(input::Key),
     Type(input::Type),
-    Click(input::Click),
+    Hold(input::Hold),
+    Release(input::Release),
+    Click(pointer::Click),
+    Move(pointer::Move),
+    Drag(pointer::Drag),
+    Scroll(pointer::Scroll),
     Resize(resize::Resize),
+    Plug(plug::Plug),
+    Unplug(plug::Unplug),
     Clipboard(clipboard::Clipboard),
     Send(send::Send),
     Power(power::Power),
@@ -82,7 +105,10 @@ impl Command {
     /// Returns the exit status.
     async fn run(self, matches: &ArgMatches) -> Result<u8> {
         match self {
-            Self::Run(command) => return command.run(matches).await,
+            Self::Run(command) => return Ok(Ending::report(command.run(matches).await)),
+            Self::Start(command) => return Ok(Ending::report(command.run(matches).await)),
+            Self::Exec(command) => return Ok(Ending::report(command.run().await)),
+            Self::Shell(command) => return Ok(Ending::report(command.run().await)),
             Self::Qemu(command) => return command.run(matches).await,
             Self::Status(command) => command.run().await,
             Self::Screenshot(command) => command.run().await,
@@ -91,6 +117,17 @@ impl Command {
             Self::Key(command) => command.run().await,
             Self::Type(command) => command.run().await,
             Self::Click(command) => command.run().await,
+            Self::Log(command) => command.run().await,
+            Self::Stop(command) => command.run().await,
+            Self::Guests(command) => command.run().await,
+            Self::Find(command) => command.run().await,
+            Self::Hold(command) => command.run().await,
+            Self::Release(command) => command.run().await,
+            Self::Move(command) => command.run().await,
+            Self::Drag(command) => command.run().await,
+            Self::Scroll(command) => command.run().await,
+            Self::Plug(command) => command.run().await,
+            Self::Unplug(command) => command.run().await,
             Self::Resize(command) => command.run().await,
             Self::Clipboard(command) => command.run().await,
             Self::Send(command) => command.run().await,
@@ -107,7 +144,7 @@ impl Command {
 }
 
 // How a subcommand finds the running backend.
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Target {
     /// The backend's control socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
@@ -120,7 +157,7 @@ impl Target {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct HeadTarget {
     #[command(flatten)]
     target: Target,
@@ -133,6 +170,11 @@ impl HeadTarget {
     /// A client, and the path of one of the head's routes.
     fn route(self, name: &str) -> (Client, String) {
         (self.target.client(), format!("/v1/heads/{}/{name}", self.head))
+    }
+
+    async fn post(self, route: &str, body: &impl serde::Serialize) -> Result<()> {
+        let (client, path) = self.route(route);
+        client.act(axum::http::Method::POST, &path, body).await
     }
 }
 

@@ -11,9 +11,9 @@ use tokio::process::Command;
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
 use crate::ipc::device::AGENT_PORT_NAME;
-use crate::launch::qemu::{PACKAGE, PROGRAM};
 use crate::launch::{
-    self, Abilities, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell, user_vm,
+    self, ARCH, Abilities, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell,
+    user_vm,
 };
 
 const EXAMPLES: &str = "\
@@ -48,7 +48,7 @@ pub struct Qemu {
 #[derive(clap::Args)]
 pub struct QemuFlags {
     /// The QEMU program
-    #[arg(long = "qemu", value_name = "PROGRAM", default_value = PROGRAM)]
+    #[arg(long = "qemu", value_name = "PROGRAM", default_value = ARCH.qemu)]
     pub program: OsString,
     /// The QEMU device that carries the GPU [default: the best that this QEMU has]
     #[arg(long, value_name = "DEVICE", ignore_case = true)]
@@ -106,8 +106,8 @@ impl Qemu {
         let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =
-                (Path::new(""), self.device.control.unwrap_or("control.sock".into()));
-            added.add_devices(here, self.device.resolution.len().max(1), wiring);
+                (Path::new(""), self.device.control.clone().unwrap_or("control.sock".into()));
+            added.add_devices(here, self.device.head_count(), wiring);
             let backend = ["virtgpud".into()]
                 .into_iter()
                 .chain(flags)
@@ -127,7 +127,7 @@ impl Qemu {
         let outcome = async {
             let mut qemu = launch::spawn(
                 Command::new(self.qemu.program).args(self.arguments).args(added.0),
-                PACKAGE,
+                ARCH.qemu_package,
             )?;
             let mut has_backend = true;
             let status = loop {

@@ -89,7 +89,10 @@ pub struct DeviceFlags {
     name: Option<String>,
     /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
     #[arg(long, value_name = "WxH")]
-    pub resolution: Vec<Size>,
+    resolution: Vec<Size>,
+    /// Have at least this many heads; those without a --resolution have no monitor until `plug`
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_HEADS as i64))]
+    heads: u8,
     /// Offer the guest no mode but the preferred one
     #[arg(long)]
     exact_mode: bool,
@@ -127,6 +130,12 @@ pub struct DeviceFlags {
     pub rendering: RenderFlags,
     #[command(flatten)]
     remote: RemoteFlags,
+}
+
+impl DeviceFlags {
+    pub fn head_count(&self) -> usize {
+        self.resolution.len().max(self.heads.into())
+    }
 }
 
 impl Serve {
@@ -173,6 +182,7 @@ impl Serve {
         let device = device::Options {
             max_memory: flags.max_memory.0,
             renderer_timeout: flags.rendering.renderer_timeout,
+            heads: flags.head_count(),
             resolutions: flags.resolution.clone(),
             exact_mode: flags.exact_mode,
             refresh_rate: flags.refresh_rate,

@@ -1,5 +1,6 @@
 //! The values of flags, as people write them.
 
+use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -81,6 +82,31 @@ impl Pause {
         }
         self.duration
     }
+}
+
+#[derive(clap::Args)]
+pub struct Variables {
+    /// Set a variable in the guest; NAME alone passes ours on
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, Option<OsString>)>,
+}
+
+impl Variables {
+    pub fn pairs(&self) -> impl Iterator<Item = (String, OsString)> {
+        self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
+    }
+}
+
+fn variable(text: &str) -> Result<(String, Option<OsString>), String> {
+    let (name, value) =
+        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+    if name.is_empty()
+        || name.starts_with(|c: char| c.is_ascii_digit())
+        || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+    {
+        return Err("a name has letters, digits and underscores, and starts with no digit".into());
+    }
+    Ok((name.to_owned(), value.or_else(|| std::env::var_os(name))))
 }
 
 /// The name of a layout that this host has.

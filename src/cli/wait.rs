@@ -3,44 +3,51 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use axum::http::Method;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::Result;
+use clap::ArgGroup;
 
-use super::values;
-use crate::control::requests::{Until, WaitAnswer, WaitQuery};
+use super::look::{Look, Miss, Sought, read_reference};
+use super::{golden, values};
+use crate::control::requests::{Found, Until};
 use crate::launch::note;
-use crate::limits::{DEFAULT_WAIT, MAX_REFERENCE_BYTES};
-use crate::screen::Rect;
+use crate::limits::DEFAULT_WAIT;
 
 const EXAMPLES: &str = "\
-On a timeout it exits with 1, and saves the screen and a diff.
+With --text or --image it prints the centre of the match. On a timeout it exits with 1, and saves the
+screen and a diff.
 
 Examples:
-  virtgpud wait --match login.png --tolerance 4 --timeout 2m
-  virtgpud wait --match button.png --region 600,400,120,40
+  virtgpud wait --text 'login:' --timeout 2m
+  virtgpud wait --match dialog.png --tolerance 4
+  virtgpud wait --match button.png --region 600,400,120,40 --update
   virtgpud wait --stable 2s";
 
-/// Wait until the screen matches a picture, stands still, or changes
+/// Wait until the screen shows a text or a picture, stands still, or changes
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(
+    after_help = EXAMPLES,
+    group = ArgGroup::new("condition").args(["reference", "stable", "change", "image", "text"]).required(true)
+)]
 pub struct Wait {
+    /// Until it looks like this PNG of the screen or of the region; transparent pixels are ignored
+    #[arg(long = "match", value_name = "FILE")]
+    reference: Option<PathBuf>,
+    /// Write that PNG instead, once the screen stands still
+    #[arg(long, conflicts_with_all = ["stable", "change", "image", "text"])]
+    update: bool,
+    /// Until it has shown the same picture for this long
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    stable: Option<Duration>,
+    /// Until it differs from what it shows now
+    #[arg(long)]
+    change: bool,
     #[command(flatten)]
-    target: super::HeadTarget,
-    #[command(flatten)]
-    condition: Condition,
+    sought: Sought,
     /// Give up after this long [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// Look only at this part of the screen
-    #[arg(long, value_name = "X,Y,W,H")]
-    region: Option<Rect>,
-    /// How far each of red, green and blue may be off, out of 255
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    tolerance: u8,
-    /// How many pixels may be further off than that
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    max_pixels: u64,
+    #[command(flatten)]
+    look: Look,
     /// Where a timeout saves the screen [default: NAME.actual.png in this folder]
     #[arg(long, value_name = "FILE")]
     actual: Option<PathBuf>,
@@ -49,72 +56,51 @@ pub struct Wait {
     diff: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Condition {
-    /// Until it looks like this PNG of the screen or of the region; transparent pixels are ignored
-    #[arg(long = "match", value_name = "FILE")]
-    reference: Option<PathBuf>,
-    /// Until it has shown the same picture for this long
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    stable: Option<Duration>,
-    /// Until it differs from what it shows now
-    #[arg(long)]
-    change: bool,
-}
-
 impl Wait {
     pub async fn run(self) -> Result<()> {
-        let Condition { reference, stable, .. } = self.condition;
-        let (until, body) = match (&reference, stable) {
-            (Some(path), _) => (Until::Match, read_reference(path)?),
-            (None, Some(_)) => (Until::Stable, Vec::new()),
-            (None, None) => (Until::Change, Vec::new()),
-        };
-        let (client, path) = self.target.route("wait");
-        let (start, timeout) = (Instant::now(), self.timeout.unwrap_or(DEFAULT_WAIT));
-        // A script may have started the backend in the background just now.
-        client.wait_for_backend(timeout).await;
-        let left = timeout.saturating_sub(start.elapsed());
-        let query = WaitQuery {
-            until,
-            duration: stable.map(|duration| duration.as_secs_f64()),
-            timeout: Some(left.as_secs_f64()),
-            region: self.region.map(|region| region.to_string()),
-            tolerance: self.tolerance,
-            max_pixels: self.max_pixels,
-        };
-        let answer = client
-            .call(
-                Method::POST,
-                &format!("{path}?{}", serde_urlencoded::to_string(query)?),
-                body,
-                left,
-            )
-            .await?;
-        let answer: WaitAnswer = serde_json::from_slice(&answer)?;
-        if answer.met {
-            return Ok(());
-        }
-        let name = reference
-            .as_deref()
-            .and_then(Path::file_stem)
-            .map_or("wait".into(), |name| name.to_string_lossy());
-        for (file, path, kind) in
-            [(answer.actual, self.actual, "actual"), (answer.diff, self.diff, "diff")]
-        {
-            let Some(file) = file else { continue };
-            let path = path.unwrap_or_else(|| format!("{name}.{kind}.png").into());
-            match super::save(&path, &BASE64_STANDARD.decode(file)?) {
-                Ok(()) => note(format_args!("saved {}", path.display())),
-                Err(error) => note(format_args!("{error:#}")),
+        let patience = self.timeout.unwrap_or(DEFAULT_WAIT);
+        match self.wait(patience).await? {
+            Ok(Some(Found { x, y, .. })) => super::print(format!("{x} {y}\n")),
+            Ok(None) => Ok(()),
+            Err(miss) => {
+                self.keep(&miss.actual, &self.actual, "actual");
+                self.keep(&miss.diff, &self.diff, "diff");
+                Err(miss.into_error(patience))
             }
         }
-        bail!("timed out after {timeout:?}: {}", answer.reason.unwrap_or_default())
     }
-}
 
-fn read_reference(path: &Path) -> Result<Vec<u8>> {
-    crate::files::read_bytes(path, MAX_REFERENCE_BYTES)
-        .with_context(|| format!("cannot read {}", path.display()))
+    async fn wait(&self, patience: Duration) -> Result<Result<Option<Found>, Miss>> {
+        // A picture that cannot be read is reported before any waiting.
+        let picture = self.picture().filter(|_| !self.update).map(read_reference).transpose()?;
+        // A script may have started the backend in the background just now.
+        let start = Instant::now();
+        self.look.target.target.clone().client().wait_for_backend(patience).await;
+        let left = patience.saturating_sub(start.elapsed());
+        let until = match &self.reference {
+            Some(path) if self.update => {
+                return Ok(golden::update(&self.look, path, left).await?.map(|()| None));
+            }
+            Some(_) => Until::Match,
+            None if self.sought.image.is_some() => Until::Image,
+            None if self.stable.is_some() => Until::Stable,
+            None if self.change => Until::Change,
+            None => return Ok(self.look.wait_for(&self.sought, left).await?.map(Some)),
+        };
+        self.look.wait(until, self.stable, picture.unwrap_or_default(), left).await
+    }
+
+    fn picture(&self) -> Option<&Path> {
+        self.reference.as_deref().or(self.sought.image.as_deref())
+    }
+
+    fn keep(&self, file: &Option<Vec<u8>>, path: &Option<PathBuf>, kind: &str) {
+        let Some(file) = file else { return };
+        let name = self.picture().and_then(Path::file_stem).unwrap_or("wait".as_ref());
+        let path = path.clone().unwrap_or_else(|| format!("{}.{kind}.png", name.display()).into());
+        match super::save(&path, file) {
+            Ok(()) => note(format_args!("saved {}", path.display())),
+            Err(error) => note(format_args!("{error:#}")),
+        }
+    }
 }

@@ -73,9 +73,17 @@ impl Device {
         self.change_monitor(Request::Resize { head, size, is_kept }).await
     }
 
-    /// Until the next resize.
-    pub async fn unplug(&self, head: usize) -> io::Result<Result<(), ResizeError>> {
-        self.change_monitor(Request::Unplug { head }).await
+    pub async fn plug(
+        &self,
+        head: usize,
+        size: Option<Size>,
+    ) -> io::Result<Result<(), ResizeError>> {
+        self.change_monitor(Request::Plug { head, size }).await
+    }
+
+    /// With `is_brief`, the monitor comes back by itself if this process ends.
+    pub async fn unplug(&self, head: usize, is_brief: bool) -> io::Result<Result<(), ResizeError>> {
+        self.change_monitor(Request::Unplug { head, is_brief }).await
     }
 
     async fn change_monitor(&self, request: Request) -> io::Result<Result<(), ResizeError>> {

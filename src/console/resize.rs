@@ -58,12 +58,31 @@ impl Resizer {
         tokio::spawn(async move { resizer.tell_guest(head, size, without_agent).await }).await?
     }
 
+    /// Without `size`, the monitor is as it was last.
+    pub async fn plug(
+        &self,
+        head: usize,
+        size: Option<Size>,
+    ) -> io::Result<Result<(), ResizeError>> {
+        let _turn = self.wanted.lock().await;
+        self.device.plug(head, size).await
+    }
+
+    /// Until it is plugged in again, or resized.
+    pub async fn unplug(&self, head: usize) -> io::Result<Result<(), ResizeError>> {
+        let mut wanted = self.wanted.lock().await;
+        wanted[head] = None;
+        self.device.unplug(head, false).await
+    }
+
     /// Returns whether the monitor is now unplugged.
     async fn unplug_for(&self, head: usize, size: Size) -> io::Result<bool> {
         let screens = self.device.screens();
         let is_other = screens.place(head).is_some_and(|(place, _)| place.size() != size);
-        let is_unplugged =
-            self.replugs && is_other && size.is_mode() && self.device.unplug(head).await?.is_ok();
+        let is_unplugged = self.replugs
+            && is_other
+            && size.is_mode()
+            && self.device.unplug(head, true).await?.is_ok();
         if is_unplugged {
             screens.wait_for_size(head, REPLUG_DEADLINE, |shown| shown.is_none()).await;
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::screen::Size;
+use crate::screen::{Rect, Size};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,6 +25,7 @@ pub struct ScreenshotQuery {
 #[serde(rename_all = "lowercase")]
 pub enum Until {
     Match,
+    Image,
     Stable,
     Change,
 }
@@ -51,6 +52,38 @@ pub struct WaitAnswer {
     /// PNG files, in base64.
     pub actual: Option<String>,
     pub diff: Option<String>,
+    /// For `Until::Image`.
+    pub found: Option<Found>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FindQuery {
+    pub region: Option<String>,
+    #[serde(default)]
+    pub tolerance: u8,
+    #[serde(default)]
+    pub max_pixels: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FindAnswer {
+    pub found: Option<Found>,
+}
+
+/// A match on the screen: its centre, and its size.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Found {
+    pub x: u32,
+    pub y: u32,
+    pub width: u32,
+    pub height: u32,
+}
+
+impl From<Rect> for Found {
+    fn from(Rect { x, y, width, height }: Rect) -> Self {
+        Self { x: x + width / 2, y: y + height / 2, width, height }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -102,6 +135,59 @@ pub struct Click {
     pub count: Option<u8>,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Point {
+    pub x: u32,
+    pub y: u32,
+}
+
+/// The buttons that can stay down.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldButton {
+    #[default]
+    Left = Button::Left as isize,
+    Middle = Button::Middle as isize,
+    Right = Button::Right as isize,
+    Back = Button::Back as isize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drag {
+    pub from: Point,
+    pub to: Point,
+    #[serde(default)]
+    pub button: HeldButton,
+    pub duration: Option<f64>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Up = Button::WheelUp as isize,
+    Down = Button::WheelDown as isize,
+    Left = Button::WheelLeft as isize,
+    Right = Button::WheelRight as isize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scroll {
+    pub direction: Direction,
+    pub count: Option<u8>,
+    /// Without it, the pointer stays where it is.
+    pub at: Option<Point>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Held {
+    pub keys: Vec<String>,
+    pub buttons: Vec<HeldButton>,
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum PowerAction {
@@ -147,6 +233,14 @@ pub struct FileQuery {
 #[derive(Serialize, Deserialize)]
 pub struct ModeQuery {
     /// How long to wait for the guest to follow.
+    pub wait: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlugQuery {
+    /// The monitor's mode, if not the one that it had last.
+    pub size: Option<String>,
     pub wait: Option<f64>,
 }
 

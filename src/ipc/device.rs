@@ -35,7 +35,8 @@ pub struct Options {
     pub max_memory: u64,
     /// How long the renderer may make no progress before it is replaced.
     pub renderer_timeout: Duration,
-    /// One for each head. With none, there is one head that follows QEMU's window.
+    pub heads: usize,
+    /// One for each head that begins with a monitor. With none, the first follows QEMU's window.
     pub resolutions: Vec<Size>,
     pub exact_mode: bool,
     pub refresh_rate: u32,

@@ -56,9 +56,15 @@ pub enum Request {
         size: Size,
         is_kept: bool,
     },
-    /// Until the next [`Self::Resize`]. It has the same answer.
+    /// Without a size, the monitor has its last. It has the same answer.
+    Plug {
+        head: usize,
+        size: Option<Size>,
+    },
+    /// Until either of those two, and if it is brief, only while this console lives. It has the same answer.
     Unplug {
         head: usize,
+        is_brief: bool,
     },
     /// It has an answer.
     Status,

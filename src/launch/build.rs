@@ -10,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::Recipe;
+use super::arch::ARCH;
 use super::progress::{Progress, note};
 
 /// The file in an image that names its extra packages.
@@ -18,16 +19,16 @@ pub const PACKAGE_LIST: &str = "packages";
 pub const SUITE_FILE: &str = "suite";
 const PACKAGES: &[&str] = &[
     // To boot.
-    "linux-image-amd64,tiny-initramfs,busybox-static,zstd,kmod,udev,ca-certificates",
+    "tiny-initramfs,busybox-static,zstd,kmod,udev,bindfs,ca-certificates",
     // OpenGL, and programs to try it with.
     "libgl1-mesa-dri,libegl1,libgl1,libgles2,mesa-utils,kmscube,glmark2-es2-drm,glmark2-es2-wayland,libdrm-tests",
     // Desktops.
-    "weston,seatd,xserver-xorg-core,xserver-xorg-input-libinput,fonts-dejavu-core",
+    "weston,xwayland,seatd,xserver-xorg-core,xserver-xorg-input-libinput,x11-xserver-utils",
+    "dbus-daemon,dbus-bin,fonts-dejavu-core",
 ];
 const OPTIONS: &[&str] = &[
     "--verbose",
     "--variant=apt",
-    "--architectures=amd64",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
@@ -63,7 +64,7 @@ const LINES_OF_FAILURE: usize = 15;
 /// All that decides what an image contains, apart from its recipe.
 pub fn fingerprint<'a>() -> impl Iterator<Item = &'a str> {
     let scripts = SCRIPTS.map(|(_, text)| text);
-    [PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
+    [&[ARCH.debian], PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
 }
 
 pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
@@ -88,6 +89,8 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
         }
         command
             .args(OPTIONS)
+            .arg(format!("--architectures={}", ARCH.debian))
+            .arg(format!("--include=linux-image-{}", ARCH.debian))
             .args(packages.map(|names| format!("--include={names}")))
             .args([base.unwrap_or(&recipe.suite), "-"]);
         // The tree takes over a gigabyte, and /tmp is often in RAM.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::qemu::PACKAGE;
+use super::arch::ARCH;
 
 /// The generic device is in QEMU from 10.2, but has shared memory only from 11.1. Builds on the way
 /// to that release are numbered from 11.0.50.
@@ -129,7 +129,8 @@ impl<'a> Abilities<'a> {
     async fn ask(&self, question: &[&str]) -> Result<String> {
         let mut command = Command::new(self.qemu);
         command.args(question).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let answer = super::spawn(&mut command, PACKAGE)?.wait_with_output().await?.stdout;
+        let answer =
+            super::spawn(&mut command, ARCH.qemu_package)?.wait_with_output().await?.stdout;
         Ok(String::from_utf8_lossy(&answer).into_owned())
     }
 }

@@ -1,42 +1,56 @@
-//! A command for a throw-away guest: the files that tell the guest about it, and the VM around it.
+//! A throw-away guest as the user has asked for it: the files that tell it so, and the VM around it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::arch::ARCH;
 use super::qemu::Arguments;
-use super::{Wiring, shell};
+use super::share::Share;
+use super::{Kernel, User, Virtiofsd, Wiring, shell};
 use crate::control::Status;
 use crate::ipc::console::LayoutName;
 
-/// The virtio ports, in the order in which `guest/run.sh` numbers them.
-pub const PORTS: [&str; 4] = ["lines", "stdout", "stderr", "stdin"];
+/// The sockets of the executor's virtio port and of the serial console.
+pub const PORT: &str = "port";
 pub const CONSOLE: &str = "console";
+/// The folder that the guest sees as `/run/virtgpud`.
+const SETUP: &str = "setup";
+const OWN_INITRD: &str = "initrd";
+const PROGRAMS: [(&str, &[u8]); 5] = [
+    ("init", include_bytes!("guest/init.sh")),
+    ("files.sh", include_bytes!("guest/files.sh")),
+    ("desktop.sh", include_bytes!("guest/desktop.sh")),
+    ("follow-monitors", include_bytes!("guest/follow-monitors.sh")),
+    ("executor", include_bytes!(concat!(env!("OUT_DIR"), "/executor"))),
+];
 const GUEST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/games";
 /// With no framebuffer console, a head shows only what the command puts there.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet drm_kms_helper.fbdev_emulation=0 net.ifnames=0";
-/// These protect nothing in a guest where all runs as root, and cost an emulated one over a second.
+const KERNEL_OPTIONS: &str = "quiet drm_kms_helper.fbdev_emulation=0 net.ifnames=0";
+/// These protect nothing in a guest that is thrown away, and cost an emulated one over a second.
 const QUICK_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0 rodata=off lsm=landlock noreplace-smp \
      rcupdate.rcu_expedited=1 no_timer_check audit=0 nowatchdog";
-/// Without the features that cost more to emulate than they give, such as byte-wise string copies.
-const EMULATED_CPU: &str =
-    "-accel tcg -cpu max,la57=off,smap=off,pku=off,pks=off,erms=off,fsrm=off";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Desktop {
-    /// Weston, which gives each window the whole screen
+    /// Weston with Xwayland, which gives each window the whole screen
     Wayland,
     /// Xorg, with no window manager
     X11,
 }
 
 pub struct Job {
-    pub command: Vec<OsString>,
     pub environment: Vec<(String, OsString)>,
     pub working_folder: PathBuf,
+    pub virtiofsd: Virtiofsd,
     pub desktop: Option<Desktop>,
+    /// The pointer is wanted in pictures.
+    pub cursor: bool,
+    /// `None` is root.
+    pub user: Option<User>,
     pub network: bool,
     pub host_root: bool,
     pub memory_bytes: u64,
@@ -47,16 +61,16 @@ pub struct Job {
     pub wiring: Wiring,
     /// The folder of the guest image.
     pub image: PathBuf,
+    /// `None` is the image's.
+    pub kernel: Option<Kernel>,
+    pub kernel_options: Vec<String>,
+}
+
+fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
+    [name.as_bytes(), b"=", &shell::quote(value), b"\n"].concat()
 }
 
 impl Job {
-    /// The Wayland compositor that will run, if it is one whose way with several heads we know.
-    pub fn compositor(&self) -> Option<&'static str> {
-        let program = self.command.first().and_then(|program| Path::new(program).file_name());
-        let own = ["weston", "sway"].into_iter().find(|&name| program.is_some_and(|it| it == name));
-        self.desktop.map_or(own, |desktop| (desktop == Desktop::Wayland).then_some("weston"))
-    }
-
     /// The working folder keeps its path, unless it would hide part of the guest's own system.
     fn guest_folder(&self) -> &Path {
         let folder = self.working_folder.as_path();
@@ -67,95 +81,117 @@ impl Job {
         if hides { Path::new("/work") } else { folder }
     }
 
-    /// Fills `share`, which the guest sees as `/run/virtgpud`.
-    pub fn write(&self, share: &Path, backend: &Status) -> Result<()> {
-        let assignment = |name: &str, value: &OsString| {
-            [name.as_bytes(), b"=", &shell::quote(value), b"\n"].concat()
-        };
-        let switch = |is_on: bool| if is_on { "yes" } else { "" };
-        let (desktop, display) = match self.desktop {
-            None => ("", None),
-            Some(Desktop::Wayland) => ("wayland", Some(("WAYLAND_DISPLAY", "wayland-0".into()))),
-            Some(Desktop::X11) => ("x11", Some(("DISPLAY", ":0".into()))),
-        };
-        let LayoutName { layout, variant } =
-            backend.keyboard_layout.parse().map_err(anyhow::Error::msg)?;
-        let settings = [
-            ("folder", self.guest_folder().into()),
-            ("desktop", desktop.into()),
-            (
-                "weston_renderer",
-                if backend.renderer.name.is_some() { "gl" } else { "pixman" }.into(),
-            ),
-            ("layout", layout.into()),
-            ("variant", variant.into()),
-            ("network", switch(self.network).into()),
-            ("host_root", switch(self.host_root).into()),
-        ];
-
-        let path = std::env::var_os("PATH").filter(|_| self.host_root).unwrap_or(GUEST_PATH.into());
-        let chosen = self.environment.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        let mut command =
-            [b"cd ", &shell::quote(self.guest_folder())[..], b" || exit 125\n"].concat();
-        // Without dma-bufs on the host, what Venus draws can reach a window only as plain pixels.
-        let presenting = ("MESA_VK_WSI_DEBUG", "sw".into());
-        for (name, value) in [("PATH", path), presenting].into_iter().chain(display).chain(chosen) {
-            command.extend([b"export ", &assignment(name, &value)[..]].concat());
+    /// Writes into `folder` what the guest boots with, beyond its image.
+    pub fn write(&self, folder: &Path, share: &Share, backend: &Status) -> Result<()> {
+        let setup = folder.join(SETUP);
+        fs::create_dir(&setup)?;
+        for (name, contents) in PROGRAMS {
+            fs::write(setup.join(name), contents)?;
+            fs::set_permissions(setup.join(name), PermissionsExt::from_mode(0o755))?;
         }
-        command.extend([b"exec ", &shell::line(&self.command)[..], b"\n"].concat());
-
-        fs::create_dir(share)?;
-        fs::write(share.join("init"), include_str!("guest/run.sh"))?;
-        fs::write(
-            share.join("settings"),
-            settings.map(|(name, value)| assignment(name, &value)).concat(),
-        )?;
-        Ok(fs::write(share.join("command"), command)?)
+        fs::write(setup.join("settings"), self.settings(share, backend)?)?;
+        fs::write(setup.join("environment"), self.exports(share))?;
+        if let Some(kernel) = &self.kernel {
+            kernel.write_initrd(&self.image.join("initrd"), &folder.join(OWN_INITRD))?;
+            if kernel.modules.is_some() {
+                kernel.write_index(&setup.join("modules"))?;
+            }
+        }
+        Ok(())
     }
 
-    /// `folder` holds the sockets of the backend, of the console and of the ports.
-    pub fn qemu_arguments(&self, folder: &Path, share: &Path, heads: usize) -> Arguments {
+    /// The variables that steer `guest/init.sh`.
+    fn settings(&self, share: &Share, backend: &Status) -> Result<Vec<u8>> {
+        let switch = |is_on: bool| OsString::from(if is_on { "yes" } else { "" });
+        let desktop = self.desktop.map(|it| if it == Desktop::X11 { "x11" } else { "wayland" });
+        let LayoutName { layout, variant } =
+            backend.keyboard_layout.parse().map_err(anyhow::Error::msg)?;
+        let mut settings = vec![
+            ("folder", self.guest_folder().into()),
+            ("virtiofs", switch(share.is_virtiofs())),
+            ("desktop", desktop.unwrap_or_default().into()),
+            ("has_3d", switch(backend.renderer.name.is_some())),
+            ("cursor", switch(self.cursor)),
+            ("layout", layout.into()),
+            ("variant", variant.into()),
+            ("network", switch(self.network)),
+            ("host_root", switch(self.host_root)),
+            ("host_uid", rustix::process::getuid().as_raw().to_string().into()),
+            ("host_home", std::env::home_dir().unwrap_or("/root".into()).into()),
+        ];
+        if let Some(account) = self.user.as_ref().map(|user| user.account(&self.working_folder)) {
+            settings.extend([
+                ("user", account.key.into()),
+                ("name", account.name.into()),
+                ("uid", account.id.to_string().into()),
+                ("gid", account.group.to_string().into()),
+                ("has_own_group", switch(account.has_own_group)),
+            ]);
+        }
+        Ok(settings.iter().flat_map(|(name, value)| assignment(name, value)).collect())
+    }
+
+    /// What commands get beyond the variables of `guest/init.sh`.
+    fn exports(&self, share: &Share) -> Vec<u8> {
+        let path = std::env::var_os("PATH").filter(|_| self.host_root).unwrap_or(GUEST_PATH.into());
+        // Without dma-bufs on the host, what Venus draws can reach a window only as plain pixels.
+        let mut variables = vec![("PATH", path), ("MESA_VK_WSI_DEBUG", "sw".into())];
+        let host_user = rustix::process::getuid();
+        if !host_user.is_root() && self.user.is_none() {
+            // The command is root on the user's behalf, as under sudo, so git trusts the user's files.
+            variables.push(("SUDO_UID", host_user.as_raw().to_string().into()));
+            // tar as root gives files away, which 9p cannot do with the user's rights.
+            variables
+                .extend((!share.is_virtiofs()).then(|| ("TAR_OPTIONS", "--no-same-owner".into())));
+        }
+        variables.extend(self.environment.iter().map(|(name, value)| (&**name, value.clone())));
+        let export =
+            |(name, value): (_, OsString)| [b"export ", &assignment(name, &value)[..]].concat();
+        variables.into_iter().flat_map(export).collect()
+    }
+
+    /// `folder` holds the sockets, and what [`Self::write`] has made.
+    pub fn qemu_arguments(&self, folder: &Path, share: &Share, heads: usize) -> Arguments {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
-        qemu.add(&format!("-nodefaults -no-user-config -no-reboot -display none -machine q35,sata=off,smbus=off,i8042=off,smm=off -m {memory} -smp {}", self.cpus));
-        qemu.add(if self.has_kvm { "-accel kvm -cpu host" } else { EMULATED_CPU });
+        qemu.add("-nodefaults -no-user-config -no-reboot -display none");
+        qemu.add(&format!("-machine {} -m {memory} -smp {}", ARCH.machine, self.cpus));
+        let (accelerator, cpu) =
+            if self.has_kvm { ("kvm", "host") } else { ("tcg", ARCH.emulated_cpu) };
+        qemu.add(&format!("-accel {accelerator} -cpu {cpu}"));
         qemu.add_shared_memory(&memory);
         qemu.add_devices(folder, heads, self.wiring);
-        qemu.0.extend([
-            "-kernel".into(),
-            self.image.join("vmlinux").into(),
-            "-initrd".into(),
-            self.image.join("initrd").into(),
-        ]);
-        qemu.0.extend(["-append".into(), format!("{KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS}").into()]);
-        qemu.add_with_path(
-            "-drive",
-            "if=virtio,format=raw,readonly=on,file=",
-            self.image.join("root.squashfs"),
-        );
+        self.add_kernel(&mut qemu, folder);
+        let disk = self.image.join("root.squashfs");
+        qemu.add_with_path("-drive", "if=virtio,format=raw,readonly=on,file=", disk);
 
-        let shares = [
-            ("virtgpud", share, "on"),
-            ("work", &self.working_folder, "off"),
-            ("host", Path::new("/"), "on"),
-        ];
-        for (tag, path, read_only) in &shares[..if self.host_root { 3 } else { 2 }] {
-            let settings = format!(
-                "local,id={tag},security_model=none,multidevs=remap,readonly={read_only},path="
-            );
-            qemu.add_with_path("-fsdev", &settings, path);
-            qemu.add(&format!("-device virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+        qemu.add_9p("virtgpud", &folder.join(SETUP), false);
+        share.add_to(&mut qemu, &self.working_folder, folder);
+        if self.host_root {
+            qemu.add_9p("host", Path::new("/"), false);
+        }
+        if let Some(modules) = self.kernel.as_ref().and_then(|kernel| kernel.modules.as_ref()) {
+            qemu.add_9p("modules", modules, false);
         }
 
-        qemu.add_socket(CONSOLE, &folder.join(CONSOLE));
-        qemu.add(&format!("-serial chardev:{CONSOLE} -device virtio-serial-pci,max_ports=8"));
-        for (number, port) in (1..).zip(PORTS) {
-            qemu.add_socket(port, &folder.join(port));
-            qemu.add(&format!("-device virtserialport,chardev={port},nr={number}"));
-        }
+        [CONSOLE, PORT].iter().for_each(|name| qemu.add_socket(name, &folder.join(name)));
+        qemu.add(&format!("-serial chardev:{CONSOLE} -device virtio-serial-pci,max_ports=2"));
+        qemu.add(&format!("-device virtserialport,chardev={PORT},nr=1"));
         if self.network {
             qemu.add("-netdev user,id=network -device virtio-net-pci,netdev=network,romfile=");
         }
         qemu
+    }
+
+    fn add_kernel(&self, qemu: &mut Arguments, folder: &Path) {
+        let (kernel, initrd) = match &self.kernel {
+            Some(kernel) => (kernel.file.clone(), folder.join(OWN_INITRD)),
+            None => (self.image.join("vmlinux"), self.image.join("initrd")),
+        };
+        // The user's come last, and so count.
+        let (port, own) = (ARCH.serial_port, self.kernel_options.join(" "));
+        let options = format!("console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {own}");
+        qemu.0.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
+        qemu.0.extend(["-append".into(), options.into()]);
     }
 }

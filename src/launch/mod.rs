@@ -1,22 +1,46 @@
-//! Starting VMs: guest images, the backend as a child process, and QEMU's command line.
+//! Starting VMs: guest images, the backend as a child process, QEMU's command line, and running
+//! commands in a throw-away guest.
 
+mod arch;
 mod backend;
 mod build;
+mod capture;
 mod child;
 mod device;
+mod ending;
+mod guest_log;
 mod image;
 mod job;
+mod kernel;
+mod link;
+mod machine;
 mod options;
+mod process;
 mod progress;
+#[path = "executor/protocol.rs"]
+pub mod protocol;
 pub mod qemu;
+mod registry;
+mod service;
 mod session;
+mod share;
 pub mod shell;
+mod user;
 pub mod user_vm;
 
+pub use arch::ARCH;
 pub use backend::{Backend, BootCard, InputRoute, Wiring};
+pub use capture::Capture;
 pub use child::{ask_to_end, spawn};
 pub use device::{Abilities, DesktopDevices, GpuDevice, Requirements};
+pub use ending::Ending;
 pub use image::{ImageCache, Recipe};
 pub use job::{Desktop, Job};
+pub use kernel::Kernel;
+pub use process::Process;
 pub use progress::note;
-pub use session::{Ending, Session};
+pub use registry::Guest;
+pub use service::Verb;
+pub use session::Session;
+pub use share::Virtiofsd;
+pub use user::User;

@@ -7,12 +7,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::arch::ARCH;
 use super::backend::{AGENT_SOCKET, GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET, SOUND_SOCKET};
 use super::{BootCard, DesktopDevices, GpuDevice, InputRoute, Wiring};
 use crate::ipc::device::AGENT_PORT_NAME;
-
-pub const PROGRAM: &str = "qemu-system-x86_64";
-pub const PACKAGE: &str = "qemu-system-x86";
 
 #[derive(Default)]
 pub struct Arguments(pub Vec<OsString>);
@@ -38,6 +36,16 @@ impl Arguments {
     /// A character device that connects to a socket.
     pub fn add_socket(&mut self, id: &str, path: &Path) {
         self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
+    }
+
+    /// A folder of the host, which the guest mounts by its tag.
+    pub fn add_9p(&mut self, tag: &str, path: &Path, is_writable: bool) {
+        let read_only = if is_writable { "off" } else { "on" };
+        let settings = format!(
+            "local,id={tag},security_model=none,multidevs=remap,readonly={read_only},path="
+        );
+        self.add_with_path("-fsdev", &settings, path);
+        self.add(&format!("-device virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
     }
 
     /// Guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
@@ -123,15 +131,15 @@ impl Arguments {
     }
 }
 
-/// Whether KVM can run an x86-64 guest here; if not, the reason and the cure.
+/// Whether KVM can run a guest here; if not, the reason and the cure.
 pub fn check_kvm() -> Result<(), String> {
     // Some virtual machines have the device node and no virtualisation behind it.
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    if !cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
+    if ARCH.is_pc && !cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
         return Err("the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor".into());
     }
     fs::File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|cause| match cause.kind() {
         std::io::ErrorKind::PermissionDenied => "you may not open /dev/kvm; join the group kvm".into(),
-        _ => format!("/dev/kvm does not open ({cause}); load kvm_intel or kvm_amd, or pass the device to this container"),
+        _ => format!("/dev/kvm does not open ({cause}); load KVM's module, or pass the device to this container"),
     })
 }

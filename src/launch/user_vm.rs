@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::BootCard;
+use super::arch::ARCH;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
 use crate::ipc::device::AGENT_PORT_NAME;
@@ -49,8 +50,8 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     Ok(Completion {
         added,
         has_window,
-        has_ps2_keyboard: options.merged("machine", "i8042").is_none_or(is_on),
-        boot_card: boot_card(&options).filter(|_| !has_card),
+        has_ps2_keyboard: ARCH.is_pc && options.merged("machine", "i8042").is_none_or(is_on),
+        boot_card: boot_card(&options).filter(|_| ARCH.is_pc && !has_card),
         has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
         warnings: cards.into_iter().map(warning).collect(),
     })

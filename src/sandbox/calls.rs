@@ -46,7 +46,7 @@ const SHARING: &[c_long] =
 const RENDERING: &[c_long] = &[
     SYS_mmap, SYS_mprotect, SYS_dup, SYS_pwrite64, SYS_newfstatat, SYS_statx, SYS_statfs,
     SYS_openat, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
-    SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_flock, SYS_fsync, SYS_fdatasync,
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_flock, SYS_fsync, SYS_fdatasync,
     SYS_mincore, SYS_membarrier, SYS_pipe2, SYS_sysinfo, SYS_uname, SYS_getrusage, SYS_getcpu, SYS_wait4,
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getsockopt, SYS_sched_getscheduler, SYS_sched_getparam,
     #[cfg(target_arch = "x86_64")] SYS_access,

@@ -18,6 +18,20 @@ pub struct Image {
     pub pixels: Vec<u32>,
 }
 
+impl Image {
+    /// The part in `region`, or all. Fails with the reason if that is not within it.
+    pub fn cut(self, region: Option<Rect>) -> Result<Self, String> {
+        let area = self.size.region(region)?;
+        let pixels = area.rows(self.size.width).flat_map(|row| &self.pixels[row]);
+        Ok(Self { size: area.size(), pixels: pixels.copied().collect() })
+    }
+}
+
+/// Whether a pixel of a reference picture counts: it does unless it is more than half transparent.
+pub fn is_opaque(pixel: u32) -> bool {
+    pixel >> 24 >= 128
+}
+
 impl Frame {
     pub fn solid(size: Size, colour: u32) -> Self {
         let count = size.width.div_ceil(TILE) as usize * size.height.div_ceil(TILE) as usize;

@@ -26,6 +26,13 @@ impl Size {
         self.width as usize * self.height as usize
     }
 
+    /// The part of a screen of this size that the user has named, or all of it.
+    pub fn region(self, region: Option<Rect>) -> Result<Rect, String> {
+        let area = region.unwrap_or(self.rect());
+        let outside = || format!("the region {area} is not within the screen, which is {self}");
+        self.rect().contains(area).then_some(area).ok_or_else(outside)
+    }
+
     /// Whether a guest can be offered a mode of this size.
     pub fn is_mode(self) -> bool {
         MODE_SIDE.contains(&self.width) && MODE_SIDE.contains(&self.height)

@@ -8,6 +8,7 @@ mod frame;
 mod geometry;
 mod head_layout;
 mod modes;
+pub mod png;
 mod tile;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub use buffer::{BufferView, DmaBuf};
 pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use desktop::Desktop;
 pub use format::{PixelFormat, Pixels};
-pub use frame::{Frame, Image};
+pub use frame::{Frame, Image, is_opaque};
 pub use geometry::{Rect, Size};
 pub use head_layout::HeadLayout;
 pub use modes::{DEFAULT_MODE, Modes, ResizeError};

@@ -14,7 +14,9 @@ pub type Modes = Vec<Option<Size>>;
 pub enum ResizeError {
     #[error("each side must be from {} to {}", MODE_SIDE.start(), MODE_SIDE.end())]
     Size,
-    #[error("the guest's display driver is not running, so it cannot be told of a new size")]
+    #[error(
+        "the guest's display driver is not running, so it cannot be told of a change of monitor"
+    )]
     NotRunning,
     #[error(
         "this VMM cannot tell the guest of a new size, and no agent is running; change the mode in the guest"

@@ -63,7 +63,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
     // waits until the advertised features are known.
     let mut files = SocketFiles::default();
-    let sockets = Sockets::bind(addresses, options.resolutions.len().max(1), &mut files)?;
+    let sockets = Sockets::bind(addresses, options.heads, &mut files)?;
     let banner = sockets.banner();
     secrets.serve_at(sockets.console.web.as_ref());
     let readiness = Readiness::connect();

@@ -3,6 +3,7 @@
 mod agent;
 mod input;
 mod metrics;
+mod monitor;
 mod screen;
 mod status;
 
@@ -59,7 +60,7 @@ impl Server {
     }
 }
 
-fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 14] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 22] {
     [
         ("/v1/status", get(async |State(server): Shared| server.status().await.map(Json))),
         ("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
@@ -70,7 +71,13 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 14] {
             }),
         ),
         ("/v1/heads/{head}/screenshot", get(screen::screenshot)),
-        ("/v1/heads/{head}/mode", put(screen::set_mode)),
+        ("/v1/heads/{head}/mode", put(monitor::set_mode)),
+        ("/v1/heads/{head}/plug", post(monitor::plug)),
+        ("/v1/heads/{head}/unplug", post(monitor::unplug)),
+        (
+            "/v1/heads/{head}/find",
+            post(screen::find).layer(DefaultBodyLimit::max(MAX_REFERENCE_BYTES)),
+        ),
         (
             "/v1/heads/{head}/wait",
             post(screen::wait).layer(DefaultBodyLimit::max(MAX_REFERENCE_BYTES)),
@@ -78,6 +85,11 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 14] {
         ("/v1/heads/{head}/recordings", post(screen::record)),
         ("/v1/recordings/{id}", delete(screen::stop_recording)),
         ("/v1/heads/{head}/click", post(input::click)),
+        ("/v1/heads/{head}/move", post(input::point)),
+        ("/v1/heads/{head}/drag", post(input::drag)),
+        ("/v1/heads/{head}/scroll", post(input::scroll)),
+        ("/v1/hold", post(input::hold)),
+        ("/v1/release", post(input::release)),
         ("/v1/keys", post(input::keys)),
         ("/v1/text", post(input::text)),
         ("/v1/power", post(input::power)),

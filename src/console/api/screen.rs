@@ -10,23 +10,22 @@ use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::{ApiError, Body, Head, Query, Result, Server, Shared, seconds};
+use super::{ApiError, Head, Query, Result, Server, Shared, seconds};
 use crate::console::capture::compare::Criteria;
-use crate::console::capture::png;
+use crate::console::capture::find;
 use crate::console::capture::record::Recording;
 use crate::console::capture::wait::{self, Condition, Miss};
-use crate::console::resize::WithoutAgent;
 use crate::control::STALE_HEADER;
 use crate::control::requests::{
-    Format, ModeQuery, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
+    FindAnswer, FindQuery, Format, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
 };
 use crate::limits::{DEFAULT_WAIT, MAX_RECORDINGS};
-use crate::screen::{Image, ResizeError, Size};
+use crate::screen::{Image, png};
 use crate::sync::lock;
 
 async fn off_thread<T: Send + 'static>(
@@ -61,24 +60,28 @@ pub async fn screenshot(
     ))
 }
 
-pub async fn set_mode(
+fn criteria(region: Option<String>, tolerance: u8, max_pixels: u64) -> Result<Criteria> {
+    let region = region.map(|text| text.parse()).transpose().map_err(ApiError::bad_request)?;
+    Ok(Criteria { region, tolerance, max_pixels })
+}
+
+async fn reference(file: Bytes) -> Result<Image> {
+    let unusable = |cause| format!("the reference is not a usable PNG: {cause}");
+    off_thread(move || png::decode(&file)).await.map_err(unusable).map_err(ApiError::bad_request)
+}
+
+pub async fn find(
     State(server): Shared,
     Head(head): Head,
-    Query(query): Query<ModeQuery>,
-    Body(size): Body<Size>,
-) -> Result<Response> {
-    let patience = seconds(query.wait)?;
-    match server.guest.resizer.resize(head, size, WithoutAgent::Refuse).await? {
-        Ok(()) => {}
-        Err(error @ ResizeError::Size) => return Err(ApiError::bad_request(error)),
-        Err(error) => return Err(ApiError::new(StatusCode::CONFLICT, error)),
-    }
-    Ok(match patience {
-        Some(patience) => {
-            Json(server.guest.resizer.watch(head, size, patience).await).into_response()
-        }
-        None => StatusCode::ACCEPTED.into_response(),
-    })
+    Query(query): Query<FindQuery>,
+    body: std::result::Result<Bytes, BytesRejection>,
+) -> Result<Json<FindAnswer>> {
+    let criteria = criteria(query.region, query.tolerance, query.max_pixels)?;
+    let part = reference(body?).await?;
+    let screen = server.guest.device.screens().capture(head).await;
+    let frame = screen.frame.ok_or_else(|| no_picture(&server, head))?;
+    let found = off_thread(move || Ok(find::find(&frame, &part, criteria))).await?;
+    Ok(Json(FindAnswer { found: found.map_err(ApiError::bad_request)?.map(Into::into) }))
 }
 
 pub async fn wait(
@@ -88,24 +91,21 @@ pub async fn wait(
     body: std::result::Result<Bytes, BytesRejection>,
 ) -> Result<Json<WaitAnswer>> {
     let (body, timeout) = (body?, seconds(query.timeout)?.unwrap_or(DEFAULT_WAIT));
-    let region =
-        query.region.map(|text| text.parse()).transpose().map_err(ApiError::bad_request)?;
+    let criteria = criteria(query.region, query.tolerance, query.max_pixels)?;
     let condition = match query.until {
         Until::Change => Condition::Change,
         Until::Stable => Condition::Stable(
             seconds(query.duration)?
                 .ok_or_else(|| ApiError::bad_request("`stable` needs a duration"))?,
         ),
-        Until::Match => {
-            Condition::Match(off_thread(move || png::decode(&body)).await.map_err(|cause| {
-                ApiError::bad_request(format!("the reference is not a usable PNG: {cause}"))
-            })?)
-        }
+        Until::Match => Condition::Match(reference(body).await?),
+        Until::Image => Condition::Part(reference(body).await?),
     };
-    let criteria = Criteria { region, tolerance: query.tolerance, max_pixels: query.max_pixels };
     Ok(Json(
         match wait::wait(server.guest.device.screens(), head, condition, criteria, timeout).await? {
-            Ok(()) => WaitAnswer { met: true, ..WaitAnswer::default() },
+            Ok(found) => {
+                WaitAnswer { met: true, found: found.map(Into::into), ..WaitAnswer::default() }
+            }
             Err(miss) => off_thread(|| explain(miss)).await?,
         },
     ))
@@ -117,6 +117,7 @@ fn explain(Miss { reason, actual, comparison }: Miss) -> io::Result<WaitAnswer> 
     };
     Ok(WaitAnswer {
         met: false,
+        found: None,
         reason: Some(reason),
         differing_pixels: comparison.as_ref().map(|comparison| comparison.differing_pixels()),
         actual: attach(actual.map(|frame| frame.to_image()))?,

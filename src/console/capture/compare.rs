@@ -1,6 +1,6 @@
 //! How far a picture is from a reference.
 
-use crate::screen::{Frame, Image, Rect};
+use crate::screen::{Frame, Image, Rect, is_opaque};
 
 /// What counts as the same.
 #[derive(Clone, Copy)]
@@ -22,14 +22,17 @@ pub struct Comparison {
     area: Rect,
 }
 
+/// How far the worst of red, green and blue is off.
+#[inline]
+pub fn distance(a: u32, b: u32) -> u8 {
+    let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
+    a[0].abs_diff(b[0]).max(a[1].abs_diff(b[1])).max(a[2].abs_diff(b[2]))
+}
+
 impl Criteria {
     /// The part of `frame` that matters, fully opaque, as a reference for later ones.
     pub fn cut(&self, frame: &Frame) -> Result<(Rect, Image), String> {
-        let (screen, mut pixels) = (frame.size(), Vec::new());
-        let area = self.region.unwrap_or(screen.rect());
-        if !screen.rect().contains(area) {
-            return Err(format!("the region {area} is not within the screen, which is {screen}"));
-        }
+        let (area, mut pixels) = (frame.size().region(self.region)?, Vec::new());
         frame.read(area, &mut pixels);
         pixels.iter_mut().for_each(|pixel| *pixel |= 0xff00_0000);
         Ok((area, Image { size: area.size(), pixels }))
@@ -54,14 +57,8 @@ impl Criteria {
         };
         let expected =
             in_reference.rows(reference.size.width).flat_map(|row| &reference.pixels[row]);
-        let distances = actual.pixels.iter().zip(expected).map(|(actual, expected)| {
-            let (actual, expected) = (actual.to_be_bytes(), expected.to_be_bytes());
-            (expected[0] >= 128).then(|| {
-                (1..4).fold(0, |worst, channel| {
-                    actual[channel].abs_diff(expected[channel]).max(worst)
-                })
-            })
-        });
+        let distances = (actual.pixels.iter().zip(expected))
+            .map(|(&actual, &expected)| is_opaque(expected).then(|| distance(actual, expected)));
         Ok(Comparison { distances: distances.collect(), actual, criteria: *self, area })
     }
 }

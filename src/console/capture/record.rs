@@ -9,13 +9,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::png;
 use crate::console::device::Tap;
 use crate::console::guest::Guest;
 use crate::console::screens::Screens;
 use crate::console::sound::Listener;
 use crate::control::requests::Format;
 use crate::limits::{RECORDING_CHUNKS, RECORDING_STALL};
+use crate::screen::png;
 use crate::screen::{CURSOR_SIZE, Frame, Rect, Screen, Size};
 
 pub struct Recording {

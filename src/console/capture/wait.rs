@@ -8,11 +8,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
 use super::compare::{Comparison, Criteria};
+use super::find::find;
 use crate::console::screens::Screens;
-use crate::screen::{Frame, Image};
+use crate::screen::{Frame, Image, Rect};
 
 pub enum Condition {
     Match(Image),
+    /// This is somewhere on the screen.
+    Part(Image),
     /// The head is on, and has not changed for this long.
     Stable(Duration),
     /// The picture differs from that at the start. Turning on or off counts.
@@ -30,13 +33,14 @@ pub struct Miss {
 const NO_PICTURE: &str = "the head shows no picture";
 const STALE: &str = "the picture stands still only because the renderer is stuck or was reset";
 
+/// Returns where a part has been found.
 pub async fn wait(
     screens: &Arc<Screens>,
     head: usize,
     condition: Condition,
     criteria: Criteria,
     timeout: Duration,
-) -> io::Result<Result<(), Miss>> {
+) -> io::Result<Result<Option<Rect>, Miss>> {
     let deadline = Instant::now() + timeout;
     let mut changes = screens.subscribe(head);
     let mut screen = screens.capture(head).await;
@@ -45,6 +49,7 @@ pub async fn wait(
         criteria,
         anchor: None,
         since: Instant::now(),
+        found: None,
         miss: Miss::new(NO_PICTURE, None),
     };
     loop {
@@ -56,7 +61,7 @@ pub async fn wait(
         })
         .await?;
         if is_met {
-            return Ok(Ok(()));
+            return Ok(Ok(judge.found));
         }
         let stable_at = judge.stable_at().filter(|&at| at <= deadline);
         screen = tokio::select! {
@@ -69,7 +74,7 @@ pub async fn wait(
                 if screen.is_stale {
                     return Ok(Err(Miss { actual: screen.frame, ..Miss::new(STALE, None) }));
                 } else if screen.serial == judged {
-                    return Ok(Ok(()));
+                    return Ok(Ok(None));
                 }
                 screen
             }
@@ -90,6 +95,7 @@ struct Judge {
     anchor: Option<Result<Image, String>>,
     /// When `anchor` appeared.
     since: Instant,
+    found: Option<Rect>,
     miss: Miss,
 }
 
@@ -111,6 +117,12 @@ impl Judge {
                     Ok(comparison) => self.missed(comparison.describe(), Some(comparison)),
                     Err(reason) => self.missed(reason, None),
                 }
+            }
+            Condition::Part(part) => {
+                let found = picture.and_then(|frame| find(frame, part, self.criteria));
+                self.found = found.clone().unwrap_or_default();
+                let reason = found.err().unwrap_or("the part is not on the screen".into());
+                self.found.is_some() || self.missed(reason, None)
             }
             _ => self.follow(picture),
         };

@@ -3,7 +3,8 @@
 //! A [`Keyboard`] and a [`Pointer`] turn what one person does into reports. A [`Port`] queues and
 //! paces those for one device, and a sink in another process hands them to the guest.
 
-mod actions;
+mod chords;
+mod gestures;
 mod keyboard;
 mod keys;
 mod layout;
@@ -13,6 +14,7 @@ mod report;
 mod sink;
 mod typing;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +83,9 @@ pub struct Input {
     layout: Layout,
     screens: Arc<Screens>,
     type_delay: Duration,
+    /// What scripts hold down from one request to the next.
+    held_keys: std::sync::Mutex<BTreeSet<u16>>,
+    held_buttons: std::sync::Mutex<Buttons>,
     /// Held while a text is typed, so that two never mix.
     typist: Mutex<()>,
     waiting_texts: Arc<Semaphore>,
@@ -99,6 +104,8 @@ impl Input {
             layout,
             screens,
             type_delay: options.type_delay,
+            held_keys: Default::default(),
+            held_buttons: Default::default(),
             typist: Mutex::default(),
             waiting_texts: Arc::new(Semaphore::new(MAX_WAITING_TEXTS)),
             stop_typing: watch::Sender::default(),

@@ -64,8 +64,15 @@ impl Pointer {
             self.device = device;
         }
         let changed = std::mem::replace(&mut self.buttons, buttons).0 ^ buttons.0;
-        for bit in (0..8).filter(|bit| changed >> bit & 1 != 0) {
-            let down = buttons.0 >> bit & 1 != 0;
+        Buttons(changed).send(buttons, &self.device);
+    }
+}
+
+impl Buttons {
+    /// Tells `device` of these buttons: those that are in `down` are pressed, and the others released.
+    pub(super) fn send(self, down: Self, device: &Port) {
+        for bit in (0..8).filter(|bit| self.0 >> bit & 1 != 0) {
+            let down = down.0 >> bit & 1 != 0;
             let event = match bit {
                 0..=2 => Event::Key(BUTTONS[bit], down),
                 7 => Event::Key(BUTTONS[3], down),
@@ -75,7 +82,7 @@ impl Pointer {
                 5 => Event::Relative(WHEEL_SIDEWAYS, -1),
                 _ => Event::Relative(WHEEL_SIDEWAYS, 1),
             };
-            self.device.send(Report { events: vec![event, Event::Sync], gap: KEY_GAP });
+            device.send(Report { events: vec![event, Event::Sync], gap: KEY_GAP });
         }
     }
 }

@@ -79,6 +79,12 @@ impl Port {
         if self.is_listening() { Ok(()) } else { Err(InputError::NoDevice(self.kind, self.sink)) }
     }
 
+    /// Whether a key is down once all that was sent has been delivered.
+    pub fn is_down(&self, key: u16) -> bool {
+        let state = lock(&self.state);
+        if state.reservations > 0 { &state.deferred } else { &state.queue }.held.contains(&key)
+    }
+
     pub fn send(&self, report: Report) {
         self.change(|state| {
             let queue = if state.reservations > 0 { &mut state.deferred } else { &mut state.queue };

@@ -37,8 +37,8 @@ struct Head {
     answered: u64,
     /// The hub's number for the last that it has asked for.
     last_request: u64,
-    /// Its mode when the console last unplugged it.
-    unplugged_mode: Option<Size>,
+    /// The console last unplugged it only to plug it in again.
+    is_replugged: bool,
 }
 
 struct OpenTap {
@@ -99,8 +99,8 @@ async fn serve(
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         for (head, mode) in self.gpu.monitors().modes().into_iter().enumerate() {
-            if let (None, Some(earlier)) = (mode, self.heads[head].unplugged_mode) {
-                let _ = self.resize(head, earlier, true);
+            if mode.is_none() && self.heads[head].is_replugged {
+                let _ = self.resize(head, self.gpu.monitors().last_mode(head), true);
             }
         }
     }
@@ -154,9 +154,12 @@ impl Session<'_> {
             Request::Resize { head, size, is_kept } => {
                 self.answer(Answer::Resized(self.resize(self.check(head)?, size, is_kept)));
             }
-            Request::Unplug { head } => {
-                let mode = self.gpu.monitors().modes()[self.check(head)?];
-                self.heads[head].unplugged_mode = mode.or(self.heads[head].unplugged_mode);
+            Request::Plug { head, size } => {
+                let size = size.unwrap_or(self.gpu.monitors().last_mode(self.check(head)?));
+                self.answer(Answer::Resized(self.transport.resize(head, Some(size))));
+            }
+            Request::Unplug { head, is_brief } => {
+                self.heads[self.check(head)?].is_replugged = is_brief;
                 self.answer(Answer::Resized(self.transport.resize(head, None)));
             }
             Request::Status => self.answer(Answer::Status(Box::new(self.status()))),

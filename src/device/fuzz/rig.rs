@@ -42,6 +42,7 @@ pub fn start_gpu(target: Option<Target>) -> Arc<Gpu> {
     let options = Options {
         max_memory: MAX_MEMORY,
         renderer_timeout: DEADLINE,
+        heads: 2,
         resolutions: vec![Size::new(128, 96); 2],
         exact_mode: false,
         refresh_rate: 1000,

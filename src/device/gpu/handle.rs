@@ -80,6 +80,7 @@ impl Gpu {
             hub: Hub::new(move || wake(&for_hub)),
             monitors: Arc::new(Monitors::new(
                 &options.resolutions,
+                options.heads,
                 options.exact_mode,
                 options.refresh_rate,
             )),

@@ -12,7 +12,7 @@ cp /usr/bin/busybox "$initrd/bin/"
 install -m 755 /virtgpud/initrd.sh "$initrd/init"
 echo "$modules" >"$initrd/modules"
 # shellcheck disable=SC2086 # a list of names
-modprobe --all --show-depends --set-version "$version" $modules |
+modprobe --all --show-depends --set-version "$version" $modules virtiofs |
     while read -r action path _; do
         [ "$action" = insmod ] || continue
         busybox xzcat "$path" >"$initrd/lib/modules/$version/$(basename "$path" .xz)"
@@ -23,13 +23,19 @@ depmod --basedir "$initrd" "$version"
 (cd "$initrd" && find . | busybox cpio -o -H newc) >/virtgpud/initrd
 mv "/boot/vmlinuz-$version" /virtgpud/kernel
 
-# QEMU can start the kernel unpacked, which saves an emulated CPU a second. The boot protocol's
-# header says where the packed part lies; its last four bytes are a length.
-field() { od -An -t "u$2" -j "$1" -N "$2" /virtgpud/kernel; }
-start=$((($(field 497 1) + 1) * 512 + $(field 584 4)))
-tail -c "+$((start + 1))" /virtgpud/kernel | head -c $(($(field 588 4) - 4)) | zstd -d >/virtgpud/vmlinux
+if [ "$(dpkg --print-architecture)" = amd64 ]; then
+    # QEMU can start the kernel unpacked, which saves an emulated CPU a second. The boot protocol's
+    # header says where the packed part lies; its last four bytes are a length.
+    field() { od -An -t "u$2" -j "$1" -N "$2" /virtgpud/kernel; }
+    start=$((($(field 497 1) + 1) * 512 + $(field 584 4)))
+    tail -c "+$((start + 1))" /virtgpud/kernel | head -c $(($(field 588 4) - 4)) | zstd -d >/virtgpud/vmlinux
+else
+    cp /virtgpud/kernel /virtgpud/vmlinux
+fi
 
 # The builder's own host name and resolver are no business of the guest's.
 echo guest >/etc/hostname
 printf '127.0.0.1 localhost guest\n::1 localhost\n' >/etc/hosts
+# D-Bus wants one.
+[ -s /etc/machine-id ] || busybox tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 rm -f /etc/resolv.conf /boot/initrd.img-*

@@ -10,8 +10,17 @@ mkdir -p /dev /proc /sys /image /changes /new
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
-# shellcheck disable=SC2046 # a list of names
-modprobe -a $(cat /modules)
+mount -t debugfs debug /sys/kernel/debug || true
+if [ -d /own-modules ]; then
+    # They came with the user's own kernel.
+    for module in /own-modules/*; do
+        [ ! -f "$module" ] || insmod "$module"
+    done
+else
+    # shellcheck disable=SC2046 # a list of names
+    modprobe -a $(cat /modules)
+    if grep -qx 0x001a /sys/bus/virtio/devices/*/device; then modprobe virtiofs; fi
+fi
 
 mount -t squashfs -o ro /dev/vda /image
 mount -t tmpfs -o mode=755 changes /changes
@@ -24,6 +33,9 @@ mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap virtgpud /n
 mount -t devpts -o ptmxmode=666 pts /dev/pts
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
 for folder in dev proc sys; do
     mount -o move "/$folder" "/new/$folder"
 done

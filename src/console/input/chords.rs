@@ -1,4 +1,4 @@
-//! What a script does with the input devices: key chords by name, and clicks.
+//! What a script does with the keyboard: chords by name, which it presses or holds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use kbvm::Keysym;
 
 use super::layout::Stroke;
-use super::{Buttons, Input, InputError, Keyboard, Kind, Pointer, Sink, keys};
-use crate::limits::HOVER_TIME;
+use super::{Input, InputError, Keyboard, Kind, Report, Sink, keys};
+use crate::sync::lock;
 
 /// Short names, and the X11 keysym names that they stand for.
 const ALIASES: [(&str, &str); 19] = [
@@ -98,9 +98,10 @@ impl Input {
             chords.iter().map(|chord| self.parse_chord(chord)).collect::<Result<Vec<_>, _>>()?;
         // Dropping it releases the keys, should the caller leave in the middle.
         let mut keyboard = Keyboard::new(self.clone());
-        for chord in chords.concat() {
+        for mut chord in chords.concat() {
             let port = keyboard.follow_guest();
             port.require_guest()?;
+            chord.retain(|&key| !(lock(&self.held_keys).contains(&key) && port.is_down(key)));
             chord.iter().for_each(|&key| keyboard.key(key, true));
             if !hold.is_zero() {
                 port.delivered().await?;
@@ -112,23 +113,37 @@ impl Input {
         Ok(())
     }
 
-    /// Moves the pointer to a pixel of a head, and clicks `count` times.
-    pub async fn click(
-        self: &Arc<Self>,
-        head: usize,
-        (x, y): (u32, u32),
-        button: Buttons,
-        count: u8,
-    ) -> Result<(), InputError> {
-        let tablet = self.port(Kind::Tablet);
-        tablet.require_guest()?;
-        let mut pointer = Pointer::new(self.clone());
-        pointer.point(head, x, y, Buttons(0));
-        tablet.delivered().await?;
-        tokio::time::sleep(HOVER_TIME).await;
-        for buttons in [button, Buttons(0)].into_iter().cycle().take(2 * usize::from(count)) {
-            pointer.point(head, x, y, buttons);
+    fn keys_of(&self, chords: &[String]) -> Result<Vec<u16>, InputError> {
+        let chords: Result<Vec<_>, _> = chords.iter().map(|it| self.parse_chord(it)).collect();
+        Ok(chords?.concat().concat())
+    }
+
+    /// Presses or releases the keys of `chords`, and leaves them so.
+    pub async fn set_keys(&self, chords: &[String], is_down: bool) -> Result<(), InputError> {
+        self.send_held(self.keys_of(chords)?, is_down).await
+    }
+
+    /// Releases all that [`Self::set_keys`] has pressed.
+    pub async fn release_keys(&self) -> Result<(), InputError> {
+        let keys = lock(&self.held_keys).iter().copied().collect();
+        self.send_held(keys, false).await
+    }
+
+    async fn send_held(&self, keys: Vec<u16>, is_down: bool) -> Result<(), InputError> {
+        if keys.is_empty() {
+            return Ok(());
         }
-        tablet.delivered().await
+        let port = self.port(Kind::Keyboard);
+        port.require_guest()?;
+        for key in keys {
+            let mut held = lock(&self.held_keys);
+            _ = if is_down { held.insert(key) } else { held.remove(&key) };
+            // The guest may have moved on to the other keyboard since the key went down.
+            let ports = self.ports.iter().map(|ports| &ports[Kind::Keyboard as usize]);
+            for port in ports.filter(|&it| !is_down || Arc::ptr_eq(it, port)) {
+                port.send(Report::keys([(key, is_down)]));
+            }
+        }
+        port.delivered().await
     }
 }

@@ -2,20 +2,35 @@
 
 use std::io::{self, Cursor};
 
+use super::{Image, Size};
 use crate::limits::MODE_SIDE;
-use crate::screen::{Image, Size};
 
 pub fn encode(image: &Image) -> io::Result<Vec<u8>> {
     let mut rgb = vec![[0; 3]; image.pixels.len()];
     for (bytes, pixel) in rgb.iter_mut().zip(&image.pixels) {
         [_, bytes[0], bytes[1], bytes[2]] = pixel.to_be_bytes();
     }
+    write(image.size, png::ColorType::Rgb, png::Compression::Fast, rgb.as_flattened())
+}
+
+/// A small file, for keeping, with the pixels' top bytes as their alpha.
+pub fn encode_with_alpha(image: &Image) -> io::Result<Vec<u8>> {
+    let rgba = image.pixels.iter().flat_map(|pixel| pixel.rotate_left(8).to_be_bytes());
+    write(image.size, png::ColorType::Rgba, png::Compression::Balanced, &rgba.collect::<Vec<_>>())
+}
+
+fn write(
+    size: Size,
+    colour: png::ColorType,
+    compression: png::Compression,
+    samples: &[u8],
+) -> io::Result<Vec<u8>> {
     let mut file = Vec::new();
-    let mut encoder = png::Encoder::new(&mut file, image.size.width, image.size.height);
-    encoder.set_color(png::ColorType::Rgb);
-    encoder.set_compression(png::Compression::Fast);
+    let mut encoder = png::Encoder::new(&mut file, size.width, size.height);
+    encoder.set_color(colour);
+    encoder.set_compression(compression);
     let mut writer = encoder.write_header()?;
-    writer.write_image_data(rgb.as_flattened())?;
+    writer.write_image_data(samples)?;
     writer.finish()?;
     Ok(file)
 }

@@ -1,0 +1,283 @@
+"""A running guest, worked through the `virtgpud` program."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+Word = str | os.PathLike[str]
+Button = Literal["left", "middle", "right", "back"]
+Region = tuple[int, int, int, int]
+"""X, Y, width and height."""
+Target = str | Path | tuple[int, int]
+"""A text on the screen, a PNG of a part of it, or a pixel."""
+
+NOT_THERE = " is not on the screen"
+
+
+class Point(NamedTuple):
+    x: int
+    y: int
+
+
+class Error(Exception):
+    """virtgpud could not do what was asked, or a command in the guest failed."""
+
+
+class ScreenMismatch(Error, AssertionError):
+    """The screen did not show what was expected, in the time that it had."""
+
+
+def _flags(**values: object) -> list[str]:
+    """Flags for the values that are given. A tuple is joined by commas."""
+    flags = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif value is not None and value is not False:
+            flags.append(f"{flag}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
+    return flags
+
+
+def _sought(target: str | Path) -> list[str]:
+    return _flags(text=target) if isinstance(target, str) else _flags(image=target)
+
+
+def _variables(env: Mapping[str, str] | None) -> list[str]:
+    return [f"--env={name}={value}" for name, value in (env or {}).items()]
+
+
+class Guest:
+    """Boots a guest with the options of `virtgpud start`. Leaving a `with` block stops it."""
+
+    def __init__(self, options: Sequence[str] = (), *, folder: Path | None = None, program: str = "virtgpud") -> None:
+        self._private = tempfile.TemporaryDirectory(prefix="virtgpud-python-")
+        self._programs: list[tuple[subprocess.Popen[bytes], Path]] = []
+        self.program = program
+        self.folder = (folder or Path.cwd()).absolute()
+        """The folder that the guest shares, and in which its commands start."""
+        self.control = Path(self._private.name, "control.sock")
+        self.timeout = 60.0
+        """Seconds that a wait takes at most, unless it is given its own."""
+        self.golden_folder = self.folder / "golden"
+        self.golden_suffix = ""
+        self.updates_golden = False
+        self.failure_folder = self.folder / "virtgpud-failures"
+        try:
+            self.call("start", "--quiet", *_flags(stop_with=os.getpid()), *options)
+        except BaseException:
+            self._private.cleanup()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        try:
+            if self.is_running():
+                self.call("stop")
+        finally:
+            self.end_programs()
+            self._private.cleanup()
+
+    def is_running(self) -> bool:
+        return self._try("status").returncode == 0
+
+    def call(self, verb: str, *arguments: Word) -> str:
+        """Runs any subcommand of virtgpud on this guest, and returns what it prints."""
+        __tracebackhide__ = True
+        done = self._try(verb, *arguments)
+        if done.returncode != 0:
+            complaint = done.stderr.strip()
+            raise ScreenMismatch(complaint) if "virtgpud: timed out after" in complaint else Error(complaint)
+        return done.stdout
+
+    def _line(self, verb: str, *arguments: Word) -> list[Word]:
+        return [self.program, verb, f"--control={self.control}", *arguments]
+
+    def _try(self, verb: str, *arguments: Word, input: str = "") -> subprocess.CompletedProcess[str]:
+        line = self._line(verb, *arguments)
+        try:
+            return subprocess.run(
+                line, cwd=self.folder, input=input, capture_output=True, encoding="utf-8", errors="replace", check=False
+            )
+        except OSError as cause:
+            raise Error(f"cannot run {self.program}: {cause}") from None
+
+    # Commands
+
+    def run(
+        self,
+        *command: Word,
+        input: str | None = None,
+        env: Mapping[str, str] | None = None,
+        root: bool = False,
+        check: bool = True,
+        timeout: float | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs a command to its end. Without `input`, its stdin is open and silent."""
+        __tracebackhide__ = True
+        flags = _flags(no_stdin=input is None, root=root, timeout=timeout) + _variables(env)
+        done = self._try("exec", *flags, "--", *command, input=input or "")
+        if check and done.returncode != 0:
+            raise Error(f"{os.fspath(command[0])} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done
+
+    def spawn(self, *command: Word, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+        """Starts a program, which runs until `end_programs`. The result has its status, and passes signals on."""
+        log = Path(self._private.name, f"{len(self._programs) + 1}-{Path(command[0]).name}.log")
+        line = self._line("exec", "--no-stdin", *_variables(env), "--", *command)
+        with log.open("wb") as output:
+            process = subprocess.Popen(line, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        self._programs.append((process, log))
+        return process
+
+    def end_programs(self) -> None:
+        for process, _ in self._programs:
+            process.terminate()
+        for process, _ in self._programs:
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        self._programs.clear()
+
+    # The screen
+
+    def screenshot(self, path: Path, *, head: int = 0, cursor: bool = False) -> None:
+        self.call("screenshot", *_flags(head=head, cursor=cursor), "--", path.absolute())
+
+    def find(
+        self, target: str | Path, *, region: Region | None = None, tolerance: int = 0, head: int = 0
+    ) -> Point | None:
+        """Looks once for a text or a picture, and gives its centre."""
+        done = self._try("find", *_sought(target), *_flags(region=region, tolerance=tolerance, head=head))
+        if done.returncode == 0:
+            return Point(*map(int, done.stdout.split()))
+        if NOT_THERE in done.stderr:
+            return None
+        raise Error(done.stderr.strip())
+
+    def wait_for(
+        self,
+        target: Target,
+        *,
+        region: Region | None = None,
+        tolerance: int = 0,
+        head: int = 0,
+        timeout: float | None = None,
+    ) -> Point:
+        """Waits for a text or a picture, and gives its centre."""
+        __tracebackhide__ = True
+        if isinstance(target, tuple):
+            return Point(*target)
+        flags = _flags(region=region, tolerance=tolerance, head=head)
+        return Point(*map(int, self._wait("wait", timeout, *_sought(target), *flags).split()))
+
+    def wait_until_stable(self, seconds: float = 1, *, head: int = 0, timeout: float | None = None) -> None:
+        __tracebackhide__ = True
+        self._wait("wait", timeout, *_flags(stable=seconds, head=head))
+
+    def assert_screen(
+        self,
+        name: str,
+        *,
+        region: Region | None = None,
+        tolerance: int = 0,
+        max_pixels: int = 0,
+        head: int = 0,
+        timeout: float | None = None,
+    ) -> None:
+        """Waits until the screen matches the golden picture `name`, or writes that if `updates_golden`."""
+        __tracebackhide__ = True
+        golden = self.golden_folder / f"{name}{self.golden_suffix}.png"
+        if not self.updates_golden and not golden.exists():
+            raise ScreenMismatch(f"there is no {golden}; pytest --update-golden writes it")
+        flags = _flags(region=region, tolerance=tolerance, max_pixels=max_pixels, head=head)
+        self._wait(golden.stem, timeout, *_flags(match=golden, update=self.updates_golden), *flags)
+
+    def _wait(self, name: str, timeout: float | None, *flags: str) -> str:
+        __tracebackhide__ = True
+        pictures = {kind: Path(self._private.name, f"{kind}.png") for kind in ("actual", "diff")}
+        try:
+            return self.call("wait", *flags, *_flags(timeout=self.timeout if timeout is None else timeout, **pictures))
+        except ScreenMismatch as mismatch:
+            for kind, picture in pictures.items():
+                if picture.exists():
+                    self._keep(f"{name}.{kind}.png", picture.read_bytes())
+                    picture.unlink()
+            reason = str(mismatch).splitlines()[-1].removeprefix("virtgpud: ")
+            raise ScreenMismatch(f"{reason}; see {self.failure_folder}") from None
+
+    def resize(self, width: int, height: int, *, head: int = 0) -> None:
+        self.call("resize", *_flags(head=head, wait=True, timeout=self.timeout), f"{width}x{height}")
+
+    def plug(self, head: int, size: tuple[int, int] | None = None) -> None:
+        mode = ["{}x{}".format(*size)] if size else []
+        self.call("plug", *_flags(head=head, wait=True, timeout=self.timeout), *mode)
+
+    def unplug(self, head: int) -> None:
+        self.call("unplug", *_flags(head=head, wait=True, timeout=self.timeout))
+
+    # Input. A text or a picture is waited for.
+
+    def click(self, target: Target, *, button: Button = "left", count: int = 1, head: int = 0) -> None:
+        __tracebackhide__ = True
+        self.call("click", *_flags(button=button, count=count, head=head), *self._pixel(target, head))
+
+    def move(self, target: Target, *, head: int = 0) -> None:
+        __tracebackhide__ = True
+        self.call("move", *_flags(head=head), *self._pixel(target, head))
+
+    def drag(
+        self, start: Target, end: Target, *, button: Button = "left", seconds: float | None = None, head: int = 0
+    ) -> None:
+        __tracebackhide__ = True
+        flags = _flags(button=button, duration=seconds, head=head)
+        self.call("drag", *flags, *self._pixel(start, head), *self._pixel(end, head))
+
+    def scroll(self, direction: Literal["up", "down", "left", "right"], count: int = 1) -> None:
+        """Turns the wheel where the pointer is."""
+        self.call("scroll", direction, str(count))
+
+    def _pixel(self, target: Target, head: int) -> list[str]:
+        __tracebackhide__ = True
+        return [str(number) for number in self.wait_for(target, head=head)]
+
+    def key(self, *chords: str) -> None:
+        self.call("key", "--", *chords)
+
+    def type(self, text: str) -> None:
+        self.call("type", "--", text)
+
+    @contextmanager
+    def hold(self, *keys: str, button: Button | None = None) -> Iterator[None]:
+        """Keeps keys and a button down for the length of a `with` block."""
+        held = [*_flags(button=button), "--", *keys]
+        self.call("hold", *held)
+        try:
+            yield
+        finally:
+            self.call("release", *held)
+
+    # Failures
+
+    def keep_evidence(self) -> None:
+        """Saves the screen, the guest's log and each spawned program's output in `failure_folder`."""
+        self.failure_folder.mkdir(parents=True, exist_ok=True)
+        self._try("screenshot", "--cursor", "--", self.failure_folder / "screen.png")
+        self._keep("console.log", self._try("log").stdout.encode())
+        for _, log in self._programs:
+            self._keep(log.name, log.read_bytes())
+
+    def _keep(self, name: str, contents: bytes) -> None:
+        self.failure_folder.mkdir(parents=True, exist_ok=True)
+        (self.failure_folder / name).write_bytes(contents)

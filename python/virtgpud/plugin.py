@@ -1,0 +1,103 @@
+"""The pytest plugin: the `guest` fixture, with one boot for each desktop."""
+
+import hashlib
+import re
+import shlex
+import shutil
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from .guest import Guest
+
+DESKTOPS = ("wayland", "x11", "none")
+GUEST = pytest.StashKey[Guest]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("virtgpud_options", "options for `virtgpud start`, such as --package")
+    parser.addini("virtgpud_desktops", "each test runs on each of these: wayland, x11 or none", default="wayland")
+    parser.addini("virtgpud_timeout", "seconds that a wait takes at most", default="60")
+    group = parser.getgroup("virtgpud")
+    group.addoption("--update-golden", action="store_true", help="write the golden pictures instead of comparing")
+    group.addoption("--virtgpud-failures", default="virtgpud-failures", help="the folder for the evidence of failures")
+    group.addoption("--virtgpud-program", default="virtgpud", help="the virtgpud program")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "virtgpud_boot" not in metafunc.fixturenames:
+        return
+    desktops = metafunc.config.getini("virtgpud_desktops").lower().replace(",", " ").split()
+    if not desktops or not set(desktops) <= set(DESKTOPS):
+        raise pytest.UsageError(f"virtgpud_desktops takes some of {', '.join(DESKTOPS)}, and not {desktops}")
+    # pytest then runs all the tests of one desktop before it boots the next.
+    metafunc.parametrize("virtgpud_boot", desktops, indirect=True, scope="session")
+
+
+class Boot:
+    """The guest of one desktop. It boots again only if a test has brought it down."""
+
+    def __init__(self, config: pytest.Config, desktop: str) -> None:
+        self.config = config
+        self.desktop = desktop
+        self.guest: Guest | None = None
+
+    def running(self) -> Guest:
+        if self.guest is None or not self.guest.is_running():
+            self.stop()
+            options = shlex.split(self.config.getini("virtgpud_options"))
+            if self.desktop != "none":
+                options.insert(0, f"--desktop={self.desktop}")
+            options.insert(0, f"--failure-dir={_failures(self.config) / self.desktop}")
+            program = self.config.getoption("virtgpud_program")
+            self.guest = Guest(options, folder=self.config.rootpath, program=shutil.which(program) or program)
+        return self.guest
+
+    def stop(self) -> None:
+        guest, self.guest = self.guest, None
+        if guest is not None:
+            guest.stop()
+
+
+def _failures(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / str(config.getoption("virtgpud_failures"))
+
+
+def _folder_name(test: str) -> str:
+    """A test's name in safe letters, with a hash that keeps similar ones apart."""
+    plain = re.sub(r"[^A-Za-z0-9_]+", "-", test.rpartition("::")[2]).strip("-")
+    return f"{plain[:100]}-{hashlib.sha256(test.encode()).hexdigest()[:6]}"
+
+
+@pytest.fixture(scope="session")
+def virtgpud_boot(request: pytest.FixtureRequest) -> Iterator[Boot]:
+    boot = Boot(request.config, request.param)
+    yield boot
+    boot.stop()
+
+
+@pytest.fixture
+def guest(request: pytest.FixtureRequest, virtgpud_boot: Boot) -> Iterator[Guest]:
+    """A running guest. After the test, what it has spawned is ended, and what it holds is released."""
+    guest = request.node.stash[GUEST] = virtgpud_boot.running()
+    guest.timeout = float(request.config.getini("virtgpud_timeout"))
+    guest.golden_folder = request.path.parent / "golden"
+    guest.golden_suffix = f"-{virtgpud_boot.desktop}"
+    guest.updates_golden = request.config.getoption("update_golden")
+    guest.failure_folder = _failures(request.config) / _folder_name(request.node.nodeid)
+    shutil.rmtree(guest.failure_folder, ignore_errors=True)
+    yield guest
+    guest.end_programs()
+    if guest.is_running():
+        guest.call("release")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    guest = item.stash.get(GUEST, None)
+    if guest is not None and report.failed and report.when != "teardown":
+        guest.keep_evidence()
+        report.sections.append(("Kept by virtgpud", "\n".join(map(str, sorted(guest.failure_folder.iterdir())))))
+    return report

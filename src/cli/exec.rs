@@ -1,0 +1,159 @@
+//! `virtgpud exec` and `shell`
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, stdin};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::values::{self, Variables};
+use super::{Signals, Target};
+use crate::launch::protocol::{GRACE, Request, TerminalSize};
+use crate::launch::{Ending, Guest, Process, Verb};
+use crate::limits::{MAX_DURATION, STOP_DEADLINE};
+
+const EXAMPLES: &str = "\
+Exits with the command's status; with 124 after --timeout, and 125 if the guest has gone.
+
+Examples:
+  virtgpud exec -- modetest -c
+  virtgpud exec --background -- weston-terminal
+  echo 0x1f | virtgpud exec --root -- tee /sys/module/drm/parameters/debug";
+
+/// Run a command in a guest of `start` or `run`
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Exec {
+    #[command(flatten)]
+    place: Place,
+    /// Print its process id and return at once; `virtgpud log` has its output
+    #[arg(long, conflicts_with_all = ["timeout", "stdin"])]
+    background: bool,
+    /// Give up when it has run for this long
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Pass our stdin on even if it is a terminal
+    #[arg(long)]
+    stdin: bool,
+    /// Keep its stdin open and silent, for kmscube and its like, which quit when it is readable
+    #[arg(long, conflicts_with = "stdin")]
+    no_stdin: bool,
+    /// The command and its arguments
+    #[arg(required = true, last = true)]
+    command: Vec<OsString>,
+}
+
+/// Open a terminal in a guest of `start` or `run`
+#[derive(clap::Args)]
+pub struct Shell {
+    #[command(flatten)]
+    place: Place,
+    /// What to run on it
+    #[arg(last = true, default_value = "bash")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    variables: Variables,
+    /// Be root, in a guest that was started with --user
+    #[arg(long)]
+    root: bool,
+}
+
+impl Place {
+    async fn start(&self, mut request: Request, has_input: bool) -> Result<Process> {
+        let link = Guest::at(&self.target.control)?.connect(Verb::Exec).await?;
+        let pair = |(name, value): (String, _)| {
+            [name.into(), value].join("=".as_ref() as &std::ffi::OsStr)
+        };
+        request.environment.extend(self.variables.pairs().map(pair));
+        request.folder = std::env::current_dir().unwrap_or_default().into();
+        request.is_root = self.root;
+        Ok(Process::start(link, request, has_input)?)
+    }
+}
+
+impl Exec {
+    pub async fn run(self) -> Result<u8> {
+        // A job in the background that read its terminal would be stopped.
+        let has_input = self.stdin || !(self.no_stdin || self.background || stdin().is_terminal());
+        let request = Request {
+            arguments: self.command,
+            is_background: self.background,
+            ..Request::default()
+        };
+        let mut signals = Signals::new()?;
+        let mut process = self.place.start(request, has_input).await?;
+        let limit = self.timeout.unwrap_or(MAX_DURATION);
+        let (deadline, mut was_interrupted) = (Instant::now() + limit, false);
+        loop {
+            tokio::select! {
+                status = process.wait() => return status,
+                number = signals.next() => match std::mem::replace(&mut was_interrupted, true) {
+                    false => process.signal(number),
+                    // Our leaving ends the command.
+                    true => bail!(Ending::Signal(number)),
+                },
+                () = sleep_until(deadline) => break,
+            }
+        }
+        for (signal, patience) in [(libc::SIGTERM, GRACE), (libc::SIGKILL, STOP_DEADLINE)] {
+            process.signal(signal as u8);
+            if timeout(patience, process.wait()).await.is_ok() {
+                break;
+            }
+        }
+        bail!(Ending::Timeout(limit))
+    }
+}
+
+impl Shell {
+    pub async fn run(self) -> Result<u8> {
+        let (mut signals, mut resizes) = (Signals::new()?, signal(SignalKind::window_change())?);
+        let kind = std::env::var("TERM").unwrap_or("xterm".into());
+        let request = Request {
+            arguments: self.command,
+            environment: vec![format!("TERM={kind}").into()],
+            terminal: Some(terminal_size()),
+            ..Request::default()
+        };
+        let _raw = RawTerminal::new();
+        let mut process = self.place.start(request, true).await?;
+        loop {
+            tokio::select! {
+                status = process.wait() => return status,
+                _ = resizes.recv() => process.resize(terminal_size()),
+                number = signals.next() => bail!(Ending::Signal(number)),
+            }
+        }
+    }
+}
+
+fn terminal_size() -> TerminalSize {
+    tcgetwinsize(stdin()).map_or([24, 80], |size| [size.ws_row, size.ws_col])
+}
+
+/// While it lives, every key goes to the guest as it is typed. It holds the settings from before.
+struct RawTerminal(Termios);
+
+impl RawTerminal {
+    fn new() -> Option<Self> {
+        let before = tcgetattr(stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(stdin(), OptionalActions::Drain, &raw).ok().map(|()| Self(before))
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        let _ = tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+    }
+}

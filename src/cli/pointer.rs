@@ -1,0 +1,129 @@
+//! `virtgpud click`, `move`, `drag` and `scroll`. Each returns once the guest has taken its events.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::look::{Look, Sought};
+use super::{HeadTarget, Usage, values};
+use crate::control::requests::{self, Button, Direction, HeldButton, Point};
+use crate::limits::DEFAULT_WAIT;
+
+const CLICK_EXAMPLES: &str = "\
+Examples:
+  virtgpud click 640 400
+  virtgpud click --text 'Save as'
+  virtgpud click --image icon.png --count 2";
+
+/// Click on a pixel, a text or a picture
+#[derive(clap::Args)]
+#[command(after_help = CLICK_EXAMPLES)]
+pub struct Click {
+    /// Which button
+    #[arg(long, default_value = "left", ignore_case = true)]
+    button: Button,
+    /// How many clicks; 0 only moves the pointer
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    count: u8,
+    /// How long to wait for the text or the picture [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with = "x")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    sought: Sought,
+    #[command(flatten)]
+    look: Look,
+    /// Pixels from the left
+    #[arg(requires = "y", conflicts_with_all = ["image", "text", "region"])]
+    x: Option<u32>,
+    /// Pixels from the top
+    y: Option<u32>,
+}
+
+impl Click {
+    pub async fn run(self) -> Result<()> {
+        let (x, y) = match self.x.zip(self.y) {
+            Some(pixel) => pixel,
+            None if self.sought.is_given() => {
+                let patience = self.timeout.unwrap_or(DEFAULT_WAIT);
+                let found = self.look.wait_for(&self.sought, patience).await?;
+                found.map(|at| (at.x, at.y)).map_err(|miss| miss.into_error(patience))?
+            }
+            None => bail!(Usage("say where to click, with X Y, --text or --image".into())),
+        };
+        let click = requests::Click { x, y, button: self.button, count: Some(self.count) };
+        self.look.target.post("click", &click).await
+    }
+}
+
+/// Move the pointer to a pixel
+#[derive(clap::Args)]
+pub struct Move {
+    #[command(flatten)]
+    target: HeadTarget,
+    /// Pixels from the left
+    x: u32,
+    /// Pixels from the top
+    y: u32,
+}
+
+impl Move {
+    pub async fn run(self) -> Result<()> {
+        self.target.post("move", &Point { x: self.x, y: self.y }).await
+    }
+}
+
+/// Press a button at one pixel, move to another, and let go
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  virtgpud drag $(virtgpud find --image knob.png) 900 400")]
+pub struct Drag {
+    #[command(flatten)]
+    target: HeadTarget,
+    /// Which button
+    #[arg(long, default_value = "left", ignore_case = true)]
+    button: HeldButton,
+    /// How long the move takes [default: 400ms]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    duration: Option<Duration>,
+    /// Where it starts
+    x1: u32,
+    y1: u32,
+    /// Where it ends
+    x2: u32,
+    y2: u32,
+}
+
+impl Drag {
+    pub async fn run(self) -> Result<()> {
+        let drag = requests::Drag {
+            from: Point { x: self.x1, y: self.y1 },
+            to: Point { x: self.x2, y: self.y2 },
+            button: self.button,
+            duration: self.duration.map(|duration| duration.as_secs_f64()),
+        };
+        self.target.post("drag", &drag).await
+    }
+}
+
+/// Turn the wheel
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  virtgpud scroll down 3\n  virtgpud scroll up --at 640 400")]
+pub struct Scroll {
+    #[command(flatten)]
+    target: HeadTarget,
+    /// Move the pointer to this pixel first
+    #[arg(long, num_args = 2, value_names = ["X", "Y"], action = clap::ArgAction::Set)]
+    at: Vec<u32>,
+    #[arg(ignore_case = true)]
+    direction: Direction,
+    /// How many notches
+    #[arg(default_value_t = 1)]
+    count: u8,
+}
+
+impl Scroll {
+    pub async fn run(self) -> Result<()> {
+        let at = self.at.first_chunk().map(|&[x, y]| Point { x, y });
+        let scroll = requests::Scroll { direction: self.direction, count: Some(self.count), at };
+        self.target.post("scroll", &scroll).await
+    }
+}

@@ -1,0 +1,128 @@
+//! `virtgpud start`
+//!
+//! It runs itself again in a session of its own, as the launcher that stays. That one writes a letter to
+//! its stdout when the guest is ready. Its stderr is a file, so it holds none of the caller's pipes.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::ArgMatches;
+use futures_util::future::OptionFuture;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::process::Command;
+use tokio::time::sleep;
+
+use super::guest_flags::GuestFlags;
+use super::{Signals, values};
+use crate::launch::protocol::Request;
+use crate::launch::{Ending, Session, ask_to_end};
+use crate::limits::MAX_DURATION;
+
+/// Set for the launcher that stays.
+const DETACHED: &str = "VIRTGPUD_DETACHED";
+/// That launcher's sign. No process id, which a background command prints first, has this letter.
+const READY: char = 'R';
+
+const EXAMPLES: &str = "\
+Exits with 125 if the guest does not come up. Pictures and recordings are saved when it is stopped.
+
+Examples:
+  export VIRTGPUD_CONTROL=guest.sock
+  virtgpud start --desktop wayland --timeout 1h
+  virtgpud exec --background -- weston-terminal
+  virtgpud stop";
+
+/// Boot a guest like that of `run`, and leave it running for `exec`, `shell` and `stop`
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_arg("control", |control| control.required(true)))]
+pub struct Start {
+    /// End the guest after this long, should nobody stop it
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// End the guest when this process ends, such as a test runner that may be killed
+    #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
+    stop_with: Option<i32>,
+    /// A command to start in the background, such as a compositor
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    guest: GuestFlags,
+}
+
+impl Start {
+    pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
+        if std::env::var_os(DETACHED).is_none() {
+            // Here its progress can be seen.
+            self.guest.image().await?;
+            return detach().await;
+        }
+        let owner = self.stop_with.map(exit_of).transpose()?;
+        let mut session = self.guest.launch(matches, self.command.first()).await?;
+        let outcome = self.stay(&mut session, owner).await;
+        session.end(outcome, None).await
+    }
+
+    async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {
+        session.boot().await?;
+        if !self.command.is_empty() {
+            let request =
+                Request { arguments: self.command, is_background: true, ..Request::default() };
+            let mut command = session.spawn(request, false)?;
+            match session.guard(command.wait()).await? {
+                0 => {}
+                status => return Ok(status),
+            }
+        }
+        writeln!(io::stdout(), "{READY}").context("nobody waits for the guest any more")?;
+        let limit = self.timeout.unwrap_or(MAX_DURATION);
+        let over = async {
+            tokio::select! {
+                () = sleep(limit) => bail!(Ending::Expired(limit)),
+                Some(_) = OptionFuture::from(owner.as_ref().map(Exit::readable)) => bail!(Ending::Stopped),
+            }
+        };
+        session.guard(over).await
+    }
+}
+
+/// Readable once a process has ended.
+type Exit = AsyncFd<Arc<OwnedFd>>;
+
+fn exit_of(pid: i32) -> Result<Exit> {
+    let process = pidfd_open(Pid::from_raw(pid).context("that is no pid")?, PidfdFlags::empty());
+    let process = process.with_context(|| format!("cannot follow the process {pid}"))?;
+    Ok(crate::sys::readiness_of(Arc::new(process), Interest::READABLE)?)
+}
+
+async fn detach() -> Result<u8> {
+    let (mut signals, messages) = (Signals::new()?, tempfile::tempfile()?);
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1)).env(DETACHED, "1");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?);
+    crate::sys::detach(command.as_std_mut());
+    let mut launcher = command.spawn()?;
+    let mut output = launcher.stdout.take().context("the launcher has no output")?;
+    let status = loop {
+        tokio::select! {
+            byte = output.read_u8() => match byte.map(char::from) {
+                Ok(READY) => break 0,
+                Ok(_) => {}
+                Err(_) => break launcher.wait().await?.code().context("the launcher was killed")?,
+            },
+            _ = signals.next() => ask_to_end(&launcher),
+        }
+    };
+    // Reading it as a stream would move the place where the launcher writes.
+    let mut text = vec![0; messages.metadata()?.len() as usize];
+    messages.read_exact_at(&mut text, 0)?;
+    let _ = io::stderr().write_all(&text);
+    Ok(status as u8)
+}

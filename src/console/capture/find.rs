@@ -1,0 +1,126 @@
+//! Looking for a small picture on the screen.
+//!
+//! Every place is tried, and nearly all are given up after a pixel or two: the part's pixels are
+//! compared in the order of how rare their colours are on the screen, and one that has refuted a place
+//! is tried first at the next.
+
+use super::compare::{Criteria, distance};
+use crate::limits::MAX_SEARCH_STEPS;
+use crate::screen::{Frame, Image, Rect, is_opaque};
+
+/// Only so many of the part's pixels are put in order. A place that passes them is all but a match.
+const ORDERED_PROBES: usize = 1024;
+/// With some tolerance, a place this many pixels beside the right one may match too.
+const NEARBY: u32 = 8;
+
+/// A pixel of the part.
+#[derive(Clone, Copy)]
+struct Probe {
+    /// From the part's corner, in the screen's pixels.
+    offset: u32,
+    colour: u32,
+}
+
+struct Search {
+    screen: Image,
+    probes: Vec<Probe>,
+    criteria: Criteria,
+    steps: u64,
+}
+
+/// The first match from the top left. Fails with the reason if the question has no answer.
+pub fn find(frame: &Frame, part: &Image, criteria: Criteria) -> Result<Option<Rect>, String> {
+    let (area, screen) = criteria.cut(frame)?;
+    let last_x = area.width.checked_sub(part.size.width);
+    let Some((last_x, last_y)) = last_x.zip(area.height.checked_sub(part.size.height)) else {
+        let (what, size) = (criteria.region.map_or("screen", |_| "region"), area.size());
+        return Err(format!(
+            "the part is {}, which is larger than the {what} at {size}",
+            part.size
+        ));
+    };
+    let mut search = Search { probes: probes(&screen, part), screen, criteria, steps: 0 };
+    if search.probes.len() as u64 <= criteria.max_pixels {
+        return Err("the part would match anywhere, as it has no opaque pixels beyond those that may differ".into());
+    }
+    for y in 0..=last_y {
+        for x in 0..=last_x {
+            if search.matches(x, y) {
+                let (x, y) = search.best_near(x, y, last_x, last_y);
+                return Ok(Some(Rect::new(
+                    area.x + x,
+                    area.y + y,
+                    part.size.width,
+                    part.size.height,
+                )));
+            } else if search.steps > MAX_SEARCH_STEPS {
+                return Err(
+                    "too many places nearly match; allow fewer pixels to differ, or give a region"
+                        .into(),
+                );
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn probes(screen: &Image, part: &Image) -> Vec<Probe> {
+    let bin =
+        |colour: u32| (colour >> 9 & 0x7c00 | colour >> 6 & 0x3e0 | colour >> 3 & 0x1f) as usize;
+    let mut counts = vec![0u32; 1 << 15];
+    screen.pixels.iter().step_by(7).for_each(|&pixel| counts[bin(pixel)] += 1);
+    let rows = (0..).zip(part.pixels.chunks(part.size.width as usize));
+    let all = rows.flat_map(|(y, row)| {
+        (y * screen.size.width..).zip(row).map(|(offset, &colour)| Probe { offset, colour })
+    });
+    let mut probes: Vec<_> = all.filter(|probe| is_opaque(probe.colour)).collect();
+    // Neighbours tend to agree, so those of one colour are shuffled.
+    let rank = |probe: &Probe| (counts[bin(probe.colour)], probe.offset.wrapping_mul(0x9e37_79b9));
+    let first = match probes.len() > ORDERED_PROBES {
+        true => probes.select_nth_unstable_by_key(ORDERED_PROBES, rank).0,
+        false => &mut probes[..],
+    };
+    first.sort_unstable_by_key(rank);
+    probes
+}
+
+impl Search {
+    fn matches(&mut self, x: u32, y: u32) -> bool {
+        let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
+        let mut misses = 0;
+        for index in 0..self.probes.len() {
+            let Probe { offset, colour } = self.probes[index];
+            if distance(pixels[offset as usize], colour) <= self.criteria.tolerance {
+                continue;
+            } else if index > misses {
+                self.probes.swap(misses, index);
+            }
+            misses += 1;
+            if misses as u64 > self.criteria.max_pixels {
+                self.steps += index as u64;
+                return false;
+            }
+        }
+        self.steps += self.probes.len() as u64;
+        true
+    }
+
+    /// Of the matches around the first, the one that is least off in all.
+    fn best_near(&mut self, x: u32, y: u32, last_x: u32, last_y: u32) -> (u32, u32) {
+        let mut best = (self.error(x, y), (x, y));
+        for y in y..=last_y.min(y + NEARBY) {
+            for x in x.saturating_sub(NEARBY)..=last_x.min(x + NEARBY) {
+                if best.0 > 0 && self.steps <= MAX_SEARCH_STEPS && self.matches(x, y) {
+                    best = std::cmp::min_by_key(best, (self.error(x, y), (x, y)), |it| it.0);
+                }
+            }
+        }
+        best.1
+    }
+
+    fn error(&self, x: u32, y: u32) -> u64 {
+        let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
+        let off = |probe: &Probe| u64::from(distance(pixels[probe.offset as usize], probe.colour));
+        self.probes.iter().map(off).sum()
+    }
+}

@@ -1,0 +1,128 @@
+//! What a throw-away guest leaves behind: the recordings that were asked for, and evidence of a failure.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::guest_log::GuestLog;
+use super::{Backend, Ending, note};
+use crate::control::requests::{Format, RecordQuery};
+use crate::control::{Client, Download, Sink};
+use crate::limits::CLIENT_DEADLINE;
+
+#[derive(Default)]
+pub struct Capture {
+    /// The recordings that have yet to begin.
+    sinks: Vec<(Format, Sink)>,
+    cursor: bool,
+    /// When a command's window closes, a desktop shows its black background again.
+    has_desktop: bool,
+    /// If the user has named it, a command's own failure leaves evidence too.
+    failure_folder: Option<PathBuf>,
+    saving: Vec<(Format, Saving)>,
+    /// The last picture that was shown, for a command that has failed and taken its window with it.
+    last_picture: Option<(PathBuf, Saving)>,
+    /// The screen at the moment when the guest's life was cut short.
+    screen_at_end: Option<Vec<u8>>,
+    /// Dropped to end the recordings.
+    stop: watch::Sender<()>,
+}
+
+/// Gives the number of pieces that were saved.
+type Saving = JoinHandle<Result<u64>>;
+
+impl Capture {
+    pub fn new(
+        files: impl Iterator<Item = (Format, PathBuf)>,
+        cursor: bool,
+        has_desktop: bool,
+        failure_folder: Option<PathBuf>,
+    ) -> Result<Self> {
+        let sinks = files.map(|(format, path)| Ok((format, Sink::create(format, &path)?)));
+        let sinks = sinks.collect::<Result<_>>()?;
+        Ok(Self { sinks, cursor, has_desktop, failure_folder, ..Self::default() })
+    }
+
+    pub async fn begin(&mut self, backend: &Backend) -> Result<()> {
+        for (format, sink) in std::mem::take(&mut self.sinks) {
+            self.saving.push((format, self.record(&backend.client, format, sink).await?));
+        }
+        if self.failure_folder.is_some() {
+            let path = backend.folder.path().join("last.png");
+            let sink = Sink::create(Format::Last, &path)?;
+            self.last_picture =
+                Some((path, self.record(&backend.client, Format::Last, sink).await?));
+        }
+        Ok(())
+    }
+
+    async fn record(&self, client: &Client, format: Format, sink: Sink) -> Result<Saving> {
+        let background = self.has_desktop.then(|| "000000".into());
+        let query = RecordQuery { format, cursor: self.cursor, background, ..Default::default() };
+        let (download, mut stop) =
+            (Download::start(client, 0, &query).await?, self.stop.subscribe());
+        Ok(tokio::spawn(download.save(sink, async move { drop(stop.changed().await) })))
+    }
+
+    /// Call it before the commands are ended.
+    pub async fn note(&mut self, outcome: &Result<u8>, client: &Client) {
+        if self.is_failure(outcome) {
+            let screen = client.screenshot(0, self.cursor).await;
+            self.screen_at_end = screen.ok().map(|(picture, _)| picture.into());
+        }
+    }
+
+    fn is_failure(&self, outcome: &Result<u8>) -> bool {
+        match outcome {
+            Ok(status) => *status != 0 && self.failure_folder.is_some(),
+            Err(_) => !matches!(Ending::of(outcome), Some(Ending::OutputClosed | Ending::Stopped)),
+        }
+    }
+
+    /// Ends the recordings, and after a failure keeps the evidence.
+    pub async fn conclude(mut self, mut outcome: Result<u8>, log: &GuestLog) -> Result<u8> {
+        drop(std::mem::take(&mut self.stop));
+        if self.is_failure(&outcome) {
+            let mut last = None;
+            if let Some((path, saving)) = self.last_picture.take() {
+                let _ = timeout(CLIENT_DEADLINE, saving).await;
+                last = fs::read(path).ok();
+            }
+            let at_end = self.screen_at_end.take();
+            self.keep("virtgpud-console.log", &log.contents());
+            match if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) } {
+                Some(picture) => self.keep("virtgpud-screen.png", &picture),
+                None => note("the screen was off, so there is no picture of it"),
+            }
+        }
+        for (format, saving) in self.saving {
+            let problem = match timeout(CLIENT_DEADLINE, saving).await {
+                Ok(Ok(Ok(0))) if format == Format::Last => {
+                    anyhow!("the command showed no picture, so there is no screenshot")
+                }
+                Ok(Ok(Ok(_))) => continue,
+                Ok(Ok(Err(error))) => error,
+                _ => anyhow!("a recording did not finish"),
+            };
+            // A command's own failure is the more telling status.
+            match (&outcome, Ending::of(&outcome)) {
+                (Ok(0), _) | (_, Some(Ending::Stopped)) => outcome = Err(problem),
+                _ => note(format_args!("{problem:#}")),
+            }
+        }
+        outcome
+    }
+
+    fn keep(&self, name: &str, contents: &[u8]) {
+        let folder = self.failure_folder.clone().unwrap_or(".".into());
+        let path = folder.join(name);
+        match fs::create_dir_all(folder).and_then(|()| fs::write(&path, contents)) {
+            Ok(()) => note(format_args!("kept {}", path.display())),
+            Err(error) => note(format_args!("cannot write {}: {error}", path.display())),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a guest or a command in it is over early, and the exit status that says so.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::note;
+
+/// These follow timeout(1), since the lower ones belong to the command.
+const TIMED_OUT: u8 = 124;
+const FAILED: u8 = 125;
+const BY_SIGNAL: u8 = 128;
+const SIGTERM: u8 = libc::SIGTERM as u8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Ending {
+    #[error("the guest's kernel panicked: {0}")]
+    Panic(String),
+    #[error("the guest shut down before the command ended")]
+    Shutdown,
+    #[error("the command's output is no longer read")]
+    OutputClosed,
+    #[error("the command has not ended after {0:?}")]
+    Timeout(Duration),
+    #[error("the guest was not stopped within its --timeout of {0:?}")]
+    Expired(Duration),
+    #[error("interrupted by signal {0}")]
+    Signal(u8),
+    #[error("the guest was stopped")]
+    Stopped,
+}
+
+impl Ending {
+    pub fn of<T>(outcome: &Result<T>) -> Option<&Self> {
+        outcome.as_ref().err().and_then(Error::downcast_ref)
+    }
+
+    /// The signal for the commands that still run. `None` if the guest is past hearing of it.
+    pub fn signal_after<T>(outcome: &Result<T>) -> Option<u8> {
+        match Self::of(outcome) {
+            Some(Self::Signal(number)) => Some(*number),
+            Some(Self::OutputClosed) => Some(libc::SIGPIPE as u8),
+            Some(Self::Timeout(_) | Self::Expired(_) | Self::Stopped) => Some(SIGTERM),
+            Some(Self::Panic(_) | Self::Shutdown) => None,
+            None => outcome.is_ok().then_some(SIGTERM),
+        }
+    }
+
+    /// Says what went wrong, if anything did, and returns the exit status.
+    pub fn report(outcome: Result<u8>) -> u8 {
+        let status = match Self::of(&outcome) {
+            Some(Self::OutputClosed) => return BY_SIGNAL + libc::SIGPIPE as u8,
+            Some(Self::Timeout(_) | Self::Expired(_)) => TIMED_OUT,
+            Some(Self::Signal(number)) => BY_SIGNAL + number,
+            Some(Self::Stopped) => BY_SIGNAL + SIGTERM,
+            _ => FAILED,
+        };
+        outcome.inspect_err(|error| note(format_args!("{error:#}"))).unwrap_or(status)
+    }
+}

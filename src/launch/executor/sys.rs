@@ -1,0 +1,111 @@
+//! The calls that Rust's library lacks. Their numbers are the same on x86-64 and on AArch64.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long, c_short, c_ulong, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::ptr::null;
+
+use crate::protocol::TerminalSize;
+
+pub const SIGHUP: u8 = 1;
+pub const SIGKILL: u8 = 9;
+const POLLIN: c_short = 1;
+const TIOCSCTTY: c_ulong = 0x540e;
+const TIOCSWINSZ: c_ulong = 0x5414;
+const SYS_PIDFD_OPEN: c_long = 434;
+
+#[repr(C)]
+struct PollFd {
+    fd: c_int,
+    events: c_short,
+    revents: c_short,
+}
+
+unsafe extern "C" {
+    pub safe fn sync();
+    safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    safe fn setsid() -> c_int;
+    fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
+    fn poll(fds: *mut PollFd, count: c_ulong, milliseconds: c_int) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+    fn openpty(
+        master: &mut c_int,
+        slave: &mut c_int,
+        name: *const c_void,
+        settings: *const c_void,
+        size: &[u16; 4],
+    ) -> c_int;
+}
+
+#[derive(Clone, Copy)]
+pub struct User {
+    pub id: u32,
+    pub group: u32,
+}
+
+impl User {
+    pub const ROOT: Self = Self { id: 0, group: 0 };
+}
+
+/// Has the child lead a session of its own, as `user`. Its stdin may be that session's terminal.
+pub fn start_session(command: &mut Command, user: User, has_terminal: bool) {
+    // SAFETY: the closure makes only system calls, and that ioctl takes a number.
+    unsafe {
+        command.uid(user.id).gid(user.group).pre_exec(move || {
+            let has_failed = setsid() < 0 || (has_terminal && ioctl(0, TIOCSCTTY, 0) < 0);
+            if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        })
+    };
+}
+
+pub fn signal_group(leader: u32, signal: u8) {
+    kill(-leader.cast_signed(), signal.into());
+}
+
+/// All but init and this process.
+pub fn kill_all_others() {
+    kill(-1, SIGKILL.into());
+}
+
+/// Our end and the command's.
+pub fn open_terminal([rows, columns]: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (mut ours, mut theirs) = (0, 0);
+    // SAFETY: the two pointers may be null, and on success both descriptors are new.
+    let [ours, theirs] = unsafe {
+        if openpty(&mut ours, &mut theirs, null(), null(), &[rows, columns, 0, 0]) < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        [OwnedFd::from_raw_fd(ours), OwnedFd::from_raw_fd(theirs)]
+    };
+    // Unlike these, copies are closed when a program starts.
+    Ok((ours.try_clone()?, theirs.try_clone()?))
+}
+
+pub fn resize(terminal: &File, [rows, columns]: TerminalSize) {
+    // SAFETY: the array has the layout of `struct winsize`.
+    unsafe { ioctl(terminal.as_raw_fd(), TIOCSWINSZ, &[rows, columns, 0, 0]) };
+}
+
+/// A descriptor that is readable once `child` has ended.
+pub fn exit_of(child: &Child) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes two numbers, and on success the descriptor is new.
+    unsafe {
+        match syscall(SYS_PIDFD_OPEN, c_long::from(child.id()), 0 as c_long) {
+            ..0 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as c_int)),
+        }
+    }
+}
+
+/// For each file, whether a read would return at once.
+pub fn readable(files: &[BorrowedFd], may_wait: bool) -> Vec<bool> {
+    let watch = |file: &BorrowedFd| PollFd { fd: file.as_raw_fd(), events: POLLIN, revents: 0 };
+    let mut watched: Vec<_> = files.iter().map(watch).collect();
+    // SAFETY: the pointer and the count are those of the list.
+    unsafe { poll(watched.as_mut_ptr(), watched.len() as c_ulong, if may_wait { -1 } else { 0 }) };
+    watched.iter().map(|file| file.revents != 0).collect()
+}

@@ -1,0 +1,70 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2154 # init.sh sets the variables
+# A part of init.sh: the folders that come from the host, and the user who works in them.
+
+share() {
+    mkdir -p "$2" && mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
+}
+
+# The host's files, under a RAM disk that takes the guest's changes.
+mount_host_root() {
+    share host /host/files ro,cache=loose &&
+        mkdir /run/changes /run/changes/upper /run/changes/work "$root" &&
+        mount -t overlay -o lowerdir=/host/files,upperdir=/run/changes/upper,workdir=/run/changes/work host "$root" &&
+        for path in /dev /proc /sys /run /tmp/.X11-unix; do
+            mkdir -p "$root$path" && mount --rbind "$path" "$root$path" || return
+        done
+}
+
+# The modules of the user's own kernel, in place of the image's and the host's.
+mount_modules() {
+    share modules /run/modules ro,cache=mmap || return
+    for place in /usr/lib/modules ${root:+"$root/usr/lib/modules"}; do
+        mkdir -p "$place" && mount -t tmpfs modules "$place" &&
+            ln -s /run/virtgpud/modules "$place/$(uname -r)" || return
+    done
+}
+
+# Sets the name and the ids from a list of accounts, if the user is in it.
+find_user() {
+    while IFS=: read -r its_name _ its_uid its_gid _; do
+        [ "$user" = "$its_name" ] || [ "$user" = "$its_uid" ] || continue
+        name=$its_name uid=$its_uid
+        [ -n "$has_own_group" ] || gid=$its_gid
+        return 0
+    done <"$1"
+    return 1
+}
+
+add_user() {
+    find_user "$root/etc/passwd"
+    if [ "$uid" != 0 ] && { [ -z "$host_root" ] || [ "$uid" != "$host_uid" ]; }; then
+        HOME=/home/$name
+        mkdir -p "$root$HOME" && chown "$uid:$gid" "$root$HOME" || return
+    fi
+    export USER="$name" LOGNAME="$name"
+    # The session bus runs in the image, also with the host's root.
+    for etc in /etc ${root:+"$root/etc"}; do
+        grep -q "^$name:[^:]*:$uid:" "$etc/passwd" || echo "$name:x:$uid:$gid::$HOME:/bin/bash" >>"$etc/passwd"
+        grep -q "^[^:]*:[^:]*:$gid:" "$etc/group" || echo "$name:x:$gid:" >>"$etc/group"
+    done
+    # The way to the working folder may lead through a private one, such as /root.
+    mkdir -p "$root$folder" || return
+    path=$folder
+    while path=${path%/*} && [ -n "$path" ]; do chmod o+x "$root$path"; done
+}
+
+mount_working_folder() {
+    place=$root$folder
+    if [ -n "$virtiofs" ]; then
+        mkdir -p "$place" && mount -t virtiofs work "$place"
+    else
+        share work "$place" cache=mmap
+    fi || return
+    [ "$uid" != 0 ] || return 0
+    owner=$(stat -c %u "$place") group=$(stat -c %g "$place")
+    [ "$owner" != "$uid" ] || return 0
+    # The user takes the owner's place, and what they make is the owner's on the host.
+    mkdir /run/work && mount --bind "$place" /run/work && mount --make-private /run/work && umount "$place" &&
+        modprobe fuse && bindfs --map="$owner/$uid:@$group/@$gid" -o attr_timeout=0,entry_timeout=0 /run/work "$place" 3>&-
+}

@@ -1,0 +1,19 @@
+#!/bin/sh
+# udev runs this under the X11 desktop when a monitor has changed. Each gets its preferred mode, side by side.
+export DISPLAY=:0 PATH=/usr/bin
+previous=''
+for connector in /sys/class/drm/card?-*; do
+    output=${connector#*/card?-}
+    set -- "$@" --output "$output"
+    read -r status <"$connector/status"
+    if [ "$status" != connected ]; then
+        set -- "$@" --off
+        continue
+    elif [ -n "$previous" ]; then
+        set -- "$@" --auto --right-of "$previous"
+    else
+        set -- "$@" --auto --pos 0x0
+    fi
+    previous=$output
+done
+exec xrandr "$@"

@@ -1,0 +1,23 @@
+//! The end of what a guest has written to its console, and of what its background commands print.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use crate::limits::MAX_CONSOLE_BYTES;
+use crate::sync::lock;
+
+#[derive(Default)]
+pub struct GuestLog(Mutex<VecDeque<u8>>);
+
+impl GuestLog {
+    pub fn add(&self, text: &[u8]) {
+        let mut log = lock(&self.0);
+        log.extend(text);
+        let excess = log.len().saturating_sub(MAX_CONSOLE_BYTES);
+        log.drain(..excess);
+    }
+
+    pub fn contents(&self) -> Vec<u8> {
+        lock(&self.0).iter().copied().collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! QEMU for a throw-away guest, and the guest's console.
+
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Error, Result, anyhow, bail};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+
+use super::arch::ARCH;
+use super::guest_log::GuestLog;
+use super::job::{CONSOLE, Job, PORT};
+use super::link::Link;
+use super::share::Share;
+use super::{Backend, Ending};
+use crate::limits::MAX_GUEST_LINE;
+
+const PANIC_START: &str = "Kernel panic - not syncing";
+const PANIC_END: &str = "---[ end Kernel panic";
+
+pub struct Machine {
+    qemu: Child,
+    qemu_log: PathBuf,
+    /// They end only with bad news.
+    watchers: JoinSet<Error>,
+    share: Share,
+    pub link: Arc<Link>,
+    pub log: Arc<GuestLog>,
+}
+
+impl Machine {
+    pub async fn start(job: &Job, backend: &Backend) -> Result<Self> {
+        let (folder, qemu_log) = (backend.folder.path(), backend.folder.path().join("qemu.log"));
+        let share = Share::start(job, folder).await?;
+        job.write(folder, &share, &backend.status)?;
+        let [console, port] = [CONSOLE, PORT].map(|name| UnixListener::bind(folder.join(name)));
+        let mut command = Command::new(&job.qemu);
+        command.args(job.qemu_arguments(folder, &share, backend.status.heads.len()).0);
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        command.stderr(std::fs::File::create(&qemu_log)?);
+        let mut qemu =
+            super::spawn(command.process_group(0).kill_on_drop(true), ARCH.qemu_package)?;
+
+        let mut accept = async |listener: UnixListener| {
+            tokio::select! {
+                connection = listener.accept() => Ok(connection?.0),
+                status = qemu.wait() => Err(qemu_ending(status?, &qemu_log)),
+            }
+        };
+        let (console, port) = (accept(console?).await?, accept(port?).await?);
+        let (mut watchers, log) = (JoinSet::new(), Arc::<GuestLog>::default());
+        let (link, work) = Link::new(port, job.working_folder.clone(), log.clone());
+        watchers.spawn(until_bad_news(watch_console(console, log.clone())));
+        watchers.spawn(until_bad_news(work));
+        Ok(Self { qemu, qemu_log, watchers, share, link, log })
+    }
+
+    /// Waits until the guest has failed or ended.
+    pub async fn failed(&mut self) -> Error {
+        tokio::select! {
+            Some(news) = self.watchers.join_next() => news.unwrap_or_else(Error::from),
+            failure = self.share.failed() => failure,
+            status = self.qemu.wait() => {
+                status.map_or_else(Error::from, |status| qemu_ending(status, &self.qemu_log))
+            }
+        }
+    }
+
+    /// The guest keeps nothing that needs a clean shutdown.
+    pub async fn stop(mut self) {
+        let _ = self.qemu.kill().await;
+        self.share.stop().await;
+    }
+}
+
+fn qemu_ending(status: ExitStatus, log: &Path) -> Error {
+    if status.success() {
+        return Ending::Shutdown.into();
+    }
+    anyhow!(
+        "QEMU failed ({status}); `virtgpud doctor` may know why. {}",
+        std::fs::read_to_string(log).unwrap_or_default().trim()
+    )
+}
+
+/// A stream that merely ends is no news: QEMU's exit says more.
+async fn until_bad_news(watcher: impl Future<Output = Result<()>>) -> Error {
+    match watcher.await {
+        Ok(()) => std::future::pending().await,
+        Err(news) => news,
+    }
+}
+
+async fn watch_console(serial: UnixStream, log: Arc<GuestLog>) -> Result<()> {
+    let (mut serial, mut line) = (BufReader::new(serial), Vec::new());
+    while let Ok(1..) = (&mut serial).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await {
+        log.add(&line);
+        let text = String::from_utf8_lossy(&line);
+        if let Some((_, reason)) = text.split_once(PANIC_START).filter(|_| text.contains(PANIC_END))
+        {
+            bail!(Ending::Panic(
+                reason.trim_matches([':', ' ', ']', '-', '\r', '\n']).escape_debug().to_string()
+            ));
+        }
+        line.clear();
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! A command in a guest, joined to our own standard streams.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio::fs::File;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::OwnedReadHalf;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use super::Ending;
+use super::link::read_message;
+use super::protocol::{Message, PIECE_BYTES, Request, TerminalSize, WINDOW};
+
+/// The windows bound what waits here.
+type Outgoing = mpsc::UnboundedSender<Message>;
+
+pub struct Process {
+    outgoing: Outgoing,
+    /// `None` once it has been waited for.
+    output: Option<JoinHandle<Result<u8>>>,
+}
+
+impl Process {
+    /// `link` leads to [`super::link::Link::relay`]. Without `has_input`, the command's stdin stays
+    /// open and silent: kmscube and its like quit when it is readable.
+    pub fn start(link: UnixStream, request: Request, has_input: bool) -> io::Result<Self> {
+        let ((reader, mut writer), (outgoing, mut queue)) =
+            (link.into_split(), mpsc::unbounded_channel::<Message>());
+        let _ = outgoing.send(Message::Start(request));
+        tokio::spawn(async move {
+            while let Some(message) = queue.recv().await
+                && writer.write_all(&message.encode(0)).await.is_ok()
+            {}
+        });
+        let room = Arc::new(Semaphore::new(WINDOW));
+        if has_input {
+            tokio::spawn(feed(own(io::stdin())?, outgoing.clone(), room.clone()));
+        }
+        let streams = [own(io::stdout())?, own(io::stderr())?];
+        let output = tokio::spawn(pass_on(reader, streams, outgoing.clone(), room));
+        Ok(Self { outgoing, output: Some(output) })
+    }
+
+    pub fn signal(&self, signal: u8) {
+        let _ = self.outgoing.send(Message::Signal(signal));
+    }
+
+    pub fn resize(&self, size: TerminalSize) {
+        let _ = self.outgoing.send(Message::Resize(size));
+    }
+
+    /// Returns the command's status, once all its output has been passed on. It may be cancelled.
+    pub async fn wait(&mut self) -> Result<u8> {
+        let outcome = self.output.as_mut().context("the command has ended")?.await;
+        self.output = None;
+        outcome?
+    }
+}
+
+fn own(stream: impl AsFd) -> io::Result<File> {
+    Ok(std::fs::File::from(stream.as_fd().try_clone_to_owned()?).into())
+}
+
+async fn feed(mut input: File, outgoing: Outgoing, room: Arc<Semaphore>) {
+    let mut buffer = vec![0; PIECE_BYTES];
+    while let Ok(place) = room.acquire().await
+        && let Ok(length @ 1..) = input.read(&mut buffer).await
+    {
+        place.forget();
+        let _ = outgoing.send(Message::Input(buffer[..length].to_vec()));
+    }
+    let _ = outgoing.send(Message::Input(Vec::new()));
+}
+
+async fn pass_on(
+    link: OwnedReadHalf,
+    [mut stdout, mut stderr]: [File; 2],
+    outgoing: Outgoing,
+    room: Arc<Semaphore>,
+) -> Result<u8> {
+    let mut link = BufReader::new(link);
+    loop {
+        let (stream, piece) = match read_message(&mut link).await.map(|(_, message)| message) {
+            Ok(Message::Stdout(piece)) => (&mut stdout, piece),
+            Ok(Message::Stderr(piece)) => (&mut stderr, piece),
+            Ok(Message::InputTaken) => {
+                room.add_permits(usize::from(room.available_permits() < WINDOW));
+                continue;
+            }
+            Ok(Message::Exited(status)) => return Ok(status),
+            Ok(Message::Lost(reason)) => bail!("the command was cut short: {reason}"),
+            _ => bail!("the guest went away before the command ended"),
+        };
+        match async { stream.write_all(&piece).await.and(stream.flush().await) }.await {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => bail!(Ending::OutputClosed),
+            outcome => outcome.context("cannot pass the command's output on")?,
+        }
+        let _ = outgoing.send(Message::OutputTaken);
+    }
+}
