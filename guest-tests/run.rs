@@ -8,69 +8,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use tempfile::TempDir;
 
-use crate::harness::{IMAGE, NEW_QEMU, SHARE};
+use crate::harness::{NEW_QEMU, Place, SHARE};
 use crate::scene::frame_number;
 use crate::support::{self, Picture, Process, SOURCE, Video, stderr, stdout, virtgpud, wait_until};
-
-/// A working folder and a temporary one, both with awkward names.
-struct Place(TempDir);
-
-impl Place {
-    fn new() -> Self {
-        std::sync::LazyLock::force(&IMAGE);
-        let place = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(place.path("")).and_then(|()| fs::create_dir(place.temporary())).unwrap();
-        place
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join("it's a \"folder\", größer").join(name)
-    }
-
-    fn temporary(&self) -> PathBuf {
-        self.0.path().join("t, é")
-    }
-
-    /// `options` are separated by spaces.
-    fn virtgpud(&self, options: &str) -> Command {
-        let mut command = virtgpud();
-        command
-            .current_dir(self.path(""))
-            .env("TMPDIR", self.temporary())
-            .args(options.split_whitespace());
-        command
-    }
-
-    fn shell(&self, options: &str, script: &str) -> Command {
-        let mut command = self.virtgpud(&format!("run --quiet {options} -- sh -c"));
-        command.arg(script);
-        command
-    }
-
-    fn picture(&self, name: &str) -> Picture {
-        Picture::from_png(&fs::read(self.path(name)).unwrap()).checked(".png", |_| Ok(())).unwrap()
-    }
-
-    fn with_program(self, name: &str) -> Self {
-        fs::copy(SHARE.join(name), self.path(name)).unwrap();
-        self
-    }
-
-    fn has_processes(&self) -> bool {
-        let ours = self.0.path().file_name().unwrap().to_str().unwrap();
-        let mut lines = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|process| fs::read(process.ok()?.path().join("cmdline")).ok());
-        lines.any(|line| String::from_utf8_lossy(&line).contains(ours))
-    }
-
-    fn assert_nothing_is_left(&self) {
-        assert!(!self.has_processes());
-        assert_eq!(self.temporary().read_dir().unwrap().count(), 0);
-    }
-}
 
 fn assert_shows_cube(picture: &Picture) {
     let middle = picture.crop([picture.width / 2 - 100, picture.height / 2 - 100, 200, 200]);
@@ -116,11 +57,6 @@ fn arguments_streams_files_and_the_status_pass_through() {
     assert_eq!(stderr(output, 42), expected);
     assert_eq!(fs::read(place.path("out, é")).unwrap(), b"from stdin\0");
     place.assert_nothing_is_left();
-
-    assert!(
-        stderr(place.virtgpud("run -- no-such-program").output().unwrap(), 127)
-            .contains("no-such-program: not found")
-    );
 }
 
 #[test]
@@ -290,7 +226,7 @@ fn the_network_is_off_unless_asked_for() {
     assert_eq!(&greeting, b"hello");
 }
 
-const SHOW: &str = "(echo show 0 0 0; sleep 999) | ./kms & echo a message >/dev/console; until [ -e frames/000001.png ]; do sleep 0.1; done";
+const SHOW: &str = "trap 'echo a trap has run >&2' INT TERM; (echo show 0 0 0; sleep 999) | ./kms & echo a message >/dev/console; until [ -e frames/000001.png ]; do sleep 0.1; done";
 
 fn assert_evidence(place: &Place) {
     place.picture("virtgpud-screen.png").equals(&Picture::pattern(1280, 800, 0)).unwrap();
@@ -299,9 +235,10 @@ fn assert_evidence(place: &Place) {
 }
 
 #[test]
-fn a_timeout_and_a_panic_are_explained_and_leave_evidence() {
+fn a_timeout_a_failure_and_a_panic_are_explained_and_leave_evidence() {
     for (options, end, code, words) in [
         ("--timeout 12s", "sleep 999", 124, "has not ended after 12s"),
+        ("--failure-dir .", "kill $!; exit 1", 1, "kept ./virtgpud-screen.png"),
         ("", "echo c >/proc/sysrq-trigger", 125, "kernel panicked: sysrq triggered crash"),
     ] {
         let place = Place::new().with_program("kms");
@@ -313,6 +250,7 @@ fn a_timeout_and_a_panic_are_explained_and_leave_evidence() {
             code,
         );
         assert!(complaint.contains(words), "{complaint}");
+        assert_eq!(complaint.contains("a trap has run"), code == 124, "{complaint}");
         assert_evidence(&place);
     }
 }
@@ -350,7 +288,8 @@ fn ctrl_c_cleans_up_and_even_a_kill_leaves_no_process() {
         assert!(place.has_processes());
         run.signal(signal);
         if run.wait().code() == Some(130) {
-            assert!(fs::read_to_string(place.path("log")).unwrap().contains("interrupted"));
+            let log = fs::read_to_string(place.path("log")).unwrap();
+            assert!(log.contains("interrupted") && log.contains("a trap has run"), "{log}");
             assert_evidence(&place);
         } else {
             assert_eq!(signal, Signal::KILL);

@@ -29,6 +29,7 @@ mod meter;
 mod remote;
 mod report;
 mod screens;
+mod scripting;
 mod sound;
 mod tight;
 mod video;
@@ -37,7 +38,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 13] = [
     ("3d", glmark::measure),
     ("flip", flip::measure),
     ("latency", remote::measure_latency),
@@ -47,6 +48,8 @@ const PARTS: [Part; 11] = [
     ("sound", sound::measure),
     ("footprint", footprint::measure),
     ("growth", growth::measure),
+    ("script", scripting::measure_speed),
+    ("ocr", scripting::measure_reading),
     ("baseline-2d", baseline::measure_2d),
     ("baseline-3d", baseline::measure_3d),
 ];

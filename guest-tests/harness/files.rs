@@ -12,21 +12,24 @@ use crate::support::{SOURCE, stdout, virtgpud};
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&[]));
 pub static VULKAN_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--vulkan"]));
 /// XFCE and sway, as Debian runs them: under systemd, and with the agent.
-pub static DESKTOP_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
-        sway,systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,\
-        xfdesktop4,xfwm4,xinit";
-    image(&["--package", packages])
-});
+pub static DESKTOP_IMAGE: LazyLock<PathBuf> =
+    LazyLock::new(|| image(&["--package", DESKTOP_PACKAGES]));
+pub const DESKTOP_PACKAGES: &str = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
+    sway,systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,\
+    xfdesktop4,xfwm4,xinit";
 pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let packages = "alsa-utils,dbus,dbus-user-session,gdm3,gnome-session,gnome-shell,libpam-systemd,\
         pipewire-alsa,spice-vdagent,systemd-sysv,wireplumber,wl-clipboard,xwayland";
     image(&["--package", packages])
 });
 
-/// QEMU 11.1, which `scripts/setup` unpacks beside the images.
-pub static NEW_QEMU: LazyLock<PathBuf> =
-    LazyLock::new(|| IMAGE.ancestors().nth(2).unwrap().join("qemu/qemu-system-x86_64"));
+/// QEMU 11.1.
+pub static NEW_QEMU: LazyLock<PathBuf> = LazyLock::new(|| tool("qemu/qemu-system-x86_64"));
+
+/// Something that `scripts/setup` puts beside the images.
+pub fn tool(path: &str) -> PathBuf {
+    IMAGE.ancestors().nth(2).unwrap().join(path)
+}
 
 /// The guest's `/run/virtgpud`: its init, and the test programs. Beside it is the same as a disk.
 pub static SHARE: LazyLock<PathBuf> = LazyLock::new(|| {

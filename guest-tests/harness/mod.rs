@@ -6,6 +6,7 @@ pub mod libvirt;
 pub mod nested;
 pub mod own_vm;
 pub mod peers;
+mod place;
 mod qemu;
 mod qmp;
 
@@ -15,7 +16,10 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 
-pub use self::files::{DESKTOP_IMAGE, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, image};
+pub use self::files::{
+    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE, image, tool,
+};
+pub use self::place::{Place, Started};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
 pub use self::qmp::Qmp;
 use crate::support::{Backend, DEADLINE, Picture, Process, artifact, eventually};

@@ -19,10 +19,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("virtgpud_options", "options for `virtgpud start`, such as --package")
     parser.addini("virtgpud_desktops", "each test runs on each of these: wayland, x11 or none", default="wayland")
     parser.addini("virtgpud_timeout", "seconds that a wait takes at most", default="60")
-    group = parser.getgroup("virtgpud")
-    group.addoption("--update-golden", action="store_true", help="write the golden pictures instead of comparing")
-    group.addoption("--virtgpud-failures", default="virtgpud-failures", help="the folder for the evidence of failures")
-    group.addoption("--virtgpud-program", default="virtgpud", help="the virtgpud program")
+    parser.addini("virtgpud_failures", "the folder for the evidence of failures", default="virtgpud-failures")
+    parser.addoption("--update-golden", action="store_true", help="write virtgpud's golden pictures, and compare none")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -50,8 +48,7 @@ class Boot:
             if self.desktop != "none":
                 options.insert(0, f"--desktop={self.desktop}")
             options.insert(0, f"--failure-dir={_failures(self.config) / self.desktop}")
-            program = self.config.getoption("virtgpud_program")
-            self.guest = Guest(options, folder=self.config.rootpath, program=shutil.which(program) or program)
+            self.guest = Guest(options, folder=self.config.rootpath)
         return self.guest
 
     def stop(self) -> None:
@@ -61,7 +58,7 @@ class Boot:
 
 
 def _failures(config: pytest.Config) -> Path:
-    return config.invocation_params.dir / str(config.getoption("virtgpud_failures"))
+    return config.rootpath / str(config.getini("virtgpud_failures"))
 
 
 def _folder_name(test: str) -> str:

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::arch::ARCH;
 use super::qemu::Arguments;
 use super::share::Share;
-use super::{Kernel, User, Virtiofsd, Wiring, shell};
+use super::{Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
 use crate::control::Status;
 use crate::ipc::console::LayoutName;
 
@@ -85,12 +85,17 @@ impl Job {
     pub fn write(&self, folder: &Path, share: &Share, backend: &Status) -> Result<()> {
         let setup = folder.join(SETUP);
         fs::create_dir(&setup)?;
+        fs::set_permissions(&setup, PermissionsExt::from_mode(0o755))?;
         for (name, contents) in PROGRAMS {
             fs::write(setup.join(name), contents)?;
             fs::set_permissions(setup.join(name), PermissionsExt::from_mode(0o755))?;
         }
         fs::write(setup.join("settings"), self.settings(share, backend)?)?;
         fs::write(setup.join("environment"), self.exports(share))?;
+        let has_3d = backend.renderer.name.is_some();
+        if self.desktop == Some(Desktop::Wayland) && !has_3d && !self.cursor {
+            blank_cursor::write_theme(&setup.join("icons"))?;
+        }
         if let Some(kernel) = &self.kernel {
             kernel.write_initrd(&self.image.join("initrd"), &folder.join(OWN_INITRD))?;
             if kernel.modules.is_some() {
@@ -111,7 +116,6 @@ impl Job {
             ("virtiofs", switch(share.is_virtiofs())),
             ("desktop", desktop.unwrap_or_default().into()),
             ("has_3d", switch(backend.renderer.name.is_some())),
-            ("cursor", switch(self.cursor)),
             ("layout", layout.into()),
             ("variant", variant.into()),
             ("network", switch(self.network)),

@@ -3,6 +3,7 @@
 
 mod arch;
 mod backend;
+mod blank_cursor;
 mod build;
 mod capture;
 mod child;

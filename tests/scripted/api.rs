@@ -12,7 +12,7 @@ use crate::support::{Backend, Picture, stdout};
 use crate::vmm::command::update_cursor;
 use crate::vmm::{Flavour, Vm};
 
-/// The status code and the body.
+/// The status code and the body. `{"@": NAME}` sends a file.
 fn curl(backend: &Backend, method: &str, path: &str, body: &Value) -> (String, Vec<u8>) {
     let mut curl = Command::new("curl");
     curl.current_dir(backend.path("")).args([
@@ -23,7 +23,9 @@ fn curl(backend: &Backend, method: &str, path: &str, body: &Value) -> (String, V
         "control.sock",
     ]);
     curl.args(["-X", &method.to_uppercase(), &format!("http://localhost{path}")]);
-    if !body.is_null() {
+    if let Some(file) = body["@"].as_str() {
+        curl.args(["--data-binary", &format!("@{file}")]);
+    } else if !body.is_null() {
         curl.args(["-d", &body.to_string()]);
     }
     let output = curl.output().unwrap();
@@ -73,6 +75,9 @@ fn every_operation_works_as_the_openapi_file_says() {
     vm.cursor(update_cursor(0, 1, 2, 2, 3, 4));
     let (_devices, _viewer) =
         (Device::all(&backend).map(Device::with_room), Viewer::connect(&backend, &[]));
+    let part = Picture::pattern(100, 80, 1).crop([20, 20, 16, 16]);
+    std::fs::write(backend.path("part.png"), part.to_png()).unwrap();
+    let part = json!({ "@": "part.png" });
     let file: Value =
         serde_json::from_slice(&curl(&backend, "get", "/v1/openapi.json", &Value::Null).1).unwrap();
     for (path, operations) in file["paths"].as_object().unwrap() {
@@ -89,7 +94,10 @@ fn every_operation_works_as_the_openapi_file_says() {
                     format!("{}={}", parameter["name"], parameter["example"]).replace('"', "")
                 })
                 .collect();
-            let example = &operation["requestBody"]["content"]["application/json"]["example"];
+            let example = match path.ends_with("/find") {
+                true => &part,
+                false => &operation["requestBody"]["content"]["application/json"]["example"],
+            };
             let (code, body) =
                 curl(&backend, method, &format!("{path}?{}", query.join("&")), example);
             let response = match &operation["responses"][&code] {
@@ -132,6 +140,14 @@ fn bad_requests_get_a_code_and_a_sentence() {
         ("post", "/v1/heads/0/wait?until=change&region=0,0,0,0", Value::Null, "400"),
         ("post", "/v1/heads/0/recordings?format=frames&size=99999x99999", Value::Null, "400"),
         ("delete", "/v1/recordings/x", Value::Null, "400"),
+        ("post", "/v1/heads/0/find", json!("no picture"), "400"),
+        ("post", "/v1/heads/0/move", json!({ "x": -1, "y": 0 }), "422"),
+        ("post", "/v1/heads/0/move", json!({ "x": 1, "y": 1 }), "409"),
+        ("post", "/v1/heads/0/scroll", json!({ "direction": "in" }), "422"),
+        ("post", "/v1/heads/0/plug?size=1x1", Value::Null, "400"),
+        ("post", "/v1/heads/0/unplug", Value::Null, "409"),
+        ("post", "/v1/hold", json!({ "buttons": ["wheel-up"] }), "422"),
+        ("post", "/v1/hold", json!({ "keys": ["nokey"] }), "400"),
         ("post", "/v1/keys", Value::Null, "400"),
         ("post", "/v1/keys", json!({ "key": "a" }), "422"),
         ("post", "/v1/text", json!({ "text": "a", "delay": -1 }), "400"),

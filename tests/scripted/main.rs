@@ -15,6 +15,7 @@ mod capture;
 mod command_line;
 mod config;
 mod display;
+mod find;
 mod host;
 mod input;
 mod lifecycle;

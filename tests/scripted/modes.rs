@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Backend, Picture, Process, signal, stdout, wait_until};
+use crate::support::{Backend, Picture, Process, signal, stderr, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm, words_of};
 
@@ -127,4 +127,25 @@ fn a_replugged_monitor_comes_back_also_if_the_console_dies_meanwhile() {
     wait_until("it is unplugged", || vm.modes()[0] == (0, 0));
     signal(console, rustix::process::Signal::KILL);
     wait_until("it is back", || vm.modes()[0] != (0, 0));
+}
+
+#[test]
+fn a_monitor_comes_and_goes_and_outlasts_the_console() {
+    let backend = Backend::start("--renderer 2d --resolution 640x480 --heads 2");
+    let mut vm = Vm::connect(&backend, Flavour::CloudHypervisor);
+    // Each head is a rectangle, whether it has a monitor, and flags.
+    let mut second_head = || words_of(&vm.ask(display_info()).body)[6..][2..5].to_vec();
+    assert_eq!(second_head()[2], 0);
+    stdout(backend.run(&["plug", "--head", "1", "800x600"]));
+    assert_eq!(second_head(), [800, 600, 1]);
+    stdout(backend.run(&["unplug", "--head", "1", "--wait"]));
+    let console = backend.child("console");
+    signal(console, rustix::process::Signal::KILL);
+    wait_until("another console runs", || backend.child("console") != console);
+    let unseen = backend.run(&["plug", "--head", "2"]);
+    assert!(stderr(unseen, 1).contains("there is no head 2"));
+    assert_eq!(second_head()[2], 0);
+    let ignored = stderr(backend.run(&["plug", "--head", "1", "--wait", "--timeout", "10ms"]), 1);
+    assert!(ignored.contains("has not turned head 1 on"), "{ignored}");
+    assert_eq!(second_head(), [800, 600, 1]);
 }

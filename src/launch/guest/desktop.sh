@@ -18,6 +18,8 @@ END
     # Linux offers a virtual GPU's cursor plane only to the older interface. Without that plane, weston
     # would draw the pointer into the picture.
     export WESTON_DISABLE_ATOMIC=1
+    # Without OpenGL it does so all the same, so the pointer gets a shape that shows nothing.
+    [ ! -d /run/virtgpud/icons ] || export XCURSOR_PATH=/run/virtgpud/icons
     serve /run/user/wayland-0 weston --shell=kiosk --renderer="$renderer" --socket=wayland-0 --config=/run/weston.ini
     unset WESTON_DISABLE_ATOMIC
     # Xwayland itself starts with its first client.
@@ -34,8 +36,8 @@ Option "XkbVariant" "$variant"
 EndSection
 END
     serve /tmp/.X11-unix/X0 Xorg :0 -noreset -br -s 0 -dpms vt1
-    # Xorg shows no pointer until a client has chosen a shape.
-    [ -z "$cursor" ] || DISPLAY=:0 xsetroot -cursor_name left_ptr
+    # This returns once Xorg serves its clients. Until one has chosen a shape, it has no pointer.
+    DISPLAY=:0 xsetroot -cursor_name left_ptr || fail "Xorg did not start"
 }
 
 start_desktop() {
@@ -49,7 +51,10 @@ start_desktop() {
             dbus-daemon --session --nosyslog --address=unix:path=/run/user/bus 3>&-
     ) &
     bus=$!
+    # These run as root, and must leave nothing of root's in the user's home.
+    home=$HOME HOME=/root
     if [ "$desktop" = x11 ]; then start_xorg; else start_weston; fi
+    HOME=$home
     wait_for_socket /run/user/bus "$bus" dbus-daemon
     # shellcheck disable=SC2086,SC2163 # as above
     export $variables

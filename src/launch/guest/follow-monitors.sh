@@ -5,6 +5,8 @@ previous=''
 for connector in /sys/class/drm/card?-*; do
     output=${connector#*/card?-}
     set -- "$@" --output "$output"
+    # The kernel would otherwise give what it found last time.
+    echo detect >"$connector/status"
     read -r status <"$connector/status"
     if [ "$status" != connected ]; then
         set -- "$@" --off

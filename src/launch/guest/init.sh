@@ -4,7 +4,7 @@
 #
 # Each program that starts costs an emulated CPU up to a tenth of a second, so few are used.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
-folder='' virtiofs='' desktop='' has_3d='' cursor='' layout='' variant='' network=''
+folder='' virtiofs='' desktop='' has_3d='' layout='' variant='' network=''
 host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings

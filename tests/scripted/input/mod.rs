@@ -4,6 +4,7 @@ mod keyboard;
 mod paste;
 mod pointer;
 mod qmp;
+mod script;
 
 use std::os::unix::net::UnixStream;
 

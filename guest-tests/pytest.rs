@@ -1,0 +1,92 @@
+//! The Python package, installed with pip and used by pytest on a copy of its example.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use crate::harness::{Place, tool};
+use crate::support::{Picture, SOURCE, stdout, virtgpud};
+
+fn pytest(place: &Place, arguments: &[&str]) -> Output {
+    let mut command = Command::new(tool("tools/python/bin/python"));
+    let binaries = Path::new(virtgpud().get_program()).parent().unwrap().display().to_string();
+    command.args(["-m", "pytest"]).env("PATH", format!("{binaries}:/usr/bin:/bin"));
+    command.env("PYTHONPATH", place.path("site")).env("TMPDIR", place.temporary());
+    command.args(arguments).current_dir(place.path("python/example")).output().unwrap()
+}
+
+fn install() -> Place {
+    let place = Place::new();
+    stdout(
+        Command::new("cp")
+            .args(["-r", &format!("{SOURCE}/python")])
+            .arg(place.path(""))
+            .output()
+            .unwrap(),
+    );
+    let mut pip = Command::new(tool("tools/python/bin/pip"));
+    pip.args(
+        "install --quiet --no-index --no-deps --no-build-isolation --target site ./python"
+            .split(' '),
+    );
+    stdout(pip.current_dir(place.path("")).output().unwrap());
+    assert!(place.path("site/virtgpud/py.typed").exists());
+    place
+}
+
+#[track_caller]
+fn expect(output: Output, summary: &str) -> String {
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(report.contains(&format!("= {summary} in ")), "{report}");
+    report
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn the_gtk_example_passes_on_both_desktops_with_one_boot_each() {
+    let place = install();
+    let second = "def test_boot(guest):\n    guest.run('sh', '-c', 'cat /proc/sys/kernel/random/boot_id >>boots')\n";
+    for name in ["test_after.py", "test_before.py"] {
+        fs::write(place.path("python/example").join(name), second).unwrap();
+    }
+    expect(pytest(&place, &[]), "6 passed");
+    let boots = fs::read_to_string(place.path("python/example/boots")).unwrap();
+    let boots: Vec<_> = boots.lines().collect();
+    assert!(boots[0] == boots[1] && boots[1] != boots[2] && boots[2] == boots[3], "{boots:?}");
+    place.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn a_failure_leaves_evidence_and_a_flag_mends_the_golden_picture() {
+    let place = install();
+    let golden = place.path("python/example/golden/saved-x11.png");
+    let right = Picture::from_png(&fs::read(&golden).unwrap());
+    let mut wrong = right.clone();
+    wrong.paste(300, 350, &Picture::solid(20, 10, 0x00ff00));
+    fs::write(&golden, wrong.to_png()).unwrap();
+    let crash =
+        "def test_crash(guest):\n    guest.run('sh', '-c', 'echo c >/proc/sysrq-trigger')\n";
+    fs::write(place.path("python/example/test_a_crash.py"), crash).unwrap();
+
+    let options = ["-k", "x11", "-o", "virtgpud_timeout=40", "-o", "virtgpud_failures=../../kept"];
+    let report = expect(pytest(&place, &options), "2 failed, 2 deselected");
+    assert!(
+        report.contains("200 of 256000 pixels") && report.contains("kernel panicked"),
+        "{report}"
+    );
+    let mut folders = place.path("kept").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let folder = folders.find(|it| it.to_string_lossy().contains("test_the_volume")).unwrap();
+    let picture = |name| Picture::from_png(&fs::read(folder.join(name)).unwrap());
+    assert_eq!(picture("saved-x11.diff.png").bounds_of(0xff0000), Some([300, 350, 20, 10]));
+    picture("saved-x11.actual.png").is_near(&right, 8).unwrap();
+    picture("screen.png").has_size(640, 400).unwrap();
+    assert!(fs::read_to_string(folder.join("console.log")).unwrap().contains("X.Org"));
+    assert!(folder.join("1-python3.log").exists());
+
+    expect(
+        pytest(&place, &["-k", "x11", "--update-golden", "test_app.py"]),
+        "1 passed, 1 deselected",
+    );
+    Picture::from_png(&fs::read(&golden).unwrap()).is_near(&right, 8).unwrap();
+}
