@@ -10,12 +10,12 @@ use crate::support::{stderr, stdout};
 #[ignore = "long; run scripts/test long"]
 fn a_kernel_boots_with_its_modules_from_a_package_or_from_a_tree() {
     let place = Place::new();
-    let mut unpack = Command::new("rdsquashfs");
-    unpack.args(["--quiet", "--unpack-path", "/usr/lib/modules", "--unpack-root"]);
+    let mut unpack = Command::new("sh");
+    unpack.args(["-c", r#"sqfs2tar --keep-as-dir --subdir usr/lib/modules "$0" | tar -x"#]);
     stdout(
         unpack
-            .arg(place.path("usr/lib/modules"))
             .arg(VULKAN_IMAGE.join("root.squashfs"))
+            .current_dir(place.path(""))
             .output()
             .unwrap(),
     );

@@ -242,6 +242,8 @@ fn a_timeout_a_failure_and_a_panic_are_explained_and_leave_evidence() {
         ("", "echo c >/proc/sysrq-trigger", 125, "kernel panicked: sysrq triggered crash"),
     ] {
         let place = Place::new().with_program("kms");
+        // As a guest could leave it.
+        std::os::unix::fs::symlink("../outside", place.path("virtgpud-console.log")).unwrap();
         let complaint = stderr(
             place
                 .shell(&format!("--frames frames {options}"), &format!("{SHOW}; {end}"))
@@ -251,6 +253,7 @@ fn a_timeout_a_failure_and_a_panic_are_explained_and_leave_evidence() {
         );
         assert!(complaint.contains(words), "{complaint}");
         assert_eq!(complaint.contains("a trap has run"), code == 124, "{complaint}");
+        assert!(!place.path("../outside").exists());
         assert_evidence(&place);
     }
 }

@@ -15,7 +15,9 @@ use crate::support::{Process, stderr, stdout, virtgpud, wait_until};
 
 #[test]
 fn one_boot_serves_many_commands() {
-    let guest = Started::new("--env FROM_START=1 --append drm_kms_helper.fbdev_emulation=1");
+    let guest = Started::new(
+        "--env FROM_START=1 --env uid=5 --env folder=none --append drm_kms_helper.fbdev_emulation=1",
+    );
     check_streams(&guest);
     check_files(&guest);
     check_many_at_once(&guest);
@@ -130,6 +132,7 @@ fn check_terminal(guest: &Started) {
     answer("exit 3\r", "");
     assert_eq!(shell.wait().code(), Some(3));
     assert_eq!(tcgetattr(&theirs).unwrap().local_modes, before);
+    assert!(guest.ask("shell").contains("exit"), "its input ends at once");
 }
 
 fn check_text_console(guest: &Started) {

@@ -136,6 +136,17 @@ impl Signals {
             _ = terminate.recv() => libc::SIGTERM as u8,
         }
     }
+
+    /// The same, just after one has come. timeout(1) and its like send theirs twice, which counts once.
+    pub async fn next_anew(&mut self) -> u8 {
+        let echoes = async {
+            loop {
+                self.next().await;
+            }
+        };
+        let _ = tokio::time::timeout(crate::limits::SIGNAL_ECHO, echoes).await;
+        self.next().await
+    }
 }
 
 /// Ends the process without running the exit handlers of C libraries. Mesa's free state that its

@@ -272,12 +272,17 @@ class Guest:
 
     def keep_evidence(self) -> None:
         """Saves the screen, the guest's log and each spawned program's output in `failure_folder`."""
-        self.failure_folder.mkdir(parents=True, exist_ok=True)
-        self._try("screenshot", "--cursor", "--", self.failure_folder / "screen.png")
+        screen = Path(self._private.name, "screen.png")
+        if self._try("screenshot", "--cursor", "--", screen).returncode == 0:
+            self._keep(screen.name, screen.read_bytes())
         self._keep("console.log", self._try("log").stdout.encode())
         for _, log in self._programs:
             self._keep(log.name, log.read_bytes())
 
     def _keep(self, name: str, contents: bytes) -> None:
         self.failure_folder.mkdir(parents=True, exist_ok=True)
-        (self.failure_folder / name).write_bytes(contents)
+        # The guest may have left a link there.
+        path = self.failure_folder / name
+        path.unlink(missing_ok=True)
+        with path.open("xb") as file:
+            file.write(contents)

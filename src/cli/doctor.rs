@@ -32,6 +32,7 @@ impl Doctor {
             ("KVM", false, kvm),
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
             ("Vulkan", false, check_vulkan(renderer).await),
+            ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
             ("namespaces", true, check_namespaces()),
             ("image cache", true, check_cache()),
@@ -101,6 +102,11 @@ async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
         Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }
+}
+
+fn check_tesseract() -> Finding {
+    let version = output_of("tesseract", &["--version"], "tesseract-ocr")?;
+    Ok(version.lines().next().unwrap_or_default().to_owned())
 }
 
 fn check_image_tools() -> Finding {

@@ -92,16 +92,18 @@ impl Exec {
         let mut signals = Signals::new()?;
         let mut process = self.place.start(request, has_input).await?;
         let limit = self.timeout.unwrap_or(MAX_DURATION);
-        let (deadline, mut was_interrupted) = (Instant::now() + limit, false);
-        loop {
-            tokio::select! {
-                status = process.wait() => return status,
-                number = signals.next() => match std::mem::replace(&mut was_interrupted, true) {
-                    false => process.signal(number),
+        let deadline = Instant::now() + limit;
+        tokio::select! {
+            status = process.wait() => return status,
+            () = sleep_until(deadline) => {}
+            number = signals.next() => {
+                process.signal(number);
+                tokio::select! {
+                    status = process.wait() => return status,
+                    () = sleep_until(deadline) => {}
                     // Our leaving ends the command.
-                    true => bail!(Ending::Signal(number)),
-                },
-                () = sleep_until(deadline) => break,
+                    number = signals.next_anew() => bail!(Ending::Signal(number)),
+                }
             }
         }
         for (signal, patience) in [(libc::SIGTERM, GRACE), (libc::SIGKILL, STOP_DEADLINE)] {

@@ -1,6 +1,5 @@
 //! Writing the golden picture of `wait --match`.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -59,18 +58,10 @@ async fn take(look: &Look, old: Option<&Image>) -> Result<Result<Vec<u8>, String
     Ok(Ok(png::encode_with_alpha(&new)?))
 }
 
-/// The old picture stays whole until the new one is.
 fn write(path: &Path, file: &[u8]) -> Result<()> {
-    let replace = || {
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        std::fs::create_dir_all(folder)?;
-        let ordinary = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut new = tempfile::Builder::new().permissions(ordinary).tempfile_in(folder)?;
-        new.write_all(file)?;
-        new.persist(&path).map_err(std::io::Error::from)
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))?;
+    let written = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    (written.and_then(|()| crate::files::replace(path, file)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
     note(format_args!("wrote {}", path.display()));
     Ok(())
 }

@@ -31,7 +31,7 @@ pub struct GuestFlags {
     /// Draw the pointer into those
     #[arg(long)]
     cursor: bool,
-    /// Where any failure leaves virtgpud-console.log and virtgpud-screen.png [default: a guest that is cut short leaves them here]
+    /// Where a guest that is cut short leaves virtgpud-console.log and virtgpud-screen.png; if given, so does the failed command of `run` [default: .]
     #[arg(long, value_name = "FOLDER")]
     failure_dir: Option<PathBuf>,
     #[command(flatten)]

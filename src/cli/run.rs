@@ -45,7 +45,7 @@ impl Run {
         let mut session = self.guest.launch(matches, self.command.first()).await?;
         let (limit, mut command) = (self.timeout.unwrap_or(MAX_DURATION), None);
         let outcome = async {
-            session.boot().await?;
+            session.boot(true).await?;
             let request = Request { arguments: self.command, ..Request::default() };
             let ended = timeout(limit, command.insert(session.spawn(request, self.stdin)?).wait());
             session.guard(async { ended.await.map_err(|_| Ending::Timeout(limit))? }).await

@@ -35,7 +35,7 @@ const EXAMPLES: &str = "\
 Exits with 125 if the guest does not come up. Pictures and recordings are saved when it is stopped.
 
 Examples:
-  export VIRTGPUD_CONTROL=guest.sock
+  export VIRTGPUD_CONTROL=/tmp/guest.sock
   virtgpud start --desktop wayland --timeout 1h
   virtgpud exec --background -- weston-terminal
   virtgpud stop";
@@ -71,7 +71,7 @@ impl Start {
     }
 
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {
-        session.boot().await?;
+        session.boot(false).await?;
         if !self.command.is_empty() {
             let request =
                 Request { arguments: self.command, is_background: true, ..Request::default() };

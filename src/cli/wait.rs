@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ArgGroup;
 
 use super::look::{Look, Miss, Sought, read_reference};
@@ -97,8 +97,14 @@ impl Wait {
     fn keep(&self, file: &Option<Vec<u8>>, path: &Option<PathBuf>, kind: &str) {
         let Some(file) = file else { return };
         let name = self.picture().and_then(Path::file_stem).unwrap_or("wait".as_ref());
-        let path = path.clone().unwrap_or_else(|| format!("{}.{kind}.png", name.display()).into());
-        match super::save(&path, file) {
+        let usual = PathBuf::from(format!("{}.{kind}.png", name.display()));
+        let saved = match path {
+            Some(path) => super::save(path, file),
+            None => crate::files::replace(&usual, file)
+                .with_context(|| format!("cannot write {}", usual.display())),
+        };
+        let path = path.as_ref().unwrap_or(&usual);
+        match saved {
             Ok(()) => note(format_args!("saved {}", path.display())),
             Err(error) => note(format_args!("{error:#}")),
         }

@@ -13,14 +13,18 @@ use hyper::body::Incoming;
 use super::Client;
 use super::requests::RecordQuery;
 use crate::control::requests::Format;
+use crate::files;
 
 /// Where a recording goes.
 pub enum Sink {
     Video(File, PathBuf),
     /// `000001.png` and so on.
     Frames(PathBuf),
-    /// Written only if a picture comes.
-    Picture(PathBuf),
+    /// Written only if a picture comes. It is special if the user has named a link or a device.
+    Picture {
+        path: PathBuf,
+        is_special: bool,
+    },
 }
 
 impl Sink {
@@ -44,7 +48,8 @@ impl Sink {
                     .filter(|folder| !folder.as_os_str().is_empty())
                     .unwrap_or(Path::new("."));
                 rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).with_context(failed)?;
-                Self::Picture(path.to_owned())
+                let is_special = path.symlink_metadata().is_ok_and(|file| !file.is_file());
+                Self::Picture { path: path.to_owned(), is_special }
             }
         })
     }
@@ -77,13 +82,11 @@ impl Sink {
                 )
             }
             Self::Frames(folder) => {
-                let (unfinished, path) =
-                    (folder.join(".unfinished"), folder.join(frame_name(number)));
-                let written =
-                    fs::write(&unfinished, piece).and_then(|()| fs::rename(&unfinished, &path));
-                (written.inspect_err(|_| drop(fs::remove_file(unfinished))), path)
+                let path = folder.join(frame_name(number));
+                (files::replace(&path, piece), path)
             }
-            Self::Picture(path) => (fs::write(&path, piece), path.clone()),
+            Self::Picture { path, is_special: true } => (fs::write(&path, piece), path.clone()),
+            Self::Picture { path, .. } => (files::replace(path, piece), path.clone()),
         };
         outcome.with_context(|| format!("cannot write {}", path.display()))
     }

@@ -47,11 +47,11 @@ impl Capture {
         Ok(Self { sinks, cursor, has_desktop, failure_folder, ..Self::default() })
     }
 
-    pub async fn begin(&mut self, backend: &Backend) -> Result<()> {
+    pub async fn begin(&mut self, backend: &Backend, has_command: bool) -> Result<()> {
         for (format, sink) in std::mem::take(&mut self.sinks) {
             self.saving.push((format, self.record(&backend.client, format, sink).await?));
         }
-        if self.failure_folder.is_some() {
+        if has_command && self.failure_folder.is_some() {
             let path = backend.folder.path().join("last.png");
             let sink = Sink::create(Format::Last, &path)?;
             self.last_picture =
@@ -68,12 +68,14 @@ impl Capture {
         Ok(tokio::spawn(download.save(sink, async move { drop(stop.changed().await) })))
     }
 
-    /// Call it before the commands are ended.
+    /// Ends the recordings. Call it before the commands are ended.
     pub async fn note(&mut self, outcome: &Result<u8>, client: &Client) {
         if self.is_failure(outcome) {
             let screen = client.screenshot(0, self.cursor).await;
             self.screen_at_end = screen.ok().map(|(picture, _)| picture.into());
         }
+        // Nobody wants to see the programs being closed.
+        drop(std::mem::take(&mut self.stop));
     }
 
     fn is_failure(&self, outcome: &Result<u8>) -> bool {
@@ -83,23 +85,9 @@ impl Capture {
         }
     }
 
-    /// Ends the recordings, and after a failure keeps the evidence.
+    /// Waits for the recordings, and after a failure keeps the evidence.
     pub async fn conclude(mut self, mut outcome: Result<u8>, log: &GuestLog) -> Result<u8> {
-        drop(std::mem::take(&mut self.stop));
-        if self.is_failure(&outcome) {
-            let mut last = None;
-            if let Some((path, saving)) = self.last_picture.take() {
-                let _ = timeout(CLIENT_DEADLINE, saving).await;
-                last = fs::read(path).ok();
-            }
-            let at_end = self.screen_at_end.take();
-            self.keep("virtgpud-console.log", &log.contents());
-            match if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) } {
-                Some(picture) => self.keep("virtgpud-screen.png", &picture),
-                None => note("the screen was off, so there is no picture of it"),
-            }
-        }
-        for (format, saving) in self.saving {
+        for (format, saving) in std::mem::take(&mut self.saving) {
             let problem = match timeout(CLIENT_DEADLINE, saving).await {
                 Ok(Ok(Ok(0))) if format == Format::Last => {
                     anyhow!("the command showed no picture, so there is no screenshot")
@@ -114,13 +102,26 @@ impl Capture {
                 _ => note(format_args!("{problem:#}")),
             }
         }
+        if self.is_failure(&outcome) {
+            let mut last = None;
+            if let Some((path, saving)) = self.last_picture.take() {
+                let _ = timeout(CLIENT_DEADLINE, saving).await;
+                last = fs::read(path).ok();
+            }
+            let at_end = self.screen_at_end.take();
+            self.keep("virtgpud-console.log", &log.contents());
+            match if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) } {
+                Some(picture) => self.keep("virtgpud-screen.png", &picture),
+                None => note("the screen was off, so there is no picture of it"),
+            }
+        }
         outcome
     }
 
     fn keep(&self, name: &str, contents: &[u8]) {
         let folder = self.failure_folder.clone().unwrap_or(".".into());
         let path = folder.join(name);
-        match fs::create_dir_all(folder).and_then(|()| fs::write(&path, contents)) {
+        match fs::create_dir_all(folder).and_then(|()| crate::files::replace(&path, contents)) {
             Ok(()) => note(format_args!("kept {}", path.display())),
             Err(error) => note(format_args!("cannot write {}: {error}", path.display())),
         }

@@ -39,9 +39,8 @@ impl Ending {
     pub fn signal_after<T>(outcome: &Result<T>) -> Option<u8> {
         match Self::of(outcome) {
             Some(Self::Signal(number)) => Some(*number),
-            Some(Self::OutputClosed) => Some(libc::SIGPIPE as u8),
-            Some(Self::Timeout(_) | Self::Expired(_) | Self::Stopped) => Some(SIGTERM),
             Some(Self::Panic(_) | Self::Shutdown) => None,
+            Some(_) => Some(SIGTERM),
             None => outcome.is_ok().then_some(SIGTERM),
         }
     }

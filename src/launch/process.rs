@@ -97,7 +97,11 @@ async fn pass_on(
             _ => bail!("the guest went away before the command ended"),
         };
         match async { stream.write_all(&piece).await.and(stream.flush().await) }.await {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => bail!(Ending::OutputClosed),
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                let _ = outgoing.send(Message::Signal(libc::SIGPIPE as u8));
+                let _ = outgoing.send(Message::Abandon);
+                bail!(Ending::OutputClosed)
+            }
             outcome => outcome.context("cannot pass the command's output on")?,
         }
         let _ = outgoing.send(Message::OutputTaken);

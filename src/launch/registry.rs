@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::service::{Description, Farewell, Verb};
+use super::service::{Description, Farewell, SOCKET, Verb};
 use crate::limits::{CLIENT_DEADLINE, GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
 
 fn beside(control: &Path) -> PathBuf {
@@ -68,12 +68,13 @@ pub struct Guest {
 impl Guest {
     pub fn at(control: &Path) -> Result<Self> {
         let name = control.display().to_string();
-        match fs::read_link(beside(control)) {
-            Ok(socket) => Ok(Self { socket, name }),
-            Err(_) if control.exists() => {
+        // The link may lie where the guest can change it.
+        match fs::read_link(beside(control)).ok().filter(|socket| socket.ends_with(SOCKET)) {
+            Some(socket) => Ok(Self { socket, name }),
+            None if control.exists() => {
                 bail!("{name} is not the control socket of a guest of `start` or `run`")
             }
-            Err(_) => Err(gone(&name)),
+            None => Err(gone(&name)),
         }
     }
 
@@ -118,7 +119,8 @@ impl Guest {
     /// Returns when the guest has ended, and its recordings are whole.
     pub async fn stop(&self) -> Result<()> {
         let answer = self.ask(Verb::Stop, GUEST_STOP_DEADLINE).await?;
-        let farewell: Farewell = serde_json::from_slice(&answer).unwrap_or_default();
+        let farewell: Farewell = serde_json::from_slice(&answer)
+            .map_err(|_| anyhow!("the guest at {} was killed while it stopped", self.name))?;
         farewell.map_or(Ok(()), |problem| Err(anyhow!(problem)))
     }
 

@@ -21,6 +21,8 @@ use super::link::Link;
 use super::registry::Entry;
 use crate::limits::ACCEPT_RETRY;
 
+pub const SOCKET: &str = "virtgpud-guest.sock";
+
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Verb {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::capture::Capture;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
-use super::service::Service;
+use super::service::{SOCKET, Service};
 use super::{Backend, Ending, Job, Process, note};
 use crate::control::Client;
 use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
@@ -37,7 +37,7 @@ impl Session {
         let guest = async {
             let machine = Machine::start(job, &backend).await?;
             let service = Service::start(
-                backend.folder.path().join("guest.sock"),
+                backend.folder.path().join(SOCKET),
                 &backend.control,
                 &job.working_folder,
                 machine.link.clone(),
@@ -65,13 +65,14 @@ impl Session {
         }
     }
 
-    /// Waits until the guest takes commands, and begins the recordings.
-    pub async fn boot(&mut self) -> Result<()> {
+    /// Waits until the guest takes commands, and begins the recordings. With `has_command`, the guest
+    /// ends when one command does.
+    pub async fn boot(&mut self, has_command: bool) -> Result<()> {
         let link = self.machine.link.clone();
         let booted = timeout(BOOT_DEADLINE, link.ready());
         let too_slow = |_| anyhow!("the guest has not booted in {BOOT_DEADLINE:?}");
         self.guard(async { booted.await.map_err(too_slow) }).await?;
-        self.capture.begin(&self.backend).await
+        self.capture.begin(&self.backend, has_command).await
     }
 
     pub fn spawn(&self, request: Request, has_input: bool) -> Result<Process> {
@@ -82,10 +83,11 @@ impl Session {
 
     /// Ends the guest, whose life has had `outcome`, and returns what that comes to in the end.
     pub async fn end(mut self, outcome: Result<u8>, command: Option<Process>) -> Result<u8> {
-        let outcome_so_far = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        let signal = Ending::signal_after(&outcome);
+        let outcome = check_for_resets(outcome, &self.backend.client).await;
         self.capture.note(&outcome, &self.backend.client).await;
         let link = self.machine.link.clone();
-        if let Some(signal) = Ending::signal_after(&outcome).filter(|_| link.is_ready()) {
+        if let Some(signal) = signal.filter(|_| link.is_ready()) {
             let finishing = async {
                 link.finish(signal).await;
                 if let Some(mut command) = command {
@@ -93,13 +95,15 @@ impl Session {
                     let _ = command.wait().await;
                 }
             };
-            // A second Ctrl-C cuts this short.
-            let _ =
-                self.guard(async { Ok(timeout(GRACE + STOP_DEADLINE, finishing).await?) }).await;
+            tokio::select! {
+                _ = timeout(GRACE + STOP_DEADLINE, finishing) => {}
+                _ = self.machine.failed() => {}
+                _ = self.signals.next_anew() => {}
+            }
         }
-        link.close(outcome_so_far.unwrap_or("the guest's own command has ended".into()));
+        let reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        link.close(reason.unwrap_or("the guest's own command has ended".into()));
 
-        let outcome = check_for_resets(outcome, &self.backend.client).await;
         let outcome = self.capture.conclude(outcome, &self.machine.log).await;
         self.machine.stop().await;
         self.backend.stop().await;

@@ -16,9 +16,11 @@ use self::phrase::Word;
 use crate::limits::OCR_DEADLINE;
 use crate::screen::{Image, Rect};
 
-/// Each reading is tried if those before have not found the text: an enlargement, and Tesseract's
-/// mode of splitting a page. 11 is for scattered labels, and 6 for a terminal's lines.
-const READINGS: [(u32, &str); 3] = [(2, "11"), (3, "6"), (1, "11")];
+/// Each reading is tried if those before have not found the text. The screen is first made smaller by
+/// a factor, which only large letters need. Then comes an enlargement, and Tesseract's mode of
+/// splitting a page: 11 is for scattered labels, and 6 for a terminal's lines.
+const READINGS: [(u32, &[(u32, &str)]); 3] =
+    [(1, &[(2, "11"), (3, "6"), (1, "11")]), (3, &[(2, "11")]), (8, &[(2, "11")])];
 
 /// Where `phrase` first stands in `picture`, or a sentence that says what was read instead.
 pub async fn find(
@@ -26,15 +28,18 @@ pub async fn find(
     phrase: &Phrase,
     language: &str,
 ) -> Result<Result<Rect, String>> {
-    let (page, mut lines) = (Page::of(picture), Vec::new());
-    for (scale, mode) in READINGS.into_iter().filter(|&(scale, _)| page.is_worth_reading_at(scale))
-    {
-        let table = tesseract(page.file(scale), mode, language).await?;
-        let read = phrase::lines(words(&table, scale));
-        if let Some(place) = read.iter().find_map(|line| phrase.find_in(line)) {
-            return Ok(Ok(place));
+    let mut lines = Vec::new();
+    for (reduction, readings) in READINGS {
+        let page = Page::of(picture, reduction);
+        for &(scale, mode) in readings.iter().filter(|(scale, _)| page.is_worth_reading_at(*scale))
+        {
+            let table = tesseract(page.file(scale), mode, language).await?;
+            let read = phrase::lines(words(&table, |length| length * reduction / scale));
+            if let Some(place) = read.iter().find_map(|line| phrase.find_in(line)) {
+                return Ok(Ok(place));
+            }
+            lines.extend(read);
         }
-        lines.extend(read);
     }
     let nearest = phrase.nearest(&lines).map(|text| format!("; the nearest is {text:?}"));
     Ok(Err(format!("the text {phrase} is not on the screen{}", nearest.unwrap_or_default())))
@@ -65,15 +70,15 @@ async fn tesseract(file: Vec<u8>, mode: &str, language: &str) -> Result<String> 
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The words in Tesseract's table, with their places in the picture before it was enlarged.
-fn words(table: &str, scale: u32) -> Vec<Word> {
+/// The words in Tesseract's table, with their places on the screen.
+fn words(table: &str, to_screen: impl Fn(u32) -> u32) -> Vec<Word> {
     let word = |row: &str| {
         let fields: Vec<_> = row.split('\t').collect();
         let ["5", .., left, top, width, height, _confidence, text] = fields[..] else {
             return None;
         };
-        let [left, top, width, height] = [left, top, width, height]
-            .map(|number| number.parse::<u32>().ok().map(|it| it / scale));
+        let [left, top, width, height] =
+            [left, top, width, height].map(|number| number.parse::<u32>().ok().map(&to_screen));
         let place = Rect::new(left?, top?, width?, height?);
         Some(Word { text: text.trim().into(), place }).filter(|word| !word.text.is_empty())
     };

@@ -3,7 +3,7 @@
 //! A screen has many backgrounds, light and dark. So a pixel's ink is how far it is from the most usual
 //! colour around it. Borders and the edges of buttons are then rubbed out, or they would be read as letters.
 
-use crate::screen::{Image, Size};
+use crate::screen::{Image, Rect, Size};
 
 /// The background is found for each cell of this side, among the pixels up to `REACH` beyond it.
 const CELL: usize = 2;
@@ -22,12 +22,25 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn of(picture: &Image) -> Self {
-        let (width, height) = (picture.size.width as usize, picture.size.height as usize);
-        let mut ink = contrast(picture, width, height);
+    /// Each side is `reduction` times shorter than the picture's.
+    pub fn of(picture: &Image, reduction: u32) -> Self {
+        let size = Size::new(picture.size.width / reduction, picture.size.height / reduction);
+        let (width, height) = (size.width as usize, size.height as usize);
+        let mean = |at: u32| {
+            let block = Rect::new(
+                at % size.width * reduction,
+                at / size.width * reduction,
+                reduction,
+                reduction,
+            );
+            let pixels = block.rows(picture.size.width).flat_map(|row| &picture.pixels[row]);
+            (pixels.map(|&pixel| brightness(pixel)).sum::<u32>() / reduction.pow(2)) as u8
+        };
+        let grey: Vec<_> = (0..size.area() as u32).map(mean).collect();
+        let mut ink = contrast(&grey, width, height);
         rub_out_rules(&mut ink, width, height);
         darken(&mut ink, width, height);
-        Self { size: picture.size, ink }
+        Self { size, ink }
     }
 
     pub fn is_worth_reading_at(&self, scale: u32) -> bool {
@@ -59,14 +72,13 @@ impl Page {
     }
 }
 
-fn brightness(pixel: u32) -> u8 {
+fn brightness(pixel: u32) -> u32 {
     let [blue, green, red, _] = pixel.to_le_bytes().map(u32::from);
-    ((77 * red + 120 * green + 59 * blue) >> 8) as u8
+    (77 * red + 120 * green + 59 * blue) >> 8
 }
 
 /// How far each pixel's brightness is from the median around it.
-fn contrast(picture: &Image, width: usize, height: usize) -> Vec<u8> {
-    let grey: Vec<_> = picture.pixels.iter().map(|&pixel| brightness(pixel)).collect();
+fn contrast(grey: &[u8], width: usize, height: usize) -> Vec<u8> {
     let mut ink = vec![0; grey.len()];
     for top in (0..height).step_by(CELL) {
         let rows = top.saturating_sub(REACH)..height.min(top + CELL + REACH);

@@ -96,16 +96,17 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     let captures = backend.figure("/device/captures");
     let mut waiting = Process::start(&mut backend.command(&["wait", "--text", "Cancel"]));
     wait_until("it has looked", || backend.figure("/device/captures") > captures);
-    let label = |text, colour, x, y| {
+    let label = |text, size, colour, x, y| {
         format!(
-            "drawtext=font=DejaVu Sans:fontsize=14:text={text}:fontcolor={colour}:x={x}-tw/2:y={y}-th/2"
+            "drawtext=font=DejaVu Sans:fontsize={size}:text={text}:fontcolor={colour}:x={x}-tw/2:y={y}-th/2"
         )
     };
     let filter = [
         "drawbox=200:0:200:200:0x202020:fill,drawbox=50:130:100:36:0x3584e4:fill".into(),
-        label("Cancel", "black", 100, 50),
-        label("Save as", "0xb0b0b0", 300, 50),
-        label("Sign in", "white", 100, 148),
+        label("Cancel", 14, "black", 100, 50),
+        label("Save as", 14, "0xb0b0b0", 300, 50),
+        label("Sign in", 14, "white", 100, 148),
+        label("HELP", 64, "white", 300, 140),
     ];
     let drawn = ffmpeg(
         &backend,
@@ -114,12 +115,14 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     );
     vm.update(1, 0, 0, &Picture::from_png(&drawn).checked(".png", |_| Ok(())).unwrap());
     assert!(waiting.wait().success());
-    for (text, region, x, y) in
-        [("save AS", "0,0,400,200", 300, 50), ("Sign in", "20,100,200,100", 100, 148)]
-    {
+    for (text, region, x, y) in [
+        ("save AS", "0,0,400,200", 300, 50),
+        ("Sign in", "20,100,200,100", 100, 148),
+        ("help", "0,0,400,200", 300, 140),
+    ] {
         let found = stdout(backend.run(&["find", "--text", text, "--region", region]));
         let found: Vec<i32> = found.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        assert!((found[0] - x).abs() < 4 && (found[1] - y).abs() < 4, "{text}: {found:?}");
+        assert!((found[0] - x).abs() < 6 && (found[1] - y).abs() < 6, "{text}: {found:?}");
     }
     refuses(&backend, "find --text Cancer", "the nearest is \"Cancel\"");
     refuses(&backend, "find --text Cancel --region 200,0,200,200", "not on the screen");

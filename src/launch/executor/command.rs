@@ -9,8 +9,9 @@ use std::os::unix::fs::fchown;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
+use std::time::Duration;
 
 use crate::Executor;
 use crate::protocol::{Message, PIECE_BYTES, Request, WINDOW};
@@ -19,6 +20,7 @@ use crate::sys::{self, SIGHUP, User};
 /// The most that a pipe can hold. More than this after a command's end comes from what it left running.
 const PIPE_BYTES: usize = 1 << 20;
 const END_OF_FILE_KEY: u8 = 4;
+const KEY_REPEAT: Duration = Duration::from_millis(300);
 
 pub struct Running {
     pid: u32,
@@ -146,9 +148,11 @@ fn feed(
         }
         executor.send(number, Message::InputTaken);
     }
-    if is_terminal {
-        let _ = input.write_all(&[END_OF_FILE_KEY]);
-    }
+    // A program that changes the terminal's mode loses what was typed ahead of that.
+    while is_terminal
+        && input.write_all(&[END_OF_FILE_KEY]).is_ok()
+        && pieces.recv_timeout(KEY_REPEAT) == Err(RecvTimeoutError::Timeout)
+    {}
 }
 
 struct Pump {

@@ -13,6 +13,11 @@ background-color=0xff000000
 keymap_layout=$layout
 keymap_variant=$variant
 END
+    if [ -n "$user" ]; then
+        # Xwayland would serve only root, who starts it.
+        printf '#!/bin/sh\nexec Xwayland "$@" -ac\n' >/run/Xwayland && chmod +x /run/Xwayland
+        printf '[xwayland]\npath=/run/Xwayland\n' >>/run/weston.ini
+    fi
     renderer=pixman
     [ -z "$has_3d" ] || renderer=gl
     # Linux offers a virtual GPU's cursor plane only to the older interface. Without that plane, weston

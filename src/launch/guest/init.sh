@@ -89,8 +89,10 @@ wait_for_udev
 [ -z "$user" ] || chown -R "$uid:$gid" /run/user /run/seatd.sock
 
 (
+    # The user's variables may have the names of ours.
+    set -- "$root/" "$folder" "$uid" "$gid"
     # shellcheck source=/dev/null
     . /run/virtgpud/environment
-    exec /run/virtgpud/executor "$root/" "$folder" "$uid" "$gid" <&3 3>&-
+    exec /run/virtgpud/executor "$@" <&3 3>&-
 )
 fail "the program that runs commands has ended"
