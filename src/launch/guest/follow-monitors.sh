@@ -1,12 +1,12 @@
 #!/bin/sh
 # udev runs this under the X11 desktop when a monitor has changed. Each gets its preferred mode, side by side.
 export DISPLAY=:0 PATH=/usr/bin
+# Only a question has Xorg, and with it the kernel, look at the monitors again.
+xrandr --query >/dev/null
 previous=''
 for connector in /sys/class/drm/card?-*; do
     output=${connector#*/card?-}
     set -- "$@" --output "$output"
-    # The kernel would otherwise give what it found last time.
-    echo detect >"$connector/status"
     read -r status <"$connector/status"
     if [ "$status" != connected ]; then
         set -- "$@" --off
