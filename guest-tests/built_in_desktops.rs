@@ -47,8 +47,7 @@ fn check_desktop(options: &str) {
     let guest = start(options);
     assert_eq!(guest.exec("id -u; touch ~/own made"), "1000\n");
     guest.exec("dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetId");
-    guest.exec("xrandr");
-    let terminal = r"printf '\033[?25l\033[48;5;196m\033[2J'; exec sleep 999";
+    let terminal = r"printf '\033[?25l\033[48;5;196m'; while :; do printf %5000s; sleep 1; done";
     fs::write(guest.place.path("shell"), format!("#!/bin/sh\n{terminal}")).unwrap();
     let (paint, colour) = match options.contains("x11") {
         true => (format!("xsetroot -solid '#{BLUE:06x}'"), BLUE),
@@ -75,6 +74,12 @@ fn check_desktop(options: &str) {
     guest.wait_for_screen("", |screen| screen.has_size(1000, 700).and(is_plain(screen)));
     guest.ask("plug --head 1 --wait 640x480");
     guest.ask("unplug --head 1 --wait");
+
+    guest.ask("exec --background -- es2gears_x11");
+    guest.wait_for_screen("", |screen| {
+        let green = screen.pixels.iter().filter(|&&it| it >> 16 < 0x20 && it >> 8 & 0xff > 0x90);
+        ensure(green.count() > 500, || "the X11 program shows no green gear".into())
+    });
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn a_kernel_boots_with_its_modules_from_a_package_or_from_a_tree() {
     let version = modules.file_name().unwrap().to_str().unwrap();
     let check = |kernel: &str| {
         let script =
-            "uname -r; grep -o 'mine=.*' /proc/cmdline; modprobe vkms; ls /dev/dri | grep card";
+            "uname -r; grep -o 'mine=.*' /proc/cmdline; modprobe vgem; ls /dev/dri | grep card";
         let mut run =
             place.shell(&format!("--kernel {kernel} --append mine=1 --append too"), script);
         assert_eq!(stdout(run.output().unwrap()), format!("{version}\nmine=1 too\ncard0\ncard1\n"));
@@ -36,7 +36,7 @@ fn a_kernel_boots_with_its_modules_from_a_package_or_from_a_tree() {
     // A tree has its modules unpacked, and no index of them.
     let tree = format!(
         r#"mkdir -p tree/arch/x86/boot; mv {packaged} tree/arch/x86/boot/bzImage; cp usr/lib/modules/*/modules.builtin tree
-         /sbin/modprobe -d "$PWD/usr" -S {version} --show-depends -a vkms virtio_pci virtio_blk virtio_console \
+         /sbin/modprobe -d "$PWD/usr" -S {version} --show-depends -a vgem virtio_pci virtio_blk virtio_console \
              virtio_gpu virtio_input evdev squashfs overlay 9p 9pnet_virtio | sed -n 's/ *$//; s/^insmod //p' |
          while read -r file; do xz -dc "$file" >"tree/$(basename "$file" .xz)"; done"#
     );

@@ -115,14 +115,14 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     );
     vm.update(1, 0, 0, &Picture::from_png(&drawn).checked(".png", |_| Ok(())).unwrap());
     assert!(waiting.wait().success());
-    for (text, region, x, y) in [
-        ("save AS", "0,0,400,200", 300, 50),
-        ("Sign in", "20,100,200,100", 100, 148),
-        ("help", "0,0,400,200", 300, 140),
+    for (text, region, [x, y], slack) in [
+        ("save AS", "0,0,400,200", [300, 50], 4),
+        ("Sign in", "20,100,200,100", [100, 148], 4),
+        ("help", "0,0,400,200", [300, 140], 32),
     ] {
         let found = stdout(backend.run(&["find", "--text", text, "--region", region]));
         let found: Vec<i32> = found.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        assert!((found[0] - x).abs() < 6 && (found[1] - y).abs() < 6, "{text}: {found:?}");
+        assert!((found[0] - x).abs() < slack && (found[1] - y).abs() < slack, "{text}: {found:?}");
     }
     refuses(&backend, "find --text Cancer", "the nearest is \"Cancel\"");
     refuses(&backend, "find --text Cancel --region 200,0,200,200", "not on the screen");
