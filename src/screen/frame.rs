@@ -12,7 +12,7 @@ pub struct Frame {
 }
 
 /// A picture in one piece, row after row.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub size: Size,
     pub pixels: Vec<u32>,

@@ -2,7 +2,8 @@
 //!
 //! Every place is tried, and nearly all are given up after a pixel or two: the part's pixels are
 //! compared in the order of how rare their colours are on the screen, and one that has refuted a place
-//! is tried first at the next.
+//! is tried first at the next. For a part of one colour, which has nothing rare, the screen's pixel that
+//! refuted a place usually refutes the places beside it too.
 
 use super::compare::{Criteria, distance};
 use crate::limits::MAX_SEARCH_STEPS;
@@ -21,8 +22,11 @@ struct Probe {
     colour: u32,
 }
 
-struct Search {
+struct Search<'a> {
     screen: Image,
+    part: &'a Image,
+    /// The pixel of the screen that has refuted the last place.
+    obstacle: (u32, u32),
     probes: Vec<Probe>,
     criteria: Criteria,
     steps: u64,
@@ -39,13 +43,14 @@ pub fn find(frame: &Frame, part: &Image, criteria: Criteria) -> Result<Option<Re
             part.size
         ));
     };
-    let mut search = Search { probes: probes(&screen, part), screen, criteria, steps: 0 };
+    let probes = probes(&screen, part);
+    let mut search = Search { screen, part, obstacle: (0, 0), probes, criteria, steps: 0 };
     if search.probes.len() as u64 <= criteria.max_pixels {
         return Err("the part would match anywhere, as it has no opaque pixels beyond those that may differ".into());
     }
     for y in 0..=last_y {
         for x in 0..=last_x {
-            if search.matches(x, y) {
+            if !search.is_obstructed(x, y) && search.matches(x, y) {
                 let (x, y) = search.best_near(x, y, last_x, last_y);
                 return Ok(Some(Rect::new(
                     area.x + x,
@@ -84,7 +89,19 @@ fn probes(screen: &Image, part: &Image) -> Vec<Probe> {
     probes
 }
 
-impl Search {
+impl Search<'_> {
+    /// Whether the last obstacle rules this place out too.
+    fn is_obstructed(&self, x: u32, y: u32) -> bool {
+        let ((left, top), size) = (self.obstacle, self.part.size);
+        let (across, down) = (left.wrapping_sub(x), top.wrapping_sub(y));
+        if self.criteria.max_pixels > 0 || across >= size.width || down >= size.height {
+            return false;
+        }
+        let wanted = self.part.pixels[(down * size.width + across) as usize];
+        let shown = self.screen.pixels[(top * self.screen.size.width + left) as usize];
+        is_opaque(wanted) && distance(shown, wanted) > self.criteria.tolerance
+    }
+
     fn matches(&mut self, x: u32, y: u32) -> bool {
         let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
         let mut misses = 0;
@@ -97,6 +114,11 @@ impl Search {
             }
             misses += 1;
             if misses as u64 > self.criteria.max_pixels {
+                // Dividing takes longer than the first few comparisons.
+                if index > 0 {
+                    let width = self.screen.size.width;
+                    self.obstacle = (x + offset % width, y + offset / width);
+                }
                 self.steps += index as u64;
                 return false;
             }
@@ -122,5 +144,32 @@ impl Search {
         let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
         let off = |probe: &Probe| u64::from(distance(pixels[probe.offset as usize], probe.colour));
         self.probes.iter().map(off).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::screen::{Pixels, Size};
+
+    /// Mostly of one colour, so that there are many near matches.
+    fn image(width: u32, height: u32) -> impl Strategy<Value = Image> {
+        let pixel = prop_oneof![12 => Just(0xffff_ffff), 2 => Just(0xff00_0000), 1 => Just(0)];
+        proptest::collection::vec(pixel, (width * height) as usize)
+            .prop_map(move |pixels| Image { size: Size::new(width, height), pixels })
+    }
+
+    proptest! {
+        #[test]
+        fn it_finds_what_trying_every_place_finds(screen in image(24, 20), part in image(5, 4)) {
+            let mut frame = Frame::solid(screen.size, 0);
+            frame.update(screen.size.rect(), Pixels::packed(&screen.pixels, 24));
+            let mut places = (0..=16).flat_map(|y| (0..=19).map(move |x| Rect::new(x, y, 5, 4)));
+            let criteria = |region| Criteria { region, tolerance: 0, max_pixels: 0 };
+            let first = places.find(|&at| criteria(Some(at)).compare(&frame, &part).unwrap().is_match());
+            prop_assert_eq!(find(&frame, &part, criteria(None)), Ok(first));
+        }
     }
 }
