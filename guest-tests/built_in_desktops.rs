@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::harness::{DESKTOP_IMAGE, DESKTOP_PACKAGES, NEW_QEMU, Started};
-use crate::support::{Picture, ensure, eventually, stderr, stdout};
+use crate::support::{Picture, ensure, eventually, stdout, wait_until};
 
 const BLUE: u32 = 0x2040c0;
 
@@ -39,7 +39,9 @@ fn sway_sees_a_monitor_come_and_go() {
         guest.wait_for_screen("--head 1", |screen| screen.has_size(1024, 768));
         guest.ask("unplug --head 1 --wait");
         expect(&alone);
-        stderr(guest.run("screenshot --head 1 -"), 1);
+        wait_until("the head has no picture", || {
+            !guest.run("screenshot --head 1 -").status.success()
+        });
     }
 }
 

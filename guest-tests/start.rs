@@ -168,6 +168,7 @@ fn check_forgotten(guest: Started) {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn a_run_takes_commands_and_can_be_stopped() {
     let guest = Started { place: Place::new() };
     let mut run = guest.command("run --quiet -- sh -c");

@@ -73,7 +73,7 @@ fn git_tar_and_the_home_folder_work_as_on_the_host() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+#[ignore = "long; run scripts/test long"]
 fn a_user_gets_the_gpu_and_the_working_folder() {
     let virtiofsd = tool("tools/virtiofsd/virtiofsd");
     let guest = Started::new(&format!("--user nobody --virtiofsd {}", virtiofsd.display()));
