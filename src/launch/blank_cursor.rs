@@ -6,7 +6,8 @@ use std::{fs, io};
 
 /// The usual shapes, under X11's names and those of CSS. For any other, programs take the first two.
 const SHAPES: &str = "left_ptr default xterm text hand1 hand2 pointer watch wait progress grabbing fleur move \
-    crosshair col-resize row-resize sb_h_double_arrow sb_v_double_arrow";
+    crosshair col-resize row-resize sb_h_double_arrow sb_v_double_arrow top_side bottom_side left_side \
+    right_side top_left_corner top_right_corner bottom_left_corner bottom_right_corner";
 const IMAGE: u32 = 0xfffd_0002;
 /// Even, as windows of twice the scale need.
 const SIDE: u32 = 2;
