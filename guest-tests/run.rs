@@ -284,8 +284,7 @@ fn a_run_with_a_gpu_reset_fails_though_its_command_succeeds() {
 fn ctrl_c_cleans_up_and_even_a_kill_leaves_no_process() {
     for signal in [Signal::INT, Signal::KILL] {
         let place = Place::new().with_program("kms");
-        let mut command =
-            place.shell("--frames frames", &format!("{SHOW}; touch ready; sleep 999"));
+        let mut command = place.shell("--frames frames", &format!("{SHOW}; touch ready; wait"));
         let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
         wait_until("the command runs", || place.path("ready").exists());
         assert!(place.has_processes());

@@ -85,10 +85,12 @@ fn check_many_at_once(guest: &Started) {
     wait_until("its output is in the log", || guest.ask("log").contains("left running"));
 }
 
+/// A signal that came while the shell started a command in the foreground would wait for that to end.
 fn check_signals(guest: &Started) {
     let place = &guest.place;
     for (signal, trap) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::KILL, "HUP")] {
-        let script = format!("trap 'touch {trap}; exit 5' {trap}; touch up{trap}; sleep 999");
+        let script =
+            format!("trap 'touch {trap}; exit 5' {trap}; sleep 999 & touch up{trap}; wait");
         let mut exec = Process::start(guest.script("", &script).stderr(Stdio::null()));
         wait_until("it runs", || place.path(&format!("up{trap}")).exists());
         exec.signal(signal);
@@ -147,7 +149,8 @@ fn check_text_console(guest: &Started) {
 
 /// Its folder is gone, and its control socket with it.
 fn check_forgotten(guest: Started) {
-    let mut running = guest.script("", "trap 'echo a trap has run' TERM; touch up; sleep 999");
+    let mut running =
+        guest.script("", "trap 'echo a trap has run' TERM; sleep 999 & touch up; wait");
     let running = running.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     wait_until("it runs", || guest.place.path("up").exists());
     let control = guest.place.path("control").display().to_string();
