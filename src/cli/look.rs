@@ -79,7 +79,7 @@ impl Look {
             tolerance: self.tolerance,
             max_pixels: self.max_pixels,
         })?;
-        let (client, route) = self.target.clone().route(&format!("find?{query}"));
+        let (client, route) = self.target.route(&format!("find?{query}"));
         let answer =
             client.call(Method::POST, &route, read_reference(path)?, Duration::ZERO).await?;
         let found = serde_json::from_slice::<FindAnswer>(&answer)?.found;
@@ -130,7 +130,7 @@ impl Look {
             tolerance: self.tolerance,
             max_pixels: self.max_pixels,
         })?;
-        let (client, route) = self.target.clone().route(&format!("wait?{query}"));
+        let (client, route) = self.target.route(&format!("wait?{query}"));
         let answer = client.call(Method::POST, &route, reference, patience).await?;
         let WaitAnswer { met, reason, actual, diff, found, .. } = serde_json::from_slice(&answer)?;
         let decode = |file: Option<String>| file.map(|it| BASE64_STANDARD.decode(it)).transpose();
@@ -144,8 +144,8 @@ impl Look {
 
     /// A PNG, or why the head has no picture just now.
     pub async fn screenshot(&self) -> Result<Result<Vec<u8>, String>> {
-        let HeadTarget { target, head } = self.target.clone();
-        match target.client().screenshot(head, false).await.map_err(Error::downcast::<ApiError>) {
+        let HeadTarget { target, head } = &self.target;
+        match target.client().screenshot(*head, false).await.map_err(Error::downcast::<ApiError>) {
             Ok((file, _)) => Ok(Ok(file.into())),
             Err(Ok(refusal)) if refusal.status == StatusCode::CONFLICT => Ok(Err(refusal.message)),
             Err(error) => Err(error.map_or_else(|other| other, Error::from)),

@@ -144,7 +144,7 @@ impl Command {
 }
 
 // How a subcommand finds the running backend.
-#[derive(Args, Clone)]
+#[derive(Args)]
 struct Target {
     /// The backend's control socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
@@ -152,12 +152,12 @@ struct Target {
 }
 
 impl Target {
-    fn client(self) -> Client {
-        Client::new(self.control)
+    fn client(&self) -> Client {
+        Client::new(self.control.clone())
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 struct HeadTarget {
     #[command(flatten)]
     target: Target,
@@ -168,11 +168,11 @@ struct HeadTarget {
 
 impl HeadTarget {
     /// A client, and the path of one of the head's routes.
-    fn route(self, name: &str) -> (Client, String) {
+    fn route(&self, name: &str) -> (Client, String) {
         (self.target.client(), format!("/v1/heads/{}/{name}", self.head))
     }
 
-    async fn post(self, route: &str, body: &impl serde::Serialize) -> Result<()> {
+    async fn post(&self, route: &str, body: &impl serde::Serialize) -> Result<()> {
         let (client, path) = self.route(route);
         client.act(axum::http::Method::POST, &path, body).await
     }

@@ -75,7 +75,7 @@ impl Wait {
         let picture = self.picture().filter(|_| !self.update).map(read_reference).transpose()?;
         // A script may have started the backend in the background just now.
         let start = Instant::now();
-        self.look.target.target.clone().client().wait_for_backend(patience).await;
+        self.look.target.target.client().wait_for_backend(patience).await;
         let left = patience.saturating_sub(start.elapsed());
         let until = match &self.reference {
             Some(path) if self.update => {

@@ -95,14 +95,10 @@ impl Service {
     }
 
     pub async fn stop_requested(&mut self) {
-        // A second request changes nothing.
-        while let Some(client) = self.stop_requests.recv().await {
-            self.stoppers.push(client);
-            if self.stoppers.len() == 1 {
-                return;
-            }
+        match self.stop_requests.recv().await {
+            Some(client) => self.stoppers.push(client),
+            None => std::future::pending().await,
         }
-        std::future::pending().await
     }
 
     /// Call it last: those who asked for the end go on when this has answered them.

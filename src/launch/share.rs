@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow};
 use rustix::process::{getegid, geteuid};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
@@ -20,7 +20,6 @@ const SOCKET: &str = "work.sock";
 const SERVING: &str = "Waiting for vhost-user socket connection";
 
 /// The user's choice.
-#[derive(Clone)]
 pub enum Virtiofsd {
     IfInstalled,
     Never,
@@ -104,9 +103,8 @@ async fn serve(program: &OsStr, shared: &Path, folder: &Path) -> Result<Share> {
         }
     });
     tokio::select! {
-        Ok(()) = serving => {}
+        outcome = serving => outcome.map_err(|_| anyhow!("virtiofsd is stuck while starting"))?,
         _ = server.wait() => return Err(failure(&log)),
-        () = sleep(CLIENT_DEADLINE) => bail!("virtiofsd is stuck while starting"),
     }
     Ok(Share::Virtiofs { server, log })
 }
