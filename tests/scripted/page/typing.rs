@@ -90,6 +90,19 @@ fn a_long_paste_can_be_stopped_reloaded_and_cut_off_and_goes_on_where_it_was() {
     guest.check_count(&mut browser);
     assert_eq!(browser.run("return page.inputValue('#text')"), "the next text");
 
+    // The typing ends under a press, whose release is on the new button or beside it.
+    for release in ["await page.hover('.notice>.action')", "await page.hover('.notice p')"] {
+        browser.click(".notice>.action");
+        guest.take_some(100);
+        browser.run(
+            "await page.getByRole('button', { name: 'Stop' }).hover(); await page.mouse.down()",
+        );
+        browser.press("Escape");
+        browser.wait_for_text("Typing stopped after");
+        browser.run(&format!("{release}; await page.mouse.up()"));
+        guest.check_count(&mut browser);
+    }
+
     browser.click(".notice>.action");
     guest.take_some(100);
     browser.reload();

@@ -4,6 +4,8 @@ import { copyOf, element, focusGuest, inside } from "./dom.js";
 
 /** @type {Map<unknown, {card: HTMLElement, timer?: number}>} */
 const shown = new Map();
+/** What the button of a notice said when the mouse last went down on one. @type {string | null} */
+let pressedLabel = null;
 
 /**
  * Without `seconds` it stays until it is dismissed. With `progress`, from 0 to 1, the user cannot do that.
@@ -22,10 +24,15 @@ export function notify(key, text, { seconds, progress, isProblem, action } = {})
   Object.assign(inside(card, "progress"), { hidden: progress === undefined, value: progress ?? 0 });
   Object.assign(inside(card, ".close"), { hidden: progress !== undefined, onclick: () => dismiss(key) });
   const button = Object.assign(inside(card, ".action"), { hidden: !action });
-  button.onclick = () => {
+  // The button may move or change its meaning under a press, which then ends in no click or in one for another action.
+  button.onmousedown = (event) => {
+    event.preventDefault();
+    pressedLabel = button.textContent;
+  };
+  button.onclick = (event) => {
     // The next Enter is meant for the guest, and this button may stand for something else by then.
     focusGuest();
-    action?.[1]();
+    if (event.detail === 0 || pressedLabel === button.textContent) action?.[1]();
   };
   if (action && button.textContent !== action[0]) button.textContent = action[0];
 }
