@@ -9,8 +9,23 @@ fn main() {
     if var_os("CARGO_FEATURE_VIRGL").is_some() {
         // `src/renderer/virgl/export.rs` says why.
         println!("cargo::rustc-link-arg=-Wl,--wrap=virgl_renderer_resource_get_info_ext");
+        // So does `steer_to` in `src/renderer/egl.rs`. This is for a static libepoxy.
+        println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol=epoxy_eglGetProcAddress");
+        link_render_server();
     }
     build_executor();
+}
+
+/// With the server that `scripts/setup` has built inside it, the program needs no other file.
+fn link_render_server() {
+    const OBJECT: &str = "/usr/local/lib/virtgpud/lib/render-server.o";
+    if Path::new(OBJECT).exists() && var_os("HOST") == var_os("TARGET") {
+        println!("cargo::rerun-if-changed={OBJECT}");
+        println!("cargo::rustc-cfg=has_render_server");
+        for argument in [OBJECT, "-lvulkan", "-lc"] {
+            println!("cargo::rustc-link-arg={argument}");
+        }
+    }
 }
 
 /// It is linked statically, so that it runs in any guest, and starts quickly in an emulated one.

@@ -13,12 +13,12 @@ use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm};
 
 const NODES: [&str; 2] = ["/dev/dri/renderD128", "/dev/dri/renderD129"];
-const GPUS: [&str; 2] = ["0000:00:01.0", "0000:00:10.0"];
+pub const GPUS: [&str; 2] = ["0000:00:01.0", "0000:00:10.0"];
 /// A display device without 3D.
 const SPARE: &str = "0000:00:11.0";
 const WHOLE: Rect = [0, 0, 100, 80];
 
-fn on_host_with_gpus(test: impl FnOnce()) {
+pub fn on_host_with_gpus(test: impl FnOnce()) {
     if nested::is_inside() {
         return test();
     }
@@ -43,7 +43,7 @@ fn gpus() -> Vec<Value> {
 }
 
 /// A backend that is not waited for.
-fn spawn(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Backend {
+pub fn spawn(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Backend {
     let mut command = virtgpud();
     command.args(["--socket-path", "gpu.sock", "--control", "control.sock", "--no-vulkan"]);
     Backend::spawn(prepare(command.args(options.split_whitespace())), tempfile::tempdir().unwrap())
@@ -61,7 +61,7 @@ fn assert_refused(
 }
 
 /// Draws into resource 1 with OpenGL and shows it.
-fn draw(vm: &mut Vm, flags: u32) -> Picture {
+pub fn draw(vm: &mut Vm, flags: u32) -> Picture {
     let picture = Picture::pattern(100, 80, 1);
     vm.run([
         create_context(1),
@@ -223,6 +223,26 @@ fn a_window_gets_dma_bufs_and_nothing_is_read_back_for_it() {
             window.wait_for(0, &Picture::solid(64, 64, 0x123456));
             assert!(window.dmabuf.is_none());
         }
+    });
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn of_two_heads_in_one_buffer_the_second_gets_pixels() {
+    on_host_with_gpus(|| {
+        let (_backend, mut vm) = Vm::start("--renderer gpu --dmabuf --no-vulkan --heads 2");
+        let (mut window, picture) = (vm.open_window(&[]), Picture::pattern(200, 80, 1));
+        vm.show(0, 9, &Picture::solid(64, 64, 0x123456));
+        window.wait_for(0, &Picture::solid(64, 64, 0x123456));
+        vm.run([create_context(1), create_3d(1, 200, 80), attach_resource(1, 1)]);
+        vm.back(1, 200, 80);
+        vm.paint(1, 0, 0, &picture);
+        let (both, right) = ([0, 0, 200, 80], [100, 0, 100, 80]);
+        vm.run([transfer_3d(true, 1, 1, both, 0), set_scanout(0, 1, WHOLE)]);
+        vm.run([set_scanout(1, 1, right), flush(1, both)]);
+        window.wait_for(1, &picture.crop(right));
+        window.wait_until(|window| window.dmabuf_updates > 0);
+        assert_eq!(window.dmabuf.unwrap().1[..7], [0, 0, 0, 100, 80, 200, 80]);
     });
 }
 

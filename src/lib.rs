@@ -24,9 +24,11 @@ mod paths;
 mod renderer;
 mod sandbox;
 mod screen;
+mod selftest;
 mod supervisor;
 mod sync;
 mod sys;
+mod venus;
 
 /// Runs the `virtgpud` command line, and exits the process. Call it before starting any thread.
 pub fn main() -> ! {

@@ -9,6 +9,7 @@ use std::time::Duration;
 pub const MAX_HEADS: usize = 16;
 /// Width or height of a mode. Linux ignores EDID timings below 64 and modes above 8192.
 pub const MODE_SIDE: RangeInclusive<u32> = 64..=8192;
+pub const MAX_REFRESH_RATE: u32 = 240;
 /// Flushed rectangles kept apart on a head. One more captures them, since merging would show
 /// pixels between them that were never flushed.
 pub const MAX_DAMAGE_RECTS: usize = 32;
@@ -83,6 +84,8 @@ pub const MAX_MEMORY_REGIONS: usize = 509;
 
 /// How long a driver may take to show that it works.
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(30);
+/// How long the self-test waits for any one answer.
+pub const SELFTEST_DEADLINE: Duration = Duration::from_secs(20);
 /// From when `status` calls a renderer stuck. Compiling a large shader takes a second or two.
 pub const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// How long a new renderer may take to say that it works, with the longest backoff and Venus's probe.

@@ -192,3 +192,15 @@ pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
     }
     work()
 }
+
+/// `KVM_CHECK_EXTENSION`
+pub fn kvm_extension(kvm: &File, capability: u32) -> i32 {
+    // SAFETY: it takes a number, and touches no memory.
+    unsafe { libc::ioctl(kvm.as_raw_fd(), 0xae03, libc::c_ulong::from(capability)) }
+}
+
+/// For a descriptor that a library lends by its number.
+pub fn duplicate(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: it is only duplicated, which fails if it is not open.
+    unsafe { std::os::fd::BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()
+}

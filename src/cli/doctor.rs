@@ -6,7 +6,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use crate::control::RendererInfo;
-use crate::launch::{ARCH, Abilities, Backend, GpuDevice, ImageCache, Requirements, Wiring, qemu};
+use crate::host::{self, probe};
+use crate::launch::kvm::{self, GpuMemory};
+use crate::launch::{ARCH, Abilities, Backend, GpuDevice, ImageCache, Requirements, Wiring};
+use crate::sandbox::Mode;
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -23,14 +26,15 @@ pub struct Doctor {}
 
 impl Doctor {
     pub async fn run(self) -> Result<()> {
-        let kvm = qemu::check_kvm()
-            .map(|()| "works".into())
+        let kvm = kvm::open()
+            .map(|_| "works".into())
             .map_err(|reason| format!("guests will be emulated, and slow: {reason}"));
         let renderer = start_renderer().await;
         let checks = [
             ("QEMU", true, check_qemu()),
             ("KVM", false, kvm),
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
+            ("GPUs", false, check_gpus()),
             ("Vulkan", false, check_vulkan(renderer).await),
             ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
@@ -94,12 +98,26 @@ async fn start_renderer() -> Result<RendererInfo, String> {
     Ok(found)
 }
 
+fn check_gpus() -> Finding {
+    let gpus = host::gpus();
+    let expected: Vec<_> = gpus.iter().filter(|gpu| gpu.should_render(&gpus)).collect();
+    for gpu in &expected {
+        let trial = gpu.open().and_then(|(device, _)| probe::try_gpu(&device, Mode::Enforce));
+        trial.map_err(|problem| format!("{} does not render: {problem}", gpu.id))?;
+    }
+    Ok(match expected.len() {
+        0 => "none that could render".into(),
+        count => format!("{count} can render; `virtgpud selftest` tests more"),
+    })
+}
+
 async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
-    let vulkan = renderer.map_err(|_| "3D does not work")?.vulkan;
-    let device = vulkan.device.ok_or(vulkan.problem.unwrap_or_default())?;
+    let renderer = renderer.map_err(|_| "3D does not work")?;
+    let under_kvm = GpuMemory::of(&renderer).and_then(|memory| memory.problem(true));
+    let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
     match Abilities::of(ARCH.qemu.as_ref()).choose_gpu(required).await {
-        Ok(_) => Ok(device),
+        Ok(_) => under_kvm.map_or(Ok(device), Err),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::ArgMatches;
 
 use super::forward;
@@ -13,8 +13,8 @@ use super::serve::DeviceFlags;
 use super::values::{ByteSize, Variables};
 use crate::control::requests::Format;
 use crate::launch::{
-    Abilities, Capture, Desktop, ImageCache, Job, Kernel, Session, User, Virtiofsd, Wiring, note,
-    qemu,
+    Abilities, Capture, Desktop, GlDriver, ImageCache, Job, Kernel, Requirements, Session, User,
+    Virtiofsd, Wiring, kvm, note,
 };
 
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ pub struct GuestFlags {
     /// Start a display server and a D-Bus session bus
     #[arg(long, ignore_case = true)]
     desktop: Option<Desktop>,
+    /// The OpenGL driver that commands get
+    #[arg(long, value_name = "DRIVER", default_value = "virgl", ignore_case = true)]
+    gl: GlDriver,
     /// Run commands as this user and not as root; alone, as the owner of this folder
     #[arg(long, value_name = "NAME|ID", num_args = 0..=1, default_missing_value = "")]
     user: Option<User>,
@@ -97,6 +100,8 @@ impl GuestFlags {
         let mut flags = forward::device_flags(matches);
         let head_layout = self.compositor(program).filter(|_| self.device.head_layout.is_none());
         flags.extend(head_layout.map(|name| format!("--head-layout={name}").into()));
+        let implies_vulkan = self.needs_vulkan() && !self.device.rendering.vulkan;
+        flags.extend(implies_vulkan.then(|| "--vulkan".into()));
         flags.extend((!self.device.no_window).then(|| "--no-window".into()));
         let needs_replug = self.desktop == Some(Desktop::Wayland) && !self.device.replug;
         flags.extend(needs_replug.then(|| "--replug".into()));
@@ -105,7 +110,14 @@ impl GuestFlags {
 
     /// Builds the guest's image unless it is cached, and returns its folder.
     pub async fn image(&self) -> Result<PathBuf> {
-        ImageCache::open()?.get_or_build(&self.image.recipe(self.device.rendering.vulkan)?).await
+        if self.gl == GlDriver::Zink && self.device.rendering.declines_vulkan() {
+            bail!("--gl zink needs Vulkan, which the other options turn off");
+        }
+        ImageCache::open()?.get_or_build(&self.image.recipe(self.needs_vulkan())?).await
+    }
+
+    fn needs_vulkan(&self) -> bool {
+        self.device.rendering.vulkan || self.gl == GlDriver::Zink
     }
 
     /// The Wayland compositor that will run, if it is one whose way with several heads we know.
@@ -118,10 +130,11 @@ impl GuestFlags {
     async fn job(&self) -> Result<Job> {
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
-        let requirements = self.qemu.requirements(&self.device);
-        let gpu = Abilities::of(&self.qemu.program).choose_gpu(requirements).await?;
+        let (qemu, needs_vulkan) = (Abilities::of(&self.qemu.program), self.needs_vulkan());
+        let requirements = Requirements { needs_vulkan, ..self.qemu.requirements(&self.device) };
+        let gpu = qemu.choose_gpu(requirements).await?;
         let image = self.image().await?;
-        let kvm = qemu::check_kvm();
+        let kvm = kvm::open();
         if let (Err(reason), false) = (&kvm, self.quiet) {
             note(format_args!("emulating the CPU, which is slow, since there is no KVM: {reason}"));
         }
@@ -136,6 +149,8 @@ impl GuestFlags {
                 Some(program) => Virtiofsd::Program(program.clone()),
             },
             desktop: self.desktop,
+            gl: self.gl,
+            has_vulkan_route: qemu.has_vulkan_on(gpu).await?,
             cursor: self.cursor,
             user: self.user.clone(),
             network: self.network,

@@ -24,6 +24,7 @@ mod rendering;
 mod resize;
 mod run;
 mod screenshot;
+mod selftest;
 mod send;
 mod serve;
 mod start;
@@ -95,6 +96,7 @@ enum Command {
     Image(image::Image),
     Gpus(gpus::Gpus),
     Doctor(doctor::Doctor),
+    Selftest(selftest::Selftest),
     Completions(manual::Completions),
     Man(manual::Man),
     #[command(name = crate::host::probe::SUBCOMMAND, hide = true)]
@@ -134,6 +136,7 @@ impl Command {
             Self::Power(command) => command.run().await,
             Self::Image(command) => command.run().await,
             Self::Doctor(command) => command.run().await,
+            Self::Selftest(command) => command.run().await,
             Self::Completions(command) => command.run(),
             Self::Gpus(command) => command.run(),
             Self::Probe(command) => command.run(),
@@ -192,6 +195,10 @@ pub fn run() -> u8 {
 }
 
 fn dispatch() -> Result<u8> {
+    #[cfg(has_render_server)]
+    if let Some(status) = crate::renderer::run_if_server() {
+        return Ok(status);
+    }
     if let Some(role) = Role::of_this_process() {
         crate::logging::init();
         return match role {

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
 use crate::ipc::device::AGENT_PORT_NAME;
+use crate::launch::kvm::GpuMemory;
 use crate::launch::{
     self, ARCH, Abilities, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell,
     user_vm,
@@ -123,6 +124,13 @@ impl Qemu {
         let mut backend = Backend::start(&flags, wiring, self.device.control, false).await?;
         note(format_args!("the control socket is {}", backend.control.display()));
         backend.announce();
+        if let Some((memory, is_honored)) =
+            GpuMemory::of(&backend.status.renderer).zip(vm.honors_pat)
+            && let Some(problem) = memory.problem(is_honored)
+            && Abilities::of(&self.qemu.program).has_vulkan_on(wiring.gpu).await?
+        {
+            note(problem);
+        }
         added.add_devices(backend.folder.path(), backend.status.heads.len(), wiring);
         let outcome = async {
             let mut qemu = launch::spawn(

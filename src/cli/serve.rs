@@ -15,7 +15,7 @@ use super::{Usage, config, vm_name};
 use crate::descriptor::Fd;
 use crate::ipc::console::{self, LayoutName};
 use crate::ipc::device::{self, VmmSocket, WindowFeed};
-use crate::limits::MAX_HEADS;
+use crate::limits::{MAX_HEADS, MAX_REFRESH_RATE};
 use crate::screen::{HeadLayout, Size};
 use crate::supervisor::{self, Addresses, Settings};
 
@@ -100,7 +100,7 @@ pub struct DeviceFlags {
     #[arg(long)]
     pub replug: bool,
     /// The monitors' refresh rate, and so the most frames captured in a second
-    #[arg(long, value_name = "HZ", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=240))]
+    #[arg(long, value_name = "HZ", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REFRESH_RATE)))]
     refresh_rate: u32,
     /// Host memory that the guest's resources may hold; the whole renderer stays under twice this
     #[arg(long, value_name = "SIZE", default_value = "2G")]

@@ -72,6 +72,7 @@ impl Start {
 
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {
         session.boot(false).await?;
+        session.wait_for_desktop().await?;
         if !self.command.is_empty() {
             let request =
                 Request { arguments: self.command, is_background: true, ..Request::default() };

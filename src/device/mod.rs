@@ -57,7 +57,7 @@ pub fn main() -> Result<()> {
                 return Ok(supervisor.flushed().await?);
             }
         };
-        supervisor.post(&Notice::Started(Ok(devices.gpu.renderer().clone())));
+        supervisor.post(&Notice::Started(Ok(devices.gpu.renderer())));
         tokio::select! {
             outcome = threads.ended() => Ok(outcome?),
             outcome = devices.serve_consoles(consoles) => Ok(outcome?),

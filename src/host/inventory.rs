@@ -117,13 +117,18 @@ fn add_egl_devices(
     }
 }
 
+/// Where sysfs has a character device.
+pub fn sysfs_entry(device: &fs::Metadata) -> PathBuf {
+    let (major, minor) = (rustix::fs::major(device.rdev()), rustix::fs::minor(device.rdev()));
+    format!("/sys/dev/char/{major}:{minor}").into()
+}
+
 /// The GPU behind a render node, by whatever path that is reached.
 pub fn find_by_node(gpus: Vec<HostGpu>, path: &Path) -> Result<HostGpu, String> {
     const HINT: &str = "`virtgpud gpus` lists the render nodes";
     let metadata = path.metadata().map_err(|cause| format!("{cause}; {HINT}"))?;
-    let (major, minor) = (rustix::fs::major(metadata.rdev()), rustix::fs::minor(metadata.rdev()));
-    let entry = format!("/sys/dev/char/{major}:{minor}");
-    let folder = fs::canonicalize(format!("{entry}/device"))
+    let entry = sysfs_entry(&metadata);
+    let folder = fs::canonicalize(entry.join("device"))
         .ok()
         .filter(|_| metadata.file_type().is_char_device());
     let gpu = gpus.into_iter().find(|gpu| folder.is_some() && gpu.folder == folder);
@@ -140,6 +145,17 @@ impl HostGpu {
     pub fn is_pci(&self) -> bool {
         self.folder.as_ref().and_then(|folder| link_name(folder.join("subsystem"))).as_deref()
             == Some("pci")
+    }
+
+    /// Whether it would be a fault if it did not. A container is often given only some of `all`.
+    pub fn should_render(&self, all: &[Self]) -> bool {
+        match self.driver.as_deref() {
+            Some("nvidia") => {
+                let knows_none = all.iter().all(|gpu| gpu.egl_device.is_none());
+                self.egl_device.is_some() || (knows_none && Path::new(NVIDIA_CONTROL).exists())
+            }
+            _ => self.node.as_ref().is_some_and(|node| node.exists()),
+        }
     }
 
     /// The PCI vendor and device.
@@ -168,7 +184,8 @@ impl HostGpu {
             |cause| match cause.kind() {
                 ErrorKind::PermissionDenied => {
                     format!(
-                        "you may not open {}; join the group that owns it, which is usually render",
+                        "user {} may not open {}; join the group that owns it, which is usually render",
+                        rustix::process::geteuid().as_raw(),
                         path.display()
                     )
                 }

@@ -8,10 +8,12 @@
 //! and then the VM's name, four bytes a field.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use serde::Serialize;
 
+use super::inventory::sysfs_entry;
 use crate::ipc::renderer::{HostDevice, Route};
 use crate::limits::{CHILD_POLL, MAX_LEASES, POOL_DEADLINE};
 use crate::sys::{lock_length, set_lock};
@@ -32,6 +34,8 @@ pub struct Leases {
     file: File,
     /// NVIDIA's GPUs share a file.
     first_row: u64,
+    /// The device's entry in sysfs, if it has one.
+    entry: Option<PathBuf>,
 }
 
 impl Leases {
@@ -40,7 +44,13 @@ impl Leases {
             Route::Node(_) => 0,
             Route::EglDevice(index) => index as u64 * ROWS,
         };
-        Self { file, first_row }
+        let entry = file.metadata().ok().map(|it| sysfs_entry(&it)).filter(|it| it.exists());
+        Self { file, first_row, entry }
+    }
+
+    /// Whether the GPU has been unplugged, or its driver unbound.
+    pub fn is_gone(&self) -> bool {
+        self.entry.as_ref().is_some_and(|entry| !entry.exists())
     }
 
     fn start(&self, row: u32, field: u64) -> u64 {
@@ -105,7 +115,7 @@ mod tests {
     #[test]
     fn leases_carry_names_stop_at_the_limit_and_end_with_their_file() {
         let device = tempfile::NamedTempFile::new().unwrap();
-        let open = |first_row| Leases { file: device.reopen().unwrap(), first_row };
+        let open = |first_row| Leases { file: device.reopen().unwrap(), first_row, entry: None };
         let [first, second, third, other_gpu] = [0, 0, 0, ROWS].map(open);
         assert!(first.take(2, "größer als vier") && second.take(2, "") && !third.take(2, "late"));
         assert!(other_gpu.take(1, "elsewhere"));

@@ -8,7 +8,11 @@ pub mod probe;
 mod programs;
 mod report;
 
-pub use inventory::has_render_node;
-pub use pool::{GpuName, Preferences, RendererChoice, place};
-pub use programs::{loader, render_server};
+pub use inventory::{has_render_node, list as gpus};
+pub use lease::Leases;
+pub use pool::{GpuName, Pool, Preferences, RendererChoice};
+pub use programs::{THIS_PROGRAM, loader, render_server};
 pub use report::{GpuReport, report};
+
+pub const MESA_CURE: &str =
+    "install Mesa (Debian and Ubuntu: libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri)";

@@ -2,30 +2,64 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use super::THIS_PROGRAM;
 use crate::ipc::renderer::{EglDevice, HostDevice};
 use crate::limits::{CHILD_POLL, MAX_TEXT_FILE_BYTES, PROBE_DEADLINE};
+use crate::sandbox::Mode;
+use crate::screen::Size;
 
-/// The hidden subcommand that answers. Its argument is a device to try, or null to list those of EGL.
+/// The hidden subcommand that answers. Its argument is a [`Question`].
 pub const SUBCOMMAND: &str = "probe";
+const CONFINED: &str = "its driver works only outside the sandbox; \
+    if it is in an unusual folder, name that in LD_LIBRARY_PATH, or else try --sandbox log";
+
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    EglDevices,
+    /// Starts OpenGL as a renderer would, in its sandbox.
+    Try(HostDevice, Mode),
+    /// Reads the dma-buf that is the child's stdin.
+    Import(HostDevice, BufferLayout),
+}
+
+/// Of a dma-buf with one plane.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BufferLayout {
+    pub size: Size,
+    pub stride: u32,
+    pub fourcc: u32,
+    pub modifier: u64,
+}
 
 pub fn egl_devices() -> Result<Vec<EglDevice>, String> {
-    ask(None)
+    ask(&Question::EglDevices, Stdio::null())
 }
 
 /// Returns the name of its OpenGL renderer.
-pub fn try_gpu(device: &HostDevice) -> Result<String, String> {
-    ask(Some(device))
+pub fn try_gpu(device: &HostDevice, sandbox: Mode) -> Result<String, String> {
+    let attempt = |mode| ask::<String>(&Question::Try(device.clone(), mode), Stdio::null());
+    let began = Instant::now();
+    attempt(sandbox).map_err(|problem| {
+        let may_be_ours = sandbox == Mode::Enforce && began.elapsed() < PROBE_DEADLINE;
+        if may_be_ours && attempt(Mode::Off).is_ok() { CONFINED.into() } else { problem }
+    })
 }
 
-fn ask<T: DeserializeOwned>(device: Option<&HostDevice>) -> Result<T, String> {
-    let output = run(device).map_err(|cause| cause.to_string())?;
+/// Returns the pixels of a small dma-buf, first row first.
+pub fn import(device: &HostDevice, buffer: File, layout: BufferLayout) -> Result<Vec<u32>, String> {
+    ask(&Question::Import(device.clone(), layout), buffer.into())
+}
+
+fn ask<T: DeserializeOwned>(question: &Question, input: Stdio) -> Result<T, String> {
+    let output = run(question, input).map_err(|cause| cause.to_string())?;
     // Drivers print what they like, so only the last line is ours.
     let answer = output.lines().last().and_then(|line| serde_json::from_str(line).ok());
     answer.unwrap_or_else(|| {
@@ -33,14 +67,15 @@ fn ask<T: DeserializeOwned>(device: Option<&HostDevice>) -> Result<T, String> {
     })
 }
 
-/// Starts no thread, since the caller has yet to enter its sandbox.
-fn run(device: Option<&HostDevice>) -> io::Result<String> {
+/// Starts no thread, since the caller may have yet to enter its sandbox.
+fn run(question: &Question, input: Stdio) -> io::Result<String> {
     let mut output = File::from(memfd_create("probe", MemfdFlags::CLOEXEC)?);
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args([SUBCOMMAND, &serde_json::to_string(&device)?]).env_remove("VIRTGPUD_CONTROL");
+    let mut command = Command::new(THIS_PROGRAM);
+    command.arg0("virtgpud").args([SUBCOMMAND, &serde_json::to_string(question)?]);
+    command.env_remove("VIRTGPUD_CONTROL");
     crate::sys::end_with_parent(&mut command, rustix::process::Signal::KILL);
     let mut child =
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
+        command.stdin(input).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
     let began = Instant::now();
     let status = loop {
         if let Some(status) = child.try_wait()? {

@@ -2,9 +2,13 @@
 
 use std::path::PathBuf;
 
+/// Still this very build after an upgrade has replaced its file, so that both ends of a channel agree.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
 /// virglrenderer's own way to name the program.
 const RENDER_SERVER_VARIABLE: &str = "RENDER_SERVER_EXEC_PATH";
-const RENDER_SERVERS: [&str; 3] = [
+const RENDER_SERVERS: &[&str] = &[
+    #[cfg(has_render_server)]
+    THIS_PROGRAM,
     "/usr/local/lib/virtgpud/libexec/virgl_render_server",
     "/usr/local/libexec/virgl_render_server",
     "/usr/libexec/virgl_render_server",

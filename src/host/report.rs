@@ -9,6 +9,7 @@ use super::inventory::{self, HostGpu};
 use super::lease::{Holder, Leases};
 use super::passthrough::{self, Sriov};
 use super::probe;
+use crate::sandbox::Mode;
 
 #[derive(Serialize)]
 pub struct GpuReport {
@@ -40,7 +41,7 @@ fn describe(gpu: HostGpu) -> GpuReport {
     let mut vms = Vec::new();
     let trial = gpu.open().and_then(|(device, file)| {
         vms = Leases::new(&device, file).holders();
-        probe::try_gpu(&device)
+        probe::try_gpu(&device, Mode::Enforce)
     });
     let pci = gpu.folder.as_deref().filter(|_| gpu.is_pci());
     let problems = pci.map_or(vec!["it is not known as a PCI device".into()], |folder| {

@@ -7,6 +7,7 @@ use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
@@ -163,6 +164,20 @@ impl Backend {
 
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
         self.process.wait().await
+    }
+
+    pub fn gpu_socket(&self) -> PathBuf {
+        self.folder.path().join(GPU_SOCKET)
+    }
+
+    /// Returns what a silent one has logged.
+    pub async fn stop_for_log(mut self) -> String {
+        let (output, mut log) = (self.process.stderr.take(), Vec::new());
+        self.stop().await;
+        if let Some(mut output) = output {
+            let _ = timeout(STOP_DEADLINE, output.read_to_end(&mut log)).await;
+        }
+        String::from_utf8_lossy(&log).into_owned()
     }
 
     pub async fn stop(mut self) {

@@ -56,6 +56,12 @@ impl GpuDevice {
     }
 }
 
+/// The first numbers in a version.
+pub fn numbers<const COUNT: usize>(text: &str) -> [u32; COUNT] {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
+    [(); COUNT].map(|()| numbers.next().unwrap_or(0))
+}
+
 /// What a QEMU says of itself. It is asked only when that matters, and then once.
 pub struct Abilities<'a> {
     qemu: &'a OsStr,
@@ -95,7 +101,7 @@ impl<'a> Abilities<'a> {
             return Ok(VhostUserGpu);
         }
         let (qemu, has_generic) = (self.qemu.display(), self.has(Generic.driver()).await?);
-        let has_vulkan = has_generic && self.version().await? >= SHARED_MEMORY_VERSION;
+        let has_vulkan = has_generic && self.has_vulkan_on(Generic).await?;
         match first {
             Some(device) if !self.has(device.driver()).await? => {
                 bail!("{qemu} has no device {}; that needs QEMU 11.1", device.driver())
@@ -114,16 +120,17 @@ impl<'a> Abilities<'a> {
         }
     }
 
+    pub async fn has_vulkan_on(&self, device: GpuDevice) -> Result<bool> {
+        Ok(device == GpuDevice::Generic && self.version().await? >= SHARED_MEMORY_VERSION)
+    }
+
     async fn has(&self, driver: &str) -> Result<bool> {
         let list = self.devices.get_or_try_init(|| self.ask(&["-device", "help"])).await?;
         Ok(list.contains(&format!("\"{driver}\"")))
     }
 
     async fn version(&self) -> Result<[u32; 3]> {
-        let text = self.version.get_or_try_init(|| self.ask(&["--version"])).await?;
-        let mut numbers =
-            text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
-        Ok([(); 3].map(|()| numbers.next().unwrap_or(0)))
+        Ok(numbers(self.version.get_or_try_init(|| self.ask(&["--version"])).await?))
     }
 
     async fn ask(&self, question: &[&str]) -> Result<String> {

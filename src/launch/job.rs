@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::arch::ARCH;
+use super::kvm::{GpuMemory, HONOR_PAT};
 use super::qemu::Arguments;
 use super::share::Share;
 use super::{Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
@@ -42,11 +43,22 @@ pub enum Desktop {
     X11,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum GlDriver {
+    /// OpenGL goes to the host's OpenGL; up to 4.3
+    Virgl,
+    /// OpenGL goes through Vulkan; up to 4.6. It implies --vulkan
+    Zink,
+}
+
 pub struct Job {
     pub environment: Vec<(String, OsString)>,
     pub working_folder: PathBuf,
     pub virtiofsd: Virtiofsd,
     pub desktop: Option<Desktop>,
+    pub gl: GlDriver,
+    /// QEMU can give the guest Vulkan, if the backend has it.
+    pub has_vulkan_route: bool,
     /// The pointer is wanted in pictures.
     pub cursor: bool,
     /// `None` is root.
@@ -91,7 +103,7 @@ impl Job {
             fs::set_permissions(setup.join(name), PermissionsExt::from_mode(0o755))?;
         }
         fs::write(setup.join("settings"), self.settings(share, backend)?)?;
-        fs::write(setup.join("environment"), self.exports(share))?;
+        fs::write(setup.join("environment"), self.exports(share, backend))?;
         let has_3d = backend.renderer.name.is_some();
         if self.desktop == Some(Desktop::Wayland) && !has_3d && !self.cursor {
             blank_cursor::write_theme(&setup.join("icons"))?;
@@ -135,11 +147,26 @@ impl Job {
         Ok(settings.iter().flat_map(|(name, value)| assignment(name, value)).collect())
     }
 
+    fn mesa_variables(&self, backend: &Status) -> impl Iterator<Item = (&str, &str)> {
+        let has_vulkan = self.has_vulkan_route && backend.renderer.vulkan.device.is_some();
+        let is_zink = self.gl == GlDriver::Zink;
+        let variables = [
+            // The compositor's OpenGL may be unable to import what Venus draws, so that goes as pixels.
+            (true, "MESA_VK_WSI_DEBUG", "sw"),
+            // Programs would otherwise take the guest's own lavapipe, on the guest's CPU.
+            (has_vulkan, "VK_LOADER_DRIVERS_SELECT", "*virtio*"),
+            (is_zink, "MESA_LOADER_DRIVER_OVERRIDE", "zink"),
+            // Only then does zink accept a Vulkan device that is a CPU.
+            (is_zink && backend.renderer.gpu.is_none(), "LIBGL_ALWAYS_SOFTWARE", "1"),
+        ];
+        variables.into_iter().filter_map(|(is_set, name, value)| is_set.then_some((name, value)))
+    }
+
     /// What commands get beyond the variables of `guest/init.sh`.
-    fn exports(&self, share: &Share) -> Vec<u8> {
+    fn exports(&self, share: &Share, backend: &Status) -> Vec<u8> {
         let path = std::env::var_os("PATH").filter(|_| self.host_root).unwrap_or(GUEST_PATH.into());
-        // Without dma-bufs on the host, what Venus draws can reach a window only as plain pixels.
-        let mut variables = vec![("PATH", path), ("MESA_VK_WSI_DEBUG", "sw".into())];
+        let mut variables = vec![("PATH", path)];
+        variables.extend(self.mesa_variables(backend).map(|(name, value)| (name, value.into())));
         let host_user = rustix::process::getuid();
         if !host_user.is_root() && self.user.is_none() {
             // The command is root on the user's behalf, as under sudo, so git trusts the user's files.
@@ -154,17 +181,23 @@ impl Job {
         variables.into_iter().flat_map(export).collect()
     }
 
+    pub fn gpu_memory(&self, backend: &Status) -> Option<GpuMemory> {
+        GpuMemory::of(&backend.renderer).filter(|_| self.has_vulkan_route)
+    }
+
     /// `folder` holds the sockets, and what [`Self::write`] has made.
-    pub fn qemu_arguments(&self, folder: &Path, share: &Share, heads: usize) -> Arguments {
+    pub fn qemu_arguments(&self, folder: &Path, share: &Share, backend: &Status) -> Arguments {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
         qemu.add("-nodefaults -no-user-config -no-reboot -display none");
         qemu.add(&format!("-machine {} -m {memory} -smp {}", ARCH.machine, self.cpus));
-        let (accelerator, cpu) =
-            if self.has_kvm { ("kvm", "host") } else { ("tcg", ARCH.emulated_cpu) };
-        qemu.add(&format!("-accel {accelerator} -cpu {cpu}"));
+        qemu.add(&match (self.has_kvm, self.gpu_memory(backend)) {
+            (false, _) => format!("-accel tcg -cpu {}", ARCH.emulated_cpu),
+            (_, Some(it)) if it.needs_pat => format!("-accel kvm,{HONOR_PAT}=auto -cpu host"),
+            _ => "-accel kvm -cpu host".into(),
+        });
         qemu.add_shared_memory(&memory);
-        qemu.add_devices(folder, heads, self.wiring);
+        qemu.add_devices(folder, backend.heads.len(), self.wiring);
         self.add_kernel(&mut qemu, folder);
         let disk = self.image.join("root.squashfs");
         qemu.add_with_path("-drive", "if=virtio,format=raw,readonly=on,file=", disk);

@@ -36,9 +36,12 @@ impl Machine {
         let (folder, qemu_log) = (backend.folder.path(), backend.folder.path().join("qemu.log"));
         let share = Share::start(job, folder).await?;
         job.write(folder, &share, &backend.status)?;
+        if let Some(problem) = job.gpu_memory(&backend.status).and_then(|it| it.problem(true)) {
+            super::note(problem);
+        }
         let [console, port] = [CONSOLE, PORT].map(|name| UnixListener::bind(folder.join(name)));
         let mut command = Command::new(&job.qemu);
-        command.args(job.qemu_arguments(folder, &share, backend.status.heads.len()).0);
+        command.args(job.qemu_arguments(folder, &share, &backend.status).0);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(std::fs::File::create(&qemu_log)?);
         let mut qemu =

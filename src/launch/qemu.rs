@@ -1,13 +1,11 @@
 //! The parts of QEMU's command line that wire the backend in.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::arch::ARCH;
 use super::backend::{AGENT_SOCKET, GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET, SOUND_SOCKET};
 use super::{BootCard, DesktopDevices, GpuDevice, InputRoute, Wiring};
 use crate::ipc::device::AGENT_PORT_NAME;
@@ -129,17 +127,4 @@ impl Arguments {
             self.add(&format!("-device vhost-user-input-pci,chardev=virtgpud-{name}"));
         }
     }
-}
-
-/// Whether KVM can run a guest here; if not, the reason and the cure.
-pub fn check_kvm() -> Result<(), String> {
-    // Some virtual machines have the device node and no virtualisation behind it.
-    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    if ARCH.is_pc && !cpu.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
-        return Err("the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor".into());
-    }
-    fs::File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::PermissionDenied => "you may not open /dev/kvm; join the group kvm".into(),
-        _ => format!("/dev/kvm does not open ({cause}); load KVM's module, or pass the device to this container"),
-    })
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use tokio::net::UnixStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::capture::Capture;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
 use super::service::{SOCKET, Service};
 use super::{Backend, Ending, Job, Process, note};
-use crate::control::Client;
-use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
+use crate::control::{Client, HeadStatus};
+use crate::limits::{BOOT_DEADLINE, CHILD_POLL, STOP_DEADLINE};
 use crate::sys::Signals;
 
 pub struct Session {
@@ -22,6 +22,7 @@ pub struct Session {
     service: Service,
     capture: Capture,
     signals: Signals,
+    has_desktop: bool,
 }
 
 impl Session {
@@ -46,7 +47,10 @@ impl Session {
             Ok((machine, service))
         };
         match guest.await {
-            Ok((machine, service)) => Ok(Self { backend, machine, service, capture, signals }),
+            Ok((machine, service)) => {
+                let has_desktop = job.desktop.is_some();
+                Ok(Self { backend, machine, service, capture, signals, has_desktop })
+            }
             Err(error) => {
                 backend.stop().await;
                 Err(error)
@@ -73,6 +77,20 @@ impl Session {
         let too_slow = |_| anyhow!("the guest has not booted in {BOOT_DEADLINE:?}");
         self.guard(async { booted.await.map_err(too_slow) }).await?;
         self.capture.begin(&self.backend, has_command).await
+    }
+
+    /// Weston takes clients before it has drawn, and the pointer has no place on a dark screen.
+    pub async fn wait_for_desktop(&mut self) -> Result<()> {
+        let (client, has_desktop) = (self.backend.client.clone(), self.has_desktop);
+        let is_dark = |head: &HeadStatus| head.mode.is_some() && head.picture.is_none();
+        let shown = timeout(BOOT_DEADLINE, async {
+            while has_desktop && client.status().await?.heads.first().is_some_and(is_dark) {
+                sleep(CHILD_POLL).await;
+            }
+            Ok(())
+        });
+        let too_slow = |_| anyhow!("the desktop has shown nothing in {BOOT_DEADLINE:?}");
+        self.guard(async { shown.await.map_err(too_slow)? }).await
     }
 
     pub fn spawn(&self, request: Request, has_input: bool) -> Result<Process> {

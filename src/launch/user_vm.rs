@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::BootCard;
 use super::arch::ARCH;
+use super::kvm::HONOR_PAT;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
 use crate::ipc::device::AGENT_PORT_NAME;
@@ -25,6 +26,8 @@ pub struct Completion {
     pub boot_card: Option<BootCard>,
     /// The user has given the agent's port to something else.
     pub has_agent_port: bool,
+    /// `None` if it does not ask for KVM.
+    pub honors_pat: Option<bool>,
     /// What will work, but perhaps not as the user expects.
     pub warnings: Vec<String>,
 }
@@ -53,8 +56,17 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         has_ps2_keyboard: ARCH.is_pc && options.merged("machine", "i8042").is_none_or(is_on),
         boot_card: boot_card(&options).filter(|_| ARCH.is_pc && !has_card),
         has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
+        honors_pat: honors_pat(&options),
         warnings: cards.into_iter().map(warning).collect(),
     })
+}
+
+fn honors_pat(options: &Options) -> Option<bool> {
+    let is_implied = options.has("enable-kvm")
+        || options.merged("machine", "accel").is_some_and(|list| list.contains("kvm"));
+    let is_kvm = |it: &&Settings| it.get("type").or(it.get("accel")) == Some("kvm");
+    let named = options.all("accel").find(is_kvm);
+    named.map(|kvm| kvm.switch(HONOR_PAT) == Some(true)).or(is_implied.then_some(false))
 }
 
 fn boot_card(options: &Options) -> Option<BootCard> {

@@ -22,3 +22,7 @@ pub fn egl_devices() -> Result<Vec<EglDevice>> {
 pub fn start(_: &Target, _: &VulkanChoice, _: Arc<dyn Listener>) -> Result<Started> {
     absent()
 }
+
+pub fn import(_: std::os::fd::BorrowedFd, _: crate::host::probe::BufferLayout) -> Result<Vec<u32>> {
+    absent()
+}

@@ -2,8 +2,9 @@
 
 use std::os::fd::BorrowedFd;
 
+use crate::control::VulkanInfo;
 use crate::ipc::renderer::{
-    Api, Capabilities, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    Api, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use crate::memory::Mapping;
 use crate::screen::{DmaBuf, Rect};
@@ -26,7 +27,10 @@ pub trait Listener: Send + Sync {
 pub struct Started {
     /// It is tied to the thread that started it.
     pub backend: Box<dyn Backend>,
-    pub capabilities: Capabilities,
+    /// The OpenGL renderer's own name.
+    pub name: String,
+    pub vulkan: VulkanInfo,
+    pub capsets: Vec<Capset>,
 }
 
 /// A call that returns nothing ignores an object that does not exist.

@@ -6,10 +6,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use super::backend::{RenderError, Result};
+use crate::host::MESA_CURE;
 use crate::ipc::renderer::EglDevice;
 
-pub const MESA_CURE: &str =
-    "install Mesa (Debian and Ubuntu: libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri)";
 const EXTENSIONS: i32 = 0x3055;
 const PLATFORM_DEVICE: u32 = 0x313f;
 const DEVICE: i32 = 0x322c;
@@ -17,7 +16,7 @@ const DEVICE_UUID: i32 = 0x335c;
 const RENDER_NODE_FILE: i32 = 0x3377;
 const MAX_DEVICES: usize = 256;
 
-type Pointer = *mut c_void;
+pub type Pointer = *mut c_void;
 
 /// The device that [`steer_to`] has chosen.
 static CHOSEN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -32,10 +31,17 @@ pub fn load(name: &CStr) -> Result<Pointer> {
     Ok(library)
 }
 
+/// That one needs libGL. The one of `scripts/setup` is linked in, and does not.
+pub fn has_system_epoxy() -> bool {
+    // SAFETY: it is a C string, and nothing is loaded.
+    !unsafe { libc::dlopen(c"libepoxy.so.0".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
+        .is_null()
+}
+
 /// # Safety
 ///
-/// `F` must be the type of a pointer to the EGL function `name`.
-unsafe fn function<F>(name: &CStr) -> Result<F> {
+/// `F` must be the type of a pointer to `name`, a function of EGL or OpenGL.
+pub unsafe fn function<F>(name: &CStr) -> Result<F> {
     let missing = || RenderError(format!("EGL has no {}; {MESA_CURE}", name.to_string_lossy()));
     // SAFETY: the library stays loaded, and that is the function's type. A null pointer is `None`.
     unsafe {

@@ -11,6 +11,7 @@ mod backend;
 mod egl;
 mod events;
 mod ledger;
+mod probe;
 mod profile;
 mod readback;
 mod server;
@@ -26,12 +27,16 @@ use anyhow::bail;
 
 #[cfg(not(feature = "virgl"))]
 use self::absent as library;
-use self::backend::{Listener, RenderError, Result, Started};
+use self::backend::{Backend, Listener, Started};
 use self::events::Events;
+pub use self::probe::probe;
 use self::server::Server;
+#[cfg(has_render_server)]
+pub use self::venus::run_if_server;
 #[cfg(feature = "virgl")]
 use self::virgl as library;
-use crate::ipc::renderer::{Event, Link, Setup, Target, Timeline, VulkanChoice};
+use crate::control::RendererInfo;
+use crate::ipc::renderer::{Capabilities, Event, Link, Setup, Target, VulkanChoice};
 use crate::ipc::{self, Role};
 
 /// Returns when the device has gone, or has been told why this renderer cannot go on.
@@ -39,7 +44,7 @@ pub fn main() -> anyhow::Result<()> {
     let (setup, Link { channel, readback }) = ipc::join_supervisor::<(Setup, _)>(Role::Renderer)?;
     let (sender, requests) = channel.split();
     let events = Arc::new(Events::new(sender));
-    let Err(cause) = start(&setup, events.clone()).and_then(|Started { backend, capabilities }| {
+    let Err(cause) = start(&setup, events.clone()).and_then(|(backend, capabilities)| {
         let server = Server::new(backend, &setup, readback.0.into())?;
         events.send(&Event::Started(capabilities))?;
         server.serve(requests, &events)
@@ -48,36 +53,21 @@ pub fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<Started> {
+fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>, Capabilities)> {
     let cache = setup.cache.as_deref().map(Path::new);
     library::prepare_environment(&setup.target);
     library::use_shader_cache(cache);
     profile::starting(&setup.target, cache).enter_like(&setup.sandbox)?;
-    let started = library::start(&setup.target, &setup.vulkan, events)?;
-    if let (Some(cause), VulkanChoice::Needed) =
-        (&started.capabilities.vulkan.problem, &setup.vulkan)
-    {
+    let Started { backend, name, vulkan, capsets } =
+        library::start(&setup.target, &setup.vulkan, events)?;
+    if let (Some(cause), VulkanChoice::Needed) = (&vulkan.problem, &setup.vulkan) {
         bail!("there is no Vulkan: {cause}");
     }
     setup.sandbox.narrow(&profile::serving(&setup.target))?;
-    Ok(started)
-}
-
-/// Answers a question of [`crate::host::probe`], in a process that does nothing else.
-pub fn probe(question: &str) -> serde_json::Result<String> {
-    struct Nobody;
-    impl Listener for Nobody {
-        fn fence(&self, _: Timeline, _: u32) {}
-        fn fail(&self, _: String) {}
-    }
-    let Some(device) = serde_json::from_str(question)? else {
-        return serde_json::to_string(&library::egl_devices().map_err(|RenderError(cause)| cause));
+    let (kind, gpu) = match &setup.target {
+        Target::Gpu(device) => ("gpu".into(), Some(device.id.clone())),
+        Target::Software | Target::SoftwareEglDevice => ("software".into(), None),
     };
-    let target = Target::Gpu(device);
-    library::prepare_environment(&target);
-    let started: Result<_> =
-        library::start(&target, &VulkanChoice::Off(String::new()), Arc::new(Nobody));
-    serde_json::to_string(
-        &started.map(|it| it.capabilities.name).map_err(|RenderError(cause)| cause),
-    )
+    let info = RendererInfo { kind, name: Some(name), gpu, reason: setup.reason.clone(), vulkan };
+    Ok((backend, Capabilities { info, capsets }))
 }

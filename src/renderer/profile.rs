@@ -7,8 +7,9 @@ use crate::ipc::renderer::{Route, Target};
 use crate::sandbox::{Access, Calls, Profile};
 
 /// Drivers load libraries and read about the hardware at any time.
-const DRIVER_FILES: &str = "/usr /lib /lib64 /nix/store /run/opengl-driver /sys /etc/ld.so.cache /etc/drirc /etc/glvnd \
-    /etc/egl /etc/vulkan /etc/nvidia /proc/cpuinfo /proc/meminfo /proc/self /proc/modules /proc/driver /proc/sys/vm /dev/urandom";
+const DRIVER_FILES: &str = "/usr /lib /lib64 /nix/store /run/opengl-driver /opt/amdgpu /opt/amdgpu-pro \
+    /etc/ld.so.cache /etc/drirc /etc/glvnd /etc/egl /etc/vulkan /etc/amd /etc/nvidia \
+    /sys /proc/cpuinfo /proc/meminfo /proc/self /proc/modules /proc/driver /proc/sys/vm /dev/urandom";
 /// Lists of further places, by which users choose their own build of a driver.
 const DRIVER_VARIABLES: &str = "LD_LIBRARY_PATH LIBGL_DRIVERS_PATH GBM_BACKENDS_PATH __EGL_VENDOR_LIBRARY_FILENAMES \
     __EGL_VENDOR_LIBRARY_DIRS VK_DRIVER_FILES VK_ICD_FILENAMES";

@@ -20,7 +20,7 @@ pub enum Calls {
     Gpu,
     /// Starting programs and ending them, and narrowing the sandbox.
     Spawning,
-    /// Setting up children, and making sockets for the device.
+    /// Setting up children, leasing a GPU, and making sockets for the device.
     Supervising,
 }
 
@@ -158,9 +158,10 @@ impl Calls {
                 let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
                 whole(SPAWNING).chain([fork, unix(SYS_socketpair, SOCK_SEQPACKET)]).collect()
             }
-            Self::Supervising => {
-                whole(SUPERVISING).chain([unix(SYS_socket, SOCK_STREAM)]).collect()
-            }
+            Self::Supervising => whole(SUPERVISING)
+                .chain(fcntl(&[F_OFD_GETLK, F_OFD_SETLK]))
+                .chain([unix(SYS_socket, SOCK_STREAM)])
+                .collect(),
         }
     }
 }

@@ -25,6 +25,17 @@ pub enum Mode {
     Off,
 }
 
+impl Mode {
+    /// As `--sandbox` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Log => "log",
+            Self::Off => "off",
+        }
+    }
+}
+
 /// All that a process may do, beyond working with its memory, its threads and its open descriptors.
 #[derive(Default)]
 pub struct Profile {

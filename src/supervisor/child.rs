@@ -13,11 +13,9 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use crate::control::ProcessStatus;
+use crate::host::THIS_PROGRAM;
 use crate::ipc::{self, Message, Role};
 use crate::limits::{KILL_DEADLINE, STEADY_UPTIME};
-
-/// Still this very build after an upgrade has replaced its file, so that both ends of a channel agree.
-pub const THIS_PROGRAM: &str = "/proc/self/exe";
 
 #[rustfmt::skip]
 const IGNORED: &[Signal] = &[

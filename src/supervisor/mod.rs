@@ -18,7 +18,7 @@ mod usage;
 use std::cell::RefCell;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use log::{info, warn};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
@@ -35,13 +35,12 @@ use self::sockets::Sockets;
 use self::usage::Meter;
 use crate::control::Processes;
 use crate::descriptor::Fd;
+use crate::host::Pool;
 use crate::ipc::device::{self, Notice};
-use crate::ipc::renderer::Target;
 use crate::ipc::{self, Role};
 use crate::net::SocketFiles;
-use crate::sandbox::Mode;
+use crate::paths;
 use crate::sys::{Readiness, Signals};
-use crate::{host, paths};
 
 /// Serves until a signal, until the only VMM leaves, or until the device fails.
 pub async fn run(settings: Settings) -> Result<()> {
@@ -68,15 +67,15 @@ async fn supervise(settings: Settings) -> Result<()> {
     secrets.serve_at(sockets.console.web.as_ref());
     let readiness = Readiness::connect();
 
-    let (renderer, _lease) = host::place(&renderer, console.name.as_deref().unwrap_or_default())?;
+    let pool =
+        Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
+    let (renderer, lease) = pool.place()?;
     let cache = renderer.target.as_ref().and_then(|_| shader_cache(console.name.as_deref()));
     let tiles = MemoryFile::new("tiles")?;
     let read_only_tiles = Fd(tiles.read_only()?.into());
     let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
     let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox);
     sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
-    let was_tried =
-        sandbox.mode == Mode::Enforce && matches!(renderer.target, Some(Target::Gpu(_)));
 
     let ((channel, far_channel), (relays, far_relays)) = (ipc::pair()?, ipc::pair()?);
     let (orders, far_orders) = ipc::pair()?;
@@ -85,12 +84,13 @@ async fn supervise(settings: Settings) -> Result<()> {
         let (vulkan, cache) = (renderer.vulkan.clone(), cache.map(PathBuf::into_os_string));
         let setup = ipc::renderer::Setup {
             target,
+            reason: renderer.reason.clone(),
             vulkan,
             cache,
             max_memory: options.max_memory,
             sandbox: sandbox.clone(),
         };
-        Renderers::new(setup, &processes, &meter)
+        Renderers::new(setup, pool, lease, &processes, &meter)
     });
     let (has_sound, has_agent_port) = (sockets.sound.is_some(), sockets.agent_port.is_some());
     let setup = device::Setup {
@@ -126,9 +126,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     let serve_device = async {
         // If the device has gone, its exit says why.
         let Ok(Notice::Started(outcome)) = notices.receive().await else { return Ok(()) };
-        let hint =
-            if was_tried { ". OpenGL works outside the sandbox, so try --sandbox log" } else { "" };
-        let renderer = outcome.map_err(|cause| anyhow!("{cause}{hint}"))?;
+        let renderer = outcome.map_err(anyhow::Error::msg)?;
         info!("renderer: {renderer}");
         renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
         console_started.notified().await;

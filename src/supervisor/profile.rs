@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::child::THIS_PROGRAM;
-use crate::host;
+use crate::host::{self, THIS_PROGRAM};
 use crate::ipc::renderer::Target;
 use crate::net::SocketFiles;
 use crate::sandbox::{Access, Calls, Profile};

@@ -1,17 +1,21 @@
-//! Starting renderers as the device orders them, and ending those that outgrow their memory.
+//! Starting renderers as the device orders them, and ending those that outgrow their memory or
+//! lose their GPU.
 
 use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
+use anyhow::Context;
 use log::warn;
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
 use super::child::{Backoff, Child};
 use super::usage::{Meter, Usage};
 use crate::control::Processes;
-use crate::ipc::renderer::{Link, Order, Reason, Setup};
+use crate::host::{Leases, Pool};
+use crate::ipc::renderer::{Link, Order, Reason, Setup, VulkanChoice};
 use crate::ipc::{Endpoint, Role};
 use crate::limits::{
     END_CONTEXT_PERCENT, END_RENDERER_PERCENT, FASTEST_GROWTH, MEMORY_POLL, RENDERER_BACKOFF,
@@ -19,8 +23,13 @@ use crate::limits::{
 
 pub struct Renderers<'a> {
     setup: Setup,
+    pool: Pool,
+    lease: Option<Leases>,
+    /// The next one needs a new place.
+    has_lost_gpu: bool,
     processes: &'a RefCell<Processes>,
     meter: &'a Meter,
+    has_started: bool,
     child: Option<Child>,
     /// Why we have ended it, or could not start it.
     verdict: Option<String>,
@@ -33,12 +42,22 @@ pub struct Renderers<'a> {
 }
 
 impl<'a> Renderers<'a> {
-    pub fn new(setup: Setup, processes: &'a RefCell<Processes>, meter: &'a Meter) -> Self {
+    pub fn new(
+        setup: Setup,
+        pool: Pool,
+        lease: Option<Leases>,
+        processes: &'a RefCell<Processes>,
+        meter: &'a Meter,
+    ) -> Self {
         let (start_at, backoff) = (Instant::now(), Backoff::new(Role::Renderer, RENDERER_BACKOFF));
         Self {
             setup,
+            pool,
+            lease,
+            has_lost_gpu: false,
             processes,
             meter,
+            has_started: false,
             child: None,
             verdict: None,
             link: None,
@@ -53,18 +72,22 @@ impl<'a> Renderers<'a> {
         let (_, mut orders) = device.split_async()?;
         loop {
             if let Some(link) = self.link.take_if(|_| self.start_at <= Instant::now()) {
-                self.start(link);
+                self.start(link).await;
             }
             tokio::select! {
                 order = orders.receive() => match order {
                     Ok(Order::Start { link, reason }) => self.replace(link, reason).await,
-                    Ok(Order::Started) => self.meter.start(self.child.as_ref().map(Child::pid)),
+                    Ok(Order::Started) => {
+                        self.has_started = true;
+                        self.meter.start(self.child.as_ref().map(Child::pid));
+                    }
                     Ok(Order::SetActive(is_active)) => self.measure_at = is_active.then(Instant::now),
                     Err(_) => break,
                 },
                 () = sleep_until(self.start_at), if self.link.is_some() => {}
                 () = sleep_until(self.measure_at.unwrap_or(self.start_at)), if self.measure_at.is_some() => {
-                    self.limit_memory().await
+                    self.check_gpu().await;
+                    self.limit_memory().await;
                 }
             }
         }
@@ -73,12 +96,41 @@ impl<'a> Renderers<'a> {
     }
 
     /// If it fails, the device sees the link close, and orders another.
-    fn start(&mut self, link: Link) {
-        match Child::start(Role::Renderer, (self.setup.clone(), link)) {
+    async fn start(&mut self, link: Link) {
+        self.has_started = false;
+        let placed = self.place_if_lost().await;
+        match placed.and_then(|()| Child::start(Role::Renderer, (self.setup.clone(), link))) {
             Ok(child) => {
                 self.processes.borrow_mut().renderer.pid = Some(self.child.insert(child).pid())
             }
             Err(cause) => self.verdict = Some(format!("did not start: {cause:#}")),
+        }
+    }
+
+    /// The pool decides as it did at first, so the GPU that was lost is chosen again if it is back.
+    async fn place_if_lost(&mut self) -> anyhow::Result<()> {
+        if !self.has_lost_gpu {
+            return Ok(());
+        }
+        self.lease = None;
+        let pool = self.pool.clone();
+        let (options, lease) = spawn_blocking(move || pool.place()).await??;
+        self.setup.target = options.target.context("3D is off")?;
+        (self.setup.reason, self.lease, self.has_lost_gpu) = (options.reason, lease, false);
+        // A screen without Vulkan is better than none.
+        if self.setup.vulkan == VulkanChoice::Needed {
+            self.setup.vulkan = VulkanChoice::IfAvailable;
+        }
+        Ok(())
+    }
+
+    /// Some drivers go on without their GPU, and draw nothing.
+    async fn check_gpu(&mut self) {
+        if let Some(child) = &mut self.child
+            && self.lease.take_if(|lease| lease.is_gone()).is_some()
+        {
+            (self.has_lost_gpu, self.verdict) = (true, Some("has lost its GPU".into()));
+            child.end().await;
         }
     }
 
@@ -97,6 +149,8 @@ impl<'a> Renderers<'a> {
             Reason::Hung(time) => format!("made no progress for {time:?}"),
             Reason::Failed(cause) => format!("failed: {cause}"),
         };
+        self.has_lost_gpu |=
+            self.lease.as_ref().is_some_and(|it| !self.has_started || it.is_gone());
         self.start_at = Instant::now() + self.backoff.after(child.as_ref(), cause, status);
     }
 

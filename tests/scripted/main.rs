@@ -30,6 +30,7 @@ mod record;
 mod recovery;
 mod remote;
 mod sandbox;
+mod selftest;
 mod soak;
 mod sound;
 mod state;

@@ -20,20 +20,21 @@ pub fn start() -> (Backend, Vm) {
     (backend, vm)
 }
 
+/// Each line is a command of Venus's wire protocol. Pointers, lengths and ids take two words.
+/// vkCreateInstance, vkEnumeratePhysicalDevices and vkCreateDevice make the objects 1 to 3.
+#[rustfmt::skip]
+const MAKE_DEVICE: &[u32] = &[
+    0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0,
+    2, 0, 1, 0, 1, 0, 1, 1, 0, 2, 0,
+    11, 0, 2, 0, 1, 0, 3, 0, 0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 1, 1, 0, 1f32.to_bits(),
+        0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3, 0,
+];
+
 /// Has a context wait without end for a fence that nothing signals.
 pub fn hang(backend: &Backend, vm: &mut Vm, context: u32) {
-    // Each line is a command of Venus's wire protocol. Pointers, lengths and ids take two words.
-    #[rustfmt::skip]
-    let stream = [
-        // vkCreateInstance, vkEnumeratePhysicalDevices and vkCreateDevice make the objects 1 to 3.
-        0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0,
-        2, 0, 1, 0, 1, 0, 1, 1, 0, 2, 0,
-        11, 0, 2, 0, 1, 0, 3, 0, 0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 1, 1, 0, 1f32.to_bits(),
-            0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3, 0,
-        // vkCreateFence and vkWaitForFences.
-        35, 0, 3, 0, 1, 0, 8, 0, 0, 0, 0, 0, 1, 0, 4, 0,
-        39, 0, 3, 0, 1, 1, 0, 4, 0, 1, !0, !0,
-    ];
+    let create_fence = [35, 0, 3, 0, 1, 0, 8, 0, 0, 0, 0, 0, 1, 0, 4, 0];
+    let wait_for_fence = [39, 0, 3, 0, 1, 1, 0, 4, 0, 1, !0, !0];
+    let stream = [MAKE_DEVICE, &create_fence, &wait_for_fence].concat();
     vm.offer(&submit(context, &stream));
     support::wait_until("the driver has started its threads", || {
         family(backend.render_server()).iter().any(|&pid| support::figure(pid, "Threads") > 1)
@@ -103,6 +104,35 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
 
     vm.run([unref(4)]);
     assert_eq!(vm.vmm.answer_request(0).0[..10], [SHMEM_UNMAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_blob_that_the_guest_cannot_map_is_shown() {
+    const SHAREABLE: u32 = 2;
+    const COLOUR: u32 = 0x20c080;
+    let (backend, mut vm) = start();
+    #[rustfmt::skip]
+    let fill = [
+        // vkAllocateMemory makes 4, and vkCreateBuffer 5, which is bound to it.
+        21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0,
+        50, 0, 3, 0, 1, 0, 12, 0, 0, 0, BYTES, 0, 2, 0, 0, 0, 0, 0, 0, 1, 0, 5, 0,
+        28, 0, 3, 0, 5, 0, 4, 0, 0, 0,
+        // The pool 6 has the command buffer 7, which fills the buffer.
+        85, 0, 3, 0, 1, 0, 39, 0, 0, 0, 0, 0, 0, 1, 0, 6, 0,
+        88, 0, 3, 0, 1, 0, 40, 0, 0, 6, 0, 0, 1, 1, 0, 7, 0,
+        90, 0, 7, 0, 1, 0, 42, 0, 0, 0, 0, 0,
+        118, 0, 7, 0, 5, 0, 0, 0, BYTES, 0, COLOUR,
+        91, 0, 7, 0,
+        // The queue 8, which has ring 1, runs it.
+        155, 0, 3, 0, 1, 0, 1000145003, 1, 0, 1000384005, 0, 0, 1, 0, 0, 0, 1, 0, 8, 0,
+        18, 0, 8, 0, 1, 1, 0, 4, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 7, 0, 0, 0, 0, 0, 0,
+    ];
+    vm.run([submit(1, &[MAKE_DEVICE, &fill].concat()).on_ring(1, 1)]);
+    vm.run([host_blob(1, 5, BYTES.into()).with(2, SHAREABLE).with(4, 4)]);
+    assert_eq!(vm.ask(map_blob(5, 0)).code, BAD_RESOURCE);
+    vm.run([scanout_blob(5, 100, 80, 400, 0), flush(5, [0, 0, 100, 80])]);
+    backend.screenshot().equals(&Picture::solid(100, 80, COLOUR)).unwrap();
 }
 
 #[test]

@@ -240,7 +240,7 @@ impl Session<'_> {
             }
         });
         DeviceStatus {
-            renderer: gpu.renderer().clone(),
+            renderer: gpu.renderer(),
             vmm: self.transport.status(),
             heads: heads.collect(),
             max_memory_bytes: gpu.max_memory(),

@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::{io, thread};
 
-use crate::control::VulkanInfo;
+use crate::control::{RendererInfo, VulkanInfo};
 use crate::descriptor::Fd;
 use crate::device::transport::vhost_user::Relays;
 use crate::ipc::device::RelaySockets;
@@ -52,7 +52,9 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
             VulkanInfo { device: None, problem: None },
             vec![Capset { id: 1, versions: vec![vec![0; 8]] }],
         );
-        Event::Started(Capabilities { name: String::new(), vulkan, capsets })
+        let (kind, name, reason) = (String::new(), Some(String::new()), String::new());
+        let info = RendererInfo { kind, name, gpu: None, reason, vulkan };
+        Event::Started(Capabilities { info, capsets })
     };
     let refusal = || Event::Done(Outcome::Refused(String::new()));
     events.send_blocking(&started())?;

@@ -49,7 +49,9 @@ pub trait Window: Send + Sync {
 pub struct Gpu {
     hub: Arc<Hub>,
     monitors: Arc<Monitors>,
-    renderer: RendererInfo,
+    renderer: Mutex<RendererInfo>,
+    /// The first renderer had it. What a guest is offered never changes.
+    has_venus: bool,
     options: Options,
     capsets: u32,
     /// An eventfd that wakes the gpu thread.
@@ -84,7 +86,8 @@ impl Gpu {
                 options.exact_mode,
                 options.refresh_rate,
             )),
-            renderer,
+            has_venus: renderer.vulkan.device.is_some(),
+            renderer: Mutex::new(renderer),
             options,
             capsets,
             wakeup,
@@ -105,6 +108,17 @@ impl Gpu {
         lock(&self.window).clone()
     }
 
+    pub(super) fn set_renderer(&self, mut new: RendererInfo) {
+        let mut old = lock(&self.renderer);
+        if !self.has_venus {
+            new.vulkan = old.vulkan.clone();
+        }
+        if new.gpu != old.gpu {
+            log::warn!("the renderer is now {new}");
+        }
+        *old = new;
+    }
+
     pub(super) fn publish(&self, stats: &Stats, pictures: [Option<Size>; MAX_HEADS]) {
         *lock(&self.report) = (stats.clone(), pictures);
     }
@@ -119,8 +133,12 @@ impl Gpu {
         &self.monitors
     }
 
-    pub fn renderer(&self) -> &RendererInfo {
-        &self.renderer
+    pub fn renderer(&self) -> RendererInfo {
+        lock(&self.renderer).clone()
+    }
+
+    pub fn has_venus(&self) -> bool {
+        self.has_venus
     }
 
     pub fn max_memory(&self) -> u64 {
@@ -155,7 +173,7 @@ impl Gpu {
     }
 
     pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let hides_venus = self.renderer.vulkan.device.is_some() && !self.offers_vulkan();
+        let hides_venus = self.has_venus && !self.offers_vulkan();
         let capsets = self.capsets - u32::from(hides_venus);
         let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
         config_range(bytemuck::cast_slice(&config), offset, size)
@@ -194,7 +212,7 @@ impl Gpu {
     }
 
     pub fn offers_vulkan(&self) -> bool {
-        self.renderer.vulkan.device.is_some() && self.has_aperture.load(SeqCst)
+        self.has_venus && self.has_aperture.load(SeqCst)
     }
 
     pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {

@@ -119,7 +119,9 @@ impl Head {
     }
 
     pub fn flush(&mut self, scanout: Scanout, damage: Rect, from: &mut Sources) {
+        // QEMU shows a dma-buf from its corner, whatever it is told. Xorg has all heads in one buffer.
         let is_exported = self.hub.is_imported(self.index)
+            && (scanout.rect.x, scanout.rect.y) == (0, 0)
             && from.resources.export(scanout.resource, from.renderer);
         self.is_live = is_exported && !self.hub.needs_pixels(self.index);
         (self.blank_at, self.is_fresh) = (None, true);

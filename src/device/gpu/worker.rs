@@ -342,6 +342,9 @@ impl Worker {
     fn publish_stats(&mut self) {
         self.device.report(&mut self.stats);
         self.gpu.publish(&self.stats, self.device.pictures());
+        if let Some(info) = self.device.take_renderer_info() {
+            self.gpu.set_renderer(info);
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub use options::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Endpoint, Message};
-use crate::control::VulkanInfo;
+use crate::control::RendererInfo;
 use crate::descriptor::Fd;
 use crate::limits::{MAX_COMMAND_BYTES, MIN_RENDERER_MEMORY};
 use crate::memory::Extent;
@@ -28,6 +28,8 @@ use crate::screen::{DmaBuf, Rect};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub target: Target,
+    /// Why that target.
+    pub reason: String,
     pub vulkan: VulkanChoice,
     /// The folder for compiled shaders.
     pub cache: Option<OsString>,
@@ -79,7 +81,7 @@ pub enum Request {
         texture: Texture,
         cost: u64,
     },
-    /// Its outcome has the memory, if the blob's flags ask for one that can be mapped.
+    /// Its outcome has the memory, if that can be mapped. Its flags may demand that.
     CreateBlob {
         context: u32,
         resource: u32,
@@ -152,9 +154,7 @@ pub enum Event {
 
 #[derive(Serialize, Deserialize)]
 pub struct Capabilities {
-    /// The OpenGL renderer's own name.
-    pub name: String,
-    pub vulkan: VulkanInfo,
+    pub info: RendererInfo,
     /// Venus, if it works, is the last.
     pub capsets: Vec<Capset>,
 }

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use crate::renderer::backend::{RenderError, Result};
+use crate::venus::REBUILD;
 
 const LAVAPIPE_FILE: &str = "/memfd:llvmpipe memory fd";
 const PAGE: u64 = 4096;
@@ -29,9 +30,9 @@ pub fn locate(mut file: &File, export: Export, length: u64) -> Result<u64> {
         ))?,
     };
     if end.saturating_sub(offset) < length {
-        return Err(RenderError(
-            "virglrenderer allocates less than whole pages; use its release 1.2, or the build of scripts/setup".into(),
-        ));
+        return Err(RenderError(format!(
+            "virglrenderer before 1.2 allocates less than whole pages; {REBUILD}"
+        )));
     }
     Ok(offset)
 }

@@ -7,3 +7,5 @@ mod server;
 pub use memory::{Export, locate};
 pub use probe::probe;
 pub use server::Server;
+#[cfg(has_render_server)]
+pub use server::run_if_server;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
@@ -13,6 +14,27 @@ use rustix::process::{Signal, getpid, kill_process_group};
 
 use crate::limits::{MAX_LOG_LINE, PROBE_DEADLINE};
 use crate::renderer::backend::{Listener, RenderError, Result};
+use crate::venus::REBUILD;
+
+/// Started under this name, a program that has the server inside it is that server.
+const NAME: &str = "virgl_render_server";
+const ARGUMENTS: [&str; 2] = ["--socket-fd", "0"];
+
+/// Returns the server's exit status, if this process was started as the server.
+#[cfg(has_render_server)]
+#[allow(unsafe_code)]
+pub fn run_if_server() -> Option<u8> {
+    use std::ffi::{CString, c_char, c_int};
+    unsafe extern "C" {
+        fn virgl_render_server_main(count: c_int, arguments: *mut *mut c_char) -> c_int;
+    }
+    std::env::args_os().next().filter(|name| name == NAME)?;
+    let _ = rustix::thread::set_name(&CString::new(NAME).ok()?);
+    let words = [NAME].into_iter().chain(ARGUMENTS).flat_map(CString::new);
+    let mut list: Vec<_> = words.map(CString::into_raw).chain([std::ptr::null_mut()]).collect();
+    // SAFETY: it is a C program's main, and gets such a list. No other thread runs, so it may fork.
+    Some(unsafe { virgl_render_server_main(list.len() as c_int - 1, list.as_mut_ptr()) } as u8)
+}
 
 /// Dropping it ends the server and its contexts.
 pub struct Server {
@@ -25,10 +47,9 @@ pub struct Server {
 impl Server {
     /// Also returns the socket for virglrenderer. `environment` chooses the Vulkan driver.
     pub fn start(environment: &[(&str, OsString)]) -> Result<(Self, OwnedFd)> {
-        let program = crate::host::render_server()
-            .ok_or(RenderError(
-                "virgl_render_server is missing; run scripts/setup, or install the package virgl-server".into(),
-            ))?;
+        let program = crate::host::render_server().ok_or(RenderError(format!(
+            "{NAME} is missing, or the package virgl-server; {REBUILD}"
+        )))?;
         Self::spawn(&program, environment)
             .map_err(|cause| RenderError(format!("cannot run {}: {cause}", program.display())))
     }
@@ -38,7 +59,7 @@ impl Server {
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let (output, writer) = io::pipe()?;
         let mut command = Command::new(program);
-        command.args(["--socket-fd", "0"]).envs(environment.iter().cloned());
+        command.arg0(NAME).args(ARGUMENTS).envs(environment.iter().cloned());
         command.stdin(far_end.try_clone()?).stdout(Stdio::null()).stderr(writer);
         // It gets no signal at our death, which would leave a busy context behind. When its socket
         // closes, it kills its contexts and exits.

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod export;
+mod import;
+mod order;
 mod start;
 
 use std::collections::HashMap;
@@ -18,6 +20,8 @@ use rutabaga_gfx::{
     RutabagaIovec, Transfer3D,
 };
 
+pub use self::import::import;
+use self::order::{OWN, Order};
 pub use self::start::{prepare_environment, start, use_shader_cache};
 use super::backend::{Backend, RenderError, Result};
 pub use super::egl::devices as egl_devices;
@@ -35,11 +39,17 @@ struct Virgl {
     backings: HashMap<u32, Mapping>,
     /// The CPU has no dma-bufs.
     is_gpu: bool,
+    order: Order,
 }
 
 impl Virgl {
+    fn enter_own_context(&mut self) {
+        self.order.enter(OWN);
+        self.rutabaga.force_ctx_0();
+    }
+
     fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
-        let caching = self.rutabaga.map_info(resource)? & RUTABAGA_MAP_CACHE_MASK;
+        let caching = self.rutabaga.map_info(resource).unwrap_or(0) & RUTABAGA_MAP_CACHE_MASK;
         let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
             .map_err(RutabagaError::from)?;
         // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.
@@ -78,12 +88,17 @@ impl From<Transfer> for Transfer3D {
 impl Backend for Virgl {
     fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()> {
         let capset = if api == Api::Vulkan { CAPSET_VENUS } else { 0 };
-        Ok(self.rutabaga.create_context(context, capset, Some(name))?)
+        self.order.enter(OWN);
+        let outcome = self.rutabaga.create_context(context, capset, Some(name));
+        // The new one is current now, and virglrenderer would run the last one's next stream in it.
+        self.enter_own_context();
+        Ok(outcome?)
     }
 
     fn destroy_context(&mut self, context: u32) {
+        self.order.enter(OWN);
         let _ = self.rutabaga.destroy_context(context);
-        self.rutabaga.force_ctx_0();
+        self.enter_own_context();
     }
 
     fn attach_resource(&mut self, context: u32, resource: u32) {
@@ -95,12 +110,13 @@ impl Backend for Virgl {
     }
 
     fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()> {
+        self.order.enter(context);
         Ok(self.rutabaga.submit_command(context, bytemuck::cast_slice_mut(commands), &[])?)
     }
 
     fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()> {
         // Creating a texture changes the bindings of whichever GL context is current.
-        self.rutabaga.force_ctx_0();
+        self.enter_own_context();
         let Texture { target, format, bind, size, depth, array_size, last_level, samples, flags } =
             *texture;
         let (width, height, nr_samples) = (size.width, size.height, samples);
@@ -130,7 +146,8 @@ impl Backend for Virgl {
             ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
         self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
         if blob_flags & HostBlob::MAPPABLE == 0 {
-            return Ok(None);
+            // The guest may still put it on a head, and a head can show only what it can map.
+            return Ok(self.share(resource, size).ok());
         }
         self.share(resource, size).map(Some).inspect_err(|_| {
             self.detach_resource(context, resource);
@@ -163,6 +180,7 @@ impl Backend for Virgl {
         direction: Direction,
         transfer: Transfer,
     ) -> Result<()> {
+        self.order.enter(context);
         Ok(match direction {
             Direction::ToHost => {
                 self.rutabaga.transfer_write(context, resource, transfer.into(), None)
@@ -177,8 +195,12 @@ impl Backend for Virgl {
         // rutabaga_gfx uploads only from a backing, so `pixels` is one for the length of this call.
         let iovec = RutabagaIovec { base: pixels.as_mut_ptr().cast(), len: size_of_val(pixels) };
         self.rutabaga.attach_backing(resource, vec![iovec])?;
-        let outcome =
-            self.transfer(0, resource, Direction::ToHost, Transfer::flat(area, 0, area.width * 4));
+        let outcome = self.transfer(
+            OWN,
+            resource,
+            Direction::ToHost,
+            Transfer::flat(area, 0, area.width * 4),
+        );
         let _ = self.rutabaga.detach_backing(resource);
         outcome
     }
@@ -186,11 +208,12 @@ impl Backend for Virgl {
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
         let buffer = IoSliceMut::new(bytemuck::cast_slice_mut(pixels));
         let transfer = Transfer::flat(area, 0, area.width * 4);
-        Ok(self.rutabaga.transfer_read(0, resource, transfer.into(), Some(buffer))?)
+        self.order.enter(OWN);
+        Ok(self.rutabaga.transfer_read(OWN, resource, transfer.into(), Some(buffer))?)
     }
 
     fn export(&mut self, resource: u32) -> Option<DmaBuf> {
-        self.is_gpu.then(|| self.rutabaga.force_ctx_0())?;
+        self.is_gpu.then(|| self.enter_own_context())?;
         let complain =
             |cause: &_| warn!("resource {resource} goes to the window as pixels: {cause}");
         export::export(resource).inspect_err(complain).ok()
@@ -215,6 +238,7 @@ impl Backend for Virgl {
     }
 
     fn poll(&mut self) {
+        self.order.enter(OWN);
         self.rutabaga.event_poll();
     }
 }

@@ -13,14 +13,14 @@ use rutabaga_gfx::{
     RutabagaFenceHandler, RutabagaFromRawDescriptor, RutabagaIntoRawDescriptor, RutabagaPath,
 };
 
-use super::Virgl;
+use super::{Order, Virgl};
 use crate::control::VulkanInfo;
-use crate::ipc::renderer::{
-    CAPSET_VENUS, Capabilities, Capset, Route, Target, Timeline, VulkanChoice,
-};
+use crate::host::MESA_CURE;
+use crate::ipc::renderer::{CAPSET_VENUS, Capset, Route, Target, Timeline, VulkanChoice};
 use crate::renderer::backend::{Listener, RenderError, Result, Started};
-use crate::renderer::egl::{self, MESA_CURE};
+use crate::renderer::egl;
 use crate::renderer::venus::{self, Server};
+use crate::venus::REBUILD;
 
 /// Where `struct virgl_caps_v2` keeps the name of the host's renderer.
 const NAME_IN_CAPSET: std::ops::Range<usize> = 696..760;
@@ -73,7 +73,9 @@ pub fn start(
     listener: Arc<dyn Listener>,
 ) -> Result<Started> {
     egl::load(c"libEGL.so.1")?;
-    egl::load(c"libGL.so.1")?;
+    if egl::has_system_epoxy() {
+        egl::load(c"libGL.so.1")?;
+    }
     let route = match target {
         Target::Software => None,
         Target::Gpu(device) => Some(device.route.clone()),
@@ -106,7 +108,8 @@ pub fn start(
     let poll_fd = rutabaga
         .poll_descriptor()
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) });
-    let mut virgl = Virgl { rutabaga, poll_fd, backings: HashMap::new(), is_gpu };
+    let order = Order::new(matches!(route, Some(Route::EglDevice(_))))?;
+    let mut virgl = Virgl { rutabaga, poll_fd, backings: HashMap::new(), is_gpu, order };
     let vulkan = server.and_then(|mut server| {
         let device = server.with_deadline(|| venus::probe(&mut virgl, target))?;
         server.watch(listener).map(|()| device)
@@ -114,7 +117,7 @@ pub fn start(
     capsets.retain(|capset| capset.id != CAPSET_VENUS || vulkan.is_ok());
     let vulkan =
         VulkanInfo { problem: vulkan.as_ref().err().map(ToString::to_string), device: vulkan.ok() };
-    Ok(Started { backend: Box::new(virgl), capabilities: Capabilities { name, vulkan, capsets } })
+    Ok(Started { backend: Box::new(virgl), name, vulkan, capsets })
 }
 
 fn start_render_server(target: &Target, vulkan: &VulkanChoice) -> Result<(Server, OwnedFd)> {
@@ -127,9 +130,7 @@ fn start_render_server(target: &Target, vulkan: &VulkanChoice) -> Result<(Server
     let (mut version, mut size) = (0, 0);
     virgl_renderer_get_cap_set(CAPSET_VENUS, &mut version, &mut size);
     if size == 0 {
-        return Err(RenderError(
-            "virglrenderer was built without Venus; run scripts/setup and build again".into(),
-        ));
+        return Err(RenderError(format!("virglrenderer was built without Venus; {REBUILD}")));
     }
     let lavapipe = OsString::from("lvp_*");
     match target {

@@ -103,6 +103,7 @@ impl Window {
                 self.pixels_received += update.pixels.len();
             }
             9 | 12 => {
+                assert_eq!(body[..3], [0; 3], "QEMU takes no notice of a place in a dma-buf");
                 self.dmabuf = file.map(|file| (file, body));
                 self.surfaces[0] = None;
             }

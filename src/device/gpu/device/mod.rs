@@ -15,7 +15,7 @@ use super::renderer::Renderer;
 use super::resources::Resources;
 use super::scanouts::Scanouts;
 use super::state::{SavedState, StateError};
-use crate::control::Stats;
+use crate::control::{RendererInfo, Stats};
 use crate::device::display::{Hub, Monitors};
 use crate::limits::{MAX_HEADS, STALE_AFTER};
 use crate::memory::Memory;
@@ -67,6 +67,10 @@ impl Device {
 
     pub fn renderer(&self) -> &Renderer {
         &self.renderer
+    }
+
+    pub fn take_renderer_info(&mut self) -> Option<RendererInfo> {
+        self.renderer.take_info()
     }
 
     pub fn set_memory(&mut self, memory: Memory) {

@@ -20,7 +20,10 @@ use self::connection::Connection;
 pub use self::fences::Fence;
 use self::fences::Fences;
 use self::watchdog::Watchdog;
-use crate::ipc::renderer::{Capset, Event, Order, Outcome, Reason, Request, Timeline};
+use crate::control::RendererInfo;
+use crate::ipc::renderer::{
+    Capabilities, Capset, Event, Order, Outcome, Reason, Request, Timeline,
+};
 use crate::ipc::{self, Receiver, Sender};
 use crate::limits::{
     KILL_DEADLINE, MAX_RENDERER_BACKLOG_BYTES, MAX_RENDERER_REQUESTS, QUIET_AFTER,
@@ -62,6 +65,7 @@ pub enum News {
 pub struct Renderer {
     supervisor: Option<Sender<Order>>,
     capsets: Vec<Capset>,
+    new_info: Option<RendererInfo>,
     timeout: Duration,
     max_memory: u64,
     last_ticket: Ticket,
@@ -235,7 +239,7 @@ impl Renderer {
     pub fn next_news(&mut self) -> Option<News> {
         let reason = loop {
             match self.current.connection.as_mut()?.events.buffered() {
-                Ok(Some(Event::Started(_))) if !self.current.has_started => self.note_start(),
+                Ok(Some(Event::Started(new))) if !self.current.has_started => self.adopt(new),
                 Ok(Some(Event::Fence { timeline, id })) => self.pass(Fence { timeline, id }),
                 Ok(Some(Event::Done(outcome))) => match self.finish(outcome) {
                     Some(news) => return Some(news),
@@ -345,6 +349,23 @@ impl Renderer {
         let (connection, link) = Connection::open()?;
         self.order(&Order::Start { link, reason });
         Ok(self.current.connection.insert(connection))
+    }
+
+    /// A new renderer may be on another GPU. The guest has counted the capsets, so only their contents
+    /// follow, which its driver reads when it next starts.
+    fn adopt(&mut self, Capabilities { info, capsets }: Capabilities) {
+        for new in capsets {
+            if let Some(old) = self.capsets.iter_mut().find(|old| old.id == new.id) {
+                *old = new;
+            }
+        }
+        self.new_info = Some(info);
+        self.note_start();
+    }
+
+    /// What the latest renderer has said of itself, once.
+    pub fn take_info(&mut self) -> Option<RendererInfo> {
+        self.new_info.take()
     }
 
     fn note_start(&mut self) {

@@ -8,7 +8,7 @@ use super::Renderer;
 use crate::control::{RendererInfo, VulkanInfo};
 use crate::ipc::Endpoint;
 use crate::ipc::device::Options;
-use crate::ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions, Target};
+use crate::ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
 use crate::limits::RENDERER_START_DEADLINE;
 
 impl Renderer {
@@ -25,25 +25,23 @@ impl Renderer {
                 RendererInfo { kind: "2d".into(), name: None, gpu: None, reason, vulkan },
             ))
         };
-        let Some(target) = target else { return two_d(reason) };
+        if target.is_none() {
+            return two_d(reason);
+        }
         let mut renderer = Self {
             supervisor: Some(supervisor.split().0),
             timeout: options.renderer_timeout,
             max_memory: options.max_memory,
             ..Self::default()
         };
-        let Capabilities { name, vulkan, capsets } = match renderer.wait_for_start() {
+        let Capabilities { info, capsets } = match renderer.wait_for_start() {
             Ok(capabilities) => capabilities,
             Err(cause) if is_optional => return two_d(format!("as 3D is unavailable: {cause}")),
             Err(cause) => return Err(io::Error::other(format!("cannot render 3D: {cause}"))),
         };
         renderer.capsets = capsets;
         renderer.note_start();
-        let (kind, gpu) = match target {
-            Target::Gpu(device) => ("gpu".into(), Some(device.id)),
-            Target::Software | Target::SoftwareEglDevice => ("software".into(), None),
-        };
-        Ok((renderer, RendererInfo { kind, name: Some(name), gpu, reason, vulkan }))
+        Ok((renderer, info))
     }
 
     fn wait_for_start(&mut self) -> io::Result<Capabilities> {

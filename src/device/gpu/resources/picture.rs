@@ -22,6 +22,10 @@ impl Resources {
     /// Makes sure that a head can show a resource, and returns the size of its picture.
     pub fn prepare_picture(&mut self, id: u32, layout: Option<Layout>) -> Result<Size> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let unreadable = Error::Resource(
+            id,
+            "is in memory that the host's driver lets nobody map; turn off direct scanout in the guest's compositor",
+        );
         let (bytes, layout) = match (&resource.storage, layout) {
             (
                 Storage::Plain { texture, .. }
@@ -36,11 +40,11 @@ impl Resources {
             (Storage::HostBlob { size, memory: Some(memory), .. }, Some(layout)) => {
                 if resource.mapping.is_none() {
                     let mapping = Mapping::of_file(&memory.file, memory.offset, memory.length);
-                    resource.mapping =
-                        Some(mapping.ok_or(Error::OutOfMemory("the blob cannot be mapped"))?);
+                    resource.mapping = Some(mapping.ok_or(unreadable)?);
                 }
                 (*size, layout)
             }
+            (Storage::HostBlob { .. }, Some(_)) => return Err(unreadable),
             _ => return Err(NOT_A_PICTURE),
         };
         if !layout.fits(bytes) {

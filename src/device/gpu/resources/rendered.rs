@@ -43,7 +43,8 @@ impl Resources {
                 Purpose::CreateBlob(id),
             ));
         self.host_blobs += 1;
-        self.insert(id, Storage::HostBlob { size: blob.size, memory: None, made_by });
+        let is_mappable = blob.flags & HostBlob::MAPPABLE != 0;
+        self.insert(id, Storage::HostBlob { size: blob.size, is_mappable, memory: None, made_by });
         Ok(())
     }
 
@@ -64,7 +65,7 @@ impl Resources {
 
     pub fn shared_memory(&self, id: u32) -> Result<SharedMemory> {
         match &self.get(id)?.storage {
-            Storage::HostBlob { memory: Some(memory), .. } => Ok(memory.clone()),
+            Storage::HostBlob { is_mappable: true, memory: Some(memory), .. } => Ok(memory.clone()),
             _ => Err(Error::Resource(id, "is not a host blob that can be mapped")),
         }
     }

@@ -107,7 +107,7 @@ impl Device<2> for GpuTransport {
     }
 
     fn has_shared_memory(&self) -> bool {
-        self.gpu.renderer().vulkan.device.is_some()
+        self.gpu.has_venus()
     }
 
     fn shared_memory(&self) -> VhostUserShMemConfig {

@@ -1,0 +1,42 @@
+//! `virtgpud selftest`
+
+use anyhow::{Result, bail};
+
+use super::Signals;
+use crate::sandbox::Mode;
+use crate::selftest;
+
+/// Prove that virtgpud works on each of this host's GPUs and on software; it needs no VM, root or network
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 if a check fails. Paste what it prints into a bug report.")]
+pub struct Selftest {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// How the backend is confined; if only `enforce` fails, the sandbox is at fault
+    #[arg(long, value_name = "MODE", default_value = "enforce", ignore_case = true)]
+    sandbox: Mode,
+}
+
+impl Selftest {
+    pub async fn run(self) -> Result<()> {
+        let mut signals = Signals::new()?;
+        let test = selftest::run(self.sandbox, |renderer| {
+            if !self.json {
+                let _ = super::print(renderer.to_string());
+            }
+        });
+        let report = tokio::select! {
+            report = test => report,
+            _ = signals.next() => bail!("the self-test was interrupted"),
+        };
+        super::print(match self.json {
+            true => serde_json::to_string_pretty(&report)? + "\n",
+            false => report.summary(),
+        })?;
+        if !report.passed {
+            bail!("the self-test has failed");
+        }
+        Ok(())
+    }
+}
