@@ -16,11 +16,11 @@ fn set_bound(gpu: &str, verb: &str) {
     fs::write(format!("/sys/bus/pci/drivers/virtio-pci/{verb}"), gpu).unwrap();
 }
 
-/// Draws with new contexts, as a compositor that is restarted does, until the renderer is on `place`.
+/// Waits until the renderer is on `place`, and draws there as a restarted compositor would.
 fn expect_move(backend: &Backend, vm: &mut Vm, place: Option<&str>, id: u32) {
     let resets = backend.figure("/device/gpu_resets");
     // The loss of an idle GPU shows at its next use.
-    vm.ask(submit(1, &[]).fenced(1));
+    vm.ask(create_context(100 + id));
     wait_until("it has moved", || {
         let status = backend.status();
         status["renderer"]["gpu"].as_str() == place && status["device"]["gpu_resets"] != resets

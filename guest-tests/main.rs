@@ -30,4 +30,5 @@ mod soak;
 mod start;
 mod users;
 mod vulkan;
+mod vulkan_cts;
 mod wiring;

@@ -7,7 +7,7 @@ use crate::support::{Picture, ensure};
 
 const VENUS: &str = "Virtio-GPU Venus (llvmpipe";
 
-fn start(options: &str) -> Started {
+pub fn start(options: &str) -> Started {
     LazyLock::force(&VULKAN_IMAGE);
     let qemu = NEW_QEMU.display();
     Started::new(&format!("--qemu {qemu} --renderer software --resolution 800x600 {options}"))

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Guest, HEADLESS, SHARE, peers};
+use crate::harness::{Guest, HEADLESS, NEW_QEMU, SHARE, Started, peers};
 use crate::report::{Report, Target, in_turn};
 use crate::support::{Backend, Picture, Process, ensure, stdout};
 use crate::tight::{TIGHT, TightViewer};
@@ -149,4 +149,24 @@ pub fn measure(report: &mut Report) {
     report.figure("glmark2: frames a second to QEMU", &delivered, None);
     report.figure("glmark2: frames a second to the viewer", &seen, Some(Target::AtLeast(30.0)));
     report.figure("Limit: glmark2 on the host, off screen", &host, None);
+}
+
+/// The same guest, with a window under weston, on each of its two OpenGL drivers.
+pub fn measure_zink(report: &mut Report) {
+    let in_window = |driver| {
+        let qemu = NEW_QEMU.display();
+        let guest = Started::new(&format!(
+            "--qemu {qemu} {OPTIONS} --desktop wayland --vulkan --gl {driver}"
+        ));
+        let glmark = |seconds| format!("glmark2-es2-wayland --fullscreen {}", arguments(seconds));
+        let mut warming = Process::start(guest.script("", &glmark(2.0)).stdout(Stdio::null()));
+        guest.wait_for_screen("", shows_a_scene);
+        assert!(warming.wait().success());
+        let output = guest.exec(&glmark(3.0));
+        assert!(output.contains(&format!("GL_RENDERER:    {driver}")), "{output}");
+        [score(&output)]
+    };
+    let [[virgl], [zink]] = in_turn(3, ["virgl", "zink"], in_window);
+    report.figure("glmark2 under weston, `--gl virgl`", &virgl, None);
+    report.figure("glmark2 under weston, `--gl zink`", &zink, None);
 }

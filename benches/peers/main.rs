@@ -38,8 +38,9 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 14] = [
     ("3d", glmark::measure),
+    ("zink", glmark::measure_zink),
     ("flip", flip::measure),
     ("latency", remote::measure_latency),
     ("crowd", crowd::measure),

@@ -47,10 +47,13 @@ pub fn egl_devices() -> Result<Vec<EglDevice>, String> {
 pub fn try_gpu(device: &HostDevice, sandbox: Mode) -> Result<String, String> {
     let attempt = |mode| ask::<String>(&Question::Try(device.clone(), mode), Stdio::null());
     let began = Instant::now();
-    attempt(sandbox).map_err(|problem| {
-        let may_be_ours = sandbox == Mode::Enforce && began.elapsed() < PROBE_DEADLINE;
-        if may_be_ours && attempt(Mode::Off).is_ok() { CONFINED.into() } else { problem }
-    })
+    match attempt(sandbox) {
+        // One that hangs is not waited for twice.
+        Err(_) if sandbox == Mode::Enforce && began.elapsed() < PROBE_DEADLINE => {
+            attempt(Mode::Off).and(Err(CONFINED.into()))
+        }
+        outcome => outcome,
+    }
 }
 
 /// Returns the pixels of a small dma-buf, first row first.
