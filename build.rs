@@ -9,8 +9,10 @@ fn main() {
     if var_os("CARGO_FEATURE_VIRGL").is_some() {
         // `src/renderer/virgl/export.rs` says why.
         println!("cargo::rustc-link-arg=-Wl,--wrap=virgl_renderer_resource_get_info_ext");
-        // So does `steer_to` in `src/renderer/egl.rs`. This is for a static libepoxy.
-        println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol=epoxy_eglGetProcAddress");
+        // `src/renderer/egl.rs` looks these up, even where libepoxy is static.
+        for symbol in ["epoxy_eglGetProcAddress", "epoxy_eglMakeCurrent"] {
+            println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol={symbol}");
+        }
         link_render_server();
     }
     build_executor();

@@ -14,7 +14,7 @@ VIRGL_FALLBACK=/usr/local/lib/pkgconfig/virtgpud-virglrenderer.pc
 # There an older setup has put a file that hides the system's.
 VIRGL_OLD_PC=/usr/local/lib/pkgconfig/virglrenderer.pc
 
-# Takes a folder, a source and meson's options. Installs into the folder's `out`.
+# Takes a folder, a source and meson's options. Libraries in the folder's `epoxy` come first.
 build_with_meson() {
     local work=$1 archive=${2%:*} name patch
     name=$(basename "$(dirname "$archive")")
@@ -26,8 +26,8 @@ build_with_meson() {
     done
     (
         # meson's helper scripts must find the distribution's Python modules.
-        export PATH=/usr/bin:/bin PKG_CONFIG_PATH=$work/out/lib/pkgconfig
-        meson setup "$work/$name/build" "$work/$name" --prefix="$work/out" --libdir=lib \
+        export PATH=/usr/bin:/bin PKG_CONFIG_PATH=$work/epoxy/lib/pkgconfig
+        meson setup "$work/$name/build" "$work/$name" --libdir=lib \
             --buildtype=release -Ddefault_library=static "${@:3}" && meson install -C "$work/$name/build"
     ) >"$work/log" 2>&1 || {
         tail -n 40 "$work/log" >&2
@@ -53,20 +53,21 @@ virglrenderer_fingerprint() {
 build_virglrenderer() {
     install_packages "${VIRGL_PACKAGES[@]}"
     say "Building a static virglrenderer in $VIRGL_PREFIX, announced by $VIRGL_FALLBACK"
-    local work pc
+    local work out pc
     work=$(mktemp -d)
+    out=$work/staged$VIRGL_PREFIX
     # shellcheck disable=SC2064 # the variable is gone by the time the trap runs
     trap "rm -rf '$work'" EXIT
-    build_with_meson "$work" "$EPOXY_SOURCE" -Degl=yes -Dglx=no -Dx11=false -Dtests=false
-    build_with_meson "$work" "$VIRGL_SOURCE" -Dplatforms=egl -Dvenus=true
+    build_with_meson "$work" "$EPOXY_SOURCE" --prefix="$work/epoxy" -Degl=yes -Dglx=no -Dx11=false -Dtests=false
+    DESTDIR=$work/staged build_with_meson "$work" "$VIRGL_SOURCE" --prefix="$VIRGL_PREFIX" -Dplatforms=egl -Dvenus=true
     # build.rs links the server into virtgpud. It shares no symbol, so any virglrenderer can be beside it.
-    ld --relocatable -o "$work/render-server.o" "$work"/virglrenderer/build/server/*.p/*.o "$work/out/lib/libvirglrenderer.a"
+    ld --relocatable -o "$work/render-server.o" "$work"/virglrenderer/build/server/*.p/*.o "$out/lib/libvirglrenderer.a"
     objcopy --redefine-sym main=virgl_render_server_main --keep-global-symbol virgl_render_server_main "$work/render-server.o"
 
-    as_root install -D -m 644 -t "$VIRGL_PREFIX/lib" "$work/out/lib/libvirglrenderer.a" "$work/render-server.o"
-    as_root install -D -m 644 "$work/out/lib/libepoxy.a" "$VIRGL_PREFIX/lib/libvirgl-epoxy.a"
-    as_root install -D -m 644 -t "$VIRGL_PREFIX/include/virgl" "$work"/out/include/virgl/*
-    as_root install -D -s -t "$VIRGL_PREFIX/libexec" "$work/out/libexec/virgl_render_server"
+    as_root install -D -m 644 -t "$VIRGL_PREFIX/lib" "$out/lib/libvirglrenderer.a" "$work/render-server.o"
+    as_root install -D -m 644 "$work/epoxy/lib/libepoxy.a" "$VIRGL_PREFIX/lib/libvirgl-epoxy.a"
+    as_root install -D -m 644 -t "$VIRGL_PREFIX/include/virgl" "$out"/include/virgl/*
+    as_root install -D -s -t "$VIRGL_PREFIX/libexec" "$out/libexec/virgl_render_server"
     for pc in "$VIRGL_PREFIX/lib/pkgconfig/virglrenderer.pc" "$VIRGL_FALLBACK"; do
         describe_virglrenderer | as_root install -D -m 644 /dev/stdin "$pc"
     done

@@ -4,7 +4,7 @@
 //! a 64-bit length before its elements, and the caller chooses the 64-bit id of each new object. A
 //! structure begins with its type and a pointer to the next.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 const CREATE_INSTANCE: u32 = 0;
 const DESTROY_INSTANCE: u32 = 1;
@@ -33,9 +33,16 @@ pub const MEMORY_ID: u32 = 5;
 pub const MEMORY: &[u32] = &[MEMORY_ID, 0];
 pub const REPLY_BYTES: u32 = 4096;
 
-/// The two reasons for a lack of Vulkan that are no fault of a driver.
 pub const NO_DRIVER: &str = "the host has no Vulkan driver for this renderer; install the packages libvulkan1 and mesa-vulkan-drivers";
-pub const REBUILD: &str = "run scripts/setup and build again";
+pub const REBUILD: &str = "run scripts/setup and `cargo clean`, and build again";
+pub const OPAQUE_MEMORY: &str =
+    "the Vulkan driver exports memory that no other program can map; use one of Mesa's";
+const OTHER_DEVICES: &str = "the guest would see other Vulkan devices too; that takes Mesa 23's device-select layer to prevent";
+
+/// Whether a reason for having no Vulkan is that the host lacks something, and not that it is broken.
+pub fn is_lack(problem: &str) -> bool {
+    [NO_DRIVER, REBUILD, OPAQUE_MEMORY, OTHER_DEVICES].iter().any(|lack| problem.contains(lack))
+}
 
 /// A Vulkan context, with a blob of [`REPLY_BYTES`].
 pub trait Context {
@@ -73,11 +80,7 @@ impl<C: Context> Device<C> {
         let room = [INSTANCE, SOME, &[2], &[2, 0], PHYSICAL_DEVICE, SECOND_PHYSICAL_DEVICE];
         let list = ask(&mut context, ENUMERATE_PHYSICAL_DEVICES, &room)?;
         ensure!(has_worked(&list) && list[3] > 0, NO_DRIVER);
-        if list[3] > 1 {
-            bail!(
-                "the guest would see other Vulkan devices too; that takes Mesa 23's device-select layer to prevent"
-            );
-        }
+        ensure!(list[3] == 1, OTHER_DEVICES);
         let properties = ask(&mut context, GET_PROPERTIES, &[PHYSICAL_DEVICE, SOME])?;
         let name: &[u8] = bytemuck::cast_slice(&properties[9..][..64]);
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -104,6 +107,7 @@ impl<C: Context> Device<C> {
         self.call(ALLOCATE_MEMORY, &[DEVICE, &allocation, NULL, SOME, MEMORY])
     }
 
+    #[cfg_attr(not(feature = "virgl"), expect(dead_code, reason = "only the renderer goes on"))]
     pub fn close(&mut self) -> Result<()> {
         self.tell(FREE_MEMORY, &[DEVICE, MEMORY, NULL])?;
         self.tell(DESTROY_DEVICE, &[DEVICE, NULL])?;

@@ -150,6 +150,7 @@ impl GuestFlags {
             },
             desktop: self.desktop,
             gl: self.gl,
+            needs_vulkan,
             has_vulkan_route: qemu.has_vulkan_on(gpu).await?,
             cursor: self.cursor,
             user: self.user.clone(),

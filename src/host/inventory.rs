@@ -154,8 +154,17 @@ impl HostGpu {
                 let knows_none = all.iter().all(|gpu| gpu.egl_device.is_none());
                 self.egl_device.is_some() || (knows_none && Path::new(NVIDIA_CONTROL).exists())
             }
-            _ => self.node.as_ref().is_some_and(|node| node.exists()),
+            Some(_) => {
+                self.node.as_ref().is_some_and(|node| node.exists()) && !self.is_flat_virtio()
+            }
+            None => false,
         }
+    }
+
+    /// Many a cloud's VMs have one. Its first feature would be virgl.
+    fn is_flat_virtio(&self) -> bool {
+        let parts = self.folder.iter().flat_map(entries).filter(|it| has_prefix(it, "virtio"));
+        parts.flat_map(|it| fs::read(it.join("features"))).any(|bits| bits.starts_with(b"0"))
     }
 
     /// The PCI vendor and device.

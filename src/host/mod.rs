@@ -16,3 +16,4 @@ pub use report::{GpuReport, report};
 
 pub const MESA_CURE: &str =
     "install Mesa (Debian and Ubuntu: libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri)";
+pub const MESA_VENDOR_FILE: &str = "/usr/share/glvnd/egl_vendor.d/50_mesa.json";

@@ -141,7 +141,8 @@ impl Pool {
                 let reason = format!("the least loaded, with {} of {limit} VMs", load + 1);
                 return Ok((candidate, reason));
             };
-            is_fault = true;
+            is_fault |=
+                gpus.iter().any(|it| it.id == candidate.device.id && it.should_render(&gpus));
             problems.push(format!("{}: {problem}", candidate.device.id));
         }
         problems.extend(

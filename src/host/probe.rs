@@ -11,10 +11,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::THIS_PROGRAM;
-use crate::ipc::renderer::{EglDevice, HostDevice};
-use crate::limits::{CHILD_POLL, MAX_TEXT_FILE_BYTES, PROBE_DEADLINE};
+use crate::ipc::renderer::{BufferLayout, EglDevice, HostDevice};
+use crate::limits::{CHILD_POLL, KILL_DEADLINE, MAX_TEXT_FILE_BYTES, PROBE_DEADLINE};
 use crate::sandbox::Mode;
-use crate::screen::Size;
 
 /// The hidden subcommand that answers. Its argument is a [`Question`].
 pub const SUBCOMMAND: &str = "probe";
@@ -28,15 +27,6 @@ pub enum Question {
     Try(HostDevice, Mode),
     /// Reads the dma-buf that is the child's stdin.
     Import(HostDevice, BufferLayout),
-}
-
-/// Of a dma-buf with one plane.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct BufferLayout {
-    pub size: Size,
-    pub stride: u32,
-    pub fourcc: u32,
-    pub modifier: u64,
 }
 
 pub fn egl_devices() -> Result<Vec<EglDevice>, String> {
@@ -86,6 +76,10 @@ fn run(question: &Question, input: Stdio) -> io::Result<String> {
         }
         if began.elapsed() > PROBE_DEADLINE {
             child.kill()?;
+            // A supervisor lives on, and may try again and again.
+            while child.try_wait()?.is_none() && began.elapsed() < PROBE_DEADLINE + KILL_DEADLINE {
+                std::thread::sleep(CHILD_POLL);
+            }
             return Err(io::Error::other(format!(
                 "its driver has hung for {PROBE_DEADLINE:?}; see the kernel's log"
             )));

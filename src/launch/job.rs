@@ -57,6 +57,7 @@ pub struct Job {
     pub virtiofsd: Virtiofsd,
     pub desktop: Option<Desktop>,
     pub gl: GlDriver,
+    pub needs_vulkan: bool,
     /// QEMU can give the guest Vulkan, if the backend has it.
     pub has_vulkan_route: bool,
     /// The pointer is wanted in pictures.
@@ -128,6 +129,7 @@ impl Job {
             ("virtiofs", switch(share.is_virtiofs())),
             ("desktop", desktop.unwrap_or_default().into()),
             ("has_3d", switch(backend.renderer.name.is_some())),
+            ("needs_vulkan", switch(self.needs_vulkan)),
             ("layout", layout.into()),
             ("variant", variant.into()),
             ("network", switch(self.network)),
@@ -148,13 +150,10 @@ impl Job {
     }
 
     fn mesa_variables(&self, backend: &Status) -> impl Iterator<Item = (&str, &str)> {
-        let has_vulkan = self.has_vulkan_route && backend.renderer.vulkan.device.is_some();
         let is_zink = self.gl == GlDriver::Zink;
         let variables = [
             // The compositor's OpenGL may be unable to import what Venus draws, so that goes as pixels.
             (true, "MESA_VK_WSI_DEBUG", "sw"),
-            // Programs would otherwise take the guest's own lavapipe, on the guest's CPU.
-            (has_vulkan, "VK_LOADER_DRIVERS_SELECT", "*virtio*"),
             (is_zink, "MESA_LOADER_DRIVER_OVERRIDE", "zink"),
             // Only then does zink accept a Vulkan device that is a CPU.
             (is_zink && backend.renderer.gpu.is_none(), "LIBGL_ALWAYS_SOFTWARE", "1"),

@@ -1,9 +1,10 @@
 //! What stands for virglrenderer in a build without it.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::backend::{Listener, RenderError, Result, Started};
-use crate::ipc::renderer::{EglDevice, Target, VulkanChoice};
+use crate::ipc::renderer::{BufferLayout, EglDevice, Target, VulkanChoice};
 
 fn absent<T>() -> Result<T> {
     Err(RenderError(
@@ -23,6 +24,6 @@ pub fn start(_: &Target, _: &VulkanChoice, _: Arc<dyn Listener>) -> Result<Start
     absent()
 }
 
-pub fn import(_: std::os::fd::BorrowedFd, _: crate::host::probe::BufferLayout) -> Result<Vec<u32>> {
+pub fn import(_: BorrowedFd, _: BufferLayout) -> Result<Vec<u32>> {
     absent()
 }

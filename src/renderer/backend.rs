@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use crate::control::VulkanInfo;
 use crate::ipc::renderer::{
-    Api, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    Api, BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use crate::memory::Mapping;
 use crate::screen::{DmaBuf, Rect};
@@ -62,6 +62,13 @@ pub trait Backend {
     fn write_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
     /// Top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
+    fn read_blob(
+        &mut self,
+        resource: u32,
+        layout: BufferLayout,
+        area: Rect,
+        pixels: &mut [u32],
+    ) -> Result<()>;
     fn export(&mut self, resource: u32) -> Option<DmaBuf>;
 
     fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;

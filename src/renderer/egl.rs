@@ -1,4 +1,4 @@
-//! EGL's devices: listing them, steering virglrenderer to one, and seeing which one it is on.
+//! EGL's devices: listing them, running virglrenderer on one, and seeing which one it is on.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
@@ -111,19 +111,26 @@ pub fn current_device() -> Result<(EglDevice, Option<usize>)> {
     Ok((describe(device)?, handles()?.iter().position(|&known| known == device)))
 }
 
-/// Has virglrenderer open one of [`devices`], for which it has no setting, whatever it asks for.
+/// Has virglrenderer call `ours` for a function of EGL, by changing libepoxy's pointer `symbol`.
+/// `build.rs` names each such symbol.
 ///
-/// It finds `eglGetPlatformDisplayEXT` through a function pointer of libepoxy's, which we replace.
+/// # Safety
+///
+/// `ours` must have that function's type, and no thread may use EGL yet.
+unsafe fn replace(symbol: &CStr, ours: Pointer) -> Result<()> {
+    // SAFETY: the symbol is a pointer to a function.
+    let slot =
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()).cast::<Pointer>().as_mut() };
+    *slot.ok_or(RenderError("virglrenderer does not use libepoxy".into()))? = ours;
+    Ok(())
+}
+
+/// Has virglrenderer open one of [`devices`], for which it has no setting, whatever it asks for.
 pub fn steer_to(index: usize) -> Result<()> {
     let device = handles()?.get(index).copied();
     CHOSEN.store(device.ok_or(RenderError(format!("EGL has no device {index}")))?, SeqCst);
-    // SAFETY: the symbol is a pointer to a function of this type, and no thread uses EGL yet.
-    unsafe {
-        let slot = libc::dlsym(libc::RTLD_DEFAULT, c"epoxy_eglGetProcAddress".as_ptr());
-        let slot = slot.cast::<unsafe extern "C" fn(*const c_char) -> Pointer>().as_mut();
-        *slot.ok_or(RenderError("virglrenderer does not use libepoxy".into()))? = find_function;
-    }
-    Ok(())
+    // SAFETY: the types agree, and virglrenderer has not started.
+    unsafe { replace(c"epoxy_eglGetProcAddress", find_function as Pointer) }
 }
 
 unsafe extern "C" fn find_function(name: *const c_char) -> Pointer {
@@ -143,4 +150,31 @@ extern "C" fn open_chosen(_platform: u32, _native: Pointer, attributes: *const i
         function::<Open>(c"eglGetPlatformDisplayEXT")
             .map_or(null_mut(), |open| open(PLATFORM_DEVICE, CHOSEN.load(SeqCst), attributes))
     }
+}
+
+/// Has each OpenGL context finish its work before another takes over.
+///
+/// A guest takes its GPU for one queue, and so do our readbacks and fences. Mesa's drivers order the
+/// work of different contexts on a shared texture by themselves, but OpenGL does not promise that.
+pub fn keep_order() -> Result<()> {
+    // SAFETY: the types agree, and virglrenderer has not started.
+    unsafe { replace(c"epoxy_eglMakeCurrent", finish_and_switch as Pointer) }
+}
+
+extern "C" fn finish_and_switch(
+    display: Pointer,
+    draw: Pointer,
+    read: Pointer,
+    next: Pointer,
+) -> u32 {
+    type Switch = unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer) -> u32;
+    // SAFETY: those are the functions' types, and the arguments are the caller's.
+    let switch = || unsafe {
+        let current = function::<unsafe extern "C" fn() -> Pointer>(c"eglGetCurrentContext")?();
+        if !current.is_null() && current != next {
+            function::<unsafe extern "C" fn()>(c"glFinish")?();
+        }
+        function::<Switch>(c"eglMakeCurrent").map(|switch| switch(display, draw, read, next))
+    };
+    switch().unwrap_or(0)
 }

@@ -148,13 +148,13 @@ impl Server {
             Request::WritePixels { resource, area, mut pixels } => {
                 self.backend.write_pixels(resource, area, &mut pixels.0)?
             }
-            Request::ReadPixels { resource, area, offset } => {
+            Request::ReadPixels { resource, layout, area, offset } => {
                 let room = self.readback.pixels(offset, area.area());
-                self.backend.read_pixels(
-                    resource,
-                    area,
-                    room.ok_or(RenderError("it is too large".into()))?,
-                )?
+                let room = room.ok_or(RenderError("it is too large".into()))?;
+                match layout {
+                    Some(layout) => self.backend.read_blob(resource, layout, area, room)?,
+                    None => self.backend.read_pixels(resource, area, room)?,
+                }
             }
             Request::Export { resource } => {
                 return Ok(self.backend.export(resource).map_or(Outcome::Done, Outcome::DmaBuf));

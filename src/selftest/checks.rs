@@ -15,8 +15,9 @@ use crate::host::probe;
 use crate::ipc::renderer::HostDevice;
 use crate::launch::Backend;
 use crate::limits::{CHILD_POLL, MAX_REFRESH_RATE, SELFTEST_DEADLINE};
+use crate::sandbox::Mode;
 use crate::screen::{Image, Size, png};
-use crate::venus::{NO_DRIVER, REBUILD};
+use crate::venus::{NO_DRIVER, is_lack};
 
 const SMALL: Size = Size::new(256, 256);
 /// A frame that takes this long is not done by the time that a read without a wait would come.
@@ -163,12 +164,20 @@ impl Subject<'_> {
         works(&format!("another process imports one, with the modifier {:#x}", layout.modifier))
     }
 
+    async fn has_vulkan_unconfined(&self) -> bool {
+        let Ok(backend) = super::start(self.gpu.as_ref(), Mode::Off).await else { return false };
+        let has_vulkan = backend.status.renderer.vulkan.device.is_some();
+        backend.stop().await;
+        has_vulkan
+    }
+
     async fn vulkan(&self, vmm: &mut Vmm) -> Result<Finding> {
         let found = &self.backend.status.renderer.vulkan;
         match &found.problem {
-            Some(lack) if lack.contains(NO_DRIVER) || lack.contains(REBUILD) => {
-                return Ok(Finding::Skipped(lack.clone()));
+            Some(lack) if lack == NO_DRIVER && self.has_vulkan_unconfined().await => {
+                bail!("the Vulkan driver works only outside the sandbox")
             }
+            Some(lack) if is_lack(lack) => return Ok(Finding::Skipped(lack.clone())),
             Some(problem) => bail!("{problem}"),
             None => {}
         }

@@ -11,11 +11,12 @@ mod vulkan;
 mod window;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use self::checks::Subject;
 pub use self::report::Report;
 use self::report::{Check, Outcome, Renderer};
-use crate::host::{self, MESA_CURE};
+use crate::host::{self, MESA_CURE, MESA_VENDOR_FILE};
 use crate::ipc::renderer::HostDevice;
 use crate::launch::{Backend, GpuDevice, Wiring};
 use crate::limits::MAX_REFRESH_RATE;
@@ -28,12 +29,14 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     let (gpus, mut renderers) = (host::gpus(), Vec::new());
     for gpu in &gpus {
         let mut renderer = Renderer::new(&gpu.id, gpu.driver.clone());
-        match gpu.open() {
-            Ok((device, _)) => test(&mut renderer, Some(device), sandbox).await,
-            Err(problem) => {
-                let is_fault = gpu.should_render(&gpus);
-                let outcome = if is_fault { Outcome::Failed } else { Outcome::Skipped };
-                renderer.checks.push(Check::new(START, outcome, problem));
+        match (gpu.open(), gpu.should_render(&gpus)) {
+            (Ok((device, _)), true) => test(&mut renderer, Some(device), sandbox).await,
+            (Err(problem), true) => {
+                renderer.checks.push(Check::new(START, Outcome::Failed, problem))
+            }
+            (opened, false) => {
+                let reason = opened.err().unwrap_or("it has no 3D".into());
+                renderer.checks.push(Check::new(START, Outcome::Skipped, reason));
             }
         }
         on_progress(&renderer);
@@ -41,26 +44,30 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     }
 
     let mut software = Renderer::new("software", None);
-    test(&mut software, None, sandbox).await;
     // A host with a vendor's driver need not have Mesa too.
-    let start = &mut software.checks[0];
-    if start.detail.contains(MESA_CURE) && renderers.iter().any(|gpu| gpu.opengl.is_some()) {
-        (start.outcome, software.log) = (Outcome::Skipped, String::new());
+    if Path::new(MESA_VENDOR_FILE).exists() || renderers.iter().all(|gpu| gpu.opengl.is_none()) {
+        test(&mut software, None, sandbox).await;
+    } else {
+        software.checks.push(Check::new(START, Outcome::Skipped, format!("for this, {MESA_CURE}")));
     }
     on_progress(&software);
     renderers.push(software);
     Report::new(renderers)
 }
 
+async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backend> {
+    let flags = [
+        gpu.map_or("--renderer=software".into(), |gpu| format!("--gpu={}", gpu.id)),
+        format!("--sandbox={}", sandbox.name()),
+        format!("--refresh-rate={MAX_REFRESH_RATE}"),
+        "--dmabuf".into(),
+        "--config=/dev/null".into(),
+    ];
+    Backend::start(&flags.map(OsString::from), Wiring::plain(GpuDevice::Generic), None, true).await
+}
+
 async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
-    let place = gpu.as_ref().map_or("--renderer=software".into(), |it| format!("--gpu={}", it.id));
-    let flags = format!(
-        "{place} --config=/dev/null --dmabuf --refresh-rate={MAX_REFRESH_RATE} --sandbox={}",
-        sandbox.name()
-    );
-    let flags: Vec<OsString> = flags.split(' ').map(OsString::from).collect();
-    let backend = match Backend::start(&flags, Wiring::plain(GpuDevice::Generic), None, true).await
-    {
+    let backend = match start(gpu.as_ref(), sandbox).await {
         Ok(backend) => backend,
         Err(error) => {
             return renderer.checks.push(Check::new(START, Outcome::Failed, format!("{error:#}")));

@@ -9,7 +9,7 @@ use vhost::vhost_user::gpu_message::GpuBackendReq as Message;
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 
 use super::vmm::Vmm;
-use crate::host::probe::BufferLayout;
+use crate::ipc::renderer::BufferLayout;
 use crate::limits::SELFTEST_DEADLINE;
 use crate::screen::Size;
 
@@ -55,7 +55,7 @@ impl Window {
         };
         self.wait_for(|message, _| message == Message::DMABUF_UPDATE)?;
         let modifier = u64::from(low) | u64::from(high) << 32;
-        Ok(Some((file, BufferLayout { size, stride, fourcc, modifier })))
+        Ok(Some((file, BufferLayout { size, stride, offset: 0, fourcc, modifier })))
     }
 
     /// Serves messages up to one that `is_it` accepts, and returns the file that has come with that.

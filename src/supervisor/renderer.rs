@@ -107,7 +107,7 @@ impl<'a> Renderers<'a> {
         }
     }
 
-    /// The pool decides as it did at first, so the GPU that was lost is chosen again if it is back.
+    /// The pool decides as it did at first. A VM that it sends to software stays there.
     async fn place_if_lost(&mut self) -> anyhow::Result<()> {
         if !self.has_lost_gpu {
             return Ok(());

@@ -211,11 +211,11 @@ impl Head {
     fn capture(&mut self, from: &mut Sources) {
         let Some(scanout) = self.shown.filter(|_| !self.damage.is_empty()) else { return };
         let damage = std::mem::take(&mut self.damage);
-        match from.resources.whereabouts(scanout.resource) {
+        match from.resources.whereabouts(scanout.resource, scanout.layout) {
             Whereabouts::Lost => return,
             Whereabouts::Renderer(format) => {
                 self.readbacks.extend(damage.into_iter().map(|area| {
-                    let ticket = from.renderer.read_pixels(scanout.resource, area);
+                    let ticket = from.renderer.read_pixels(scanout.resource, scanout.layout, area);
                     Readback { ticket, scanout, area, format, then: FollowUp::default() }
                 }))
             }
@@ -306,7 +306,9 @@ impl Head {
     }
 
     fn is_lost(&self, from: &Sources) -> bool {
-        self.shown.is_some_and(|it| from.resources.whereabouts(it.resource) == Whereabouts::Lost)
+        self.shown.is_some_and(|it| {
+            from.resources.whereabouts(it.resource, it.layout) == Whereabouts::Lost
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Pictures in plain memory.
 
+use crate::ipc::renderer::BufferLayout;
 use crate::memory::Mapping;
 use crate::screen::{CURSOR_SIZE, PixelFormat, Rect, Size};
 
@@ -34,5 +35,12 @@ impl Layout {
         for (y, row) in (area.y..).zip(out.chunks_mut(area.width as usize)) {
             memory.read(self.position(area.x, y), bytemuck::cast_slice_mut(row));
         }
+    }
+}
+
+impl From<Layout> for BufferLayout {
+    /// The rows are linear, and with this format a driver leaves all four bytes as they are.
+    fn from(Layout { size, stride, offset, .. }: Layout) -> Self {
+        Self { size, stride, offset, fourcc: u32::from_le_bytes(*b"AR24"), modifier: 0 }
     }
 }

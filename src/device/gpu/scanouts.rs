@@ -174,6 +174,7 @@ impl Scanouts {
                 (None, format) => {
                     let read = Request::ReadPixels {
                         resource: new.resource,
+                        layout: None,
                         area: CURSOR_SIZE.rect(),
                         offset: 0,
                     };

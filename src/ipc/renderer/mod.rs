@@ -81,7 +81,7 @@ pub enum Request {
         texture: Texture,
         cost: u64,
     },
-    /// Its outcome has the memory, if that can be mapped. Its flags may demand that.
+    /// Its outcome has the memory, if the blob's flags ask for one that can be mapped.
     CreateBlob {
         context: u32,
         resource: u32,
@@ -124,6 +124,8 @@ pub enum Request {
     /// Writes part of a 32-bit resource to the readback file, once all drawing into it has finished.
     ReadPixels {
         resource: u32,
+        /// For a host blob, which has none of its own.
+        layout: Option<BufferLayout>,
         area: Rect,
         offset: u64,
     },

@@ -47,6 +47,16 @@ pub struct SharedMemory {
     pub caching: u32,
 }
 
+/// How a picture of four bytes a pixel lies in a dma-buf or a host blob.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BufferLayout {
+    pub size: Size,
+    pub stride: u32,
+    pub offset: u32,
+    pub fourcc: u32,
+    pub modifier: u64,
+}
+
 /// A description of the 3D protocol that the guest's driver reads.
 #[derive(Serialize, Deserialize)]
 pub struct Capset {

@@ -4,7 +4,7 @@
 #
 # Each program that starts costs an emulated CPU up to a tenth of a second, so few are used.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
-folder='' virtiofs='' desktop='' has_3d='' layout='' variant='' network=''
+folder='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
 host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
@@ -87,6 +87,9 @@ serve /run/seatd.sock seatd
 wait_for_udev
 [ -z "$desktop" ] || start_desktop
 [ -z "$user" ] || chown -R "$uid:$gid" /run/user /run/seatd.sock
+# Programs would otherwise take the guest's own lavapipe, on the guest's CPU.
+set -- "$root"/usr/share/vulkan/icd.d/virtio_*
+[ -z "$needs_vulkan" ] || [ ! -e "$1" ] || export VK_LOADER_DRIVERS_SELECT='virtio_*'
 
 (
     # The user's variables may have the names of ours.

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use crate::renderer::backend::{RenderError, Result};
-use crate::venus::REBUILD;
+use crate::venus::{OPAQUE_MEMORY, REBUILD};
 
 const LAVAPIPE_FILE: &str = "/memfd:llvmpipe memory fd";
 const PAGE: u64 = 4096;
@@ -24,10 +24,7 @@ pub fn locate(mut file: &File, export: Export, length: u64) -> Result<u64> {
     let end = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
     let offset = match export {
         Export::Plain => 0,
-        Export::Opaque => lavapipe_offset(file, end).ok_or(RenderError(
-            "the Vulkan driver exports memory that no other program can map; use one of Mesa's"
-                .into(),
-        ))?,
+        Export::Opaque => lavapipe_offset(file, end).ok_or(RenderError(OPAQUE_MEMORY.into()))?,
     };
     if end.saturating_sub(offset) < length {
         return Err(RenderError(format!(

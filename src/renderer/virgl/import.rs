@@ -1,10 +1,10 @@
-//! Importing a dma-buf as a VMM's window does, to see what that would show.
+//! Reading a dma-buf through OpenGL, which works wherever its memory is and however it is tiled.
 
 use std::ffi::c_void;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 
-use crate::host::probe::BufferLayout;
+use crate::ipc::renderer::BufferLayout;
 use crate::renderer::backend::{RenderError, Result};
 use crate::renderer::egl::{Pointer, function};
 
@@ -25,13 +25,14 @@ const UNSIGNED_BYTE: u32 = 0x1401;
 
 /// Returns its pixels, first row first. This thread must have an OpenGL context.
 pub fn import(fd: BorrowedFd, layout: BufferLayout) -> Result<Vec<u32>> {
-    let BufferLayout { size, stride, fourcc, modifier } = layout;
+    let BufferLayout { size, stride, offset, fourcc, modifier } = layout;
     let mut attributes = vec![WIDTH, size.width, HEIGHT, size.height, FOURCC, fourcc];
-    attributes.extend([FD, fd.as_raw_fd().cast_unsigned(), OFFSET, 0, PITCH, stride]);
+    attributes.extend([FD, fd.as_raw_fd().cast_unsigned(), OFFSET, offset, PITCH, stride]);
     if modifier != NO_MODIFIER {
         attributes.extend([MODIFIER_LOW, modifier as u32, MODIFIER_HIGH, (modifier >> 32) as u32]);
     }
     attributes.push(END);
+    let refusal = || RenderError("the driver cannot import this dma-buf".into());
     let mut pixels = vec![0u32; size.area()];
     // SAFETY: those are the functions' types, the list has its end, and the texture has as many
     // pixels as there is room for.
@@ -39,6 +40,10 @@ pub fn import(fd: BorrowedFd, layout: BufferLayout) -> Result<Vec<u32>> {
         let display: unsafe extern "C" fn() -> Pointer = function(c"eglGetCurrentDisplay")?;
         let create: unsafe extern "C" fn(Pointer, Pointer, u32, Pointer, *const u32) -> Pointer =
             function(c"eglCreateImageKHR")?;
+        let destroy: unsafe extern "C" fn(Pointer, Pointer) -> u32 =
+            function(c"eglDestroyImageKHR")?;
+        let delete: unsafe extern "C" fn(i32, &u32) = function(c"glDeleteTextures")?;
+        let error: unsafe extern "C" fn() -> u32 = function(c"glGetError")?;
         let generate: unsafe extern "C" fn(i32, &mut u32) = function(c"glGenTextures")?;
         let bind: unsafe extern "C" fn(u32, u32) = function(c"glBindTexture")?;
         let attach: unsafe extern "C" fn(u32, Pointer) = function(c"glEGLImageTargetTexture2DOES")?;
@@ -47,13 +52,15 @@ pub fn import(fd: BorrowedFd, layout: BufferLayout) -> Result<Vec<u32>> {
 
         let image = create(display(), null_mut(), LINUX_DMA_BUF, null_mut(), attributes.as_ptr());
         if image.is_null() {
-            return Err(RenderError("the driver cannot import its own dma-buf".into()));
+            return Err(refusal());
         }
-        let mut texture = 0;
+        let (mut texture, _earlier) = (0, error());
         generate(1, &mut texture);
         bind(TEXTURE_2D, texture);
         attach(TEXTURE_2D, image);
         read(TEXTURE_2D, 0, BGRA, UNSIGNED_BYTE, pixels.as_mut_ptr().cast());
+        delete(1, &texture);
+        destroy(display(), image);
+        (error() == 0).then_some(pixels).ok_or_else(refusal)
     }
-    Ok(pixels)
 }

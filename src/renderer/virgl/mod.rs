@@ -3,31 +3,30 @@
 
 mod export;
 mod import;
-mod order;
 mod start;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use log::warn;
 use rutabaga_gfx::{
     RUTABAGA_BLOB_MEM_HOST3D, RUTABAGA_FLAG_FENCE, RUTABAGA_FLAG_INFO_RING_IDX,
-    RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD, RUTABAGA_MAP_CACHE_MASK, ResourceCreate3D,
-    ResourceCreateBlob, Rutabaga, RutabagaError, RutabagaFence, RutabagaIntoRawDescriptor,
-    RutabagaIovec, Transfer3D,
+    RUTABAGA_HANDLE_TYPE_MEM_DMABUF, RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD, RUTABAGA_MAP_CACHE_MASK,
+    ResourceCreate3D, ResourceCreateBlob, Rutabaga, RutabagaError, RutabagaFence,
+    RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
 };
 
 pub use self::import::import;
-use self::order::{OWN, Order};
 pub use self::start::{prepare_environment, start, use_shader_cache};
 use super::backend::{Backend, RenderError, Result};
 pub use super::egl::devices as egl_devices;
 use super::venus::{self, Export};
 use crate::ipc::renderer::{
-    Api, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    Api, BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use crate::memory::Mapping;
 use crate::screen::{DmaBuf, Rect};
@@ -39,26 +38,28 @@ struct Virgl {
     backings: HashMap<u32, Mapping>,
     /// The CPU has no dma-bufs.
     is_gpu: bool,
-    order: Order,
 }
 
 impl Virgl {
-    fn enter_own_context(&mut self) {
-        self.order.enter(OWN);
-        self.rutabaga.force_ctx_0();
-    }
-
-    fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
-        let caching = self.rutabaga.map_info(resource).unwrap_or(0) & RUTABAGA_MAP_CACHE_MASK;
+    /// A blob's file, and its `RUTABAGA_HANDLE_TYPE_`.
+    fn file_of(&mut self, resource: u32) -> Result<(File, u32)> {
         let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
             .map_err(RutabagaError::from)?;
         // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.
         let file = unsafe { File::from_raw_fd(handle.os_handle.into_raw_descriptor()) };
-        let is_opaque = handle.handle_type == RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD;
-        let offset =
-            venus::locate(&file, if is_opaque { Export::Opaque } else { Export::Plain }, length)?;
+        Ok((file, handle.handle_type))
+    }
+
+    fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
+        let caching = self.rutabaga.map_info(resource)? & RUTABAGA_MAP_CACHE_MASK;
+        let (file, kind) = self.file_of(resource)?;
+        let offset = venus::locate(&file, export_of(kind), length)?;
         Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
     }
+}
+
+fn export_of(kind: u32) -> Export {
+    if kind == RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD { Export::Opaque } else { Export::Plain }
 }
 
 impl From<RutabagaError> for RenderError {
@@ -88,17 +89,15 @@ impl From<Transfer> for Transfer3D {
 impl Backend for Virgl {
     fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()> {
         let capset = if api == Api::Vulkan { CAPSET_VENUS } else { 0 };
-        self.order.enter(OWN);
         let outcome = self.rutabaga.create_context(context, capset, Some(name));
         // The new one is current now, and virglrenderer would run the last one's next stream in it.
-        self.enter_own_context();
+        self.rutabaga.force_ctx_0();
         Ok(outcome?)
     }
 
     fn destroy_context(&mut self, context: u32) {
-        self.order.enter(OWN);
         let _ = self.rutabaga.destroy_context(context);
-        self.enter_own_context();
+        self.rutabaga.force_ctx_0();
     }
 
     fn attach_resource(&mut self, context: u32, resource: u32) {
@@ -110,13 +109,12 @@ impl Backend for Virgl {
     }
 
     fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()> {
-        self.order.enter(context);
         Ok(self.rutabaga.submit_command(context, bytemuck::cast_slice_mut(commands), &[])?)
     }
 
     fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()> {
         // Creating a texture changes the bindings of whichever GL context is current.
-        self.enter_own_context();
+        self.rutabaga.force_ctx_0();
         let Texture { target, format, bind, size, depth, array_size, last_level, samples, flags } =
             *texture;
         let (width, height, nr_samples) = (size.width, size.height, samples);
@@ -146,8 +144,7 @@ impl Backend for Virgl {
             ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
         self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
         if blob_flags & HostBlob::MAPPABLE == 0 {
-            // The guest may still put it on a head, and a head can show only what it can map.
-            return Ok(self.share(resource, size).ok());
+            return Ok(None);
         }
         self.share(resource, size).map(Some).inspect_err(|_| {
             self.detach_resource(context, resource);
@@ -180,7 +177,6 @@ impl Backend for Virgl {
         direction: Direction,
         transfer: Transfer,
     ) -> Result<()> {
-        self.order.enter(context);
         Ok(match direction {
             Direction::ToHost => {
                 self.rutabaga.transfer_write(context, resource, transfer.into(), None)
@@ -195,12 +191,8 @@ impl Backend for Virgl {
         // rutabaga_gfx uploads only from a backing, so `pixels` is one for the length of this call.
         let iovec = RutabagaIovec { base: pixels.as_mut_ptr().cast(), len: size_of_val(pixels) };
         self.rutabaga.attach_backing(resource, vec![iovec])?;
-        let outcome = self.transfer(
-            OWN,
-            resource,
-            Direction::ToHost,
-            Transfer::flat(area, 0, area.width * 4),
-        );
+        let outcome =
+            self.transfer(0, resource, Direction::ToHost, Transfer::flat(area, 0, area.width * 4));
         let _ = self.rutabaga.detach_backing(resource);
         outcome
     }
@@ -208,12 +200,36 @@ impl Backend for Virgl {
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
         let buffer = IoSliceMut::new(bytemuck::cast_slice_mut(pixels));
         let transfer = Transfer::flat(area, 0, area.width * 4);
-        self.order.enter(OWN);
-        Ok(self.rutabaga.transfer_read(OWN, resource, transfer.into(), Some(buffer))?)
+        Ok(self.rutabaga.transfer_read(0, resource, transfer.into(), Some(buffer))?)
+    }
+
+    fn read_blob(
+        &mut self,
+        resource: u32,
+        layout: BufferLayout,
+        area: Rect,
+        pixels: &mut [u32],
+    ) -> Result<()> {
+        let (file, kind) = self.file_of(resource)?;
+        let rows = pixels.chunks_mut(area.width as usize);
+        if kind == RUTABAGA_HANDLE_TYPE_MEM_DMABUF {
+            self.rutabaga.force_ctx_0();
+            let all = import(file.as_fd(), layout)?;
+            rows.zip(area.rows(layout.size.width))
+                .for_each(|(row, at)| row.copy_from_slice(&all[at]));
+            return Ok(());
+        }
+        let start = venus::locate(&file, export_of(kind), 0)? + u64::from(layout.offset);
+        for (y, row) in (u64::from(area.y)..).zip(rows) {
+            let at = start + y * u64::from(layout.stride) + u64::from(area.x) * 4;
+            file.read_exact_at(bytemuck::cast_slice_mut(row), at)
+                .map_err(|cause| RenderError(cause.to_string()))?;
+        }
+        Ok(())
     }
 
     fn export(&mut self, resource: u32) -> Option<DmaBuf> {
-        self.is_gpu.then(|| self.enter_own_context())?;
+        self.is_gpu.then(|| self.rutabaga.force_ctx_0())?;
         let complain =
             |cause: &_| warn!("resource {resource} goes to the window as pixels: {cause}");
         export::export(resource).inspect_err(complain).ok()
@@ -238,7 +254,6 @@ impl Backend for Virgl {
     }
 
     fn poll(&mut self) {
-        self.order.enter(OWN);
         self.rutabaga.event_poll();
     }
 }

@@ -13,9 +13,9 @@ use rutabaga_gfx::{
     RutabagaFenceHandler, RutabagaFromRawDescriptor, RutabagaIntoRawDescriptor, RutabagaPath,
 };
 
-use super::{Order, Virgl};
+use super::Virgl;
 use crate::control::VulkanInfo;
-use crate::host::MESA_CURE;
+use crate::host::{MESA_CURE, MESA_VENDOR_FILE};
 use crate::ipc::renderer::{CAPSET_VENUS, Capset, Route, Target, Timeline, VulkanChoice};
 use crate::renderer::backend::{Listener, RenderError, Result, Started};
 use crate::renderer::egl;
@@ -24,7 +24,6 @@ use crate::venus::REBUILD;
 
 /// Where `struct virgl_caps_v2` keeps the name of the host's renderer.
 const NAME_IN_CAPSET: std::ops::Range<usize> = 696..760;
-const MESA_VENDOR_FILE: &str = "/usr/share/glvnd/egl_vendor.d/50_mesa.json";
 const FORCE_SOFTWARE: [&str; 2] = ["LIBGL_ALWAYS_SOFTWARE", "GBM_ALWAYS_SOFTWARE"];
 const GPU_CURE: &str = "install the GPU's OpenGL driver (Debian and Ubuntu: libegl-mesa0 libgl1-mesa-dri), in a release that knows this model";
 
@@ -108,8 +107,7 @@ pub fn start(
     let poll_fd = rutabaga
         .poll_descriptor()
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) });
-    let order = Order::new(matches!(route, Some(Route::EglDevice(_))))?;
-    let mut virgl = Virgl { rutabaga, poll_fd, backings: HashMap::new(), is_gpu, order };
+    let mut virgl = Virgl { rutabaga, poll_fd, backings: HashMap::new(), is_gpu };
     let vulkan = server.and_then(|mut server| {
         let device = server.with_deadline(|| venus::probe(&mut virgl, target))?;
         server.watch(listener).map(|()| device)
@@ -156,7 +154,7 @@ fn build(
             node =
                 Some(vec![RutabagaPath { path: path.clone(), path_type: RUTABAGA_PATH_TYPE_GPU }])
         }
-        Some(Route::EglDevice(index)) => egl::steer_to(*index)?,
+        Some(Route::EglDevice(index)) => egl::steer_to(*index).and_then(|()| egl::keep_order())?,
         None => {}
     }
     let handler = RutabagaFenceHandler::new(move |fence: RutabagaFence| {

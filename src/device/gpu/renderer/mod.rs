@@ -20,9 +20,10 @@ use self::connection::Connection;
 pub use self::fences::Fence;
 use self::fences::Fences;
 use self::watchdog::Watchdog;
+use super::layout::Layout;
 use crate::control::RendererInfo;
 use crate::ipc::renderer::{
-    Capabilities, Capset, Event, Order, Outcome, Reason, Request, Timeline,
+    BufferLayout, Capabilities, Capset, Event, Order, Outcome, Reason, Request, Timeline,
 };
 use crate::ipc::{self, Receiver, Sender};
 use crate::limits::{
@@ -139,8 +140,9 @@ impl Renderer {
         self.last_ticket
     }
 
-    pub fn read_pixels(&mut self, resource: u32, area: Rect) -> Ticket {
-        self.queue(Request::ReadPixels { resource, area, offset: 0 }, Purpose::Read)
+    pub fn read_pixels(&mut self, resource: u32, layout: Option<Layout>, area: Rect) -> Ticket {
+        let layout = layout.map(BufferLayout::from);
+        self.queue(Request::ReadPixels { resource, layout, area, offset: 0 }, Purpose::Read)
     }
 
     /// A fence behind all work so far on `timeline`, and the ticket of its making.

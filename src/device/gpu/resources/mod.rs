@@ -78,8 +78,6 @@ enum Storage {
     },
     HostBlob {
         size: u64,
-        /// The guest may map it. A head may show it in any case.
-        is_mappable: bool,
         memory: Option<SharedMemory>,
         /// `None` after a GPU reset, which leaves only the memory.
         made_by: Option<Ticket>,

@@ -22,10 +22,6 @@ impl Resources {
     /// Makes sure that a head can show a resource, and returns the size of its picture.
     pub fn prepare_picture(&mut self, id: u32, layout: Option<Layout>) -> Result<Size> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
-        let unreadable = Error::Resource(
-            id,
-            "is in memory that the host's driver lets nobody map; turn off direct scanout in the guest's compositor",
-        );
         let (bytes, layout) = match (&resource.storage, layout) {
             (
                 Storage::Plain { texture, .. }
@@ -36,15 +32,18 @@ impl Resources {
             ) => {
                 return texture.picture_format().map(|_| texture.size).ok_or(NOT_A_PICTURE);
             }
-            (Storage::GuestBlob { size }, Some(layout)) => (*size, layout),
+            (
+                Storage::GuestBlob { size } | Storage::HostBlob { size, memory: None, .. },
+                Some(layout),
+            ) => (*size, layout),
             (Storage::HostBlob { size, memory: Some(memory), .. }, Some(layout)) => {
                 if resource.mapping.is_none() {
                     let mapping = Mapping::of_file(&memory.file, memory.offset, memory.length);
-                    resource.mapping = Some(mapping.ok_or(unreadable)?);
+                    resource.mapping =
+                        Some(mapping.ok_or(Error::OutOfMemory("the blob cannot be mapped"))?);
                 }
                 (*size, layout)
             }
-            (Storage::HostBlob { .. }, Some(_)) => return Err(unreadable),
             _ => return Err(NOT_A_PICTURE),
         };
         if !layout.fits(bytes) {
@@ -53,10 +52,14 @@ impl Resources {
         Ok(layout.size)
     }
 
-    pub fn whereabouts(&self, id: u32) -> Whereabouts {
+    pub fn whereabouts(&self, id: u32, layout: Option<Layout>) -> Whereabouts {
         match self.table.get(&id).map(|resource| &resource.storage) {
             Some(Storage::Rendered { texture, .. }) => {
                 texture.picture_format().map_or(Whereabouts::Lost, Whereabouts::Renderer)
+            }
+            // A GPU's own memory, which may fault in a process that maps it.
+            Some(Storage::HostBlob { memory: None, made_by, .. }) => {
+                made_by.and(layout).map_or(Whereabouts::Lost, |it| Whereabouts::Renderer(it.format))
             }
             Some(Storage::Lost { .. }) => Whereabouts::Lost,
             _ => Whereabouts::Here,

@@ -43,8 +43,7 @@ impl Resources {
                 Purpose::CreateBlob(id),
             ));
         self.host_blobs += 1;
-        let is_mappable = blob.flags & HostBlob::MAPPABLE != 0;
-        self.insert(id, Storage::HostBlob { size: blob.size, is_mappable, memory: None, made_by });
+        self.insert(id, Storage::HostBlob { size: blob.size, memory: None, made_by });
         Ok(())
     }
 
@@ -65,7 +64,7 @@ impl Resources {
 
     pub fn shared_memory(&self, id: u32) -> Result<SharedMemory> {
         match &self.get(id)?.storage {
-            Storage::HostBlob { is_mappable: true, memory: Some(memory), .. } => Ok(memory.clone()),
+            Storage::HostBlob { memory: Some(memory), .. } => Ok(memory.clone()),
             _ => Err(Error::Resource(id, "is not a host blob that can be mapped")),
         }
     }
