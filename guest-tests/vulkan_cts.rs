@@ -10,7 +10,7 @@ use std::process::Command;
 use crate::support::{Xvfb, artifact, stdout};
 use crate::vulkan::start;
 
-const OPTIONS: &str = "--deqp-caselist-file=cases --deqp-watchdog=enable --deqp-shadercache=disable \
+const OPTIONS: &str = "--deqp-caselist-file=cases --deqp-shadercache=disable \
     --deqp-log-filename=/dev/null --deqp-log-images=disable --deqp-log-flush=disable";
 
 fn lines(list: &str) -> impl Iterator<Item = &str> {
@@ -55,7 +55,10 @@ fn venus_beside_lavapipe() {
     let mut copy = Command::new("cp");
     copy.arg("-rL").arg(&program).arg(program.with_file_name("vulkan")).arg(guest.place.path(""));
     stdout(copy.output().unwrap());
-    let script = format!("exec stdbuf -oL ./{} {OPTIONS}", program.file_name().unwrap().display());
+    let script = format!(
+        "exec timeout 1800 stdbuf -oL ./{} {OPTIONS}",
+        program.file_name().unwrap().display()
+    );
 
     let server = Xvfb::start(800, 600);
     let mut direct = server.command("sh");

@@ -33,6 +33,13 @@ fn all_eight_formats_give_the_same_colours() {
 }
 
 #[test]
+fn a_window_that_opens_after_the_last_flip_gets_its_picture() {
+    let (_backend, mut vm) = Vm::start("--renderer 2d");
+    (1..5).for_each(|resource| vm.show(0, resource, &Picture::pattern(100, 80, resource)));
+    vm.open_window(&[]).wait_for(0, &Picture::pattern(100, 80, 4));
+}
+
+#[test]
 fn sixteen_heads_share_one_resource() {
     let (backend, mut vm) =
         Vm::start(&format!("--renderer 2d {}", "--resolution 100x70 ".repeat(16)));

@@ -384,7 +384,7 @@ impl Head {
         if !self.unpublished && self.damage.is_empty() {
             return None;
         }
-        let due = self.next_refresh.unwrap_or(now);
+        let due = *self.next_refresh.get_or_insert(now);
         // A readback holds up the renderer least right after a flip, so wait a little for one.
         let latest = if self.flips >= 2 { due + period / 2 } else { due };
         if now < if is_fresh { due } else { latest } {
