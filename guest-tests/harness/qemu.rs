@@ -35,8 +35,13 @@ pub const HEADLESS: Setup = Setup {
     image: &IMAGE,
 };
 pub const VFIO_USER: Setup = Setup { config: "vfio-user.cfg", new_qemu: true, ..HEADLESS };
-pub const VULKAN: Setup =
-    Setup { backend: "--vulkan", config: "vulkan.cfg", image: &VULKAN_IMAGE, ..VFIO_USER };
+pub const VULKAN: Setup = Setup {
+    backend: "--vulkan",
+    config: "vulkan.cfg",
+    image: &VULKAN_IMAGE,
+    qemu: "-smp 1,maxcpus=2",
+    ..VFIO_USER
+};
 
 impl Guest {
     /// A headless guest, up and running. `options` are virtgpud's.

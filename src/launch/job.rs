@@ -189,7 +189,13 @@ impl Job {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
         qemu.add("-nodefaults -no-user-config -no-reboot -display none");
-        qemu.add(&format!("-machine {} -m {memory} -smp {}", ARCH.machine, self.cpus));
+        // QEMU makes an emulated CPU's atomic instructions atomic only if the VM could have two.
+        // Venus shares its rings with the host through them.
+        let room = if self.needs_vulkan && !self.has_kvm { self.cpus.max(2) } else { self.cpus };
+        qemu.add(&format!(
+            "-machine {} -m {memory} -smp {},maxcpus={room}",
+            ARCH.machine, self.cpus
+        ));
         qemu.add(&match (self.has_kvm, self.gpu_memory(backend)) {
             (false, _) => format!("-accel tcg -cpu {}", ARCH.emulated_cpu),
             (_, Some(it)) if it.needs_pat => format!("-accel kvm,{HONOR_PAT}=auto -cpu host"),

@@ -33,6 +33,7 @@ pub struct HostBlob {
 }
 
 impl HostBlob {
+    #[cfg(feature = "virgl")]
     pub const MAPPABLE: u32 = virtio_gpu::VIRTIO_GPU_BLOB_FLAG_USE_MAPPABLE;
 }
 
