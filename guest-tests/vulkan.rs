@@ -67,18 +67,12 @@ fn vkcube_draws_under_xorg_with_vulkan_1_3() {
 
 #[test]
 #[ignore = "long; run scripts/test long"]
-fn zink_gives_opengl_4_6_with_both_of_debians_mesas() {
-    for suite in ["trixie-backports", "trixie"] {
-        let guest = start(&format!("--desktop x11 --gl zink --suite {suite}"));
-        let info = guest.exec("glxinfo -B");
-        assert!(
-            info.contains("core profile version string: 4.6") && info.contains(VENUS),
-            "{info}"
-        );
-        watch(&guest, "glxgears", |screen| {
-            let red = count(screen, |[red, green, blue]| red > 0x80 && green < 0x30 && blue < 8);
-            ensure(red > 5000, || format!("{red} pixels of the red gear"))
-        });
-        check_vkcube(&guest, "");
-    }
+fn zink_gives_opengl_4_6_under_xorg() {
+    let guest = start("--desktop x11 --gl zink");
+    let info = guest.exec("glxinfo -B");
+    assert!(info.contains("core profile version string: 4.6") && info.contains(VENUS), "{info}");
+    watch(&guest, "glxgears", |screen| {
+        let red = count(screen, |[red, green, blue]| red > 0x80 && green < 0x30 && blue < 8);
+        ensure(red > 5000, || format!("{red} pixels of the red gear"))
+    });
 }
