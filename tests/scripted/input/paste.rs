@@ -49,6 +49,8 @@ fn a_held_hotkey_pastes_once() {
 #[test]
 fn pastes_that_cannot_be_typed_hold_no_memory() {
     let (backend, _vm, _devices, mut viewer) = start("");
+    viewer.synchronise();
+    let before = backend.process.figure("VmHWM");
     for length in [1 << 20, 64 << 10] {
         viewer.clipboard(&vec![b'a'; length]);
         for _ in 0..1000 {
@@ -58,7 +60,8 @@ fn pastes_that_cannot_be_typed_hold_no_memory() {
         }
         viewer.synchronise();
     }
-    assert!(backend.process.figure("VmHWM") < 48 << 10);
+    let growth = backend.process.figure("VmHWM") - before;
+    assert!(growth < 16 << 10, "{growth} KiB");
 }
 
 #[test]
