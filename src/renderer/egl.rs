@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use super::backend::{RenderError, Result};
@@ -158,8 +159,23 @@ extern "C" fn open_chosen(_platform: u32, _native: Pointer, attributes: *const i
 /// work of different contexts on a shared texture by themselves, but OpenGL does not promise that.
 pub fn keep_order() -> Result<()> {
     // SAFETY: the types agree, and virglrenderer has not started.
-    unsafe { replace(c"epoxy_eglMakeCurrent", finish_and_switch as Pointer) }
+    unsafe {
+        let _ = SWITCHING.set(Switching {
+            current: function(c"eglGetCurrentContext")?,
+            finish: function(c"glFinish")?,
+            switch: function(c"eglMakeCurrent")?,
+        });
+        replace(c"epoxy_eglMakeCurrent", finish_and_switch as Pointer)
+    }
 }
+
+struct Switching {
+    current: unsafe extern "C" fn() -> Pointer,
+    finish: unsafe extern "C" fn(),
+    switch: unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer) -> u32,
+}
+
+static SWITCHING: OnceLock<Switching> = OnceLock::new();
 
 extern "C" fn finish_and_switch(
     display: Pointer,
@@ -167,14 +183,13 @@ extern "C" fn finish_and_switch(
     read: Pointer,
     next: Pointer,
 ) -> u32 {
-    type Switch = unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer) -> u32;
-    // SAFETY: those are the functions' types, and the arguments are the caller's.
-    let switch = || unsafe {
-        let current = function::<unsafe extern "C" fn() -> Pointer>(c"eglGetCurrentContext")?();
+    let Some(calls) = SWITCHING.get() else { return 0 };
+    // SAFETY: the arguments are the caller's, and OpenGL is called only with a context.
+    unsafe {
+        let current = (calls.current)();
         if !current.is_null() && current != next {
-            function::<unsafe extern "C" fn()>(c"glFinish")?();
+            (calls.finish)();
         }
-        function::<Switch>(c"eglMakeCurrent").map(|switch| switch(display, draw, read, next))
-    };
-    switch().unwrap_or(0)
+        (calls.switch)(display, draw, read, next)
+    }
 }

@@ -126,15 +126,16 @@ impl Subject<'_> {
         works("a picture in guest memory reaches a screenshot")
     }
 
-    async fn show_scene(&self, vmm: &mut Vmm) -> Result<Scene> {
+    /// Each of the `frames` has another background.
+    async fn show_scene(&self, vmm: &mut Vmm, frames: u32) -> Result<Scene> {
         let mut scene = Scene::new(vmm, SMALL)?;
-        vmm.run([scene.draw(1).fenced(1)])?;
+        vmm.run((1..=frames).map(|fence| scene.draw(1).fenced(fence)))?;
         vmm.run(scene.flip())?;
         scene.check(&self.screenshot().await?).map(|()| scene)
     }
 
     async fn opengl(&self, vmm: &mut Vmm) -> Result<Finding> {
-        self.show_scene(vmm).await?;
+        self.show_scene(vmm, 1).await?;
         works("shaders draw a textured triangle exactly")
     }
 
@@ -191,7 +192,7 @@ impl Subject<'_> {
     }
 
     async fn restart(&self, vmm: &mut Vmm) -> Result<Finding> {
-        let (scene, client) = (self.show_scene(vmm).await?, &self.backend.client);
+        let (scene, client) = (self.show_scene(vmm, 1).await?, &self.backend.client);
         let before = client.status().await?;
         let pid = before.processes.renderer.pid.and_then(|pid| Pid::from_raw(pid.cast_signed()));
         kill_process(pid.context("there is no renderer")?, Signal::KILL)?;
@@ -201,10 +202,7 @@ impl Subject<'_> {
             sleep(CHILD_POLL).await;
         }
         scene.check(&self.screenshot().await?).context("the last picture has not stayed")?;
-        let mut scene = Scene::new(vmm, SMALL)?;
-        vmm.run([scene.draw(1), scene.draw(1).fenced(1)])?;
-        vmm.run(scene.flip())?;
-        scene.check(&self.screenshot().await?)?;
+        self.show_scene(vmm, 2).await?;
         let time = began.elapsed().as_millis();
         works(&format!("after the renderer is killed, a new one draws in {time} ms"))
     }

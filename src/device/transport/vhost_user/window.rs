@@ -101,12 +101,14 @@ struct Feed {
 
 impl Feed {
     async fn run(&mut self, gpu: &Gpu, signals: &Signals) -> io::Result<()> {
-        if self.imports {
-            let features = self.qemu.get_protocol_features()?.value & FEATURE_DMABUF2;
-            self.qemu.set_protocol_features(&VhostUserU64::new(features))?;
-            self.imports = features != 0;
-        }
+        let offered = self.imports.then(|| self.qemu.get_protocol_features()).transpose()?;
+        let features = offered.map(|offered| offered.value & FEATURE_DMABUF2);
+        self.imports = features == Some(FEATURE_DMABUF2);
+        // Before the answer, so that each flush after it is of the kind that was agreed.
         let mut subscription = gpu.hub().subscribe(self.heads.clone(), self.imports);
+        if let Some(features) = features {
+            self.qemu.set_protocol_features(&VhostUserU64::new(features))?;
+        }
         while !signals.closed.load(SeqCst) {
             if signals.is_asking() {
                 let sizes = self.qemu.get_display_info()?.pmodes;
