@@ -57,6 +57,10 @@ impl VhostUserFrontendReqHandlerMut for LastMap {
         Ok(0)
     }
 
+    fn handle_config_change(&mut self) -> io::Result<u64> {
+        Ok(0)
+    }
+
     fn shmem_unmap(&mut self, _: &VhostUserMMap) -> io::Result<u64> {
         Ok(0)
     }

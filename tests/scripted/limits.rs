@@ -64,7 +64,7 @@ fn vulkan_contexts_and_blob_mappings() {
     );
     for id in 1..=448 {
         vm.offer(&map_blob(id, u64::from(id) * 4096));
-        vm.vmm.answer_request(0);
+        vm.vmm.answer_mapping();
         assert_eq!(vm.take().code, 0x1106);
     }
     assert_eq!(vm.ask(map_blob(449, 0)).code, OUT_OF_MEMORY);

@@ -231,7 +231,7 @@ fn a_blob_that_waits_for_a_stuck_renderer_does_not_stop_2d() {
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
     backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
     signal(backend.child("renderer"), Signal::CONT);
-    vm.vmm.answer_request(0);
+    vm.vmm.answer_mapping();
     assert_eq!([vm.take().code, vm.take().code], [OK, 0x1106]);
 }
 

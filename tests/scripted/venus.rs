@@ -8,6 +8,7 @@ use crate::vmm::command::*;
 use crate::vmm::{Vm, words_of};
 
 const MAP_INFO: u32 = 0x1106;
+const CONFIG_CHANGE: u32 = 2;
 const SHMEM_MAP: u32 = 9;
 const SHMEM_UNMAP: u32 = 10;
 const BYTES: u32 = 32768;
@@ -95,6 +96,10 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
     assert_eq!(vm.vmm.rings[0].replies_waiting(&vm.vmm.ram), 0);
     let (request, file) = vm.vmm.answer_request(0);
     assert_eq!(request, [SHMEM_MAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES, 0, 1, 0]);
+    // QEMU has made the mapping only when it answers a further request.
+    vm.vmm.replace_memory();
+    assert_eq!(vm.vmm.rings[0].replies_waiting(&vm.vmm.ram), 0);
+    assert_eq!(vm.vmm.answer_request(0).0, [CONFIG_CHANGE, 9, 0]);
     assert_eq!([vm.take().code, vm.take().code], [MAP_INFO, 0x1101]);
 
     let picture = Picture::pattern(100, 80, 3);
@@ -139,15 +144,19 @@ fn a_blob_that_the_guest_cannot_map_is_shown() {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_place_is_free_again_after_a_refusal_and_after_a_reset() {
     let (_backend, mut vm) = start();
-    for (status, code) in [(1, UNSPECIFIED), (0, MAP_INFO)] {
-        vm.offer(&map_blob(4, 0));
-        vm.vmm.answer_request(status);
-        assert_eq!(vm.take().code, code);
-    }
+    vm.offer(&map_blob(4, 0));
+    vm.vmm.answer_request(1);
+    assert_eq!(vm.take().code, UNSPECIFIED);
+    map(&mut vm, 4, 0);
     vm.vmm.reset();
     vm.run([create_vulkan_context(1), host_blob(1, 5, 4096)]);
-    vm.offer(&map_blob(5, 0));
-    assert_eq!(vm.vmm.answer_request(0).0[0], SHMEM_MAP);
+    map(&mut vm, 5, 0);
+}
+
+#[track_caller]
+fn map(vm: &mut Vm, blob: u32, offset: u64) {
+    vm.offer(&map_blob(blob, offset));
+    vm.vmm.answer_mapping();
     assert_eq!(vm.take().code, MAP_INFO);
 }
 
@@ -157,9 +166,7 @@ fn malformed_host_blob_commands() {
     let (backend, mut vm) = start();
     set_scene(&mut vm);
     vm.run([create_context(2), host_blob(1, 5, 8192)]);
-    vm.offer(&map_blob(4, 8192));
-    vm.vmm.answer_request(0);
-    vm.take();
+    map(&mut vm, 4, 8192);
     let cases = [
         (BAD_PARAMETER, create_context(3).with(1, 5)),
         (BAD_CONTEXT, host_blob(3, 9, 4096)),

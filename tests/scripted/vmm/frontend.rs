@@ -159,6 +159,12 @@ impl Frontend {
         (words, file)
     }
 
+    /// Grants a request for a mapping, and acknowledges the config change that follows it.
+    #[track_caller]
+    pub fn answer_mapping(&self) {
+        assert_eq!([(); 2].map(|()| self.answer_request(0).0[0]), [9, 2]);
+    }
+
     /// Saves with `None`, and else restores. Returns what was saved, or `None` for a refusal.
     pub fn transfer_state(&self, state: Option<&[u8]>) -> Option<Vec<u8>> {
         self.tell(SET_PROTOCOL_FEATURES, &[self.protocol_features | 1 << 19, 0], &[]);

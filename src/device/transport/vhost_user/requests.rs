@@ -4,13 +4,15 @@
 //! That thread holds them back while the device is stopped, since QEMU crashes at one then.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 
 use log::warn;
-use vhost::vhost_user::message::{BackendReq, VhostUserMMap, VhostUserMMapFlags};
+use vhost::vhost_user::message::{
+    BackendReq, VhostUserHeaderFlag, VhostUserMMap, VhostUserMMapFlags,
+};
 use vhost::vhost_user::{Backend, VhostUserFrontendReqHandler};
 
 use crate::device::gpu::{Aperture, Gpu};
@@ -24,8 +26,20 @@ pub const HOST_VISIBLE: u8 = 1;
 
 enum Request {
     ConfigChange,
-    Map { offset: u64, memory: SharedMemory, answer: mpsc::Sender<bool> },
-    Unmap { offset: u64, length: u64 },
+    Map {
+        offset: u64,
+        memory: SharedMemory,
+        answer: mpsc::Sender<bool>,
+    },
+    /// QEMU answers a mapping before the guest can use it, and the next request only after that.
+    /// Of the requests that every VMM takes, a config change is the one that alters nothing.
+    Settle {
+        answer: mpsc::Sender<bool>,
+    },
+    Unmap {
+        offset: u64,
+        length: u64,
+    },
 }
 
 /// Lasts for one connection.
@@ -59,8 +73,8 @@ impl Requests {
         let requests = Arc::new(Self { gpu, state: Mutex::default(), changed: Condvar::new() });
         let sender = requests.clone();
         crate::sync::spawn("requests", move || {
-            while let Some((socket, request)) = sender.next() {
-                if let Err(error) = sender.send(&socket, request) {
+            while let Some((socket, epoch, request)) = sender.next() {
+                if let Err(error) = sender.send(&socket, epoch, request) {
                     warn!("the VMM has refused a request: {error}");
                 }
             }
@@ -116,7 +130,7 @@ impl Requests {
         self.changed.notify_one();
     }
 
-    fn next(&self) -> Option<(Arc<UnixStream>, Request)> {
+    fn next(&self) -> Option<(Arc<UnixStream>, u64, Request)> {
         let mut state = lock(&self.state);
         while !state.closed {
             let epoch = state.epoch();
@@ -124,14 +138,14 @@ impl Requests {
             if let Some(socket) = state.socket.clone().filter(|_| state.is_running())
                 && let Some((_, request)) = state.waiting.pop_front()
             {
-                return Some((socket, request));
+                return Some((socket, epoch, request));
             }
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
-    fn send(&self, mut socket: &UnixStream, request: Request) -> io::Result<()> {
+    fn send(&self, mut socket: &UnixStream, epoch: u64, request: Request) -> io::Result<()> {
         let place = |shm_offset, len| VhostUserMMap {
             shmid: HOST_VISIBLE,
             shm_offset,
@@ -139,12 +153,7 @@ impl Requests {
             ..Default::default()
         };
         match request {
-            // The crate cannot send this one. It is a bare header, and asks for no answer.
-            Request::ConfigChange => socket.write_all(bytemuck::cast_slice(&[
-                BackendReq::CONFIG_CHANGE_MSG as u32,
-                1,
-                0,
-            ])),
+            Request::ConfigChange => send_config_change(socket, VhostUserHeaderFlag::empty()),
             Request::Map { offset, memory, answer } => {
                 let flags = VhostUserMMapFlags::WRITABLE.bits();
                 let message = VhostUserMMap {
@@ -154,15 +163,38 @@ impl Requests {
                 };
                 let outcome =
                     acknowledged(socket).and_then(|vmm| vmm.shmem_map(&message, &*memory.file));
-                let _ = answer.send(outcome.is_ok());
-                self.gpu.wake();
+                match outcome {
+                    Ok(_) => {
+                        lock(&self.state).waiting.push_front((epoch, Request::Settle { answer }))
+                    }
+                    Err(_) => self.answer(&answer, false),
+                }
                 outcome.map(drop)
+            }
+            Request::Settle { answer } => {
+                // A header and a status, which says nothing about the mapping.
+                let outcome = send_config_change(socket, VhostUserHeaderFlag::NEED_REPLY)
+                    .and_then(|()| socket.read_exact(&mut [0; 12 + 8]));
+                self.answer(&answer, true);
+                outcome
             }
             Request::Unmap { offset, length } => {
                 acknowledged(socket)?.shmem_unmap(&place(offset, length)).map(drop)
             }
         }
     }
+
+    fn answer(&self, asker: &mpsc::Sender<bool>, is_mapped: bool) {
+        let _ = asker.send(is_mapped);
+        self.gpu.wake();
+    }
+}
+
+/// The crate cannot send this one. It is a bare header.
+fn send_config_change(mut socket: &UnixStream, flags: VhostUserHeaderFlag) -> io::Result<()> {
+    const VERSION: u32 = 1;
+    let header = [BackendReq::CONFIG_CHANGE_MSG as u32, VERSION | flags.bits(), 0];
+    socket.write_all(bytemuck::cast_slice(&header))
 }
 
 fn acknowledged(socket: &UnixStream) -> io::Result<Backend> {
