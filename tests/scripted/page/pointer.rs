@@ -38,8 +38,9 @@ fn clicks_hit_their_pixel_and_the_wheel_keeps_its_distance(engine: Engine) {
         browser.click("canvas");
         assert_eq!(tablet.wheel_before_click(), [expected, 0], "{event}");
     }
-    // One short click of a wheel, by itself.
+    // One short click of a wheel, by itself, on a page that has only just loaded.
     browser.reload();
+    browser.evaluate("void (performance.now = () => 100)");
     browser.run("await page.mouse.move(700, 400); await page.mouse.wheel(0, -53)");
     tablet.until((EV_REL, 8, 1));
     browser.assert_no_errors();

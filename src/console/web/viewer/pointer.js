@@ -60,7 +60,7 @@ export function pointAt(point, pressed) {
 /** Turns distances into clicks of the wheel, and keeps what is left over. */
 export class Wheel {
   #rest = [0, 0];
-  #lastTurn = 0;
+  #lastTurn = -Infinity;
 
   /** @param {{x: number, y: number}} point @param {number} down @param {number} right both in clicks */
   turn(point, down, right) {
