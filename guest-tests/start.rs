@@ -16,10 +16,11 @@ use crate::support::{Process, stderr, stdout, virtgpud, wait_until};
 #[test]
 fn one_boot_serves_many_commands() {
     let guest = Started::new(
-        "--env FROM_START=1 --env uid=5 --env folder=none --append drm_kms_helper.fbdev_emulation=1",
+        "--name shared --env FROM_START=1 --env uid=5 --env folder=none --append drm_kms_helper.fbdev_emulation=1",
     );
     check_streams(&guest);
     check_files(&guest);
+    check_name(&guest);
     check_many_at_once(&guest);
     check_signals(&guest);
     check_terminal(&guest);
@@ -55,6 +56,13 @@ fn check_files(guest: &Started) {
         stdout(copy.current_dir(guest.place.path("inner")).output().unwrap());
         assert_eq!(fs::read_to_string(guest.place.path("inner/copy")).unwrap(), text);
     }
+}
+
+fn check_name(guest: &Started) {
+    let by_name = |words| guest.place.virtgpud(words).output().unwrap();
+    assert_eq!(stdout(by_name("exec --name shared -- printenv FROM_START")), "1\n");
+    assert!(stdout(by_name("list")).contains("shared  running"));
+    assert!(stderr(by_name("start --name shared"), 125).contains("is running already"));
 }
 
 fn check_many_at_once(guest: &Started) {

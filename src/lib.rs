@@ -12,10 +12,12 @@ mod files;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+mod gateway;
 mod host;
 mod ipc;
 mod launch;
 mod limits;
+mod list;
 mod logging;
 mod memory;
 mod net;
@@ -24,11 +26,13 @@ mod paths;
 mod renderer;
 mod sandbox;
 mod screen;
+mod secret;
 mod selftest;
 mod supervisor;
 mod sync;
 mod sys;
 mod venus;
+mod viewer;
 
 /// Runs the `virtgpud` command line, and exits the process. Call it before starting any thread.
 pub fn main() -> ! {

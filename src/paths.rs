@@ -10,6 +10,10 @@ pub fn config_home() -> Option<PathBuf> {
     folder("XDG_CONFIG_HOME", ".config")
 }
 
+pub fn state_home() -> Option<PathBuf> {
+    folder("XDG_STATE_HOME", ".local/state")
+}
+
 fn folder(variable: &str, in_home: &str) -> Option<PathBuf> {
     let chosen = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     chosen.or_else(|| Some(std::env::home_dir()?.join(in_home)))

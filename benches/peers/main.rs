@@ -23,6 +23,7 @@ mod crowd;
 mod flip;
 mod footprint;
 mod frames;
+mod gateway;
 mod glmark;
 mod growth;
 mod meter;
@@ -38,7 +39,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 15] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -51,6 +52,7 @@ const PARTS: [Part; 14] = [
     ("growth", growth::measure),
     ("script", scripting::measure_speed),
     ("ocr", scripting::measure_reading),
+    ("gateway", gateway::measure),
     ("baseline-2d", baseline::measure_2d),
     ("baseline-3d", baseline::measure_3d),
 ];

@@ -186,29 +186,39 @@ impl File<'_> {
             None if is_path && !text.is_empty() => (OsString::new(), text.as_str()),
             None => return Ok(text.into()),
         };
-        let at_home =
-            path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        expanded.push(at_home.unwrap_or_else(|| {
-            self.path.parent().map_or(PathBuf::from(path), |folder| folder.join(path))
-        }));
+        expanded.push(path_in(self.path, path.as_ref()));
         Ok(expanded)
     }
 
     fn fault(&self, offset: usize, complaint: &str) -> anyhow::Error {
-        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        // Word processors and web pages put these in, and they look like the right ones.
-        let has_lookalike = self
-            .text
-            .lines()
-            .nth(line - 1)
-            .is_some_and(|text| text.contains(['\u{a0}', '“', '”', '‘', '’']));
-        let hint = if has_lookalike {
-            " (the line has a no-break space or a curly quote; retype it)"
-        } else {
-            ""
-        };
-        Usage(format!("{}, line {line}: {complaint}{hint}", self.path.display())).into()
+        fault(self.path, self.text, offset, complaint)
     }
+}
+
+/// What a path means that is written in the file `config`.
+pub fn path_in(config: &Path, written: &Path) -> PathBuf {
+    let at_home = written
+        .strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map(|(rest, home)| home.join(rest));
+    at_home.unwrap_or_else(|| config.parent().map_or(written.into(), |folder| folder.join(written)))
+}
+
+/// A mistake at `offset` in `text`, which the file `path` holds.
+pub fn fault(path: &Path, text: &str, offset: usize, complaint: &str) -> anyhow::Error {
+    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    // Word processors and web pages put these in, and they look like the right ones.
+    let has_lookalike = text
+        .lines()
+        .nth(line - 1)
+        .is_some_and(|text| text.contains(['\u{a0}', '“', '”', '‘', '’']));
+    let hint = if has_lookalike {
+        " (the line has a no-break space or a curly quote; retype it)"
+    } else {
+        ""
+    };
+    Usage(format!("{}, line {line}: {complaint}{hint}", path.display())).into()
 }
 
 fn reason(flag: &Arg, error: &clap::Error) -> String {

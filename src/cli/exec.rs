@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::values::{self, Variables};
 use super::{Signals, Target};
 use crate::launch::protocol::{GRACE, Request, TerminalSize};
-use crate::launch::{Ending, Guest, Process, Verb};
+use crate::launch::{Ending, Process, Verb};
 use crate::limits::{MAX_DURATION, STOP_DEADLINE};
 
 const EXAMPLES: &str = "\
@@ -69,7 +69,7 @@ struct Place {
 
 impl Place {
     async fn start(&self, mut request: Request, has_input: bool) -> Result<Process> {
-        let link = Guest::at(&self.target.control)?.connect(Verb::Exec).await?;
+        let link = self.target.guest()?.connect(Verb::Exec).await?;
         let pair = |(name, value): (String, _)| {
             [name.into(), value].join("=".as_ref() as &std::ffi::OsStr)
         };

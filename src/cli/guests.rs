@@ -1,12 +1,11 @@
 //! `virtgpud guests`, `log` and `stop`
 
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
 
-use super::{Target, Usage};
+use super::Target;
 use crate::launch::Guest;
 
 /// List your running guests of `start` and `run`
@@ -43,19 +42,19 @@ pub struct Log {
 
 impl Log {
     pub async fn run(self) -> Result<()> {
-        super::print(Guest::at(&self.target.control)?.log().await?)
+        super::print(self.target.guest()?.log().await?)
     }
 }
 
 /// End a guest of `start` or `run`
 #[derive(clap::Args)]
 #[command(
-    after_help = "Its commands get SIGTERM first. Exits with 1 if the GPU was reset or a recording failed."
+    after_help = "Its commands get SIGTERM first. Exits with 1 if the GPU was reset or a recording failed.",
+    mut_arg("control", |control| control.required_unless_present_any(["all", "pid"]))
 )]
 pub struct Stop {
-    /// The guest's control socket
-    #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
     /// End all your guests
     #[arg(long, conflicts_with = "pid")]
     all: bool,
@@ -66,9 +65,7 @@ pub struct Stop {
 impl Stop {
     pub async fn run(self) -> Result<()> {
         if !self.all && self.pid.is_none() {
-            let usage =
-                || Usage("name the guest with --control or by its pid, or give --all".into());
-            return Guest::at(&self.control.ok_or_else(usage)?)?.stop().await;
+            return self.target.guest()?.stop().await;
         }
         let mut guests = Guest::all().await;
         guests.retain(|(_, about)| self.pid.is_none_or(|pid| pid == about.pid));

@@ -6,12 +6,14 @@ mod doctor;
 mod exec;
 mod find;
 mod forward;
+mod gateway;
 mod golden;
 mod gpus;
 mod guest_flags;
 mod guests;
 mod image;
 mod input;
+mod list;
 mod look;
 mod manual;
 mod plug;
@@ -29,17 +31,19 @@ mod send;
 mod serve;
 mod start;
 mod status;
+mod table;
+mod target;
 mod values;
 mod vm_name;
 mod wait;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::control::Client;
+use self::target::{HeadTarget, Target};
 use crate::ipc::Role;
 use crate::launch::{Ending, note};
 use crate::sync::block_on;
@@ -74,6 +78,8 @@ enum Command {
     Stop(guests::Stop),
     Guests(guests::Guests),
     Qemu(qemu::Qemu),
+    List(list::List),
+    Gateway(gateway::Gateway),
     Status(status::Status),
     Screenshot(screenshot::Screenshot),
     Find(find::Find),
@@ -112,6 +118,8 @@ impl Command {
             Self::Exec(command) => return Ok(Ending::report(command.run().await)),
             Self::Shell(command) => return Ok(Ending::report(command.run().await)),
             Self::Qemu(command) => return command.run(matches).await,
+            Self::List(command) => command.run().await,
+            Self::Gateway(command) => command.run().await,
             Self::Status(command) => command.run().await,
             Self::Screenshot(command) => command.run().await,
             Self::Wait(command) => command.run().await,
@@ -146,41 +154,6 @@ impl Command {
     }
 }
 
-// How a subcommand finds the running backend.
-#[derive(Args)]
-struct Target {
-    /// The backend's control socket
-    #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
-    control: PathBuf,
-}
-
-impl Target {
-    fn client(&self) -> Client {
-        Client::new(self.control.clone())
-    }
-}
-
-#[derive(Args)]
-struct HeadTarget {
-    #[command(flatten)]
-    target: Target,
-    /// Which head
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    head: usize,
-}
-
-impl HeadTarget {
-    /// A client, and the path of one of the head's routes.
-    fn route(&self, name: &str) -> (Client, String) {
-        (self.target.client(), format!("/v1/heads/{}/{name}", self.head))
-    }
-
-    async fn post(&self, route: &str, body: &impl serde::Serialize) -> Result<()> {
-        let (client, path) = self.route(route);
-        client.act(axum::http::Method::POST, &path, body).await
-    }
-}
-
 /// A mistake in how the program was called, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -205,6 +178,7 @@ fn dispatch() -> Result<u8> {
             Role::Device => crate::device::main(),
             Role::Renderer => crate::renderer::main(),
             Role::Console => crate::console::main(),
+            Role::Gateway => crate::gateway::main(),
         }
         .map(|()| 0);
     }

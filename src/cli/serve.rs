@@ -84,9 +84,12 @@ pub struct DeviceFlags {
     /// Read settings from this TOML file, and not from the default ones
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The VM's name, for window titles and the config file [default: as libvirt knows it]
-    #[arg(long, value_parser = vm_name::parse)]
-    name: Option<String>,
+    /// The VM's name, for `list`, the gateway, window titles and the config file [default: as libvirt knows it]
+    #[arg(long, value_parser = crate::list::parse_name)]
+    pub name: Option<String>,
+    /// Keep a VM with a name off the list, and so from other commands' --name and from the gateway
+    #[arg(long)]
+    pub unlisted: bool,
     /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
     #[arg(long, value_name = "WxH")]
     resolution: Vec<Size>,
@@ -217,6 +220,7 @@ impl Serve {
             vnc: remote.vnc.clone(),
             web: remote.web.clone(),
             control: flags.control.clone(),
+            listed_as: flags.name.clone().filter(|_| !flags.unlisted),
         };
         let (secrets, sandbox) = (remote.secret_files()?, flags.sandbox);
         Ok(Settings { addresses, device, console, renderer, secrets, sandbox })

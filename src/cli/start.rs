@@ -21,10 +21,11 @@ use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::guest_flags::GuestFlags;
-use super::{Signals, values};
+use super::{Signals, Usage, values};
 use crate::launch::protocol::Request;
 use crate::launch::{Ending, Session, ask_to_end};
 use crate::limits::MAX_DURATION;
+use crate::list;
 
 /// Set for the launcher that stays.
 const DETACHED: &str = "VIRTGPUD_DETACHED";
@@ -42,7 +43,7 @@ Examples:
 
 /// Boot a guest like that of `run`, and leave it running for `exec`, `shell` and `stop`
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_arg("control", |control| control.required(true)))]
+#[command(after_help = EXAMPLES, mut_arg("control", |control| control.required_unless_present("name")))]
 pub struct Start {
     /// End the guest after this long, should nobody stop it
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
@@ -60,6 +61,7 @@ pub struct Start {
 impl Start {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
         if std::env::var_os(DETACHED).is_none() {
+            self.check_name()?;
             // Here its progress can be seen.
             self.guest.image().await?;
             return detach().await;
@@ -68,6 +70,20 @@ impl Start {
         let mut session = self.guest.launch(matches, self.command.first()).await?;
         let outcome = self.stay(&mut session, owner).await;
         session.end(outcome, None).await
+    }
+
+    /// Without a control socket, the name is the only way to the guest.
+    fn check_name(&self) -> Result<()> {
+        let device = &self.guest.device;
+        let (Some(name), None) = (&device.name, &device.control) else { return Ok(()) };
+        if device.unlisted {
+            bail!(Usage("a guest that is --unlisted needs --control".into()));
+        }
+        let folder = list::own_folder().context("cannot put the guest in the list of VMs")?;
+        match list::find(&[folder], name) {
+            Some(_) => bail!("a VM named {name} is running already"),
+            None => Ok(()),
+        }
     }
 
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {

@@ -12,18 +12,7 @@ pub fn discover() -> Option<String> {
     names
         .next()
         .or_else(|| from_cgroup(&fs::read_to_string("/proc/self/cgroup").ok()?))
-        .and_then(|name| parse(&name).ok())
-}
-
-/// A name goes into paths, so it must not lead out of their folder.
-pub fn parse(name: &str) -> Result<String, String> {
-    if name.is_empty()
-        || name.starts_with('.')
-        || name.contains(|c: char| c == '/' || c.is_control())
-    {
-        return Err("a name has no slash, and does not start with a dot".into());
-    }
-    Ok(name.to_owned())
+        .and_then(|name| crate::list::parse_name(&name).ok())
 }
 
 /// `ID-NAME-ALIAS-vhost-user-gpu.pid`, where the alias is `videoN` or the user's `ua-...`.

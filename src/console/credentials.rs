@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use subtle::ConstantTimeEq;
 
 use super::vnc::{Password, Security};
 use crate::ipc::console::Secrets;
@@ -36,7 +35,7 @@ impl Credentials {
     }
 
     pub fn is_token(&self, text: &str) -> bool {
-        text.as_bytes().ct_eq(lock(&self.current).1.token.as_bytes()).into()
+        crate::secret::is_same(text, &lock(&self.current).1.token)
     }
 
     pub fn web_url(&self) -> Option<String> {

@@ -110,9 +110,10 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         Server::new(Guest { device, input, agent, resizer, sound, qmp: None }, &options, 1);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
+    let seat = super::vnc::Seat { head: 0, view_only: options.view_only };
     let (security, mut nowhere) = (Security::default(), tokio::io::sink());
     let _ = tokio::join!(
-        server.serve(Box::new(stream), Peer::default(), 0, &security, ()),
+        server.serve(Box::new(stream), Peer::default(), seat, &security, ()),
         tokio::io::copy(&mut reader, &mut nowhere),
         act(choose, &screens, writer),
     );

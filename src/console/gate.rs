@@ -1,16 +1,11 @@
-//! Limits on those who have not logged in: how many connections, and how many guesses.
+//! How many guesses at the VNC password a host gets.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use log::warn;
-
-use crate::limits::{
-    FREE_LOGIN_FAILURES, LOGIN_LOCKOUT, LOGIN_MEMORY, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST,
-    MAX_SUSPECTS,
-};
+use crate::limits::{FREE_LOGIN_FAILURES, LOGIN_LOCKOUT, LOGIN_MEMORY, MAX_SUSPECTS};
 use crate::net::Peer;
 use crate::sync::lock;
 
@@ -24,31 +19,11 @@ pub enum LoginError {
 
 #[derive(Default)]
 pub struct Gate {
-    connections: Mutex<HashMap<IpAddr, usize>>,
     /// How often each origin has failed, and when it last did.
     failures: Mutex<HashMap<IpAddr, (u32, Instant)>>,
 }
 
-/// One connection's place. Dropping it makes room for another.
-pub struct Pass {
-    gate: Arc<Gate>,
-    origin: IpAddr,
-}
-
 impl Gate {
-    pub fn admit(self: &Arc<Self>, peer: Peer) -> Option<Pass> {
-        let (origin, mut connections) = (peer.origin(), lock(&self.connections));
-        // Everyone who comes through a tunnel or a proxy looks like loopback.
-        let is_greedy =
-            !origin.is_loopback() && connections.get(&origin) >= Some(&MAX_HANDSHAKES_PER_HOST);
-        if is_greedy || connections.values().sum::<usize>() >= MAX_HANDSHAKES {
-            warn!("refused a connection from {peer}: too many are open");
-            return None;
-        }
-        *connections.entry(origin).or_default() += 1;
-        Some(Pass { gate: self.clone(), origin })
-    }
-
     /// Judges a login. During a lockout even a right one fails, or guessing could go on.
     pub fn login(&self, peer: Peer, is_right: bool) -> Result<(), LoginError> {
         self.login_at(peer.origin(), is_right, Instant::now())
@@ -73,14 +48,6 @@ impl Gate {
         }
         failures.insert(origin, (count.saturating_add(1), now));
         Err(LoginError::Wrong)
-    }
-}
-
-impl Drop for Pass {
-    fn drop(&mut self) {
-        let mut connections = lock(&self.gate.connections);
-        connections.entry(self.origin).and_modify(|count| *count -= 1);
-        connections.retain(|_, count| *count > 0);
     }
 }
 

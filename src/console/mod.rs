@@ -16,12 +16,12 @@ mod gate;
 mod guest;
 #[cfg(feature = "h264")]
 mod h264;
-mod http;
 mod input;
 mod qmp;
 mod resize;
 mod screens;
 mod sound;
+mod status;
 mod supervisor;
 mod vnc;
 mod web;
@@ -30,6 +30,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::Result;
+use axum::Router;
 use tokio::task::JoinSet;
 
 use self::agent::{Agent, Source};
@@ -40,11 +41,13 @@ use self::input::{Input, Layout};
 use self::qmp::Qmp;
 use self::resize::Resizer;
 use self::sound::Sound;
+use self::status::Reporter;
 use self::supervisor::Supervisor;
 use crate::ipc::console::{LayoutName, Request, Setup};
 use crate::ipc::{self, Role};
 use crate::net::{Listener, Share};
 use crate::sandbox::{Calls, Profile};
+use crate::viewer::LISTED_ROUTES;
 
 /// The end of any of these ends the process.
 type Tasks = JoinSet<io::Result<()>>;
@@ -129,26 +132,26 @@ async fn start(
         let listener = Listener::new(socket, viewers.clone())?;
         tasks.spawn(vnc.clone().listen(listener, head, credentials.clone()));
     }
+    let reporter = Arc::new(Reporter {
+        guest: guest.clone(),
+        supervisor: supervisor.clone(),
+        vnc: vnc.clone(),
+        credentials: credentials.clone(),
+        name: options.name.clone(),
+        pid: setup.pid,
+        sandbox: setup.sandbox,
+        vnc_addresses,
+    });
+    let web = web::Server::new(vnc, guest.clone(), credentials.clone(), reporter.clone(), &options);
     if let Some(socket) = sockets.web {
-        let web = web::Server::new(vnc.clone(), guest.clone(), credentials.clone(), &options);
-        tasks.spawn(web.listen(Listener::new(socket, viewers)?));
+        tasks.spawn(web.clone().listen(Listener::new(socket, viewers)?));
     }
-    if let Some(socket) = sockets.control {
-        let facts = api::Facts {
-            name: options.name,
-            pid: setup.pid,
-            sandbox: setup.sandbox,
-            vnc_addresses,
-        };
-        let api = api::Server {
-            facts,
-            guest,
-            supervisor: supervisor.clone(),
-            vnc,
-            credentials: credentials.clone(),
-            recordings: api::Recordings::default(),
-        };
-        tasks.spawn(api.listen(Listener::new(socket, Share::default())?));
+    let for_gateway = Router::new().nest(LISTED_ROUTES, web.trusting_routes());
+    let api = api::Server::new(guest, reporter);
+    for (socket, more) in [(sockets.control, Router::new()), (sockets.listed, for_gateway)] {
+        if let Some(socket) = socket {
+            tasks.spawn(api.clone().listen(Listener::new(socket, Share::default())?, more));
+        }
     }
     Ok(credentials)
 }

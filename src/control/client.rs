@@ -24,11 +24,17 @@ use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION}
 #[derive(Clone)]
 pub struct Client {
     socket: PathBuf,
+    /// The VM's, if the user has given that in place of a socket.
+    name: Option<String>,
 }
 
 impl Client {
     pub fn new(socket: PathBuf) -> Self {
-        Self { socket }
+        Self { socket, name: None }
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self { socket: crate::list::socket_of(name), name: Some(name.into()) }
     }
 
     /// Returns once something listens on the socket, or after `patience`.
@@ -119,10 +125,11 @@ impl Client {
     /// Sends a request, and turns a refusal into an [`ApiError`].
     async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
         let socket = self.socket.display();
-        let stream = UnixStream::connect(&self.socket).await.map_err(|cause| {
-            anyhow!(
+        let stream = UnixStream::connect(&self.socket).await.map_err(|cause| match &self.name {
+            Some(name) if crate::list::is_dead(&cause) => crate::list::missing(name),
+            _ => anyhow!(
                 "cannot reach virtgpud at {socket}: {cause}; is it running with this --control?"
-            )
+            ),
         })?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

@@ -10,6 +10,7 @@ pub enum Role {
     Device,
     Renderer,
     Console,
+    Gateway,
 }
 
 impl Role {
@@ -18,7 +19,7 @@ impl Role {
     /// The role that this process was started in, if any.
     pub fn of_this_process() -> Option<Self> {
         let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-        let roles = [Self::Device, Self::Renderer, Self::Console];
+        let roles = [Self::Device, Self::Renderer, Self::Console, Self::Gateway];
         roles.into_iter().find(|role| arguments == [Self::SUBCOMMAND, role.name()])
     }
 
@@ -27,6 +28,7 @@ impl Role {
             Self::Device => "device",
             Self::Renderer => "renderer",
             Self::Console => "console",
+            Self::Gateway => "gateway",
         }
     }
 
@@ -36,6 +38,7 @@ impl Role {
             Self::Device => c"vgpud-device",
             Self::Renderer => c"vgpud-renderer",
             Self::Console => c"vgpud-console",
+            Self::Gateway => c"vgpud-gateway",
         }
     }
 }

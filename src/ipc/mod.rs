@@ -4,6 +4,7 @@
 //! |---|---|
 //! | supervisor and device; device and console, for sound and the agent | [`device`] |
 //! | supervisor and console | [`console`] |
+//! | a gateway and its supervisor | [`gateway`] |
 //! | device and renderer, and what the supervisor tells a new renderer | [`renderer`] |
 //! | console and device, for pictures | [`screens`] |
 //! | console and supervisor, for QEMU's monitor | [`qmp`] |
@@ -16,6 +17,7 @@ mod channel;
 mod child;
 pub mod console;
 pub mod device;
+pub mod gateway;
 pub mod input;
 pub mod qmp;
 pub mod renderer;

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{DesktopDevices, GpuDevice, ask_to_end, spawn};
 use crate::control::{Client, Status};
-use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, STOP_DEADLINE};
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, GLANCE_DEADLINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
@@ -147,6 +147,18 @@ impl Backend {
             }
         };
         Ok(Self { status, process, client, control, folder })
+    }
+
+    /// Its own, and that in the list of VMs, unless another backend has the name.
+    pub async fn control_sockets(&self) -> Vec<PathBuf> {
+        let mut sockets = vec![self.control.clone()];
+        if let Some(name) = &self.status.name
+            && let Ok(Ok(listed)) = timeout(GLANCE_DEADLINE, Client::named(name).status()).await
+            && listed.pid == self.status.pid
+        {
+            sockets.push(crate::list::socket_of(name));
+        }
+        sockets
     }
 
     /// Tells the user where the viewers are served.

@@ -1,7 +1,7 @@
 //! Finding a running guest, and asking things of its launcher.
 //!
-//! The launcher's socket lies in its private folder. Two symbolic links lead there: one beside the
-//! control socket, and one in the cache, which outlasts a working folder that has been removed.
+//! The launcher's socket lies in its private folder. Symbolic links lead there: one beside each of the
+//! backend's control sockets, and one in the cache, which outlasts a working folder that has been removed.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::service::{Description, Farewell, SOCKET, Verb};
 use crate::limits::{CLIENT_DEADLINE, GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
+use crate::list;
 
 fn beside(control: &Path) -> PathBuf {
     let mut name = control.as_os_str().to_owned();
@@ -32,21 +33,23 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The caller's backend holds `control`, so a link beside that is a dead launcher's.
-    pub fn add(socket: PathBuf, control: &Path) -> Result<Self> {
-        let main = beside(control);
-        if main.is_symlink() {
-            let _ = fs::remove_file(&main);
+    /// The caller's backend holds `controls`, so a link beside one is a dead launcher's.
+    pub fn add(socket: PathBuf, controls: &[PathBuf]) -> Result<Self> {
+        let links: Vec<_> = controls.iter().map(|control| beside(control)).collect();
+        for link in &links {
+            if link.is_symlink() {
+                let _ = fs::remove_file(link);
+            }
+            std::os::unix::fs::symlink(&socket, link)
+                .with_context(|| format!("cannot make {}", link.display()))?;
         }
-        std::os::unix::fs::symlink(&socket, &main)
-            .with_context(|| format!("cannot make {}", main.display()))?;
         // A cache that cannot be written only keeps the guest off the list.
         let listed = folder().zip(socket.parent().and_then(Path::file_name)).map(|(all, name)| {
             let _ = fs::create_dir_all(&all);
             let _ = std::os::unix::fs::symlink(&socket, all.join(name));
             all.join(name)
         });
-        Ok(Self { socket, links: [main].into_iter().chain(listed).collect() })
+        Ok(Self { socket, links: links.into_iter().chain(listed).collect() })
     }
 }
 
@@ -76,6 +79,13 @@ impl Guest {
             }
             None => Err(gone(&name)),
         }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let socket = list::find(&list::folders(), name).ok_or_else(|| list::missing(name))?;
+        let guest =
+            Self::at(&socket).map_err(|_| anyhow!("{name} is not a guest of `start` or `run`"))?;
+        Ok(Self { name: name.into(), ..guest })
     }
 
     /// This user's guests, oldest first. It removes the links of launchers that were killed.

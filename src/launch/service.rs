@@ -65,10 +65,10 @@ struct Answers {
 }
 
 impl Service {
-    /// Listens on `socket`, and lets clients find that from `control`.
+    /// Listens on `socket`, and lets clients find that from the backend's `controls`.
     pub fn start(
         socket: PathBuf,
-        control: &Path,
+        controls: &[PathBuf],
         folder: &Path,
         link: Arc<Link>,
         log: Arc<GuestLog>,
@@ -77,7 +77,7 @@ impl Service {
         let description = serde_json::to_vec(&Description {
             pid: std::process::id(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-            control: folder.join(control).display().to_string(),
+            control: folder.join(&controls[0]).display().to_string(),
             folder: folder.display().to_string(),
         })?;
         let (requests, stop_requests) = mpsc::unbounded_channel();
@@ -90,7 +90,7 @@ impl Service {
                 }
             }
         });
-        let _entry = Entry::add(socket, control)?;
+        let _entry = Entry::add(socket, controls)?;
         Ok(Self { accepting, stop_requests, stoppers: Vec::new(), _entry })
     }
 

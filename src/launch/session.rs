@@ -39,7 +39,7 @@ impl Session {
             let machine = Machine::start(job, &backend).await?;
             let service = Service::start(
                 backend.folder.path().join(SOCKET),
-                &backend.control,
+                &backend.control_sockets().await,
                 &job.working_folder,
                 machine.link.clone(),
                 machine.log.clone(),

@@ -89,10 +89,20 @@ impl fmt::Display for Address {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peer(Option<SocketAddr>);
 
+impl From<IpAddr> for Peer {
+    fn from(address: IpAddr) -> Self {
+        Self(Some((address, 0).into()))
+    }
+}
+
 impl Peer {
+    pub fn address(self) -> Option<IpAddr> {
+        self.0.map(|address| address.ip().to_canonical())
+    }
+
     /// Who is held to account for it. One IPv6 host can use a whole /64.
     pub fn origin(self) -> IpAddr {
-        match self.0.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical()) {
+        match self.address().unwrap_or(Ipv4Addr::LOCALHOST.into()) {
             ip if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
             ip => ip,
@@ -135,6 +145,18 @@ impl BoundSocket {
             Address::Unix(path) => {
                 Ok(Self { fd: Fd(files.bind(path)?.into()), tcp: None, name: address.to_string() })
             }
+        }
+    }
+
+    /// Where a browser on this host finds it.
+    pub fn site(&self, has_tls: bool) -> String {
+        let scheme = if has_tls { "https" } else { "http" };
+        match self.tcp {
+            Some(address) if address.ip().is_unspecified() => {
+                format!("{scheme}://localhost:{}", address.port())
+            }
+            Some(address) => format!("{scheme}://{address}"),
+            None => format!("{scheme}://localhost"),
         }
     }
 
@@ -197,7 +219,7 @@ impl Listener {
     }
 }
 
-fn tune(stream: &TcpStream) -> io::Result<()> {
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let socket = SockRef::from(stream);
     socket.set_tcp_keepalive(

@@ -1,12 +1,15 @@
-//! Listening sockets and TLS, which the supervisor prepares and its children serve.
+//! Listening sockets, TLS and HTTP, which the supervisor prepares and its children serve.
 
+pub mod http;
 mod listener;
 mod origin;
+mod places;
 mod share;
 mod socket_file;
 pub mod tls;
 
-pub use listener::{Address, BoundSocket, Listener, Peer, Stream};
-pub use origin::Origin;
+pub use listener::{Address, BoundSocket, Listener, Peer, Stream, tune};
+pub use origin::{Origin, Sites, host_of};
+pub use places::{Pass, Places};
 pub use share::Share;
-pub use socket_file::SocketFiles;
+pub use socket_file::{SocketFiles, is_live};

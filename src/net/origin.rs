@@ -1,8 +1,10 @@
-//! The sites that users allow to reach the web viewer.
+//! The sites that users allow to reach a page, and the checks that keep all others out.
 
+use std::net::IpAddr;
 use std::str::FromStr;
 
-use axum::http::Uri;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Uri, header};
 use serde::{Deserialize, Serialize};
 
 /// A site such as `https://console.example.org`, as browsers name it.
@@ -26,4 +28,33 @@ impl FromStr for Origin {
         });
         origin.ok_or_else(|| "expected a site, such as https://vm.example.org:8443".into())
     }
+}
+
+/// The sites that are allowed, beside the one that a request is addressed to.
+pub struct Sites<'a>(pub &'a [Origin]);
+
+impl Sites<'_> {
+    /// Another site can point its own name at us, but never an address or `localhost`.
+    pub fn knows_host(&self, headers: &HeaderMap) -> bool {
+        host_of(headers).is_some_and(|authority| {
+            let name = authority.host();
+            name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+                || name == "localhost"
+                || self.0.iter().any(|known| known.host == name)
+        })
+    }
+
+    /// A request that names no origin is not from another site's script.
+    pub fn allows_origin(&self, headers: &HeaderMap) -> bool {
+        headers.get(header::ORIGIN).is_none_or(|origin| {
+            let origin = origin.to_str().unwrap_or_default();
+            let pair = origin.split_once("://").zip(host_of(headers));
+            pair.is_some_and(|((_, site), host)| site == host)
+                || self.0.iter().any(|known| known.text == origin)
+        })
+    }
+}
+
+pub fn host_of(headers: &HeaderMap) -> Option<Authority> {
+    headers.get(header::HOST)?.to_str().ok()?.to_lowercase().parse().ok()
 }

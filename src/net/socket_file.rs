@@ -88,7 +88,7 @@ fn bind_over_stale(path: &Path) -> io::Result<UnixListener> {
 
 /// Asks with the wrong kind of socket, which the kernel answers by itself. A real connection would
 /// reach the owner, and many vhost-user backends exit when their one client leaves.
-fn is_live(path: &Path) -> io::Result<bool> {
+pub fn is_live(path: &Path) -> io::Result<bool> {
     match UnixDatagram::unbound()?.connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(false),
         Err(error) if error.raw_os_error() != Some(libc::EPROTOTYPE) => Err(error),

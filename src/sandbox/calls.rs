@@ -8,7 +8,7 @@ pub(super) type Test = (u8, SeccompCmpOp, c_int);
 /// A call, when all of the tests hold.
 pub(super) type Case = (c_long, Vec<Test>);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Calls {
     /// Taking connections from listeners that are already open.
     Accepting,
@@ -22,6 +22,10 @@ pub enum Calls {
     Spawning,
     /// Setting up children, leasing a GPU, and making sockets for the device.
     Supervising,
+    /// Connecting to other servers, and looking up their names.
+    Connecting,
+    /// Reading, writing and replacing files. Landlock decides which.
+    Storing,
 }
 
 #[rustfmt::skip]
@@ -82,6 +86,15 @@ const SPAWNING: &[c_long] = &[
 const SUPERVISING: &[c_long] = &[
     SYS_setpgid, SYS_close_range, SYS_kcmp, SYS_bind, SYS_listen, SYS_connect,
     SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
+];
+
+const CONNECTING: &[c_long] = &[SYS_connect, SYS_sendmmsg, SYS_getpeername, SYS_uname];
+
+#[rustfmt::skip]
+const STORING: &[c_long] = &[
+    SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_lseek, SYS_flock, SYS_fsync, SYS_geteuid,
+    SYS_renameat, SYS_renameat2, SYS_fchown,
+    #[cfg(target_arch = "x86_64")] SYS_rename,
 ];
 
 /// Not `F_SETOWN` and its like, which have the kernel signal another process.
@@ -158,6 +171,16 @@ impl Calls {
                 let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
                 whole(SPAWNING).chain([fork, unix(SYS_socketpair, SOCK_SEQPACKET)]).collect()
             }
+            Self::Connecting => {
+                let socket = |family| (SYS_socket, vec![(0, Eq, family)]);
+                // The resolver asks how long an answer is.
+                let pending = (SYS_ioctl, vec![(1, Eq, FIONREAD as c_int)]);
+                whole(CONNECTING)
+                    .chain([AF_UNIX, AF_INET, AF_INET6].map(socket))
+                    .chain([pending])
+                    .collect()
+            }
+            Self::Storing => whole(STORING).collect(),
             Self::Supervising => whole(SUPERVISING)
                 .chain(fcntl(&[F_OFD_GETLK, F_OFD_SETLK]))
                 .chain([unix(SYS_socket, SOCK_STREAM)])

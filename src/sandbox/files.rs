@@ -43,8 +43,8 @@ impl Access {
 }
 
 /// Returns what the kernel leaves open.
-pub fn restrict(files: &[(PathBuf, Access)]) -> Vec<String> {
-    let version = match apply(files) {
+pub fn restrict(files: &[(PathBuf, Access)], may_connect: bool) -> Vec<String> {
+    let version = match apply(files, may_connect) {
         Ok(LandlockStatus::Available { effective_abi, .. }) => effective_abi,
         Ok(_) => ABI::Unsupported,
         Err(cause) => return vec![format!("files, as Landlock failed: {cause}")],
@@ -56,10 +56,11 @@ pub fn restrict(files: &[(PathBuf, Access)]) -> Vec<String> {
         .collect()
 }
 
-fn apply(files: &[(PathBuf, Access)]) -> Result<LandlockStatus, RulesetError> {
+fn apply(files: &[(PathBuf, Access)], may_connect: bool) -> Result<LandlockStatus, RulesetError> {
+    let network = if may_connect { AccessNet::BindTcp.into() } else { AccessNet::from_all(WANTED) };
     let mut rules = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
-        .handle_access(AccessNet::from_all(WANTED))?
+        .handle_access(network)?
         .scope(Scope::from_all(WANTED))?
         .create()?;
     for (path, access) in files {

@@ -64,7 +64,7 @@ impl Profile {
             if let Err(cause) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
                 gaps.push(format!("tracing, as prctl failed: {cause}"));
             }
-            gaps.extend(files::restrict(&self.files));
+            gaps.extend(files::restrict(&self.files, self.calls.contains(&Calls::Connecting)));
         }
         gaps.extend(filter::restrict(mode, &self.calls));
         SandboxStatus { mode, gaps }

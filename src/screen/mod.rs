@@ -9,6 +9,7 @@ mod geometry;
 mod head_layout;
 mod modes;
 pub mod png;
+mod thumbnail;
 mod tile;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use frame::{Frame, Image, is_opaque};
 pub use geometry::{Rect, Size};
 pub use head_layout::HeadLayout;
 pub use modes::{DEFAULT_MODE, Modes, ResizeError};
+pub use thumbnail::Thumbnail;
 pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
 
 /// What one head shows.

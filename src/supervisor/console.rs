@@ -45,8 +45,8 @@ struct Channels {
 impl Consoles<'_> {
     /// Fails only if the first console does not start.
     pub async fn run(&self, mut secrets: Secrets) -> Result<()> {
-        let Sockets { vnc, web, control, .. } = &self.sockets;
-        if vnc.is_empty() && web.is_none() && control.is_none() {
+        let Sockets { vnc, web, control, listed, .. } = &self.sockets;
+        if vnc.is_empty() && web.is_none() && control.is_none() && listed.is_none() {
             self.started.notify_one();
             return Ok(());
         }
@@ -82,6 +82,7 @@ impl Consoles<'_> {
             vnc: self.sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
             web: copy(&self.sockets.web)?,
             control: copy(&self.sockets.control)?,
+            listed: copy(&self.sockets.listed)?,
             agent: copy(&self.sockets.agent)?,
         };
         let setup = Setup {

@@ -5,6 +5,7 @@
 
 mod child;
 mod console;
+mod gateway;
 mod memory_file;
 mod profile;
 mod qmp;
@@ -25,6 +26,7 @@ use tokio::sync::Notify;
 
 use self::child::Child;
 use self::console::Consoles;
+pub use self::gateway::{GatewayPlan, run_gateway};
 use self::memory_file::MemoryFile;
 use self::qmp::Qmp;
 use self::relay::supply_relays;
@@ -44,6 +46,10 @@ use crate::sys::{Readiness, Signals};
 
 /// Serves until a signal, until the only VMM leaves, or until the device fails.
 pub async fn run(settings: Settings) -> Result<()> {
+    until_signal(supervise(settings)).await
+}
+
+async fn until_signal(work: impl Future<Output = Result<()>>) -> Result<()> {
     let mut signals = Signals::new()?;
     // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -52,7 +58,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     tokio::select! {
         biased;
         _ = signals.next() => Ok(()),
-        outcome = supervise(settings) => outcome,
+        outcome = work => outcome,
     }
 }
 

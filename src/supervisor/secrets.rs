@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use log::{info, warn};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::files::read_line;
 use crate::ipc::console;
-use crate::limits::MIN_TOKEN_LENGTH;
 use crate::net::BoundSocket;
 use crate::net::tls::Identity;
+use crate::secret::{self, read_token};
 
 pub struct SecretFiles {
     /// The certificate chain and its key.
@@ -30,9 +29,7 @@ pub struct Secrets {
 impl SecretFiles {
     /// Without a file, the token is new and random.
     pub(super) fn read(self) -> Result<Secrets> {
-        let (hangup, mut random) = (signal(SignalKind::hangup())?, [0; 16]);
-        getrandom::fill(&mut random)?;
-        let values = self.load(&format!("{:032x}", u128::from_ne_bytes(random)))?;
+        let (hangup, values) = (signal(SignalKind::hangup())?, self.load(&secret::new_token()?)?);
         Ok(Secrets { files: self, values, site: None, hangup })
     }
 
@@ -52,14 +49,7 @@ impl SecretFiles {
 
 impl Secrets {
     pub fn serve_at(&mut self, web: Option<&BoundSocket>) {
-        let scheme = if self.files.tls.is_some() { "https" } else { "http" };
-        self.site = web.map(|socket| match socket.tcp {
-            Some(address) if address.ip().is_unspecified() => {
-                format!("{scheme}://localhost:{}", address.port())
-            }
-            Some(address) => format!("{scheme}://{address}"),
-            None => format!("{scheme}://localhost"),
-        });
+        self.site = web.map(|socket| socket.site(self.files.tls.is_some()));
     }
 
     pub fn current(&self) -> console::Secrets {
@@ -83,27 +73,9 @@ impl Secrets {
 }
 
 fn read_password(path: &Path) -> Result<String> {
-    let text = read_line(path)
-        .with_context(|| format!("cannot read a password from {}", path.display()))?;
-    if text.is_empty() {
-        bail!("{} is empty; write the password in it", path.display());
-    } else if text.trim().len() > 8 {
+    let text = secret::read_password(path)?;
+    if text.trim().len() > 8 {
         warn!("VNC authentication uses only the first 8 characters of the password");
     }
     Ok(text)
-}
-
-fn read_token(path: &Path) -> Result<String> {
-    let line =
-        read_line(path).with_context(|| format!("cannot read a token from {}", path.display()))?;
-    let token = line.trim();
-    if token.len() < MIN_TOKEN_LENGTH
-        || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    {
-        bail!(
-            "{} must hold {MIN_TOKEN_LENGTH} or more letters, digits, - or _; `openssl rand -hex 16` makes some",
-            path.display()
-        );
-    }
-    Ok(token.into())
 }

@@ -32,4 +32,6 @@ pub struct Addresses {
     pub vnc: Option<Address>,
     pub web: Option<Address>,
     pub control: Option<PathBuf>,
+    /// The name in the list of VMs.
+    pub listed_as: Option<String>,
 }

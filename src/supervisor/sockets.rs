@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use log::info;
+use log::{info, warn};
 
 use super::Addresses;
 use crate::descriptor::Fd;
@@ -43,12 +43,13 @@ impl Sockets {
             vnc.extend(bind(Some(address))?);
         }
         let (web, control) = (bind(addresses.web)?, bind(addresses.control.map(Address::Unix))?);
-        let console = console::Sockets {
-            vnc,
-            web,
-            control,
-            agent: bind(addresses.agent.map(Address::Unix))?,
-        };
+        let agent = bind(addresses.agent.map(Address::Unix))?;
+        // A VM that is not listed is better than one without a screen.
+        let listed = addresses.listed_as.and_then(|name| {
+            let socket = crate::list::announce(&name, files);
+            socket.inspect_err(|cause| warn!("{name} is not in the list of VMs: {cause:#}")).ok()
+        });
+        let console = console::Sockets { vnc, web, control, listed, agent };
         let (vmm, vmm_path) = match addresses.vmm {
             VmmSocket::VhostUser(path) => {
                 (VmmSocket::VhostUser(Fd(files.bind(&path)?.into())), Some(path))

@@ -16,7 +16,8 @@ use super::{Picture, Process, eventually, family, stdout, wait_until};
 pub fn virtgpud() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_virtgpud"));
     command.env_remove("VIRTGPUD_CONTROL").env_remove("VIRTGPUD_LOG").stdin(Stdio::null());
-    command.env("XDG_CONFIG_HOME", "/nonexistent");
+    // Relative, so that each test's folder has a list of its own.
+    command.env("XDG_CONFIG_HOME", "/nonexistent").env("VIRTGPUD_LIST_DIR", "vms");
     command
 }
 

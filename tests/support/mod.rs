@@ -3,6 +3,7 @@
 mod audio;
 mod backend;
 mod browser;
+mod gateway;
 mod picture;
 mod process;
 mod speakers;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use audio::Audio;
 pub use backend::{Backend, virtgpud};
 pub use browser::{Browser, Engine};
+pub use gateway::{Answer, Gateway, PASSWORD, make_certificate};
 pub use picture::Picture;
 pub use process::{
     Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,
@@ -31,18 +33,21 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Tries `check` until it succeeds, and panics with its last complaint at the deadline.
 #[track_caller]
-pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
+pub fn eventually<T>(check: impl FnMut() -> Result<T, String>) -> T {
+    eventually_within(DEADLINE, check)
+}
+
+#[track_caller]
+pub fn eventually_within<T>(deadline: Duration, mut check: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
         match check() {
             Ok(value) => return value,
             Err(complaint) => {
-                assert!(start.elapsed() < DEADLINE, "after {DEADLINE:?}: {complaint}")
+                assert!(start.elapsed() < deadline, "after {deadline:?}: {complaint}")
             }
         }
-        std::thread::sleep(
-            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200)),
-        );
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), deadline / 600));
     }
 }
 

@@ -2,10 +2,8 @@
 
 mod agent;
 mod input;
-mod metrics;
 mod monitor;
 mod screen;
-mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,17 +17,14 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 pub use self::agent::upload;
-pub use self::screen::Recordings;
-pub use self::status::Facts;
-use super::credentials::Credentials;
+use self::screen::Recordings;
 use super::guest::Guest;
-use super::supervisor::Supervisor;
-use super::{http, vnc};
-use crate::control::ApiError;
+use super::status::Reporter;
+use crate::control::{ApiError, Metrics};
 use crate::limits::{
     MAX_AGENT_CLIPBOARD_BYTES, MAX_CONTROL_CONNECTIONS, MAX_DURATION, MAX_REFERENCE_BYTES,
 };
-use crate::net::Listener;
+use crate::net::{Listener, http};
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -37,17 +32,19 @@ type Result<T> = std::result::Result<T, ApiError>;
 type Shared = State<Arc<Server>>;
 
 pub struct Server {
-    pub facts: Facts,
-    pub guest: Guest,
-    pub supervisor: Arc<Supervisor>,
-    pub vnc: Arc<vnc::Server>,
-    pub credentials: Arc<Credentials>,
-    pub recordings: Recordings,
+    guest: Guest,
+    reporter: Arc<Reporter>,
+    recordings: Recordings,
 }
 
 impl Server {
-    pub async fn listen(self, listener: Listener) -> std::io::Result<()> {
-        let routes = router(Arc::new(self));
+    pub fn new(guest: Guest, reporter: Arc<Reporter>) -> Arc<Self> {
+        Arc::new(Self { guest, reporter, recordings: Recordings::default() })
+    }
+
+    /// Serves `more` routes too.
+    pub async fn listen(self: Arc<Self>, listener: Listener, more: Router) -> std::io::Result<()> {
+        let routes = router(self).merge(more);
         let places = Arc::new(Semaphore::new(MAX_CONTROL_CONNECTIONS));
         loop {
             let place = places.clone().acquire_owned().await.map_err(std::io::Error::other)?;
@@ -62,12 +59,18 @@ impl Server {
 
 fn routes() -> [(&'static str, MethodRouter<Arc<Server>>); 22] {
     [
-        ("/v1/status", get(async |State(server): Shared| server.status().await.map(Json))),
+        (
+            "/v1/status",
+            get(async |State(server): Shared| Result::Ok(Json(server.reporter.status().await?))),
+        ),
         ("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
         (
             "/metrics",
             get(async |State(server): Shared| {
-                server.status().await.map(|status| metrics::respond(&status))
+                let status = server.reporter.status().await?;
+                Result::Ok(
+                    Metrics(vec![(status.name.clone(), status.into())]).respond(Default::default()),
+                )
             }),
         ),
         ("/v1/heads/{head}/screenshot", get(screen::screenshot)),

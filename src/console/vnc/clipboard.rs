@@ -18,7 +18,7 @@ pub async fn run(
     mut subscriptions: watch::Receiver<Subscriptions>,
     out: &mpsc::Sender<Vec<u8>>,
 ) -> io::Result<()> {
-    if server.view_only || !server.guest.agent.policy().allows_from_guest() {
+    if !server.guest.agent.policy().allows_from_guest() {
         return Ok(());
     }
     let (mut copies, mut answered) = (server.guest.agent.guest_copies(), 0);

@@ -8,10 +8,10 @@ use log::warn;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{mpsc, watch};
 
-use super::Server;
 use super::message::Message;
 use super::sound::SoundFormat;
 use super::wire::{EXTENDED_CLIPBOARD, POINTER_MODE, RELATIVE_POINTER};
+use super::{Seat, Server};
 use crate::console::agent::Content;
 use crate::console::input::{Buttons, Keyboard, Pointer, latin_twin};
 use crate::control::AgentStatus;
@@ -46,6 +46,7 @@ enum Hotkey {
 struct Controls<'a> {
     server: &'a Server,
     head: usize,
+    view_only: bool,
     keyboard: Keyboard,
     pointer: Pointer,
     /// The hotkey whose letter is down, and hidden from the guest.
@@ -63,7 +64,7 @@ struct Controls<'a> {
 
 pub async fn run(
     server: &Server,
-    head: usize,
+    Seat { head, view_only }: Seat,
     mut stream: impl AsyncRead + Unpin,
     requests: mpsc::Sender<Request>,
     subscriptions: watch::Sender<Subscriptions>,
@@ -71,6 +72,7 @@ pub async fn run(
     let mut controls = Controls {
         server,
         head,
+        view_only,
         keyboard: Keyboard::new(server.guest.input.clone()),
         pointer: Pointer::new(server.guest.input.clone()),
         held_hotkey: None,
@@ -107,10 +109,9 @@ impl Controls<'_> {
     /// Returns the messages that are for the writing half.
     fn handle(&mut self, message: Message) -> Option<Message> {
         match message {
-            Message::Key { .. } | Message::Pointer { .. } if self.server.view_only => {}
+            Message::Key { .. } | Message::Pointer { .. } if self.view_only => {}
             Message::Clipboard(_) | Message::ClipboardOffer
-                if self.server.view_only || !self.server.guest.agent.policy().allows_to_guest() => {
-            }
+                if self.view_only || !self.server.guest.agent.policy().allows_to_guest() => {}
             Message::Key { down, keysym, scancode } => self.key(down, keysym, scancode),
             Message::Pointer { buttons, x, y } if self.is_relative => {
                 self.pointer.slide(

@@ -33,16 +33,24 @@ use self::roster::Roster;
 pub use self::security::{Password, Security};
 use self::viewer::Viewer;
 use super::credentials::Credentials;
-use super::gate::{Gate, Pass};
+use super::gate::Gate;
 use super::guest::Guest;
 use crate::control::ViewerStatus;
 use crate::ipc::console::{Options, Paste};
-use crate::limits::{LOGIN_DEADLINE, MAX_QUEUED_MESSAGES};
-use crate::net::{Listener, Peer, Stream};
+use crate::limits::{LOGIN_DEADLINE, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST, MAX_QUEUED_MESSAGES};
+use crate::net::{Listener, Pass, Peer, Places, Stream};
+
+/// What one viewer has come for.
+#[derive(Clone, Copy, Default)]
+pub struct Seat {
+    pub head: usize,
+    pub view_only: bool,
+}
 
 pub struct Server {
     guest: Guest,
-    gate: Arc<Gate>,
+    gate: Gate,
+    handshakes: Arc<Places>,
     roster: Arc<Roster>,
     /// The title of viewers' windows.
     name: String,
@@ -58,7 +66,8 @@ impl Server {
     pub fn new(guest: Guest, options: &Options, cores: usize) -> Self {
         Self {
             guest,
-            gate: Arc::default(),
+            gate: Gate::default(),
+            handshakes: Places::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
             roster: Arc::default(),
             name: options.title().into(),
             view_only: options.view_only,
@@ -75,7 +84,7 @@ impl Server {
 
     /// A place for a connection that has not logged in yet, if there is one.
     pub fn admit(&self, peer: Peer) -> Option<Pass> {
-        self.gate.admit(peer)
+        self.handshakes.admit(peer)
     }
 
     pub async fn listen(
@@ -88,8 +97,9 @@ impl Server {
             let (stream, peer) = listener.accept().await;
             if let Some(pass) = self.admit(peer) {
                 let (server, security) = (self.clone(), credentials.security());
+                let seat = Seat { head, view_only: self.view_only };
                 tokio::spawn(
-                    async move { server.serve(stream, peer, head, &security, pass).await },
+                    async move { server.serve(stream, peer, seat, &security, pass).await },
                 );
             }
         }
@@ -113,7 +123,7 @@ impl Server {
         &self,
         stream: Stream,
         peer: Peer,
-        head: usize,
+        seat @ Seat { head, view_only }: Seat,
         security: &Security,
         pass: impl Send,
     ) {
@@ -130,9 +140,9 @@ impl Server {
             let ((publisher, subscriptions), (extras, outbox)) =
                 (watch::channel(Subscriptions::default()), mpsc::channel(1));
             let outcome = tokio::select! {
-                outcome = controls::run(self, head, reader, requests, publisher) => outcome,
-                outcome = Viewer::run(self, head, writer, inbox, outbox, &entry) => outcome,
-                Err(error) = clipboard::run(self, subscriptions.clone(), &extras) => Err(error),
+                outcome = controls::run(self, seat, reader, requests, publisher) => outcome,
+                outcome = Viewer::run(self, seat, writer, inbox, outbox, &entry) => outcome,
+                Err(error) = clipboard::run(self, subscriptions.clone(), &extras), if !view_only => Err(error),
                 Err(error) = sound::run(self, subscriptions, &extras) => Err(error),
             };
             info!("viewer {} has left", entry.id());

@@ -2,8 +2,6 @@
 
 use std::io;
 
-use des::Des;
-use des::cipher::{BlockCipherEncrypt, KeyInit};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -13,6 +11,7 @@ use super::{Server, malformed};
 use crate::limits::REQUEST_DEADLINE;
 use crate::net::tls::TlsAcceptor;
 use crate::net::{Peer, Stream};
+use crate::secret::vnc_response;
 
 const NONE: u8 = 1;
 const VNC_AUTH: u8 = 2;
@@ -28,29 +27,17 @@ pub struct Security {
     pub requires_tls: bool,
 }
 
-/// The keys for a line as it stands and without the spaces around it, which may or may not be meant.
-pub struct Password([[u8; 8]; 2]);
+/// A line as it stands and without the spaces around it, which may or may not be meant.
+pub struct Password([String; 2]);
 
 impl Password {
     pub fn new(text: &str) -> Self {
-        Self([text, text.trim()].map(|text| {
-            // VNC's DES takes the bits of each byte in reverse.
-            std::array::from_fn(|index| {
-                text.as_bytes().get(index).map_or(0, |it| it.reverse_bits())
-            })
-        }))
+        Self([text, text.trim()].map(String::from))
     }
 
     fn accepts(&self, challenge: [u8; 16], response: &[u8; 16]) -> bool {
-        let [exact, trimmed] = self.0.map(|key| {
-            let (cipher, mut expected) = (Des::new(&key.into()), challenge);
-            expected
-                .as_chunks_mut::<8>()
-                .0
-                .iter_mut()
-                .for_each(|it| cipher.encrypt_block(it.into()));
-            expected.ct_eq(response)
-        });
+        let [exact, trimmed] =
+            self.0.each_ref().map(|text| vnc_response(text, challenge).ct_eq(response));
         (exact | trimmed).into()
     }
 }

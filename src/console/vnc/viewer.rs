@@ -18,7 +18,7 @@ use super::pixel::PixelFormat;
 use super::plan::{Plan, Planner};
 use super::roster::Entry;
 use super::wire::{self, SizeNews};
-use super::{Server, no_signal};
+use super::{Seat, Server, no_signal};
 use crate::console::resize::WithoutAgent;
 use crate::control::Signal;
 use crate::evdev::Leds;
@@ -29,6 +29,7 @@ use crate::screen::{CursorShape, Frame, Rect, ResizeError, Screen, Size};
 pub struct Viewer<'a> {
     server: &'a Server,
     head: usize,
+    view_only: bool,
     stream: WriteHalf<Stream>,
     entry: &'a Entry,
 
@@ -67,7 +68,7 @@ struct Announced {
 impl<'a> Viewer<'a> {
     pub async fn run(
         server: &'a Server,
-        head: usize,
+        seat @ Seat { head, .. }: Seat,
         stream: WriteHalf<Stream>,
         mut inbox: mpsc::Receiver<Request>,
         mut extras: mpsc::Receiver<Vec<u8>>,
@@ -77,7 +78,7 @@ impl<'a> Viewer<'a> {
         let mut leds = server.guest.input.leds();
         // Some viewers take one picture and leave, so it must not be a stale one.
         server.guest.device.screens().capture(head).await;
-        let mut viewer = Self::new(server, head, stream, entry);
+        let mut viewer = Self::new(server, seat, stream, entry);
         viewer.write(&wire::server_init(viewer.frame.size(), &server.name)).await?;
         loop {
             for _ in 0..inbox.len() {
@@ -104,7 +105,12 @@ impl<'a> Viewer<'a> {
         }
     }
 
-    fn new(server: &'a Server, head: usize, stream: WriteHalf<Stream>, entry: &'a Entry) -> Self {
+    fn new(
+        server: &'a Server,
+        Seat { head, view_only }: Seat,
+        stream: WriteHalf<Stream>,
+        entry: &'a Entry,
+    ) -> Self {
         let screens = server.guest.device.screens();
         let last = || screens.place(head).map(|(place, _)| place.size());
         let size = screens.screen(head).frame.map(|frame| frame.size()).or_else(last);
@@ -112,6 +118,7 @@ impl<'a> Viewer<'a> {
         Self {
             server,
             head,
+            view_only,
             stream,
             entry,
             encodings: Vec::new(),
@@ -192,7 +199,7 @@ impl Viewer<'_> {
                     self.entry.update(|status| status.delay_seconds = delay.as_secs_f64());
                 }
             }
-            Message::SetDesktopSize(_) if self.server.view_only => {
+            Message::SetDesktopSize(_) if self.view_only => {
                 self.size_news = Some(SizeNews::Prohibited)
             }
             Message::SetDesktopSize(size) => {
@@ -346,7 +353,7 @@ impl Viewer<'_> {
 
     /// The viewer's own pointer stands for the guest's only while it moves the guest's to the same place.
     fn draws_cursor(&self) -> bool {
-        self.server.view_only
+        self.view_only
             || self.is_relative
             || !(self.supports(wire::CURSOR) || self.supports(wire::ALPHA_CURSOR))
     }
@@ -401,7 +408,7 @@ impl Viewer<'_> {
             .filter(|_| !self.draws_cursor())
             .map(|cursor| cursor.shape.clone());
         if (has_alpha || self.supports(wire::CURSOR))
-            && !self.server.view_only
+            && !self.view_only
             && is_news(&mut self.announced.cursor, &shape)
         {
             notices.push(wire::cursor(shape.as_deref(), has_alpha, self.preferences.format));

@@ -1,39 +1,14 @@
-//! What the page needs to know of the VM, to offer only what will work.
+//! Describing the VM to the page.
 
 use std::io;
-
-use serde::Serialize;
 
 use super::Server;
 use crate::control::AgentStatus;
 use crate::evdev::Kind;
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct About {
-    name: String,
-    renderer: String,
-    heads: usize,
-    /// The top-left corner of each head that is part of the guest's desktop.
-    places: Vec<Option<(u32, u32)>>,
-    /// The renderer has lost a newer picture than one that is shown, or not yet delivered it.
-    is_stale: bool,
-    view_only: bool,
-    has_keyboard: bool,
-    has_mouse: bool,
-    serves_agent: bool,
-    has_agent: bool,
-    /// The ways that `--clipboard` leaves open.
-    to_guest: bool,
-    from_guest: bool,
-    has_sound: bool,
-    has_opus: bool,
-    can_resize: bool,
-    can_reset: bool,
-}
+use crate::viewer::About;
 
 impl Server {
-    pub(super) async fn about(&self) -> io::Result<About> {
+    pub(super) async fn about(&self, view_only: bool) -> io::Result<About> {
         let (guest, options) = (&self.guest, &self.options);
         let (device, screens) = (guest.device.status().await?, guest.device.screens());
         let (heads, has_agent) = (screens.count(), guest.agent.status() == AgentStatus::Connected);
@@ -44,7 +19,7 @@ impl Server {
             heads,
             places: (0..heads).map(corner).collect(),
             is_stale: (0..heads).any(|head| screens.screen(head).is_stale),
-            view_only: options.view_only,
+            view_only,
             has_keyboard: guest.input.is_listening(Kind::Keyboard),
             has_mouse: guest.input.is_listening(Kind::Mouse),
             serves_agent: guest.agent.status() != AgentStatus::Off,
@@ -54,6 +29,8 @@ impl Server {
             has_sound: guest.sound.is_some(),
             has_opus: cfg!(feature = "opus"),
             can_resize: has_agent || device.vmm.resizable,
+            has_power: true,
+            takes_characters: false,
             can_reset: guest.monitor().is_some(),
         })
     }

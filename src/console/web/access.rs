@@ -1,39 +1,21 @@
 //! Who may use the web viewer, and for what: the token, the checks that keep other sites' pages out,
 //! and the options that limit viewers.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::{Query, Request, State};
-use axum::http::uri::Authority;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{FromRequestParts, Query, Request, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use log::warn;
 use serde::Deserialize;
 
-use super::{NO_PASTING, Server, assets};
-use crate::net::{Origin, Peer};
-
-fn check_site(origins: &[Origin], host: &str, origin: Option<&str>) -> Result<(), &'static str> {
-    // Another site can point its own name at us, but never an address or `localhost`.
-    let authority =
-        host.to_lowercase().parse::<Authority>().map_err(|_| "the Host header is malformed")?;
-    let name = authority.host();
-    let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-    if !is_address && name != "localhost" && !origins.iter().any(|known| known.host == name) {
-        return Err("this host name is unknown; allow it with --web-origin");
-    }
-    let is_ours =
-        |origin: &str| origin.split_once("://").is_some_and(|(_, site)| site == authority);
-    match origin {
-        Some(origin) if !is_ours(origin) && !origins.iter().any(|known| known.text == origin) => {
-            Err("the request comes from another site's page; allow that with --web-origin")
-        }
-        _ => Ok(()),
-    }
-}
+use super::{NO_PASTING, Server};
+use crate::net::{Peer, Sites};
+use crate::viewer::assets;
 
 pub async fn require_own_site(
     State(server): State<Arc<Server>>,
@@ -41,16 +23,13 @@ pub async fn require_own_site(
     request: Request,
     next: Next,
 ) -> Response {
-    let headers = request.headers();
-    let field = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    match check_site(
-        &server.options.web_origins,
-        field(header::HOST).unwrap_or_default(),
-        field(header::ORIGIN),
-    ) {
-        Ok(()) => next.run(request).await,
-        Err(reason) => refuse(peer, StatusCode::FORBIDDEN, reason),
-    }
+    let (sites, headers) = (Sites(&server.options.web_origins), request.headers());
+    let reason = match (sites.knows_host(headers), sites.allows_origin(headers)) {
+        (true, true) => return next.run(request).await,
+        (false, _) => "this host name is unknown; allow it with --web-origin",
+        _ => "the request comes from another site's page; allow that with --web-origin",
+    };
+    refuse(peer, StatusCode::FORBIDDEN, reason)
 }
 
 #[derive(Deserialize)]
@@ -85,12 +64,32 @@ pub async fn require_token(
         .into_response()
 }
 
+/// Whether this viewer may only watch: because all may, or because a gateway says so with `watch=true`.
+pub struct ViewOnly(pub bool);
+
+impl FromRequestParts<Arc<Server>> for ViewOnly {
+    type Rejection = QueryRejection;
+
+    async fn from_request_parts(
+        parts: &mut Parts,
+        server: &Arc<Server>,
+    ) -> Result<Self, QueryRejection> {
+        #[derive(Deserialize)]
+        struct Choice {
+            #[serde(default)]
+            watch: bool,
+        }
+        let Query(Choice { watch }) = Query::try_from_uri(&parts.uri)?;
+        Ok(Self(watch || server.options.view_only))
+    }
+}
+
 pub async fn require_control(
-    State(server): State<Arc<Server>>,
+    ViewOnly(view_only): ViewOnly,
     request: Request,
     next: Next,
 ) -> Response {
-    match server.options.view_only {
+    match view_only {
         true => (StatusCode::FORBIDDEN, "this server is view-only").into_response(),
         false => next.run(request).await,
     }

@@ -1,19 +1,17 @@
-//! The web viewer's server. A page has one WebSocket for its `session`, one with RFB for each head
-//! that it shows, and one for `sound`. Clipboards and files go as plain requests.
+//! The web viewer's server, for browsers and for a gateway.
 
 mod about;
 mod access;
-mod assets;
 mod exchange;
+mod overview;
 mod session;
-mod socket;
 mod sound;
 
 use std::io;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Query, Request, State, WebSocketUpgrade};
-use axum::http::{HeaderName, StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri};
 use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
@@ -21,36 +19,29 @@ use axum::{Extension, Json, Router};
 use log::debug;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
-use self::about::About;
+use self::access::ViewOnly;
 use self::session::Pastes;
 use super::credentials::Credentials;
 use super::guest::Guest;
-use super::{http, vnc};
+use super::status::Reporter;
+use super::vnc::{self, Seat};
 use crate::control::ApiError;
 use crate::ipc::console::Options;
 use crate::limits::{
     MAX_AGENT_CLIPBOARD_BYTES, MAX_CLIPBOARD_BYTES, MAX_CLIPBOARD_UPLOADS, MAX_TEXT_BYTES,
-    MAX_VIEWERS, REQUEST_DEADLINE,
+    MAX_VIEWERS,
 };
-use crate::net::{Listener, Peer, Stream};
+use crate::net::{Listener, Peer, http};
+use crate::viewer::{About, HEADERS, assets, socket};
 
 const NO_PASTING: &str = "this server's --clipboard lets nothing into the guest";
-const HEADERS: [(HeaderName, &str); 4] = [
-    (
-        header::CONTENT_SECURITY_POLICY,
-        "default-src 'self'; img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    ),
-    (header::REFERRER_POLICY, "same-origin"),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::CACHE_CONTROL, "no-store"),
-];
 
 pub struct Server {
     vnc: Arc<vnc::Server>,
     guest: Guest,
     credentials: Arc<Credentials>,
+    reporter: Arc<Reporter>,
     options: Options,
     /// A permit for each page that may be open, and for each that may listen to the sound.
     sessions: Arc<Semaphore>,
@@ -64,29 +55,36 @@ impl Server {
         vnc: Arc<vnc::Server>,
         guest: Guest,
         credentials: Arc<Credentials>,
+        reporter: Arc<Reporter>,
         options: &Options,
-    ) -> Self {
-        Self {
+    ) -> Arc<Self> {
+        Arc::new(Self {
             vnc,
             guest,
             credentials,
+            reporter,
             options: options.clone(),
             sessions: Arc::new(Semaphore::new(MAX_VIEWERS)),
             listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
             clipboard_uploads: Semaphore::new(MAX_CLIPBOARD_UPLOADS),
             pastes: Pastes::default(),
-        }
+        })
     }
 
-    pub async fn listen(self, listener: Listener) -> io::Result<()> {
-        let server = Arc::new(self);
-        let routes = router(&server);
+    /// For a socket whose permissions do the job of the token.
+    pub fn trusting_routes(self: &Arc<Self>) -> Router {
+        guarded_routes(self).layer(Extension(Peer::default())).with_state(self.clone())
+    }
+
+    pub async fn listen(self: Arc<Self>, listener: Listener) -> io::Result<()> {
+        let routes = router(&self);
         loop {
             let (stream, peer) = listener.accept().await;
-            let Some(pass) = server.vnc.admit(peer) else { continue };
-            let (server, routes) = (server.clone(), routes.clone().layer(Extension(peer)));
+            let Some(pass) = self.vnc.admit(peer) else { continue };
+            let (tls, routes) =
+                (self.credentials.security().tls.clone(), routes.clone().layer(Extension(peer)));
             tokio::spawn(async move {
-                match server.secure(stream).await {
+                match http::secure(stream, tls).await {
                     Ok(stream) => http::serve_connection(stream, routes).await,
                     Err(error) => debug!("no TLS with {peer}: {error}"),
                 }
@@ -94,15 +92,10 @@ impl Server {
             });
         }
     }
-
-    async fn secure(&self, stream: Stream) -> io::Result<Stream> {
-        let Some(tls) = self.credentials.security().tls.clone() else { return Ok(stream) };
-        Ok(Box::new(timeout(REQUEST_DEADLINE, tls.accept(stream)).await??))
-    }
 }
 
-fn router(server: &Arc<Server>) -> Router {
-    let routes = Router::new()
+fn guarded_routes(server: &Arc<Server>) -> Router<Arc<Server>> {
+    Router::new()
         .route("/type", post(exchange::type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
         .route("/files", post(exchange::send_file))
         .route(
@@ -118,11 +111,19 @@ fn router(server: &Arc<Server>) -> Router {
         .route("/session", get(session::serve))
         .route("/websockify", get(websockify))
         .route("/sound", get(sound::serve))
+        .route("/status", get(overview::status))
+        .route("/thumbnail", get(overview::thumbnail))
+}
+
+fn router(server: &Arc<Server>) -> Router {
+    let routes = guarded_routes(server)
         .route_layer(from_fn_with_state(server.clone(), access::require_token))
         .route("/", get(access::page))
         .route_layer(from_fn_with_state(server.clone(), access::require_own_site))
-        .merge(assets::router())
-        .fallback(add_slash)
+        .fallback(async |uri: Uri| {
+            assets::find(assets::FILES, uri.path().trim_start_matches('/'))
+                .unwrap_or_else(|| add_slash(&uri))
+        })
         .layer(map_response(async |response: Response| (HEADERS, response)))
         .with_state(server.clone());
     Router::new().fallback_service(routes).layer(map_request(drop_folders))
@@ -137,15 +138,18 @@ async fn drop_folders(mut request: Request) -> Request {
 }
 
 /// The page's own links are relative, so its sub-path must end in a slash.
-async fn add_slash(uri: Uri) -> Response {
+fn add_slash(uri: &Uri) -> Response {
     match uri.query().filter(|query| query.contains("token=")) {
         Some(query) => Redirect::temporary(&format!(".{}/?{query}", uri.path())).into_response(),
         None => StatusCode::NOT_FOUND.into_response(),
     }
 }
 
-async fn about(State(server): State<Arc<Server>>) -> Result<Json<About>, ApiError> {
-    Ok(Json(server.about().await?))
+async fn about(
+    State(server): State<Arc<Server>>,
+    ViewOnly(view_only): ViewOnly,
+) -> Result<Json<About>, ApiError> {
+    Ok(Json(server.about(view_only).await?))
 }
 
 #[derive(Deserialize)]
@@ -158,6 +162,7 @@ async fn websockify(
     State(server): State<Arc<Server>>,
     Extension(peer): Extension<Peer>,
     Query(Choice { head }): Query<Choice>,
+    ViewOnly(view_only): ViewOnly,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     if head >= server.guest.device.screens().count() {
@@ -171,7 +176,10 @@ async fn websockify(
             let (stream, pump) = socket::bridge(websocket, peer);
             // The token has done the job of a password, and HTTPS that of VeNCrypt.
             let open = vnc::Security::default();
-            tokio::join!(server.vnc.serve(stream, peer, head, &open, pass), pump);
+            tokio::join!(
+                server.vnc.serve(stream, peer, Seat { head, view_only }, &open, pass),
+                pump
+            );
         },
     )
 }

@@ -14,10 +14,11 @@ use log::debug;
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::{Server, socket};
+use super::Server;
 use crate::console::sound::opus::Encoder;
 use crate::console::sound::{Listener, TRAILING_SILENCE};
 use crate::limits::PING_AFTER;
+use crate::viewer::socket;
 
 /// A page sends nothing but WebSocket's control frames.
 const MAX_INCOMING_BYTES: usize = 125;

@@ -97,6 +97,8 @@ pub struct Sockets {
     pub vnc: Vec<BoundSocket>,
     pub web: Option<BoundSocket>,
     pub control: Option<BoundSocket>,
+    /// In the list of VMs.
+    pub listed: Option<BoundSocket>,
     pub agent: Option<BoundSocket>,
 }
 

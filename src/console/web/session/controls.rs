@@ -6,10 +6,10 @@ use kbvm::Keysym;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::message::{Event, Request};
 use crate::console::input::{Buttons, Keyboard, Pointer};
 use crate::console::web::{NO_PASTING, Server};
 use crate::control::requests::PowerAction;
+use crate::viewer::{Event, Request};
 
 pub struct Controls {
     server: Arc<Server>,
@@ -37,8 +37,7 @@ impl Controls {
 
     pub fn handle(&mut self, request: Request) {
         match request {
-            _ if self.server.options.view_only => {}
-            Request::Key { scancode, down } => {
+            Request::Key { scancode, down, .. } => {
                 crate::evdev::from_scancode(scancode).inspect(|&key| self.keyboard.key(key, down));
             }
             Request::Text { text } => {

@@ -7,10 +7,10 @@ use std::sync::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::message::Event;
 use crate::console::input::Typing;
 use crate::limits::{MAX_VIEWERS, TYPING_REPORT_GAP};
 use crate::sync::lock;
+use crate::viewer::Event;
 
 #[derive(Clone, Default)]
 struct Progress {

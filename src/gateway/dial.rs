@@ -1,0 +1,87 @@
+//! Connecting to other servers, and asking them over HTTP.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::body::{Body, Bytes};
+use axum::http::{Request, Response, Uri, header};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+
+use crate::limits::{DIAL_DEADLINE, HTTP_BUFFER_BYTES};
+use crate::net::tls::Connector;
+use crate::net::{Stream, tune};
+
+#[derive(Clone)]
+pub enum Server {
+    Unix(PathBuf),
+    /// `HOST:PORT`
+    Tcp(String),
+    /// The same, and the name that its certificate must have.
+    Tls(String, String, Connector),
+}
+
+impl Server {
+    /// The server of a URL. Only this host is spoken to without TLS.
+    pub fn of(url: &Uri, tls: impl FnOnce() -> Result<Connector>) -> Result<Self> {
+        let host = url.host().with_context(|| format!("{url} is not a whole URL"))?;
+        let address = |usual| format!("{host}:{}", url.port_u16().unwrap_or(usual));
+        let is_local = host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        match url.scheme_str() {
+            Some("https") => Ok(Self::Tls(address(443), host.into(), tls()?)),
+            Some("http") if is_local => Ok(Self::Tcp(address(80))),
+            _ => bail!("{url} must start with https://"),
+        }
+    }
+
+    pub async fn connect(&self) -> Result<Stream> {
+        let tcp = async |address: &str| {
+            let stream = TcpStream::connect(address).await?;
+            // The connection works without that, only less well.
+            let _ = tune(&stream);
+            anyhow::Ok::<Stream>(Box::new(stream))
+        };
+        in_time(async {
+            match self {
+                Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?) as Stream),
+                Self::Tcp(address) => tcp(address).await,
+                Self::Tls(address, name, tls) => tls.connect(name, tcp(address).await?).await,
+            }
+        })
+        .await
+    }
+
+    /// Sends a request on a connection of its own. Its URI becomes the path and the header `Host`.
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>> {
+        let uri = std::mem::take(request.uri_mut()).into_parts();
+        let host = uri.authority.as_ref().map_or("localhost", |it| it.as_str());
+        request.headers_mut().insert(header::HOST, host.parse()?);
+        *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
+        let mut client = hyper::client::conn::http1::Builder::new();
+        let stream = TokioIo::new(self.connect().await?);
+        let (mut sender, connection) =
+            client.max_buf_size(HTTP_BUFFER_BYTES).handshake(stream).await?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender.send_request(request).await?)
+    }
+
+    /// The same, with the whole answer.
+    pub async fn fetch(&self, request: Request<Body>, limit: usize) -> Result<Response<Bytes>> {
+        in_time(async {
+            let (head, body) = self.send(request).await?.into_parts();
+            let body = axum::body::to_bytes(Body::new(body), limit)
+                .await
+                .context("its answer is broken or too long")?;
+            Ok(Response::from_parts(head, body))
+        })
+        .await
+    }
+}
+
+pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(DIAL_DEADLINE, work).await.map_err(|_| anyhow!("it does not answer"))?
+}

@@ -1,0 +1,71 @@
+//! Slowing down guesses at passwords, without locking anyone out.
+//!
+//! Attempts stand in lines, and a line that keeps failing waits before each. A browser that has
+//! logged in before has a line with its user's other browsers, which no stranger can join.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Mutex as Turns;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+
+use crate::limits::{
+    FREE_LOGIN_FAILURES, LOGIN_MEMORY, LOGIN_PACE, MAX_SUSPECTS, MAX_WAITING_LOGINS,
+};
+use crate::sync::lock;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Line {
+    Host(IpAddr),
+    User(String),
+}
+
+/// How often a line has failed, and when it last did.
+type Record = (u32, Instant);
+
+#[derive(Default)]
+pub struct Pacer {
+    lines: Mutex<HashMap<Line, Arc<Turns<Record>>>>,
+    /// A hash takes 19 MiB, so there is one at a time. Each line has one place here.
+    hashing: Arc<Turns<()>>,
+}
+
+impl Pacer {
+    /// Runs `check` when its turn has come. `None` if the line is full.
+    pub async fn attempt(
+        &self,
+        line: Line,
+        check: impl FnOnce() -> bool + Send + 'static,
+    ) -> Option<bool> {
+        let mut record = self.join(line)?.lock_owned().await;
+        if record.1.elapsed() > LOGIN_MEMORY {
+            record.0 = 0;
+        } else if record.0 >= FREE_LOGIN_FAILURES {
+            sleep_until(record.1 + LOGIN_PACE).await;
+        }
+        let hashing = self.hashing.clone().lock_owned().await;
+        // It holds both places to its end, even if the guesser hangs up.
+        let counted = move || {
+            let (is_right, _hashing) = (check(), hashing);
+            if !is_right {
+                *record = (record.0.saturating_add(1), Instant::now());
+            }
+            is_right
+        };
+        Some(spawn_blocking(counted).await.unwrap_or(false))
+    }
+
+    fn join(&self, line: Line) -> Option<Arc<Turns<Record>>> {
+        let mut lines = lock(&self.lines);
+        if lines.len() >= MAX_SUSPECTS && !lines.contains_key(&line) {
+            let idle = lines.iter().filter_map(|(line, it)| Some((it.try_lock().ok()?.1, line)));
+            if let Some(oldest) = idle.min_by_key(|it| it.0).map(|it| it.1.clone()) {
+                lines.remove(&oldest);
+            }
+        }
+        let turns = lines.entry(line).or_insert_with(|| Arc::new(Turns::new((0, Instant::now()))));
+        (Arc::strong_count(turns) <= MAX_WAITING_LOGINS).then(|| turns.clone())
+    }
+}

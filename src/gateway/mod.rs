@@ -1,0 +1,132 @@
+//! The gateway process: many machines' consoles behind one login.
+//!
+//! `web` serves browsers, `login` finds out who they are, and `access` what they may do. `machines`
+//! knows what there is; `backend` and `vnc` connect a page to one of them. `store` and `audit` are
+//! what it keeps on disk, which `virtgpud gateway user` and `share` change too.
+
+mod access;
+pub mod audit;
+mod backend;
+mod cached;
+mod dial;
+mod kubernetes;
+mod login;
+mod machines;
+mod rfb;
+pub mod store;
+mod vnc;
+mod web;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use log::warn;
+
+use self::audit::Audit;
+pub use self::login::password;
+use self::login::{Pacer, Provider};
+use self::machines::Machines;
+use self::store::Store;
+use crate::ipc::gateway::{Settings, Setup, Started};
+use crate::ipc::{self, Endpoint, Role};
+use crate::net::tls::{self, TlsAcceptor};
+use crate::net::{Listener, Share};
+use crate::sandbox::{Access, Calls, Profile};
+use crate::sync::lock;
+
+/// What the C library reads to look up a host's name. The last is where the first may lead.
+const RESOLVER_FILES: [&str; 7] = [
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/host.conf",
+    "/etc/gai.conf",
+    "/run/NetworkManager",
+    "/run/systemd/resolve",
+];
+
+struct Gateway {
+    config: Mutex<Arc<Config>>,
+    store: Store,
+    audit: Audit,
+    pacer: Pacer,
+    channels: web::Channels,
+    pages: vnc::Pages,
+}
+
+/// The settings, and what is made from them. New settings replace all of it at once.
+struct Config {
+    settings: Settings,
+    tls: Option<TlsAcceptor>,
+    machines: Machines,
+    provider: Option<Arc<Provider>>,
+}
+
+impl Config {
+    fn new(settings: Settings, lists: &[PathBuf]) -> Result<Arc<Self>> {
+        let provider = settings.openid.clone().map(Provider::new).transpose();
+        Ok(Arc::new(Self {
+            tls: settings.identity.as_ref().map(tls::Identity::acceptor).transpose()?,
+            machines: Machines::new(&settings, lists)?,
+            provider: provider.context("[openid] is wrong")?.map(Arc::new),
+            settings,
+        }))
+    }
+}
+
+impl Gateway {
+    fn config(&self) -> Arc<Config> {
+        lock(&self.config).clone()
+    }
+}
+
+pub fn main() -> Result<()> {
+    let (setup, channel) =
+        ipc::join_supervisor::<(Setup, Endpoint<Started, Settings>)>(Role::Gateway)?;
+    let answer = |outcome: Result<()>| Started(outcome.map_err(|cause| format!("{cause:#}")));
+    crate::sync::block_on(async {
+        let ((answers, mut changes), lists) = (channel.split_async()?, setup.lists.clone());
+        let gateway = match start(setup) {
+            Ok(gateway) => gateway,
+            Err(cause) => {
+                answers.post(&answer(Err(cause)));
+                return Ok(answers.flushed().await?);
+            }
+        };
+        answers.post(&answer(Ok(())));
+        while let Ok(settings) = changes.receive().await {
+            answers
+                .post(&answer(Config::new(settings, &lists).map(|it| *lock(&gateway.config) = it)));
+        }
+        Ok(())
+    })
+}
+
+fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc<Gateway>> {
+    tls::load_system_roots();
+    let mut profile = Profile {
+        calls: vec![Calls::Accepting, Calls::Connecting, Calls::Storing],
+        files: Vec::new(),
+    };
+    profile.allow(Access::Write, [&state]);
+    profile.allow(Access::List, &lists);
+    profile.allow(Access::Read, RESOLVER_FILES);
+    profile.allow(Access::Read, settings.kubernetes.as_ref().map(|it| &it.account));
+    let gaps = profile.enter(sandbox).gaps;
+    gaps.iter()
+        .filter(|gap| !gap.contains("Venus"))
+        .for_each(|gap| warn!("the sandbox does not confine {gap}"));
+
+    let gateway = Arc::new(Gateway {
+        config: Mutex::new(Config::new(settings, &lists)?),
+        store: Store::open(&state)?,
+        audit: Audit::new(&state),
+        pacer: Pacer::default(),
+        channels: Default::default(),
+        pages: Default::default(),
+    });
+    gateway.audit.write(audit::Entry::new("start"))?;
+    tokio::spawn(web::listen(gateway.clone(), Listener::new(socket, Share::default())?));
+    Ok(gateway)
+}

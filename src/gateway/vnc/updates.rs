@@ -1,0 +1,228 @@
+//! Reading what a VNC server sends. Its updates come out in small pieces, and all else is dropped.
+//!
+//! So a page gets no clipboard and no message that it does not know, and no size that the server
+//! claims makes the gateway hold more than a tile or a cursor.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::zrle::Zrle;
+use crate::limits::{MODE_SIDE, RELAY_BYTES};
+use crate::screen::{Rect, Size};
+
+pub mod encoding {
+    pub const RAW: i32 = 0;
+    pub const COPY: i32 = 1;
+    pub const ZLIB: i32 = 6;
+    pub const TIGHT: i32 = 7;
+    pub const ZRLE: i32 = 16;
+    pub const QUALITY_7: i32 = -32 + 7;
+    pub const DESKTOP_SIZE: i32 = -223;
+    pub const LAST_RECT: i32 = -224;
+    pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
+    pub const ALPHA_CURSOR: i32 = -314;
+}
+
+/// `0x00RRGGBB`, with the lowest byte first.
+pub const PIXEL_FORMAT: [u8; 16] = [32, 24, 0, 1, 0, 255, 0, 255, 0, 255, 16, 8, 0, 0, 0, 0];
+const MAX_CURSOR_SIDE: u32 = 512;
+
+pub enum Piece {
+    Begin,
+    Pixels(Rect, Vec<u32>),
+    /// A rectangle that the page can read as it is, or a further part of one.
+    Coded(Vec<u8>),
+    Size(Size),
+    End,
+}
+
+/// Several monitors side by side may be wider than any one.
+pub fn checked_size(width: u16, height: u16) -> Result<Size> {
+    let size = Size::new(width.into(), height.into());
+    ensure!(
+        (1..=(*MODE_SIDE.end() as usize).pow(2)).contains(&size.area()),
+        "its screen has the size {size}"
+    );
+    Ok(size)
+}
+
+pub fn header(area: Rect, encoding: i32) -> Vec<u8> {
+    let sides = [area.x, area.y, area.width, area.height].map(|it| (it as u16).to_be_bytes());
+    [sides.as_flattened(), &encoding.to_be_bytes()].concat()
+}
+
+pub fn request(size: Size, is_incremental: bool) -> Vec<u8> {
+    [&[3, is_incremental.into()], &header(size.rect(), 0)[..8]].concat()
+}
+
+/// Ends only with an error: the server's, or that nobody takes `pieces` any more.
+pub async fn read(
+    stream: impl AsyncRead + Unpin,
+    size: Size,
+    pieces: mpsc::Sender<Piece>,
+) -> Result<()> {
+    let stream = BufReader::with_capacity(RELAY_BYTES, stream);
+    let mut reader = Reader { stream, size, pieces, zrle: Zrle::default() };
+    loop {
+        match reader.stream.read_u8().await? {
+            0 => reader.update().await?,
+            // The bell.
+            2 => {}
+            3 => {
+                let length = reader.take(7).await?[3..]
+                    .iter()
+                    .fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+                tokio::io::copy(&mut (&mut reader.stream).take(length), &mut tokio::io::sink())
+                    .await?;
+            }
+            kind => bail!("it has sent the unknown message {kind}"),
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+struct Reader<R> {
+    stream: BufReader<R>,
+    size: Size,
+    pieces: mpsc::Sender<Piece>,
+    zrle: Zrle,
+}
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    async fn take(&mut self, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.stream.read_exact(&mut bytes).await?;
+        Ok(bytes)
+    }
+
+    async fn give(&mut self, piece: Piece) -> Result<()> {
+        self.pieces.send(piece).await.map_err(|_| anyhow!("nobody is watching"))
+    }
+
+    /// Gives `start`, and then so many of the server's bytes.
+    async fn pass(&mut self, mut start: Vec<u8>, mut length: usize) -> Result<()> {
+        loop {
+            let part = length.min(RELAY_BYTES);
+            start.extend(self.take(part).await?);
+            self.give(Piece::Coded(std::mem::take(&mut start))).await?;
+            length -= part;
+            if length == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn update(&mut self) -> Result<()> {
+        self.stream.read_u8().await?;
+        self.give(Piece::Begin).await?;
+        for _ in 0..self.stream.read_u16().await? {
+            let mut sides = [0; 4];
+            for side in &mut sides {
+                *side = self.stream.read_u16().await?;
+            }
+            let [x, y, width, height] = sides.map(u32::from);
+            let area = Rect::new(x, y, width, height);
+            match self.stream.read_i32().await? {
+                encoding::LAST_RECT => break,
+                encoding::DESKTOP_SIZE => {
+                    self.size = checked_size(sides[2], sides[3])?;
+                    self.give(Piece::Size(self.size)).await?;
+                }
+                encoding::ALPHA_CURSOR => self.cursor(area).await?,
+                kind => self.picture(area, kind).await?,
+            }
+        }
+        self.give(Piece::End).await
+    }
+
+    async fn cursor(&mut self, area: Rect) -> Result<()> {
+        ensure!(
+            area.width.max(area.height) <= MAX_CURSOR_SIDE,
+            "its cursor has the size {}",
+            area.size()
+        );
+        ensure!(self.stream.read_i32().await? == encoding::RAW, "its cursor is compressed");
+        // The page takes a cursor that is one pixel wide for its own arrow, and cannot make an empty one.
+        let (pixels, hidden) = (self.take(4 * area.area()).await?, Size::new(2, 2).rect());
+        let (area, pixels) =
+            if area.width > 1 && area.height > 0 { (area, pixels) } else { (hidden, vec![0; 16]) };
+        self.give(Piece::Coded([header(area, encoding::ALPHA_CURSOR), vec![0; 4], pixels].concat()))
+            .await
+    }
+
+    async fn picture(&mut self, area: Rect, kind: i32) -> Result<()> {
+        ensure!(
+            area.right() <= self.size.width && area.bottom() <= self.size.height,
+            "it draws outside its screen"
+        );
+        match kind {
+            encoding::COPY => self.pass(header(area, kind), 4).await,
+            encoding::TIGHT => self.tight(area).await,
+            encoding::RAW if area.is_empty() => Ok(()),
+            encoding::RAW => {
+                let rows = (RELAY_BYTES as u32 / area.width).max(1);
+                for band in area.pieces(Size::new(area.width, rows)) {
+                    let pixels = self.take(4 * band.area()).await?;
+                    let pixels = pixels.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+                    self.give(Piece::Pixels(band, pixels.collect())).await?;
+                }
+                Ok(())
+            }
+            encoding::ZRLE => {
+                self.zrle.begin(self.stream.read_u32().await?);
+                for tile in Zrle::tiles(area) {
+                    let pixels = self.zrle.next(&mut self.stream, tile.size()).await?;
+                    self.give(Piece::Pixels(tile, pixels)).await?;
+                }
+                self.zrle.end(&mut self.stream).await
+            }
+            _ => bail!("it has used the encoding {kind}, which was not asked for"),
+        }
+    }
+
+    /// Finds the end of a Tight rectangle, without unpacking it.
+    async fn tight(&mut self, area: Rect) -> Result<()> {
+        const FILL: u8 = 8;
+        const JPEG: u8 = 9;
+        const HAS_FILTER: u8 = 4;
+        const PALETTE: u8 = 1;
+        /// Less than this is not compressed, and has no length before it.
+        const LEAST_PACKED: usize = 12;
+        ensure!(!area.is_empty(), "it has sent an empty rectangle");
+        let mut start = header(area, encoding::TIGHT);
+        let plain_length = match self.copy_byte(&mut start).await? >> 4 {
+            FILL => 3,
+            JPEG => usize::MAX,
+            kind @ ..FILL => {
+                match if kind & HAS_FILTER != 0 { self.copy_byte(&mut start).await? } else { 0 } {
+                    0 => 3 * area.area(),
+                    PALETTE => {
+                        let colours = usize::from(self.copy_byte(&mut start).await?) + 1;
+                        start.extend(self.take(3 * colours).await?);
+                        (if colours == 2 { area.width.div_ceil(8) } else { area.width }
+                            * area.height) as usize
+                    }
+                    filter => bail!("it has used Tight's filter {filter}"),
+                }
+            }
+            kind => bail!("it has used Tight's compression {kind}"),
+        };
+        if plain_length < LEAST_PACKED {
+            return self.pass(start, plain_length).await;
+        }
+        let mut length = 0;
+        for shift in [0, 7, 14] {
+            let byte = self.copy_byte(&mut start).await?;
+            length |= usize::from(if shift == 14 { byte } else { byte & 127 }) << shift;
+            if byte < 128 {
+                break;
+            }
+        }
+        self.pass(start, length).await
+    }
+
+    async fn copy_byte(&mut self, out: &mut Vec<u8>) -> Result<u8> {
+        Ok(self.stream.read_u8().await.inspect(|&byte| out.push(byte))?)
+    }
+}

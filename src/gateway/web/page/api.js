@@ -1,0 +1,29 @@
+// Asking the gateway. `api.rs` and `logins.rs` have its side.
+
+const DEADLINE = 60_000;
+
+/** The gateway has said no. */
+export class Refusal extends Error {
+  /** @param {string} reason @param {number} status */
+  constructor(reason, status) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** @param {string} method @param {string} route @param {object} [body] @returns {Promise<any>} */
+export async function ask(method, route, body) {
+  const answer = await fetch(`api/${route}`, {
+    method,
+    body: JSON.stringify(body),
+    headers: { "content-type": "application/json" },
+    signal: AbortSignal.timeout(DEADLINE),
+  }).catch(() => null);
+  if (!answer) throw new Error("the gateway does not answer");
+  const content = await answer.json().catch(() => null);
+  if (answer.ok) return content;
+  throw new Refusal(content?.error ?? `a proxy has answered with the status ${answer.status}`, answer.status);
+}
+
+/** @param {string} name */
+export const consoleOf = (name) => `m/${encodeURIComponent(name)}/`;

@@ -1,0 +1,40 @@
+// The login form.
+
+import { ask } from "./api.js";
+import { element, sentence } from "./dom.js";
+
+const [user, password] = ["user", "password"].map((id) => element(id, HTMLInputElement));
+const submit = element("submit", HTMLButtonElement);
+const problem = element("login-problem");
+
+/** Ends once a password has been accepted. A login at a provider loads the page anew. */
+export async function logIn() {
+  /** @type {{password: boolean, openid: string | null, problem: string | null}} */
+  const ways = await ask("GET", "login");
+  element("password-form").hidden = !ways.password;
+  element("no-way").hidden = ways.password || ways.openid !== null;
+  Object.assign(element("openid"), { hidden: ways.openid === null, textContent: `Log in with ${ways.openid}` });
+  problem.textContent = ways.problem && sentence(ways.problem);
+  element("login").hidden = false;
+  user.focus();
+  while (!(await attempt())) password.select();
+  password.value = "";
+  element("login").hidden = true;
+}
+
+/** Waits for the form, and returns whether it was right. */
+async function attempt() {
+  await new Promise((resolve) => (element("password-form").onsubmit = (event) => resolve(event.preventDefault())));
+  [submit.disabled, problem.textContent] = [true, ""];
+  try {
+    await ask("POST", "login", { user: user.value, password: password.value });
+    return true;
+  } catch (error) {
+    problem.textContent = sentence(error);
+    return false;
+  } finally {
+    submit.disabled = false;
+  }
+}
+
+element("openid").onclick = () => location.assign(`openid/start${location.search}`);

@@ -1,0 +1,119 @@
+//! Between a gateway and its supervisor, which reads the config file and the secrets for it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, Message};
+use crate::limits::MAX_TEXT_FILE_BYTES;
+use crate::net::tls::{Identity, Trust};
+use crate::net::{BoundSocket, Origin};
+use crate::sandbox::Mode;
+
+/// The supervisor's first message, together with a channel for new settings.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub socket: BoundSocket,
+    pub state: PathBuf,
+    /// Where this host's backends announce themselves.
+    pub lists: Vec<PathBuf>,
+    pub sandbox: Mode,
+    pub settings: Settings,
+}
+
+/// All that can change while the gateway runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// `None` for plain HTTP.
+    pub identity: Option<Identity>,
+    pub sites: Vec<Origin>,
+    pub login_time: Duration,
+    pub metrics_token: Option<String>,
+    pub rules: Vec<Rule>,
+    pub machines: Vec<(String, Machine)>,
+    pub openid: Option<OpenId>,
+    pub proxy: Option<Proxy>,
+    pub kubernetes: Option<Kubernetes>,
+}
+
+/// Each list has patterns, in which `*` stands for any text and `?` for one character.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub users: Vec<String>,
+    #[serde(default)]
+    pub watch: Vec<String>,
+    #[serde(default)]
+    pub control: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Machine {
+    /// The web viewer of a backend.
+    Backend {
+        url: String,
+        token: String,
+        trust: Trust,
+    },
+    Vnc(VncServer),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct VncServer {
+    /// `HOST:PORT`, or `unix:PATH`.
+    pub address: String,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    /// With this, only VeNCrypt with a certificate is accepted.
+    pub trust: Option<Trust>,
+    /// The gateway may connect while nobody has the console open.
+    pub has_thumbnail: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenId {
+    /// For the login button.
+    pub label: String,
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub scopes: Vec<String>,
+    pub user_claim: String,
+    pub groups_claim: String,
+    pub trust: Trust,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Proxy {
+    /// Whoever can reach a Unix socket is trusted too.
+    pub networks: Vec<IpNet>,
+    pub user_header: Option<String>,
+    pub groups_header: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Kubernetes {
+    pub api: String,
+    /// The service account's folder, with `token`, which Kubernetes replaces from time to time.
+    pub account: PathBuf,
+    pub api_trust: Trust,
+    pub namespace: String,
+    pub selector: String,
+    /// Of the web viewers in the Pods.
+    pub token: String,
+    pub trust: Trust,
+}
+
+/// The gateway serves, or says why it cannot.
+#[derive(Serialize, Deserialize)]
+pub struct Started(pub Result<(), String>);
+
+impl Message for (Setup, Endpoint<Started, Settings>) {
+    const MAX_BYTES: usize = 64 * MAX_TEXT_FILE_BYTES;
+}
+impl Message for Settings {
+    const MAX_BYTES: usize = 64 * MAX_TEXT_FILE_BYTES;
+}
+impl Message for Started {}

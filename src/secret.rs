@@ -1,0 +1,58 @@
+//! Tokens and VNC passwords.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use des::Des;
+use des::cipher::{BlockCipherEncrypt, KeyInit};
+use subtle::ConstantTimeEq;
+
+use crate::files::read_line;
+use crate::limits::MIN_TOKEN_LENGTH;
+
+pub fn new_token() -> io::Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(io::Error::other)?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(random)))
+}
+
+/// Takes the same time wherever they differ.
+pub fn is_same(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+pub fn read_password(path: &Path) -> Result<String> {
+    let text = read_line(path)
+        .with_context(|| format!("cannot read a password from {}", path.display()))?;
+    if text.is_empty() {
+        bail!("{} is empty; write the password in it", path.display());
+    }
+    Ok(text)
+}
+
+pub fn read_token(path: &Path) -> Result<String> {
+    let line =
+        read_line(path).with_context(|| format!("cannot read a token from {}", path.display()))?;
+    let token = line.trim();
+    if token.len() < MIN_TOKEN_LENGTH
+        || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    {
+        bail!(
+            "{} must hold {MIN_TOKEN_LENGTH} or more letters, digits, - or _; `openssl rand -hex 16` makes some",
+            path.display()
+        );
+    }
+    Ok(token.into())
+}
+
+/// What proves a VNC password, of which only eight bytes count.
+pub fn vnc_response(password: &str, mut challenge: [u8; 16]) -> [u8; 16] {
+    // VNC's DES takes the bits of each byte in reverse.
+    let key: [u8; 8] = std::array::from_fn(|index| {
+        password.as_bytes().get(index).map_or(0, |it| it.reverse_bits())
+    });
+    let cipher = Des::new(&key.into());
+    challenge.as_chunks_mut::<8>().0.iter_mut().for_each(|it| cipher.encrypt_block(it.into()));
+    challenge
+}

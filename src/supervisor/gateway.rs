@@ -1,0 +1,120 @@
+//! Keeping a gateway running, and reading its files for it: at the start, and at each SIGHUP.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use log::{info, warn};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use super::child::{Backoff, Child};
+use crate::control::ProcessStatus;
+use crate::ipc::gateway::{Settings, Setup, Started};
+use crate::ipc::{self, AsyncReceiver, AsyncSender, Role};
+use crate::limits::{CONSOLE_BACKOFF, KILL_DEADLINE};
+use crate::net::{Address, BoundSocket, SocketFiles};
+use crate::sandbox::Mode;
+use crate::sys::Readiness;
+
+/// What cannot change while it runs.
+pub struct GatewayPlan {
+    pub listen: Address,
+    pub state: PathBuf,
+    pub sandbox: Mode,
+}
+
+struct Running {
+    child: Child,
+    settings: AsyncSender<Settings>,
+    answers: AsyncReceiver<Started>,
+}
+
+/// Serves until a signal. `load` reads the settings from their files.
+pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>) -> Result<()> {
+    super::until_signal(async {
+        let (mut hangup, mut settings, mut files) =
+            (signal(SignalKind::hangup())?, load()?, SocketFiles::default());
+        let socket = BoundSocket::bind(&plan.listen, &mut files)?;
+        // The sandbox can only open a folder that exists.
+        for cause in crate::list::folders().iter().filter_map(|it| crate::list::make(it).err()) {
+            warn!("VMs of this host may be missed: {cause:#}");
+        }
+        let mut gateway = start(&plan, &socket, &settings).await;
+        gateway.as_ref().map_err(|cause| anyhow!("{cause:#}"))?;
+        let site = settings.sites.first().map(|site| site.text.clone());
+        let site = site.unwrap_or_else(|| socket.site(settings.identity.is_some()));
+        // Whoever started us may have closed stdout.
+        let _ = writeln!(std::io::stdout(), "{site}/");
+        info!("the gateway listens on {}", socket.name);
+        Readiness::connect().announce();
+
+        let (mut backoff, mut status) =
+            (Backoff::new(Role::Gateway, CONSOLE_BACKOFF), ProcessStatus::default());
+        loop {
+            let (child, cause) = match gateway {
+                Ok(mut running) => {
+                    let cause = running.serve(&mut hangup, &mut settings, &load).await;
+                    (Some(running.child), cause)
+                }
+                Err(cause) => (None, format!("did not start: {cause:#}")),
+            };
+            sleep(backoff.after(child.as_ref(), cause, &mut status)).await;
+            gateway = start(&plan, &socket, &settings).await;
+        }
+    })
+    .await
+}
+
+async fn start(plan: &GatewayPlan, socket: &BoundSocket, settings: &Settings) -> Result<Running> {
+    let setup = Setup {
+        socket: socket.try_clone()?,
+        state: plan.state.clone(),
+        lists: crate::list::folders(),
+        sandbox: plan.sandbox,
+        settings: settings.clone(),
+    };
+    let (near, far) = ipc::pair()?;
+    let (mut child, (settings, mut answers)) =
+        (Child::start(Role::Gateway, (setup, far))?, near.split_async()?);
+    match answers.receive().await {
+        Ok(Started(outcome)) => {
+            outcome.map(|()| Running { child, settings, answers }).map_err(anyhow::Error::msg)
+        }
+        Err(_) => Err(anyhow!("the gateway {}", ending(&mut child).await)),
+    }
+}
+
+async fn ending(child: &mut Child) -> String {
+    let _ = timeout(KILL_DEADLINE, child.wait()).await;
+    child.end().await
+}
+
+impl Running {
+    /// Returns when the gateway has ended, with what became of it.
+    async fn serve(
+        &mut self,
+        hangup: &mut Signal,
+        current: &mut Settings,
+        load: impl Fn() -> Result<Settings>,
+    ) -> String {
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => {}
+                _ = self.answers.receive() => break,
+            }
+            let verdict = match load().inspect(|settings| self.settings.post(settings)) {
+                Err(cause) => Err(format!("{cause:#}")),
+                Ok(settings) => match self.answers.receive().await {
+                    Ok(Started(verdict)) => verdict.map(|()| *current = settings),
+                    Err(_) => break,
+                },
+            };
+            match verdict {
+                Ok(()) => info!("read the settings again"),
+                Err(cause) => warn!("the old settings still hold: {cause}"),
+            }
+        }
+        ending(&mut self.child).await
+    }
+}

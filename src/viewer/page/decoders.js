@@ -1,0 +1,158 @@
+// Tight, zlib and H.264 rectangles. Each decoder reads one and returns how to draw it, so that a whole
+// update is decoded in parallel and then appears at once.
+
+import { Reader } from "./reader.js";
+
+/** @typedef {{x: number, y: number, width: number, height: number}} Rect */
+/** @typedef {(context: CanvasRenderingContext2D) => void} Drawing */
+/** @typedef {{ready: Drawing | Promise<Drawing>, codec?: string}} Decoded */
+
+/** One of a connection's zlib streams. */
+class Inflater {
+  #stream = new DecompressionStream("deflate");
+  #input = this.#stream.writable.getWriter();
+  #output = new Reader(this.#stream.readable);
+
+  /** @param {Uint8Array<ArrayBuffer>} packed @param {number} length */
+  inflate(packed, length) {
+    // A failure also ends the output, where it is reported.
+    this.#input.write(packed).catch(() => {});
+    return this.#output.bytes(length);
+  }
+}
+
+export class Tight {
+  #streams = [0, 1, 2, 3].map(() => new Inflater());
+
+  /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
+  async decode(reader, { x, y, width, height }) {
+    const control = await reader.number(1);
+    const kind = control >> 4;
+    this.#streams = this.#streams.map((stream, index) => (control & (1 << index) ? new Inflater() : stream));
+    if (kind === 8) {
+      const colour = `rgb(${(await reader.bytes(3)).join()})`;
+      return { ready: (context) => Object.assign(context, { fillStyle: colour }).fillRect(x, y, width, height) };
+    }
+    if (kind === 9) {
+      const jpeg = new Blob([await readSized(reader)], { type: "image/jpeg" });
+      return { ready: createImageBitmap(jpeg).then((bitmap) => drawOnce(bitmap, x, y)), codec: "JPEG" };
+    }
+    const hasPalette = (kind & 4) !== 0 && (await reader.number(1)) === 1;
+    const palette = hasPalette ? toPixels(await reader.bytes(((await reader.number(1)) + 1) * 3)) : null;
+    const rowBytes = !palette ? width * 3 : palette.length === 2 ? Math.ceil(width / 8) : width;
+    const length = rowBytes * height;
+    const data = await (length < 12
+      ? reader.bytes(length)
+      : this.#streams[kind & 3].inflate(await readSized(reader), length));
+    const pixels = palette ? lookUp(palette, data, width, height) : toPixels(data);
+    const image = new ImageData(new Uint8ClampedArray(pixels.buffer), width, height);
+    return { ready: (context) => context.putImageData(image, x, y) };
+  }
+}
+
+/** What a gateway makes of the pictures of a VNC server without Tight. */
+export class Zlib {
+  #stream = new Inflater();
+
+  /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
+  async decode(reader, { x, y, width, height }) {
+    const blueFirst = await this.#stream.inflate(await reader.bytes(await reader.number(4)), 4 * width * height);
+    const image = new ImageData(width, height);
+    const { data } = image;
+    for (let i = 0; i < data.length; i += 4) {
+      [data[i], data[i + 1], data[i + 2], data[i + 3]] = [blueFirst[i + 2], blueFirst[i + 1], blueFirst[i], 255];
+    }
+    return { ready: (context) => context.putImageData(image, x, y) };
+  }
+}
+
+/** Bytes after Tight's compact length. @param {Reader} reader */
+async function readSized(reader) {
+  let length = 0;
+  for (let shift = 0; ; shift += 7) {
+    const byte = await reader.number(1);
+    if (byte < 128 || shift === 14) return reader.bytes(length | (byte << shift));
+    length |= (byte & 127) << shift;
+  }
+}
+
+/** @param {Uint8Array} rgb */
+function toPixels(rgb) {
+  const pixels = new Uint32Array(rgb.length / 3);
+  for (let i = 0, from = 0; i < pixels.length; i++, from += 3) {
+    pixels[i] = rgb[from] | (rgb[from + 1] << 8) | (rgb[from + 2] << 16) | 0xff000000;
+  }
+  return pixels;
+}
+
+/** @param {Uint32Array} palette @param {Uint8Array} data @param {number} width @param {number} height */
+function lookUp(palette, data, width, height) {
+  const pixels = new Uint32Array(width * height);
+  const isMono = palette.length === 2;
+  for (let y = 0, i = 0; y < height; y++) {
+    const row = y * Math.ceil(width / 8);
+    for (let x = 0; x < width; x++, i++) {
+      pixels[i] = palette[isMono ? (data[row + (x >> 3)] >> (7 - (x & 7))) & 1 : data[i]];
+    }
+  }
+  return pixels;
+}
+
+/** @param {ImageBitmap | VideoFrame} image @param {number} x @param {number} y @returns {Drawing} */
+function drawOnce(image, x, y) {
+  return (context) => {
+    context.drawImage(image, x, y);
+    image.close();
+  };
+}
+
+export class H264 {
+  /** @type {VideoDecoder | null} */
+  #decoder = null;
+  /** @type {{resolve: (frame: VideoFrame) => void, reject: (error: Error) => void} | null} */
+  #waiting = null;
+  #frames = 0;
+  /** False once a decoder has failed, so that the next connection does without. */
+  static #works = true;
+
+  static async isAvailable() {
+    if (!H264.#works || !("VideoDecoder" in window)) return false;
+    return Boolean((await VideoDecoder.isConfigSupported(H264.#config)).supported);
+  }
+
+  // Hardware decoders may hold frames back, and an update cannot be drawn without its own.
+  /** @type {VideoDecoderConfig} */
+  static #config = { codec: "avc1.42e034", optimizeForLatency: true, hardwareAcceleration: "prefer-software" };
+
+  /**
+   * The server has one video at a time, and resets it to move it.
+   * @param {Reader} reader
+   * @param {Rect} rect
+   * @returns {Promise<Decoded>}
+   */
+  async decode(reader, { x, y }) {
+    const length = await reader.number(4);
+    const isNew = (await reader.number(4)) !== 0;
+    const data = await reader.bytes(length);
+    if (isNew || !this.#decoder) {
+      this.close();
+      this.#decoder = new VideoDecoder({
+        output: (frame) => this.#waiting?.resolve(frame),
+        error: (error) => this.#waiting?.reject(error),
+      });
+      this.#decoder.configure(H264.#config);
+    }
+    /** @type {Promise<VideoFrame>} */
+    const frame = new Promise((resolve, reject) => {
+      this.#waiting = { resolve, reject };
+      setTimeout(reject, 5000, new Error("the H.264 decoder is stuck"));
+      this.#decoder?.decode(new EncodedVideoChunk({ type: isNew ? "key" : "delta", timestamp: this.#frames++, data }));
+    });
+    frame.catch(() => (H264.#works = false));
+    return { ready: frame.then((picture) => drawOnce(picture, x, y)), codec: "H.264" };
+  }
+
+  close() {
+    if (this.#decoder?.state === "configured") this.#decoder.close();
+  }
+}

@@ -1,0 +1,123 @@
+// Which heads this window shows, and in what order.
+
+import { element, inside } from "./dom.js";
+import { Head } from "./head.js";
+import { dismiss, notify } from "./notices.js";
+import { setInAddress } from "./server.js";
+import { session } from "./session.js";
+import { focusGuest, stage } from "./stage.js";
+
+const choice = element("head", HTMLSelectElement);
+/** Numbers with commas between them, or nothing for all. */
+let wanted = new URLSearchParams(location.search).get("head") ?? "";
+let complaint = "";
+
+/** Fires `change` when a head has come, gone, moved or changed its size. */
+class Desk extends EventTarget {
+  /** @type {Head[]} */
+  heads = [];
+
+  /** The heads as the guest has arranged them. Those that it does not use come last. */
+  get rows() {
+    const place = (/** @type {Head} */ head) => session.about?.places[head.index] ?? null;
+    const placed = this.heads.flatMap((head) =>
+      [place(head)].flatMap((at) => (at ? [{ head, x: at[0], y: at[1] }] : [])),
+    );
+    /** @type {(typeof placed)[]} */
+    const rows = [[]];
+    for (const next of placed.sort((a, b) => a.y - b.y)) {
+      if (rows[rows.length - 1].some(({ head, y }) => next.y >= y + Math.max(head.canvas.height, 1))) rows.push([]);
+      rows[rows.length - 1].push(next);
+    }
+    const ordered = rows.map((row) => row.sort((a, b) => a.x - b.x).map(({ head }) => head));
+    ordered[ordered.length - 1].push(...this.heads.filter((head) => !place(head)));
+    return ordered;
+  }
+}
+
+export const desk = new Desk();
+const announce = () => desk.dispatchEvent(new Event("change"));
+
+/** @param {number} count */
+function chosenIndices(count) {
+  const all = Array.from({ length: count }, (_, index) => index);
+  const names = wanted
+    .split(",")
+    .map((name) => name.trim())
+    .filter(Boolean);
+  const chosen = all.filter((index) => names.some((name) => Number(name) === index));
+  const unknown = names
+    .filter((name) => !all.includes(Number(name)))
+    .join(", ")
+    .slice(0, 40);
+  const text =
+    unknown && `This VM has no head ${unknown}. It has ${count > 1 ? `heads 0 to ${count - 1}` : "only head 0"}.`;
+  if (text !== complaint) text ? notify("head", text, { isProblem: true }) : dismiss("head");
+  complaint = text;
+  return chosen.length > 0 ? chosen : all;
+}
+
+/** @param {number} index */
+function addHead(index) {
+  const head = new Head(index, announce);
+  inside(head.figure, "button").onclick = () => moveToWindow(head);
+  return head;
+}
+
+/** @param {number} count @param {number[]} indices */
+function offerChoices(count, indices) {
+  const value = indices.length === count ? "" : indices.join();
+  const options = [
+    new Option("All heads", ""),
+    ...Array.from({ length: count }, (_, i) => new Option(`Head ${i}`, String(i))),
+  ];
+  if (value.includes(",")) options.push(new Option(`Heads ${indices.join(", ")}`, value));
+  if (choice.length !== options.length || value.includes(",")) choice.replaceChildren(...options);
+  Object.assign(choice, { value, hidden: count < 2 });
+}
+
+function update() {
+  if (!session.about) return;
+  const { heads: count, name } = session.about;
+  const [indices, earlier] = [chosenIndices(count), desk.heads];
+  desk.heads = indices.map((index) => earlier.find((head) => head.index === index) ?? addHead(index));
+  for (const head of earlier.filter((head) => !desk.heads.includes(head))) {
+    head.disconnect();
+    head.figure.remove();
+  }
+  element("desk").append(...desk.heads.map((head) => head.figure).filter((figure) => !figure.isConnected));
+  if (session.isOpen) for (const head of desk.heads) head.connect();
+  offerChoices(count, indices);
+  document.title = count > 1 && indices.length === 1 ? `${name} · ${desk.heads[0].name}` : name;
+  announce();
+}
+
+/** @param {string} heads */
+function show(heads) {
+  wanted = heads;
+  setInAddress("head", heads || null);
+  update();
+}
+
+/** The new window gets a copy of this one's storage, and so the token. @param {Head} head */
+function moveToWindow(head) {
+  const inCss = (/** @type {number} */ pixels) => Math.round(pixels / devicePixelRatio);
+  const bars = innerHeight - stage.clientHeight;
+  const size = `width=${inCss(head.canvas.width)},height=${inCss(head.canvas.height) + bars}`;
+  if (open(`?head=${head.index}`, `${location.host}${location.pathname}${head.index}`, size)) {
+    show(
+      desk.heads
+        .filter((other) => other !== head)
+        .map((other) => other.index)
+        .join(),
+    );
+  } else {
+    notify("window", "The browser has blocked the new window.", { isProblem: true, seconds: 8 });
+  }
+  focusGuest();
+}
+
+choice.onchange = () => show(choice.value);
+session.on("about", update);
+session.on("tick", () => desk.heads.forEach((head) => head.tick()));
+session.on("close", () => desk.heads.forEach((head) => head.disconnect()));

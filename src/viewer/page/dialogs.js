@@ -1,0 +1,24 @@
+// The dialogs: closing them, and the question before a drastic action.
+
+import { element } from "./dom.js";
+import { focusGuest } from "./stage.js";
+
+const question = element("question", HTMLDialogElement);
+
+/** @param {string} title @param {string} text @param {string} action */
+export async function confirm(title, text, action) {
+  element("question-title").textContent = title;
+  element("question-text").textContent = text;
+  element("yes").textContent = action;
+  question.returnValue = "";
+  question.showModal();
+  await new Promise((resolve) => question.addEventListener("close", resolve, { once: true }));
+  return question.returnValue === "yes";
+}
+
+for (const dialog of document.querySelectorAll("dialog")) {
+  dialog.addEventListener("close", focusGuest);
+  for (const button of dialog.querySelectorAll("button")) {
+    if (button.hasAttribute("value")) button.onclick = () => dialog.close(button.value);
+  }
+}

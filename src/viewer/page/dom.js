@@ -1,0 +1,28 @@
+// What every part of a page needs of the document.
+
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @param {string} id
+ * @param {new () => T} [kind]
+ */
+export function element(id, kind) {
+  const found = document.getElementById(id);
+  if (!(found instanceof (kind ?? HTMLElement))) throw new Error(`the page has no ${id}`);
+  return /** @type {T} */ (found);
+}
+
+/** A new copy of a template's element. @param {string} id */
+export const copyOf = (id) =>
+  /** @type {HTMLElement} */ (element(id, HTMLTemplateElement).content.children[0].cloneNode(true));
+
+/** @param {Element} parent @param {string} selector */
+export const inside = (parent, selector) => /** @type {HTMLElement} */ (parent.querySelector(selector));
+
+/**
+ * Why something failed, as a sentence. The server's reasons have neither capital nor full stop.
+ * @param {unknown} error
+ */
+export function sentence(error) {
+  const text = (error instanceof Error ? error.message : String(error)).trim().replace(/\.$/, "");
+  return `${text.replace(/^(?!virtgpud)./, (first) => first.toUpperCase())}.`;
+}

@@ -1,0 +1,99 @@
+// One head of the VM: its canvas, and the connection that draws on it.
+
+import { copyOf, inside } from "./dom.js";
+import { Connection } from "./rfb.js";
+import { openSocket } from "./server.js";
+import { TICK, session } from "./session.js";
+
+const ASK_AFTER = 1000;
+/** While the session lives, a picture is given much longer, since it may be stuck behind itself. */
+const DEAD_AFTER = 15_000;
+
+export class Head {
+  figure = copyOf("monitor");
+  canvas = /** @type {HTMLCanvasElement} */ (inside(this.figure, "canvas"));
+  isOpen = false;
+  /** @type {Connection | null} */
+  connection = null;
+  /** When the picture was last known to be the guest's. @type {Date | null} */
+  heardAt = null;
+  /** @type {import("./rfb.js").Cursor | null} */
+  #cursor = null;
+  #cursorDensity = 1;
+  #onChange;
+
+  /** @param {number} index @param {() => void} onChange */
+  constructor(index, onChange) {
+    this.index = index;
+    this.name = `Head ${index}`;
+    this.#onChange = onChange;
+    inside(this.figure, "b").textContent = this.canvas.ariaLabel = this.name;
+  }
+
+  get size() {
+    return this.canvas.width ? `${this.canvas.width} × ${this.canvas.height}` : "";
+  }
+
+  get silence() {
+    return this.connection?.silence ?? 0;
+  }
+
+  /** A failure ends the whole session, so that there is one way to reconnect. */
+  async connect() {
+    if (this.connection) return;
+    let connection = null;
+    try {
+      connection = this.connection = new Connection(
+        openSocket("websockify", { head: String(this.index) }),
+        this.canvas,
+        {
+          onSize: () => {
+            this.isOpen = true;
+            inside(this.figure, "span").textContent = this.size;
+            this.#onChange();
+          },
+          onCursor: (cursor) => {
+            this.#cursor = cursor;
+            this.showCursor(this.#cursorDensity);
+          },
+          onBytes: () => (this.heardAt = new Date()),
+        },
+      );
+      await connection.run();
+    } catch (error) {
+      if (this.connection === connection) session.end(error);
+    }
+  }
+
+  disconnect() {
+    this.connection?.close();
+    this.connection = null;
+    this.isOpen = false;
+  }
+
+  blank() {
+    this.canvas.getContext("2d")?.reset();
+  }
+
+  tick() {
+    if (!this.connection) return;
+    this.connection.silence += TICK;
+    if (this.silence === ASK_AFTER && this.isOpen) this.connection.askForSignOfLife();
+    if (this.silence > DEAD_AFTER) session.end(new Error("the picture has stopped coming"));
+  }
+
+  /** What has come since the last call. */
+  takeTotals() {
+    const totals = this.connection?.totals;
+    if (this.connection) this.connection.totals = { frames: 0, bytes: 0, codec: "" };
+    return totals;
+  }
+
+  /** @param {number} density the cursor's pixels for each CSS pixel */
+  showCursor(density) {
+    const cursor = this.#cursor;
+    this.#cursorDensity = density;
+    const spot = cursor && `${Math.round(cursor.x / density)} ${Math.round(cursor.y / density)}`;
+    this.canvas.style.cursor = cursor ? `image-set(url(${cursor.url}) ${density}x) ${spot}, default` : "";
+  }
+}

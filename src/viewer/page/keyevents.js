@@ -1,0 +1,149 @@
+// The browser's key events, on each system's terms. `text.js` deals with characters that come without a key.
+
+import { desk } from "./desk.js";
+import { MODIFIER, chord, key, releaseAll, restoreControl } from "./keyboard.js";
+import { SCANCODES } from "./scancodes.js";
+import { session } from "./session.js";
+import { keyField } from "./stage.js";
+import { notePaste } from "./turns.js";
+
+const IS_MAC = navigator.userAgent.includes("Mac OS");
+/** What a key event has as its `keyCode` if an input method has taken it. */
+const COMPOSING = 229;
+
+/** When a lock key was last pressed; the guest's lights take a moment to follow. */
+let locksChanged = -Infinity;
+let isAccentOpen = false;
+/** The place of the last key that an input method has taken. */
+let takenCode = "";
+
+/**
+ * A dead key goes to the guest like any other, since the guest's own layout may be the only right one. The browser
+ * makes a letter of it too.
+ */
+export const accent = {
+  /** While it is, what the browser composes is not for the guest. */
+  get isOpen() {
+    return isAccentOpen;
+  },
+  /** Chromium shows that a key was a dead one only by what it starts to compose. @param {string} draft */
+  recognise(draft) {
+    if (isAccentOpen || !takenCode || !/^[´`^~¨¸ˇ˘˙˚˝˛¯°ˆ˜]$/.test(draft)) return;
+    isAccentOpen = true;
+    chord(takenCode);
+  },
+  close: () => (isAccentOpen = false),
+};
+
+/**
+ * `keyCode` names the Latin letter of a shortcut on any layout, as the browser's own shortcuts do.
+ * @param {KeyboardEvent} event
+ */
+const letterOf = (event) => String.fromCharCode(event.keyCode);
+
+/** @param {KeyboardEvent} event */
+export function isPaste(event) {
+  if (event.key === "Insert") return event.shiftKey && !event.ctrlKey;
+  return letterOf(event) === "V" && (IS_MAC ? event.metaKey : event.ctrlKey) && !event.altKey;
+}
+
+/** The key's place, or that of the usual key with its name. @param {KeyboardEvent} event */
+function placeOf({ code, key }) {
+  // An on-screen keyboard may name a place, but presses no Shift.
+  const isOnScreen = keyField.inputMode === "text" && [...key].length === 1;
+  return isOnScreen ? undefined : [code, key, `${key}Left`].find((name) => SCANCODES.has(name));
+}
+
+/** @param {string} code */
+function toggleLock(code) {
+  locksChanged = performance.now();
+  chord(code);
+}
+
+/** Brings the guest's locks in line with this keyboard's. @param {KeyboardEvent} event */
+function matchLocks(event) {
+  const lights = desk.heads[0]?.connection?.lights;
+  if (event.code.endsWith("Lock")) locksChanged = performance.now();
+  if (!lights || !event.code || performance.now() - locksChanged < 2000) return;
+  const isNumLockOn = IS_MAC || event.getModifierState("NumLock");
+  if (event.getModifierState("CapsLock") !== lights.capsLock) toggleLock("CapsLock");
+  if (event.code.startsWith("Numpad") && isNumLockOn !== lights.numLock) toggleLock("NumLock");
+}
+
+/**
+ * On a Mac, Command with C, X or V is the guest's Ctrl. Ctrl goes down first, or the guest would see a tap of Super.
+ * @param {string} code
+ */
+function pressWithControl(code) {
+  key("ControlLeft", true);
+  for (const command of ["MetaLeft", "MetaRight"]) key(command, false);
+  chord(code);
+  key("ControlLeft", false);
+}
+
+/**
+ * For a machine that takes characters, the browser's layout decides, with its dead keys, its AltGr and its repeats.
+ * @param {KeyboardEvent} event
+ */
+function onKeyDownByMeaning(event) {
+  if (event.isComposing || event.keyCode === COMPOSING || event.key === "Dead") return;
+  const [code, character] = [placeOf(event), [...event.key].length === 1 ? event.key.toWellFormed() : undefined];
+  event.preventDefault();
+  // Windows sends AltGr as left Control and right Alt.
+  if (event.key === "AltGraph") key("ControlLeft", false);
+  else if (code && event.code) key(code, true, character);
+  else if (character) keyField.dispatchEvent(new CustomEvent("character", { detail: character }));
+  else if (code) chord(code);
+}
+
+/** @param {KeyboardEvent} event */
+function onKeyDown(event) {
+  if (session.about?.takesCharacters) return onKeyDownByMeaning(event);
+  const [code, isComposing] = [placeOf(event), event.isComposing || event.keyCode === COMPOSING];
+  isAccentOpen =
+    Boolean(code) && (event.key === "Dead" || (isAccentOpen && (isComposing || MODIFIER.test(event.code))));
+  takenCode = (isComposing && code) || "";
+  if (isComposing && !isAccentOpen) return;
+  // Only the browser's own paste gives a page the clipboard without asking.
+  if (!isPaste(event) || event.repeat) event.preventDefault();
+  if (!code) {
+    if ([...event.key].length === 1) keyField.dispatchEvent(new CustomEvent("character", { detail: event.key }));
+  } else if (IS_MAC && code === "CapsLock") {
+    // macOS reports the lock's state, not the key's.
+    toggleLock(code);
+  } else if (event.repeat) {
+    // The guest repeats a held key by itself.
+  } else if (IS_MAC && event.metaKey && "CXV".includes(letterOf(event))) {
+    pressWithControl(code);
+    if (isPaste(event)) notePaste();
+  } else if (isComposing || (!event.code && !MODIFIER.test(code))) {
+    // Its release may never come.
+    chord(code);
+  } else {
+    matchLocks(event);
+    // Windows sends AltGr as left Control and right Alt.
+    if (event.key === "AltGraph") key("ControlLeft", false);
+    else if (event.ctrlKey && !MODIFIER.test(code) && !event.getModifierState("AltGraph")) restoreControl();
+    key(code, true);
+    if (isPaste(event)) {
+      key(code, false);
+      notePaste();
+    }
+  }
+}
+
+/** @param {KeyboardEvent} event */
+function onKeyUp(event) {
+  event.preventDefault();
+  const code = SCANCODES.has(event.code) ? event.code : placeOf(event);
+  if (IS_MAC && code === "CapsLock") toggleLock(code);
+  else if (code) key(code, false);
+  if (event.key === "Control" && !event.ctrlKey) key("ControlLeft", false);
+  // macOS sends no release for keys that were pressed with Command.
+  if (IS_MAC && event.key === "Meta") releaseAll();
+}
+
+keyField.addEventListener("keydown", onKeyDown);
+keyField.addEventListener("keyup", onKeyUp);
+// The releases would go elsewhere.
+keyField.addEventListener("blur", releaseAll);

@@ -1,0 +1,65 @@
+// Staying connected, for as long as the token holds.
+
+import { desk } from "./desk.js";
+import { element, sentence } from "./dom.js";
+import { AccessError, TokenError, door, hasToken, request, setToken } from "./server.js";
+import { session } from "./session.js";
+import { isLive, showOutage } from "./status.js";
+
+/** A gateway takes up to 10 s to say why it cannot reach a machine. */
+const PROBE_DEADLINE = door ? 12_000 : 8000;
+const form = element("login", HTMLFormElement);
+const field = element("token", HTMLInputElement);
+let failures = 0;
+let wasLive = false;
+
+session.on("tick", () => {
+  if (isLive()) [failures, wasLive] = [0, true];
+});
+
+/** @param {boolean} wasRefused */
+async function askForToken(wasRefused) {
+  if (!wasRefused) showOutage("This console needs its token", "", "login");
+  else if (wasLive) showOutage("virtgpud has a new token", "It makes one at each start.", "login");
+  else showOutage("That token does not open this console", "virtgpud makes a new one at each start.", "login");
+  field.focus();
+  await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
+  setToken(field.value);
+  field.value = "";
+  [failures, wasLive] = [0, false];
+  showOutage("Connecting…", "", "waiting");
+}
+
+/** Ends early if the network is back, or the user is. */
+function pause() {
+  const over = new AbortController();
+  const { signal } = over;
+  return new Promise((resolve) => {
+    setTimeout(resolve, Math.min(250 * 2 ** failures++, 4000));
+    for (const name of ["online", "focus"]) addEventListener(name, resolve, { signal });
+  }).then(() => over.abort());
+}
+
+export async function stayConnected() {
+  for (;;) {
+    const hadToken = hasToken();
+    try {
+      // A WebSocket that fails does not say why.
+      await request("POST", "about", { signal: AbortSignal.timeout(PROBE_DEADLINE) });
+      await session.run();
+    } catch (error) {
+      if (error instanceof TokenError) {
+        await askForToken(hadToken);
+      } else if (error instanceof AccessError) {
+        if (error.needsLogin) return location.reload();
+        desk.heads.forEach((head) => head.blank());
+        return showOutage(wasLive ? "Your access has ended" : "No access", sentence(error), "ended");
+      } else {
+        const advice =
+          wasLive && !session.about?.viewOnly ? "Reconnecting; what you type meanwhile is not sent." : "Reconnecting…";
+        showOutage(wasLive ? "Connection lost" : "Cannot connect", `${sentence(error)} ${advice}`, "waiting");
+        await pause();
+      }
+    }
+  }
+}

@@ -1,0 +1,48 @@
+// Short messages over the picture. Each has a key, so that a later one can take its place.
+
+import { copyOf, element, inside } from "./dom.js";
+import { focusGuest } from "./stage.js";
+
+/** @type {Map<unknown, {card: HTMLElement, timer?: number}>} */
+const shown = new Map();
+/** What the button of a notice said when the mouse last went down on one. @type {string | null} */
+let pressedLabel = null;
+
+/**
+ * Without `seconds` it stays until it is dismissed. With `progress`, from 0 to 1, the user cannot do that.
+ * @param {unknown} key
+ * @param {string} text
+ * @param {{seconds?: number, progress?: number, isProblem?: boolean, action?: [string, () => unknown]}} [options]
+ */
+export function notify(key, text, { seconds, progress, isProblem, action } = {}) {
+  const card = shown.get(key)?.card ?? element("notices").appendChild(copyOf("notice"));
+  clearTimeout(shown.get(key)?.timer);
+  shown.set(key, { card, timer: seconds && setTimeout(dismiss, seconds * 1000, key) });
+  card.classList.toggle("problem", Boolean(isProblem));
+  // A screen reader would say every step.
+  card.ariaBusy = String(progress !== undefined);
+  inside(card, "p").textContent = text;
+  Object.assign(inside(card, "progress"), { hidden: progress === undefined, value: progress ?? 0 });
+  Object.assign(inside(card, ".close"), { hidden: progress !== undefined, onclick: () => dismiss(key) });
+  const button = Object.assign(inside(card, ".action"), { hidden: !action });
+  // The button may move or change its meaning under a press, which then ends in no click or in one for another action.
+  button.onmousedown = (event) => {
+    event.preventDefault();
+    pressedLabel = button.textContent;
+  };
+  button.onclick = (event) => {
+    // The next Enter is meant for the guest, and this button may stand for something else by then.
+    focusGuest();
+    if (event.detail === 0 || pressedLabel === button.textContent) action?.[1]();
+  };
+  if (action && button.textContent !== action[0]) button.textContent = action[0];
+}
+
+/** @param {unknown} key */
+export function dismiss(key) {
+  const notice = shown.get(key);
+  shown.delete(key);
+  clearTimeout(notice?.timer);
+  if (notice?.card.contains(document.activeElement)) focusGuest();
+  notice?.card.remove();
+}

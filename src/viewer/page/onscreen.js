@@ -1,0 +1,49 @@
+// A phone's keyboard, and the row above it with the keys that it lacks.
+
+import { element } from "./dom.js";
+import { key, strokes } from "./keyboard.js";
+import { session } from "./session.js";
+import { focusGuest, keyField } from "./stage.js";
+
+const [row, toggle] = [element("extra-keys"), element("on-screen")];
+const buttons = [...row.querySelectorAll("button")];
+
+/** @param {boolean} isShown */
+function show(isShown) {
+  toggle.ariaPressed = String(isShown);
+  document.body.classList.toggle("on-screen", isShown);
+  // A browser looks at the mode when the field gets the focus.
+  keyField.blur();
+  keyField.inputMode = isShown ? "text" : "none";
+  focusGuest();
+}
+
+/** @param {HTMLButtonElement} button @param {boolean} isDown */
+function latch(button, isDown) {
+  button.ariaPressed = String(isDown);
+  key(button.value, isDown);
+}
+
+function unlatch() {
+  for (const button of buttons.filter(({ ariaPressed }) => ariaPressed === "true")) latch(button, false);
+}
+
+for (const button of buttons) {
+  const isModifier = button.ariaPressed !== null;
+  button.onpointerdown = () => (isModifier ? latch(button, button.ariaPressed !== "true") : key(button.value, true));
+  button.onpointerup = button.onpointerleave = () => isModifier || key(button.value, false);
+}
+// The text field keeps the focus, or the keyboard would close.
+for (const name of ["mousedown", "contextmenu"]) row.addEventListener(name, (event) => event.preventDefault());
+toggle.onclick = () => show(toggle.ariaPressed !== "true");
+toggle.hidden = navigator.maxTouchPoints === 0;
+strokes.addEventListener("stroke", unlatch);
+keyField.addEventListener("blur", unlatch);
+session.on("close", unlatch);
+
+// Safari lays its keyboard over the page, and leaves the page's size alone.
+visualViewport?.addEventListener("resize", () => {
+  const isCovered = visualViewport?.scale === 1 && visualViewport.height < innerHeight - 1;
+  document.body.style.height = isCovered ? `${visualViewport?.height}px` : "";
+  if (isCovered) scrollTo(0, 0);
+});

@@ -1,0 +1,105 @@
+// The clipboard's panel, for when the browser or the guest does not allow the usual keys.
+
+import { CLOSED, fetchFromGuest, giveToGuest, noteGuestIsCurrent } from "./clipboard.js";
+import { element } from "./dom.js";
+import { dismiss, notify } from "./notices.js";
+import { session } from "./session.js";
+import { focusGuest } from "./stage.js";
+import { inTurn } from "./turns.js";
+import { isTyping, listed, standIn, typeOut, typist, untypable } from "./typing.js";
+
+/** More would freeze the panel. */
+const MOST_SHOWN = 1 << 20;
+const panel = element("clipboard", HTMLDialogElement);
+const [outgoing, incoming] = [element("text", HTMLTextAreaElement), element("copied", HTMLTextAreaElement)];
+const picture = element("copied-picture", HTMLImageElement);
+
+export const isPanelOpen = () => panel.open;
+
+/** @param {Blob | null} copy */
+export async function showCopy(copy) {
+  const isPicture = copy?.type === "image/png";
+  URL.revokeObjectURL(picture.src);
+  if (copy && isPicture) picture.src = URL.createObjectURL(copy);
+  const isText = copy !== null && !isPicture;
+  incoming.value = isText && copy.size <= MOST_SHOWN ? await copy.text() : "";
+  incoming.placeholder = isText
+    ? "It is too long to show. `virtgpud clipboard get` prints it."
+    : "Copy something in the guest, and it shows here.";
+  [picture.hidden, incoming.hidden] = [!isPicture, isPicture];
+  element("copy").hidden = isPicture || !incoming.value;
+  element("picture-advice").hidden = !isPicture;
+}
+
+/** It has no full stop, which would look like one of the characters. @param {string[]} lacking */
+function explain(lacking) {
+  const [replaced, dropped] = [lacking.filter(standIn), lacking.filter((character) => !standIn(character))];
+  const effects = [];
+  if (replaced.length > 0) effects.push(`use plain characters for ${listed(replaced)}`);
+  if (dropped.length > 0) effects.push(`leave out ${listed(dropped)}`);
+  const cause = `The guest's keyboard layout (${session.layout.name}) has no key for some of this.`;
+  return `${cause} Typing would ${effects.join(" and ")}`;
+}
+
+function describePanel() {
+  const { about, isOpen } = session;
+  if (!about) return;
+  const lacking = untypable(outgoing.value);
+  element("problem").textContent = lacking.length > 0 ? explain(lacking) : "";
+  const isReady = isOpen && outgoing.value !== "";
+  Object.assign(element("type"), {
+    textContent: lacking.length > 0 ? "Type it anyway" : "Type it",
+    disabled: !isReady || isTyping(),
+  });
+  Object.assign(element("give"), { hidden: !about.hasAgent, disabled: !isReady });
+  element("type").classList.toggle("primary", !about.hasAgent);
+  element("to-guest").hidden = !about.toGuest;
+  element("from-guest").hidden = !about.hasAgent || !about.fromGuest;
+  element("no-agent").hidden = about.hasAgent;
+  element("paste").hidden = !about.toGuest && !about.fromGuest;
+}
+
+/** @param {string} [text] */
+export async function openPanel(text) {
+  dismiss("clipboard");
+  if (text) outgoing.value = text;
+  describePanel();
+  await showCopy(null);
+  panel.showModal();
+  if (session.about?.hasAgent && session.about.fromGuest) await showCopy(await fetchFromGuest().catch(() => null));
+}
+
+/** For a paste that has come without its keys, as from a menu or a phone's keyboard. @param {string} text */
+export function offerPanel(text) {
+  if (session.about?.toGuest && !session.about.viewOnly) openPanel(text);
+  else notify("clipboard", CLOSED, { seconds: 6 });
+}
+
+/** Closes the panel, and returns its text. */
+function takeText() {
+  const text = outgoing.value;
+  outgoing.value = "";
+  panel.close();
+  focusGuest();
+  return text;
+}
+
+for (const kind of /** @type {const} */ (["about", "close"])) session.on(kind, describePanel);
+typist.addEventListener("change", describePanel);
+outgoing.oninput = describePanel;
+element("paste").onclick = () => openPanel();
+element("type").onclick = () => typeOut(takeText());
+element("give").onclick = async () => {
+  const text = takeText();
+  noteGuestIsCurrent();
+  if (await inTurn(() => giveToGuest(new Blob([text]))))
+    notify("clipboard", "It is on the guest's clipboard. Paste it there.", { seconds: 4 });
+  else outgoing.value ||= text;
+};
+element("copy").onclick = () => {
+  incoming.select();
+  // Unlike its successor, this works over plain HTTP.
+  if (!document.execCommand("copy")) return;
+  panel.close();
+  notify("clipboard", "Copied.", { seconds: 2 });
+};

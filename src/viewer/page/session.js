@@ -1,0 +1,132 @@
+// The WebSocket for input and for news of the VM. `message.rs` describes its messages.
+
+import { openSocket } from "./server.js";
+
+/**
+ * @typedef {{
+ *   name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
+ *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean,
+ *   toGuest: boolean, fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, hasPower: boolean,
+ *   canReset: boolean, takesCharacters: boolean,
+ * }} About
+ *
+ * @typedef {{kind: "key", scancode: number, down: boolean, character?: string}
+ *   | {kind: "text", text: string}
+ *   | {kind: "point", head: number, x: number, y: number, buttons: number}
+ *   | {kind: "slide", x: number, y: number, buttons: number}
+ *   | {kind: "type", id: number, text: string}
+ *   | {kind: "stopTyping"}
+ *   | {kind: "recall", id: number}
+ *   | {kind: "power", action: string}} Request
+ *
+ * @typedef {{
+ *   layout: {name: string, characters: string | null},
+ *   about: About,
+ *   beat: {milliseconds: number | null},
+ *   copied: {types: ("text" | "png")[]},
+ *   typing: {count: number},
+ *   typed: {count: number | null, problem: string | null},
+ *   powered: {problem: string | null},
+ *   open: void, close: void, tick: void,
+ * }} Events
+ */
+
+export const TICK = 250;
+/** Longer than the server's `PAGE_SILENCE`, so that it has stopped taking our input by then. */
+export const DEAD_AFTER = 4000 + TICK;
+const OPEN_DEADLINE = 15_000;
+const REFUSED = "the WebSocket was refused; too many pages are open, or a proxy drops the header Upgrade";
+
+const events = new EventTarget();
+let ending = new AbortController();
+/** @type {WebSocket | null} */
+let socket = null;
+
+export const session = {
+  isOpen: false,
+  /** The last that is known. @type {About | null} */
+  about: null,
+  /** @type {{name: string, characters: {has: (character: string) => boolean}}} */
+  layout: { name: "", characters: new Set() },
+  /** For how long nothing has come. It is counted in ticks, so a page that was busy does not blame its link. */
+  silence: 0,
+
+  /** Aborted, with the reason, when the present connection ends. */
+  get signal() {
+    return ending.signal;
+  },
+
+  /**
+   * @template {keyof Events} K
+   * @param {K} kind
+   * @param {(detail: Events[K]) => void} listener
+   * @param {AddEventListenerOptions} [options]
+   */
+  on(kind, listener, options) {
+    events.addEventListener(kind, (event) => listener(/** @type {CustomEvent} */ (event).detail), options);
+  },
+
+  /**
+   * Waits for the next event of a kind, or gives null if the connection ends.
+   * @template {keyof Events} K
+   * @param {K} kind
+   * @returns {Promise<Events[K] | null>}
+   */
+  next(kind) {
+    const { signal } = ending;
+    return new Promise((resolve) => {
+      if (signal.aborted) resolve(null);
+      signal.addEventListener("abort", () => resolve(null));
+      this.on(kind, resolve, { once: true, signal });
+    });
+  },
+
+  /** Nothing is kept for a later connection. @param {Request} request */
+  send(request) {
+    if (this.isOpen) socket?.send(JSON.stringify(request));
+  },
+
+  /** @param {unknown} reason */
+  end: (reason) => ending.abort(reason),
+
+  /** Runs one connection until it ends, and then throws the reason. */
+  async run() {
+    ending = new AbortController();
+    socket = openSocket("session");
+    socket.onmessage = ({ data }) => receive(JSON.parse(data));
+    socket.onclose = () => this.end(new Error(this.isOpen ? "the connection has closed" : REFUSED));
+    this.silence = 0;
+    const ticks = setInterval(tick, TICK);
+    // On a dead link, a browser takes up to a minute to say that it has closed the socket.
+    await new Promise((resolve) => this.signal.addEventListener("abort", resolve));
+    clearInterval(ticks);
+    Object.assign(socket, { onmessage: null, onclose: null }).close();
+    this.isOpen = false;
+    emit("close");
+    throw this.signal.reason;
+  },
+};
+
+/** @param {string} kind @param {unknown} [detail] */
+const emit = (kind, detail) => events.dispatchEvent(new CustomEvent(kind, { detail }));
+
+/** @param {{[K in keyof Events]: {kind: K} & Events[K]}[keyof Events]} message */
+function receive(message) {
+  session.silence = 0;
+  if (message.kind === "layout") {
+    const characters = message.characters === null ? { has: () => true } : new Set(message.characters);
+    session.layout = { name: message.name, characters };
+  }
+  if (message.kind === "about") session.about = message;
+  const opens = message.kind === "about" && !session.isOpen;
+  session.isOpen ||= opens;
+  emit(message.kind, message);
+  if (opens) emit("open");
+}
+
+function tick() {
+  session.silence += TICK;
+  if (session.silence > (session.isOpen ? DEAD_AFTER : OPEN_DEADLINE))
+    session.end(new Error("nothing comes over the link"));
+  else emit("tick");
+}

@@ -1,0 +1,119 @@
+// The buttons for the size, and asking the guest to match the window.
+
+import { desk } from "./desk.js";
+import { element } from "./dom.js";
+import { dismiss, notify } from "./notices.js";
+import { session } from "./session.js";
+import { stage } from "./stage.js";
+import { preference } from "./stored.js";
+import { layOut, shares, view } from "./view.js";
+
+/** The agent rounds a width down to a multiple of this. */
+const WIDTH_STEP = 8;
+/** A guest needs a while for each mode, so it is asked only once the window has stopped changing. */
+const WINDOW_REST = 300;
+const FOLLOW_DEADLINE = 8000;
+const CANNOT = "This VM cannot be resized from outside. Change the mode in the guest.";
+const NOT_YET =
+  "This VM is resized through its agent, which is not running. It will follow once someone has logged in.";
+
+const [choice, largePixels] = [preference("size"), preference("large pixels")];
+let [chosen, isLarge] = [choice.value, largePixels.value === "true"];
+/** The sizes that were last asked for, and whether the guest has let that time pass. */
+let [asked, isIgnored] = ["", false];
+let timer = 0;
+
+/** A phone's window, or half of a window, is no size to force on a desktop unasked. */
+function wish() {
+  const follows = session.about?.servesAgent && desk.heads.length === 1 && !matchMedia("(pointer: coarse)").matches;
+  const wish = chosen ?? (follows ? "follow" : "fit");
+  return wish === "follow" && session.about?.viewOnly ? "fit" : wish;
+}
+
+const hasFollowed = () =>
+  shares().every(
+    ({ head: { canvas }, width, height }) => canvas.height === height && Math.abs(canvas.width - width) < WIDTH_STEP,
+  );
+
+/** @param {number} delay @param {() => void} action */
+function setTimer(delay, action) {
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    timer = 0;
+    action();
+  }, delay);
+}
+
+/** Asks anew whenever the window, or the guest's means to follow it, have changed. */
+function follow() {
+  const { about } = session;
+  const isWanted = wish() === "follow" && (about?.canResize || about?.servesAgent);
+  if (!isWanted || !desk.heads.every((head) => head.isOpen)) {
+    clearTimeout(timer);
+    [asked, timer] = ["", 0];
+    return;
+  }
+  const sizes = shares().map(({ head, width, height }) => `${head.index}: ${width}x${height}`);
+  const wanted = [...sizes.sort(), about.canResize, about.hasAgent].join();
+  if (wanted !== asked) setTimer(WINDOW_REST, ask);
+  // The guest may also change its mode by itself.
+  else if (!timer && !isIgnored && !hasFollowed()) setTimer(FOLLOW_DEADLINE, checkThatGuestFollowed);
+  asked = wanted;
+}
+
+function ask() {
+  for (const { head, width, height } of shares()) head.connection?.requestSize(width, height);
+  setTimer(FOLLOW_DEADLINE, checkThatGuestFollowed);
+}
+
+function checkThatGuestFollowed() {
+  if (!session.about?.canResize || isIgnored || hasFollowed()) return;
+  isIgnored = true;
+  notify("size", "The guest has not followed the window's size, so its picture is scaled.", { seconds: 8 });
+  refresh();
+}
+
+/** Resize is lit only while it works. */
+function refresh() {
+  view.fits = wish() !== "actual";
+  view.pixelSize = isLarge ? Math.max(1, Math.round(devicePixelRatio)) : 1;
+  layOut();
+  follow();
+  isIgnored &&= !hasFollowed();
+  const canResize = Boolean(session.about?.canResize);
+  const lit = wish() === "follow" && (isIgnored || !canResize) ? "fit" : wish();
+  for (const id of ["fit", "actual", "follow"]) element(id).ariaPressed = String(id === lit);
+  element("follow").classList.toggle("idle", !canResize);
+  Object.assign(element("large"), {
+    hidden: Math.round(devicePixelRatio) < 2 || wish() === "fit",
+    ariaPressed: String(isLarge),
+  });
+}
+
+/** @param {string} mode */
+function choose(mode) {
+  const isInVain = mode === "follow" && !session.about?.canResize;
+  if (isInVain) notify("size", session.about?.servesAgent ? NOT_YET : CANNOT, { seconds: 8 });
+  else dismiss("size");
+  if (isInVain && !session.about?.servesAgent) return;
+  [view.zoom, asked, isIgnored] = [1, "", false];
+  choice.value = chosen = mode;
+  refresh();
+}
+
+/** A window that moves to another screen keeps its size in CSS pixels, and so no observer hears of it. */
+function watchRatio() {
+  matchMedia(`(resolution: ${devicePixelRatio}dppx)`).addEventListener("change", watchRatio, { once: true });
+  refresh();
+}
+
+for (const id of ["fit", "actual", "follow"]) element(id).onclick = () => choose(id);
+element("large").onclick = () => {
+  isLarge = !isLarge;
+  largePixels.value = String(isLarge);
+  refresh();
+};
+desk.addEventListener("change", refresh);
+session.on("close", refresh);
+new ResizeObserver(refresh).observe(stage);
+watchRatio();

@@ -1,0 +1,68 @@
+// Saying how the link is: the light, the card over a dead picture, and the figures at the bottom.
+
+import { desk } from "./desk.js";
+import { element } from "./dom.js";
+import { session } from "./session.js";
+import { focusGuest } from "./stage.js";
+
+/** Three beats of the server. */
+const SLOW_AFTER = 1500;
+/** A picture's own link is asked for a sign of life only after a second. */
+const PICTURE_SLOW_AFTER = 3500;
+const FIGURES = ["codec", "rate", "bandwidth", "delay"];
+const outage = element("outage");
+let figuresTime = performance.now();
+
+/** Whether what is on show is what the guest shows now. */
+export const isLive = () => document.body.classList.contains("connected");
+
+/** @param {"connected" | "slow" | "lost"} state @param {string} label */
+function showState(state, label) {
+  for (const name of ["connected", "slow", "lost"]) document.body.classList.toggle(name, name === state);
+  element("light").ariaLabel = element("light").title = label;
+  if (state !== "connected") for (const id of FIGURES) element(id).textContent = "";
+}
+
+/** @param {string} title @param {string} text @param {"waiting" | "login" | "ended"} kind */
+export function showOutage(title, text, kind) {
+  showState("lost", "Not connected");
+  element("outage-title").textContent = title;
+  element("outage-text").textContent = text;
+  outage.dataset.kind = kind;
+  outage.hidden = false;
+}
+
+function follow() {
+  if (!session.isOpen || !desk.heads.every((head) => head.isOpen)) return;
+  const isSlow = session.silence > SLOW_AFTER || desk.heads.some((head) => head.silence > PICTURE_SLOW_AFTER);
+  showState(isSlow ? "slow" : "connected", isSlow ? "Waiting for the link" : "Connected");
+  if (outage.hidden) return;
+  const hadFocus = outage.contains(document.activeElement) || document.activeElement === document.body;
+  outage.hidden = true;
+  if (hadFocus) focusGuest();
+}
+
+function showFigures() {
+  const seconds = (performance.now() - figuresTime) / 1000;
+  if (seconds < 1) return;
+  figuresTime = performance.now();
+  const all = desk.heads.flatMap((head) => head.takeTotals() ?? []);
+  if (!isLive() || all.length === 0) return;
+  const kilobits = (all.reduce((sum, { bytes }) => sum + bytes, 0) * 8) / 1000 / seconds;
+  element("rate").textContent = `${Math.round(Math.max(...all.map(({ frames }) => frames)) / seconds)} fps`;
+  element("bandwidth").textContent =
+    kilobits < 1000 ? `${Math.round(kilobits)} kbit/s` : `${(kilobits / 1000).toFixed(1)} Mbit/s`;
+  element("codec").textContent = all.find(({ codec }) => codec)?.codec ?? "Lossless";
+}
+
+desk.addEventListener("change", follow);
+session.on("tick", follow);
+session.on("tick", showFigures);
+session.on("beat", ({ milliseconds }) => {
+  if (isLive() && milliseconds !== null) element("delay").textContent = `${milliseconds} ms`;
+});
+session.on("about", ({ name, renderer, viewOnly }) => {
+  element("name").textContent = element("name").title = name;
+  element("renderer").textContent = renderer;
+  document.body.classList.toggle("view-only", viewOnly);
+});

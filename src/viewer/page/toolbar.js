@@ -1,0 +1,107 @@
+// Getting between the toolbar and the guest, so that nothing meant for one goes to the other.
+
+import { element } from "./dom.js";
+import { session } from "./session.js";
+import { focusGuest, keyField } from "./stage.js";
+
+/** In milliseconds and CSS pixels: a press this soon and this near is the rest of a double click. */
+const [DOUBLE_CLICK, DOUBLE_CLICK_SLOP] = [500, 12];
+const [toolbar, more] = [element("toolbar"), element("more")];
+/** The last press of a button of the page. @type {{button: Element, label: string | null, event: MouseEvent} | null} */
+let lastClick = null;
+let isSwallowing = false;
+/** The modifiers that have been down together, unless any other key has come between. @type {Set<string> | null} */
+let modifiers = new Set();
+
+/** @param {boolean} isOpen */
+const showTools = (isOpen) => (more.ariaExpanded = String(isOpen));
+const isMenuOpen = () => more.ariaExpanded === "true" || document.querySelector(":popover-open") !== null;
+
+function closeMenus() {
+  showTools(false);
+  for (const menu of document.querySelectorAll(":popover-open")) /** @type {HTMLElement} */ (menu).hidePopover();
+}
+
+/**
+ * Keeps a press from the guest, or from a button, if that has only just come to lie under it.
+ * @param {MouseEvent} event
+ */
+function guard(event) {
+  const target = /** @type {Element} */ (event.target);
+  if (event.type === "pointerdown") {
+    const isSame = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
+    const isEcho =
+      lastClick !== null &&
+      !isSame &&
+      event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK &&
+      Math.hypot(event.x - lastClick.event.x, event.y - lastClick.event.y) < DOUBLE_CLICK_SLOP;
+    const closesMenu = isMenuOpen() && !toolbar.contains(target);
+    if (closesMenu) {
+      closeMenus();
+      focusGuest();
+    }
+    isSwallowing = isEcho || closesMenu;
+  }
+  const button = event.type === "click" && target.closest("button");
+  if (isSwallowing && (event.type === "pointerdown" || event.detail > 0)) {
+    event.stopPropagation();
+    event.preventDefault();
+  } else if (button && event.detail > 0) {
+    lastClick = { button, label: button.textContent, event };
+  }
+}
+
+/** Ctrl, Alt and Shift, pressed and let go with nothing else, mean nothing to a guest. @param {KeyboardEvent} event */
+function watchForHotkey(event) {
+  const name = event.code.match(/^(Control|Alt|Shift)/)?.[0];
+  if (event.type === "keydown") {
+    modifiers = name && modifiers ? modifiers.add(name) : null;
+  } else if (modifiers?.size === 3) {
+    modifiers = null;
+    if (document.pointerLockElement) document.exitPointerLock();
+    showTools(more.checkVisibility());
+    element("fullscreen").focus();
+  }
+}
+
+/** Arrows move within the open menu, or else along the toolbar. @param {KeyboardEvent} event */
+function onToolbarKey(event) {
+  const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+  const menu = document.querySelector(":popover-open");
+  if (event.key === "Escape" && !menu) {
+    showTools(false);
+    focusGuest();
+  } else if (step && !(event.target === element("head") && /Up|Down/.test(event.key))) {
+    event.preventDefault();
+    const controls = /** @type {HTMLElement[]} */ ([...(menu ?? toolbar).querySelectorAll("button, select")]);
+    const usable = controls.filter((control) => control.checkVisibility() && !control.matches(":disabled"));
+    usable.at((usable.findIndex((control) => control === event.target) + step) % usable.length)?.focus();
+  }
+}
+
+for (const opener of toolbar.querySelectorAll("[popovertarget]")) {
+  const menu = element(opener.getAttribute("popovertarget") ?? "");
+  menu.addEventListener("beforetoggle", () => {
+    const box = (more.checkVisibility() ? more : opener).getBoundingClientRect();
+    Object.assign(menu.style, { top: `${box.bottom + 8}px`, right: `${Math.max(8, innerWidth - box.right)}px` });
+  });
+}
+more.onclick = () => showTools(more.ariaExpanded !== "true");
+toolbar.addEventListener("click", (event) => {
+  const button = /** @type {Element} */ (event.target).closest("button");
+  if (!button || button === more || button.popoverTargetElement) return;
+  closeMenus();
+  if (!document.querySelector("dialog[open]")) focusGuest();
+});
+toolbar.addEventListener("keydown", onToolbarKey);
+for (const name of /** @type {const} */ (["pointerdown", "mousedown", "click"]))
+  addEventListener(name, guard, { capture: true });
+keyField.addEventListener("keydown", watchForHotkey);
+keyField.addEventListener("keyup", watchForHotkey);
+addEventListener("keyup", (event) => !(event.ctrlKey || event.altKey || event.shiftKey) && (modifiers = new Set()));
+keyField.addEventListener("focus", () => (modifiers = new Set()));
+for (const button of toolbar.querySelectorAll("button.live")) {
+  session.on("open", () => button.removeAttribute("disabled"));
+  session.on("close", () => button.setAttribute("disabled", ""));
+}
+session.on("close", closeMenus);

@@ -1,0 +1,143 @@
+// Fingers. One works the guest's mouse, and two work its wheel or move the view.
+
+import { LEFT, RIGHT, Wheel, pointAt } from "./pointer.js";
+import { session } from "./session.js";
+import { stage } from "./stage.js";
+import { moveView } from "./view.js";
+
+/** In CSS pixels: how far a finger may wander and still stand, and how near two taps make a double click. */
+const [SLOP, DOUBLE_TAP_SLOP] = [10, 30];
+/** In milliseconds. */
+const [LONG_PRESS, DOUBLE_TAP] = [500, 400];
+/** The travel of two fingers for one click of the wheel. */
+const SCROLL_STEP = 24;
+
+/** @typedef {{start: DOMPoint, now: DOMPoint}} Finger */
+/** @type {Map<number, Finger>} */
+const fingers = new Map();
+/** The first two are undecided. After "over", nothing happens until all fingers have lifted.
+ * @type {"one" | "two" | "drag" | "scroll" | "view" | "over"} */
+let gesture = "over";
+let lastTap = { point: new DOMPoint(), time: -Infinity };
+/** The fingers' middle and spread, as far as they have been acted on. */
+let acted = { middle: new DOMPoint(), spread: 0 };
+let [pressTimer, frame] = [0, 0];
+const wheel = new Wheel();
+
+/** @param {DOMPoint} a @param {DOMPoint} b */
+const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
+
+function pose() {
+  const [a, b = a] = [...fingers.values()].map(({ now }) => now);
+  return { middle: new DOMPoint((a.x + b.x) / 2, (a.y + b.y) / 2), spread: distance(a, b) };
+}
+
+/** @param {DOMPoint} point @param {number} button */
+function click(point, button) {
+  for (const buttons of [0, button, 0]) pointAt(point, buttons);
+}
+
+/**
+ * Whether some of the picture is hidden on the side from which the fingers pull.
+ * @param {number} right
+ * @param {number} down
+ */
+function canPan(right, down) {
+  const [way, at, most] =
+    Math.abs(right) > Math.abs(down)
+      ? [right, stage.scrollLeft, stage.scrollWidth - stage.clientWidth]
+      : [down, stage.scrollTop, stage.scrollHeight - stage.clientHeight];
+  return way > 0 ? at > 2 : at < most - 2;
+}
+
+/** Each finger has its own events, so this waits for a frame, in which both have moved. */
+function moveTwo() {
+  frame = 0;
+  if (fingers.size === 0) return;
+  const now = pose();
+  const [right, down] = [now.middle.x - acted.middle.x, now.middle.y - acted.middle.y];
+  if (gesture === "two") {
+    const [stretch, travel] = [Math.abs(now.spread - acted.spread), Math.hypot(right, down)];
+    if (Math.max(stretch, travel) < 1.5 * SLOP) return;
+    gesture = stretch > travel || canPan(right, down) || session.about?.viewOnly ? "view" : "scroll";
+  }
+  if (gesture === "view") moveView(now.spread / acted.spread || 1, acted.middle, now.middle);
+  if (gesture === "scroll") wheel.turn(scrollPoint(), -down / SCROLL_STEP, -right / SCROLL_STEP);
+  acted = now;
+}
+
+/** The wheel stays with what it began over. */
+function scrollPoint() {
+  const [a, b] = [...fingers.values()].map(({ start }) => start);
+  return new DOMPoint((a.x + b.x) / 2, (a.y + b.y) / 2);
+}
+
+/** @param {PointerEvent} event */
+function onDown(event) {
+  const point = new DOMPoint(event.x, event.y);
+  clearTimeout(pressTimer);
+  if (gesture === "drag") pointAt(pose().middle, 0);
+  fingers.set(event.pointerId, { start: point, now: point });
+  acted = pose();
+  if (fingers.size > 1) {
+    gesture = fingers.size === 2 ? "two" : "over";
+  } else if (session.about?.viewOnly || !(event.target instanceof HTMLCanvasElement)) {
+    gesture = "view";
+  } else {
+    gesture = "one";
+    pressTimer = setTimeout(() => {
+      gesture = "over";
+      click(point, RIGHT);
+    }, LONG_PRESS);
+  }
+}
+
+/** @param {PointerEvent} event @param {Finger} finger */
+function onMove(event, finger) {
+  finger.now = new DOMPoint(event.x, event.y);
+  if (gesture === "one" && distance(finger.start, finger.now) > SLOP) {
+    clearTimeout(pressTimer);
+    gesture = "drag";
+    for (const buttons of [0, LEFT]) pointAt(finger.start, buttons);
+  }
+  if (gesture === "drag") pointAt(finger.now, LEFT);
+  else if (gesture !== "one" && gesture !== "over") frame ||= requestAnimationFrame(moveTwo);
+}
+
+/** @param {PointerEvent} event @param {Finger} finger */
+function onUp(event, finger) {
+  clearTimeout(pressTimer);
+  if (frame) {
+    cancelAnimationFrame(frame);
+    moveTwo();
+  }
+  if (gesture === "drag") pointAt(finger.now, 0);
+  if (gesture === "one" && event.type === "pointerup") {
+    // No finger hits the same pixel twice, as a double click must.
+    const isSecond =
+      event.timeStamp - lastTap.time < DOUBLE_TAP && distance(lastTap.point, finger.start) < DOUBLE_TAP_SLOP;
+    lastTap = { point: isSecond ? lastTap.point : finger.start, time: event.timeStamp };
+    click(lastTap.point, LEFT);
+  }
+  fingers.delete(event.pointerId);
+  gesture = "over";
+}
+
+/** @param {PointerEvent} event */
+function onTouch(event) {
+  const finger = fingers.get(event.pointerId);
+  if (event.pointerType !== "touch" || (event.target instanceof Element && event.target.closest("button"))) return;
+  // No mouse events follow then, which would move the focus and close a phone's keyboard.
+  event.preventDefault();
+  if (event.type === "pointerdown") onDown(event);
+  else if (finger) (event.type === "pointermove" ? onMove : onUp)(event, finger);
+}
+
+for (const name of /** @type {const} */ (["pointerdown", "pointermove", "pointerup", "pointercancel"]))
+  stage.addEventListener(name, onTouch);
+// A keyboard that slides in must not hide what was tapped.
+new ResizeObserver(() => {
+  const { bottom } = stage.getBoundingClientRect();
+  if (document.body.classList.contains("on-screen")) stage.scrollBy(0, Math.max(0, lastTap.point.y + 40 - bottom));
+  lastTap.point.y = Math.min(lastTap.point.y, bottom - 40);
+}).observe(stage);

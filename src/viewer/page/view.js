@@ -1,0 +1,121 @@
+// Where and how large the heads are drawn.
+//
+// Lengths here are in the pixels of the user's screen, not in CSS pixels. A canvas that starts or
+// ends between two of those is resampled, and all of it blurs.
+
+import { desk } from "./desk.js";
+import { element } from "./dom.js";
+import { stage } from "./stage.js";
+
+/** In CSS pixels: the room for a head's name, and between two heads. */
+const [CAPTION, GAP] = [32, 8];
+/** In CSS pixels for one of the guest's. */
+const MOST_ZOOM = 4;
+
+export const view = {
+  /** Whether the picture is scaled to the window. */
+  fits: true,
+  /** If not, the side of one of the guest's pixels. */
+  pixelSize: 1,
+  /** What fingers have made of that. */
+  zoom: 1,
+};
+
+/** The stage's room, and how far its corner is from the next whole pixel. */
+function measure() {
+  const [box, ratio] = [stage.getBoundingClientRect(), devicePixelRatio];
+  const [left, top] = [box.left * ratio, box.top * ratio];
+  const isSeveral = desk.heads.length > 1;
+  return {
+    width: Math.round((box.right - stage.offsetWidth + stage.clientWidth) * ratio) - Math.round(left),
+    height: Math.round((box.bottom - stage.offsetHeight + stage.clientHeight) * ratio) - Math.round(top),
+    shift: [Math.round(left) - left, Math.round(top) - top],
+    caption: isSeveral ? Math.round(CAPTION * ratio) : 0,
+    gap: isSeveral ? Math.round(GAP * ratio) : 0,
+  };
+}
+
+/** @param {number[]} numbers */
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+/** @param {import("./head.js").Head[]} row @param {number} scale */
+const widths = (row, scale) => row.map(({ canvas }) => Math.round(canvas.width * scale));
+/** @param {import("./head.js").Head[]} row @param {number} scale */
+const heightOf = (row, scale) => Math.max(0, ...row.map(({ canvas }) => Math.round(canvas.height * scale)));
+
+/** Screen pixels for one of the guest's. */
+function chooseScale() {
+  const [{ width, height, caption, gap }, rows] = [measure(), desk.rows];
+  const across = rows.map((row) => (width - gap * (row.length + 1)) / sum(widths(row, 1)));
+  const most = Math.min(...across, (height - caption * rows.length - gap) / sum(rows.map((row) => heightOf(row, 1))));
+  if (!(most > 0 && most < Infinity)) return 1;
+  // A thin border is better than a blur.
+  const fit = most / Math.floor(most) < 1.03 ? Math.floor(most) : most;
+  const plain = view.fits ? fit : view.pixelSize;
+  const scale = Math.max(
+    Math.min(fit, plain),
+    Math.min(plain * view.zoom, Math.max(plain, MOST_ZOOM * devicePixelRatio)),
+  );
+  view.zoom = scale / plain;
+  return scale;
+}
+
+export function layOut() {
+  stage.classList.toggle("scrolls", !view.fits);
+  stage.classList.toggle("several", desk.heads.length > 1);
+  const [scale, rows, { width, height, shift, caption, gap }] = [chooseScale(), desk.rows, measure()];
+  const css = (/** @type {number} */ pixels) => `${pixels / devicePixelRatio}px`;
+  const needed = [
+    Math.max(...rows.map((row) => sum(widths(row, scale)) + gap * (row.length + 1))),
+    sum(rows.map((row) => heightOf(row, scale) + caption)) + gap,
+  ];
+  Object.assign(element("desk").style, { width: css(needed[0] - 1), height: css(needed[1] - 1) });
+  let top = Math.max(0, Math.floor((height - needed[1]) / 2));
+  for (const row of rows) {
+    let left = Math.max(0, Math.floor((width - needed[0]) / 2)) + gap;
+    top += caption;
+    for (const head of row) {
+      const size = [widths([head], scale)[0], heightOf([head], scale)];
+      Object.assign(head.figure.style, {
+        left: css(left + shift[0]),
+        top: css(top + shift[1]),
+        width: css(size[0]),
+        height: css(size[1]),
+      });
+      head.canvas.style.imageRendering = Number.isInteger(scale) || scale > 3 ? "pixelated" : "";
+      head.showCursor(Math.max(1, Math.min(devicePixelRatio, devicePixelRatio / scale)));
+      left += size[0] + gap;
+    }
+    top += heightOf(row, scale);
+  }
+  element("size").textContent = desk.heads.length === 1 ? desk.heads[0].size : "";
+}
+
+/** The size that would have each head fill its share of the window. */
+export function shares() {
+  const [{ width, height, caption, gap }, rows] = [measure(), desk.rows];
+  const inGuest = (/** @type {number} */ pixels) => Math.min(8192, Math.floor(pixels / view.pixelSize));
+  const down = inGuest((height - gap) / rows.length - caption);
+  return rows.flatMap((row) =>
+    row.map((head) => ({ head, width: inGuest((width - gap) / row.length - gap), height: down })),
+  );
+}
+
+/**
+ * Zooms, and keeps the point of the picture that was at `from` under `to`.
+ * @param {number} factor
+ * @param {DOMPoint} from
+ * @param {DOMPoint} to
+ */
+export function moveView(factor, from, to) {
+  const canvas = desk.heads[0]?.canvas;
+  if (!canvas?.width) return;
+  const before = canvas.getBoundingClientRect();
+  view.zoom *= factor;
+  layOut();
+  const after = canvas.getBoundingClientRect();
+  const growth = after.width / before.width;
+  stage.scrollBy(
+    after.left + (from.x - before.left) * growth - to.x,
+    after.top + (from.y - before.top) * growth - to.y,
+  );
+}

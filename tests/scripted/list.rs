@@ -1,0 +1,122 @@
+//! The list of VMs, and `--name` in place of `--control`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Backend, Picture, signal, stderr, stdout, virtgpud, wait_until};
+use crate::vmm::{Flavour, Vm};
+
+fn start(list: &Path, name: &str, options: &[&str]) -> Backend {
+    let mut command = virtgpud();
+    command.args(["--socket-path=gpu.sock", "--renderer=2d", "--name", name]).args(options);
+    let folder = tempfile::tempdir().unwrap();
+    Backend::spawn(command.env("VIRTGPUD_LIST_DIR", list), folder).ready("waiting for a VMM")
+}
+
+fn run(list: &Path, arguments: &[&str]) -> Output {
+    virtgpud()
+        .env("VIRTGPUD_LIST_DIR", list)
+        .env("VIRTGPUD_CONTROL", "unused")
+        .args(arguments)
+        .output()
+        .unwrap()
+}
+
+fn states(list: &Path) -> Value {
+    let rows: Vec<Value> = serde_json::from_str(&stdout(run(list, &["list", "--json"]))).unwrap();
+    rows.iter().map(|row| json!([row["name"], row["state"]])).collect()
+}
+
+#[test]
+fn the_live_ones_are_listed_and_reached_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let list = &folder.path().join("vms");
+    assert_eq!(states(list), json!([]));
+    let [shown, mut killed, mut ended] =
+        ["größe 1", "killed", "ended"].map(|name| start(list, name, &[]));
+    let _hidden = start(list, "hidden", &["--unlisted"]);
+    let (mut vm, picture) = (Vm::connect(&shown, Flavour::Qemu), Picture::pattern(200, 100, 1));
+    vm.show(0, 1, &picture);
+    Picture::from_png(&run(list, &["screenshot", "--name", "größe 1", "-"]).stdout)
+        .equals(&picture)
+        .unwrap();
+    assert_eq!(
+        states(list),
+        json!([["ended", "waiting"], ["größe 1", "running"], ["killed", "waiting"]])
+    );
+
+    for (backend, signal) in [(&mut killed, Signal::KILL), (&mut ended, Signal::TERM)] {
+        backend.process.signal(signal);
+        backend.process.wait();
+    }
+    wait_until("the dead are left out", || states(list) == json!([["größe 1", "running"]]));
+    let table = stdout(run(list, &["list"]));
+    let pid = shown.process.0.id().to_string();
+    assert_eq!(
+        table.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>(),
+        ["größe", "1", "running", "200x100", "0", &pid, "2d"]
+    );
+    for arguments in [&["status"][..], &["key", "a"], &["log"], &["stop"]] {
+        let complaint = stderr(run(list, &[arguments, &["--name=killed"]].concat()), 1);
+        assert!(complaint.contains("no VM named killed is running"), "{complaint}");
+    }
+    assert!(stderr(run(list, &["log", "--name", "größe 1"]), 1).contains("is not a guest"));
+    assert!(stderr(run(list, &["status", "--name=../x"]), 2).contains("no slash"));
+
+    let _again = start(list, "killed", &[]);
+    signal(shown.child("console"), Signal::STOP);
+    assert_eq!(states(list), json!([["größe 1", "unreachable"], ["killed", "waiting"]]));
+}
+
+#[test]
+fn a_vm_that_cannot_be_listed_serves_all_the_same() {
+    let list = tempfile::tempdir().unwrap();
+    let first = start(list.path(), "twin", &[]);
+    for (list, name, cause) in [
+        (list.path(), "twin".to_owned(), "another VM has that name"),
+        (list.path(), "long".repeat(30), "cannot listen"),
+        ("/dev/null/vms".as_ref(), "lost".to_owned(), "set VIRTGPUD_LIST_DIR"),
+    ] {
+        let backend = start(list, &name, &["--control=control.sock"]);
+        assert!(backend.log().contains(cause), "{}", backend.log());
+        assert_eq!(backend.status()["name"], name);
+    }
+    let status: Value =
+        serde_json::from_str(&stdout(run(list.path(), &["status", "--json", "--name=twin"])))
+            .unwrap();
+    assert_eq!(status["pid"], first.process.0.id());
+}
+
+#[test]
+fn only_a_folder_of_a_group_opens_the_sockets_to_it() {
+    for (folder_mode, socket_mode) in [(0o777, 0o700), (0o2770, 0o770)] {
+        let list = tempfile::tempdir().unwrap();
+        fs::set_permissions(&list, Permissions::from_mode(folder_mode)).unwrap();
+        let _backend = start(list.path(), "a", &[]);
+        assert_eq!(
+            list.path().join("a.sock").metadata().unwrap().permissions().mode() & 0o777,
+            socket_mode
+        );
+    }
+}
+
+#[test]
+fn metrics_carry_the_name_as_text() {
+    let list = tempfile::tempdir().unwrap();
+    let backend = start(list.path(), r#"a"} 1\"#, &["--control=control.sock"]);
+    let mut curl = Command::new("curl");
+    curl.args(["-sS", "http://localhost/metrics", "--unix-socket"])
+        .arg(backend.path("control.sock"));
+    let metrics = stdout(curl.output().unwrap());
+    for line in [
+        r#"virtgpud_running{vm="a\"} 1\\"} 0"#,
+        r#"virtgpud_frames_total{vm="a\"} 1\\",head="0"} 0"#,
+    ] {
+        assert!(metrics.lines().any(|it| it == line), "{metrics}");
+    }
+}
