@@ -1,7 +1,8 @@
 //! Leases on a GPU: byte-range locks on its own device file.
 //!
 //! So the kernel frees a lease however its holder ends, and all who can use a GPU, in whatever
-//! account or container, see the same leases without sharing a folder.
+//! account, see the same leases without sharing a folder. A container does if it has the host's own
+//! file, by a mount, and not a new node with the same numbers.
 //!
 //! A device file has no contents, so a lease says who holds it with more locks. It is a row of
 //! fields, and the length of the lock at the start of each field is a number: first the process id,
@@ -38,11 +39,19 @@ pub struct Leases {
     entry: Option<PathBuf>,
 }
 
+/// A GPU's place among those that share a file, by its PCI domain and bus. Its place among EGL's
+/// devices would not do, since that is 0 in each container that has one GPU.
+fn block_of(id: &str) -> Option<u64> {
+    let mut numbers = id.split(':').map(|part| u64::from_str_radix(part, 16).ok());
+    // An offset in a file has room for 14 more bits.
+    Some(numbers.next()?? % 63 * 256 + numbers.next()?? % 256)
+}
+
 impl Leases {
     pub fn new(device: &HostDevice, file: File) -> Self {
         let first_row = match device.route {
             Route::Node(_) => 0,
-            Route::EglDevice(index) => index as u64 * ROWS,
+            Route::EglDevice(index) => block_of(&device.id).unwrap_or(index as u64) * ROWS,
         };
         let entry = file.metadata().ok().map(|it| sysfs_entry(&it)).filter(|it| it.exists());
         Self { file, first_row, entry }
@@ -111,6 +120,19 @@ impl Leases {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gpus_that_are_each_the_first_in_their_container_have_leases_of_their_own() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let open = |id: &str| {
+            Leases::new(
+                &HostDevice { id: id.into(), route: Route::EglDevice(0), model: None },
+                file.reopen().unwrap(),
+            )
+        };
+        let all = ["0000:18:00.0", "0000:2a:00.0", "003e:ff:00.0", "0000:18:00.0"].map(open);
+        assert_eq!(all.each_ref().map(|leases| leases.take(1, "vm")), [true, true, true, false]);
+    }
 
     #[test]
     fn leases_carry_names_stop_at_the_limit_and_end_with_their_file() {
