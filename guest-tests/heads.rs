@@ -65,6 +65,7 @@ fn check_pointer(guest: &Guest) {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn the_pointer_hits_its_pixel_under_weston_and_under_xorg() {
     let mut guest = boot("weston");
     start_weston(&mut guest, "us");

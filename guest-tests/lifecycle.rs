@@ -50,6 +50,7 @@ fn the_driver_is_reloaded() {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn uefi_shows_its_logo_and_then_linux_takes_over() {
     let qemu = "-bios /usr/share/ovmf/OVMF.fd -boot menu=on,splash-time=3000";
     let guest = Guest::launch(Setup { qemu, ..HEADLESS });

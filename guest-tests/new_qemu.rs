@@ -51,6 +51,7 @@ fn guest_blobs_are_shown_and_resized_without_a_transfer() {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn frames_go_from_an_nvme_disk_straight_into_the_scanned_out_pages() {
     let frames = [0, 1, 2].map(|seed| Picture::pattern(1280, 800, seed));
     let disk = artifact(".disk");

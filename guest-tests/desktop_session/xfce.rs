@@ -92,6 +92,7 @@ fn check(new_qemu: bool) {
 }
 
 #[test]
+#[ignore = "long; run scripts/test long"]
 fn from_the_boot_menu_to_clipboard_resizing_files_and_sound() {
     check(false);
 }
