@@ -4,7 +4,7 @@
 //! whole way. Only what a watcher sends is taken apart.
 
 use anyhow::Result;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, empty, join, sink, split};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
@@ -21,19 +21,23 @@ pub async fn run(
     route: Route,
     right: Right,
 ) -> Result<()> {
-    let ((from_page, to_page), (from_backend, to_backend)) = (split(page), split(backend));
+    let ((from_page, to_page), (from_backend, mut to_backend)) = (split(page), split(backend));
     let inward = async {
         match right {
-            Right::Control => copy(from_page, to_backend).await,
+            Right::Control => copy(from_page, &mut to_backend).await,
             Right::Watch => {
-                sift(from_page, to_backend, (route == Route::Pictures).then(Sieve::default)).await
+                sift(from_page, &mut to_backend, (route == Route::Pictures).then(Sieve::default))
+                    .await
             }
         }
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         outcome = inward => outcome,
         outcome = copy(from_backend, to_page) => outcome,
-    }
+    };
+    // Without TLS's last word, the backend would warn of a broken link.
+    let _ = to_backend.shutdown().now_or_never();
+    outcome
 }
 
 async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
