@@ -68,6 +68,7 @@ build_virglrenderer() {
     as_root install -D -m 644 "$work/epoxy/lib/libepoxy.a" "$VIRGL_PREFIX/lib/libvirgl-epoxy.a"
     as_root install -D -m 644 -t "$VIRGL_PREFIX/include/virgl" "$out"/include/virgl/*
     as_root install -D -s -t "$VIRGL_PREFIX/libexec" "$out/libexec/virgl_render_server"
+    (cd "$work" && tail -n +1 {libepoxy,virglrenderer}/COPYING) | as_root install -m 644 /dev/stdin "$VIRGL_PREFIX/notices"
     for pc in "$VIRGL_PREFIX/lib/pkgconfig/virglrenderer.pc" "$VIRGL_FALLBACK"; do
         describe_virglrenderer | as_root install -D -m 644 /dev/stdin "$pc"
     done

@@ -31,6 +31,11 @@ pub fn tool(path: &str) -> PathBuf {
     IMAGE.ancestors().nth(2).unwrap().join(path)
 }
 
+/// What `scripts/package` has built, by the end of its name.
+pub fn package(kind: &str) -> PathBuf {
+    format!("{SOURCE}/dist/virtgpud_{}_amd64.{kind}", env!("CARGO_PKG_VERSION")).into()
+}
+
 /// The guest's `/run/virtgpud`: its init, and the test programs. Beside it is the same as a disk.
 pub static SHARE: LazyLock<PathBuf> = LazyLock::new(|| {
     let share = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guest-share");
@@ -79,6 +84,7 @@ fn fill(share: &Path) {
     run(pack.args(["--force", "--pack-dir"]).arg(share).arg(share.with_extension("squashfs")));
 }
 
+#[track_caller]
 pub fn run(command: &mut Command) -> String {
     stdout(
         command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}; run scripts/setup")),

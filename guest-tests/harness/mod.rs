@@ -17,7 +17,8 @@ use std::os::unix::net::UnixStream;
 use serde_json::json;
 
 pub use self::files::{
-    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE, image, tool,
+    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE, image,
+    package, run, tool,
 };
 pub use self::place::{Place, Started};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
@@ -42,6 +43,11 @@ impl Guest {
     fn new(vmm: Option<Process>, backend: Backend, qmp: Option<Qmp>, shell: UnixStream) -> Self {
         shell.set_read_timeout(Some(DEADLINE)).unwrap();
         Self { vmm, backend, qmp, shell: BufReader::new(shell), may_be_refused: false }
+    }
+
+    /// Gives each command this long.
+    pub fn be_patient(&self, deadline: std::time::Duration) {
+        self.shell.get_ref().set_read_timeout(Some(deadline)).unwrap();
     }
 
     /// Waits for Linux, the first time or after a reboot.

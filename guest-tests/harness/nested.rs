@@ -8,7 +8,7 @@ use super::{Guest, HEADLESS, Setup};
 
 const MARK: &str = "VIRTGPUD_TEST_IS_NESTED";
 /// LLVM takes the family of QEMU's own model for a CPU without 64 bits.
-const CPU: &str = "-smp 2 -cpu max,family=23,model=1,la57=off,erms=off,fsrm=off";
+pub const CPU: &str = "-smp 2 -cpu max,family=23,model=1,la57=off,erms=off,fsrm=off";
 /// A whole test, on an emulated CPU.
 const DEADLINE: Duration = Duration::from_secs(1200);
 
@@ -55,7 +55,7 @@ impl Guest {
             std::env::var(name).map(|value| format!("{name}='{value}'")).unwrap_or_default()
         });
         let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-        self.shell.get_ref().set_read_timeout(Some(DEADLINE)).unwrap();
+        self.be_patient(DEADLINE);
         let report = self.run(&format!(
             "chroot /host /usr/bin/env {MARK}=1 TMPDIR=/run {} '{}' --include-ignored --exact {}",
             passed_on.join(" "),
