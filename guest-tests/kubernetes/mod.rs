@@ -1,0 +1,177 @@
+//! The Helm chart and the OCI image, on a cluster of two nodes.
+
+mod cluster;
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use self::cluster::{Cluster, PATIENCE, WITH_GPU, WITHOUT_GPU};
+use crate::harness::run;
+use crate::support::{Browser, PASSWORD, Picture, Process, SOURCE, ensure, eventually_within};
+
+const VOLUMES: &str = "
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: v1
+    kind: PersistentVolume
+    metadata: { name: state }
+    spec: { capacity: { storage: 1Gi }, accessModes: [ReadWriteOnce], local: { path: /var/lib/node/state }, PLACE }
+  - apiVersion: v1
+    kind: PersistentVolume
+    metadata: { name: disks }
+    spec: { capacity: { storage: 1Gi }, accessModes: [ReadWriteMany], hostPath: { path: /cluster/disks } }
+  - apiVersion: v1
+    kind: PersistentVolumeClaim
+    metadata: { name: disks }
+    spec: { accessModes: [ReadWriteMany], resources: { requests: { storage: 1Gi } } }
+";
+
+/// Emulated twice over, Linux would not boot in time. So it gets the KVM that the node's CPU emulates.
+const VALUES: &str = r#"
+image: localhost/virtgpud:VERSION
+defaults:
+  { memoryMiB: 512, overheadMiB: 256, kvm: example.org/kvm, deviceGroups: [990], options: [--resolution=320x240, --exact-mode] }
+vms:
+  cube: { command: [kmscube], nodeSelector: { kubernetes.io/hostname: WITHOUT_GPU } }
+  cad-1: &cad { gpu: example.org/gpu, kvm: '', claim: disks, disk: blue.img, qemuOptions: [-snapshot] }
+  cad-2: *cad
+"#;
+
+const JOB: &str = r#"
+jobs:
+  ci:
+    command: [sh, -c, "kmscube -c 1 | grep renderer; echo '$(HOME) $$'; exit 3"]
+    nodeSelector: { kubernetes.io/hostname: WITH_GPU }
+"#;
+
+/// Has the BIOS paint the screen blue, and halts. A guest that did more would starve its node.
+const BOOT_SECTOR: &[u8] = b"\xb8\x00\x06\xb7\x10\x31\xc9\xba\x4f\x18\xcd\x10\xfa\xf4";
+
+fn is_blue(screen: &Picture) -> bool {
+    screen.count(0x0000a8) > 250_000
+}
+
+/// Shaded, on grey.
+fn is_cube(screen: &Picture) -> bool {
+    let grey = Picture::solid(8, 8, 0x808080);
+    screen.pixels.iter().collect::<HashSet<_>>().len() > 2000
+        && screen.crop([0, 0, 8, 8]).is_near(&grey, 3).is_ok()
+}
+
+#[test]
+#[ignore = "long; run scripts/test kubernetes"]
+fn vms_are_pods_behind_the_gateway() {
+    let mut cluster = Cluster::start();
+    make_volumes(&mut cluster);
+    run(&mut helm(&cluster, "upgrade --install", ""));
+    let (_forwarder, mut browser) = log_in(&cluster);
+    // Nothing but the resource has put these on their node, and each sees the other's lease.
+    for name in ["cad-1", "cad-2"] {
+        open(&mut browser, name, "gpu", is_blue);
+        assert_eq!(field(&cluster, name, "spec.nodeName"), WITH_GPU);
+    }
+    let gpus = run(&mut cluster.command("kubectl exec test-vm-cad-1-0 -- virtgpud gpus --json"));
+    let gpus: Value = serde_json::from_str(&gpus).unwrap();
+    let holders = gpus["gpus"][0]["vms"].as_array().unwrap();
+    let mut names: Vec<_> = holders.iter().map(|it| it["name"].as_str().unwrap()).collect();
+    names.sort();
+    assert_eq!(names, ["cad-1", "cad-2"]);
+
+    // The gateway is on the other node.
+    open(&mut browser, "cube", "software", is_cube);
+    let first = field(&cluster, "cube", "metadata.uid");
+    run(&mut cluster.command("kubectl delete pod test-vm-cube-0"));
+    run_job(&cluster);
+    open(&mut browser, "cube", "software", is_cube);
+    assert_ne!(field(&cluster, "cube", "metadata.uid"), first);
+
+    run(&mut helm(&cluster, "upgrade", "  cad-3: *cad"));
+    browser.run("await page.goto(new URL('/', page.url()).href)");
+    browser.wait_for_text("Insufficient example.org/gpu");
+    browser.wait_for_element("[title=cube] img");
+    browser.save_page("list");
+    // The upgrade has kept the viewers' token.
+    open(&mut browser, "cad-1", "gpu", is_blue);
+}
+
+/// Outside the release, as the manual has it.
+fn run_job(cluster: &Cluster) {
+    let job = run(&mut helm(cluster, "template --show-only templates/jobs.yaml", JOB));
+    fs::write(cluster.path("job.yaml"), job).unwrap();
+    run(&mut cluster.command("kubectl create -f job.yaml"));
+    let status = "kubectl get pods -l job-name=test-job-ci -o jsonpath={..exitCode},{..reason}";
+    let status = cluster.wait_for(status, "Error");
+    let log = run(&mut cluster.command("kubectl logs job/test-job-ci"));
+    assert!(
+        status.starts_with("3,") && log.contains("virgl") && log.contains("$(HOME) $$"),
+        "{status}: {log}"
+    );
+}
+
+fn make_volumes(cluster: &mut Cluster) {
+    fs::create_dir(cluster.path("disks")).unwrap();
+    let disk = [BOOT_SECTOR, &[0; 510][BOOT_SECTOR.len()..], &[0x55, 0xaa], &[0; 1 << 20]].concat();
+    fs::write(cluster.path("disks/blue.img"), disk).unwrap();
+    cluster.nodes[0].run("mkdir /var/lib/node/state");
+    let place = format!(
+        "nodeAffinity: {{ required: {{ nodeSelectorTerms: [matchExpressions: [{{ key: kubernetes.io/hostname, operator: In, values: [{WITH_GPU}] }}]] }} }}"
+    );
+    fs::write(cluster.path("volumes.yaml"), VOLUMES.replace("PLACE", &place)).unwrap();
+    run(&mut cluster.command("kubectl apply -f volumes.yaml"));
+}
+
+/// `more` goes on from [`VALUES`].
+fn helm(cluster: &Cluster, words: &str, more: &str) -> Command {
+    let values = (VALUES.to_owned() + more).replace("VERSION", env!("CARGO_PKG_VERSION"));
+    let values = values.replace("WITH_GPU", WITH_GPU).replace("WITHOUT_GPU", WITHOUT_GPU);
+    fs::write(cluster.path("values.yaml"), values).unwrap();
+    let mut command = cluster.command(&format!("helm {words} -f values.yaml test"));
+    command.arg(format!("{SOURCE}/packaging/chart"));
+    command
+}
+
+/// As the chart's notes say.
+fn log_in(cluster: &Cluster) -> (Process, Browser) {
+    cluster.wait_for("kubectl get pod test-gateway-0", "1/1");
+    fs::write(cluster.path("password"), PASSWORD).unwrap();
+    let mut add = cluster
+        .command("kubectl exec -i test-gateway-0 -- virtgpud gateway user add alice --control *");
+    run(add.stdin(fs::File::open(cluster.path("password")).unwrap()));
+    let mut forward =
+        cluster.command("kubectl port-forward --address 127.0.0.1 service/test-gateway :https");
+    let mut forwarder = Process::start(forward.stdout(Stdio::piped()));
+    let line =
+        BufReader::new(forwarder.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let mut browser = Browser::start();
+    browser.run(&format!("page.setDefaultTimeout({})", PATIENCE.as_millis()));
+    browser.log_in(&format!("https://{}/", line.split(' ').nth(2).unwrap()), "alice");
+    browser.wait_for_element(".machine");
+    (forwarder, browser)
+}
+
+fn field(cluster: &Cluster, vm: &str, path: &str) -> String {
+    run(&mut cluster.command(&format!("kubectl get pod test-vm-{vm}-0 -o jsonpath={{.{path}}}")))
+}
+
+/// Opens a console, and waits for its picture. Its card must then name `renderer`.
+#[track_caller]
+fn open(browser: &mut Browser, name: &str, renderer: &str, is_right: impl Fn(&Picture) -> bool) {
+    browser.run(&format!("await page.goto(new URL('/m/{name}/', page.url()).href)"));
+    eventually_within(PATIENCE, || {
+        browser.canvas().checked(&format!("-{name}.png"), |it| {
+            ensure(is_right(it), || format!("{name} is not shown"))
+        })
+    });
+    eventually_within(PATIENCE, || {
+        let list = browser.evaluate("fetch('/api/machines').then((answer) => answer.json())");
+        let mut cards = list["machines"].as_array().unwrap().iter();
+        ensure(cards.any(|it| it["name"] == name && it["renderer"] == renderer), || {
+            list.to_string()
+        })
+    });
+}
