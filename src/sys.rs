@@ -166,6 +166,15 @@ pub fn trim_heap() {
     }
 }
 
+/// Has each block of a MiB or more go back to the kernel when it is freed. glibc would do that only once.
+pub fn keep_no_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's lock, and only changes a setting.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Has tokio report when `fd` is ready.
 pub fn readiness_of(fd: Arc<OwnedFd>, interest: Interest) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
     // SAFETY: the `Arc` keeps the descriptor open, and lets nobody replace it.

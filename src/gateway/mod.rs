@@ -104,6 +104,8 @@ pub fn main() -> Result<()> {
 }
 
 fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc<Gateway>> {
+    // Password hashes would otherwise leave 100 MiB behind.
+    crate::sys::keep_no_large_blocks();
     tls::load_system_roots();
     let mut profile = Profile {
         calls: vec![Calls::Accepting, Calls::Connecting, Calls::Storing],
