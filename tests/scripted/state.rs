@@ -61,11 +61,12 @@ fn a_guest_goes_on_in_a_new_process() {
 
 #[test]
 fn the_state_of_every_release_is_read() {
-    let fixtures: Vec<_> = std::fs::read_dir(format!("{SOURCE}/tests/fixtures")).unwrap().collect();
+    let files = std::fs::read_dir(format!("{SOURCE}/tests/fixtures")).unwrap().map(Result::unwrap);
+    let fixtures: Vec<_> =
+        files.filter(|it| it.file_name().to_string_lossy().starts_with("device-state-")).collect();
     assert!(!fixtures.is_empty());
     for fixture in fixtures {
-        let (backend, state) =
-            (Backend::start(OPTIONS), std::fs::read(fixture.unwrap().path()).unwrap());
+        let (backend, state) = (Backend::start(OPTIONS), std::fs::read(fixture.path()).unwrap());
         let vmm = Frontend::new(socket(&backend), Flavour::CloudHypervisor);
         vmm.transfer_state(Some(&state)).unwrap();
         check_screens(&backend);

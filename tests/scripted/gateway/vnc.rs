@@ -241,6 +241,7 @@ fn an_old_server_is_shown_and_a_hostile_one_is_given_its_fault() {
     Picture::from_png(&gateway.get("alice", "m/old/thumbnail").body).equals(&first).unwrap();
     let mut browser = Browser::start();
     browser.log_in(&format!("{}m/old/", gateway.url()), "alice");
+    browser.wait_for_element("body.connected");
     browser.wait_for(&second);
     browser.assert_no_errors();
 }

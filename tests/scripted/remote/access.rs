@@ -96,7 +96,7 @@ fn other_hosts_are_not_served_without_protection() {
         ("--vnc :1", 2, "did you mean 127.0.0.1:5901"),
         ("--tls-cert cert.pem", 2, "go together"),
         ("--tls-cert cert.pem --tls-key password", 1, "PEM key from password"),
-        ("--tls-cert password --tls-key key.pem", 1, "password is not a usable certificate"),
+        ("--tls-cert password --tls-key key.pem", 1, "PEM certificate from password"),
         ("--password-file /dev/null", 1, "is empty"),
         ("--password-file /dev/zero", 1, "too large"),
         ("--web-token-file password", 1, "16 or more"),
