@@ -46,6 +46,7 @@ fn one_is_reached_over_tls_and_its_token_stays_at_the_gateway() {
     browser.wait_for_text("refused the gateway's token");
     browser.wait_for_text("TLS has failed");
     browser.click("[title=far]>a");
+    browser.wait_for_element("body.connected");
     browser.wait_for(&picture);
     browser.press("a");
     keyboard.expect_keys("+30 -30");
