@@ -33,7 +33,7 @@ impl Screen {
         if is_ours {
             return Self::of(Backend::start(OPTIONS));
         }
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = crate::support::free_port();
         let mut server = Command::new("Xtigervnc");
         server.args("-displayfd 1 -geometry 1920x1080 -depth 24 -localhost -SecurityTypes None -nolisten tcp".split(' '));
         let mut server = Process::start(

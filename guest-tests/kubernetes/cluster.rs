@@ -1,7 +1,6 @@
 //! A real cluster: the control plane on this host's loopback, and two guests as its nodes.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -10,7 +9,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::harness::{Guest, HEADLESS, Setup, image, nested, package, run, tool};
-use crate::support::{Process, SOURCE, artifact, ensure, eventually_within};
+use crate::support::{Process, SOURCE, artifact, ensure, eventually_within, free_port};
 
 /// For anything that a node does. Its CPU is emulated, and so is the KVM that its Pods get.
 pub const PATIENCE: Duration = Duration::from_secs(900);
@@ -26,10 +25,6 @@ pub struct Cluster {
     pub nodes: Vec<Guest>,
     servers: Vec<Process>,
     folder: TempDir,
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 impl Cluster {

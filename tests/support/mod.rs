@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use audio::Audio;
 pub use backend::{Backend, virtgpud};
 pub use browser::{Browser, Engine};
-pub use gateway::{Answer, Gateway, PASSWORD, make_certificate};
+pub use gateway::{Gateway, PASSWORD, make_certificate};
 pub use picture::Picture;
 pub use process::{
     Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,
@@ -64,4 +64,9 @@ pub fn ensure(condition: bool, complaint: impl FnOnce() -> String) -> Result<(),
 pub fn artifact(suffix: &str) -> std::path::PathBuf {
     let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
     std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}{suffix}"))
+}
+
+/// A port of loopback, for a server that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

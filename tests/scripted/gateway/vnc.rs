@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -17,7 +17,7 @@ use x11rb::rust_connection::RustConnection;
 use super::{make_certificate, mock};
 use crate::rfb::shorts;
 use crate::support::{
-    Browser, DEADLINE, Gateway, Picture, Process, artifact, ensure, eventually, stdout,
+    Browser, DEADLINE, Gateway, Picture, Process, artifact, ensure, eventually, free_port, stdout,
 };
 
 const SECRET: &str = "s3same42";
@@ -37,13 +37,11 @@ impl Workstation {
         let mut obscure = Command::new("sh");
         obscure.args(["-c", &format!("echo {SECRET} | tigervncpasswd -f >obscured")]);
         assert!(obscure.current_dir(folder).status().unwrap().success());
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let port = free_port();
         let options = format!(
-            "-displayfd 1 -noreset -nolisten tcp -localhost -rfbport {} -geometry {}x{} -depth 24 -nocursor \
+            "-displayfd 1 -noreset -nolisten tcp -localhost -rfbport {port} -geometry {}x{} -depth 24 -nocursor \
              -SecurityTypes X509Vnc,VncAuth -PasswordFile obscured -X509Cert own.pem -X509Key own.key",
-            address.port(),
-            SIZE.0,
-            SIZE.1
+            SIZE.0, SIZE.1
         );
         let mut command = Command::new("Xtigervnc");
         command.args(options.split_whitespace()).current_dir(folder).stdout(Stdio::piped());
@@ -56,7 +54,7 @@ impl Workstation {
         let events = ChangeWindowAttributesAux::new()
             .event_mask(EventMask::KEY_PRESS | EventMask::BUTTON_PRESS);
         x11.change_window_attributes(root, &events).unwrap().check().unwrap();
-        Self { server, x11, root, address: address.to_string() }
+        Self { server, x11, root, address: format!("127.0.0.1:{port}") }
     }
 
     fn show(&self, picture: &Picture) {
