@@ -19,6 +19,11 @@ export async function confirm(title, text, action) {
 for (const dialog of document.querySelectorAll("dialog")) {
   dialog.addEventListener("close", focusGuest);
   for (const button of dialog.querySelectorAll("button")) {
-    if (button.hasAttribute("value")) button.onclick = () => dialog.close(button.value);
+    if (!button.hasAttribute("value")) continue;
+    button.onclick = () => {
+      dialog.close(button.value);
+      // The event `close` comes a frame later, and until then keys would go to the toolbar.
+      focusGuest();
+    };
   }
 }

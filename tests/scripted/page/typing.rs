@@ -78,7 +78,8 @@ fn a_long_paste_can_be_stopped_reloaded_and_cut_off_and_goes_on_where_it_was() {
     browser.save_page("typing");
     browser.click("#paste");
     browser.run("await page.fill('#text', 'the next text')");
-    browser.click("#clipboard>>.close");
+    let close = "document.querySelector('#clipboard .close').click(), document.activeElement.id";
+    assert_eq!(browser.evaluate(close), "keys");
     // This was meant to follow the whole text.
     browser.press("Enter Escape");
     guest.check_count(&mut browser);
