@@ -34,6 +34,8 @@ const KERNEL_OPTIONS: &str = "quiet drm_kms_helper.fbdev_emulation=0 net.ifnames
 /// These protect nothing in a guest that is thrown away, and cost an emulated one over a second.
 const QUICK_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0 rodata=off lsm=landlock noreplace-smp \
      rcupdate.rcu_expedited=1 no_timer_check audit=0 nowatchdog";
+/// The image's kernel has no use for these. The user's own may insist on signed modules.
+const IMAGE_KERNEL_OPTIONS: &str = "initcall_blacklist=jent_mod_init,load_system_certificate_list";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Desktop {
@@ -226,13 +228,13 @@ impl Job {
     }
 
     fn add_kernel(&self, qemu: &mut Arguments, folder: &Path) {
-        let (kernel, initrd) = match &self.kernel {
-            Some(kernel) => (kernel.file.clone(), folder.join(OWN_INITRD)),
-            None => (self.image.join("vmlinux"), self.image.join("initrd")),
+        let (kernel, initrd, more) = match &self.kernel {
+            Some(kernel) => (kernel.file.clone(), folder.join(OWN_INITRD), ""),
+            None => (self.image.join("vmlinux"), self.image.join("initrd"), IMAGE_KERNEL_OPTIONS),
         };
         // The user's come last, and so count.
         let (port, own) = (ARCH.serial_port, self.kernel_options.join(" "));
-        let options = format!("console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {own}");
+        let options = format!("console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {more} {own}");
         qemu.0.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
         qemu.0.extend(["-append".into(), options.into()]);
     }

@@ -15,11 +15,15 @@ echo "$modules" >"$initrd/modules"
 modprobe --all --show-depends --set-version "$version" $modules virtiofs |
     while read -r action path _; do
         [ "$action" = insmod ] || continue
-        busybox xzcat "$path" >"$initrd/lib/modules/$version/$(basename "$path" .xz)"
+        module=$initrd/lib/modules/$version/$(basename "$path" .xz)
+        busybox xzcat "$path" >"$module"
+        # Checking their signatures would take an emulated CPU as long as loading them.
+        sed -i '$s/~Module signature appended~$//' "$module"
     done
 cp "/usr/lib/modules/$version"/modules.builtin* "/usr/lib/modules/$version/modules.order" \
     "$initrd/lib/modules/$version/"
 depmod --basedir "$initrd" "$version"
+(cd "$initrd/lib/modules/$version" && rm ./*.bin modules.order modules.symbols modules.builtin.modinfo)
 (cd "$initrd" && find . | busybox cpio -o -H newc) >/virtgpud/initrd
 mv "/boot/vmlinuz-$version" /virtgpud/kernel
 

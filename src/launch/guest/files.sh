@@ -3,7 +3,7 @@
 # A part of init.sh: the folders that come from the host, and the user who works in them.
 
 share() {
-    mkdir -p "$2" && mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
+    quick mkdir -p "$2" && quick mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
 }
 
 # The host's files, under a RAM disk that takes the guest's changes.
@@ -57,7 +57,7 @@ add_user() {
 mount_working_folder() {
     place=$root$folder
     if [ -n "$virtiofs" ]; then
-        mkdir -p "$place" && mount -t virtiofs work "$place"
+        quick mkdir -p "$place" && quick mount -t virtiofs work "$place"
     else
         share work "$place" cache=mmap
     fi || return

@@ -2,7 +2,8 @@
 # The init of a guest of `virtgpud run` or `start`. It sets the guest up, and then leaves the virtio
 # port to the executor. It never exits; the host ends the VM.
 #
-# Each program that starts costs an emulated CPU up to a tenth of a second, so few are used.
+# Each program that starts costs an emulated CPU up to a tenth of a second, so few are used, and
+# where it will do, the initrd's busybox.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
 folder='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
 host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
@@ -15,6 +16,8 @@ root=${host_root:+/host/root}
 . /run/virtgpud/desktop.sh
 # For programs that read the keyboard without a desktop.
 export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
+
+quick() { /run/busybox "$@"; }
 
 # Tells the host, and waits for the end.
 fail() {
@@ -33,20 +36,22 @@ serve() {
 wait_for_socket() {
     until [ -S "$1" ]; do
         kill -0 "$2" || fail "$3 did not start"
-        sleep 0.02
+        quick sleep 0.02
     done
 }
 
-# libinput and Xorg find devices through udev. Rules that only start programs are masked.
+# libinput and Xorg find devices through udev. Rules that only start programs are masked, and so are
+# the long ones for hardware that this machine lacks.
 start_udev() {
-    for rules in 65-libwacom 80-drivers 80-libinput-device-groups 90-libinput-fuzz-override; do
+    for rules in 65-libwacom 80-drivers 80-libinput-device-groups 90-libinput-fuzz-override \
+        60-autosuspend 60-persistent-storage 60-persistent-storage-mtd 60-persistent-storage-tape 60-sensor 78-sound-card; do
         : >"/run/udev/rules.d/$rules.rules"
     done
     # A program that drops its rights would otherwise render on the guest's CPU, without a word.
     echo 'SUBSYSTEM=="drm|input", MODE="0666"' >/run/udev/rules.d/99-access.rules
     [ "$desktop" != x11 ] ||
         echo 'SUBSYSTEM=="drm", ACTION=="change", RUN+="/run/virtgpud/follow-monitors"' >/run/udev/rules.d/99-follow.rules
-    /usr/lib/systemd/systemd-udevd --daemon --resolve-names=never 3>&-
+    /usr/lib/systemd/systemd-udevd --daemon --resolve-names=never --children-max=1 3>&-
     for device in /sys/class/drm/card? /sys/class/drm/renderD* /sys/class/input/input* /sys/class/input/event*; do
         echo add >"$device/uevent"
     done
@@ -55,27 +60,27 @@ start_udev() {
 wait_for_udev() {
     for device in /sys/class/drm/renderD* /sys/class/input/event*; do
         read -r number <"$device/dev" || continue
-        until [ -e "/run/udev/data/c$number" ]; do sleep 0.02; done
+        until [ -e "/run/udev/data/c$number" ]; do quick sleep 0.02; done
     done
 }
 
 start_network() {
     modprobe virtio_net &&
-        busybox ip address add 10.0.2.15/24 dev eth0 &&
-        busybox ip link set eth0 up &&
-        busybox ip route add default via 10.0.2.2 &&
+        quick ip address add 10.0.2.15/24 dev eth0 &&
+        quick ip link set eth0 up &&
+        quick ip route add default via 10.0.2.2 &&
         rm -f "$root/etc/resolv.conf" &&
         echo 'nameserver 10.0.2.3' >"$root/etc/resolv.conf"
 }
 
-until set -- /dev/vport*p1 && [ -c "$1" ]; do sleep 0.02; done
+until set -- /dev/vport*p1 && [ -c "$1" ]; do quick sleep 0.02; done
 exec 3<>"$1"
-mkdir -p /run/udev/rules.d
-mkdir -m 1777 /tmp/.X11-unix
-mkdir -m 700 /run/user
+quick mkdir -p /run/udev/rules.d
+quick mkdir -m 1777 /tmp/.X11-unix
+quick mkdir -m 700 /run/user
 start_udev
 echo guest >/proc/sys/kernel/hostname
-busybox ip link set lo up
+quick ip link set lo up
 
 [ -z "$host_root" ] || mount_host_root || fail "the host's root did not mount"
 [ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"

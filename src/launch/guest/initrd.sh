@@ -5,10 +5,10 @@
 # folder as a second disk.
 set -eu
 
-/bin/busybox --install -s /bin
-mkdir -p /dev /proc /sys /image /changes /new
+# Once /proc is there, this shell finds all of busybox's programs by itself.
+/bin/busybox mkdir -p /dev /proc /sys /image /changes /new
+/bin/busybox mount -t proc proc /proc
 mount -t devtmpfs dev /dev
-mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t debugfs debug /sys/kernel/debug || true
 if [ -d /own-modules ]; then
@@ -36,7 +36,10 @@ ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
-for folder in dev proc sys; do
+# An emulator has translated this copy already, so it starts many times faster than any other program.
+: >/new/run/busybox
+mount -o bind /bin/busybox /new/run/busybox
+for folder in dev sys proc; do
     mount -o move "/$folder" "/new/$folder"
 done
-exec switch_root /new /bin/sh /run/virtgpud/init
+exec /bin/busybox switch_root /new /bin/sh /run/virtgpud/init
