@@ -5,7 +5,9 @@
 use arbitrary::Unstructured;
 
 pub use crate::console::fuzz::{agent, rfb};
-pub use crate::device::fuzz::{commands, pci, rings, state, vhost_user};
+pub use crate::device::fuzz::{commands, messages, pci, rings, sound, state, vhost_user};
+pub use crate::gateway::fuzz::{gateway, vnc_client};
+pub use crate::launch::fuzz::executor;
 
 /// Makes choices from the fuzzer's bytes. Past their end, all are zero.
 pub(crate) struct Choices<'a>(Unstructured<'a>);
@@ -39,6 +41,15 @@ impl<'a> Choices<'a> {
 
     pub fn words(&mut self, count: u32) -> Vec<u32> {
         (0..count).map(|_| self.word()).collect()
+    }
+
+    /// Now and then, changes one of the bytes.
+    pub fn spoil(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if self.below(8) == 7 && !bytes.is_empty() {
+            let index = self.below(bytes.len() as u32) as usize;
+            bytes[index] = self.below(256) as u8;
+        }
+        bytes
     }
 
     /// Up to `most`.
@@ -79,5 +90,15 @@ mod tests {
         fn agent(bytes in input()) { super::agent(&bytes) }
         #[test]
         fn state(bytes in input()) { super::state(&bytes) }
+        #[test]
+        fn messages(bytes in input()) { super::messages(&bytes) }
+        #[test]
+        fn sound(bytes in input()) { super::sound(&bytes) }
+        #[test]
+        fn vnc_client(bytes in input()) { super::vnc_client(&bytes) }
+        #[test]
+        fn gateway(bytes in input()) { super::gateway(&bytes) }
+        #[test]
+        fn executor(bytes in input()) { super::executor(&bytes) }
     }
 }

@@ -67,8 +67,11 @@ pub const COMMAND_BATCH: usize = 64;
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 /// How long the guest's question about modes waits for the size of QEMU's window. Linux waits 5 s.
 pub const WINDOW_DEADLINE: Duration = Duration::from_secs(1);
-/// Pixels in one message to QEMU, which holds its global lock while it reads one.
-pub const WINDOW_UPDATE_BYTES: usize = 1 << 20;
+/// Pixels in one message to QEMU, which holds its global lock while it reads one. They should
+/// stay in the cache from our copy to the kernel's.
+pub const WINDOW_UPDATE_BYTES: usize = 256 << 10;
+/// What that socket may hold, so that its two ends seldom wait for each other.
+pub const WINDOW_BUFFER_BYTES: usize = 1 << 20;
 
 /// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
 /// SeaBIOS would lay a smaller one over the memory of the ISA card that shows the boot screen.
@@ -154,6 +157,9 @@ pub const KILL_DEADLINE: Duration = Duration::from_secs(1);
 pub const MAX_LENT_TILES: usize = 1 << 18;
 /// The console returns tiles once it has this many, which saves a message for each typed letter.
 pub const RETURN_BATCH: usize = 32;
+/// The device sends a head's updates ahead until they come to this many tiles, so that it need not be
+/// woken to hear of each typed letter again.
+pub const UPDATE_CREDIT: usize = 16;
 
 // The control API
 
@@ -272,12 +278,22 @@ pub const CLIPBOARD_GAP: Duration = Duration::from_millis(100);
 pub const MAX_QUEUED_MESSAGES: usize = 256;
 /// Half a second of frames, for the longest links.
 pub const MAX_UPDATES_IN_FLIGHT: usize = 32;
-/// The delay that we accept on top of a link's own, to keep it busy: two frames.
-pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(33);
+/// The delay that we accept on top of a link's own, to keep it busy.
+pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(10);
+/// The quality of moving pictures is lowered until one takes no longer than this on a full link.
+pub const FRAME_ON_LINK: Duration = Duration::from_millis(33);
+/// A still picture that could take longer than this on the link may go lossily first.
+pub const STILL_ON_LINK: Duration = Duration::from_millis(500);
+/// Its exact repaint goes in parts of this long, between which a typed letter gets through.
+pub const REPAINT_ON_LINK: Duration = Duration::from_millis(50);
 /// Unsent bytes in a TCP socket. More would only be a queue of stale frames.
 pub const UNSENT_BYTES: u32 = 128 << 10;
-/// An update is encoded and written in chunks of about this size.
+/// What is buffered between the writer of updates and a WebSocket.
 pub const UPDATE_CHUNK_BYTES: usize = 256 << 10;
+/// The most that a thread encodes exactly in one go: a few milliseconds, and at worst a megabyte.
+pub const EXACT_BATCH_PIXELS: usize = 256 << 10;
+/// The cores that encode for one viewer. More would only wait for its link.
+pub const MAX_VIEWER_CORES: usize = 8;
 /// An update with this many tiles to compare is planned on the network thread, in some 50 µs.
 pub const INLINE_TILES: usize = 16;
 /// An update this small is encoded on the network thread, which is quicker than handing it over.

@@ -98,9 +98,9 @@ pub fn lock_length(file: &File, offset: u64) -> Option<u64> {
 }
 
 /// The socket on which systemd has asked to be told that we are ready, if it has.
-pub struct Readiness(Option<io::Result<UnixDatagram>>);
+pub struct SystemdNotifier(Option<io::Result<UnixDatagram>>);
 
-impl Readiness {
+impl SystemdNotifier {
     pub fn connect() -> Self {
         Self(std::env::var_os("NOTIFY_SOCKET").map(|name| {
             let address = match name.as_encoded_bytes().strip_prefix(b"@") {
@@ -149,8 +149,8 @@ impl Signals {
     }
 }
 
-/// Ends the process without running the exit handlers of C libraries. Mesa's free state that its
-/// threads and ours may still be using, which would turn a clean exit into a crash.
+/// Ends the process without running the exit handlers of C libraries. Mesa's handlers would free
+/// memory that other threads may still be using, and so turn a clean exit into a crash.
 pub fn exit(status: u8) -> ! {
     let _ = io::stdout().flush();
     // SAFETY: _exit has no preconditions.
@@ -166,7 +166,8 @@ pub fn trim_heap() {
     }
 }
 
-/// Has each block of a MiB or more go back to the kernel when it is freed. glibc would do that only once.
+/// Has each block of a MiB or more go back to the kernel when it is freed. By default, glibc raises
+/// that threshold at the first such block, and keeps the later ones.
 pub fn keep_no_large_blocks() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes the allocator's lock, and only changes a setting.
@@ -200,6 +201,19 @@ pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
         return unsafe { wide(work) };
     }
     work()
+}
+
+/// Has the CPU fetch memory that will soon be used. Any address will do.
+#[inline(always)]
+pub fn prefetch(start: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..bytes).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: it is only a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(line).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, bytes);
 }
 
 /// `KVM_CHECK_EXTENSION`

@@ -79,9 +79,12 @@ impl<C: Context> Device<C> {
         ensure!(has_worked(&instance), NO_DRIVER);
         let room = [INSTANCE, SOME, &[2], &[2, 0], PHYSICAL_DEVICE, SECOND_PHYSICAL_DEVICE];
         let list = ask(&mut context, ENUMERATE_PHYSICAL_DEVICES, &room)?;
-        ensure!(has_worked(&list) && list[3] > 0, NO_DRIVER);
-        ensure!(list[3] == 1, OTHER_DEVICES);
+        // The result and a pointer come before the count.
+        let count = list[3];
+        ensure!(has_worked(&list) && count > 0, NO_DRIVER);
+        ensure!(count == 1, OTHER_DEVICES);
         let properties = ask(&mut context, GET_PROPERTIES, &[PHYSICAL_DEVICE, SOME])?;
+        // A pointer and two versions come first, then the vendor, the device, its type and its name.
         let name: &[u8] = bytemuck::cast_slice(&properties[9..][..64]);
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         Ok(Self {
@@ -97,7 +100,8 @@ impl<C: Context> Device<C> {
         let room = [PHYSICAL_DEVICE, SOME, &[32, 0], &[16, 0]];
         let memory = ask(&mut self.context, GET_MEMORY_PROPERTIES, &room)?;
         let mut types = memory[5..].chunks(2).take(memory[2].min(32) as usize);
-        let is_mappable = |kind: &[u32]| !kind[0] & HOST_VISIBLE_AND_COHERENT == 0;
+        let is_mappable =
+            |kind: &[u32]| kind[0] & HOST_VISIBLE_AND_COHERENT == HOST_VISIBLE_AND_COHERENT;
         let kind = types.position(is_mappable).unwrap_or(0) as u32;
 
         let queue = [&[2], NULL, &[0, 0, 1], &[1, 0], &[1f32.to_bits()]].concat();

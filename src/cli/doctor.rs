@@ -151,11 +151,12 @@ fn check_namespaces() -> Finding {
 
 fn check_cache() -> Finding {
     let cache = ImageCache::open().map_err(|error| format!("{error:#}"))?;
-    let count = cache.list().map_err(|error| format!("{error:#}"))?.len();
+    let images = cache.list().map_err(|error| format!("{error:#}"))?;
+    let (count, must_build) = (images.len(), !images.iter().any(|image| image.is_current));
     let is_cramped = |folder: &&Path| {
         rustix::fs::statvfs(*folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < BUILD_BYTES)
     };
-    match [Path::new("/var/tmp"), &cache.folder].into_iter().find(is_cramped).filter(|_| count == 0)
+    match [Path::new("/var/tmp"), &cache.folder].into_iter().find(is_cramped).filter(|_| must_build)
     {
         Some(folder) => Err(format!(
             "building an image needs {} GiB in {}; free some",

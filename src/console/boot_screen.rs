@@ -125,19 +125,18 @@ fn read_changed(file: &File, earlier: Option<&Frame>) -> io::Result<Option<Frame
         .ok_or_else(|| io::Error::other("its size is not that of any monitor"))?;
     let earlier = earlier.filter(|earlier| earlier.size() == size);
     let mut frame = earlier.cloned().unwrap_or_else(|| Frame::solid(size, 0));
-    let (mut bytes, mut outcome) = (Vec::new(), Ok(()));
-    let has_changed =
-        frame.update_by_bands(size.rect(), PixelFormat::Bgra, &mut Vec::new(), |band, out| {
-            bytes.resize(band.area() * 3, 0);
-            let offset = header + u64::from(band.y) * u64::from(size.width) * 3;
-            if let Err(error) = file.read_exact_at(&mut bytes, offset) {
-                outcome = Err(error);
-            }
-            for (pixel, &[red, green, blue]) in out.iter_mut().zip(bytes.as_chunks().0) {
+    let (mut bytes, mut has_changed) = (Vec::new(), false);
+    for band in frame.bands() {
+        bytes.resize(band.area() * 3, 0);
+        file.read_exact_at(&mut bytes, header + u64::from(band.y) * u64::from(size.width) * 3)?;
+        has_changed |= frame.update_from(band, PixelFormat::Bgra, |x, y, piece| {
+            let from = &bytes.as_chunks().0[((y - band.y) * size.width + x) as usize..];
+            for (pixel, &[red, green, blue]) in piece.iter_mut().zip(from) {
                 *pixel = u32::from_le_bytes([blue, green, red, 0]);
             }
         });
-    outcome.map(|()| (has_changed || earlier.is_none()).then_some(frame))
+    }
+    Ok((has_changed || earlier.is_none()).then_some(frame))
 }
 
 /// The picture's size, and the header's length.

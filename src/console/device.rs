@@ -13,7 +13,7 @@ use super::calls::Calls;
 use super::screens::{BootPictures, Screens};
 use crate::ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, Request, Update};
 use crate::ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
-use crate::limits::{MAX_HEADS, RETURN_BATCH};
+use crate::limits::{MAX_HEADS, RETURN_BATCH, UPDATE_CREDIT};
 use crate::screen::{Borrower, Cursor, Frame, HeadLayout, ResizeError, Screen, Size, Slot};
 use crate::sync::lock;
 
@@ -123,6 +123,8 @@ impl Device {
         let tiles = Borrower::new(tiles, move |slot| collected.push(slot));
         // What the last update of each head stood for.
         let mut known: [Screen; MAX_HEADS] = Default::default();
+        // The weight of each head's updates that the device does not know to be taken.
+        let mut taken = [0; MAX_HEADS];
         loop {
             let event = tokio::select! {
                 event = events.receive() => event?,
@@ -137,7 +139,12 @@ impl Device {
                 Event::Layout(layout) => self.screens.set_layout(*layout),
                 Event::Screen { update, captures } => {
                     let head = update.head;
+                    taken[head] += update.weight();
                     self.screens.publish(head, apply(update, &mut known[head], &tiles)?, captures);
+                    if taken[head] >= UPDATE_CREDIT {
+                        let weight = std::mem::take(&mut taken[head]);
+                        self.requests.post(&Request::Taken { head, weight });
+                    }
                 }
                 Event::Flush { tap, update } => {
                     let head = update.head;

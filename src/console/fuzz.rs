@@ -188,7 +188,7 @@ fn message(choose: &mut Choices) -> Vec<u8> {
         choose.words(count).into_iter().flat_map(|word| (word as u16).to_be_bytes()).collect()
     };
     let flag = choose.below(2) as u8;
-    let mut bytes = match choose.below(15) {
+    let bytes = match choose.below(15) {
         0 => {
             let (bits, max, step) = choose.pick(&[(32, 255, 8), (16, 31, 5), (8, 3, 2)]);
             let true_colour = choose.below(2) as u8;
@@ -246,9 +246,5 @@ fn message(choose: &mut Choices) -> Vec<u8> {
         .concat(),
         _ => choose.bytes(24).to_vec(),
     };
-    if choose.below(8) == 7 && !bytes.is_empty() {
-        let index = choose.below(bytes.len() as u32) as usize;
-        bytes[index] = choose.below(256) as u8;
-    }
-    bytes
+    choose.spoil(bytes)
 }

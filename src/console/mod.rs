@@ -45,7 +45,7 @@ use self::status::Reporter;
 use self::supervisor::Supervisor;
 use crate::ipc::console::{LayoutName, Request, Setup};
 use crate::ipc::{self, Role};
-use crate::net::{Listener, Share};
+use crate::net::{DescriptorShare, Listener};
 use crate::sandbox::{Calls, Profile};
 use crate::viewer::LISTED_ROUTES;
 
@@ -96,7 +96,9 @@ async fn start(
         Device::connect(setup.screens, setup.tiles.0.into(), options.head_layout.clone(), tasks)?;
     device.screens().wait_for_layout().await;
     let agent_source = match (sockets.agent, setup.agent_port) {
-        (Some(socket), _) => Some(Source::Listener(Listener::new(socket, Share::default())?)),
+        (Some(socket), _) => {
+            Some(Source::Listener(Listener::new(socket, DescriptorShare::default())?))
+        }
         (_, Some(channel)) => Some(Source::Device(channel.split_async()?.1)),
         _ => None,
     };
@@ -127,7 +129,7 @@ async fn start(
 
     let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores));
     let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();
-    let viewers = Share::default();
+    let viewers = DescriptorShare::default();
     for (head, socket) in sockets.vnc.into_iter().enumerate() {
         let listener = Listener::new(socket, viewers.clone())?;
         tasks.spawn(vnc.clone().listen(listener, head, credentials.clone()));
@@ -150,7 +152,9 @@ async fn start(
     let api = api::Server::new(guest, reporter);
     for (socket, more) in [(sockets.control, Router::new()), (sockets.listed, for_gateway)] {
         if let Some(socket) = socket {
-            tasks.spawn(api.clone().listen(Listener::new(socket, Share::default())?, more));
+            tasks.spawn(
+                api.clone().listen(Listener::new(socket, DescriptorShare::default())?, more),
+            );
         }
     }
     Ok(credentials)

@@ -1,7 +1,7 @@
 //! Having the guest change a head's size.
 //!
 //! There are two ways, and both are taken. GNOME follows a monitor's preferred mode, where the
-//! VMM can tell them of it. Under X11 the agent sets the mode itself, on any VMM.
+//! VMM can tell the guest of it. Under X11 the agent sets the mode itself, on any VMM.
 //!
 //! sway and weston look at the preferred mode only when a monitor is plugged in. Unplugging it is left
 //! to an option, since XFCE then turns the screen off for good.

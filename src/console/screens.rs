@@ -55,7 +55,6 @@ impl Screens {
             self.boot.clear();
         }
         self.heads[head].screen.send_replace((screen, captures));
-        self.device.post(&Request::Taken { head });
     }
 
     pub async fn wait_for_layout(&self) {

@@ -198,6 +198,9 @@ pub struct ViewerStatus {
     /// How many rectangles went as JPEG, and how many as H.264.
     pub jpeg_rects: u64,
     pub h264_rects: u64,
+    /// By how many levels a full link has lowered their quality.
+    #[serde(default)]
+    pub quality_reduction: u8,
     /// From the start of the latest update to the viewer's acknowledgement of it.
     pub delay_seconds: f64,
 }

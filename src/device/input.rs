@@ -20,6 +20,12 @@ const EV_ABS: u16 = 3;
 const EV_LED: u16 = 0x11;
 const EV_REP: u16 = 0x14;
 
+// What the config space's `select` can ask for.
+const CFG_ID_NAME: u8 = 0x01;
+const CFG_ID_DEVIDS: u8 = 0x03;
+const CFG_EV_BITS: u8 = 0x11;
+const CFG_ABS_INFO: u8 = 0x12;
+
 pub struct VirtioInput {
     console: InputDevice,
     /// The config space's `select` and `subsel`.
@@ -71,18 +77,20 @@ impl VirtioInput {
     fn describe(&self, select: u8, subselect: u16) -> Vec<u8> {
         let kind = self.console.kind;
         match (select, subselect, kind) {
-            (0x01, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
+            (CFG_ID_NAME, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
             // The virtual bus, Red Hat's vendor id, a product and a version.
-            (0x03, 0, _) => [0x06, 0x1af4, kind as u16 + 1, 1].map(u16::to_le_bytes).concat(),
-            (0x11, EV_KEY, Kind::Keyboard) => bitmap(1..=KEY_LAST),
-            (0x11, EV_LED, Kind::Keyboard) => bitmap(0..3),
+            (CFG_ID_DEVIDS, 0, _) => {
+                [0x06, 0x1af4, kind as u16 + 1, 1].map(u16::to_le_bytes).concat()
+            }
+            (CFG_EV_BITS, EV_KEY, Kind::Keyboard) => bitmap(1..=KEY_LAST),
+            (CFG_EV_BITS, EV_LED, Kind::Keyboard) => bitmap(0..3),
             // Any answer has the guest repeat held keys.
-            (0x11, EV_REP, Kind::Keyboard) => vec![0],
-            (0x11, EV_KEY, _) => bitmap(BUTTONS),
-            (0x11, EV_REL, Kind::Tablet) => bitmap([WHEEL, WHEEL_SIDEWAYS]),
-            (0x11, EV_REL, Kind::Mouse) => bitmap([AXIS_X, AXIS_Y, WHEEL, WHEEL_SIDEWAYS]),
-            (0x11, EV_ABS, Kind::Tablet) => bitmap([AXIS_X, AXIS_Y]),
-            (0x12, AXIS_X | AXIS_Y, Kind::Tablet) => {
+            (CFG_EV_BITS, EV_REP, Kind::Keyboard) => vec![0],
+            (CFG_EV_BITS, EV_KEY, _) => bitmap(BUTTONS),
+            (CFG_EV_BITS, EV_REL, Kind::Tablet) => bitmap([WHEEL, WHEEL_SIDEWAYS]),
+            (CFG_EV_BITS, EV_REL, Kind::Mouse) => bitmap([AXIS_X, AXIS_Y, WHEEL, WHEEL_SIDEWAYS]),
+            (CFG_EV_BITS, EV_ABS, Kind::Tablet) => bitmap([AXIS_X, AXIS_Y]),
+            (CFG_ABS_INFO, AXIS_X | AXIS_Y, Kind::Tablet) => {
                 [0, TABLET_MAX, 0, 0, 0].map(u32::to_le_bytes).concat()
             }
             _ => Vec::new(),

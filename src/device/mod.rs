@@ -27,7 +27,7 @@ use self::input::VirtioInput;
 use self::sound::VirtioSound;
 use self::transport::Transport;
 use self::transport::vfio_user::{self, Function};
-use self::transport::vhost_user::{self, Endpoint, Relays};
+use self::transport::vhost_user::{self, Relays, VmmSource};
 use crate::evdev::Kind;
 use crate::ipc::device::{NewConsole, Notice, Setup};
 use crate::ipc::input::Inbox;
@@ -79,15 +79,15 @@ impl Devices {
             let Some(listener) = listener else { continue };
             let (device, relays) = (VirtioInput::new(input.device(kind)), relays.clone());
             tasks.spawn(device.clone().run());
-            let endpoint = Endpoint::Listener(listener.0.into());
-            threads.spawn(kind.name(), move || vhost_user::serve(endpoint, &device, &relays))?;
+            let source = VmmSource::Listener(listener.0.into());
+            threads.spawn(kind.name(), move || vhost_user::serve(source, &device, &relays))?;
         }
         let (sound, agent_port) = (Arc::<VirtioSound>::default(), Arc::<AgentPort>::default());
         if let Some(listener) = setup.sound {
             tasks.spawn(sound.clone().run());
-            let (endpoint, card, relays) =
-                (Endpoint::Listener(listener.0.into()), sound.clone(), relays.clone());
-            threads.spawn("sound", move || vhost_user::serve(endpoint, &card, &relays))?;
+            let (source, card, relays) =
+                (VmmSource::Listener(listener.0.into()), sound.clone(), relays.clone());
+            threads.spawn("sound", move || vhost_user::serve(source, &card, &relays))?;
         }
         if let Some(listener) = setup.agent_port {
             tasks.spawn(agent_port.clone().run());

@@ -91,7 +91,10 @@ impl VirtioSound {
     fn serve(&self, stream: &mut Stream) -> bool {
         let mut queues = lock(&self.queues);
         let epoch = queues.as_ref().map(|[control, ..]| control.epoch());
-        stream.is_started &= std::mem::replace(&mut stream.epoch, epoch) == epoch;
+        if stream.epoch != epoch {
+            stream.epoch = epoch;
+            stream.is_started = false;
+        }
         let Some([control, _, playback, _]) = &mut *queues else { return false };
 
         let mut answer = || control.answer(REQUEST_BYTES, |request| stream.obey(request, playback));
@@ -108,6 +111,7 @@ impl VirtioSound {
     /// Begins the next period, and returns whether there was one.
     fn play(&self, stream: &mut Stream, playback: &mut Virtqueue) -> bool {
         let mut samples = Vec::new();
+        // A period begins with four bytes for the id of its stream, which must be 0.
         let taken = playback.answer(4 + MAX_SOUND_PERIOD_BYTES, |period| {
             let Some(([0, 0, 0, 0], data)) =
                 period.bytes.split_first_chunk().filter(|_| period.intact)
@@ -152,8 +156,10 @@ impl Stream {
                 self.is_started = code == R_PCM_START;
                 self.ends = self.ends.max(Instant::now());
                 // The guest gets back what will never be played.
-                for _ in 0..if code == R_PCM_RELEASE { playback.waiting() } else { 0 } {
-                    playback.exchange(&words(&[S_OK, 0]), 0);
+                if code == R_PCM_RELEASE {
+                    for _ in 0..playback.waiting() {
+                        playback.exchange(&words(&[S_OK, 0]), 0);
+                    }
                 }
                 S_OK
             }

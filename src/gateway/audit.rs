@@ -94,13 +94,18 @@ impl Audit {
         Ok(())
     }
 
-    /// Counts one more event, unless the visitor is on the way to filling the disk. All strangers are one.
+    /// Limits the rate of a visitor's events, so that nobody can fill the disk. An event that has room
+    /// is counted. Those who have not logged in share the empty name.
     pub fn has_room_for(&self, visitor: &str) -> bool {
-        let (mut debts, (burst, gap), now) = (lock(&self.debts), AUDIT_BUDGET, Instant::now());
-        debts.retain(|_, paid| *paid > now);
-        let paid = debts.entry(visitor.into()).or_insert(now);
-        let has_room = *paid < now + gap * burst;
-        *paid += gap * u32::from(has_room);
+        let (burst, gap) = AUDIT_BUDGET;
+        let mut debts = lock(&self.debts);
+        let now = Instant::now();
+        debts.retain(|_, whole_at| *whole_at > now);
+        let whole_at = debts.entry(visitor.into()).or_insert(now);
+        let has_room = *whole_at < now + gap * burst;
+        if has_room {
+            *whole_at += gap;
+        }
         has_room
     }
 

@@ -9,6 +9,8 @@ pub mod audit;
 mod backend;
 mod cached;
 mod dial;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod kubernetes;
 mod login;
 mod machines;
@@ -31,7 +33,7 @@ use self::store::Store;
 use crate::ipc::gateway::{Settings, Setup, Started};
 use crate::ipc::{self, Endpoint, Role};
 use crate::net::tls::{self, TlsAcceptor};
-use crate::net::{Listener, Share};
+use crate::net::{DescriptorShare, Listener};
 use crate::sandbox::{Access, Calls, Profile};
 use crate::sync::lock;
 
@@ -116,6 +118,7 @@ fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc
     profile.allow(Access::Read, RESOLVER_FILES);
     profile.allow(Access::Read, settings.kubernetes.as_ref().map(|it| &it.account));
     let gaps = profile.enter(sandbox).gaps;
+    // The gateway starts no render server, so that gap does not concern it.
     gaps.iter()
         .filter(|gap| !gap.contains("Venus"))
         .for_each(|gap| warn!("the sandbox does not confine {gap}"));
@@ -129,6 +132,6 @@ fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc
         pages: Default::default(),
     });
     gateway.audit.write(audit::Entry::new("start"))?;
-    tokio::spawn(web::listen(gateway.clone(), Listener::new(socket, Share::default())?));
+    tokio::spawn(web::listen(gateway.clone(), Listener::new(socket, DescriptorShare::default())?));
     Ok(gateway)
 }

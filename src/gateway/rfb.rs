@@ -5,9 +5,24 @@ use std::io;
 pub const VERSION: &[u8; 12] = b"RFB 003.008\n";
 /// The version, the security type None, and the flag that shares the screen.
 pub const GREETING: &[u8; 14] = b"RFB 003.008\n\x01\x01";
+// The types of a viewer's messages.
+const SET_PIXEL_FORMAT: u8 = 0;
+const SET_ENCODINGS: u8 = 2;
+const UPDATE_REQUEST: u8 = 3;
+const KEY_EVENT: u8 = 4;
+const POINTER_EVENT: u8 = 5;
+const CUT_TEXT: u8 = 6;
+const CONTINUOUS_UPDATES: u8 = 150;
 pub const FENCE: u8 = 248;
+const SET_DESKTOP_SIZE: u8 = 251;
+const QEMU: u8 = 255;
+/// The subtype of [`QEMU`] for a key with its scancode.
+const QEMU_KEY_EVENT: u8 = 0;
+/// The messages that only steer the picture, and so may pass.
+const HARMLESS: [u8; 5] =
+    [SET_PIXEL_FORMAT, SET_ENCODINGS, UPDATE_REQUEST, CONTINUOUS_UPDATES, FENCE];
 pub const FENCE_REQUEST: u32 = 1 << 31;
-/// A page only says that it wants no clipboard this way.
+/// The page sends only one short clipboard message, to say that it wants no texts over RFB.
 const MAX_CLIPBOARD_BYTES: usize = 4096;
 
 /// Cuts a viewer's bytes into messages, and keeps only those that can do nothing to the machine.
@@ -39,7 +54,7 @@ impl Sieve {
         self.bytes.extend(bytes);
         let mut rest = &self.bytes[..];
         while let Some(message) = length(rest)?.and_then(|length| rest.split_off(..length)) {
-            if matches!(message[0], 0 | 2 | 3 | 150 | FENCE) {
+            if HARMLESS.contains(&message[0]) {
                 parts.push(Part::Message(message.into()));
             }
         }
@@ -48,24 +63,24 @@ impl Sieve {
     }
 }
 
-/// That of the first message, once enough of it has come to tell.
+/// The length of the first message, once enough of it has come to tell.
 fn length(bytes: &[u8]) -> io::Result<Option<usize>> {
     Ok(Some(match *bytes {
-        [0, ..] => 20,
-        [2, _, high, low, ..] => 4 + 4 * usize::from(u16::from_be_bytes([high, low])),
-        [3 | 150, ..] => 10,
-        [4, ..] => 8,
-        [5, ..] => 6,
-        [6, _, _, _, a, b, c, d, ..] => {
+        [SET_PIXEL_FORMAT, ..] => 20,
+        [SET_ENCODINGS, _, high, low, ..] => 4 + 4 * usize::from(u16::from_be_bytes([high, low])),
+        [UPDATE_REQUEST | CONTINUOUS_UPDATES, ..] => 10,
+        [KEY_EVENT, ..] => 8,
+        [POINTER_EVENT, ..] => 6,
+        [CUT_TEXT, _, _, _, a, b, c, d, ..] => {
             match i32::from_be_bytes([a, b, c, d]).unsigned_abs() as usize {
                 length @ ..=MAX_CLIPBOARD_BYTES => 8 + length,
                 _ => return Err(io::Error::other("it has sent a clipboard")),
             }
         }
         [FENCE, _, _, _, _, _, _, _, payload, ..] => 9 + usize::from(payload),
-        [251, _, _, _, _, _, screens, ..] => 8 + 16 * usize::from(screens),
-        [255, 0, ..] => 12,
-        [] | [2 | 6 | FENCE | 251, ..] | [255] => return Ok(None),
+        [SET_DESKTOP_SIZE, _, _, _, _, _, screens, ..] => 8 + 16 * usize::from(screens),
+        [QEMU, QEMU_KEY_EVENT, ..] => 12,
+        [] | [SET_ENCODINGS | CUT_TEXT | FENCE | SET_DESKTOP_SIZE, ..] | [QEMU] => return Ok(None),
         [kind, ..] => {
             return Err(io::Error::other(format!("it has sent the unknown message {kind}")));
         }

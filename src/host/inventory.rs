@@ -147,22 +147,20 @@ impl HostGpu {
             == Some("pci")
     }
 
-    /// Whether it would be a fault if it did not. A container is often given only some of `all`.
+    /// Whether a failure to render on this GPU is a fault. A container often gets only some of `all`.
     pub fn should_render(&self, all: &[Self]) -> bool {
         match self.driver.as_deref() {
             Some("nvidia") => {
                 let knows_none = all.iter().all(|gpu| gpu.egl_device.is_none());
                 self.egl_device.is_some() || (knows_none && Path::new(NVIDIA_CONTROL).exists())
             }
-            Some(_) => {
-                self.node.as_ref().is_some_and(|node| node.exists()) && !self.is_flat_virtio()
-            }
+            Some(_) => self.node.as_ref().is_some_and(|node| node.exists()) && !self.is_2d_virtio(),
             None => false,
         }
     }
 
-    /// Many a cloud's VMs have one. Its first feature would be virgl.
-    fn is_flat_virtio(&self) -> bool {
+    /// Many cloud VMs have a virtio GPU without 3D. Its feature bit 0, which is virgl, is then off.
+    fn is_2d_virtio(&self) -> bool {
         let parts = self.folder.iter().flat_map(entries).filter(|it| has_prefix(it, "virtio"));
         parts.flat_map(|it| fs::read(it.join("features"))).any(|bits| bits.starts_with(b"0"))
     }

@@ -19,9 +19,11 @@ use crate::ipc::renderer::{HostDevice, Route};
 use crate::limits::{CHILD_POLL, MAX_LEASES, POOL_DEADLINE};
 use crate::sys::{lock_length, set_lock};
 
+/// The bytes of one field. They exceed the longest lock, so that neighbouring locks never merge.
 const FIELD: u64 = 1 << 33;
+/// The fields of one row.
 const FIELDS: u64 = 32;
-/// One more than there can be, which is for taking turns.
+/// Each lease has a row, and one more row holds the lock of [`Leases::in_turn`].
 const ROWS: u64 = MAX_LEASES as u64 + 1;
 
 #[derive(Serialize)]
@@ -43,7 +45,7 @@ pub struct Leases {
 /// devices would not do, since that is 0 in each container that has one GPU.
 fn block_of(id: &str) -> Option<u64> {
     let mut numbers = id.split(':').map(|part| u64::from_str_radix(part, 16).ok());
-    // An offset in a file has room for 14 more bits.
+    // With more than 63 domains of 256 buses, the last row would lie past the largest file offset.
     Some(numbers.next()?? % 63 * 256 + numbers.next()?? % 256)
 }
 

@@ -4,8 +4,8 @@
 //! maps read-only, and a picture is a list of places in that file. Each tile on such a list is a
 //! loan: the device leaves it unchanged until the console has returned it.
 //!
-//! The device sends a head's next picture only when the console has taken the last, so a slow or
-//! dead console costs the guest nothing.
+//! The device sends a head's next picture only while the console has little left to take, so a slow
+//! or dead console costs the guest nothing.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +24,10 @@ pub enum Request {
     Capture {
         head: usize,
     },
-    /// Allows the next update of a watched head.
+    /// Makes room for further updates of a watched head. `weight` is that of those that were taken.
     Taken {
         head: usize,
+        weight: usize,
     },
     Return {
         tiles: Vec<Slot>,
@@ -50,18 +51,19 @@ pub enum Request {
         tap: u64,
     },
 
-    /// It has an answer.
+    /// This and the next two are answered with [`Answer::Resized`].
     Resize {
         head: usize,
         size: Size,
+        /// The monitor takes the size even if the VMM cannot tell the guest.
         is_kept: bool,
     },
-    /// Without a size, the monitor has its last. It has the same answer.
+    /// Without a size, the monitor gets the one that it had last.
     Plug {
         head: usize,
         size: Option<Size>,
     },
-    /// Until either of those two, and if it is brief, only while this console lives. It has the same answer.
+    /// It lasts until a `Resize` or a `Plug`. A brief one also ends when this console does.
     Unplug {
         head: usize,
         is_brief: bool,
@@ -141,6 +143,13 @@ pub struct DeviceStatus {
     pub heads: Vec<HeadStatus>,
     pub max_memory_bytes: u64,
     pub stats: Stats,
+}
+
+impl Update {
+    /// What it counts for against [`UPDATE_CREDIT`](crate::limits::UPDATE_CREDIT).
+    pub fn weight(&self) -> usize {
+        self.frame.as_ref().map_or(0, |frame| frame.tiles.len()).max(1)
+    }
 }
 
 impl Request {

@@ -68,8 +68,8 @@ impl Capture {
         Ok(tokio::spawn(download.save(sink, async move { drop(stop.changed().await) })))
     }
 
-    /// Ends the recordings. Call it before the commands are ended.
-    pub async fn note(&mut self, outcome: &Result<u8>, client: &Client) {
+    /// After a failure, it first takes a screenshot. Call it before the commands are ended.
+    pub async fn stop_recordings(&mut self, outcome: &Result<u8>, client: &Client) {
         if self.is_failure(outcome) {
             let screen = client.screenshot(0, self.cursor).await;
             self.screen_at_end = screen.ok().map(|(picture, _)| picture.into());

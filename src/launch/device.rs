@@ -104,7 +104,8 @@ impl<'a> Abilities<'a> {
         let has_vulkan = has_generic && self.has_vulkan_on(Generic).await?;
         match first {
             Some(device) if !self.has(device.driver()).await? => {
-                bail!("{qemu} has no device {}; that needs QEMU 11.1", device.driver())
+                let release = if device == VfioUser { "10.1" } else { "11.1" };
+                bail!("{qemu} has no device {}; that needs QEMU {release}", device.driver())
             }
             Some(_) if required.needs_vulkan && !has_vulkan => {
                 bail!("the generic device of {qemu} has no shared memory; --vulkan needs QEMU 11.1")

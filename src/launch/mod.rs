@@ -9,6 +9,8 @@ mod capture;
 mod child;
 mod device;
 mod ending;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod guest_log;
 mod image;
 mod job;

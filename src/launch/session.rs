@@ -103,7 +103,7 @@ impl Session {
     pub async fn end(mut self, outcome: Result<u8>, command: Option<Process>) -> Result<u8> {
         let signal = Ending::signal_after(&outcome);
         let outcome = check_for_resets(outcome, &self.backend.client).await;
-        self.capture.note(&outcome, &self.backend.client).await;
+        self.capture.stop_recordings(&outcome, &self.backend.client).await;
         let link = self.machine.link.clone();
         if let Some(signal) = signal.filter(|_| link.is_ready()) {
             let finishing = async {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
 
 use super::Memory;
+use crate::sys::prefetch;
 
 const PREFETCH_BYTES: usize = 2048;
 
@@ -143,23 +144,12 @@ impl Mapping {
             unsafe {
                 std::ptr::copy_nonoverlapping(span.host.add(skip), part.as_mut_ptr(), part.len())
             };
-            prefetch(span.host.wrapping_add(skip + part.len()));
+            // Readers go on where they stopped, and the CPU by itself does not fetch ahead across pages.
+            prefetch(span.host.wrapping_add(skip + part.len()), part.len().min(PREFETCH_BYTES));
             offset += part.len() as u64;
             out = rest;
         }
     }
-}
-
-/// Readers go on where they stopped, and the CPU by itself does not fetch ahead across pages.
-fn prefetch(next: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    for line in (0..PREFETCH_BYTES).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: it is only a hint, for which any address will do.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(next.wrapping_add(line).cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (next, PREFETCH_BYTES);
 }
 
 impl Resolved {

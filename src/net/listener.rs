@@ -13,7 +13,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 
-use super::Share;
+use super::DescriptorShare;
 use super::socket_file::{SocketFiles, when_free};
 use crate::descriptor::Fd;
 use crate::limits::{ACCEPT_RETRY, KEEPALIVE, UNSENT_BYTES};
@@ -167,7 +167,7 @@ impl BoundSocket {
 
 pub struct Listener {
     socket: Socket,
-    share: Share,
+    share: DescriptorShare,
     name: String,
 }
 
@@ -179,7 +179,7 @@ enum Socket {
 impl Listener {
     pub fn new(
         BoundSocket { fd: Fd(fd), tcp, name }: BoundSocket,
-        share: Share,
+        share: DescriptorShare,
     ) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
         let socket = match tcp {

@@ -11,5 +11,5 @@ pub mod tls;
 pub use listener::{Address, BoundSocket, Listener, Peer, Stream, tune};
 pub use origin::{Origin, Sites, host_of};
 pub use places::{Pass, Places};
-pub use share::Share;
+pub use share::DescriptorShare;
 pub use socket_file::{SocketFiles, is_live};

@@ -14,9 +14,9 @@ use crate::limits::DESCRIPTOR_SHARES;
 
 /// Counts the open connections of one or more listeners.
 #[derive(Clone, Default)]
-pub struct Share(Arc<AtomicU64>);
+pub struct DescriptorShare(Arc<AtomicU64>);
 
-impl Share {
+impl DescriptorShare {
     /// The limit is read each time, since `prlimit` may change it while we run.
     pub(super) fn has_room(&self) -> bool {
         let open = self.0.load(Relaxed);
@@ -32,7 +32,7 @@ impl Share {
 
 struct Counted {
     stream: Stream,
-    share: Share,
+    share: DescriptorShare,
 }
 
 impl Drop for Counted {

@@ -16,11 +16,16 @@ use self::phrase::Word;
 use crate::limits::OCR_DEADLINE;
 use crate::screen::{Image, Rect};
 
-/// Each reading is tried if those before have not found the text. The screen is first made smaller by
-/// a factor, which only large letters need. Then comes an enlargement, and Tesseract's mode of
-/// splitting a page: 11 is for scattered labels, and 6 for a terminal's lines.
-const READINGS: [(u32, &[(u32, &str)]); 3] =
-    [(1, &[(2, "11"), (3, "6"), (1, "11")]), (3, &[(2, "11")]), (8, &[(2, "11")])];
+/// Tesseract's modes of splitting a page: for scattered labels, and for a terminal's lines.
+const SPARSE_TEXT: &str = "11";
+const TEXT_BLOCK: &str = "6";
+/// Each row is `(reduction, [(enlargement, mode)])`. The readings are tried in order, until one finds
+/// the text. Only large letters need the screen made smaller first.
+const READINGS: [(u32, &[(u32, &str)]); 3] = [
+    (1, &[(2, SPARSE_TEXT), (3, TEXT_BLOCK), (1, SPARSE_TEXT)]),
+    (3, &[(2, SPARSE_TEXT)]),
+    (8, &[(2, SPARSE_TEXT)]),
+];
 
 /// Where `phrase` first stands in `picture`, or a sentence that says what was read instead.
 pub async fn find(

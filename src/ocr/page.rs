@@ -5,7 +5,7 @@
 
 use crate::screen::{Image, Rect, Size};
 
-/// The background is found for each cell of this side, among the pixels up to `REACH` beyond it.
+/// In each column, this many rows share one background: the median of the pixels up to `REACH` away.
 const CELL: usize = 2;
 const REACH: usize = 10;
 /// The faintest letters that are made fully dark. Anything fainter is taken for a shadow or a gradient.

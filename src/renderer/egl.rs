@@ -32,7 +32,7 @@ pub fn load(name: &CStr) -> Result<Pointer> {
     Ok(library)
 }
 
-/// That one needs libGL. The one of `scripts/setup` is linked in, and does not.
+/// The system's libepoxy needs libGL. The one from `scripts/setup` is linked in, and does not.
 pub fn has_system_epoxy() -> bool {
     // SAFETY: it is a C string, and nothing is loaded.
     !unsafe { libc::dlopen(c"libepoxy.so.0".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
@@ -67,7 +67,7 @@ fn handles() -> Result<Vec<Pointer>> {
 }
 
 fn describe(device: Pointer) -> Result<EglDevice> {
-    // SAFETY: those are the functions' types, `device` is from EGL, and its strings never end.
+    // SAFETY: those are the functions' types, `device` is from EGL, and its strings are never freed.
     unsafe {
         let query: unsafe extern "C" fn(Pointer, i32) -> *const c_char =
             function(c"eglQueryDeviceStringEXT")?;

@@ -140,6 +140,8 @@ impl Server {
             Request::SetBacking { resource, extents } => {
                 let mapping = Mapping::new(&self.memory, &extents, usize::MAX).ok();
                 self.backend.set_backing(resource, mapping.filter(|_| !extents.is_empty()));
+                // This may have been the last use of a region that is already unmapped.
+                memory::release_blocks();
             }
             Request::Transfer { context, resource, direction, transfer } => {
                 self.backend.transfer(context, resource, direction, transfer)?

@@ -18,7 +18,7 @@ pub use buffer::{BufferView, DmaBuf};
 pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use desktop::Desktop;
 pub use format::{PixelFormat, Pixels};
-pub use frame::{Frame, Image, is_opaque};
+pub use frame::{Frame, Image, PIECE, is_opaque};
 pub use geometry::{Rect, Size};
 pub use head_layout::HeadLayout;
 pub use modes::{DEFAULT_MODE, Modes, ResizeError};

@@ -1,36 +1,54 @@
 //! PNG files.
 
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, Write};
 
-use super::{Image, Size};
+use super::{Frame, Image, Size};
 use crate::limits::MODE_SIDE;
 
+const CHUNK_BYTES: usize = 64 << 10;
+
 pub fn encode(image: &Image) -> io::Result<Vec<u8>> {
-    let mut rgb = vec![[0; 3]; image.pixels.len()];
-    for (bytes, pixel) in rgb.iter_mut().zip(&image.pixels) {
-        [_, bytes[0], bytes[1], bytes[2]] = pixel.to_be_bytes();
-    }
-    write(image.size, png::ColorType::Rgb, png::Compression::Fast, rgb.as_flattened())
+    let rows = image.pixels.chunks(image.size.width.max(1) as usize);
+    write(image.size, png::ColorType::Rgb, png::Compression::Fast, rows.map(to_rgb))
+}
+
+pub fn encode_frame(frame: &Frame) -> io::Result<Vec<u8>> {
+    let mut pixels = Vec::new();
+    let bands = frame.bands().map(|band| {
+        frame.read(band, &mut pixels);
+        to_rgb(&pixels)
+    });
+    write(frame.size(), png::ColorType::Rgb, png::Compression::Fast, bands)
 }
 
 /// A small file, for keeping, with the pixels' top bytes as their alpha.
 pub fn encode_with_alpha(image: &Image) -> io::Result<Vec<u8>> {
     let rgba = image.pixels.iter().flat_map(|pixel| pixel.rotate_left(8).to_be_bytes());
-    write(image.size, png::ColorType::Rgba, png::Compression::Balanced, &rgba.collect::<Vec<_>>())
+    write(image.size, png::ColorType::Rgba, png::Compression::Balanced, [rgba.collect()])
+}
+
+fn to_rgb(pixels: &[u32]) -> Vec<u8> {
+    let mut rgb = vec![[0; 3]; pixels.len()];
+    for (bytes, pixel) in rgb.iter_mut().zip(pixels) {
+        [_, bytes[0], bytes[1], bytes[2]] = pixel.to_be_bytes();
+    }
+    rgb.into_flattened()
 }
 
 fn write(
     size: Size,
     colour: png::ColorType,
     compression: png::Compression,
-    samples: &[u8],
+    samples: impl IntoIterator<Item = Vec<u8>>,
 ) -> io::Result<Vec<u8>> {
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, size.width, size.height);
     encoder.set_color(colour);
     encoder.set_compression(compression);
     let mut writer = encoder.write_header()?;
-    writer.write_image_data(samples)?;
+    let mut stream = writer.stream_writer_with_size(CHUNK_BYTES)?;
+    samples.into_iter().try_for_each(|part| stream.write_all(&part))?;
+    stream.finish()?;
     writer.finish()?;
     Ok(file)
 }

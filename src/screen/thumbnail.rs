@@ -1,6 +1,6 @@
 //! A small copy of a picture, which is made from its parts as they come.
 
-use super::{Frame, Image, Rect, Size, TILE};
+use super::{Frame, Image, Rect, Size};
 use crate::limits::THUMBNAIL_SIDE;
 
 pub struct Thumbnail {
@@ -20,7 +20,7 @@ impl Thumbnail {
 
     pub fn of(frame: &Frame) -> Self {
         let (mut thumbnail, mut pixels) = (Self::new(frame.size()), Vec::new());
-        for band in frame.size().rect().pieces(Size::new(frame.size().width, TILE)) {
+        for band in frame.bands() {
             frame.read(band, &mut pixels);
             thumbnail.add(band, &pixels);
         }

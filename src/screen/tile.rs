@@ -69,18 +69,23 @@ impl Tile {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.0.pixels == other.0.pixels
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Whether [`Self::make_mut`] would have to copy it.
-    pub fn is_shared(&mut self) -> bool {
+    fn is_shared(&mut self) -> bool {
         Arc::get_mut(&mut self.0).is_none_or(|storage| matches!(storage.origin, Origin::Loan(..)))
     }
 
     pub fn make_mut(&mut self) -> &mut TilePixels {
+        self.make_mut_keeping((TILE * TILE) as usize)
+    }
+
+    /// The same, but a copy keeps only the first `count` pixels. The caller must write all the others.
+    pub fn make_mut_keeping(&mut self, count: usize) -> &mut TilePixels {
         if self.is_shared() {
             let mut copy = Self::spare();
-            copy.make_mut().copy_from_slice(&**self);
+            copy.make_mut()[..count].copy_from_slice(&self[..count]);
             *self = copy;
         }
         // SAFETY: the pixels are writable, and `self` is their only owner.

@@ -77,10 +77,23 @@ impl Child {
 
     /// Ends it, and says how it has ended, which it may have begun by itself.
     pub async fn end(&mut self) -> String {
-        self.process.id().inspect(|_| self.kill_group());
+        self.kill_if_running();
         match timeout(KILL_DEADLINE, self.wait()).await {
             Ok(Ok(status)) => describe(status),
             _ => "is stuck in the kernel".into(),
+        }
+    }
+
+    /// The same for one that has hung up. It gets time to exit, so that its status says why.
+    pub async fn end_after_hangup(&mut self) -> String {
+        let _ = timeout(KILL_DEADLINE, self.wait()).await;
+        self.end().await
+    }
+
+    /// Once it has been reaped, its id may belong to another process.
+    fn kill_if_running(&self) {
+        if self.process.id().is_some() {
+            self.kill_group();
         }
     }
 
@@ -91,7 +104,7 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.process.id().inspect(|_| self.kill_group());
+        self.kill_if_running();
         let began = Instant::now();
         while matches!(self.process.try_wait(), Ok(None)) && began.elapsed() < KILL_DEADLINE {
             std::thread::sleep(REAP_POLL);

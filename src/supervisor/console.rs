@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Result, bail};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::child::{Backoff, Child};
 use super::qmp::{self, Qmp};
@@ -16,7 +16,7 @@ use crate::descriptor::Fd;
 use crate::ipc::console::{Event, Options, Request, Setup, Sockets};
 use crate::ipc::device::NewConsole;
 use crate::ipc::{self, AsyncSender, Endpoint, Role};
-use crate::limits::{CONSOLE_BACKOFF, KILL_DEADLINE};
+use crate::limits::CONSOLE_BACKOFF;
 use crate::net::BoundSocket;
 use crate::sandbox::SandboxStatus;
 
@@ -118,8 +118,7 @@ impl Consoles<'_> {
         };
         self.qmp.inspect(|qmp| qmp.release_keys());
         if ipc::is_hangup(&error) {
-            let _ = timeout(KILL_DEADLINE, child.wait()).await;
-            return child.end().await;
+            return child.end_after_hangup().await;
         }
         child.end().await;
         format!("failed: {error}")

@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use log::{info, warn};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::child::{Backoff, Child};
 use crate::control::ProcessStatus;
 use crate::ipc::gateway::{Settings, Setup, Started};
 use crate::ipc::{self, AsyncReceiver, AsyncSender, Role};
-use crate::limits::{CONSOLE_BACKOFF, KILL_DEADLINE};
+use crate::limits::CONSOLE_BACKOFF;
 use crate::net::{Address, BoundSocket, SocketFiles};
 use crate::sandbox::Mode;
-use crate::sys::Readiness;
+use crate::sys::SystemdNotifier;
 
 /// What cannot change while it runs.
 pub struct GatewayPlan {
@@ -47,7 +47,7 @@ pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>)
         // Whoever started us may have closed stdout.
         let _ = writeln!(std::io::stdout(), "{site}/");
         info!("the gateway listens on {}", socket.name);
-        Readiness::connect().announce();
+        SystemdNotifier::connect().announce();
 
         let (mut backoff, mut status) =
             (Backoff::new(Role::Gateway, CONSOLE_BACKOFF), ProcessStatus::default());
@@ -81,13 +81,8 @@ async fn start(plan: &GatewayPlan, socket: &BoundSocket, settings: &Settings) ->
         Ok(Started(outcome)) => {
             outcome.map(|()| Running { child, settings, answers }).map_err(anyhow::Error::msg)
         }
-        Err(_) => Err(anyhow!("the gateway {}", ending(&mut child).await)),
+        Err(_) => Err(anyhow!("the gateway {}", child.end_after_hangup().await)),
     }
-}
-
-async fn ending(child: &mut Child) -> String {
-    let _ = timeout(KILL_DEADLINE, child.wait()).await;
-    child.end().await
 }
 
 impl Running {
@@ -115,6 +110,6 @@ impl Running {
                 Err(cause) => warn!("the old settings still hold: {cause}"),
             }
         }
-        ending(&mut self.child).await
+        self.child.end_after_hangup().await
     }
 }

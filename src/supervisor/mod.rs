@@ -1,5 +1,5 @@
 //! The supervisor: the process that users start. It binds the sockets, leases the GPU, reads the
-//! secrets, and starts and restarts the other three. They end with it.
+//! secrets, and starts the other three, which end with it. It restarts the renderer and the console.
 //!
 //! It holds QEMU's monitor, and so parses nothing from a guest or a viewer.
 
@@ -42,7 +42,7 @@ use crate::ipc::device::{self, Notice};
 use crate::ipc::{self, Role};
 use crate::net::SocketFiles;
 use crate::paths;
-use crate::sys::{Readiness, Signals};
+use crate::sys::{Signals, SystemdNotifier};
 
 /// Serves until a signal, until the only VMM leaves, or until the device fails.
 pub async fn run(settings: Settings) -> Result<()> {
@@ -71,7 +71,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     let sockets = Sockets::bind(addresses, options.heads, &mut files)?;
     let banner = sockets.banner();
     secrets.serve_at(sockets.console.web.as_ref());
-    let readiness = Readiness::connect();
+    let systemd = SystemdNotifier::connect();
 
     let pool =
         Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
@@ -137,7 +137,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
         console_started.notified().await;
         banner.show(url.as_deref());
-        readiness.announce();
+        systemd.announce();
         let _ = supply_relays(relays).await;
         while notices.receive().await.is_ok() {}
         anyhow::Ok(())

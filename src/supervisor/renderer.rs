@@ -79,7 +79,7 @@ impl<'a> Renderers<'a> {
                     Ok(Order::Start { link, reason }) => self.replace(link, reason).await,
                     Ok(Order::Started) => {
                         self.has_started = true;
-                        self.meter.start(self.child.as_ref().map(Child::pid));
+                        self.meter.follow(self.child.as_ref().map(Child::pid));
                     }
                     Ok(Order::SetActive(is_active)) => self.measure_at = is_active.then(Instant::now),
                     Err(_) => break,
@@ -137,7 +137,7 @@ impl<'a> Renderers<'a> {
     async fn replace(&mut self, link: Link, reason: Reason) {
         let (mut child, verdict) = (self.child.take(), self.verdict.take());
         self.link = Some(link);
-        self.meter.start(None);
+        self.meter.follow(None);
         let ending = match &mut child {
             Some(child) => child.end().await,
             None => "did not start".into(),
@@ -162,8 +162,9 @@ impl<'a> Renderers<'a> {
             .into();
         let usage @ Usage { own, .. } = self.meter.read();
         let largest = usage.contexts.iter().max_by_key(|(_, bytes)| bytes);
+        let contexts_hold_most = usage.total() - own > own;
         match (largest, &mut self.child) {
-            (Some(&(pid, bytes)), _) if usage.total() > soft && usage.total() > 2 * own => {
+            (Some(&(pid, bytes)), _) if usage.total() > soft && contexts_hold_most => {
                 warn!(
                     "ended a Vulkan context, which held {} MiB: the renderer holds too much for --max-memory",
                     bytes >> 20
@@ -173,7 +174,7 @@ impl<'a> Renderers<'a> {
             (_, Some(child)) if usage.total() > hard => {
                 self.verdict =
                     Some(format!("held {} MiB, too much for --max-memory", usage.total() >> 20));
-                self.meter.start(None);
+                self.meter.follow(None);
                 child.end().await;
             }
             _ => {}

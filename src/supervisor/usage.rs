@@ -16,8 +16,8 @@ pub struct Usage {
 }
 
 impl Meter {
-    /// Counts from now on, or with `None` no more.
-    pub fn start(&self, renderer: Option<u32>) {
+    /// Counts what that renderer gains from now on. `None` stops the counting.
+    pub fn follow(&self, renderer: Option<u32>) {
         self.0.set(renderer.map(|pid| (pid, private_bytes(pid))));
     }
 

@@ -4,6 +4,7 @@ mod audio;
 mod backend;
 mod browser;
 mod gateway;
+mod link;
 mod picture;
 mod process;
 mod speakers;
@@ -17,6 +18,7 @@ pub use audio::Audio;
 pub use backend::{Backend, virtgpud};
 pub use browser::{Browser, Engine};
 pub use gateway::{Gateway, PASSWORD, make_certificate};
+pub use link::Link;
 pub use picture::Picture;
 pub use process::{
     Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,

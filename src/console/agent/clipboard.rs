@@ -108,7 +108,8 @@ impl Agent {
         }
         let (session, kind) = (self.session()?, content.kind);
         let _turn = session.fetched.lock().await;
-        // The link is not woken, since its grab could come after the request.
+        // Returning false stores the owner without waking the link's writer. That would send a grab
+        // of its own, perhaps after the request below, so the grab is sent from here.
         self.clipboard.send_if_modified(|it| {
             *it = Clipboard { serial: it.serial + 1, owner: Owner::Host(content) };
             false

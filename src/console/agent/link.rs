@@ -53,7 +53,8 @@ pub struct Session {
     pub fetched: tokio::sync::Mutex<Option<(u64, Content)>>,
     /// Changes when the guest asks for our clipboard.
     pub asked: watch::Sender<()>,
-    /// Whether it has ever done so before anyone had pasted. `None` before the first paste.
+    /// Whether the guest has ever fetched our clipboard right after a grab, without waiting for the
+    /// keys of a paste. `None` until the first hand-over.
     pub fetches_at_once: Mutex<Option<bool>>,
     /// The latest status of each file transfer.
     pub transfers: Mutex<HashMap<u32, watch::Sender<Option<u32>>>>,

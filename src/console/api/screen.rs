@@ -56,7 +56,7 @@ pub async fn screenshot(
     Ok((
         screen.is_stale.then_some([(STALE_HEADER, "true")]),
         [(header::CONTENT_TYPE, "image/png")],
-        off_thread(move || png::encode(&frame.to_image())).await?,
+        off_thread(move || png::encode_frame(&frame)).await?,
     ))
 }
 
@@ -112,16 +112,14 @@ pub async fn wait(
 }
 
 fn explain(Miss { reason, actual, comparison }: Miss) -> io::Result<WaitAnswer> {
-    let attach = |image: Option<Image>| {
-        image.map(|image| png::encode(&image).map(|file| BASE64_STANDARD.encode(file))).transpose()
-    };
+    let attach = |file: io::Result<Vec<u8>>| file.map(|file| BASE64_STANDARD.encode(file));
     Ok(WaitAnswer {
         met: false,
         found: None,
         reason: Some(reason),
         differing_pixels: comparison.as_ref().map(|comparison| comparison.differing_pixels()),
-        actual: attach(actual.map(|frame| frame.to_image()))?,
-        diff: attach(comparison.map(|comparison| comparison.diff()))?,
+        actual: actual.map(|frame| attach(png::encode_frame(&frame))).transpose()?,
+        diff: comparison.map(|it| attach(png::encode(&it.diff()))).transpose()?,
     })
 }
 

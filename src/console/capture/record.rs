@@ -92,7 +92,7 @@ impl Recording {
         end: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let write = async |frame: Arc<Frame>| {
-            output.send(spawn_blocking(move || png::encode(&frame.to_image())).await??).await
+            output.send(spawn_blocking(move || png::encode_frame(&frame)).await??).await
         };
         let (mut end, mut is_over, mut last) = (pin!(end), false, None);
         loop {

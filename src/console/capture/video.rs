@@ -54,7 +54,9 @@ impl Video {
             self.last_key_frame = time;
         }
         let mut bytes = Vec::new();
-        let is_key = self.encoder.encode(&self.letterbox(frame), &mut bytes)?;
+        let size = self.size;
+        let is_key =
+            self.encoder.encode(|band, pixels| letterbox(frame, size, band, pixels), &mut bytes)?;
         let earlier = match self.pending {
             Some(_) => self.fragments_until(time, false)?,
             None => mp4::header(self.size, &bytes, self.sound.is_some()),
@@ -84,37 +86,39 @@ impl Video {
         }
         Ok(bytes)
     }
+}
 
-    /// A smaller picture is centred as it is, and a larger one is scaled down.
-    fn letterbox(&self, frame: Option<&Frame>) -> Vec<u32> {
-        let Some(image) = frame.map(Frame::to_image) else { return vec![0; self.size.area()] };
-        if image.size == self.size {
-            return image.pixels;
+/// Draws `band` of a video of `size`. A smaller picture is centred as it is, and a larger one is
+/// scaled down.
+fn letterbox(frame: Option<&Frame>, size: Size, band: Rect, canvas: &mut [u32]) {
+    if let Some(frame) = frame.filter(|frame| frame.size() == size) {
+        return frame.read_into(band, canvas);
+    }
+    canvas.fill(0);
+    let Some(frame) = frame else { return };
+    let (whole, shown) = (frame.size(), shrunk_to_fit(frame.size(), size));
+    let place = Rect {
+        x: (size.width - shown.width) / 2,
+        y: (size.height - shown.height) / 2,
+        ..shown.rect()
+    };
+    let Some(part) = place.intersection(band) else { return };
+    // The source pixels that fall into one of ours, along one axis.
+    let span = |at: u32, from: u32, to: u32| {
+        (at * from / to, ((at + 1) * from).div_ceil(to) - at * from / to)
+    };
+    let mut source = Vec::new();
+    for (y, row) in (part.y - place.y..).zip(part.relative_to(band).rows(size.width)) {
+        let (top, height) = span(y, whole.height, shown.height);
+        frame.read(Rect::new(0, top, whole.width, height), &mut source);
+        for (x, pixel) in (0..).zip(&mut canvas[row]) {
+            let (left, width) = span(x, whole.width, shown.width);
+            let rows = Rect::new(left, 0, width, height).rows(whole.width);
+            let sums = rows
+                .flat_map(|row| &source[row])
+                .fold([0; 3], |sums, pixel| [0, 1, 2].map(|i| sums[i] + (pixel >> (8 * i) & 255)));
+            *pixel = (0..3).map(|i| (sums[i] / (width * height)) << (8 * i)).sum();
         }
-        let (size, mut canvas) = (shrunk_to_fit(image.size, self.size), vec![0; self.size.area()]);
-        let place = Rect {
-            x: (self.size.width - size.width) / 2,
-            y: (self.size.height - size.height) / 2,
-            ..size.rect()
-        };
-        // The source pixels that fall into one of ours, along one axis.
-        let span = |at: u32, from: u32, to: u32| {
-            (at * from / to, ((at + 1) * from).div_ceil(to) - at * from / to)
-        };
-        for (y, row) in (0..).zip(place.rows(self.size.width)) {
-            let (top, height) = span(y, image.size.height, size.height);
-            for (x, pixel) in (0..).zip(&mut canvas[row]) {
-                let (left, width) = span(x, image.size.width, size.width);
-                let source = Rect::new(left, top, width, height)
-                    .rows(image.size.width)
-                    .flat_map(|row| &image.pixels[row]);
-                let sums = source.fold([0; 3], |sums, pixel| {
-                    [0, 1, 2].map(|i| sums[i] + (pixel >> (8 * i) & 255))
-                });
-                *pixel = (0..3).map(|i| (sums[i] / (width * height)) << (8 * i)).sum();
-            }
-        }
-        canvas
     }
 }
 

@@ -48,15 +48,16 @@ impl Queue {
             return;
         }
         let is_open = is_listening && self.reports.len() < MAX_INPUT_REPORTS;
-        let mut is_empty = true;
+        // A Sync is kept only if an event has been kept since the last one.
+        let mut needs_sync = false;
         report.events.retain(|event| {
             let keep = match *event {
                 Event::Key(key, false) => self.held.remove(&key),
                 Event::Key(key, true) => is_open && self.held.insert(key),
-                Event::Sync => return !std::mem::replace(&mut is_empty, true),
+                Event::Sync => return std::mem::take(&mut needs_sync),
                 _ => is_open,
             };
-            is_empty &= !keep;
+            needs_sync |= keep;
             keep
         });
         if !report.events.is_empty() {

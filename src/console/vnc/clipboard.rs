@@ -35,17 +35,27 @@ pub async fn run(
         // What another viewer has put there meanwhile is not for this one.
         let text = text.filter(|_| copies.is_text());
         let encode = move || match (limit, text) {
-            (Some(limit), Some(text)) if text.len() < limit => Some(wire::clipboard_text(&text)),
+            (Some(limit), Some(text)) if length_on_wire(&text) <= limit => {
+                Some(wire::clipboard_text(&text))
+            }
+            // A request always gets an answer, even when there is no text.
             (Some(_), None) if is_asked => Some(wire::clipboard_text("")),
+            // The viewer takes no unasked text of this length, so it is told that it may ask.
             (Some(0), None) | (Some(_), Some(_)) => Some(wire::clipboard_notice()),
+            // A viewer without the extended clipboard cannot ask, and names no limit.
             (None, Some(text)) => Some(wire::latin_1_text(&text)),
             _ => None,
         };
-        if let Some(message) = server.compute(false, encode).await? {
+        if let Some(message) = server.workers.run(false, encode).await? {
             send(out, message).await?;
         }
         sleep(CLIPBOARD_GAP).await;
     }
+}
+
+/// Each line end becomes two bytes, and a NUL follows.
+fn length_on_wire(text: &str) -> usize {
+    text.len() + text.matches('\n').count() + 1
 }
 
 async fn fetch(server: &Server) -> Option<String> {

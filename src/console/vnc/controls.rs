@@ -2,6 +2,7 @@
 //! stuck on its way out; all else goes to the writing half.
 
 use std::io;
+use std::time::Instant;
 
 use kbvm::Keysym;
 use log::warn;
@@ -22,7 +23,8 @@ use crate::ipc::console::Paste;
 const NO_MOTION: i32 = 0x7fff;
 
 pub enum Request {
-    Message(Message),
+    /// With the time when it came. It may wait for a long update, which is not the link's doing.
+    Message(Message, Instant),
     RelativePointer(bool),
 }
 
@@ -92,7 +94,7 @@ pub async fn run(
         let mut rest = &buffer[..];
         while let Some(message) = Message::parse(&mut rest)? {
             let was_relative = controls.is_relative;
-            let message = controls.handle(message).map(Request::Message);
+            let message = controls.handle(message).map(|it| Request::Message(it, Instant::now()));
             let change = (controls.is_relative != was_relative)
                 .then_some(Request::RelativePointer(!was_relative));
             for request in message.into_iter().chain(change) {
@@ -138,13 +140,12 @@ impl Controls<'_> {
                 self.subscriptions.send_modify(|it| it.sound = is_on.then_some(self.sound_format))
             }
             Message::SetEncodings(ref encodings) => {
-                // Until it says otherwise, such a viewer takes more than we ever send.
                 let is_extended = encodings.contains(&EXTENDED_CLIPBOARD);
-                self.subscriptions.send_modify(
-                    |Subscriptions { unasked_clipboard_bytes: bytes, .. }| {
-                        *bytes = bytes.or(Some(usize::MAX)).filter(|_| is_extended);
-                    },
-                );
+                self.subscriptions.send_modify(|it| {
+                    // Until it names a limit, such a viewer takes more than we ever send.
+                    let limit = it.unasked_clipboard_bytes.unwrap_or(usize::MAX);
+                    it.unasked_clipboard_bytes = is_extended.then_some(limit);
+                });
                 self.has_pointer_modes = encodings.contains(&POINTER_MODE);
                 self.is_relative = encodings.contains(&RELATIVE_POINTER)
                     || (self.is_relative && self.has_pointer_modes);

@@ -2,8 +2,8 @@
 //!
 //! After the handshake (`security`), each viewer has two halves. `controls` reads its messages and
 //! works the input devices; `viewer` writes its updates. `plan` decides what an update holds,
-//! `encode` how it is coded, and `pacing` when it may go. `clipboard` and `sound` make messages of
-//! their own, which go between updates.
+//! `encode` how it is coded, `pacing` when it may go, and `quality` how much it may lose. `clipboard`
+//! and `sound` make messages of their own, which go between updates.
 
 mod clipboard;
 mod controls;
@@ -14,24 +14,27 @@ mod no_signal;
 mod pacing;
 mod pixel;
 mod plan;
+mod quality;
 mod roster;
 mod scroll;
 mod security;
 mod sound;
 mod viewer;
 mod wire;
+mod workers;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use log::{debug, info, warn};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use self::controls::Subscriptions;
 use self::roster::Roster;
 pub use self::security::{Password, Security};
 use self::viewer::Viewer;
+use self::workers::Workers;
 use super::credentials::Credentials;
 use super::gate::Gate;
 use super::guest::Guest;
@@ -56,8 +59,7 @@ pub struct Server {
     name: String,
     view_only: bool,
     paste: Paste,
-    /// One permit for each core, so that many viewers do not crowd out the guest.
-    cores: Semaphore,
+    workers: Workers,
     jpegs: Arc<encode::SharedJpegs>,
     scrolls: Arc<plan::SharedScrolls>,
 }
@@ -72,7 +74,7 @@ impl Server {
             name: options.title().into(),
             view_only: options.view_only,
             paste: options.paste,
-            cores: Semaphore::new(cores),
+            workers: Workers::new(cores),
             jpegs: Arc::default(),
             scrolls: Arc::default(),
         }
@@ -103,19 +105,6 @@ impl Server {
                 );
             }
         }
-    }
-
-    /// One thread serves every viewer's input and the API, so only small work may run on it.
-    async fn compute<T: Send + 'static>(
-        &self,
-        is_small: bool,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<T> {
-        if is_small {
-            return Ok(work());
-        }
-        let _core = self.cores.acquire().await;
-        Ok(tokio::task::spawn_blocking(work).await?)
     }
 
     /// Serves one viewer to the end. `pass` is dropped once it has logged in.

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::malformed;
+use crate::sys::with_wide_vectors;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PixelFormat {
@@ -113,6 +114,7 @@ impl Packing {
     }
 
     pub fn put(self, values: &[u32], out: &mut Vec<u8>) {
+        #[inline(always)]
         fn pack<const N: usize>(order: [usize; N], values: &[u32], out: &mut Vec<u8>) {
             let start = out.len();
             out.resize(start + values.len() * N, 0);
@@ -122,6 +124,15 @@ impl Packing {
         }
         match *self.0 {
             [0, 1, 2, 3] => out.extend_from_slice(bytemuck::cast_slice(values)),
+            // With a known order, the loop becomes a few vector shuffles.
+            [2, 1, 0] => with_wide_vectors(
+                #[inline(always)]
+                || pack([2, 1, 0], values, out),
+            ),
+            [0, 1, 2] => with_wide_vectors(
+                #[inline(always)]
+                || pack([0, 1, 2], values, out),
+            ),
             [a, b, c, d] => pack([a, b, c, d], values, out),
             [a, b, c] => pack([a, b, c], values, out),
             [a, b] => pack([a, b], values, out),

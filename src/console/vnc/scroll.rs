@@ -39,8 +39,8 @@ pub fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
     let scroll = Scroll { to, from_y: to.y.wrapping_add_signed(distance) };
 
     let mut copied = old.clone();
-    copied.update_by_bands(to, PixelFormat::Bgra, &mut Vec::new(), |band, pixels| {
-        old.read_into(Rect { y: band.y.wrapping_add_signed(distance), ..band }, pixels);
+    copied.update_from(to, PixelFormat::Bgra, |x, y, piece| {
+        old.read_into(Rect::new(x, y.wrapping_add_signed(distance), piece.len() as u32, 1), piece);
     });
     let (rest, area) = (new.changes_since(&copied), |rects: &[Rect]| {
         rects.iter().map(|rect| rect.area()).sum::<usize>()

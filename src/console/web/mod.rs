@@ -73,7 +73,7 @@ impl Server {
 
     /// For a socket whose permissions do the job of the token.
     pub fn trusting_routes(self: &Arc<Self>) -> Router {
-        guarded_routes(self).layer(Extension(Peer::default())).with_state(self.clone())
+        viewer_routes(self).layer(Extension(Peer::default())).with_state(self.clone())
     }
 
     pub async fn listen(self: Arc<Self>, listener: Listener) -> io::Result<()> {
@@ -94,7 +94,7 @@ impl Server {
     }
 }
 
-fn guarded_routes(server: &Arc<Server>) -> Router<Arc<Server>> {
+fn viewer_routes(server: &Arc<Server>) -> Router<Arc<Server>> {
     Router::new()
         .route("/type", post(exchange::type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
         .route("/files", post(exchange::send_file))
@@ -116,7 +116,7 @@ fn guarded_routes(server: &Arc<Server>) -> Router<Arc<Server>> {
 }
 
 fn router(server: &Arc<Server>) -> Router {
-    let routes = guarded_routes(server)
+    let routes = viewer_routes(server)
         .route_layer(from_fn_with_state(server.clone(), access::require_token))
         .route("/", get(access::page))
         .route_layer(from_fn_with_state(server.clone(), access::require_own_site))

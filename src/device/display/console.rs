@@ -13,7 +13,7 @@ use crate::device::gpu::Gpu;
 use crate::device::transport::Transport;
 use crate::ipc::screens::{Answer, DeviceStatus, Event, Layout, Request};
 use crate::ipc::{AsyncSender, Endpoint, malformed};
-use crate::limits::{MAX_HEADS, MAX_RECORDINGS};
+use crate::limits::{MAX_HEADS, MAX_RECORDINGS, UPDATE_CREDIT};
 use crate::screen::{Cursor, ResizeError, Size, trim_tiles};
 
 struct Session<'a> {
@@ -28,9 +28,9 @@ struct Session<'a> {
 #[derive(Default)]
 struct Head {
     watch: Option<Subscription>,
-    /// The console has not taken the last update yet.
-    is_busy: bool,
-    /// The serial and the cursor of that update.
+    /// The weight of the updates that the console has not taken yet.
+    untaken: usize,
+    /// The serial and the cursor of the last update.
     sent: (u64, Option<Cursor>),
     /// How many captures the console has asked for, and how many of those it has been sent.
     asked: u64,
@@ -39,6 +39,12 @@ struct Head {
     last_request: u64,
     /// The console last unplugged it only to plug it in again.
     is_replugged: bool,
+}
+
+impl Head {
+    fn wants_updates(&self) -> bool {
+        self.watch.is_some() && self.untaken < UPDATE_CREDIT
+    }
 }
 
 struct OpenTap {
@@ -67,6 +73,7 @@ async fn serve(
     let mut session = Session { gpu, transport, console, heads, taps, loans };
     let (mut desktop, mut modes) = (gpu.hub().desktop(), gpu.monitors().subscribe());
     let mut has_vmm = gpu.hub().has_vmm();
+    // With no heads, the subscription reports every change but asks for no captures.
     let (mut screens, mut known) = (gpu.hub().subscribe(0..0, false), Layout::default());
     loop {
         let request = tokio::select! {
@@ -75,6 +82,7 @@ async fn serve(
             _ = desktop.changed() => None,
             _ = modes.changed() => None,
             _ = has_vmm.changed() => None,
+            // The first round does not wait, since a new console needs the layout.
             () = std::future::ready(()), if known.modes.is_empty() => None,
         };
         // The layout goes first, so that the console has it when an answer or a picture comes.
@@ -108,8 +116,7 @@ impl Drop for Session<'_> {
 
 impl Session<'_> {
     fn is_waiting(&self) -> bool {
-        let is_waiting =
-            |head: &Head| (head.watch.is_some() && !head.is_busy) || head.asked > head.answered;
+        let is_waiting = |head: &Head| head.wants_updates() || head.asked > head.answered;
         self.heads.iter().any(is_waiting) || !self.taps.is_empty()
     }
 
@@ -132,7 +139,10 @@ impl Session<'_> {
                 let state = &mut self.heads[self.check(head)?];
                 (state.asked, state.last_request) = (state.asked + 1, hub.ask_capture(head));
             }
-            Request::Taken { head } => self.heads[self.check(head)?].is_busy = false,
+            Request::Taken { head, weight } => {
+                let untaken = &mut self.heads[self.check(head)?].untaken;
+                *untaken = untaken.saturating_sub(weight);
+            }
             Request::Return { tiles } => {
                 tiles.into_iter().try_for_each(|slot| self.loans.take_back(slot))?
             }
@@ -155,7 +165,8 @@ impl Session<'_> {
                 self.answer(Answer::Resized(self.resize(self.check(head)?, size, is_kept)));
             }
             Request::Plug { head, size } => {
-                let size = size.unwrap_or(self.gpu.monitors().last_mode(self.check(head)?));
+                let head = self.check(head)?;
+                let size = size.unwrap_or_else(|| self.gpu.monitors().last_mode(head));
                 self.answer(Answer::Resized(self.transport.resize(head, Some(size))));
             }
             Request::Unplug { head, is_brief } => {
@@ -190,10 +201,11 @@ impl Session<'_> {
             let unanswered = head.last_request.saturating_sub(hub.answered_capture(index));
             let (captures, screen) = (head.asked.saturating_sub(unanswered), hub.screen(index));
             let now = (screen.serial, screen.cursor.clone());
-            let is_due = head.watch.is_some() && !head.is_busy && now != head.sent;
+            let is_due = head.wants_updates() && now != head.sent;
             if is_due || captures > head.answered {
-                (head.is_busy, head.sent, head.answered) = (true, now, captures);
                 let update = self.loans.update(index, screen)?;
+                head.untaken = head.untaken.saturating_add(update.weight());
+                (head.sent, head.answered) = (now, captures);
                 self.console.post(&Event::Screen { update, captures });
             }
         }

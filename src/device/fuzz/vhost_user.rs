@@ -14,7 +14,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 
 use super::rig::start_gpu;
 use crate::device::transport::Transport;
-use crate::device::transport::vhost_user::{Endpoint, GpuTransport, Relays, serve};
+use crate::device::transport::vhost_user::{GpuTransport, Relays, VmmSource, serve};
 use crate::fuzz::Choices;
 use crate::ipc::device::WindowFeed;
 
@@ -28,7 +28,7 @@ static RELAYS: LazyLock<Relays> = LazyLock::new(super::peers::relays);
 pub fn vhost_user(bytes: &[u8]) {
     let (choose, (vmm, backend)) = (&mut Choices::new(bytes), UnixStream::pair().unwrap());
     std::thread::scope(|scope| {
-        scope.spawn(|| serve(Endpoint::Connected(backend), &DEVICE, &RELAYS));
+        scope.spawn(|| serve(VmmSource::Connected(backend), &DEVICE, &RELAYS));
         scope.spawn(|| io::copy(&mut &vmm, &mut io::sink()));
         let mut script = set_up();
         script.truncate(choose.below(script.len() as u32 + 1) as usize);

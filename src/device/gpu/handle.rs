@@ -1,18 +1,18 @@
 //! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 
 use log::warn;
-use rustix::event::{EventfdFlags, eventfd};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 
 use super::aperture::Aperture;
 use super::events::DisplayEvent;
 use super::spec::{EVENT_DISPLAY, FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
 use super::state::{SavedState, StateError};
+use super::wakeup::{Kicks, Wakeup};
 use crate::control::{RendererInfo, Stats};
 use crate::device::display::{Hub, Monitors};
 use crate::device::virtio::{RING_FEATURES, Ring, config_range};
@@ -54,18 +54,13 @@ pub struct Gpu {
     has_venus: bool,
     options: Options,
     capsets: u32,
-    /// An eventfd that wakes the gpu thread.
-    wakeup: Arc<OwnedFd>,
+    wakeup: Arc<Wakeup>,
     events: mpsc::Sender<Event>,
     window: Mutex<Option<Arc<dyn Window>>>,
     report: Mutex<(Stats, [Option<Size>; MAX_HEADS])>,
     display_event: Mutex<DisplayEvent>,
     has_aperture: AtomicBool,
     driver_features: AtomicU64,
-}
-
-fn wake(eventfd: &OwnedFd) {
-    let _ = rustix::io::write(eventfd, &1u64.to_ne_bytes());
 }
 
 /// The gpu thread's side.
@@ -76,10 +71,10 @@ impl Gpu {
         capsets: u32,
         events: mpsc::Sender<Event>,
     ) -> io::Result<Self> {
-        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let wakeup = Wakeup::new()?;
         let for_hub = wakeup.clone();
         Ok(Self {
-            hub: Hub::new(move || wake(&for_hub)),
+            hub: Hub::new(move || for_hub.wake()),
             monitors: Arc::new(Monitors::new(
                 &options.resolutions,
                 options.heads,
@@ -100,8 +95,8 @@ impl Gpu {
         })
     }
 
-    pub(super) fn wakeup(&self) -> BorrowedFd<'_> {
-        self.wakeup.as_fd()
+    pub(super) fn wakeup(&self) -> &Wakeup {
+        &self.wakeup
     }
 
     pub(super) fn window(&self) -> Option<Arc<dyn Window>> {
@@ -226,7 +221,7 @@ impl Gpu {
         self.send(Event::Detach);
     }
 
-    /// OVMF accepts no feature but the one that it must, and every operating system does.
+    /// OVMF accepts only `VERSION_1`, while every operating system accepts further features.
     pub fn is_driven_by_firmware(&self) -> bool {
         self.driver_features() & self.offered_features() == 1 << VIRTIO_F_VERSION_1
     }
@@ -238,7 +233,12 @@ impl Gpu {
 
     /// Has the device look at its rings, their epochs and the memory table.
     pub fn wake(&self) {
-        wake(&self.wakeup);
+        self.wakeup.wake();
+    }
+
+    /// The same at each write to `eventfd`.
+    pub fn watch_kicks(&self, eventfd: OwnedFd) -> io::Result<Kicks> {
+        self.wakeup.watch(eventfd)
     }
 
     /// Waits until a queue (0 for control, 1 for cursor) owes no reply.
@@ -275,6 +275,6 @@ impl Gpu {
     fn send(&self, event: Event) {
         // If the gpu thread is gone, the process is already ending.
         let _ = self.events.send(event);
-        wake(&self.wakeup);
+        self.wakeup.wake();
     }
 }

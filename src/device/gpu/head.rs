@@ -17,6 +17,9 @@ use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, STALE_AFTER, UNWATCHED_INTERV
 use crate::memory::Mapping;
 use crate::screen::{BufferView, Frame, PixelFormat, Rect, Size};
 
+/// After this many flips in a row, the guest counts as one that flips between buffers.
+const STEADY_FLIPS: u32 = 2;
+
 /// Where pixels come from.
 pub struct Sources<'a> {
     pub resources: &'a mut Resources,
@@ -43,7 +46,7 @@ pub struct Head {
     /// How many flushes in a row each brought another buffer.
     flips: u32,
     /// There was a flush since the last `refresh`.
-    is_fresh: bool,
+    is_just_flushed: bool,
     frame: Option<Frame>,
     /// `frame` differs from the hub's.
     unpublished: bool,
@@ -53,7 +56,7 @@ pub struct Head {
     /// The hub has a dma-buf of this head.
     has_buffer: bool,
     /// Only a window looks, at the dma-buf. It sees every write anyway, so no capture need come before one.
-    is_live: bool,
+    is_window_only: bool,
     /// The latest capture that was asked for and waits for the renderer, and when patience ends.
     request: Option<(u64, Instant)>,
     next_refresh: Option<Instant>,
@@ -89,13 +92,13 @@ impl Head {
             shown: None,
             damage: Vec::new(),
             flips: 0,
-            is_fresh: false,
+            is_just_flushed: false,
             frame: None,
             unpublished: false,
             readbacks: VecDeque::new(),
             exports: VecDeque::new(),
             has_buffer: false,
-            is_live: false,
+            is_window_only: false,
             request: None,
             next_refresh: None,
             captured_at: Instant::now(),
@@ -123,9 +126,9 @@ impl Head {
         let is_exported = self.hub.is_imported(self.index)
             && (scanout.rect.x, scanout.rect.y) == (0, 0)
             && from.resources.export(scanout.resource, from.renderer);
-        self.is_live = is_exported && !self.hub.needs_pixels(self.index);
-        (self.blank_at, self.is_fresh) = (None, true);
-        self.add_damage(scanout, if self.is_live { scanout.rect } else { damage });
+        self.is_window_only = is_exported && !self.hub.needs_pixels(self.index);
+        (self.blank_at, self.is_just_flushed) = (None, true);
+        self.add_damage(scanout, if self.is_window_only { scanout.rect } else { damage });
         let feeds_taps = self.hub.is_tapped(self.index);
         if feeds_taps || scanout.layout.is_some() || self.damage.len() > MAX_DAMAGE_RECTS {
             self.capture(from);
@@ -155,15 +158,18 @@ impl Head {
 
     pub fn before_write(&mut self, resource: u32, rect: Rect, from: &mut Sources) {
         let is_hit = self.damage.iter().any(|damage| damage.intersection(rect).is_some());
-        if self.shows(resource) && !self.is_live && is_hit {
+        if self.shows(resource) && !self.is_window_only && is_hit {
             self.capture(from);
         }
     }
 
     /// A guest that keeps flipping is trusted to leave the buffer on the screen alone.
     pub fn before_submit(&mut self, can_reach: impl Fn(u32) -> bool, from: &mut Sources) {
-        let is_flipping = self.flips >= 2 && self.chosen == self.shown;
-        if !is_flipping && !self.is_live && self.shown.is_some_and(|it| can_reach(it.resource)) {
+        let is_flipping = self.flips >= STEADY_FLIPS && self.chosen == self.shown;
+        if !is_flipping
+            && !self.is_window_only
+            && self.shown.is_some_and(|it| can_reach(it.resource))
+        {
             self.capture(from);
         }
     }
@@ -195,7 +201,7 @@ impl Head {
 
     fn drop_buffer(&mut self, from: &mut Sources) {
         self.exports.clear();
-        self.is_live = false;
+        self.is_window_only = false;
         if std::mem::take(&mut self.has_buffer) {
             // A window that loses its buffer should not find an old frame in its place.
             self.capture(from);
@@ -271,12 +277,7 @@ impl Head {
     }
 
     /// Takes a readback that has arrived, if it is this head's. Without `pixels`, it has failed.
-    pub fn take_readback(
-        &mut self,
-        ticket: Ticket,
-        pixels: Option<&(Mapping, u64)>,
-        scratch: &mut Vec<u32>,
-    ) {
+    pub fn take_readback(&mut self, ticket: Ticket, pixels: Option<&(Mapping, u64)>) {
         if self.readbacks.front().is_none_or(|readback| readback.ticket != ticket) {
             return;
         }
@@ -285,12 +286,11 @@ impl Head {
         };
         if let Some((memory, offset)) = pixels {
             let place = area.relative_to(scanout.rect);
-            let read = |band: Rect, out: &mut [u32]| {
-                let before = u64::from(band.y - place.y) * u64::from(place.width) * 4;
-                memory.read(offset + before, bytemuck::cast_slice_mut(out));
-            };
-            self.unpublished |=
-                self.frame_of(scanout).update_by_bands(place, format, scratch, read);
+            self.unpublished |= self.frame_of(scanout).update_from(place, format, |x, y, piece| {
+                let before =
+                    u64::from(y - place.y) * u64::from(place.width) + u64::from(x - place.x);
+                memory.read(offset + before * 4, bytemuck::cast_slice_mut(piece));
+            });
         }
         self.carry_out(then, pixels.is_none());
     }
@@ -348,6 +348,7 @@ impl Head {
         }
     }
 
+    /// Captures once for each new request. If the renderer is too slow, the last picture is given as stale.
     fn answer_requests(&mut self, now: Instant, from: &mut Sources) {
         let Some(request) = self.hub.capture_request(self.index) else { return };
         let then = || FollowUp { publishes: true, feeds_taps: false, answers: Some(request) };
@@ -358,6 +359,7 @@ impl Head {
             if self.is_lost(from) { self.carry_out(then(), true) } else { self.follow_up(then()) }
         }
         if let Some((_, until)) = &mut self.request {
+            // A newer request keeps the earlier deadline, so that asking again cannot put it off.
             *until = earlier.map_or(patience, |(_, until)| until);
             if *until <= now {
                 self.carry_out(then(), true);
@@ -366,11 +368,11 @@ impl Head {
     }
 
     fn pace(&mut self, period: Duration, now: Instant, from: &mut Sources) -> Option<Instant> {
-        let is_fresh = std::mem::take(&mut self.is_fresh);
+        let is_just_flushed = std::mem::take(&mut self.is_just_flushed);
         let is_rendered = self.shown.is_some_and(|it| from.resources.is_in_renderer(it.resource));
         let is_reading = self.readbacks.iter().any(|readback| readback.then.publishes)
             && (is_rendered || self.damage.is_empty());
-        if is_reading || (self.is_live && !self.hub.needs_pixels(self.index)) {
+        if is_reading || (self.is_window_only && !self.hub.needs_pixels(self.index)) {
             return None;
         }
         if !self.hub.is_watched(self.index) {
@@ -386,8 +388,8 @@ impl Head {
         }
         let due = *self.next_refresh.get_or_insert(now);
         // A readback holds up the renderer least right after a flip, so wait a little for one.
-        let latest = if self.flips >= 2 { due + period / 2 } else { due };
-        if now < if is_fresh { due } else { latest } {
+        let latest = if self.flips >= STEADY_FLIPS { due + period / 2 } else { due };
+        if now < if is_just_flushed { due } else { latest } {
             return Some(latest);
         }
         self.capture(from);

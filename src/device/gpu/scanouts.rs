@@ -27,7 +27,6 @@ pub struct Scanouts {
     pointers: [Pointer; MAX_HEADS],
     hub: Arc<Hub>,
     period: Duration,
-    scratch: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -62,7 +61,6 @@ impl Scanouts {
             pointers: Default::default(),
             hub,
             period: Duration::from_secs(1) / refresh_rate,
-            scratch: Vec::new(),
         }
     }
 
@@ -149,7 +147,7 @@ impl Scanouts {
 
     pub fn reset(&mut self, from: &mut Sources) {
         self.hub.change_desktop(|desktop| *desktop = Desktop::default());
-        (self.pointers, self.scratch) = Default::default();
+        self.pointers = Default::default();
         for (index, head) in self.heads.iter_mut().enumerate() {
             head.turn_off(from);
             self.hub.publish_cursor(index, None);
@@ -191,7 +189,7 @@ impl Scanouts {
     /// Without `pixels`, the readback has failed.
     pub fn take_readback(&mut self, ticket: Ticket, pixels: Option<(Mapping, u64)>) {
         for (index, (head, pointer)) in self.heads.iter_mut().zip(&mut self.pointers).enumerate() {
-            head.take_readback(ticket, pixels.as_ref(), &mut self.scratch);
+            head.take_readback(ticket, pixels.as_ref());
             if let Some((_, new, format)) =
                 pointer.coming.take_if(|(awaited, ..)| *awaited == ticket)
                 && let Some((memory, offset)) = &pixels

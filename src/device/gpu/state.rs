@@ -67,7 +67,9 @@ pub enum StateError {
     Damaged,
     #[error("it has format {0}, from a later virtgpud")]
     Version(u32),
-    #[error("it has {0} heads; give --resolution as often as for the VM that was saved")]
+    #[error(
+        "it has {0} heads; give the same --resolution and --heads as for the VM that was saved"
+    )]
     Heads(usize),
     #[error("it does not fit this device: {0}")]
     Refused(#[from] Error),

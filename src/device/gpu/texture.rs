@@ -52,10 +52,13 @@ fn block(format: u32) -> Option<Block> {
         (12, 12),
     ];
     let ((width, height), bytes) = match format {
+        // DXT1, RGTC1, LATC1, ETC1, and ETC2's RGB8, RGB8A1 and R11.
         105 | 106 | 109 | 110 | 113 | 114 | 143 | 144 | 226 | 269..=272 | 275 | 276 => ((4, 4), 8),
+        // DXT3, DXT5, RGTC2, LATC2, BPTC, and ETC2's RGBA8 and RG11.
         107 | 108 | 111 | 112 | 115 | 116 | 145 | 146 | 255..=258 | 273 | 274 | 277 | 278 => {
             ((4, 4), 16)
         }
+        // ASTC has each size once as linear, and then once as sRGB.
         279..=306 => (ASTC[(format as usize - 279) % ASTC.len()], 16),
         _ => ((1, 1), pixel_bytes(format)?),
     };

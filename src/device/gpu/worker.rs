@@ -28,6 +28,8 @@ use crate::sync::VitalThreads;
 
 const CONTROL: usize = 0;
 const CURSOR: usize = 1;
+/// The most batches of commands that run before a cursor's new shape: a full ring of 256.
+const BATCHES_BEFORE_SHAPE: usize = 4;
 
 /// Starts the gpu thread, and waits until its first renderer is ready.
 pub fn start(
@@ -133,11 +135,11 @@ impl Worker {
     fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = deadline
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        let mut fds = vec![PollFd::from_borrowed_fd(self.gpu.wakeup(), PollFlags::IN)];
+        let mut fds = vec![PollFd::new(self.gpu.wakeup(), PollFlags::IN)];
         fds.extend(self.device.renderer().poll_fds());
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))?;
         if !fds[0].revents().is_empty() {
-            rustix::io::read(self.gpu.wakeup(), &mut [0; 8])?;
+            self.gpu.wakeup().clear()?;
         }
         Ok(())
     }
@@ -319,7 +321,7 @@ impl Worker {
             let (header, command) = parse(&chain, CursorCommand::parse);
             if command.as_ref().is_ok_and(|command| command.shape.is_some()) {
                 // Windows does not wait for the transfer of a shape before it asks to show it.
-                control_has_more = (0..4).all(|_| self.serve_control());
+                control_has_more = (0..BATCHES_BEFORE_SHAPE).all(|_| self.serve_control());
             }
             let outcome = command.and_then(|command| self.device.execute_cursor(command));
             self.finish(CURSOR, chain.reply, header, outcome);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use log::warn;
 
 use self::vfio_user::Function;
-use self::vhost_user::{Endpoint, GpuTransport, Relays};
+use self::vhost_user::{GpuTransport, Relays, VmmSource};
 use crate::control::VmmStatus;
 use crate::descriptor::Fd;
 use crate::device::gpu::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL, Gpu};
@@ -33,9 +33,9 @@ pub fn start(
     relays: Relays,
     threads: &VitalThreads,
 ) -> io::Result<Arc<dyn Transport>> {
-    let endpoint = match socket {
-        VmmSocket::VhostUser(Fd(listener)) => Endpoint::Listener(listener.into()),
-        VmmSocket::Connected(Fd(stream)) => Endpoint::Connected(stream.into()),
+    let source = match socket {
+        VmmSocket::VhostUser(Fd(listener)) => VmmSource::Listener(listener.into()),
+        VmmSocket::Connected(Fd(stream)) => VmmSource::Connected(stream.into()),
         VmmSocket::VfioUser(Fd(listener)) => {
             let function = Function::of_gpu(gpu.clone(), options.is_vga_class);
             let served = function.clone();
@@ -45,7 +45,7 @@ pub fn start(
     };
     let transport = GpuTransport::new(gpu.clone(), options.window);
     let served = transport.clone();
-    threads.spawn("vmm", move || vhost_user::serve(endpoint, &served, &relays))?;
+    threads.spawn("vmm", move || vhost_user::serve(source, &served, &relays))?;
     Ok(transport)
 }
 

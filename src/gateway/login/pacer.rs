@@ -22,8 +22,11 @@ pub enum Line {
     User(String),
 }
 
-/// How often a line has failed, and when it last did.
-type Record = (u32, Instant);
+/// One line's wrong passwords.
+struct Record {
+    failures: u32,
+    failed_at: Instant,
+}
 
 #[derive(Default)]
 pub struct Pacer {
@@ -40,17 +43,18 @@ impl Pacer {
         check: impl FnOnce() -> bool + Send + 'static,
     ) -> Option<bool> {
         let mut record = self.join(line)?.lock_owned().await;
-        if record.1.elapsed() > LOGIN_MEMORY {
-            record.0 = 0;
-        } else if record.0 >= FREE_LOGIN_FAILURES {
-            sleep_until(record.1 + LOGIN_PACE).await;
+        if record.failed_at.elapsed() > LOGIN_MEMORY {
+            record.failures = 0;
+        } else if record.failures >= FREE_LOGIN_FAILURES {
+            sleep_until(record.failed_at + LOGIN_PACE).await;
         }
         let hashing = self.hashing.clone().lock_owned().await;
         // It holds both places to its end, even if the guesser hangs up.
         let counted = move || {
             let (is_right, _hashing) = (check(), hashing);
             if !is_right {
-                *record = (record.0.saturating_add(1), Instant::now());
+                record.failures = record.failures.saturating_add(1);
+                record.failed_at = Instant::now();
             }
             is_right
         };
@@ -60,12 +64,14 @@ impl Pacer {
     fn join(&self, line: Line) -> Option<Arc<Turns<Record>>> {
         let mut lines = lock(&self.lines);
         if lines.len() >= MAX_SUSPECTS && !lines.contains_key(&line) {
-            let idle = lines.iter().filter_map(|(line, it)| Some((it.try_lock().ok()?.1, line)));
-            if let Some(oldest) = idle.min_by_key(|it| it.0).map(|it| it.1.clone()) {
+            let idle =
+                lines.iter().filter_map(|(line, it)| Some((it.try_lock().ok()?.failed_at, line)));
+            if let Some(oldest) = idle.min_by_key(|&(at, _)| at).map(|(_, line)| line.clone()) {
                 lines.remove(&oldest);
             }
         }
-        let turns = lines.entry(line).or_insert_with(|| Arc::new(Turns::new((0, Instant::now()))));
+        let clean = || Arc::new(Turns::new(Record { failures: 0, failed_at: Instant::now() }));
+        let turns = lines.entry(line).or_insert_with(clean);
         (Arc::strong_count(turns) <= MAX_WAITING_LOGINS).then(|| turns.clone())
     }
 }

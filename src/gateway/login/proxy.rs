@@ -31,7 +31,8 @@ pub fn client(proxy: &Proxy, mut peer: Peer, headers: &HeaderMap) -> Peer {
 }
 
 pub fn person(proxy: &Proxy, peer: Peer, headers: &HeaderMap) -> Option<Person> {
-    // Of two, one is from the client, with a proxy that adds its own and removes none.
+    // A header that comes twice is ignored. The client may have forged one of the two, since some
+    // proxies add theirs without removing the client's.
     let only = |name: &Option<String>| match headers
         .get_all(name.as_deref()?)
         .iter()

@@ -54,7 +54,9 @@ pub struct Keys {
 }
 
 fn key(keysym: Keysym, down: bool) -> [u8; 8] {
-    (4 << 56 | u64::from(down) << 48 | u64::from(keysym.0)).to_be_bytes()
+    const KEY_EVENT: u8 = 4;
+    let [a, b, c, d] = keysym.0.to_be_bytes();
+    [KEY_EVENT, down.into(), 0, 0, a, b, c, d]
 }
 
 fn keysym_of(character: char) -> Keysym {

@@ -4,6 +4,8 @@
 //! `session` turns the page's input into RFB, and `pictures` passes the server's updates on. The two
 //! share one connection, since many servers take only one.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod handshake;
 mod input;
 mod pictures;

@@ -71,7 +71,13 @@ async fn listen(
         for part in sieve.pass(&buffer[..length])? {
             let Part::Message(message) = part else { continue };
             match message[..] {
-                [FENCE, _, _, _, 128..=255, ..] => drop(pings.try_send(())),
+                // The page asks for an echo of its own fence.
+                [FENCE, _, _, _, a, b, c, d, ..]
+                    if u32::from_be_bytes([a, b, c, d]) & FENCE_REQUEST != 0 =>
+                {
+                    let _ = pings.try_send(());
+                }
+                // The page echoes our fence, so it has room for another update.
                 [FENCE, ..] if room.available_permits() < VNC_UPDATES_IN_FLIGHT => {
                     room.add_permits(1)
                 }
@@ -136,10 +142,12 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
         requests: mpsc::Sender<Vec<u8>>,
     ) -> Result<()> {
         // The page's side of the handshake never varies, so ours need not wait for it.
-        let (security, size) = ([1, 1, 0, 0, 0, 0], &header(self.size.rect(), 0)[4..8]);
-        self.page
-            .write_all(&[VERSION, &security[..], size, &PIXEL_FORMAT, &[0; 4]].concat())
-            .await?;
+        // It offers one security type, None, and then reports success.
+        let security = [1, 1, 0, 0, 0, 0];
+        let size = [self.size.width, self.size.height].map(|side| (side as u16).to_be_bytes());
+        let no_name = [0; 4];
+        let greeting = [VERSION, &security[..], size.as_flattened(), &PIXEL_FORMAT, &no_name];
+        self.page.write_all(&greeting.concat()).await?;
         loop {
             let is_incremental = std::mem::replace(&mut self.is_whole, true);
             requests.send(updates::request(self.size, is_incremental)).await?;
@@ -156,6 +164,7 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
 
     /// From after [`Piece::Begin`] to the fence.
     async fn update(&mut self, pieces: &mut mpsc::Receiver<Piece>) -> Result<()> {
+        // The header has the highest count of rectangles, since LAST_RECT ends the update.
         self.page.write_all(&[0, 0, 255, 255]).await?;
         loop {
             let bytes = match pieces.recv().await {

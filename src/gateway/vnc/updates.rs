@@ -69,10 +69,12 @@ pub async fn read(
             0 => reader.update().await?,
             // The bell.
             2 => {}
+            // The clipboard, which is skipped. Its length follows three bytes of padding.
             3 => {
-                let length = reader.take(7).await?[3..]
-                    .iter()
-                    .fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+                let mut start = [0; 7];
+                reader.stream.read_exact(&mut start).await?;
+                let [_, _, _, length @ ..] = start;
+                let length = u64::from(u32::from_be_bytes(length));
                 tokio::io::copy(&mut (&mut reader.stream).take(length), &mut tokio::io::sink())
                     .await?;
             }
@@ -192,16 +194,21 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         ensure!(!area.is_empty(), "it has sent an empty rectangle");
         let mut start = header(area, encoding::TIGHT);
         let plain_length = match self.copy_byte(&mut start).await? >> 4 {
+            // Tight sends each colour as three bytes.
             FILL => 3,
+            // A JPEG always has a length before it, as compressed data has.
             JPEG => usize::MAX,
             kind @ ..FILL => {
-                match if kind & HAS_FILTER != 0 { self.copy_byte(&mut start).await? } else { 0 } {
-                    0 => 3 * area.area(),
+                const NO_FILTER: u8 = 0;
+                let has_filter = kind & HAS_FILTER != 0;
+                let filter = if has_filter { self.copy_byte(&mut start).await? } else { NO_FILTER };
+                match filter {
+                    NO_FILTER => 3 * area.area(),
                     PALETTE => {
                         let colours = usize::from(self.copy_byte(&mut start).await?) + 1;
                         start.extend(self.take(3 * colours).await?);
-                        (if colours == 2 { area.width.div_ceil(8) } else { area.width }
-                            * area.height) as usize
+                        let row = if colours == 2 { area.width.div_ceil(8) } else { area.width };
+                        (row * area.height) as usize
                     }
                     filter => bail!("it has used Tight's filter {filter}"),
                 }

@@ -104,7 +104,12 @@ impl Bytes<'_> {
             0 => return self.colours(size.area()),
             1 => pixels.resize(size.area(), palette[0]),
             2..=16 => {
-                let bits = (kind.next_power_of_two().ilog2()).next_power_of_two();
+                // The kind is the size of the palette, which sets the bits of an index.
+                let bits: u32 = match kind {
+                    2 => 1,
+                    3 | 4 => 2,
+                    _ => 4,
+                };
                 for _ in 0..size.height {
                     let row = self.0.split_off(..(size.width * bits).div_ceil(8) as usize)?;
                     for bit in (0..size.width).map(|x| x * bits) {

@@ -8,8 +8,8 @@ use axum::http::StatusCode;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::guard::Known;
-use super::{Form, Shared, console, internal};
+use super::guard::LoggedIn;
+use super::{JsonBody, Shared, console, internal};
 use crate::control::{ApiError, Summary};
 use crate::gateway::access::Credential;
 use crate::gateway::audit::Entry;
@@ -33,7 +33,7 @@ struct Card {
     summary: Summary,
 }
 
-pub async fn machines(State(gateway): Shared, Known(visitor, person): Known) -> Json<List> {
+pub async fn machines(State(gateway): Shared, LoggedIn(visitor, person): LoggedIn) -> Json<List> {
     let (all, problem) = gateway.config().machines.all(LIST_PATIENCE).await;
     let cards = all.into_iter().filter_map(|(name, machine)| {
         let right = gateway.right_of(&person, &name)?;
@@ -61,7 +61,7 @@ impl Link {
 }
 
 /// Those that this person has made, and that work.
-pub async fn shares(State(gateway): Shared, Known(_, person): Known) -> Json<Vec<Link>> {
+pub async fn shares(State(gateway): Shared, LoggedIn(_, person): LoggedIn) -> Json<Vec<Link>> {
     let state = gateway.store.current();
     let own = state.shares.iter().filter(|(_, share)| share.is_by(&person.name));
     let mut links: Vec<_> =
@@ -79,8 +79,8 @@ pub struct Order {
 
 pub async fn share(
     State(gateway): Shared,
-    Known(visitor, person): Known,
-    Form(Order { machine, right, seconds }): Form<Order>,
+    LoggedIn(visitor, person): LoggedIn,
+    JsonBody(Order { machine, right, seconds }): JsonBody<Order>,
 ) -> Result<(StatusCode, Json<Link>), ApiError> {
     if gateway.right_of(&person, &machine) != Some(Right::Control) {
         return Err(ApiError::new(
@@ -109,7 +109,7 @@ pub async fn share(
 
 pub async fn revoke(
     State(gateway): Shared,
-    Known(visitor, person): Known,
+    LoggedIn(visitor, person): LoggedIn,
     Path(id): Path<String>,
 ) -> Result<StatusCode, ApiError> {
     let entry = visitor.entry("revoke").about(&id);

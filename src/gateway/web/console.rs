@@ -8,7 +8,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::guard::{Client, Known};
+use super::guard::{Client, LoggedIn};
 use super::{Channel, Route, Shared, internal};
 use crate::control::ApiError;
 use crate::gateway::Gateway;
@@ -46,7 +46,7 @@ pub async fn page(
     Path((door, key)): Path<(Door, String)>,
     parts: Parts,
 ) -> Response {
-    if door == Door::Login && Known::of(&parts, &gateway).is_err() {
+    if door == Door::Login && LoggedIn::of(&parts, &gateway).is_err() {
         let next = serde_urlencoded::to_string([("next", key)]).unwrap_or_default();
         return Redirect::to(&format!("../../?{next}")).into_response();
     }
@@ -78,7 +78,7 @@ fn admit(
 ) -> Result<Visit, ApiError> {
     let refusal = |reason| ApiError::new(StatusCode::FORBIDDEN, reason);
     let (visitor, machine) = match door {
-        Door::Login => (Known::of(parts, gateway)?.0, key),
+        Door::Login => (LoggedIn::of(parts, gateway)?.0, key),
         Door::Link => {
             let share = gateway
                 .share(&digest(&key))

@@ -126,9 +126,9 @@ impl FromRequestParts<Arc<Gateway>> for Client {
 }
 
 /// Someone who has logged in.
-pub struct Known(pub Visitor, pub Person);
+pub struct LoggedIn(pub Visitor, pub Person);
 
-impl Known {
+impl LoggedIn {
     pub fn of(parts: &Parts, gateway: &Gateway) -> Result<Self, ApiError> {
         let config = gateway.config();
         let vouched = config
@@ -153,7 +153,7 @@ impl Known {
     }
 }
 
-impl FromRequestParts<Arc<Gateway>> for Known {
+impl FromRequestParts<Arc<Gateway>> for LoggedIn {
     type Rejection = ApiError;
 
     async fn from_request_parts(

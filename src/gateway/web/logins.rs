@@ -11,8 +11,8 @@ use log::warn;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::guard::{Client, Known, LOGIN_COOKIE};
-use super::{Form, Shared, internal};
+use super::guard::{Client, LOGIN_COOKIE, LoggedIn};
+use super::{JsonBody, Shared, internal};
 use crate::control::ApiError;
 use crate::gateway::access::{Credential, entry_from};
 use crate::gateway::audit::Entry;
@@ -53,7 +53,7 @@ pub async fn with_password(
     State(gateway): Shared,
     Client(from): Client,
     headers: HeaderMap,
-    Form(Credentials { user, password }): Form<Credentials>,
+    JsonBody(Credentials { user, password }): JsonBody<Credentials>,
 ) -> Result<impl IntoResponse, ApiError> {
     let name = password::parse_name(&user).unwrap_or_default();
     let hash = gateway.store.current().users.get(&name).map(|user| user.password.clone());
@@ -112,7 +112,7 @@ async fn log_in(
 
 pub async fn log_out(
     State(gateway): Shared,
-    Known(visitor, _): Known,
+    LoggedIn(visitor, _): LoggedIn,
 ) -> Result<impl IntoResponse, ApiError> {
     if let Credential::Login(digest) = visitor.credential.clone() {
         gateway.change(move |state| Ok(state.logins.remove(&digest))).await?;

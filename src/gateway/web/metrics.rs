@@ -12,7 +12,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::Shared;
-use super::guard::Known;
+use super::guard::LoggedIn;
 use crate::control::{self, ApiError, Metrics};
 use crate::gateway::machines::Machine;
 use crate::limits::GLANCE_DEADLINE;
@@ -28,7 +28,7 @@ pub async fn serve(State(gateway): Shared, parts: Parts) -> Result<Response, Api
         {
             None
         }
-        _ => Some(Known::of(&parts, &gateway)?.1),
+        _ => Some(LoggedIn::of(&parts, &gateway)?.1),
     };
     let (mut machines, _) = config.machines.all(GLANCE_DEADLINE).await;
     machines.retain(|name, _| {

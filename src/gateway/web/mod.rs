@@ -65,12 +65,12 @@ pub async fn listen(gateway: Arc<Gateway>, listener: Listener) {
 }
 
 /// A layer on `routes` itself would copy every route for each connection.
-async fn serve(stream: Stream, routes: Router, peer: Peer) {
+pub(super) async fn serve(stream: Stream, routes: Router, peer: Peer) {
     http::serve_connection(stream, Router::new().fallback_service(routes).layer(Extension(peer)))
         .await
 }
 
-fn router(gateway: &Arc<Gateway>) -> Router {
+pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
     Router::new()
         .route("/", get(Html(PAGE)))
         .route("/{file}", get(async |Path(name): Path<String>| file(&name)))
@@ -97,9 +97,9 @@ fn file(name: &str) -> Result<Response, StatusCode> {
 }
 
 /// A small JSON body. Its type must be declared, which a form on another site cannot do.
-struct Form<T>(T);
+struct JsonBody<T>(T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Form<T> {
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {

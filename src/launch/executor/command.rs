@@ -179,7 +179,8 @@ impl Pump {
         self.executor.send(self.number, Message::Exited(status.unwrap_or(1) as u8));
         self.executor.forget(self.number);
 
-        // What it has left running may go on writing.
+        // What it has left running may go on writing. With the unused credits discarded, that goes
+        // to the log. This ends because `forget` has dropped their sender.
         self.credits.iter().for_each(drop);
         while !self.outputs.is_empty() {
             self.pass_ready(None, true);

@@ -229,7 +229,10 @@ impl Backend for Virgl {
     }
 
     fn export(&mut self, resource: u32) -> Option<DmaBuf> {
-        self.is_gpu.then(|| self.rutabaga.force_ctx_0())?;
+        if !self.is_gpu {
+            return None;
+        }
+        self.rutabaga.force_ctx_0();
         let complain =
             |cause: &_| warn!("resource {resource} goes to the window as pixels: {cause}");
         export::export(resource).inspect_err(complain).ok()

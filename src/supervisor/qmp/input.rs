@@ -24,7 +24,7 @@ const PAUSED: &str = "not running";
 pub struct Devices<'a> {
     pub qemu: &'a Connection,
     pub input: &'a Arc<Inbox>,
-    /// A missing device is looked for only after this, if it is there.
+    /// With this, each poll for a missing device also waits for a notification.
     pub look_again: Option<&'a Notify>,
 }
 

@@ -34,7 +34,7 @@ pub struct Qmp {
     qemu: RefCell<Option<Rc<Connection>>>,
     state: watch::Sender<State>,
     input: Arc<Inbox>,
-    /// Without this, a missing input device is looked for only while the boot screen is looked at.
+    /// Unless this is true, we poll for a missing input device only while screendumps are taken.
     takes_all_input: bool,
     looked_at: Notify,
     /// For QEMU to write, and for the console to read.

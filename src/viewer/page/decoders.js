@@ -3,6 +3,9 @@
 
 import { Reader } from "./reader.js";
 
+const RESET_DECODER = 1;
+const RESET_ALL_DECODERS = 2;
+
 /** @typedef {{x: number, y: number, width: number, height: number}} Rect */
 /** @typedef {(context: CanvasRenderingContext2D) => void} Drawing */
 /** @typedef {{ready: Drawing | Promise<Drawing>, codec?: string}} Decoded */
@@ -107,11 +110,8 @@ function drawOnce(image, x, y) {
 }
 
 export class H264 {
-  /** @type {VideoDecoder | null} */
-  #decoder = null;
-  /** @type {{resolve: (frame: VideoFrame) => void, reject: (error: Error) => void} | null} */
-  #waiting = null;
-  #frames = 0;
+  /** One for each stripe of the video, by its corner. @type {Map<string, Stripe>} */
+  #stripes = new Map();
   /** False once a decoder has failed, so that the next connection does without. */
   static #works = true;
 
@@ -124,35 +124,52 @@ export class H264 {
   /** @type {VideoDecoderConfig} */
   static #config = { codec: "avc1.42e034", optimizeForLatency: true, hardwareAcceleration: "prefer-software" };
 
-  /**
-   * The server has one video at a time, and resets it to move it.
-   * @param {Reader} reader
-   * @param {Rect} rect
-   * @returns {Promise<Decoded>}
-   */
+  /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
   async decode(reader, { x, y }) {
-    const length = await reader.number(4);
-    const isNew = (await reader.number(4)) !== 0;
+    const [length, flags] = [await reader.number(4), await reader.number(4)];
     const data = await reader.bytes(length);
-    if (isNew || !this.#decoder) {
-      this.close();
-      this.#decoder = new VideoDecoder({
-        output: (frame) => this.#waiting?.resolve(frame),
-        error: (error) => this.#waiting?.reject(error),
-      });
-      this.#decoder.configure(H264.#config);
-    }
-    /** @type {Promise<VideoFrame>} */
-    const frame = new Promise((resolve, reject) => {
-      this.#waiting = { resolve, reject };
-      setTimeout(reject, 5000, new Error("the H.264 decoder is stuck"));
-      this.#decoder?.decode(new EncodedVideoChunk({ type: isNew ? "key" : "delta", timestamp: this.#frames++, data }));
-    });
+    if (flags & RESET_ALL_DECODERS) this.close();
+    const known = this.#stripes.get(`${x},${y}`);
+    if (flags & RESET_DECODER) known?.close();
+    const stripe = known && !(flags & RESET_DECODER) ? known : new Stripe(H264.#config);
+    this.#stripes.set(`${x},${y}`, stripe);
+    const frame = stripe.decode(data);
     frame.catch(() => (H264.#works = false));
     return { ready: frame.then((picture) => drawOnce(picture, x, y)), codec: "H.264" };
   }
 
   close() {
-    if (this.#decoder?.state === "configured") this.#decoder.close();
+    for (const stripe of this.#stripes.values()) stripe.close();
+    this.#stripes.clear();
+  }
+}
+
+/** One H.264 stream, which begins with a key frame. */
+class Stripe {
+  #decoder = new VideoDecoder({
+    output: (frame) => this.#waiting?.resolve(frame),
+    error: (error) => this.#waiting?.reject(error),
+  });
+  /** @type {{resolve: (frame: VideoFrame) => void, reject: (error: Error) => void} | null} */
+  #waiting = null;
+  #frames = 0;
+
+  /** @param {VideoDecoderConfig} config */
+  constructor(config) {
+    this.#decoder.configure(config);
+  }
+
+  /** @param {Uint8Array} data @returns {Promise<VideoFrame>} */
+  decode(data) {
+    return new Promise((resolve, reject) => {
+      this.#waiting = { resolve, reject };
+      setTimeout(reject, 5000, new Error("the H.264 decoder is stuck"));
+      const type = this.#frames === 0 ? "key" : "delta";
+      this.#decoder.decode(new EncodedVideoChunk({ type, timestamp: this.#frames++, data }));
+    });
+  }
+
+  close() {
+    if (this.#decoder.state === "configured") this.#decoder.close();
   }
 }

@@ -1,32 +1,10 @@
 //! Many viewers, and bad links.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use super::serve;
 use crate::rfb::*;
-use crate::support::{Picture, inspectable, wait_until};
-
-/// A link that carries about 2 MB a second towards the viewer. Returns where to connect.
-fn slow_link(server: &str) -> String {
-    let (listener, far) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), TcpStream::connect(server).unwrap());
-    let address = listener.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        let near = listener.accept().unwrap().0;
-        std::thread::scope(|scope| {
-            scope.spawn(|| std::io::copy(&mut &near, &mut &far));
-            let mut buffer = [0; 10_000];
-            while let Ok(length @ 1..) = (&far).read(&mut buffer)
-                && (&near).write_all(&buffer[..length]).is_ok()
-            {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-        });
-    });
-    address
-}
+use crate::support::{Link, Picture, inspectable, wait_until};
 
 #[test]
 fn stalled_and_slow_viewers_skip_frames_and_hold_nobody_up() {
@@ -34,7 +12,8 @@ fn stalled_and_slow_viewers_skip_frames_and_hold_nobody_up() {
     let frame = |number| Picture::draw(800, 600, |x, y| (number << 12) + x + y);
     let (backend, mut vm) = serve(&frame(0), &inspectable("--refresh-rate 240"));
     let mut stalled = Viewer::connect(&backend, &[CONTINUOUS]);
-    let mut slow = Viewer::connect_to(&slow_link(&backend.vnc_address(0)), &[FENCE, CONTINUOUS]);
+    let link = Link::to(&backend.vnc_address(0), 16, Duration::ZERO);
+    let mut slow = Viewer::connect_to(&link.address, &[FENCE, CONTINUOUS]);
     let mut quick = Viewer::connect(&backend, &[]);
     stalled.enable_continuous_updates();
     slow.enable_continuous_updates();

@@ -32,11 +32,11 @@ pub fn check_exact(vm: &mut Vm, mut picture: Picture, mut wait_for: impl FnMut(&
 /// Animates a window on the card until `counter` shows lossy coding. What moves must be close, what
 /// does not must be exact all along, and once it stops all must be exact.
 fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnMut() -> Picture) {
-    const WINDOW: [u32; 4] = [101, 75, 400, 300];
     const FRAMES: u32 = 16;
-    let card = Picture::test_card(640, 520);
+    let Picture { width, height, .. } = backend.screenshot();
+    let (card, window) = (Picture::test_card(width, height), [101, 75, width - 240, height - 220]);
     let frames: Vec<_> =
-        (0..FRAMES).map(|frame| Picture::waves(WINDOW[2], WINDOW[3], frame)).collect();
+        (0..FRAMES).map(|frame| Picture::waves(window[2], window[3], frame)).collect();
     vm.update(1, 0, 0, &card);
     eventually(|| look().equals(&card));
     let (stop, stopped) = std::sync::mpsc::channel::<()>();
@@ -51,7 +51,7 @@ fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnM
                 .iter()
                 .cycle()
                 .take_while(is_running)
-                .for_each(|frame| vm.update(1, WINDOW[0], WINDOW[1], frame));
+                .for_each(|frame| vm.update(1, window[0], window[1], frame));
         });
         let _stop = stop;
         eventually(|| {
@@ -59,8 +59,8 @@ fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnM
                 format!("too few {counter}")
             })?;
             let mut seen = look();
-            let psnr = frames.iter().map(|frame| seen.crop(WINDOW).psnr(frame)).fold(0.0, f64::max);
-            seen.paste(WINDOW[0], WINDOW[1], &card.crop(WINDOW));
+            let psnr = frames.iter().map(|frame| seen.crop(window).psnr(frame)).fold(0.0, f64::max);
+            seen.paste(window[0], window[1], &card.crop(window));
             seen.equals(&card).unwrap();
             eprintln!("{counter}: {psnr:.1} dB");
             ensure((MIN_PSNR..f64::INFINITY).contains(&psnr), || {
@@ -202,6 +202,20 @@ fn our_page_takes_h264_where_the_browser_has_it_and_else_jpeg() {
     browser.run("await page.addInitScript('delete window.VideoDecoder'); await page.reload()");
     check_lossy(&backend, &mut vm, "jpeg_rects", || browser.canvas());
     assert_eq!(backend.figure("/viewers/0/h264_rects"), 0);
+}
+
+#[test]
+#[cfg_attr(not(feature = "h264"), ignore = "built without H.264")]
+fn novnc_and_our_page_join_the_stripes_of_a_large_video() {
+    // Its window has just over a million pixels.
+    let (mut browser, backend, mut vm) = start_novnc(&Picture::solid(1540, 1030, 0));
+    connect_novnc(&mut browser, &backend, &[]);
+    let check_stripes = |vm: &mut Vm, browser: &mut Browser| {
+        check_lossy(&backend, vm, "h264_rects", || browser.canvas());
+        assert_eq!(backend.status()["viewers"].as_array().unwrap().len(), 1);
+    };
+    check_stripes(&mut vm, &mut browser);
+    check_stripes(&mut vm, &mut browser.visit(&backend.url()));
 }
 
 #[test]

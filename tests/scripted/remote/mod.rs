@@ -4,6 +4,7 @@ mod access;
 mod crowd;
 mod decoders;
 mod libraries;
+mod links;
 mod protocol;
 
 use crate::support::{Backend, Picture};

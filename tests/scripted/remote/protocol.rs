@@ -197,6 +197,18 @@ fn ask_for_size(viewer: &mut Viewer, width: u32, height: u32) -> [u32; 2] {
 }
 
 #[test]
+fn a_refused_resize_loses_no_change_of_the_picture() {
+    let pictures = [0, 1].map(|seed| Picture::pattern(100, 80, seed));
+    let (backend, mut vm) = serve(&pictures[0], "--view-only");
+    let mut viewer = Viewer::connect(&backend, &[EXTENDED_SIZE]);
+    viewer.wait_for(&pictures[0]);
+    vm.update(1, 0, 0, &pictures[1]);
+    assert_eq!(backend.screenshot(), pictures[1]);
+    assert_eq!(ask_for_size(&mut viewer, 640, 480), [1, 1]);
+    viewer.wait_for(&pictures[1]);
+}
+
+#[test]
 fn a_resize_reaches_the_guest_as_a_config_change() {
     let backend = Backend::start(SERVE);
     let mut vm = Vm::connect(&backend, Flavour::CloudHypervisor);

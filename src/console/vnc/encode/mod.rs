@@ -1,166 +1,172 @@
-//! Pixels to RFB rectangles. One `Encoder` holds the compression state of one viewer.
+//! Pixels to RFB rectangles.
+//!
+//! An update is cut into batches of rectangles. Several threads encode them at once, each with a
+//! `Coder`, and they go out in order. So a large update is on its way while the rest is encoded, and
+//! a stalled viewer holds little memory.
 
+mod coder;
 mod deflate;
+#[cfg(feature = "jpeg")]
+mod jpeg;
 mod palette;
+mod preferences;
 mod shared;
 mod tight;
-#[cfg(feature = "h264")]
+#[cfg_attr(not(feature = "h264"), path = "no_video.rs")]
 mod video;
 mod zrle;
 
+use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 
-use self::deflate::Deflater;
+use tokio::task::JoinHandle;
+
+use self::coder::{Coded, Coder};
+use self::deflate::Streams;
+pub use self::preferences::Preferences;
 pub use self::shared::SharedJpegs;
-use self::tight::Tight;
-use super::damage::{Content, Lossy};
-use super::pixel::PixelFormat;
-use super::wire::{self, COMPRESSION_0, H264, QUALITY_0, RAW, TIGHT, ZLIB, ZRLE};
-use crate::screen::{Frame, Rect, Size};
+use super::damage::Content;
+use super::workers::Workers;
+use crate::limits::{EXACT_BATCH_PIXELS, INLINE_PIXELS};
+use crate::screen::{Frame, Rect};
 
-/// Tight allows no wider rectangle, and some decoders no larger one.
-const MAX_WIDTH: u32 = 2048;
-const MAX_AREA: u32 = 65536;
+/// JPEG takes about this many times less time and memory than exact pixels do.
+const JPEG_ADVANTAGE: usize = 4;
 
-/// How a viewer wants its pixels.
-#[derive(Clone, Copy)]
-pub struct Preferences {
-    pub format: PixelFormat,
-    /// For all that is not video.
-    encoding: i32,
-    video: bool,
-    /// From 0 to 9. Without one, JPEG is not allowed.
-    quality: Option<u8>,
-    zlib_level: u32,
-}
-
-impl Preferences {
-    pub fn new(format: PixelFormat, encodings: &[i32]) -> Self {
-        let level = |first: i32| {
-            encodings.iter().find_map(|number| {
-                u8::try_from(number.checked_sub(first)?).ok().filter(|&level| level < 10)
-            })
-        };
-        let first =
-            |among: &[i32]| encodings.iter().copied().find(|encoding| among.contains(encoding));
-        Self {
-            format,
-            encoding: first(&[RAW, ZLIB, TIGHT, ZRLE]).unwrap_or(RAW),
-            // TigerVNC lists H.264 even when its user wants no loss, but then never first.
-            video: cfg!(feature = "h264") && first(&[RAW, ZLIB, TIGHT, ZRLE, H264]) == Some(H264),
-            quality: level(QUALITY_0),
-            zlib_level: level(COMPRESSION_0).map_or(2, |level| level.clamp(2, 6).into()),
-        }
-    }
-
-    pub fn lossy(&self) -> Lossy {
-        let jpeg = cfg!(feature = "jpeg") && self.encoding == TIGHT && self.quality.is_some();
-        let is_deep = self.format.bits >= 16 && self.format.true_colour;
-        Lossy { jpeg: jpeg && is_deep, video: self.video && is_deep }
-    }
-
-    /// The quality level, if such content may go as JPEG.
-    pub fn jpeg_level(&self, content: Content) -> Option<u8> {
-        self.quality.filter(|_| content == Content::Moving)
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self.encoding {
-            ZLIB => "zlib",
-            TIGHT => "tight",
-            ZRLE => "zrle",
-            _ => "raw",
-        }
-    }
-
-    /// Cuts a piece into the rectangles that go on the wire.
-    pub fn split(
-        &self,
-        (rect, content): (Rect, Content),
-    ) -> impl Iterator<Item = (Rect, Content)> + use<> {
-        let width = rect.width.min(MAX_WIDTH);
-        let limit = match content {
-            Content::Video => rect.size(),
-            Content::Solid(_) if self.encoding == TIGHT => Size::new(width, rect.height),
-            // Whole blocks of JPEG, and whole tiles of ZRLE.
-            _ => Size::new(
-                width,
-                (MAX_AREA / width).next_multiple_of(if self.encoding == ZRLE { 64 } else { 16 }),
-            ),
-        };
-        rect.pieces(limit).map(move |rect| (rect, content))
-    }
-}
-
+/// All that one viewer's decoders remember.
 #[derive(Default)]
 pub struct Encoder {
-    pixels: Vec<u32>,
-    bytes: Vec<u8>,
-    zlib: Deflater,
-    zrle: Deflater,
-    tight: Tight,
-    #[cfg(feature = "h264")]
-    video: video::Video,
+    /// In the order in which they have finished.
+    coders: Vec<Coder>,
+    streams: Streams,
+    videos: video::Videos,
+}
+
+/// What all rectangles of an update have in common.
+#[derive(Clone)]
+pub struct Source {
+    pub frame: Arc<Frame>,
+    pub preferences: Preferences,
+    /// `None` for a viewer that is alone.
+    pub shared: Option<Arc<SharedJpegs>>,
+}
+
+/// An update that is being encoded.
+pub struct Encoding<'a> {
+    encoder: &'a mut Encoder,
+    workers: &'a Workers,
+    source: Source,
+    waiting: VecDeque<(Rect, Content)>,
+    running: VecDeque<JoinHandle<io::Result<Batch>>>,
+    most_running: usize,
+    /// The most work in a batch, as [`work_of`] counts it.
+    batch_work: usize,
+}
+
+/// Rectangles that one thread encodes in a row. A stripe of video is alone in its batch.
+struct Batch {
+    coder: Coder,
+    video: Option<video::Video>,
+    pieces: Vec<(Rect, Content)>,
+    coded: Vec<Coded>,
+}
+
+fn work_of(&(rect, content): &(Rect, Content)) -> usize {
+    if content == Content::Moving { rect.area() / JPEG_ADVANTAGE } else { rect.area() }
 }
 
 impl Encoder {
-    /// Appends one rectangle to `out`, and returns whether it went as JPEG.
-    pub fn encode(
-        &mut self,
-        frame: &Frame,
-        (rect, content): (Rect, Content),
-        wanted: &Preferences,
-        out: &mut Vec<u8>,
-    ) -> io::Result<bool> {
-        let encoding = if content == Content::Video { H264 } else { wanted.encoding };
-        out.extend(wire::rect_header(rect, encoding));
-        if let (TIGHT, Content::Solid(colour)) = (encoding, content) {
-            tight::fill(colour, wanted.format, out);
-            return Ok(false);
+    /// Starts on `pieces`, with up to `cores` of the `workers`.
+    pub fn start<'a>(
+        &'a mut self,
+        source: Source,
+        pieces: Vec<(Rect, Content)>,
+        workers: &'a Workers,
+        cores: usize,
+    ) -> Encoding<'a> {
+        // With more batches than cores, no core idles while the oldest batch is still at work.
+        let most_running = if cores > 1 { 2 * cores } else { 1 };
+        self.coders.drain(..self.coders.len().saturating_sub(most_running));
+        let stripes = pieces.iter().filter(|(_, content)| *content == Content::Video);
+        self.videos.set_stripes(stripes.map(|(rect, _)| *rect).collect());
+        let share = pieces.iter().map(work_of).sum::<usize>().div_ceil(cores);
+        Encoding {
+            encoder: self,
+            workers,
+            source,
+            waiting: pieces.into(),
+            running: VecDeque::new(),
+            most_running,
+            batch_work: share.clamp(EXACT_BATCH_PIXELS / 4, EXACT_BATCH_PIXELS),
         }
-        frame.read(rect, &mut self.pixels);
-        match encoding {
-            #[cfg(feature = "h264")]
-            H264 => self.video.encode(rect, &self.pixels, wanted.quality, out)?,
-            TIGHT => {
-                return self.tight.encode(
-                    &mut self.pixels,
-                    rect.size(),
-                    content == Content::Moving,
-                    wanted,
-                    out,
-                );
-            }
-            _ => self.encode_plainly(rect.size(), wanted, out)?,
-        }
-        Ok(false)
+    }
+}
+
+impl Encoding<'_> {
+    pub fn is_finished(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
     }
 
-    fn encode_plainly(
-        &mut self,
-        size: Size,
-        wanted: &Preferences,
-        out: &mut Vec<u8>,
-    ) -> io::Result<()> {
-        wanted.format.translate(&mut self.pixels);
-        self.bytes.clear();
-        let stream = match wanted.encoding {
-            ZRLE => {
-                zrle::encode(&self.pixels, size, wanted.format.zrle_packing(), &mut self.bytes);
-                &mut self.zrle
-            }
-            ZLIB => {
-                wanted.format.packing().put(&self.pixels, &mut self.bytes);
-                &mut self.zlib
-            }
-            _ => {
-                wanted.format.packing().put(&self.pixels, out);
-                return Ok(());
-            }
+    /// Appends the next rectangles to `out`, and returns those that went as JPEG.
+    pub async fn next(&mut self, out: &mut Vec<u8>) -> io::Result<Vec<Rect>> {
+        self.keep_busy();
+        let Batch { coder, video, pieces, coded } = match self.running.pop_front() {
+            Some(batch) => batch.await??,
+            None => self.next_batch().encode(&self.source)?,
         };
-        let packed = stream.compress(&self.bytes, wanted.zlib_level)?;
-        out.extend((packed.len() as u32).to_be_bytes());
-        out.extend_from_slice(packed);
-        Ok(())
+        self.encoder.coders.push(coder);
+        video.into_iter().for_each(|video| self.encoder.videos.put_back(video));
+        self.keep_busy();
+        coded.iter().for_each(|rect| rect.put(&mut self.encoder.streams, out));
+        let jpegs = pieces.iter().zip(&coded).filter(|(_, coded)| coded.is_jpeg);
+        Ok(jpegs.map(|((rect, _), _)| *rect).collect())
+    }
+
+    /// Hands batches to the workers, until what is left is so little that this thread can do it.
+    fn keep_busy(&mut self) {
+        let pixels = |pieces: &VecDeque<(Rect, _)>| {
+            pieces.iter().map(|(rect, _)| rect.area()).sum::<usize>()
+        };
+        while self.running.len() < self.most_running && pixels(&self.waiting) > INLINE_PIXELS {
+            let (batch, source) = (self.next_batch(), self.source.clone());
+            self.running.push_back(self.workers.spawn(move || batch.encode(&source)));
+        }
+    }
+
+    fn next_batch(&mut self) -> Batch {
+        // Only the coder that has written last knows what the viewer's zlib streams end with.
+        let mut coder = self.encoder.coders.pop().unwrap_or_default();
+        if !self.running.is_empty() {
+            // By the time that the viewer gets this batch, another coder's will lie in between.
+            coder.forget();
+        }
+        let (mut pieces, mut work, mut video) = (Vec::new(), 0, None);
+        if let Some(&(stripe, Content::Video)) = self.waiting.front() {
+            pieces.extend(self.waiting.pop_front());
+            video = self.encoder.videos.take(stripe);
+        }
+        while video.is_none()
+            && work < self.batch_work
+            && let Some(piece) = self.waiting.pop_front()
+        {
+            work += work_of(&piece);
+            pieces.push(piece);
+        }
+        Batch { coder, video, pieces, coded: Vec::new() }
+    }
+}
+
+impl Batch {
+    fn encode(mut self, source: &Source) -> io::Result<Self> {
+        for &piece in &self.pieces {
+            self.coded.push(match &mut self.video {
+                Some(video) => {
+                    Coded::plain(video.encode(&source.frame, source.preferences.level())?)
+                }
+                None => self.coder.encode(source, piece)?,
+            });
+        }
+        Ok(self)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::coder::Coded;
 use crate::screen::{Frame, Rect};
 use crate::sync::lock;
 
@@ -17,27 +18,23 @@ type Slots = HashMap<(Rect, u8), Slot>;
 pub struct SharedJpegs(Mutex<Vec<(Weak<Frame>, Slots)>>);
 
 impl SharedJpegs {
-    /// Appends the rectangle to `out`. Like `encode`, returns whether it is a JPEG.
+    /// `key` is the area and the quality level.
     pub fn get_or_encode(
         &self,
         frame: &Arc<Frame>,
-        rect: Rect,
-        level: u8,
-        out: &mut Vec<u8>,
-        encode: impl FnOnce(&mut Vec<u8>) -> io::Result<bool>,
-    ) -> io::Result<bool> {
-        let slot = self.slot(frame, (rect, level));
+        key: (Rect, u8),
+        encode: impl FnOnce() -> io::Result<Coded>,
+    ) -> io::Result<Coded> {
+        let slot = self.slot(frame, key);
         let mut known = lock(&slot);
         if !known.is_empty() {
-            out.extend_from_slice(&known);
-            return Ok(true);
+            return Ok(Coded { is_jpeg: true, ..Coded::plain(known.clone()) });
         }
-        let start = out.len();
-        let is_jpeg = encode(out)?;
-        if is_jpeg {
-            *known = out[start..].to_vec();
+        let coded = encode()?;
+        if coded.is_jpeg {
+            known.clone_from(&coded.bytes);
         }
-        Ok(is_jpeg)
+        Ok(coded)
     }
 
     fn slot(&self, frame: &Arc<Frame>, key: (Rect, u8)) -> Slot {

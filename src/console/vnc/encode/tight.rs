@@ -3,8 +3,10 @@
 use std::io;
 
 use super::Preferences;
-use super::deflate::Deflater;
+use super::coder::Coded;
+use super::deflate::{Deflaters, Stream};
 use super::palette::Palette;
+use crate::console::vnc::damage::Content;
 use crate::console::vnc::pixel::PixelFormat;
 use crate::screen::Size;
 
@@ -18,12 +20,10 @@ const MAX_MOVING_COLOURS: usize = 96;
 
 #[derive(Default)]
 pub struct Tight {
-    /// For full colour, two colours, and a palette.
-    streams: [Deflater; 3],
     palette: Palette,
     bytes: Vec<u8>,
     #[cfg(feature = "jpeg")]
-    jpeg: Option<turbojpeg::Compressor>,
+    jpeg: super::jpeg::Jpeg,
 }
 
 pub fn fill(colour: u32, format: PixelFormat, out: &mut Vec<u8>) {
@@ -34,106 +34,89 @@ pub fn fill(colour: u32, format: PixelFormat, out: &mut Vec<u8>) {
 }
 
 impl Tight {
-    /// Returns whether the rectangle went as JPEG, which only a moving one may.
+    /// `coded` has the rectangle's header. Only moving or hurried content may go as JPEG.
     pub fn encode(
         &mut self,
-        pixels: &mut [u32],
-        size: Size,
-        is_moving: bool,
+        (pixels, size): (&mut [u32], Size),
+        content: Content,
         wanted: &Preferences,
-        out: &mut Vec<u8>,
-    ) -> io::Result<bool> {
-        let (format, packing) = wanted.format.for_tight();
-        let limit = if is_moving { MAX_MOVING_COLOURS } else { 256 }.min(pixels.len() / 4 + 1);
+        deflaters: &mut Deflaters,
+        coded: Coded,
+    ) -> io::Result<Coded> {
+        let most = if content == Content::Moving { MAX_MOVING_COLOURS } else { 256 };
         // Indices would be no smaller than pixels of one byte.
-        let has_palette = self.palette.build(pixels, if packing.bytes() == 1 { 2 } else { limit });
-        #[cfg(feature = "jpeg")]
-        if let (true, false, Some(quality)) = (is_moving, has_palette, wanted.quality) {
-            return self.jpeg(pixels, size, quality, out).map(|()| true).map_err(io::Error::other);
-        }
-        let stream = match (has_palette, self.palette.colours.len()) {
-            (false, _) => 0,
+        let is_shallow = wanted.format.for_tight().1.bytes() == 1;
+        let limit = if is_shallow { 2 } else { most.min(pixels.len() / 4 + 1) };
+        let stream = match (self.palette.build(pixels, limit), self.palette.colours.len()) {
+            (false, _) => Stream::FullColour,
             (true, 1) => {
-                fill(pixels[0], wanted.format, out);
-                return Ok(false);
+                let mut bytes = coded.bytes;
+                fill(pixels[0], wanted.format, &mut bytes);
+                return Ok(Coded::plain(bytes));
             }
-            (true, 2) => 1,
-            (true, _) => 2,
+            (true, 2) => Stream::TwoColours,
+            (true, _) => Stream::Palette,
         };
-        self.bytes.clear();
-        if has_palette {
-            out.extend([
-                stream << 4 | HAS_FILTER,
-                PALETTE_FILTER,
-                (self.palette.colours.len() - 1) as u8,
-            ]);
-            format.translate(&mut self.palette.colours);
-            packing.put(&self.palette.colours, out);
-        } else {
-            out.push(stream << 4);
-            format.translate(pixels);
+        #[cfg(feature = "jpeg")]
+        if stream == Stream::FullColour && matches!(content, Content::Moving | Content::Hurried) {
+            const JPEG: u8 = 0x90;
+            let (file, mut bytes) =
+                (self.jpeg.encode(pixels, size, wanted.level())?, coded.bytes.clone());
+            if content == Content::Hurried {
+                // Windows and text pack about as well without loss, and then need no repaint.
+                let exact = self.exactly((pixels, size), stream, wanted, deflaters, coded)?;
+                if exact.packed.as_ref().is_none_or(|packed| packed.data.len() <= 2 * file.len()) {
+                    return Ok(exact);
+                }
+                // The viewer never gets those blocks, so no later one may refer to them.
+                deflaters.forget();
+            }
+            bytes.push(JPEG);
+            put_length(file.len(), &mut bytes);
+            bytes.extend(file);
+            return Ok(Coded { is_jpeg: true, ..Coded::plain(bytes) });
         }
+        self.exactly((pixels, size), stream, wanted, deflaters, coded)
+    }
+
+    fn exactly(
+        &mut self,
+        (pixels, size): (&mut [u32], Size),
+        stream: Stream,
+        wanted: &Preferences,
+        deflaters: &mut Deflaters,
+        mut coded: Coded,
+    ) -> io::Result<Coded> {
+        let ((format, packing), control) = (wanted.format.for_tight(), (stream as u8) << 4);
+        if stream == Stream::FullColour {
+            coded.bytes.push(control);
+            format.translate(pixels);
+        } else {
+            let colours = &mut self.palette.colours;
+            coded.bytes.extend([control | HAS_FILTER, PALETTE_FILTER, (colours.len() - 1) as u8]);
+            format.translate(colours);
+            packing.put(colours, &mut coded.bytes);
+        }
+        self.bytes.clear();
         match stream {
-            0 => packing.put(pixels, &mut self.bytes),
-            1 => self.palette.pack(size.width, 1, &mut self.bytes),
+            Stream::FullColour => packing.put(pixels, &mut self.bytes),
+            Stream::TwoColours => self.palette.pack(size.width, 1, &mut self.bytes),
             _ => std::mem::swap(&mut self.bytes, &mut self.palette.indices),
         }
         if self.bytes.len() < MIN_TO_COMPRESS {
-            out.extend_from_slice(&self.bytes);
+            coded.bytes.extend_from_slice(&self.bytes);
         } else {
-            put_sized(
-                self.streams[usize::from(stream)].compress(&self.bytes, wanted.zlib_level)?,
-                out,
-            );
+            coded.packed = Some(deflaters.pack(stream, &self.bytes, wanted.zlib_level)?);
         }
-        Ok(false)
-    }
-
-    #[cfg(feature = "jpeg")]
-    fn jpeg(
-        &mut self,
-        pixels: &[u32],
-        size: Size,
-        level: u8,
-        out: &mut Vec<u8>,
-    ) -> turbojpeg::Result<()> {
-        use turbojpeg::Subsamp;
-        const JPEG: u8 = 0x90;
-        /// What TigerVNC means by each level, since viewers' defaults are tuned to that.
-        const QUALITIES: [i32; 10] = [15, 29, 41, 42, 62, 77, 79, 86, 92, 100];
-
-        let compressor = match &mut self.jpeg {
-            Some(compressor) => compressor,
-            empty => empty.insert(turbojpeg::Compressor::new()?),
-        };
-        compressor.set_quality(QUALITIES[usize::from(level)])?;
-        compressor.set_subsamp(match level {
-            0..=2 => Subsamp::Sub2x2,
-            3..=5 => Subsamp::Sub2x1,
-            _ => Subsamp::None,
-        })?;
-        let (width, height) = (size.width as usize, size.height as usize);
-        let format = turbojpeg::PixelFormat::BGRX;
-        let image = turbojpeg::Image {
-            pixels: bytemuck::cast_slice(pixels),
-            width,
-            pitch: width * 4,
-            height,
-            format,
-        };
-        out.push(JPEG);
-        put_sized(&compressor.compress_to_owned(image)?, out);
-        Ok(())
+        Ok(coded)
     }
 }
 
-/// Appends `data` after its length, which takes seven bits a byte and all eight of a third.
-fn put_sized(data: &[u8], out: &mut Vec<u8>) {
-    let length = data.len();
+/// A length takes seven bits a byte, and all eight of a third.
+pub fn put_length(length: usize, out: &mut Vec<u8>) {
     match length {
         ..0x80 => out.push(length as u8),
         0x80..0x4000 => out.extend([length as u8 | 0x80, (length >> 7) as u8]),
         _ => out.extend([length as u8 | 0x80, (length >> 7) as u8 | 0x80, (length >> 14) as u8]),
     }
-    out.extend_from_slice(data);
 }

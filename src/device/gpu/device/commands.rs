@@ -73,7 +73,7 @@ impl Device {
             Command::MapBlob { resource, offset } => {
                 let memory = resources.shared_memory(resource)?;
                 let caching = memory.caching;
-                self.mapping = Some((resource, self.mappings.map(resource, offset, memory)?));
+                self.pending_map = Some((resource, self.mappings.map(resource, offset, memory)?));
                 return Ok(Reply::MapInfo { caching });
             }
             Command::UnmapBlob { resource } => {

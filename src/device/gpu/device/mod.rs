@@ -30,7 +30,7 @@ pub struct Device {
     monitors: Arc<Monitors>,
     mappings: Mappings,
     /// The blob that the VMM has been asked to map.
-    mapping: Option<(u32, Answer)>,
+    pending_map: Option<(u32, Answer)>,
     flushes: u64,
     transfer_bytes: u64,
     gpu_resets: u64,
@@ -51,7 +51,7 @@ impl Device {
             hub,
             monitors,
             mappings: Mappings::default(),
-            mapping: None,
+            pending_map: None,
             flushes: 0,
             transfer_bytes: 0,
             gpu_resets: 0,
@@ -75,6 +75,7 @@ impl Device {
 
     pub fn set_memory(&mut self, memory: Memory) {
         self.resources.set_memory(memory, &mut self.renderer);
+        // No command has made those requests, so the next reply must not wait for them.
         self.renderer.take_awaited();
     }
 
@@ -91,11 +92,11 @@ impl Device {
 
     /// How the last MAP_BLOB has ended, once the VMM has said so.
     pub fn poll_mapping(&mut self) -> Option<Result<()>> {
-        let is_mapped = match self.mapping.as_ref()?.1.try_recv() {
+        let is_mapped = match self.pending_map.as_ref()?.1.try_recv() {
             Err(TryRecvError::Empty) => return None,
             answer => answer == Ok(true),
         };
-        let (resource, _) = self.mapping.take()?;
+        let (resource, _) = self.pending_map.take()?;
         if !is_mapped {
             self.mappings.forget(resource);
             return Some(Err(Error::Unspecified("the VMM did not map the blob")));
@@ -104,7 +105,7 @@ impl Device {
     }
 
     pub fn reset(&mut self) {
-        self.mapping = None;
+        self.pending_map = None;
         self.mappings.clear();
         let (scanouts, mut from) = self.split();
         scanouts.reset(&mut from);

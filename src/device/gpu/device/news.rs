@@ -35,6 +35,7 @@ impl Device {
                 }
             }
         }
+        // An undo may have made requests, and the next command's reply must not wait for them.
         self.renderer.take_awaited();
     }
 

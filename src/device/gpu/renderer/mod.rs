@@ -112,10 +112,11 @@ impl Renderer {
         &self.capsets
     }
 
-    /// The current command's reply will wait for it.
+    /// Like [`Self::queue`], but the current command's reply will wait until it is done.
     pub fn request(&mut self, request: Request, purpose: Purpose) -> Ticket {
         let ticket = self.queue(request, purpose);
-        *self.awaited.insert(ticket)
+        self.awaited = Some(ticket);
+        ticket
     }
 
     /// The last ticket from [`Self::request`] since this was last called.
@@ -276,7 +277,10 @@ impl Renderer {
 
     fn finish(&mut self, outcome: Outcome) -> Option<News> {
         let current = &mut self.current;
-        (current.pending.len() > current.unsent.len()).then_some(())?;
+        // It cannot answer a request that it has not been sent.
+        if current.pending.len() <= current.unsent.len() {
+            return None;
+        }
         let ((purpose, bytes), connection) =
             (current.pending.pop_front()?, current.connection.as_mut()?);
         current.pending_bytes -= bytes;

@@ -34,7 +34,6 @@ pub struct Resources {
     host_blobs: usize,
     /// The resources that a window has wanted as dma-bufs.
     exports: HashMap<u32, Export>,
-    scratch: Vec<u32>,
 }
 
 enum Export {
@@ -126,6 +125,7 @@ impl Storage {
     }
 }
 
+/// Tiles keep no alpha, so whatever could be a cursor stays plain.
 fn is_tiled(Texture { format, size, .. }: &Texture) -> bool {
     *format == FORMAT_B8G8R8X8 && size.width.min(size.height) > CURSOR_SIZE.width
 }
@@ -193,6 +193,7 @@ impl Resources {
     }
 
     fn check_new_texture(&self, id: u32, texture: &Texture) -> Result<()> {
+        // A bad id is reported first, and only a valid texture has a cost.
         self.check_new(id, 0)?;
         texture.check()?;
         self.check_new(id, texture.cost())

@@ -78,7 +78,8 @@ impl Resources {
     ) -> bool {
         let Some(resource) = self.table.get_mut(&id) else { return false };
         let place = area.relative_to(shown);
-        let in_resource = |band: Rect| Rect { x: band.x + shown.x, y: band.y + shown.y, ..band };
+        let in_resource =
+            |x, y, piece: &[u32]| Rect::new(x + shown.x, y + shown.y, piece.len() as u32, 1);
         match (&mut resource.storage, layout, &resource.mapping) {
             (Storage::Tiled { tiled: Tiled { frame: source, .. }, .. }, ..)
                 if source.size().rect() == shown =>
@@ -86,13 +87,14 @@ impl Resources {
                 frame.adopt(area, source)
             }
             (Storage::Tiled { tiled: Tiled { frame: source, .. }, .. }, ..) => {
-                let read = |band, pixels: &mut [u32]| source.read_into(in_resource(band), pixels);
-                frame.update_by_bands(place, PixelFormat::Bgra, &mut self.scratch, read)
+                frame.update_from(place, PixelFormat::Bgra, |x, y, piece| {
+                    source.read_into(in_resource(x, y, piece), piece)
+                })
             }
             (_, Some(layout), Some(memory)) => {
-                let read =
-                    |band, pixels: &mut [u32]| layout.read(memory, in_resource(band), pixels);
-                frame.update_by_bands(place, layout.format, &mut self.scratch, read)
+                frame.update_from(place, layout.format, |x, y, piece| {
+                    layout.read(memory, in_resource(x, y, piece), piece)
+                })
             }
             (Storage::Plain { texture, pixels }, ..) => {
                 let stride = texture.size.width;

@@ -65,7 +65,7 @@ impl Resources {
             Storage::Plain { pixels, .. } => (rect.y..)
                 .zip(rect.rows(width))
                 .for_each(|(y, row)| read(rect.x, y, &mut pixels[row])),
-            Storage::Tiled { tiled, .. } => tiled.transfer(rect, &mut self.scratch, read),
+            Storage::Tiled { tiled, .. } => tiled.transfer(rect, read),
             _ => {}
         }
     }

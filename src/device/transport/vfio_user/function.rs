@@ -121,6 +121,7 @@ impl<D: Device> Function<D> {
                 None => copy_out(lock(&self.config).bytes(), offset, out),
             }
         } else if region != VIRTIO_BAR.0 {
+            // No other region has a register of ours.
         } else if COMMON.contains(&offset) {
             copy_out(&lock(&self.state).driver.read_common(self.features()), offset, out);
         } else if offset == ISR.start {
@@ -142,6 +143,7 @@ impl<D: Device> Function<D> {
                 None => lock(&self.config).write(offset as usize, data),
             }
         } else if region != VIRTIO_BAR.0 {
+            // No other region has a register of ours.
         } else if NOTIFY.contains(&offset) {
             lock(&self.state).driver.kick();
             self.device.wake();

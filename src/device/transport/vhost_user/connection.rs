@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use log::{info, warn};
 use vhost::vhost_user::message::{
-    VhostTransferStateDirection, VhostTransferStatePhase, VhostUserProtocolFeatures,
+    FrontendReq, VhostTransferStateDirection, VhostTransferStatePhase, VhostUserProtocolFeatures,
     VhostUserShMemConfig, VhostUserVirtioFeatures,
 };
 use vhost::vhost_user::{Error as VhostError, GpuBackend, Listener};
@@ -29,7 +30,7 @@ use crate::device::virtio::Ring;
 use crate::limits::MAX_QUEUE_SIZE;
 
 /// Where a VMM comes from.
-pub enum Endpoint {
+pub enum VmmSource {
     /// Any number of VMMs, one at a time.
     Listener(UnixListener),
     /// One VMM, as libvirt arranges it.
@@ -43,7 +44,7 @@ pub trait Device<const N: usize>: Send + Sync + 'static {
     fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
     fn write_config(&self, _offset: u32, _bytes: &[u8]) {}
 
-    /// Whether it takes the channel for requests to the VMM, in `tap`. The crate closes its own copy,
+    /// Whether it takes the channel for requests to the VMM, in `on_message`. The crate closes its own copy,
     /// which QEMU reports as an error.
     fn makes_requests(&self) -> bool {
         false
@@ -65,7 +66,12 @@ pub trait Device<const N: usize>: Send + Sync + 'static {
         Ok(())
     }
     /// Sees each of the VMM's messages before it takes effect.
-    fn tap(&self, _message: &Message) {}
+    fn on_message(&self, _message: &Message) {}
+    /// May keep the descriptor of a queue's kicks, and so spare each kick the way through the
+    /// crate's thread. It then leaves another in its place.
+    fn divert_kicks(&self, _queue: usize, _eventfd: &mut OwnedFd) -> io::Result<()> {
+        Ok(())
+    }
     fn set_driver_features(&self, _features: u64) {}
     /// Called once in a connection, when the first ring starts.
     fn attach(&self, rings: [Arc<dyn Ring>; N]);
@@ -78,13 +84,13 @@ pub trait Device<const N: usize>: Send + Sync + 'static {
 
 /// Returns when no further VMM can come.
 pub fn serve<const N: usize, D: Device<N>>(
-    endpoint: Endpoint,
+    source: VmmSource,
     device: &Arc<D>,
     relays: &Relays,
 ) -> io::Result<()> {
-    match endpoint {
-        Endpoint::Connected(stream) => serve_one(&stream, device, relays),
-        Endpoint::Listener(listener) => loop {
+    match source {
+        VmmSource::Connected(stream) => serve_one(&stream, device, relays),
+        VmmSource::Listener(listener) => loop {
             match listener.accept() {
                 Ok((vmm, _)) => {
                     serve_one(&vmm, device, relays).unwrap_or_else(|error| warn!("{error}"))
@@ -135,8 +141,13 @@ fn run_daemon<const N: usize, D: Device<N>>(
             .spawn_scoped(scope, || relay(&inner, vmm, |_| Ok(())))?;
         relay(vmm, &inner, |message| {
             check_message(message, backend.features())?;
-            backend.device.tap(message);
-            Ok(())
+            backend.device.on_message(message);
+            match (FrontendReq::try_from(message.request), message.number(), &mut *message.fds) {
+                (Ok(FrontendReq::SET_VRING_KICK), Some(queue), [eventfd]) if queue < N as u64 => {
+                    backend.device.divert_kicks(queue as usize, eventfd)
+                }
+                _ => Ok(()),
+            }
         })
     })?;
     match daemon.wait() {
@@ -232,7 +243,7 @@ impl<const N: usize, D: Device<N>> VhostUserBackend for Backend<N, D> {
         Ok(())
     }
 
-    /// The device has taken its own copy in `tap`, which, unlike this one, it can shut down.
+    /// The device has taken its own copy in `on_message`, which, unlike this one, it can shut down.
     fn set_gpu_socket(&self, _socket: GpuBackend) -> io::Result<()> {
         Ok(())
     }

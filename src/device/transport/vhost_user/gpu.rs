@@ -1,6 +1,7 @@
 //! The GPU as a vhost-user device.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +13,7 @@ use super::relay::Message;
 use super::requests::{HOST_VISIBLE, Requests};
 use super::window::QemuWindow;
 use crate::control::VmmStatus;
-use crate::device::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu};
+use crate::device::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu, Kicks, new_eventfd};
 use crate::device::transport::Transport;
 use crate::device::virtio::{Ring, Virtqueue};
 use crate::ipc::device::WindowFeed;
@@ -31,9 +32,10 @@ struct Link {
     /// `None` without a connection.
     requests: Option<Arc<Requests>>,
     window: Option<QemuWindow>,
+    kicks: [Option<Kicks>; 2],
     /// Only QEMU's vhost-user-gpu sends a GPU socket, and it refuses config changes.
     has_gpu_socket: bool,
-    /// The VMM does not know RESET_DEVICE, as QEMU does, and has not been explained to the user.
+    /// The VMM lacks RESET_DEVICE, so it may be cloud-hypervisor. Warning the user clears this.
     may_mask_features: bool,
     /// A ring has started before, or state has been restored.
     has_history: bool,
@@ -141,7 +143,7 @@ impl Device<2> for GpuTransport {
         Ok(())
     }
 
-    fn tap(&self, message: &Message) {
+    fn on_message(&self, message: &Message) {
         match (FrontendReq::try_from(message.request), &*message.fds) {
             (Ok(FrontendReq::GPU_SET_SOCKET), [fd]) => {
                 lock(&self.link).has_gpu_socket = true;
@@ -171,6 +173,13 @@ impl Device<2> for GpuTransport {
             }
             _ => {}
         }
+    }
+
+    /// The crate then sees no kick, but it calls `handle_event` when a ring starts. `attach` needs that.
+    fn divert_kicks(&self, queue: usize, eventfd: &mut OwnedFd) -> io::Result<()> {
+        let kicks = std::mem::replace(eventfd, new_eventfd()?);
+        lock(&self.link).kicks[queue] = Some(self.gpu.watch_kicks(kicks)?);
+        Ok(())
     }
 
     fn set_driver_features(&self, features: u64) {

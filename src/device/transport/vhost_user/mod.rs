@@ -11,7 +11,7 @@ mod state;
 mod vring;
 mod window;
 
-pub use connection::{Endpoint, serve};
+pub use connection::{VmmSource, serve};
 pub use gpu::GpuTransport;
 pub use relay::Relays;
 

@@ -58,15 +58,15 @@ impl Relays {
     }
 }
 
-/// Relays until either side is gone, or until `tap`, which sees each message first, fails.
+/// Relays until either side is gone, or until `on_message`, which sees each message first, fails.
 pub fn relay(
     from: &UnixStream,
     to: &UnixStream,
-    mut tap: impl FnMut(&Message) -> io::Result<()>,
+    mut on_message: impl FnMut(&mut Message) -> io::Result<()>,
 ) -> io::Result<()> {
     let outcome = (|| {
-        while let Some(message) = receive(from)? {
-            tap(&message)?;
+        while let Some(mut message) = receive(from)? {
+            on_message(&mut message)?;
             send(to, &message)?;
         }
         Ok(())

@@ -21,7 +21,7 @@ use vhost::vhost_user::message::VhostUserU64;
 
 use crate::device::gpu::{Gpu, Window};
 use crate::ipc::device::WindowFeed;
-use crate::limits::{MAX_HEADS, WINDOW_UPDATE_BYTES};
+use crate::limits::{MAX_HEADS, WINDOW_BUFFER_BYTES, WINDOW_UPDATE_BYTES};
 use crate::screen::{BufferView, Cursor, Frame, Rect, Screen, Size};
 use crate::sync::spawn;
 
@@ -55,7 +55,7 @@ impl Window for Signals {
 impl QemuWindow {
     pub fn open(socket: UnixStream, gpu: Arc<Gpu>, kind: WindowFeed) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
-        rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW_UPDATE_BYTES)?;
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW_BUFFER_BYTES)?;
         let signals = Arc::new(Signals::default());
         gpu.set_window(Some(signals.clone()));
         let mut feed = Feed {

@@ -1,0 +1,173 @@
+//! How far the quality of moving pictures is lowered, for a link that cannot carry them.
+
+use std::time::Duration;
+
+use super::pacing::Delivery;
+use crate::limits::FRAME_ON_LINK;
+
+/// Each decision rests on this many updates, or on as many as keep the link busy for this long.
+const UPDATES: u32 = 4;
+const ENOUGH: Duration = Duration::from_millis(250);
+/// If frames take this many times too long, the quality goes down two levels at once.
+const FAR_TOO_SLOW: f64 = 4.0;
+/// A level more makes pictures about this much larger.
+const STEP: f64 = 1.5;
+/// The share of its time for which a full link is busy.
+const FULL: f64 = 0.8;
+/// A slow viewer looks like a slow link, but takes as long for smaller pictures, and so its rate falls
+/// with their size. Below this share of the rate at full quality, the quality is lowered no further.
+const STILL_HELPS: f64 = 0.8;
+/// Below this share, the quality is raised again. If frames are late too, the link may have become
+/// slower instead, and going back to full quality tells which it is.
+const NO_HELP: f64 = 0.6;
+
+#[derive(Default)]
+pub struct Quality {
+    reduction: u8,
+    /// In bytes a second, when the quality was last the viewer's own.
+    full_rate: f64,
+    recent: Totals,
+}
+
+#[derive(Default)]
+struct Totals {
+    updates: u32,
+    bytes: u64,
+    busy: Duration,
+    idle: Duration,
+}
+
+impl Quality {
+    /// In levels.
+    pub fn reduction(&self) -> u8 {
+        self.reduction
+    }
+
+    /// `most` is the viewer's own level.
+    pub fn learn(&mut self, Delivery { flight, busy, idle }: &Delivery, most: u8) {
+        if flight.reduction != Some(self.reduction) {
+            return;
+        }
+        let recent = &mut self.recent;
+        (recent.updates, recent.bytes) = (recent.updates + 1, recent.bytes + flight.bytes);
+        (recent.busy, recent.idle) = (recent.busy + *busy, recent.idle + *idle);
+        if recent.updates < UPDATES && recent.busy < ENOUGH {
+            return;
+        }
+        let Totals { updates, bytes, busy, idle } = std::mem::take(recent);
+        let rate = bytes as f64 / busy.as_secs_f64();
+        if self.reduction == 0 {
+            self.full_rate = rate;
+        }
+        // Above 1, an update keeps the link busy for longer than a frame may.
+        let slowness = (busy / updates).div_duration_f64(FRAME_ON_LINK);
+        let busy_share = busy.div_duration_f64(busy + idle);
+        let rate_share = rate / self.full_rate;
+        if rate_share < NO_HELP && slowness > STEP {
+            self.reduction = 0;
+        } else if slowness > 1.0 && busy_share > FULL && rate_share >= STILL_HELPS {
+            let levels = if slowness > FAR_TOO_SLOW { 2 } else { 1 };
+            self.reduction = (self.reduction + levels).min(most);
+        } else if slowness * STEP < 1.0 || busy_share * STEP < FULL || rate_share < NO_HELP {
+            self.reduction = self.reduction.saturating_sub(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::time::Instant;
+
+    use super::super::pacing::{Flight, Opening, Pacer};
+    use super::*;
+
+    const TICK: Duration = Duration::from_millis(1);
+
+    /// A video of 30 frames a second, of 100 kB each at full quality, and a link with a viewer.
+    struct Simulation {
+        pacer: Pacer,
+        quality: Quality,
+        round_trip: Duration,
+        now: Instant,
+        link_free: Instant,
+        echoes: VecDeque<Instant>,
+    }
+
+    #[derive(Debug)]
+    struct Outcome {
+        frames_a_second: u32,
+        /// The longest that a frame has waited for the link.
+        queue: Duration,
+        reduction: u8,
+    }
+
+    impl Simulation {
+        fn new(round_trip: u32) -> Self {
+            let (mut pacer, now, round_trip) =
+                (Pacer::default(), Instant::now(), TICK * round_trip);
+            pacer.sent(Flight::empty(now));
+            let echoes = [now + round_trip].into();
+            Self { pacer, quality: Quality::default(), round_trip, now, link_free: now, echoes }
+        }
+
+        /// Ten seconds in which a frame keeps the link or the viewer busy for `time_of` its bytes.
+        /// The outcome is that of the last five.
+        fn play(&mut self, time_of: impl Fn(u32) -> Duration) -> Outcome {
+            let (mut frames, mut queue, mut is_new) = (0, Duration::ZERO, false);
+            for tick in 0..10_000 {
+                self.now += TICK;
+                is_new |= tick % 33 == 0;
+                while self.echoes.front().is_some_and(|&echo| echo <= self.now) {
+                    self.echoes.pop_front();
+                    self.quality.learn(&self.pacer.echoed(self.now).unwrap(), 8);
+                }
+                if is_new && self.pacer.opening(self.now) == Opening::Now {
+                    let reduction = self.quality.reduction();
+                    let bytes = (1e5 * 0.75f64.powi(reduction.into())) as u32;
+                    let flight = Flight::empty(self.now);
+                    self.pacer.sent(Flight {
+                        bytes: bytes.into(),
+                        reduction: Some(reduction),
+                        ..flight
+                    });
+                    if tick >= 5000 {
+                        (frames, queue) = (frames + 1, queue.max(self.link_free - self.now));
+                    }
+                    self.link_free = self.link_free.max(self.now) + time_of(bytes);
+                    self.echoes.push_back(self.link_free + self.round_trip);
+                    is_new = false;
+                }
+            }
+            Outcome { frames_a_second: frames / 5, queue, reduction: self.quality.reduction() }
+        }
+    }
+
+    fn link(megabits: u32) -> impl Fn(u32) -> Duration {
+        move |bytes| Duration::from_micros(8) * bytes / megabits
+    }
+
+    #[test]
+    fn the_quality_follows_a_link_down_and_up_and_no_queue_builds() {
+        let mut simulation = Simulation::new(80);
+        for (megabits, reduction) in
+            [(1000, 0..=0), (10, 3..=4), (3, 8..=8), (10, 3..=4), (100, 0..=0)]
+        {
+            let outcome = simulation.play(link(megabits));
+            let is_fluent = outcome.frames_a_second >= 29 && outcome.queue < 15 * TICK;
+            assert!(is_fluent && reduction.contains(&outcome.reduction), "{megabits}: {outcome:?}");
+        }
+    }
+
+    #[test]
+    fn a_link_too_slow_for_any_quality_is_used_but_builds_no_queue() {
+        let outcome = Simulation::new(10).play(link(1));
+        assert!(outcome.frames_a_second == 12 && outcome.queue < 15 * TICK, "{outcome:?}");
+    }
+
+    #[test]
+    fn a_slow_viewer_on_a_fast_link_keeps_most_of_its_quality() {
+        let outcome = Simulation::new(1).play(|_| 100 * TICK);
+        assert!(outcome.reduction <= 1 && outcome.frames_a_second >= 9, "{outcome:?}");
+    }
+}

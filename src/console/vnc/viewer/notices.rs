@@ -1,0 +1,82 @@
+//! What a viewer is told apart from pixels: the size, the cursor, the lock lights and our extensions.
+
+use std::sync::Arc;
+
+use super::Viewer;
+use crate::console::vnc::damage::Damage;
+use crate::console::vnc::wire::{self, SizeNews};
+use crate::evdev::Leds;
+use crate::screen::{CursorShape, Frame, Rect, Screen, Size};
+
+/// `None` for nothing yet.
+#[derive(Default)]
+pub struct Announced {
+    pub cursor: Option<Option<Arc<CursorShape>>>,
+    leds: Option<Leds>,
+    is_relative: Option<bool>,
+    scancodes: Option<()>,
+    sound: Option<()>,
+}
+
+impl Viewer<'_> {
+    /// The viewer's own pointer stands for the guest's only while it moves the guest's to the same place.
+    pub(super) fn draws_cursor(&self) -> bool {
+        self.view_only
+            || self.is_relative
+            || !(self.supports(wire::CURSOR) || self.supports(wire::ALPHA_CURSOR))
+    }
+
+    pub(super) fn size_notice(&mut self, frame: &Frame) -> Option<Vec<u8>> {
+        let size: Size = frame.size();
+        let mut news = self.size_news.take().filter(|_| self.supports(wire::EXTENDED_DESKTOP_SIZE));
+        if size != self.frame.size() {
+            self.damage = Damage::new(size);
+            // Viewers widen their area when they hear of this, but may first wait for pixels.
+            self.continuous = self.continuous.map(|_| size.rect());
+            // An answer that is still owed follows in the next update.
+            self.size_news = news.filter(|owed| !matches!(owed, SizeNews::Current));
+            news = Some(SizeNews::Current);
+        }
+        news.map(|news| match self.supports(wire::EXTENDED_DESKTOP_SIZE) {
+            true => wire::extended_desktop_size(size, news),
+            false => wire::rect_header(size.rect(), wire::DESKTOP_SIZE),
+        })
+    }
+
+    /// The pseudo-rectangles for whatever has changed apart from the picture.
+    pub(super) fn notices(&mut self, screen: &Screen) -> Vec<Vec<u8>> {
+        fn is_news<T: PartialEq + Clone>(announced: &mut Option<T>, now: &T) -> bool {
+            announced.replace(now.clone()).as_ref() != Some(now)
+        }
+        let mut notices = Vec::new();
+        let has_alpha = self.supports(wire::ALPHA_CURSOR);
+        let shape = screen
+            .cursor
+            .as_ref()
+            .filter(|_| !self.draws_cursor())
+            .map(|cursor| cursor.shape.clone());
+        if (has_alpha || self.supports(wire::CURSOR))
+            && !self.view_only
+            && is_news(&mut self.announced.cursor, &shape)
+        {
+            notices.push(wire::cursor(shape.as_deref(), has_alpha, self.preferences.format));
+        }
+        let leds = *self.server.guest.input.leds().borrow();
+        if self.supports(wire::LEDS) && is_news(&mut self.announced.leds, &leds) {
+            notices.push(wire::leds(leds));
+        }
+        if self.supports(wire::POINTER_MODE)
+            && is_news(&mut self.announced.is_relative, &self.is_relative)
+        {
+            notices.push(wire::pointer_mode(self.is_relative, self.frame.size()));
+        }
+        if self.supports(wire::SCANCODES) && is_news(&mut self.announced.scancodes, &()) {
+            notices.push(wire::rect_header(Rect::default(), wire::SCANCODES));
+        }
+        let has_sound = self.server.guest.sound.is_some();
+        if has_sound && self.supports(wire::SOUND) && is_news(&mut self.announced.sound, &()) {
+            notices.push(wire::rect_header(Rect::default(), wire::SOUND));
+        }
+        notices
+    }
+}
