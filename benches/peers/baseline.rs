@@ -82,3 +82,9 @@ pub fn measure_3d(report: &mut Report) {
     let [[ours, _], [theirs, _]] = in_turn(5, programs.each_ref(), score);
     report.compare("glmark2, frames to QEMU", &ours, (PEER, &theirs), Target::AtLeast(0.95));
 }
+
+pub fn measure_boot(report: &mut Report) {
+    let Some(programs) = programs() else { return };
+    let both = crate::boot::times(programs.each_ref().map(OsString::as_os_str));
+    list(report, &["`run -- true`, s", "What `--desktop wayland` adds, s"], both);
+}

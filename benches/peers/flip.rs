@@ -145,12 +145,7 @@ pub fn measure(report: &mut Report) {
     let both =
         |change| in_turn(5, [true, false], |is_ours| run(start(is_ours), (1920, 1080), change, 60));
     let [[cpu, wait, sent, arrived], theirs] = both(Change::Patch);
-    report.compare(
-        "Flip, 64x64 changed: CPU, ms",
-        &cpu,
-        (PEER, &theirs[0]),
-        Target::AtMost(1.0 / 3.0),
-    );
+    report.compare("Flip, 64x64 changed: CPU, ms", &cpu, (PEER, &theirs[0]), Target::AtMost(0.3));
     report.compare(
         "Flip, 64x64 changed: guest's wait, ms",
         &wait,
@@ -166,8 +161,7 @@ pub fn measure(report: &mut Report) {
         (PEER, &theirs[1]),
         Target::AtMost(0.5),
     );
-    report.figure("Flip, all changed: CPU, ms", &cpu, None);
-    report.figure("Flip, all changed: CPU of vhost-user-gpu, ms", &theirs[0], None);
+    report.compare("Flip, all changed: CPU, ms", &cpu, (PEER, &theirs[0]), Target::AtMost(0.9));
     report.figure("Flip, all changed: frames that arrive, %", &arrived, None);
 
     let mut frames = [0, 1, 2].map(|seed| Picture::pattern(1920, 1080, seed).pixels);

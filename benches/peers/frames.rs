@@ -1,6 +1,7 @@
 //! The 1080p pictures that encoders are measured on.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::{Picture, SOURCE, stdout, virtgpud};
@@ -38,11 +39,13 @@ pub fn scene() -> Vec<Picture> {
         stdout(virtgpud().current_dir(&work).args(run.split(' ')).output().unwrap());
         fs::rename(work.path().join("frames"), &folder).unwrap();
     }
+    read(&folder).skip(5).take(COUNT as usize).collect()
+}
+
+/// The pictures that `--frames` has left in `folder`.
+pub fn read(folder: &Path) -> impl Iterator<Item = Picture> + use<> {
     let mut files: Vec<_> =
         fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
     files.sort();
-    files[5..][..COUNT as usize]
-        .iter()
-        .map(|file| Picture::from_png(&fs::read(file).unwrap()))
-        .collect()
+    files.into_iter().map(|file| Picture::from_png(&fs::read(file).unwrap()))
 }

@@ -138,14 +138,14 @@ pub fn measure(report: &mut Report) {
     use Subject::*;
     let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [host, _]] =
         in_turn(3, [Peer, Window, Unwatched, Viewer, Host], run);
-    report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.5));
+    report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.9));
     report.compare(
         "glmark2, frames to QEMU",
         &window,
         ("virtgpud unwatched", &unwatched),
         Target::AtLeast(0.85),
     );
-    report.compare("glmark2, with a Tight viewer", &viewer, (PEER, &peer), Target::AtLeast(1.2));
+    report.compare("glmark2, with a Tight viewer", &viewer, (PEER, &peer), Target::AtLeast(1.7));
     report.figure("glmark2: frames a second to QEMU", &delivered, None);
     report.figure("glmark2: frames a second to the viewer", &seen, Some(Target::AtLeast(30.0)));
     report.figure("Limit: glmark2 on the host, off screen", &host, None);

@@ -18,19 +18,23 @@ pub mod limits;
 pub mod screen;
 
 mod baseline;
+mod boot;
 mod chart;
 mod crowd;
+mod desktop;
 mod flip;
 mod footprint;
 mod frames;
 mod gateway;
 mod glmark;
 mod growth;
+mod large;
 mod meter;
 mod remote;
 mod report;
 mod screens;
 mod scripting;
+mod slow_link;
 mod sound;
 mod tight;
 mod video;
@@ -39,13 +43,20 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 15] = [
+const PARTS: [Part; 23] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
     ("latency", remote::measure_latency),
     ("crowd", crowd::measure),
-    ("tight", remote::measure_tight),
+    ("typing", remote::measure_typing),
+    ("scrolling", remote::measure_scrolling),
+    ("scene", remote::measure_scene),
+    ("desktop", remote::measure_desktop),
+    ("link", slow_link::measure),
+    ("cores", large::measure_cores),
+    ("memory", large::measure_memory),
+    ("boot", boot::measure),
     ("video", video::measure),
     ("sound", sound::measure),
     ("footprint", footprint::measure),
@@ -55,6 +66,7 @@ const PARTS: [Part; 15] = [
     ("gateway", gateway::measure),
     ("baseline-2d", baseline::measure_2d),
     ("baseline-3d", baseline::measure_3d),
+    ("baseline-boot", baseline::measure_boot),
 ];
 
 /// Compiles one of the C files here into `folder`, for a guest to preload.

@@ -1,5 +1,6 @@
 //! The VNC server against TigerVNC's: latency, and the cost of Tight.
 
+use crate::desktop::{self, Step};
 use crate::frames::{self, COUNT, LETTER};
 use crate::meter::{beat, cpu_milliseconds, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
@@ -33,22 +34,21 @@ pub fn measure_latency(report: &mut Report) {
 
 /// Shows each step and waits for its update. Returns milliseconds of CPU and KiB for each, and the
 /// median PSNR, in which an exact picture counts as 99 dB.
-fn play(is_ours: bool, first: &Picture, step: &dyn Fn(u32) -> (u32, u32, Picture)) -> [f64; 3] {
+fn play(is_ours: bool, first: &Picture, steps: &[Step]) -> [f64; 3] {
     let mut screen = Screen::start(is_ours);
     screen.draw(0, 0, first);
     let mut viewer = TightViewer::connect(&screen.address(), &TIGHT);
     viewer.settle();
     let (mut truth, mut samples) = (first.clone(), Vec::new());
     let (cpu, bytes) = (cpu_milliseconds(screen.process()), viewer.bytes);
-    for index in beat(30, COUNT - 1) {
-        let (x, y, picture) = step(index + 1);
+    for (index, &(x, y, ref picture)) in beat(30, u32::MAX).zip(steps) {
         let area = [x, y, picture.width, picture.height];
         let before = truth.crop(area);
-        truth.paste(x, y, &picture);
-        screen.draw(x, y, &picture);
+        truth.paste(x, y, picture);
+        screen.draw(x, y, picture);
         // A server may repaint in between, so a step has arrived once it is the likelier picture.
         while distance(&viewer.rfb.picture, area, &before)
-            < distance(&viewer.rfb.picture, area, &picture)
+            < distance(&viewer.rfb.picture, area, picture)
         {
             viewer.update();
         }
@@ -57,7 +57,7 @@ fn play(is_ours: bool, first: &Picture, step: &dyn Fn(u32) -> (u32, u32, Picture
         }
     }
     let costs = [cpu_milliseconds(screen.process()) - cpu, (viewer.bytes - bytes) as f64 / 1024.0];
-    let [cpu, bytes] = costs.map(|total| total / f64::from(COUNT - 1));
+    let [cpu, bytes] = costs.map(|total| total / steps.len() as f64);
     [
         cpu,
         bytes,
@@ -65,9 +65,10 @@ fn play(is_ours: bool, first: &Picture, step: &dyn Fn(u32) -> (u32, u32, Picture
     ]
 }
 
-/// How far `area` of `screen` is from `picture`, judged by the green of every seventh pixel.
+/// How far `area` of `screen` is from `picture`, judged by the green of every seventh pixel, or of all in a small one.
 fn distance(screen: &Picture, [x, y, width, _]: [u32; 4], picture: &Picture) -> u32 {
-    let pixels = (0..).zip(&picture.pixels).step_by(7);
+    let pixels =
+        (0..).zip(&picture.pixels).step_by(if picture.pixels.len() > 50_000 { 7 } else { 1 });
     pixels
         .map(|(at, pixel)| {
             (screen.at(x + at % width, y + at / width) >> 8 & 255).abs_diff(pixel >> 8 & 255)
@@ -75,34 +76,41 @@ fn distance(screen: &Picture, [x, y, width, _]: [u32; 4], picture: &Picture) -> 
         .sum()
 }
 
-pub fn measure_tight(report: &mut Report) {
-    let (page, scene) = (frames::page(), frames::scene());
-    let typing = |index| {
+/// `most` is the target for our share of TigerVNC's CPU.
+fn compare(report: &mut Report, name: &str, first: &Picture, steps: &[Step], most: f64) {
+    let [ours, theirs] = in_turn(3, [true, false], |is_ours| play(is_ours, first, steps));
+    for (index, (what, most)) in
+        [("CPU a frame, ms", most), ("KiB a frame", 1.0)].into_iter().enumerate()
+    {
+        let work = format!("Tight, {name}: {what}");
+        report.compare(&work, &ours[index], (PEER, &theirs[index]), Target::AtMost(most));
+    }
+    report.figure(&format!("Tight, {name}: PSNR, dB"), &ours[2], None);
+    report.figure(&format!("Tight, {name}: PSNR of TigerVNC, dB"), &theirs[2], None);
+}
+
+pub fn measure_typing(report: &mut Report) {
+    let page = frames::page();
+    let letters = (1..COUNT).map(|index| {
         let (x, y) = ((6 + index % 60) * LETTER.0, (10 + index / 60) * LETTER.1);
         (x, y, page.crop([x, y, LETTER.0, LETTER.1]))
-    };
-    let scrolling = |index| (0, 0, page.crop([0, index * LETTER.1, 1920, 1080]));
-    let moving = |index| (0, 0, scene[index as usize].clone());
-    let works: [(_, _, &dyn Fn(u32) -> _); 3] = [
-        ("typing", Picture::solid(1920, 1080, 0xffffff), &typing),
-        ("scrolling", scrolling(0).2, &scrolling),
-        ("3D", moving(0).2, &moving),
-    ];
-    for (name, first, step) in works {
-        let [ours, theirs] = in_turn(3, [true, false], |is_ours| play(is_ours, &first, step));
-        report.compare(
-            &format!("Tight, {name}: CPU a frame, ms"),
-            &ours[0],
-            (PEER, &theirs[0]),
-            Target::AtMost(1.0),
-        );
-        report.compare(
-            &format!("Tight, {name}: KiB a frame"),
-            &ours[1],
-            (PEER, &theirs[1]),
-            Target::AtMost(1.0),
-        );
-        report.figure(&format!("Tight, {name}: PSNR, dB"), &ours[2], None);
-        report.figure(&format!("Tight, {name}: PSNR of TigerVNC, dB"), &theirs[2], None);
-    }
+    });
+    compare(report, "typing", &Picture::solid(1920, 1080, 0xffffff), &Vec::from_iter(letters), 0.7);
+}
+
+pub fn measure_scrolling(report: &mut Report) {
+    let page = frames::page();
+    let steps =
+        Vec::from_iter((0..COUNT).map(|line| (0, 0, page.crop([0, line * LETTER.1, 1920, 1080]))));
+    compare(report, "scrolling", &steps[0].2, &steps[1..], 1.0);
+}
+
+pub fn measure_scene(report: &mut Report) {
+    let steps = Vec::from_iter(frames::scene().into_iter().map(|frame| (0, 0, frame)));
+    compare(report, "3D", &steps[0].2, &steps[1..], 0.65);
+}
+
+pub fn measure_desktop(report: &mut Report) {
+    let (first, steps) = desktop::session();
+    compare(report, "XFCE", &first, &steps, 1.0);
 }

@@ -40,14 +40,16 @@ impl fmt::Display for Samples {
 }
 
 /// Runs `measure` for each of `subjects` in turn, `rounds` times, so that a change in the machine's
-/// load hits all alike. Returns each subject's samples of each figure.
+/// load hits all alike. Returns each subject's samples of each figure. `ROUNDS` overrules the number.
 pub fn in_turn<S: Copy, const SUBJECTS: usize, const FIGURES: usize>(
     rounds: usize,
     subjects: [S; SUBJECTS],
     mut measure: impl FnMut(S) -> [f64; FIGURES],
 ) -> [[Samples; FIGURES]; SUBJECTS] {
     let mut all = subjects.map(|_| [(); FIGURES].map(|()| Samples::default()));
-    for _ in 0..rounds {
+    for _ in
+        0..std::env::var("ROUNDS").map_or(rounds, |text| text.parse().expect("ROUNDS is a number"))
+    {
         for (&subject, samples) in subjects.iter().zip(&mut all) {
             let figures = measure(subject);
             eprintln!("    {}", figures.map(round).join("  "));

@@ -3,30 +3,42 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use x11rb::connection::Connection;
+use x11rb::protocol::Event;
 use x11rb::protocol::shm::ConnectionExt as _;
-use x11rb::protocol::xproto::{ConnectionExt as _, CreateGCAux};
+use x11rb::protocol::xproto::{
+    ChangeWindowAttributesAux, ConnectionExt as _, CreateGCAux, EventMask,
+};
 use x11rb::rust_connection::RustConnection;
 
 use crate::support::{Backend, Picture, Process};
-use crate::vmm::{Flavour, Vm};
+use crate::vmm::command::{flush, transfer_2d};
+use crate::vmm::{Flavour, Frontend, Vm};
 
 pub enum Screen {
-    Ours(Backend, Box<Vm>),
+    /// With its GPU and its keyboard.
+    Ours(Backend, Box<(Vm, Frontend)>),
     /// With its X connection, the shared memory, the ids of that and of a graphics context, and its port.
     Tiger(Process, Box<RustConnection>, File, [u32; 2], u16),
 }
 
-pub const OPTIONS: &str = "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0";
+pub const OPTIONS: &str =
+    "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0 --keyboard-socket keyboard";
+const EVENT_BYTES: u32 = 8;
 
 impl Screen {
     pub fn of(backend: Backend) -> Self {
         let mut vm = Vm::connect(&backend, Flavour::Qemu);
         vm.show(0, 1, &Picture::solid(1920, 1080, 0));
-        Self::Ours(backend, Box::new(vm))
+        let mut keyboard =
+            Frontend::new(UnixStream::connect(backend.path("keyboard")).unwrap(), Flavour::Qemu);
+        keyboard.start();
+        (0..16).for_each(|_| keyboard.rings[0].offer(&keyboard.ram, &[], 1, EVENT_BYTES));
+        Self::Ours(backend, Box::new((vm, keyboard)))
     }
 
     pub fn start(is_ours: bool) -> Self {
@@ -53,6 +65,8 @@ impl Screen {
             .unwrap()
             .check()
             .unwrap();
+        let keys = ChangeWindowAttributesAux::new().event_mask(EventMask::KEY_PRESS);
+        x11.change_window_attributes(x11.setup().roots[0].root, &keys).unwrap().check().unwrap();
         Self::Tiger(server, Box::new(x11), memory, ids, port)
     }
 
@@ -70,10 +84,32 @@ impl Screen {
         }
     }
 
+    /// Whether a viewer has pressed a key since the last call.
+    pub fn take_key_press(&mut self) -> bool {
+        match self {
+            Self::Ours(_, guest) => {
+                let (ring, ram) = (&mut guest.1.rings[0], &guest.1.ram);
+                (0..ring.replies_waiting(ram)).fold(false, |is_pressed, _| {
+                    let event = ring.take(ram);
+                    ring.offer(ram, &[], 1, EVENT_BYTES);
+                    is_pressed || matches!(event[..], [1, 0, _, _, 1, ..])
+                })
+            }
+            Self::Tiger(_, x11, ..) => {
+                matches!(x11.poll_for_event().unwrap(), Some(Event::KeyPress(_)))
+            }
+        }
+    }
+
     /// Returns once the server has taken the pixels.
     pub fn draw(&mut self, x: u32, y: u32, picture: &Picture) {
         match self {
-            Self::Ours(_, vm) => vm.update(1, x, y, picture),
+            // Linux sends the two commands together.
+            Self::Ours(_, guest) => {
+                let (area, offset) = ([x, y, picture.width, picture.height], (y * 1920 + x) * 4);
+                guest.0.paint(1, x, y, picture);
+                guest.0.run([transfer_2d(1, area, offset.into()), flush(1, area)]);
+            }
             Self::Tiger(_, x11, memory, [segment, pen], _) => {
                 memory.write_all_at(bytemuck::cast_slice(&picture.pixels), 0).unwrap();
                 let (root, width, height) =

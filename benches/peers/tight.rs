@@ -1,13 +1,15 @@
-//! A viewer that decodes Raw, CopyRect and Tight, and counts its bytes.
+//! A viewer that decodes Raw, CopyRect and Tight, passes over ZRLE and H.264, and counts its bytes.
 
 use flate2::{Decompress, FlushDecompress};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::rfb::Viewer;
+use crate::rfb::{CONTINUOUS, FENCE, Viewer};
 use crate::support::Picture;
 
 /// What TigerVNC's viewer asks for: Tight, CopyRect, LastRect, compression 2, JPEG quality 8, and a cursor.
 pub const TIGHT: [i32; 6] = [7, 1, -224, -256 + 2, -32 + 8, -239];
+pub const ZRLE: i32 = 16;
+pub const H264: i32 = 50;
 pub const RAW: [i32; 3] = [0, -224, -239];
 
 pub struct TightViewer {
@@ -15,6 +17,7 @@ pub struct TightViewer {
     pub bytes: usize,
     /// Without it the viewer only reads, and so takes no CPU from what is measured.
     pub decodes: bool,
+    is_continuous: bool,
     streams: [Decompress; 4],
 }
 
@@ -23,7 +26,15 @@ impl TightViewer {
         let mut rfb = Viewer::connect_to(address, encodings);
         rfb.set_format(32, false, [255; 3], [16, 8, 0]);
         rfb.request(false);
-        Self { rfb, bytes: 0, decodes: true, streams: [(); 4].map(|()| Decompress::new(true)) }
+        let streams = [(); 4].map(|()| Decompress::new(true));
+        Self { rfb, bytes: 0, decodes: true, is_continuous: false, streams }
+    }
+
+    /// With fences and continuous updates, as TigerVNC's viewer has them.
+    pub fn continuous(address: &str) -> Self {
+        let mut viewer = Self::connect(address, &[&TIGHT[..], &[FENCE, CONTINUOUS]].concat());
+        viewer.rfb.enable_continuous_updates();
+        Self { is_continuous: true, ..viewer }
     }
 
     fn read(&mut self, length: usize) -> Vec<u8> {
@@ -46,6 +57,10 @@ impl TightViewer {
 
     /// Takes one update, and asks for the next.
     pub fn update(&mut self) {
+        let mut kind = [0];
+        while self.rfb.socket.peek(&mut kind).is_ok() && kind != [0] {
+            self.rfb.receive();
+        }
         let header = self.number(4);
         assert_eq!(header >> 24, 0, "not an update");
         for _ in 0..header & 0xffff {
@@ -65,6 +80,11 @@ impl TightViewer {
                     self.rfb.picture.crop([x, y, width, height]).pixels
                 }
                 7 => self.tight(width as usize, height as usize),
+                encoding @ (ZRLE | H264) => {
+                    let length = self.number(4) + if encoding == H264 { 4 } else { 0 };
+                    self.read(length as usize);
+                    continue;
+                }
                 -224 => break,
                 -239 => {
                     self.read(area * 4 + (width.div_ceil(8) * height) as usize);
@@ -74,7 +94,9 @@ impl TightViewer {
             };
             self.rfb.picture.paste(x, y, &Picture { width, height, pixels });
         }
-        self.rfb.request(true);
+        if !self.is_continuous {
+            self.rfb.request(true);
+        }
     }
 
     fn tight(&mut self, width: usize, height: usize) -> Vec<u32> {

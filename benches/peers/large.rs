@@ -1,0 +1,152 @@
+//! Large screens: what a second core gives at 4K, and the memory that the largest one takes.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::frames;
+use crate::meter::{beat, milliseconds};
+use crate::report::{Report, Samples, Target, in_turn};
+use crate::support::{Picture, Process, stdout, wait_until};
+use crate::tight::{H264, TIGHT, TightViewer, ZRLE};
+use crate::vmm::Vm;
+use crate::vmm::command::{BGRX, create_2d, transfer_2d};
+
+const UHD: (u32, u32) = (3840, 2160);
+const PICTURES: u32 = 8;
+const ROUND: Duration = Duration::from_secs(3);
+const BAND: u32 = 64;
+
+/// `picture` over and over, from `x` and `y` on.
+fn repeated(picture: &Picture, (width, height): (u32, u32), x: u32, y: u32) -> Picture {
+    Picture::draw(width, height, |at, row| {
+        picture.at((x + at) % picture.width, (y + row) % picture.height)
+    })
+}
+
+/// Makes a resource through a backing of one band, since the scripted guest has little memory.
+fn upload(vm: &mut Vm, resource: u32, picture: &Picture) {
+    vm.run([create_2d(resource, BGRX, picture.width, picture.height)]);
+    vm.back(resource, picture.width, BAND);
+    for top in (0..picture.height).step_by(BAND as usize) {
+        let band = [0, top, picture.width, BAND.min(picture.height - top)];
+        vm.paint(resource, 0, 0, &picture.crop(band));
+        vm.run([transfer_2d(resource, band, 0)]);
+    }
+}
+
+/// Keeps this thread, and all that it starts meanwhile, to the first `count` of its cores.
+fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> T {
+    let (all, mut some) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| all.is_set(core))
+        .take(count)
+        .for_each(|core| some.set(core));
+    sched_setaffinity(None, &some).unwrap();
+    let outcome = work();
+    sched_setaffinity(None, &all).unwrap();
+    outcome
+}
+
+/// Frames a second in each encoding. The guest and the viewer share the backend's cores.
+fn frame_rates(pictures: &[Picture]) -> [f64; 3] {
+    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0");
+    (1..).zip(pictures).for_each(|(resource, picture)| upload(&mut vm, resource, picture));
+    let mut to_and_fro = (1..PICTURES).chain((2..=PICTURES).rev()).cycle();
+    let mut flip = || vm.flip(0, to_and_fro.next().unwrap(), UHD.0, UHD.1);
+    flip();
+    [&[7, -32 + 8][..], &[ZRLE], &[H264, 7, -32 + 7]].map(|encodings| {
+        let mut viewer = TightViewer::connect(&backend.vnc_address(0), encodings);
+        viewer.decodes = false;
+        let mut step = || {
+            flip();
+            viewer.update();
+        };
+        (0..PICTURES).for_each(|_| step());
+        let start = Instant::now();
+        let frames = std::iter::from_fn(|| (start.elapsed() < ROUND).then(&mut step)).count();
+        let rate = frames as f64 / start.elapsed().as_secs_f64();
+        let status = backend.status()["viewers"].as_array().unwrap().last().unwrap().clone();
+        assert!(status["quality_reduction"].as_u64().unwrap_or(0) == 0, "{status}");
+        rate
+    })
+}
+
+/// Frames a second when so many threads each compress whole frames, and share nothing.
+fn bare_rate(picture: &Picture, threads: usize) -> f64 {
+    let (width, height, format) = (UHD.0 as usize, UHD.1 as usize, turbojpeg::PixelFormat::BGRX);
+    let pixels = bytemuck::cast_slice(&picture.pixels);
+    let image = turbojpeg::Image { pixels, width, pitch: width * 4, height, format };
+    let work =
+        || (0..20).for_each(|_| drop(turbojpeg::compress(image, 92, turbojpeg::Subsamp::None)));
+    let time = milliseconds(|| {
+        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))))
+    });
+    (20 * threads) as f64 / time * 1000.0
+}
+
+pub fn measure_cores(report: &mut Report) {
+    let scene = frames::scene();
+    let pictures: Vec<_> = (0..PICTURES)
+        .map(|index| repeated(&scene[index as usize], UHD, 6 * index, 2 * index))
+        .collect();
+    let [two, one] = in_turn(3, [2, 1], |cores| {
+        let [jpeg, zrle, h264] = on_cores(cores, || frame_rates(&pictures));
+        [jpeg, zrle, h264, bare_rate(&pictures[0], cores)]
+    });
+    for (name, (two, one)) in ["JPEG", "ZRLE", "H.264"].into_iter().zip(two.iter().zip(&one)) {
+        let work = format!("4K in motion on two cores, {name}: frames a second");
+        report.compare(&work, two, ("virtgpud on one core", one), Target::AtLeast(1.7));
+    }
+    let gains = two[3].0.iter().zip(&one[3].0).map(|(two, one)| two / one);
+    report.figure(
+        "Limit: what a second core gives to libjpeg-turbo alone",
+        &Samples(gains.collect()),
+        None,
+    );
+}
+
+/// The most MiB while a viewer watches, a recording runs and a screenshot is taken, as `window`
+/// plays on `picture`.
+fn peak_memory(picture: &Picture, window: &[Picture]) -> [f64; 1] {
+    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 8192x8192 --vnc 127.0.0.1:0");
+    let (is_over, has_shot) = (AtomicBool::new(false), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let watch = scope.spawn(|| {
+            let samples = beat(200, u32::MAX).take_while(|_| !is_over.load(SeqCst));
+            samples.map(|_| backend.process.usage().anonymous_mebibytes).fold(0.0, f64::max)
+        });
+        upload(&mut vm, 1, picture);
+        vm.flip(0, 1, picture.width, picture.height);
+        let mut viewer = TightViewer::connect(&backend.vnc_address(0), &TIGHT);
+        let mut recorder =
+            Process::start(&mut backend.command(&["record", "--duration", "10s", "video.mp4"]));
+        wait_until("it records", || backend.path("video.mp4").exists());
+        scope.spawn(|| {
+            stdout(backend.run(&["screenshot", "screen.png"]));
+            has_shot.store(true, SeqCst);
+        });
+        for frame in
+            window.iter().cycle().take_while(|_| recorder.is_running() || !has_shot.load(SeqCst))
+        {
+            for top in (0..frame.height - BAND).step_by(BAND as usize) {
+                vm.paint(1, 0, 0, &frame.crop([0, top, frame.width, BAND]));
+                vm.run([transfer_2d(1, [100, 100 + top, frame.width, BAND], 0)]);
+            }
+            vm.flip(0, 1, picture.width, picture.height);
+            viewer.update();
+        }
+        assert!(recorder.wait().success());
+        is_over.store(true, SeqCst);
+        [watch.join().unwrap()]
+    })
+}
+
+pub fn measure_memory(report: &mut Report) {
+    let scene = frames::scene();
+    let picture = repeated(&scene[0], (8192, 8192), 0, 0);
+    let [[peak]] = in_turn(3, [()], |()| peak_memory(&picture, &scene[1..]));
+    let what = "Peak memory at 8192x8192, with a viewer, a screenshot and a recording, MiB";
+    report.figure(what, &peak, Some(Target::AtMost(0.8 * 1024.0)));
+}
