@@ -1,4 +1,4 @@
-<!-- A libvirt domain whose GPU is virtgpud. docs/vmms.md has the steps; libvirt.toml goes with it. -->
+<!-- A libvirt domain whose GPU is virtgpud. docs/libvirt.md has the steps; libvirt.toml goes with it. -->
 <domain type="kvm" xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
   <name>desktop</name>
   <memory unit="GiB">2</memory>

@@ -21,6 +21,8 @@ mod pointer;
 mod power;
 mod qemu;
 mod record;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod reference;
 mod remote;
 mod rendering;
 mod resize;

@@ -22,6 +22,7 @@ mod input;
 mod lifecycle;
 mod limits;
 mod list;
+mod manual;
 mod memory;
 mod model;
 mod modes;
