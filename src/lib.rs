@@ -24,6 +24,7 @@ mod net;
 mod ocr;
 mod paths;
 mod renderer;
+mod rfb;
 mod sandbox;
 mod screen;
 mod secret;

@@ -21,32 +21,33 @@ use crate::ipc::input::SinkState;
 use crate::ipc::screens::{self, Answer, Event, Request};
 use crate::ipc::{self, Endpoint};
 use crate::net::Peer;
+use crate::rfb::encoding::*;
 use crate::screen::{
     CURSOR_SIZE, Cursor, CursorShape, Frame, HeadLayout, Pixels, Rect, ResizeError, Screen, Size,
 };
 
 /// Those that we know, and the first of each range of levels.
 const ENCODINGS: [i32; 20] = [
-    0,
-    1,
-    6,
-    7,
-    16,
-    50,
-    -223,
-    i32::from_be_bytes(*b"VGPR"),
-    -239,
-    -257,
-    -258,
-    -259,
-    -261,
-    -308,
-    -312,
-    -313,
-    -314,
-    -32,
-    -256,
-    0xc0a1_e5ce_u32.cast_signed(),
+    RAW,
+    COPY_RECT,
+    ZLIB,
+    TIGHT,
+    ZRLE,
+    H264,
+    DESKTOP_SIZE,
+    RELATIVE_POINTER,
+    CURSOR,
+    POINTER_MODE,
+    SCANCODES,
+    SOUND,
+    LEDS,
+    EXTENDED_DESKTOP_SIZE,
+    FENCE,
+    CONTINUOUS_UPDATES,
+    ALPHA_CURSOR,
+    QUALITY_0,
+    COMPRESSION_0,
+    EXTENDED_CLIPBOARD,
 ];
 
 pub fn rfb(bytes: &[u8]) {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::rfb::{FENCE, GREETING, Part, Sieve};
+use super::sieve::{GREETING, Part, Sieve};
 pub use super::vnc::fuzz::vnc_client;
 use super::{Audit, Config, Gateway, Store, web};
 use crate::fuzz::Choices;
 use crate::ipc::gateway::{Machine, Rule, Settings, VncServer};
 use crate::net::Peer;
+use crate::rfb::from_viewer::FENCE;
 
 /// Nobody without a login may get any of these.
 const PRIVATE: [&str; 9] = [

@@ -14,7 +14,7 @@ pub mod fuzz;
 mod kubernetes;
 mod login;
 mod machines;
-mod rfb;
+mod sieve;
 pub mod store;
 mod vnc;
 mod web;

@@ -11,13 +11,13 @@ use tokio::sync::{mpsc, watch};
 
 use super::message::Message;
 use super::sound::SoundFormat;
-use super::wire::{EXTENDED_CLIPBOARD, POINTER_MODE, RELATIVE_POINTER};
 use super::{Seat, Server};
 use crate::console::agent::Content;
 use crate::console::input::{Buttons, Keyboard, Pointer, latin_twin};
 use crate::control::AgentStatus;
 use crate::evdev::{KEY_LEFTALT, KEY_LEFTCTRL, KEY_M, KEY_RIGHTCTRL, KEY_V, Kind};
 use crate::ipc::console::Paste;
+use crate::rfb::encoding::{EXTENDED_CLIPBOARD, POINTER_MODE, RELATIVE_POINTER};
 
 /// In relative mode, a pointer message holds this plus the motion.
 const NO_MOTION: i32 = 0x7fff;

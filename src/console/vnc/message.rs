@@ -8,6 +8,7 @@ use super::malformed;
 use super::pixel::PixelFormat;
 use super::sound::SoundFormat;
 use crate::limits::{MAX_CLIPBOARD_BYTES, MAX_CLIPBOARD_TEXT_BYTES, MAX_ENCODINGS};
+use crate::rfb::from_viewer::*;
 use crate::screen::{Rect, Size};
 
 pub const CLIPBOARD_TEXT: u32 = 1;
@@ -87,8 +88,10 @@ struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     fn message(&mut self) -> Result<Message, Fault> {
         Ok(match self.u8()? {
-            0 => Message::SetPixelFormat(PixelFormat::parse(&self.skip(3)?.array()?)?),
-            2 => {
+            SET_PIXEL_FORMAT => {
+                Message::SetPixelFormat(PixelFormat::parse(&self.skip(3)?.array()?)?)
+            }
+            SET_ENCODINGS => {
                 let count =
                     within(self.skip(1)?.u16()?.into(), MAX_ENCODINGS, "list of encodings")?;
                 Message::SetEncodings(
@@ -101,10 +104,16 @@ impl<'a> Reader<'a> {
                         .collect(),
                 )
             }
-            3 => Message::RequestUpdate { incremental: self.u8()? != 0, area: self.rect()? },
-            4 => Message::Key { down: self.u8()? != 0, keysym: self.skip(2)?.u32()?, scancode: 0 },
-            5 => Message::Pointer { buttons: self.u8()?, x: self.u16()?, y: self.u16()? },
-            6 => {
+            UPDATE_REQUEST => {
+                Message::RequestUpdate { incremental: self.u8()? != 0, area: self.rect()? }
+            }
+            KEY_EVENT => {
+                Message::Key { down: self.u8()? != 0, keysym: self.skip(2)?.u32()?, scancode: 0 }
+            }
+            POINTER_EVENT => {
+                Message::Pointer { buttons: self.u8()?, x: self.u16()?, y: self.u16()? }
+            }
+            CUT_TEXT => {
                 let length = self.skip(3)?.u32()?.cast_signed();
                 let data = self.take(within(
                     length.unsigned_abs() as usize,
@@ -117,29 +126,29 @@ impl<'a> Reader<'a> {
                     Message::Clipboard(decode_text(data))
                 }
             }
-            150 => {
+            CONTINUOUS_UPDATES => {
                 let (is_enabled, area) = (self.u8()? != 0, self.rect()?);
                 Message::Continuous(is_enabled.then_some(area))
             }
-            248 => {
+            FENCE => {
                 let flags = self.skip(3)?.u32()?;
                 let length = within(self.u8()?.into(), MAX_FENCE_BYTES, "fence")?;
                 Message::Fence { flags, payload: self.take(length)?.to_vec() }
             }
-            251 => {
+            SET_DESKTOP_SIZE => {
                 let size = Size::new(self.skip(1)?.u16()?.into(), self.u16()?.into());
                 // A head is one screen, however the viewer's own are laid out.
                 let screens = usize::from(self.u8()?);
                 self.skip(1 + screens * 16)?;
                 Message::SetDesktopSize(size)
             }
-            255 => match self.u8()? {
-                0 => Message::Key {
+            QEMU => match self.u8()? {
+                QEMU_KEY_EVENT => Message::Key {
                     down: self.u16()? != 0,
                     keysym: self.u32()?,
                     scancode: self.u32()?,
                 },
-                1 => match self.u16()? {
+                QEMU_AUDIO => match self.u16()? {
                     operation @ (0 | 1) => Message::EnableSound(operation == 0),
                     2 => Message::SetSoundFormat(SoundFormat::new(
                         self.u8()?,

@@ -11,13 +11,9 @@ use super::{Server, malformed};
 use crate::limits::REQUEST_DEADLINE;
 use crate::net::tls::TlsAcceptor;
 use crate::net::{Peer, Stream};
+use crate::rfb::VERSION;
+use crate::rfb::security::{NONE, VENCRYPT, VNC_AUTH, X509_NONE, X509_VNC};
 use crate::secret::vnc_response;
-
-const NONE: u8 = 1;
-const VNC_AUTH: u8 = 2;
-const VENCRYPT: u8 = 19;
-const X509_NONE: u32 = 260;
-const X509_VNC: u32 = 261;
 
 #[derive(Default)]
 pub struct Security {
@@ -112,7 +108,7 @@ pub async fn handshake(
 
 /// Returns 3, 7 or 8.
 async fn version(stream: &mut Stream) -> io::Result<u32> {
-    send(stream, b"RFB 003.008\n").await?;
+    send(stream, VERSION).await?;
     let mut line = [0; 12];
     stream.read_exact(&mut line).await?;
     let minor = line

@@ -1,4 +1,4 @@
-//! What we send, apart from pixels, and the numbers by which viewers say what they understand.
+//! What we send, apart from pixels.
 
 use std::io::Write;
 
@@ -10,32 +10,12 @@ use super::message::{
 };
 use super::pixel::PixelFormat;
 use crate::evdev::Leds;
+use crate::rfb::encoding::{
+    ALPHA_CURSOR, COPY_RECT, CURSOR, EXTENDED_DESKTOP_SIZE, LEDS, POINTER_MODE, RAW,
+};
+use crate::rfb::rect_header;
 use crate::screen::{CURSOR_SIZE, CursorShape, Rect, Size};
 
-pub const RAW: i32 = 0;
-pub const COPY_RECT: i32 = 1;
-pub const ZLIB: i32 = 6;
-pub const TIGHT: i32 = 7;
-pub const ZRLE: i32 = 16;
-pub const H264: i32 = 50;
-/// The first of ten levels each.
-pub const QUALITY_0: i32 = -32;
-pub const COMPRESSION_0: i32 = -256;
-pub const DESKTOP_SIZE: i32 = -223;
-pub const CURSOR: i32 = -239;
-pub const POINTER_MODE: i32 = -257;
-pub const SCANCODES: i32 = -258;
-pub const SOUND: i32 = -259;
-pub const LEDS: i32 = -261;
-pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
-pub const FENCE: i32 = -312;
-pub const CONTINUOUS_UPDATES: i32 = -313;
-pub const ALPHA_CURSOR: i32 = -314;
-pub const EXTENDED_CLIPBOARD: i32 = 0xc0a1_e5ce_u32.cast_signed();
-/// Our own: the viewer has captured its pointer, and sends relative motion from here on.
-pub const RELATIVE_POINTER: i32 = i32::from_be_bytes(*b"VGPR");
-
-pub const FENCE_REQUEST: u32 = 1 << 31;
 /// BlockBefore and BlockAfter, which hold by themselves because we act on messages in order.
 pub const FENCE_BLOCKING: u32 = 0b11;
 pub const END_OF_CONTINUOUS_UPDATES: [u8; 1] = [150];
@@ -65,10 +45,6 @@ pub fn update_header(rects: usize) -> Vec<u8> {
     words([0, rects as u32]).collect()
 }
 
-pub fn rect_header(rect: Rect, encoding: i32) -> Vec<u8> {
-    words([rect.x, rect.y, rect.width, rect.height]).chain(encoding.to_be_bytes()).collect()
-}
-
 pub fn copy_rect(to: Rect, from_y: u32) -> Vec<u8> {
     rect_header(to, COPY_RECT).into_iter().chain(words([to.x, from_y])).collect()
 }
@@ -79,10 +55,6 @@ pub fn colour_map(format: PixelFormat) -> Vec<u8> {
         .chain(words([0, 256]))
         .chain(format.colour_map().flat_map(u16::to_be_bytes))
         .collect()
-}
-
-pub fn fence(flags: u32, payload: &[u8]) -> Vec<u8> {
-    [&[248, 0, 0, 0], &flags.to_be_bytes(), &[payload.len() as u8][..], payload].concat()
 }
 
 /// We take text, and only when we ask for it.

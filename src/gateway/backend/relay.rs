@@ -10,7 +10,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use crate::gateway::rfb::{Part, Sieve};
+use crate::gateway::sieve::{Part, Sieve};
 use crate::gateway::store::Right;
 use crate::gateway::web::Route;
 use crate::limits::{MAX_TEXT_BYTES, RELAY_BYTES};

@@ -3,10 +3,11 @@
 use flate2::{Compress, Compression, FlushCompress};
 use tokio::sync::mpsc;
 
-use super::updates::{self, PIXEL_FORMAT, Piece, encoding};
+use super::updates::{self, PIXEL_FORMAT, Piece};
 use super::{Workstation, handshake};
 use crate::fuzz::Choices;
 use crate::ipc::gateway::VncServer;
+use crate::rfb::{encoding, rect_header};
 use crate::screen::{Rect, Thumbnail};
 
 pub fn vnc_client(bytes: &[u8]) {
@@ -62,7 +63,7 @@ fn greeting(choose: &mut Choices, has_password: bool) -> Vec<u8> {
 
 /// Of one rectangle.
 fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
-    use encoding::{ALPHA_CURSOR, COPY, DESKTOP_SIZE, LAST_RECT, RAW, TIGHT, ZRLE};
+    use encoding::{ALPHA_CURSOR, COPY_RECT, DESKTOP_SIZE, LAST_RECT, RAW, TIGHT, ZRLE};
     let area = Rect::new(choose.word(), choose.word(), choose.word(), choose.word());
     let kind = choose.pick(&[
         ZRLE,
@@ -71,7 +72,7 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
         TIGHT,
         TIGHT,
         RAW,
-        COPY,
+        COPY_RECT,
         ALPHA_CURSOR,
         DESKTOP_SIZE,
         LAST_RECT,
@@ -85,9 +86,9 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
         }
         TIGHT => choose.bytes(40).to_vec(),
         RAW => pixels,
-        COPY => vec![0; 4],
+        COPY_RECT => vec![0; 4],
         ALPHA_CURSOR => [vec![0; 4], pixels].concat(),
         _ => Vec::new(),
     };
-    [vec![0, 0, 0, 1], updates::header(area, kind), body].concat()
+    [vec![0, 0, 0, 1], rect_header(area, kind), body].concat()
 }

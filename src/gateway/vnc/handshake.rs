@@ -10,16 +10,16 @@ use super::Workstation;
 use super::updates::{PIXEL_FORMAT, checked_size};
 use crate::limits::VNC_REFUSAL_AGE;
 use crate::net::Stream;
+use crate::rfb::from_viewer::{SET_ENCODINGS, SET_PIXEL_FORMAT};
+use crate::rfb::security::{self, X509_NONE, X509_PLAIN, X509_VNC};
 use crate::screen::Size;
 use crate::secret::vnc_response;
 use crate::sync::lock;
 
-const NONE: u32 = 1;
-const VNC_AUTH: u32 = 2;
-const VENCRYPT: u32 = 19;
-const X509_NONE: u32 = 260;
-const X509_VNC: u32 = 261;
-const X509_PLAIN: u32 = 262;
+// VeNCrypt's subtypes are wider than a security type, and one function chooses among either.
+const NONE: u32 = security::NONE as u32;
+const VNC_AUTH: u32 = security::VNC_AUTH as u32;
+const VENCRYPT: u32 = security::VENCRYPT as u32;
 /// A desktop's name, or the reason for a refusal.
 const MAX_TEXT_BYTES: u32 = 4096;
 
@@ -64,7 +64,7 @@ pub async fn run(
             minor > 3 && offered.contains(&VENCRYPT),
             "it offers no VeNCrypt, which its ca-file asks for"
         );
-        send(&mut stream, &[VENCRYPT as u8]).await?;
+        send(&mut stream, &[security::VENCRYPT]).await?;
         let usable =
             [(X509_PLAIN, user.is_some()), (X509_VNC, password.is_some()), (X509_NONE, true)];
         let kind = agree_on_subtype(&mut stream, &usable).await?;
@@ -105,7 +105,13 @@ pub async fn run(
     let list: Vec<u8> = encodings.iter().flat_map(|it| it.to_be_bytes()).collect();
     send(
         &mut stream,
-        &[&[0; 4][..], &PIXEL_FORMAT, &[2, 0, 0, encodings.len() as u8], &list].concat(),
+        &[
+            &[SET_PIXEL_FORMAT, 0, 0, 0][..],
+            &PIXEL_FORMAT,
+            &[SET_ENCODINGS, 0, 0, encodings.len() as u8],
+            &list,
+        ]
+        .concat(),
     )
     .await?;
     Ok(Connection { stream, size })

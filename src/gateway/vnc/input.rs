@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use kbvm::{Keysym, syms};
 
+use crate::rfb::from_viewer::{KEY_EVENT, POINTER_EVENT};
+
 pub enum Input {
     Key {
         scancode: u32,
@@ -54,7 +56,6 @@ pub struct Keys {
 }
 
 fn key(keysym: Keysym, down: bool) -> [u8; 8] {
-    const KEY_EVENT: u8 = 4;
     let [a, b, c, d] = keysym.0.to_be_bytes();
     [KEY_EVENT, down.into(), 0, 0, a, b, c, d]
 }
@@ -87,7 +88,7 @@ impl Keys {
                 .collect(),
             Input::Pointer { x, y, buttons } => {
                 self.dragging = (buttons != 0).then_some((x, y));
-                [[5, buttons], x.to_be_bytes(), y.to_be_bytes()].concat()
+                [[POINTER_EVENT, buttons], x.to_be_bytes(), y.to_be_bytes()].concat()
             }
         }
     }

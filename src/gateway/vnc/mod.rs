@@ -27,7 +27,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use self::handshake::Connection;
 pub use self::session::Pages;
-use self::updates::{Piece, encoding};
+use self::updates::Piece;
 use super::access::Visit;
 use super::cached::Cached;
 use super::dial::{Server, in_time};
@@ -39,6 +39,7 @@ use crate::limits::{
     DIAL_DEADLINE, MAX_TEXT_BYTES, MAX_VNC_THUMBNAILS, VNC_STATE_AGE, VNC_THUMBNAIL_AGE,
 };
 use crate::net::tls::{Connector, Trust};
+use crate::rfb::encoding;
 use crate::screen::{Size, Thumbnail, png};
 use crate::viewer::{About, socket};
 

@@ -14,20 +14,28 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::handshake::{Connection, send};
 use super::input::{Input, Keys};
-use super::updates::encoding::*;
-use super::updates::{self, PIXEL_FORMAT, Piece, header};
+use super::updates::{self, PIXEL_FORMAT, Piece};
 use crate::gateway::dial::in_time;
-use crate::gateway::rfb::{FENCE, FENCE_REQUEST, Part, Sieve, VERSION};
+use crate::gateway::sieve::{Part, Sieve};
 use crate::gateway::store::Right;
 use crate::limits::{RELAY_BYTES, VNC_UPDATES_IN_FLIGHT};
 use crate::net::Peer;
+use crate::rfb::encoding::{
+    ALPHA_CURSOR, COPY_RECT, DESKTOP_SIZE, EXTENDED_DESKTOP_SIZE, LAST_RECT, QUALITY_0, RAW, TIGHT,
+    ZLIB, ZRLE,
+};
+use crate::rfb::from_viewer::FENCE;
+use crate::rfb::{FENCE_REQUEST, VERSION, fence, rect_header};
 use crate::screen::{Rect, Size};
 use crate::viewer::socket;
 
 /// Without a cursor among them, the server draws the pointer into the picture, as a watcher needs.
 pub fn encodings(right: Right) -> Vec<i32> {
     let cursor = (right == Right::Control).then_some(ALPHA_CURSOR);
-    [TIGHT, ZRLE, COPY, RAW, QUALITY_7, DESKTOP_SIZE, LAST_RECT].into_iter().chain(cursor).collect()
+    [TIGHT, ZRLE, COPY_RECT, RAW, QUALITY_0 + 7, DESKTOP_SIZE, LAST_RECT]
+        .into_iter()
+        .chain(cursor)
+        .collect()
 }
 
 pub async fn run(
@@ -54,10 +62,6 @@ pub async fn run(
         outcome = listen(from_page, pings, &room) => outcome,
         outcome = ask(ToServer { stream: Box::new(to_server), keys: Keys::default() }, requests_out, input, &room) => outcome,
     }
-}
-
-fn fence(flags: u32) -> Vec<u8> {
-    [&[FENCE, 0, 0, 0][..], &flags.to_be_bytes(), &[0]].concat()
 }
 
 /// Of all that the page says here, only its fences count.
@@ -155,7 +159,7 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
                 self.page.flush().await?;
                 tokio::select! {
                     _ = pieces.recv() => break,
-                    _ = pings.recv() => self.page.write_all(&fence(0)).await?,
+                    _ = pings.recv() => self.page.write_all(&fence(0, &[])).await?,
                 }
             }
             self.update(&mut pieces).await?;
@@ -172,7 +176,7 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
                 Some(Piece::Pixels(area, pixels)) => self.pack(area, &pixels)?,
                 Some(Piece::Size(size)) => {
                     (self.size, self.is_whole) = (size, false);
-                    [header(size.rect(), EXTENDED_DESKTOP_SIZE), vec![0; 4]].concat()
+                    [rect_header(size.rect(), EXTENDED_DESKTOP_SIZE), vec![0; 4]].concat()
                 }
                 Some(Piece::End) => break,
                 Some(Piece::Begin) | None => bail!("an update is cut short"),
@@ -181,7 +185,9 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
         }
         Ok(self
             .page
-            .write_all(&[header(Rect::default(), LAST_RECT), fence(FENCE_REQUEST)].concat())
+            .write_all(
+                &[rect_header(Rect::default(), LAST_RECT), fence(FENCE_REQUEST, &[])].concat(),
+            )
             .await?)
     }
 
@@ -191,6 +197,6 @@ impl<W: AsyncWrite + Unpin> Painter<W> {
         )?;
         self.zlib.flush()?;
         let packed = std::mem::take(self.zlib.get_mut());
-        Ok([&header(area, ZLIB), &(packed.len() as u32).to_be_bytes()[..], &packed].concat())
+        Ok([&rect_header(area, ZLIB), &(packed.len() as u32).to_be_bytes()[..], &packed].concat())
     }
 }

@@ -9,20 +9,9 @@ use tokio::sync::mpsc;
 
 use super::zrle::Zrle;
 use crate::limits::{MODE_SIDE, RELAY_BYTES};
+use crate::rfb::from_viewer::UPDATE_REQUEST;
+use crate::rfb::{encoding, rect_header};
 use crate::screen::{Rect, Size};
-
-pub mod encoding {
-    pub const RAW: i32 = 0;
-    pub const COPY: i32 = 1;
-    pub const ZLIB: i32 = 6;
-    pub const TIGHT: i32 = 7;
-    pub const ZRLE: i32 = 16;
-    pub const QUALITY_7: i32 = -32 + 7;
-    pub const DESKTOP_SIZE: i32 = -223;
-    pub const LAST_RECT: i32 = -224;
-    pub const EXTENDED_DESKTOP_SIZE: i32 = -308;
-    pub const ALPHA_CURSOR: i32 = -314;
-}
 
 /// `0x00RRGGBB`, with the lowest byte first.
 pub const PIXEL_FORMAT: [u8; 16] = [32, 24, 0, 1, 0, 255, 0, 255, 0, 255, 16, 8, 0, 0, 0, 0];
@@ -47,13 +36,8 @@ pub fn checked_size(width: u16, height: u16) -> Result<Size> {
     Ok(size)
 }
 
-pub fn header(area: Rect, encoding: i32) -> Vec<u8> {
-    let sides = [area.x, area.y, area.width, area.height].map(|it| (it as u16).to_be_bytes());
-    [sides.as_flattened(), &encoding.to_be_bytes()].concat()
-}
-
 pub fn request(size: Size, is_incremental: bool) -> Vec<u8> {
-    [&[3, is_incremental.into()], &header(size.rect(), 0)[..8]].concat()
+    [&[UPDATE_REQUEST, is_incremental.into()], &rect_header(size.rect(), 0)[..8]].concat()
 }
 
 /// Ends only with an error: the server's, or that nobody takes `pieces` any more.
@@ -149,8 +133,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         let (pixels, hidden) = (self.take(4 * area.area()).await?, Size::new(2, 2).rect());
         let (area, pixels) =
             if area.width > 1 && area.height > 0 { (area, pixels) } else { (hidden, vec![0; 16]) };
-        self.give(Piece::Coded([header(area, encoding::ALPHA_CURSOR), vec![0; 4], pixels].concat()))
-            .await
+        self.give(Piece::Coded(
+            [rect_header(area, encoding::ALPHA_CURSOR), vec![0; 4], pixels].concat(),
+        ))
+        .await
     }
 
     async fn picture(&mut self, area: Rect, kind: i32) -> Result<()> {
@@ -159,7 +145,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             "it draws outside its screen"
         );
         match kind {
-            encoding::COPY => self.pass(header(area, kind), 4).await,
+            encoding::COPY_RECT => self.pass(rect_header(area, kind), 4).await,
             encoding::TIGHT => self.tight(area).await,
             encoding::RAW if area.is_empty() => Ok(()),
             encoding::RAW => {
@@ -192,7 +178,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         /// Less than this is not compressed, and has no length before it.
         const LEAST_PACKED: usize = 12;
         ensure!(!area.is_empty(), "it has sent an empty rectangle");
-        let mut start = header(area, encoding::TIGHT);
+        let mut start = rect_header(area, encoding::TIGHT);
         let plain_length = match self.copy_byte(&mut start).await? >> 4 {
             // Tight sends each colour as three bytes.
             FILL => 3,

@@ -6,7 +6,8 @@ use super::deflate::{Deflaters, Packed, Stream, Streams};
 use super::tight::{self, Tight};
 use super::{Preferences, Source, zrle};
 use crate::console::vnc::damage::Content;
-use crate::console::vnc::wire::{self, TIGHT, ZLIB, ZRLE};
+use crate::rfb::encoding::{TIGHT, ZLIB, ZRLE};
+use crate::rfb::rect_header;
 use crate::screen::{Rect, Size};
 
 /// One thread's buffers and compressors.
@@ -69,7 +70,7 @@ impl Coder {
         Source { frame, preferences: wanted, .. }: &Source,
         (rect, content): (Rect, Content),
     ) -> io::Result<Coded> {
-        let mut coded = Coded::plain(wire::rect_header(rect, wanted.encoding));
+        let mut coded = Coded::plain(rect_header(rect, wanted.encoding));
         if let (TIGHT, Content::Solid(colour)) = (wanted.encoding, content) {
             tight::fill(colour, wanted.format, &mut coded.bytes);
             return Ok(coded);

@@ -2,7 +2,7 @@
 
 use crate::console::vnc::damage::{Content, Lossy};
 use crate::console::vnc::pixel::PixelFormat;
-use crate::console::vnc::wire::{COMPRESSION_0, H264, QUALITY_0, RAW, TIGHT, ZLIB, ZRLE};
+use crate::rfb::encoding::{COMPRESSION_0, H264, QUALITY_0, RAW, TIGHT, ZLIB, ZRLE};
 use crate::screen::{Rect, Size};
 
 /// Tight allows no wider rectangle, and some decoders no larger one.

@@ -3,7 +3,8 @@
 use std::io;
 
 use crate::console::h264;
-use crate::console::vnc::wire::{self, H264};
+use crate::rfb::encoding::H264;
+use crate::rfb::rect_header;
 use crate::screen::{Frame, Rect};
 
 const RESET_DECODER: u32 = 1;
@@ -56,6 +57,6 @@ impl Video {
         let mut units = Vec::new();
         encoder.encode(read, &mut units)?;
         let header = [units.len() as u32, std::mem::take(&mut self.flags)].map(u32::to_be_bytes);
-        Ok([&wire::rect_header(stripe, H264), header.as_flattened(), &units].concat())
+        Ok([&rect_header(stripe, H264), header.as_flattened(), &units].concat())
     }
 }

@@ -6,6 +6,7 @@ use super::Viewer;
 use crate::console::vnc::damage::Damage;
 use crate::console::vnc::wire::{self, SizeNews};
 use crate::evdev::Leds;
+use crate::rfb::{encoding, rect_header};
 use crate::screen::{CursorShape, Frame, Rect, Screen, Size};
 
 /// `None` for nothing yet.
@@ -23,12 +24,13 @@ impl Viewer<'_> {
     pub(super) fn draws_cursor(&self) -> bool {
         self.view_only
             || self.is_relative
-            || !(self.supports(wire::CURSOR) || self.supports(wire::ALPHA_CURSOR))
+            || !(self.supports(encoding::CURSOR) || self.supports(encoding::ALPHA_CURSOR))
     }
 
     pub(super) fn size_notice(&mut self, frame: &Frame) -> Option<Vec<u8>> {
         let size: Size = frame.size();
-        let mut news = self.size_news.take().filter(|_| self.supports(wire::EXTENDED_DESKTOP_SIZE));
+        let mut news =
+            self.size_news.take().filter(|_| self.supports(encoding::EXTENDED_DESKTOP_SIZE));
         if size != self.frame.size() {
             self.damage = Damage::new(size);
             // Viewers widen their area when they hear of this, but may first wait for pixels.
@@ -37,9 +39,9 @@ impl Viewer<'_> {
             self.size_news = news.filter(|owed| !matches!(owed, SizeNews::Current));
             news = Some(SizeNews::Current);
         }
-        news.map(|news| match self.supports(wire::EXTENDED_DESKTOP_SIZE) {
+        news.map(|news| match self.supports(encoding::EXTENDED_DESKTOP_SIZE) {
             true => wire::extended_desktop_size(size, news),
-            false => wire::rect_header(size.rect(), wire::DESKTOP_SIZE),
+            false => rect_header(size.rect(), encoding::DESKTOP_SIZE),
         })
     }
 
@@ -49,33 +51,33 @@ impl Viewer<'_> {
             announced.replace(now.clone()).as_ref() != Some(now)
         }
         let mut notices = Vec::new();
-        let has_alpha = self.supports(wire::ALPHA_CURSOR);
+        let has_alpha = self.supports(encoding::ALPHA_CURSOR);
         let shape = screen
             .cursor
             .as_ref()
             .filter(|_| !self.draws_cursor())
             .map(|cursor| cursor.shape.clone());
-        if (has_alpha || self.supports(wire::CURSOR))
+        if (has_alpha || self.supports(encoding::CURSOR))
             && !self.view_only
             && is_news(&mut self.announced.cursor, &shape)
         {
             notices.push(wire::cursor(shape.as_deref(), has_alpha, self.preferences.format));
         }
         let leds = *self.server.guest.input.leds().borrow();
-        if self.supports(wire::LEDS) && is_news(&mut self.announced.leds, &leds) {
+        if self.supports(encoding::LEDS) && is_news(&mut self.announced.leds, &leds) {
             notices.push(wire::leds(leds));
         }
-        if self.supports(wire::POINTER_MODE)
+        if self.supports(encoding::POINTER_MODE)
             && is_news(&mut self.announced.is_relative, &self.is_relative)
         {
             notices.push(wire::pointer_mode(self.is_relative, self.frame.size()));
         }
-        if self.supports(wire::SCANCODES) && is_news(&mut self.announced.scancodes, &()) {
-            notices.push(wire::rect_header(Rect::default(), wire::SCANCODES));
+        if self.supports(encoding::SCANCODES) && is_news(&mut self.announced.scancodes, &()) {
+            notices.push(rect_header(Rect::default(), encoding::SCANCODES));
         }
         let has_sound = self.server.guest.sound.is_some();
-        if has_sound && self.supports(wire::SOUND) && is_news(&mut self.announced.sound, &()) {
-            notices.push(wire::rect_header(Rect::default(), wire::SOUND));
+        if has_sound && self.supports(encoding::SOUND) && is_news(&mut self.announced.sound, &()) {
+            notices.push(rect_header(Rect::default(), encoding::SOUND));
         }
         notices
     }

@@ -10,6 +10,7 @@ use crate::console::vnc::encode::Preferences;
 use crate::console::vnc::message::Message;
 use crate::console::vnc::pacing::{Delivery, Flight};
 use crate::console::vnc::wire::{self, SizeNews};
+use crate::rfb::{FENCE_REQUEST, encoding, fence};
 use crate::screen::ResizeError;
 
 impl Viewer<'_> {
@@ -53,8 +54,8 @@ impl Viewer<'_> {
                     self.write(&wire::END_OF_CONTINUOUS_UPDATES).await?;
                 }
             }
-            Message::Fence { flags, payload } if flags & wire::FENCE_REQUEST != 0 => {
-                self.write(&wire::fence(flags & wire::FENCE_BLOCKING, &payload)).await?;
+            Message::Fence { flags, payload } if flags & FENCE_REQUEST != 0 => {
+                self.write(&fence(flags & wire::FENCE_BLOCKING, &payload)).await?;
             }
             Message::Fence { .. } => {
                 if let Some(delivery) = self.pacer.echoed(came) {
@@ -86,7 +87,7 @@ impl Viewer<'_> {
         (self.announced.cursor, self.is_refreshing) = (None, false);
         // A viewer learns that we have one of these extensions when we first use it.
         let [fences, continuous, clipboard] =
-            [wire::FENCE, wire::CONTINUOUS_UPDATES, wire::EXTENDED_CLIPBOARD]
+            [encoding::FENCE, encoding::CONTINUOUS_UPDATES, encoding::EXTENDED_CLIPBOARD]
                 .map(|encoding| self.supports(encoding) && !earlier.contains(&encoding));
         if fences && !self.pacer.is_full() {
             self.send_fence(Flight::empty(Instant::now())).await?;
@@ -102,7 +103,7 @@ impl Viewer<'_> {
 
     pub(super) async fn send_fence(&mut self, flight: Flight) -> io::Result<()> {
         self.pacer.sent(flight);
-        self.write(&wire::fence(wire::FENCE_REQUEST | wire::FENCE_BLOCKING, &[])).await
+        self.write(&fence(FENCE_REQUEST | wire::FENCE_BLOCKING, &[])).await
     }
 
     fn learn(&mut self, delivery: &Delivery) {

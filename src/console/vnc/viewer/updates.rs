@@ -13,6 +13,7 @@ use crate::console::vnc::pacing::Flight;
 use crate::console::vnc::plan::{Plan, Planner};
 use crate::console::vnc::{no_signal, wire};
 use crate::limits::{FRAME_ON_LINK, REPAINT_ON_LINK, STILL_ON_LINK};
+use crate::rfb::encoding;
 use crate::screen::{Frame, Rect, Screen, Size};
 
 /// What a photograph takes without loss.
@@ -57,7 +58,7 @@ impl Viewer<'_> {
             self.send(Vec::new(), urgent, cores, &mut flight).await?;
         }
         self.send(notices, pieces, cores, &mut flight).await?;
-        if self.continuous.is_some() && self.supports(wire::FENCE) {
+        if self.continuous.is_some() && self.supports(encoding::FENCE) {
             self.send_fence(flight).await?;
         } else {
             self.last_update = Some(flight);
@@ -76,8 +77,8 @@ impl Viewer<'_> {
             self.no_signal.get_or_insert_with(draw).1.clone()
         });
         if frame.size() == size
-            || self.supports(wire::DESKTOP_SIZE)
-            || self.supports(wire::EXTENDED_DESKTOP_SIZE)
+            || self.supports(encoding::DESKTOP_SIZE)
+            || self.supports(encoding::EXTENDED_DESKTOP_SIZE)
         {
             Ok(frame)
         } else {
@@ -108,7 +109,7 @@ impl Viewer<'_> {
             area,
             preferences: self.preferences,
             cores,
-            scrolls: self.supports(wire::COPY_RECT).then(|| self.server.scrolls.clone()),
+            scrolls: self.supports(encoding::COPY_RECT).then(|| self.server.scrolls.clone()),
         };
         let now = Instant::now();
         self.server.workers.run(planner.is_small(), move || planner.plan(now)).await

@@ -2,26 +2,13 @@
 
 use std::io;
 
-pub const VERSION: &[u8; 12] = b"RFB 003.008\n";
+use crate::rfb::from_viewer::*;
+
 /// The version, the security type None, and the flag that shares the screen.
 pub const GREETING: &[u8; 14] = b"RFB 003.008\n\x01\x01";
-// The types of a viewer's messages.
-const SET_PIXEL_FORMAT: u8 = 0;
-const SET_ENCODINGS: u8 = 2;
-const UPDATE_REQUEST: u8 = 3;
-const KEY_EVENT: u8 = 4;
-const POINTER_EVENT: u8 = 5;
-const CUT_TEXT: u8 = 6;
-const CONTINUOUS_UPDATES: u8 = 150;
-pub const FENCE: u8 = 248;
-const SET_DESKTOP_SIZE: u8 = 251;
-const QEMU: u8 = 255;
-/// The subtype of [`QEMU`] for a key with its scancode.
-const QEMU_KEY_EVENT: u8 = 0;
 /// The messages that only steer the picture, and so may pass.
 const HARMLESS: [u8; 5] =
     [SET_PIXEL_FORMAT, SET_ENCODINGS, UPDATE_REQUEST, CONTINUOUS_UPDATES, FENCE];
-pub const FENCE_REQUEST: u32 = 1 << 31;
 /// The page sends only one short clipboard message, to say that it wants no texts over RFB.
 const MAX_CLIPBOARD_BYTES: usize = 4096;
 
