@@ -61,14 +61,18 @@ impl Frame {
     ) -> bool {
         assert!(self.size.rect().contains(area), "{area} is outside a frame of {}", self.size);
         let (mut buffer, mut is_changed) = ([0; PIECE as usize], false);
+        let first = area.x / TILE;
         for band in cuts(area.y, area.bottom(), TILE) {
             let tiles = Arc::make_mut(&mut self.rows[band.start as usize / SIDE]);
+            let tiles = &mut tiles[first as usize..area.right().div_ceil(TILE) as usize];
             let mut targets: Vec<_> =
                 tiles.iter_mut().map(|tile| Some(Target::Kept(tile))).collect();
             for y in band.clone() {
                 for piece in cuts(area.x, area.right(), PIECE) {
-                    let (pixels, columns) =
-                        (&mut buffer[..piece.len()], piece.start / TILE..piece.end.div_ceil(TILE));
+                    let (pixels, columns) = (
+                        &mut buffer[..piece.len()],
+                        piece.start / TILE - first..piece.end.div_ceil(TILE) - first,
+                    );
                     let may_differ = read(piece.start, y, pixels);
                     let targets = &mut targets[columns.start as usize..columns.end as usize];
                     if !may_differ && targets.iter().all(|it| matches!(it, Some(Target::Kept(_)))) {
