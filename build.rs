@@ -15,7 +15,10 @@ fn main() {
         }
         link_render_server();
     }
-    build_executor();
+    // `fuzz/` runs this script too, for the linker's arguments alone.
+    if env!("CARGO_PKG_NAME") == "virtgpud" {
+        build_executor();
+    }
 }
 
 /// With the server that `scripts/setup` has built inside it, the program needs no other file.
