@@ -155,6 +155,25 @@ impl Update {
 impl Request {
     /// The most tiles in one [`Self::Return`].
     pub const MAX_TILES: usize = Self::MAX_BYTES / 8;
+
+    /// The head that it names, which need not exist.
+    pub fn head(&self) -> Option<usize> {
+        match *self {
+            Self::Watch { head, .. }
+            | Self::Capture { head }
+            | Self::Taken { head, .. }
+            | Self::OpenTap { head, .. }
+            | Self::Resize { head, .. }
+            | Self::Plug { head, .. }
+            | Self::Unplug { head, .. } => Some(head),
+            Self::Return { .. }
+            | Self::TakenFromTap { .. }
+            | Self::CloseTap { .. }
+            | Self::DropTap { .. }
+            | Self::Status
+            | Self::MachineReset => None,
+        }
+    }
 }
 
 impl Message for Request {}

@@ -120,27 +120,24 @@ impl Session<'_> {
         self.heads.iter().any(is_waiting) || !self.taps.is_empty()
     }
 
-    fn check(&self, head: usize) -> io::Result<usize> {
-        let exists = head < self.gpu.monitors().count();
-        exists.then_some(head).ok_or(malformed("it has named a head that does not exist"))
-    }
-
     fn handle(&mut self, request: Request) -> io::Result<()> {
+        if request.head().is_some_and(|head| head >= self.gpu.monitors().count()) {
+            return Err(malformed("it has named a head that does not exist"));
+        }
         let hub = self.gpu.hub();
         match request {
             Request::Watch { head, is_watched } => {
-                self.heads[self.check(head)?].watch =
-                    is_watched.then(|| hub.subscribe(head..head + 1, false));
+                self.heads[head].watch = is_watched.then(|| hub.subscribe(head..head + 1, false));
                 if self.heads.iter().all(|head| head.watch.is_none()) {
                     trim_tiles();
                 }
             }
             Request::Capture { head } => {
-                let state = &mut self.heads[self.check(head)?];
+                let state = &mut self.heads[head];
                 (state.asked, state.last_request) = (state.asked + 1, hub.ask_capture(head));
             }
             Request::Taken { head, weight } => {
-                let untaken = &mut self.heads[self.check(head)?].untaken;
+                let untaken = &mut self.heads[head].untaken;
                 *untaken = untaken.saturating_sub(weight);
             }
             Request::Return { tiles } => {
@@ -150,7 +147,7 @@ impl Session<'_> {
                 return Err(malformed("it has opened too many taps"));
             }
             Request::OpenTap { tap: id, head } => {
-                let tap = hub.tap(self.check(head)?);
+                let tap = hub.tap(head);
                 self.taps.insert(id, OpenTap { tap, head, is_busy: false });
                 self.answer(Answer::TapOpened);
             }
@@ -162,15 +159,14 @@ impl Session<'_> {
             }
             Request::DropTap { tap } => drop(self.taps.remove(&tap)),
             Request::Resize { head, size, is_kept } => {
-                self.answer(Answer::Resized(self.resize(self.check(head)?, size, is_kept)));
+                self.answer(Answer::Resized(self.resize(head, size, is_kept)));
             }
             Request::Plug { head, size } => {
-                let head = self.check(head)?;
                 let size = size.unwrap_or_else(|| self.gpu.monitors().last_mode(head));
                 self.answer(Answer::Resized(self.transport.resize(head, Some(size))));
             }
             Request::Unplug { head, is_brief } => {
-                self.heads[self.check(head)?].is_replugged = is_brief;
+                self.heads[head].is_replugged = is_brief;
                 self.answer(Answer::Resized(self.transport.resize(head, None)));
             }
             Request::Status => self.answer(Answer::Status(Box::new(self.status()))),

@@ -50,7 +50,40 @@ fn channel<Out, In>(choose: &mut Choices) -> (Endpoint<Out, In>, UnixStream) {
         let length = if choose.below(64) == 63 { choose.word() } else { body.len() as u32 };
         stream.extend([&length.to_ne_bytes(), &body[..]].concat());
     }
+    holding(&stream)
+}
+
+fn holding<Out, In>(stream: &[u8]) -> (Endpoint<Out, In>, UnixStream) {
     let (near, mut far) = UnixStream::pair().unwrap();
-    far.write_all(&stream).and_then(|()| far.shutdown(Shutdown::Write)).unwrap();
+    far.write_all(stream).and_then(|()| far.shutdown(Shutdown::Write)).unwrap();
     (std::os::fd::OwnedFd::from(near).into(), far)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ipc::screens::Request;
+
+    #[test]
+    fn a_console_that_names_a_missing_head_is_dropped() {
+        let rig = Rig::take(false);
+        for head in [rig.gpu.monitors().count(), 154, usize::MAX] {
+            for request in [
+                Request::Watch { head, is_watched: true },
+                Request::Capture { head },
+                Request::Taken { head, weight: 1 },
+                Request::OpenTap { tap: 0, head },
+                Request::Resize { head, size: Size::new(640, 480), is_kept: true },
+                Request::Plug { head, size: None },
+                Request::Unplug { head, is_brief: true },
+            ] {
+                let body = postcard::to_stdvec(&request).unwrap();
+                let (console, _open) =
+                    holding(&[&(body.len() as u32).to_ne_bytes(), &body[..]].concat());
+                let serving = async { Ok(serve_console(console, &rig.gpu, &*rig.function).await) };
+                let error = crate::sync::block_on(serving).unwrap();
+                assert!(error.to_string().contains("a head that does not exist"), "{error}");
+            }
+        }
+    }
 }
