@@ -5,13 +5,14 @@ use std::os::unix::fs::FileExt;
 use crate::bad_input::{assert_refused, set_scene};
 use crate::support::{self, Backend, Picture, family, stderr, stdout, virtgpud};
 use crate::vmm::command::*;
-use crate::vmm::{Vm, words_of};
+use crate::vmm::{Flavour, Vm, words_of};
 
 const MAP_INFO: u32 = 0x1106;
 const CONFIG_CHANGE: u32 = 2;
 const SHMEM_MAP: u32 = 9;
 const SHMEM_UNMAP: u32 = 10;
 const BYTES: u32 = 32768;
+const COLOUR: u32 = 0x20c080;
 
 /// A VM with Vulkan context 1, which has host blob 4.
 pub fn start() -> (Backend, Vm) {
@@ -111,33 +112,53 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
     assert_eq!(vm.vmm.answer_request(0).0[..10], [SHMEM_UNMAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES]);
 }
 
+#[rustfmt::skip]
+const FILL: &[u32] = &[
+    // vkAllocateMemory makes 4, and vkCreateBuffer 5, which is bound to it.
+    21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0,
+    50, 0, 3, 0, 1, 0, 12, 0, 0, 0, BYTES, 0, 2, 0, 0, 0, 0, 0, 0, 1, 0, 5, 0,
+    28, 0, 3, 0, 5, 0, 4, 0, 0, 0,
+    // The pool 6 has the command buffer 7, which fills the buffer.
+    85, 0, 3, 0, 1, 0, 39, 0, 0, 0, 0, 0, 0, 1, 0, 6, 0,
+    88, 0, 3, 0, 1, 0, 40, 0, 0, 6, 0, 0, 1, 1, 0, 7, 0,
+    90, 0, 7, 0, 1, 0, 42, 0, 0, 0, 0, 0,
+    118, 0, 7, 0, 5, 0, 0, 0, BYTES, 0, COLOUR,
+    91, 0, 7, 0,
+    // The queue 8, which has ring 1, runs it.
+    155, 0, 3, 0, 1, 0, 1000145003, 1, 0, 1000384005, 0, 0, 1, 0, 0, 0, 1, 0, 8, 0,
+    18, 0, 8, 0, 1, 1, 0, 4, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 7, 0, 0, 0, 0, 0, 0,
+];
+
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_blob_that_the_guest_cannot_map_is_shown() {
     const SHAREABLE: u32 = 2;
-    const COLOUR: u32 = 0x20c080;
     let (backend, mut vm) = start();
-    #[rustfmt::skip]
-    let fill = [
-        // vkAllocateMemory makes 4, and vkCreateBuffer 5, which is bound to it.
-        21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0,
-        50, 0, 3, 0, 1, 0, 12, 0, 0, 0, BYTES, 0, 2, 0, 0, 0, 0, 0, 0, 1, 0, 5, 0,
-        28, 0, 3, 0, 5, 0, 4, 0, 0, 0,
-        // The pool 6 has the command buffer 7, which fills the buffer.
-        85, 0, 3, 0, 1, 0, 39, 0, 0, 0, 0, 0, 0, 1, 0, 6, 0,
-        88, 0, 3, 0, 1, 0, 40, 0, 0, 6, 0, 0, 1, 1, 0, 7, 0,
-        90, 0, 7, 0, 1, 0, 42, 0, 0, 0, 0, 0,
-        118, 0, 7, 0, 5, 0, 0, 0, BYTES, 0, COLOUR,
-        91, 0, 7, 0,
-        // The queue 8, which has ring 1, runs it.
-        155, 0, 3, 0, 1, 0, 1000145003, 1, 0, 1000384005, 0, 0, 1, 0, 0, 0, 1, 0, 8, 0,
-        18, 0, 8, 0, 1, 1, 0, 4, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 7, 0, 0, 0, 0, 0, 0,
-    ];
-    vm.run([submit(1, &[MAKE_DEVICE, &fill].concat()).on_ring(1, 1)]);
+    vm.run([submit(1, &[MAKE_DEVICE, FILL].concat()).on_ring(1, 1)]);
     vm.run([host_blob(1, 5, BYTES.into()).with(2, SHAREABLE).with(4, 4)]);
     assert_eq!(vm.ask(map_blob(5, 0)).code, BAD_RESOURCE);
     vm.run([scanout_blob(5, 100, 80, 400, 0), flush(5, [0, 0, 100, 80])]);
     backend.screenshot().equals(&Picture::solid(100, 80, COLOUR)).unwrap();
+}
+
+/// The variable has lavapipe take the path of such a card.
+#[test]
+#[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
+fn a_card_without_dma_bufs_draws_into_shared_memory() {
+    let mut command = virtgpud();
+    command.env("VKR_DEBUG", "hostmem").args(["--socket-path=gpu.sock", "--renderer=software"]);
+    let backend =
+        Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+    let mut vm = Vm::connect(&backend, Flavour::Qemu);
+    vm.vmm.offer_shared_memory();
+    vm.run([create_vulkan_context(1), submit(1, &[MAKE_DEVICE, FILL].concat()).on_ring(1, 1)]);
+    vm.run([host_blob(1, 5, BYTES.into()).with(4, 4)]);
+    vm.offer(&map_blob(5, 0));
+    let file = vm.vmm.answer_request(0).1.unwrap();
+    // lavapipe's own file would begin with a header.
+    let mut words = vec![0u32; BYTES as usize / 4];
+    file.read_exact_at(bytemuck::cast_slice_mut(&mut words), 0).unwrap();
+    assert!(words.iter().all(|&word| word == COLOUR));
 }
 
 #[test]
