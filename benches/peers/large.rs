@@ -53,7 +53,8 @@ fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> T {
 fn frame_rates(pictures: &[Picture]) -> [f64; 3] {
     let (backend, mut vm) = Vm::start("--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0");
     (1..).zip(pictures).for_each(|(resource, picture)| upload(&mut vm, resource, picture));
-    let mut to_and_fro = (1..PICTURES).chain((2..=PICTURES).rev()).cycle();
+    // Back by other pictures. Two flips can reach the viewer as one, which must still be a change.
+    let mut to_and_fro = (1..PICTURES).step_by(2).chain((2..=PICTURES).rev().step_by(2)).cycle();
     let mut flip = || vm.flip(0, to_and_fro.next().unwrap(), UHD.0, UHD.1);
     flip();
     [&[7, -32 + 8][..], &[ZRLE], &[H264, 7, -32 + 7]].map(|encodings| {

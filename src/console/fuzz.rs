@@ -108,7 +108,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         Some(Sound::connect(near, &mut tasks)?),
     );
     let server =
-        Server::new(Guest { device, input, agent, resizer, sound, qmp: None }, &options, 1);
+        Server::new(Guest { device, input, agent, resizer, sound, qmp: None }, &options, 1)?;
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
     let seat = super::vnc::Seat { head: 0, view_only: options.view_only };

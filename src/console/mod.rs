@@ -127,7 +127,7 @@ async fn start(
         qmp,
     };
 
-    let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores));
+    let vnc = Arc::new(vnc::Server::new(guest.clone(), &options, cores)?);
     let vnc_addresses = sockets.vnc.iter().map(|socket| socket.name.clone()).collect();
     let viewers = DescriptorShare::default();
     for (head, socket) in sockets.vnc.into_iter().enumerate() {

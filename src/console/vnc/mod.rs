@@ -65,8 +65,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(guest: Guest, options: &Options, cores: usize) -> Self {
-        Self {
+    pub fn new(guest: Guest, options: &Options, cores: usize) -> io::Result<Self> {
+        Ok(Self {
             guest,
             gate: Gate::default(),
             handshakes: Places::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
@@ -74,10 +74,10 @@ impl Server {
             name: options.title().into(),
             view_only: options.view_only,
             paste: options.paste,
-            workers: Workers::new(cores),
+            workers: Workers::new(cores)?,
             jpegs: Arc::default(),
             scrolls: Arc::default(),
-        }
+        })
     }
 
     pub fn viewers(&self) -> Vec<ViewerStatus> {

@@ -60,8 +60,7 @@ pub struct Encoding<'a> {
     waiting: VecDeque<(Rect, Content)>,
     running: VecDeque<JoinHandle<io::Result<Batch>>>,
     most_running: usize,
-    /// The most work in a batch, as [`work_of`] counts it.
-    batch_work: usize,
+    cores: usize,
 }
 
 /// Rectangles that one thread encodes in a row. A stripe of video is alone in its batch.
@@ -90,7 +89,6 @@ impl Encoder {
         self.coders.drain(..self.coders.len().saturating_sub(most_running));
         let stripes = pieces.iter().filter(|(_, content)| *content == Content::Video);
         self.videos.set_stripes(stripes.map(|(rect, _)| *rect).collect());
-        let share = pieces.iter().map(work_of).sum::<usize>().div_ceil(cores);
         Encoding {
             encoder: self,
             workers,
@@ -98,7 +96,7 @@ impl Encoder {
             waiting: pieces.into(),
             running: VecDeque::new(),
             most_running,
-            batch_work: share.clamp(EXACT_BATCH_PIXELS / 4, EXACT_BATCH_PIXELS),
+            cores,
         }
     }
 }
@@ -146,8 +144,10 @@ impl Encoding<'_> {
             pieces.extend(self.waiting.pop_front());
             video = self.encoder.videos.take(stripe);
         }
+        // Batches shrink towards the end, so that the cores finish together.
+        let share = self.waiting.iter().map(work_of).sum::<usize>().div_ceil(self.cores);
         while video.is_none()
-            && work < self.batch_work
+            && work < share.clamp(EXACT_BATCH_PIXELS / 4, EXACT_BATCH_PIXELS)
             && let Some(piece) = self.waiting.pop_front()
         {
             work += work_of(&piece);
