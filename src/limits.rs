@@ -439,6 +439,8 @@ pub const CHILD_POLL: Duration = Duration::from_millis(10);
 pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// From SIGTERM to SIGKILL.
 pub const STOP_DEADLINE: Duration = Duration::from_secs(5);
+/// From one SIGTERM to the next. QEMU 10.0 hangs if one meets a QMP command, until it gets another.
+pub const QEMU_REMINDER: Duration = Duration::from_secs(1);
 /// A second signal within this time is the first once more, and not a user who has lost patience.
 pub const SIGNAL_ECHO: Duration = Duration::from_millis(500);
 /// How long `stop` waits: for the commands' traps, three recordings, QEMU and the backend.

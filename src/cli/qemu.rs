@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use tokio::process::Command;
+use tokio::time::sleep;
 
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
@@ -16,6 +17,7 @@ use crate::launch::{
     self, ARCH, Abilities, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell,
     user_vm,
 };
+use crate::limits::QEMU_REMINDER;
 
 const EXAMPLES: &str = "\
 Exits with QEMU's status.
@@ -137,12 +139,16 @@ impl Qemu {
                 Command::new(self.qemu.program).args(self.arguments).args(added.0),
                 ARCH.qemu_package,
             )?;
-            let mut has_backend = true;
+            let (mut has_backend, mut is_ending) = (true, false);
             let status = loop {
                 tokio::select! {
                     status = qemu.wait() => break status?,
                     // It is never killed, since it may need long to write its disks.
-                    _ = signals.next() => launch::ask_to_end(&qemu),
+                    _ = signals.next() => {
+                        launch::ask_to_end(&qemu);
+                        is_ending = true;
+                    }
+                    () = sleep(QEMU_REMINDER), if is_ending => launch::ask_to_end(&qemu),
                     // The VM goes on: ending it could lose the user's work.
                     status = backend.exited(), if has_backend => {
                         note(format_args!("the backend ended ({}), so the VM has no display until it is restarted", status?));

@@ -1,4 +1,4 @@
-//! Child processes that never outlive us.
+//! Child processes that end with us.
 
 use std::io::ErrorKind;
 
@@ -6,10 +6,19 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-/// Starts a child that ends when we do, however we do. `package` is where Debian has the program.
+/// Starts a child that is asked to end when we do, however we do. `package` is where Debian has the program.
 pub fn spawn(command: &mut Command, package: &str) -> Result<Child> {
+    start(command, package, Signal::TERM)
+}
+
+/// The same for a child that has nothing to save, and so is killed.
+pub fn spawn_disposable(command: &mut Command, package: &str) -> Result<Child> {
+    start(command.kill_on_drop(true), package, Signal::KILL)
+}
+
+fn start(command: &mut Command, package: &str, at_our_end: Signal) -> Result<Child> {
     let program = command.as_std().get_program().display().to_string();
-    crate::sys::end_with_parent(command.as_std_mut(), Signal::TERM);
+    crate::sys::end_with_parent(command.as_std_mut(), at_our_end);
     match command.spawn() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             bail!("{program} is missing; install the package {package}")

@@ -11,6 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 use super::arch::ARCH;
+use super::child::spawn_disposable;
 use super::guest_log::GuestLog;
 use super::job::{CONSOLE, Job, PORT};
 use super::link::Link;
@@ -44,8 +45,7 @@ impl Machine {
         command.args(job.qemu_arguments(folder, &share, &backend.status).0);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(std::fs::File::create(&qemu_log)?);
-        let mut qemu =
-            super::spawn(command.process_group(0).kill_on_drop(true), ARCH.qemu_package)?;
+        let mut qemu = spawn_disposable(command.process_group(0), ARCH.qemu_package)?;
 
         let mut accept = async |listener: UnixListener| {
             tokio::select! {

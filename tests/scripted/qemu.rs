@@ -180,6 +180,13 @@ fn launch(arguments: &str) -> Backend {
     launcher
 }
 
+/// A launcher that is killed can ask its QEMU to end only once, which is not always enough.
+/// So soon after its start, QEMU 10.0 may also crash on its way out, at the backend's first QMP command.
+fn stop(mut launcher: Backend) -> Option<i32> {
+    launcher.process.signal(Signal::TERM);
+    launcher.process.wait().code()
+}
+
 #[test]
 fn the_boot_screen_and_the_desktop_move_no_pci_address() {
     let addresses = |options: &str, card: &str| {
@@ -190,6 +197,7 @@ fn the_boot_screen_and_the_desktop_move_no_pci_address() {
         qmp.write_all(br#"{"execute":"qmp_capabilities"}{"execute":"query-pci"}"#).unwrap();
         let answer: Value =
             serde_json::from_str(&BufReader::new(qmp).lines().nth(2).unwrap().unwrap()).unwrap();
+        stop(launcher);
         let devices = answer["return"][0]["devices"].as_array().unwrap().iter();
         devices.map(|it| (it["slot"].clone(), it["id"]["device"].clone())).collect::<Vec<_>>()
     };
@@ -203,6 +211,22 @@ fn the_boot_screen_and_the_desktop_move_no_pci_address() {
 fn qemu_starts_without_a_complaint() {
     let launcher = launch("--desktop -- -m 256 -m slots=2,maxmem=1G");
     assert_eq!(launcher.log(), "virtgpud: the control socket is control.sock\n");
+    stop(launcher);
+}
+
+#[test]
+fn one_signal_ends_a_qemu_that_needs_two() {
+    let script = r#"#!/bin/sh
+        case "$*" in *stubborn*) ;; *) exec qemu-system-x86_64 "$@" ;; esac
+        trap 'trap "exit 7" TERM' TERM
+        echo listening >&2
+        while :; do sleep 0.1; done"#;
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("qemu");
+    fs::write(&program, script).unwrap();
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = qemu("--renderer 2d --qemu ./qemu -- -name stubborn");
+    assert_eq!(stop(Backend::spawn(&mut command, folder).ready("listening")), Some(7));
 }
 
 #[test]
@@ -213,7 +237,5 @@ fn a_signal_ends_qemu_after_the_backend_has_died() {
     let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
     let backend = children.split(' ').next().unwrap().parse().unwrap();
     kill_process(Pid::from_raw(backend).unwrap(), Signal::KILL).unwrap();
-    let mut launcher = launcher.ready("the VM has no display");
-    launcher.process.signal(Signal::TERM);
-    assert_eq!(launcher.process.wait().code(), Some(1));
+    assert_eq!(stop(launcher.ready("the VM has no display")), Some(1));
 }
