@@ -11,7 +11,7 @@ use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
 use serde_json::Value;
 
 use crate::harness::{Place, Started};
-use crate::support::{Process, stderr, stdout, virtgpud, wait_until};
+use crate::support::{Process, ensure, eventually, stderr, stdout, virtgpud, wait_until};
 
 #[test]
 fn one_boot_serves_many_commands() {
@@ -25,6 +25,7 @@ fn one_boot_serves_many_commands() {
     check_signals(&guest);
     check_terminal(&guest);
     check_text_console(&guest);
+    check_click_with_a_key_held(&guest);
     check_forgotten(guest);
 }
 
@@ -153,6 +154,40 @@ fn check_text_console(guest: &Started) {
         let found: Vec<i32> = found.split_whitespace().map(|it| it.parse().unwrap()).collect();
         assert!((found[0] - 8 * column).abs() < 8 && found[1] / 16 == row, "{text}: {found:?}");
     }
+}
+
+/// The text is that of [`check_text_console`].
+fn check_click_with_a_key_held(guest: &Started) {
+    const KEY: u32 = 1;
+    const ABSOLUTE: u32 = 3;
+    let (shift, left) = (42, 0x110);
+    guest.exec(
+        "for device in /dev/input/event*; do
+            exec 3<$device; stdbuf -oL od -An -v -w24 -tu2 <&3 >>/tmp/events 2>&1 &
+        done",
+    );
+    // Each is a code and a value, after the eight numbers of its time.
+    let events = |kind: u32| -> Vec<(u32, u32)> {
+        let log = guest.exec("cat /tmp/events");
+        let lines = log.lines().map(|it| it.split_whitespace().flat_map(str::parse).collect());
+        lines.filter(|it: &Vec<u32>| it[8] == kind).map(|it| (it[9], it[10])).collect()
+    };
+    let expect_keys = |wanted: &[(u32, u32)]| {
+        eventually(|| {
+            let seen: Vec<_> = events(KEY).into_iter().filter(|&(_, value)| value != 2).collect();
+            ensure(seen == wanted, || format!("without repeats, the guest has seen {seen:?}"))
+        })
+    };
+    let keys = [(shift, 1), (left, 1), (left, 0), (shift, 0)];
+    guest.ask("hold shift");
+    expect_keys(&keys[..1]);
+    stdout(guest.command("click --text").arg("welcome aboard").output().unwrap());
+    expect_keys(&keys[..3]);
+    guest.ask("release");
+    expect_keys(&keys);
+    let [(0, x), (1, y)] = events(ABSOLUTE)[..] else { panic!("{:?}", events(ABSOLUTE)) };
+    let (x, y) = (x * 1280 / 0x8000, y * 800 / 0x8000);
+    assert!(x.abs_diff(8 * 27) < 8 && y / 16 == 10, "{x} {y}");
 }
 
 /// Its folder is gone, and its control socket with it.
