@@ -104,8 +104,11 @@ fn a_watcher_moves_nothing_even_on_a_backend_that_would_obey() {
         .to_text()
         .is_ok_and(|it| it.contains("milliseconds") && !it.contains("null"))
     {}
-    open(&gateway, "owner", "m/far/session").send(key(48, true)).unwrap();
-    keyboard.expect_keys("+48 -48");
+    let mut owner = open(&gateway, "owner", "m/far/session");
+    owner.send(key(48, true)).unwrap();
+    keyboard.expect_keys("+48");
+    drop(owner);
+    keyboard.expect_keys("-48");
     assert!(tablet.is_quiet());
     assert_eq!(backend.status()["heads"][0]["mode"]["width"], 1280);
 }
@@ -169,8 +172,11 @@ fn watchers_neither_crowd_out_the_owner_nor_fill_the_audit_log() {
         (0..50).for_each(|_| drop(watch()));
         gateway.get("watcher", "m/vm/sound").text().contains("too often")
     });
-    open(&gateway, "owner", "m/vm/session").send(key(30, true)).unwrap();
-    keyboard.expect_keys("+30 -30");
+    let mut session = open(&gateway, "owner", "m/vm/session");
+    session.send(key(30, true)).unwrap();
+    keyboard.expect_keys("+30");
+    drop(session);
+    keyboard.expect_keys("-30");
 }
 
 #[test]
