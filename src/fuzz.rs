@@ -4,7 +4,7 @@
 
 use arbitrary::Unstructured;
 
-pub use crate::console::fuzz::{agent, rfb};
+pub use crate::console::fuzz::{agent, rfb, session};
 pub use crate::device::fuzz::{commands, messages, pci, rings, sound, state, vhost_user};
 pub use crate::gateway::fuzz::{gateway, vnc_client};
 pub use crate::launch::fuzz::executor;
@@ -86,6 +86,8 @@ mod tests {
         fn vhost_user(bytes in input()) { super::vhost_user(&bytes) }
         #[test]
         fn rfb(bytes in input()) { super::rfb(&bytes) }
+        #[test]
+        fn session(bytes in input()) { super::session(&bytes) }
         #[test]
         fn agent(bytes in input()) { super::agent(&bytes) }
         #[test]

@@ -15,6 +15,7 @@ use super::resize::Resizer;
 use super::screens::Screens;
 use super::sound::Sound;
 use super::vnc::{Security, Server};
+pub use super::web::fuzz::session;
 use crate::fuzz::Choices;
 use crate::ipc::console::{ClipboardPolicy, Options, Paste};
 use crate::ipc::input::SinkState;
@@ -74,8 +75,8 @@ pub fn agent(bytes: &[u8]) {
     }
 }
 
-async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
-    let options = Options {
+pub(super) fn options(choose: &mut Choices) -> Options {
+    Options {
         name: None,
         layout: "de".parse().unwrap(),
         type_delay: Duration::ZERO,
@@ -87,28 +88,35 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         replugs: false,
         requires_tls: false,
         web_origins: Vec::new(),
-    };
-    let (mut tasks, (near, far)) = (Tasks::new(), ipc::pair()?);
-    let device = Device::connect(near, tempfile::tempfile()?, HeadLayout::default(), &mut tasks)?;
+    }
+}
+
+/// It has one head, and as yet no input devices and no sound card.
+pub(super) fn guest(options: &Options, tasks: &mut Tasks) -> anyhow::Result<Guest> {
+    let (near, far) = ipc::pair()?;
+    let device = Device::connect(near, tempfile::tempfile()?, HeadLayout::default(), tasks)?;
     tasks.spawn(take_any_mode(far));
     let (screens, modes) = (device.screens().clone(), vec![Some(Size::new(100, 70))]);
     screens.set_layout(screens::Layout { modes, ..Default::default() });
     screens.publish(0, Screen::default(), u64::MAX);
 
-    let (layout, (near, far)) = (Layout::builtin(&options.layout).unwrap(), ipc::pair()?);
-    let (input, mut sink) = (Input::new(screens.clone(), layout, &options), far.split());
-    let mut with_keyboard = SinkState::default();
+    let input = Input::new(screens, Layout::builtin(&options.layout).unwrap(), options);
+    let agent = Agent::new(false, options.clipboard);
+    let resizer = Resizer::new(device.clone(), agent.clone(), false);
+    Ok(Guest { device, input, agent, resizer, sound: None, qmp: None })
+}
+
+async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
+    let (options, mut tasks) = (options(choose), Tasks::new());
+    let (guest, (near, far)) = (guest(&options, &mut tasks)?, ipc::pair()?);
+    let (mut sink, mut with_keyboard) = (far.split(), SinkState::default());
     with_keyboard.devices[0].is_listening = true;
     sink.0.send_blocking(&with_keyboard)?;
-    input.connect(near, None, &mut tasks).await?;
+    guest.input.connect(near, None, &mut tasks).await?;
 
-    let (agent, (near, _card)) = (Agent::new(false, options.clipboard), ipc::pair()?);
-    let (resizer, sound) = (
-        Resizer::new(device.clone(), agent.clone(), false),
-        Some(Sound::connect(near, &mut tasks)?),
-    );
-    let server =
-        Server::new(Guest { device, input, agent, resizer, sound, qmp: None }, &options, 1)?;
+    let (screens, (near, _card)) = (guest.device.screens().clone(), ipc::pair()?);
+    let sound = Some(Sound::connect(near, &mut tasks)?);
+    let server = Server::new(Guest { sound, ..guest }, &options, 1)?;
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
     let seat = super::vnc::Seat { head: 0, view_only: options.view_only };

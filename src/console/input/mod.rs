@@ -4,6 +4,8 @@
 //! paces those for one device, and a sink in another process hands them to the guest.
 
 mod chords;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gestures;
 mod keyboard;
 mod keys;

@@ -22,6 +22,8 @@ use tokio::sync::Semaphore;
 
 use self::access::ViewOnly;
 use self::session::Pastes;
+#[cfg(any(test, fuzzing))]
+pub use self::session::fuzz;
 use super::credentials::Credentials;
 use super::guest::Guest;
 use super::status::Reporter;
@@ -47,7 +49,7 @@ pub struct Server {
     sessions: Arc<Semaphore>,
     listeners: Arc<Semaphore>,
     clipboard_uploads: Semaphore,
-    pastes: Pastes,
+    pastes: Arc<Pastes>,
 }
 
 impl Server {
@@ -67,7 +69,7 @@ impl Server {
             sessions: Arc::new(Semaphore::new(MAX_VIEWERS)),
             listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
             clipboard_uploads: Semaphore::new(MAX_CLIPBOARD_UPLOADS),
-            pastes: Pastes::default(),
+            pastes: Arc::default(),
         })
     }
 

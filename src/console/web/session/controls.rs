@@ -6,13 +6,18 @@ use kbvm::Keysym;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::Pastes;
+use crate::console::guest::Guest;
 use crate::console::input::{Buttons, Keyboard, Pointer};
-use crate::console::web::{NO_PASTING, Server};
+use crate::console::web::NO_PASTING;
 use crate::control::requests::PowerAction;
+use crate::ipc::console::ClipboardPolicy;
 use crate::viewer::{Event, Request};
 
 pub struct Controls {
-    server: Arc<Server>,
+    guest: Guest,
+    clipboard: ClipboardPolicy,
+    pastes: Arc<Pastes>,
     page: mpsc::Sender<Event>,
     keyboard: Keyboard,
     pointer: Pointer,
@@ -29,10 +34,15 @@ fn replace(place: &mut JoinSet<()>, task: impl Future<Output = ()> + Send + 'sta
 }
 
 impl Controls {
-    pub fn new(server: Arc<Server>, page: mpsc::Sender<Event>) -> Self {
-        let (input, (typist, reporter, power)) = (server.guest.input.clone(), Default::default());
+    pub fn new(
+        guest: Guest,
+        clipboard: ClipboardPolicy,
+        pastes: Arc<Pastes>,
+        page: mpsc::Sender<Event>,
+    ) -> Self {
+        let (input, (typist, reporter, power)) = (guest.input.clone(), Default::default());
         let (keyboard, pointer) = (Keyboard::new(input.clone()), Pointer::new(input));
-        Self { server, page, keyboard, pointer, typist, reporter, power }
+        Self { guest, clipboard, pastes, page, keyboard, pointer, typist, reporter, power }
     }
 
     pub fn handle(&mut self, request: Request) {
@@ -47,7 +57,7 @@ impl Controls {
                 }
             }
             Request::Point { head, x, y, buttons } => {
-                if head < self.server.guest.device.screens().count() {
+                if head < self.guest.device.screens().count() {
                     self.pointer.point(head, x.into(), y.into(), Buttons(buttons));
                 }
             }
@@ -65,22 +75,22 @@ impl Controls {
     }
 
     fn start_typing(&mut self, id: u64, text: &str) {
-        let text = match self.server.options.clipboard.allows_to_guest() {
-            true => self.server.guest.input.queue_text(text, None).map_err(|it| it.to_string()),
+        let text = match self.clipboard.allows_to_guest() {
+            true => self.guest.input.queue_text(text, None).map_err(|it| it.to_string()),
             false => Err(NO_PASTING.into()),
         };
-        replace(&mut self.typist, self.server.pastes.add(id, text));
+        replace(&mut self.typist, self.pastes.add(id, text));
     }
 
     fn report(&mut self, id: u64) {
-        replace(&mut self.reporter, self.server.pastes.report(id, self.page.clone()));
+        replace(&mut self.reporter, self.pastes.report(id, self.page.clone()));
     }
 
     /// A press that comes while another is under way is taken for the same.
     fn press(&mut self, action: PowerAction) {
         self.power.try_join_next();
         if self.power.is_empty() {
-            let (guest, page) = (self.server.guest.clone(), self.page.clone());
+            let (guest, page) = (self.guest.clone(), self.page.clone());
             self.power.spawn(async move {
                 let problem = guest.power(action).await.err().map(|error| error.message);
                 let _ = page.send(Event::Powered { problem }).await;

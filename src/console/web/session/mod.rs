@@ -1,6 +1,8 @@
 //! A page's session: its input for the guest, and news of the VM.
 
 mod controls;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod pastes;
 
 use std::sync::Arc;
@@ -33,7 +35,8 @@ pub async fn serve(
     let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
         let (page, events) = mpsc::channel(1);
-        let mut controls = Controls::new(server.clone(), page.clone());
+        let (guest, pastes) = (server.guest.clone(), server.pastes.clone());
+        let mut controls = Controls::new(guest, server.options.clipboard, pastes, page.clone());
         let handle = move |request| {
             if !view_only {
                 controls.handle(request);
