@@ -26,7 +26,7 @@ pub fn check_migration_is_refused(guest: &mut Guest) {
 
 /// Resizes from outside, and has the guest take the new mode.
 pub fn check_resize(guest: &mut Guest) {
-    stdout(guest.backend.run(&["resize", "1024x600"]));
+    stdout(guest.backend.run(&["resize", "--no-wait", "1024x600"]));
     guest.wait_for("cd /sys/class/drm/card0-*; echo detect >status; grep -qx 1024x600 modes");
     guest.kms("show 0 0 0");
     guest.expect(0, &Picture::pattern(1024, 600, 0));

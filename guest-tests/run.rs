@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -284,7 +285,9 @@ fn a_run_with_a_gpu_reset_fails_though_its_command_succeeds() {
 fn ctrl_c_cleans_up_and_even_a_kill_leaves_no_process() {
     for signal in [Signal::INT, Signal::KILL] {
         let place = Place::new().with_program("kms");
-        let mut command = place.shell("--frames frames", &format!("{SHOW}; touch ready; wait"));
+        let script = format!("{SHOW}; [ $TOKEN = sesame ] && touch ready; wait");
+        let mut command = place.shell("--frames frames --env TOKEN", &script);
+        command.env("TOKEN", "sesame");
         let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
         wait_until("the command runs", || place.path("ready").exists());
         assert!(place.has_processes());
@@ -296,8 +299,25 @@ fn ctrl_c_cleans_up_and_even_a_kill_leaves_no_process() {
         } else {
             assert_eq!(signal, Signal::KILL);
             wait_until("QEMU and the backend end", || !place.has_processes());
+            let search =
+                Command::new("grep").args(["-rl", "sesame"]).arg(place.temporary()).output();
+            assert_eq!(String::from_utf8_lossy(&search.unwrap().stdout), "");
         }
     }
+}
+
+#[test]
+fn a_run_outlasts_an_upgrade_of_the_program() {
+    let place = Place::new();
+    let (program, qemu) = (place.path("virtgpud"), place.path("qemu"));
+    stdout(Command::new("cp").arg(virtgpud().get_program()).arg(&program).output().unwrap());
+    // QEMU is asked for its devices before the backend starts, as an image is built before that.
+    fs::write(&qemu, "#!/bin/sh\nrm -f virtgpud\nexec qemu-system-x86_64 \"$@\"\n").unwrap();
+    fs::set_permissions(&qemu, PermissionsExt::from_mode(0o755)).unwrap();
+    let mut run = Command::new(&program);
+    run.current_dir(place.path("")).args("run --quiet --qemu ./qemu -- echo ran".split(' '));
+    assert_eq!(stdout(run.output().unwrap()), "ran\n");
+    assert!(!program.exists());
 }
 
 #[test]

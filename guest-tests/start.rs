@@ -1,7 +1,7 @@
 //! `virtgpud start`, and what works on the guest that it leaves running.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
@@ -11,7 +11,7 @@ use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
 use serde_json::Value;
 
 use crate::harness::{Place, Started};
-use crate::support::{Process, ensure, eventually, stderr, stdout, virtgpud, wait_until};
+use crate::support::{Process, ensure, eventually, signal, stderr, stdout, virtgpud, wait_until};
 
 #[test]
 fn one_boot_serves_many_commands() {
@@ -19,6 +19,7 @@ fn one_boot_serves_many_commands() {
         "--name shared --env FROM_START=1 --env uid=5 --env folder=none --append drm_kms_helper.fbdev_emulation=1",
     );
     check_streams(&guest);
+    check_non_blocking_streams(&guest);
     check_files(&guest);
     check_name(&guest);
     check_many_at_once(&guest);
@@ -26,6 +27,7 @@ fn one_boot_serves_many_commands() {
     check_terminal(&guest);
     check_text_console(&guest);
     check_click_with_a_key_held(&guest);
+    check_backend_log(&guest);
     check_forgotten(guest);
 }
 
@@ -47,6 +49,32 @@ fn check_streams(guest: &Started) {
     assert!(
         cat.stdin(File::open(guest.place.path("input")).unwrap()).output().unwrap().stdout == bytes
     );
+}
+
+fn check_non_blocking_streams(guest: &Started) {
+    const BYTES: usize = 1_000_000;
+    let ((stdin, mut input), (mut output, stdout)) = (io::pipe().unwrap(), io::pipe().unwrap());
+    rustix::io::ioctl_fionbio(&stdin, true).unwrap();
+    rustix::io::ioctl_fionbio(&stdout, true).unwrap();
+    let script = format!("head -c {BYTES} /dev/zero; cat");
+    let mut exec = Process::start(guest.script("", &script).stdin(stdin).stdout(stdout));
+    wait_until("the pipe is full", || rustix::io::ioctl_fionread(&output).unwrap() > 32 << 10);
+    input.write_all(b"late").unwrap();
+    drop(input);
+    let mut bytes = Vec::new();
+    output.read_to_end(&mut bytes).unwrap();
+    assert_eq!((bytes.len(), bytes.ends_with(b"late")), (BYTES + 4, true));
+    assert!(exec.wait().success());
+
+    let mut unreadable = guest.command("exec -- cat");
+    let complaint = stderr(unreadable.stdin(File::open("/").unwrap()).output().unwrap(), 125);
+    assert!(complaint.contains("cannot read stdin"), "{complaint}");
+}
+
+fn check_backend_log(guest: &Started) {
+    let status: Value = serde_json::from_str(&guest.ask("status --json")).unwrap();
+    signal(status["processes"]["console"]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+    wait_until("the log has it", || guest.ask("log").contains("the console was killed"));
 }
 
 fn check_files(guest: &Started) {

@@ -1,7 +1,6 @@
-//! Files that users hand us, read with a cap on their size, and files that we write for them.
+//! Files that users hand us, read with a cap on their size.
 
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::limits::MAX_TEXT_FILE_BYTES;
@@ -40,15 +39,4 @@ pub fn decode_text(bytes: Vec<u8>) -> io::Result<String> {
 /// The first line that is not blank, without its ending.
 pub fn read_line(path: &Path) -> io::Result<String> {
     Ok(read_text(path)?.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().to_owned())
-}
-
-/// Puts a new file at `path`, whole or not at all. It does not write through a link or into a FIFO,
-/// which a guest may have left in a folder that it shares.
-pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let mut builder = tempfile::Builder::new();
-    let ordinary = builder.prefix(".unfinished").permissions(PermissionsExt::from_mode(0o666));
-    let mut file = ordinary.tempfile_in(path.parent().unwrap_or(&path))?;
-    file.write_all(contents)?;
-    Ok(file.persist(&path).map(drop)?)
 }

@@ -15,8 +15,6 @@ pub const MAX_REFRESH_RATE: u32 = 240;
 pub const MAX_DAMAGE_RECTS: usize = 32;
 /// Linux turns a head off for a moment at every mode change; viewers should not see that.
 pub const BLANK_DELAY: Duration = Duration::from_millis(150);
-/// How long `resize` watches whether the guest follows, unless it is told to wait.
-pub const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a monitor stays unplugged if the guest does not turn its head off.
 pub const REPLUG_DEADLINE: Duration = Duration::from_secs(2);
 /// The pause between two fetches of the boot screen, each of which holds QEMU up for a moment.
@@ -400,6 +398,10 @@ pub const VIEWER_SOUND_RATES: RangeInclusive<u32> = 4000..=192_000;
 
 /// A config, password or token file.
 pub const MAX_TEXT_FILE_BYTES: usize = 1 << 20;
+/// `send` reads a file whole if it claims no more than this. Those in /proc and /sys claim a wrong size.
+pub const SMALL_FILE_BYTES: u64 = 64 << 10;
+/// What such a file may really hold.
+pub const MAX_UNSIZED_FILE_BYTES: usize = 64 << 20;
 /// A reference picture: 4K in 16-bit RGBA, stored without compression, is just under this.
 pub const MAX_REFERENCE_BYTES: usize = 64 << 20;
 
@@ -447,6 +449,8 @@ pub const SIGNAL_ECHO: Duration = Duration::from_millis(500);
 pub const GUEST_STOP_DEADLINE: Duration = Duration::from_secs(180);
 /// The end of a guest's console that is kept for a failure.
 pub const MAX_CONSOLE_BYTES: usize = 4 << 20;
+/// Folders that a guest shares with the host. Each takes one of 31 PCI slots.
+pub const MAX_SHARED_FOLDERS: usize = 16;
 /// A line of the console, or of the guest's init.
 pub const MAX_GUEST_LINE: u64 = 4096;
 

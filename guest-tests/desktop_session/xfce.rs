@@ -49,6 +49,17 @@ fn has_panel(screen: &Picture) -> Result<(), String> {
     })
 }
 
+/// XFCE's menu offers what logind can do.
+fn check_no_sleep(guest: &mut Guest) {
+    let manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager";
+    for question in ["CanSuspend", "CanHibernate", "CanHybridSleep"] {
+        let answer = guest.run(&format!("busctl call {manager} {question}"));
+        assert!(matches!(&*answer, r#"s "no""# | r#"s "na""#), "{question}: {answer}");
+    }
+    assert!(!guest.run("cat /sys/power/mem_sleep").contains("deep"));
+    assert!(guest.try_run("systemctl suspend").is_err());
+}
+
 fn check(new_qemu: bool) {
     let options = "--desktop --vnc 127.0.0.1:0 --web 127.0.0.1:0 --renderer 2d";
     let mut guest = pass_menu_and_passphrase(
@@ -71,6 +82,8 @@ fn check(new_qemu: bool) {
         });
         [10, 92, 600, 30]
     });
+
+    check_no_sleep(&mut guest);
 
     // All of it comes back with a new console.
     signal(guest.backend.child("console"), Signal::KILL);

@@ -9,6 +9,7 @@ use axum::http::Method;
 use crate::control::requests::{ClipboardQuery, ClipboardType};
 use crate::files;
 use crate::limits::MAX_AGENT_CLIPBOARD_BYTES;
+use crate::stdio::Blocking;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,7 +59,7 @@ impl Clipboard {
 }
 
 fn read_stdin() -> std::io::Result<Vec<u8>> {
-    let data = files::read_all(stdin(), MAX_AGENT_CLIPBOARD_BYTES)?;
+    let data = files::read_all(Blocking(stdin()), MAX_AGENT_CLIPBOARD_BYTES)?;
     match ClipboardType::of(&data) {
         ClipboardType::Png => Ok(data),
         ClipboardType::Text => files::decode_text(data).map(String::into_bytes),

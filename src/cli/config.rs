@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, Command};
+use log::warn;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -155,6 +156,7 @@ impl File<'_> {
                     ));
                 }
             };
+            let text = if key == "type-delay" { with_seconds(text) } else { text };
             let mut argument = OsString::from(format!("--{key}="));
             argument.push(self.expand(flag, &text, name)?);
             match self
@@ -193,6 +195,16 @@ impl File<'_> {
     fn fault(&self, offset: usize, complaint: &str) -> anyhow::Error {
         fault(self.path, self.text, offset, complaint)
     }
+}
+
+/// The flag `--type-delay` refuses a bare number. In a config file that is seconds, and must go on
+/// opening.
+fn with_seconds(delay: String) -> String {
+    let Ok(seconds) = delay.trim().parse::<f64>() else { return delay };
+    if seconds >= 1.0 {
+        warn!("type-delay is {seconds} seconds for each character; did you mean {seconds}ms?");
+    }
+    format!("{seconds}s")
 }
 
 /// What a path means that is written in the file `config`.

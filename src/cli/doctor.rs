@@ -8,7 +8,9 @@ use anyhow::{Result, bail};
 use crate::control::RendererInfo;
 use crate::host::{self, probe};
 use crate::launch::kvm::{self, GpuMemory};
-use crate::launch::{ARCH, Abilities, Backend, GpuDevice, ImageCache, Requirements, Wiring};
+use crate::launch::{
+    ARCH, Abilities, Backend, BackendOptions, GpuDevice, ImageCache, Requirements, Wiring,
+};
 use crate::sandbox::Mode;
 
 const QEMU_DEVICES: [&str; 4] =
@@ -91,8 +93,8 @@ fn check_qemu() -> Finding {
 async fn start_renderer() -> Result<RendererInfo, String> {
     let flags = ["--virgl".into(), "--config=/dev/null".into()];
     let wiring = Wiring::plain(GpuDevice::Generic);
-    let backend =
-        Backend::start(&flags, wiring, None, true).await.map_err(|error| format!("{error:#}"))?;
+    let backend = Backend::start(&flags, wiring, BackendOptions::default()).await;
+    let backend = backend.map_err(|error| format!("{error:#}"))?;
     let found = backend.status.renderer.clone();
     backend.stop().await;
     Ok(found)

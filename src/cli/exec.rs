@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -9,12 +10,14 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::guest_flags::working_folder;
 use super::values::{self, Variables};
 use super::{Signals, Target};
 use crate::launch::protocol::{GRACE, Request, TerminalSize};
-use crate::launch::{Ending, Process, Verb};
+use crate::launch::{Ending, Guest, Process, Verb};
 use crate::limits::{MAX_DURATION, STOP_DEADLINE};
 
+const SHELL: &str = "bash";
 const EXAMPLES: &str = "\
 Exits with the command's status; with 124 after --timeout, and 125 if the guest has gone.
 
@@ -51,8 +54,8 @@ pub struct Exec {
 pub struct Shell {
     #[command(flatten)]
     place: Place,
-    /// What to run on it
-    #[arg(last = true, default_value = "bash")]
+    /// What to run on it [default: bash]
+    #[arg(last = true)]
     command: Vec<OsString>,
 }
 
@@ -65,18 +68,43 @@ struct Place {
     /// Be root, in a guest that was started with --user
     #[arg(long)]
     root: bool,
+    /// Start in this folder of the guest; a relative path starts at the guest's working folder [default: this folder]
+    #[arg(long, value_name = "FOLDER")]
+    workdir: Option<PathBuf>,
 }
 
 impl Place {
     async fn start(&self, mut request: Request, has_input: bool) -> Result<Process> {
-        let link = self.target.guest()?.connect(Verb::Exec).await?;
-        let pair = |(name, value): (String, _)| {
-            [name.into(), value].join("=".as_ref() as &std::ffi::OsStr)
+        let guest = self.target.guest()?;
+        let link = guest.connect(Verb::Exec).await?;
+        let folder = match &self.workdir {
+            Some(folder) => folder.clone(),
+            // A shell's prompt shows where it is, before anything is done there.
+            None if request.arguments.is_empty() => here_in(&guest).unwrap_or_default(),
+            None => here_in(&guest)?,
         };
-        request.environment.extend(self.variables.pairs().map(pair));
-        request.folder = std::env::current_dir().unwrap_or_default().into();
+        if request.arguments.is_empty() {
+            request.arguments.push(SHELL.into());
+        }
+        request.environment.extend(self.variables.assignments());
+        request.folder = folder.into();
         request.is_root = self.root;
         Ok(Process::start(link, request, has_input)?)
+    }
+}
+
+/// Our own folder, as the guest sees it. A command that was meant for this folder must never run in
+/// another folder of the host.
+fn here_in(guest: &Guest) -> Result<PathBuf> {
+    let (folders, here) = (guest.folders()?, working_folder()?);
+    match (folders.in_guest(&here), folders.working_folder()) {
+        (Some(folder), _) => Ok(folder),
+        (None, None) => Ok(folders.start),
+        (None, Some(shared)) => bail!(
+            "the guest does not share {}; go to {}, or say with --workdir where the command should run",
+            here.display(),
+            shared.display()
+        ),
     }
 }
 

@@ -59,9 +59,9 @@ async fn take(look: &Look, old: Option<&Image>) -> Result<Result<Vec<u8>, String
 }
 
 fn write(path: &Path, file: &[u8]) -> Result<()> {
-    let written = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    (written.and_then(|()| crate::files::replace(path, file)))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    let destination = super::destination(path);
+    destination.make_parent()?;
+    destination.write(file)?;
     note(format_args!("wrote {}", path.display()));
     Ok(())
 }

@@ -13,8 +13,8 @@ use super::serve::DeviceFlags;
 use super::values::{ByteSize, Variables};
 use crate::control::requests::Format;
 use crate::launch::{
-    Abilities, Capture, Desktop, GlDriver, ImageCache, Job, Kernel, Requirements, Session, User,
-    Virtiofsd, Wiring, kvm, note,
+    Abilities, Capture, Desktop, Folders, GlDriver, ImageCache, Job, Kernel, Requirements, Session,
+    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, kvm, note,
 };
 
 #[derive(clap::Args)]
@@ -59,7 +59,13 @@ pub struct GuestFlags {
     /// Add to the kernel's command line
     #[arg(long, value_name = "OPTIONS")]
     append: Vec<String>,
-    /// The program that shares this folder; none is QEMU's 9p [default: the host's, if it has one]
+    /// Share this folder too, at the same path; with :ro, the guest can only read it
+    #[arg(long, value_name = "PATH[:ro]")]
+    share: Vec<ShareRequest>,
+    /// Do not share the working folder; with no --share, the guest then has no folder of this host
+    #[arg(long)]
+    no_share: bool,
+    /// The program that shares folders; none is QEMU's 9p [default: the host's, if it has one]
     #[arg(long, value_name = "PROGRAM", env = "VIRTGPUD_VIRTIOFSD")]
     virtiofsd: Option<OsString>,
     /// Give the guest a network, through which it reaches whatever this host can
@@ -93,9 +99,11 @@ impl GuestFlags {
             (Format::Frames, &self.frames),
         ];
         let files = files.into_iter().filter_map(|(format, path)| Some((format, path.clone()?)));
-        let capture =
-            Capture::new(files, self.cursor, self.desktop.is_some(), self.failure_dir.clone())?;
-        let job = self.job().await?;
+        let folders = self.folders()?;
+        let guest_folders = folders.writable().chain(guest_writable_folders()).collect();
+        let (has_desktop, failure_folder) = (self.desktop.is_some(), self.failure_dir.clone());
+        let capture = Capture::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
+        let job = self.job(folders).await?;
 
         let mut flags = forward::device_flags(matches);
         let head_layout = self.compositor(program).filter(|_| self.device.head_layout.is_none());
@@ -106,6 +114,10 @@ impl GuestFlags {
         let needs_replug = self.desktop == Some(Desktop::Wayland) && !self.device.replug;
         flags.extend(needs_replug.then(|| "--replug".into()));
         Session::start(&job, &flags, self.device.control.clone(), capture).await
+    }
+
+    pub fn folders(&self) -> Result<Folders> {
+        Folders::choose(&working_folder()?, !self.no_share, &self.share)
     }
 
     /// Builds the guest's image unless it is cached, and returns its folder.
@@ -127,7 +139,7 @@ impl GuestFlags {
         self.desktop.map_or(own, |desktop| (desktop == Desktop::Wayland).then_some("weston"))
     }
 
-    async fn job(&self) -> Result<Job> {
+    async fn job(&self, folders: Folders) -> Result<Job> {
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
         let (qemu, needs_vulkan) = (Abilities::of(&self.qemu.program), self.needs_vulkan());
@@ -141,8 +153,9 @@ impl GuestFlags {
         let cores =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4) as u32);
         Ok(Job {
-            environment: self.variables.pairs().collect(),
-            working_folder: std::env::current_dir().context("cannot find the working folder")?,
+            environment: self.variables.assignments().collect(),
+            working_folder: working_folder()?,
+            folders,
             virtiofsd: match &self.virtiofsd {
                 None => Virtiofsd::IfInstalled,
                 Some(name) if name.eq_ignore_ascii_case("none") => Virtiofsd::Never,
@@ -166,4 +179,8 @@ impl GuestFlags {
             kernel_options: self.append.clone(),
         })
     }
+}
+
+pub fn working_folder() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot find the working folder")
 }

@@ -33,7 +33,7 @@ impl Guests {
     }
 }
 
-/// Print a guest's console, and the output of its background commands
+/// Print a guest's console, the output of its background commands, and its backend's log
 #[derive(clap::Args)]
 pub struct Log {
     #[command(flatten)]

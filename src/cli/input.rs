@@ -9,6 +9,7 @@ use super::values;
 use crate::control::requests::{self, HeldButton};
 use crate::files::{decode_text, read_all};
 use crate::limits::MAX_TEXT_FILE_BYTES;
+use crate::stdio::Blocking;
 
 /// Press keys
 #[derive(clap::Args)]
@@ -43,8 +44,8 @@ pub struct Type {
     #[command(flatten)]
     target: super::Target,
     /// The pause after each character [default: the backend's --type-delay]
-    #[arg(long, value_name = "DURATION")]
-    delay: Option<values::Pause>,
+    #[arg(long, value_name = "DURATION", value_parser = values::typing_delay)]
+    delay: Option<Duration>,
     /// The text; without it, stdin is typed
     text: Option<String>,
 }
@@ -53,13 +54,13 @@ impl Type {
     pub async fn run(self) -> Result<()> {
         let text = self.text.map_or_else(
             || {
-                read_all(std::io::stdin(), MAX_TEXT_FILE_BYTES)
+                read_all(Blocking(std::io::stdin()), MAX_TEXT_FILE_BYTES)
                     .and_then(decode_text)
                     .context("cannot read stdin")
             },
             Ok,
         )?;
-        let delay = self.delay.map(|delay| delay.duration("--delay").as_secs_f64());
+        let delay = self.delay.map(|delay| delay.as_secs_f64());
         let text = requests::Text { text, delay };
         self.target.client().act(Method::POST, "/v1/text", &text).await
     }

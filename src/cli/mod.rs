@@ -47,7 +47,9 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::target::{HeadTarget, Target};
 use crate::ipc::Role;
-use crate::launch::{Ending, note};
+use crate::launch::{Ending, guest_writable_folders, note};
+use crate::output::Destination;
+use crate::stdio::Blocking;
 use crate::sync::block_on;
 use crate::sys::Signals;
 
@@ -188,6 +190,8 @@ fn dispatch() -> Result<u8> {
     if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--print-capabilities") {
         return serve::print_capabilities().map(|()| 0);
     }
+    // Where we have run ourselves as `THIS_PROGRAM`, the kernel has named the process `exe`.
+    rustix::thread::set_name(c"virtgpud")?;
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches)?;
     crate::logging::init();
@@ -199,7 +203,8 @@ fn dispatch() -> Result<u8> {
 
 /// Writes a result to stdout. A reader that has left, such as `head`, is no failure.
 fn print(output: impl AsRef<[u8]>) -> Result<()> {
-    match std::io::stdout().write_all(output.as_ref()) {
+    let mut stdout = Blocking(std::io::stdout());
+    match stdout.write_all(output.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to stdout"),
     }
@@ -210,7 +215,11 @@ fn save(path: &Path, contents: &[u8]) -> Result<()> {
     if path == Path::new("-") {
         return print(contents);
     }
-    std::fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
+    destination(path).write(contents)
+}
+
+fn destination(path: &Path) -> Destination {
+    Destination::new(path, guest_writable_folders())
 }
 
 #[cfg(test)]

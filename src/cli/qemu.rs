@@ -14,8 +14,8 @@ use super::{Signals, Usage, forward};
 use crate::ipc::device::AGENT_PORT_NAME;
 use crate::launch::kvm::GpuMemory;
 use crate::launch::{
-    self, ARCH, Abilities, Backend, GpuDevice, InputRoute, Requirements, Wiring, note, shell,
-    user_vm,
+    self, ARCH, Abilities, Backend, BackendLog, BackendOptions, GpuDevice, InputRoute,
+    Requirements, Wiring, note, shell, user_vm,
 };
 use crate::limits::QEMU_REMINDER;
 
@@ -106,6 +106,13 @@ impl Qemu {
         let vm = user_vm::complete(&self.arguments).map_err(Usage)?;
         vm.warnings.iter().for_each(note);
         let (wiring, mut added) = (self.wiring(&vm).await?, vm.added);
+        let may_have_vulkan =
+            wiring.gpu == GpuDevice::Generic && !self.device.rendering.declines_vulkan();
+        if vm.has_one_emulated_cpu && may_have_vulkan {
+            // QEMU makes atomic instructions atomic only in a VM that could have two CPUs. Without
+            // that, a Vulkan program can hang.
+            added.add("-smp 1,maxcpus=2");
+        }
         let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =
@@ -115,7 +122,7 @@ impl Qemu {
                 .into_iter()
                 .chain(flags)
                 .chain(Backend::socket_flags(here, wiring, &control));
-            let qemu = [self.qemu.program].into_iter().chain(self.arguments).chain(added.0);
+            let qemu = [self.qemu.program].into_iter().chain(self.arguments).chain(added.words);
             super::print(
                 [shell::line(backend), b" &\n".into(), shell::line(qemu), b"\n".into()].concat(),
             )?;
@@ -123,7 +130,12 @@ impl Qemu {
         }
 
         let mut signals = Signals::new()?;
-        let mut backend = Backend::start(&flags, wiring, self.device.control, false).await?;
+        let options = BackendOptions {
+            control: self.device.control,
+            log: BackendLog::Stderr,
+            ..BackendOptions::default()
+        };
+        let mut backend = Backend::start(&flags, wiring, options).await?;
         note(format_args!("the control socket is {}", backend.control.display()));
         backend.announce();
         if let Some((memory, is_honored)) =
@@ -136,7 +148,7 @@ impl Qemu {
         added.add_devices(backend.folder.path(), backend.status.heads.len(), wiring);
         let outcome = async {
             let mut qemu = launch::spawn(
-                Command::new(self.qemu.program).args(self.arguments).args(added.0),
+                Command::new(self.qemu.program).args(self.arguments).args(added.words),
                 ARCH.qemu_package,
             )?;
             let (mut has_backend, mut is_ending) = (true, false);

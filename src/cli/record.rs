@@ -47,10 +47,9 @@ impl Record {
         );
         let query = RecordQuery { format, cursor: self.cursor, duration, size, background: None };
         let mut signals = Signals::new()?;
-        // An earlier recording is overwritten only once the new one is sure to come.
+        let sink = Sink::new(format, super::destination(&self.path))?;
         let download =
             Download::start(&self.target.target.client(), self.target.head, &query).await?;
-        let sink = Sink::create(format, &self.path)?;
         note(format_args!("recording to {}", self.path.display()));
         download.save(sink, async { _ = signals.next().await }).await.map(drop)
     }

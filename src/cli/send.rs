@@ -1,11 +1,16 @@
 //! `virtgpud send`
 
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::io::AsyncRead;
 
+use crate::control::Client;
 use crate::control::requests::FileQuery;
+use crate::limits::{MAX_UNSIZED_FILE_BYTES, SMALL_FILE_BYTES};
 
 const BAR: &str = "{msg:30!} {wide_bar} {bytes:>10} of {total_bytes:10} {bytes_per_sec:>12}";
 
@@ -27,21 +32,31 @@ impl Send {
         let names = self.files.iter().map(|path| name_of(path).with_context(|| failed(path)));
         let (names, client) = (names.collect::<Result<Vec<_>>>()?, self.target.client());
         for (path, name) in self.files.iter().zip(names) {
-            let sent = async {
-                let file = tokio::fs::File::open(path).await?;
-                let size = file.metadata().await?.len();
-                let bar = ProgressBar::new(size).with_style(ProgressStyle::with_template(BAR)?);
-                let bar = bar
-                    .with_message(name.escape_debug().to_string())
-                    .with_finish(ProgressFinish::Abandon);
-                let route =
-                    format!("/v1/files?{}", serde_urlencoded::to_string(FileQuery { name })?);
-                client.upload(&route, file, size, move |bytes| bar.inc(bytes)).await
-            };
-            sent.await.with_context(|| failed(path))?;
+            send(&client, path, name).await.with_context(|| failed(path))?;
         }
         Ok(())
     }
+}
+
+/// The guest is told the size before the first byte.
+async fn send(client: &Client, path: &Path, name: String) -> Result<()> {
+    let claimed_size = path.metadata()?.len();
+    let is_small = claimed_size <= SMALL_FILE_BYTES;
+    let (size, contents): (u64, Pin<Box<dyn AsyncRead + std::marker::Send>>) = if is_small {
+        let bytes = crate::files::read_bytes(path, MAX_UNSIZED_FILE_BYTES)?;
+        (bytes.len() as u64, Box::pin(Cursor::new(bytes)))
+    } else {
+        (claimed_size, Box::pin(tokio::fs::File::open(path).await?))
+    };
+    let bar = ProgressBar::new(size)
+        .with_style(ProgressStyle::with_template(BAR)?)
+        .with_message(name.escape_debug().to_string())
+        .with_finish(ProgressFinish::Abandon);
+    let route = format!("/v1/files?{}", serde_urlencoded::to_string(FileQuery { name })?);
+    let outcome = client.upload(&route, contents, size, move |bytes| bar.inc(bytes)).await;
+    let has_changed = !is_small && path.metadata().is_ok_and(|now| now.len() != size);
+    ensure!(!has_changed, "its size has changed meanwhile, so the guest does not have all of it");
+    outcome
 }
 
 fn name_of(path: &Path) -> Result<String> {

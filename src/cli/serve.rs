@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::parser::ValueSource;
@@ -10,7 +11,7 @@ use clap::{Args, Command, FromArgMatches};
 
 use super::remote::RemoteFlags;
 use super::rendering::RenderFlags;
-use super::values::{self, ByteSize, Pause};
+use super::values::{self, ByteSize};
 use super::{Usage, config, vm_name};
 use crate::descriptor::Fd;
 use crate::ipc::console::{self, LayoutName};
@@ -127,8 +128,8 @@ pub struct DeviceFlags {
     #[arg(long, value_name = "LAYOUT", help_heading = INPUT)]
     pub head_layout: Option<HeadLayout>,
     /// The pause after each typed character
-    #[arg(long, value_name = "DURATION", default_value = "12ms", help_heading = INPUT)]
-    type_delay: Pause,
+    #[arg(long, value_name = "DURATION", default_value = "12ms", value_parser = values::typing_delay, help_heading = INPUT)]
+    type_delay: Duration,
     #[command(flatten)]
     pub rendering: RenderFlags,
     #[command(flatten)]
@@ -200,7 +201,7 @@ impl Serve {
         let console = console::Options {
             name: flags.name.clone(),
             layout: flags.keyboard_layout.clone(),
-            type_delay: flags.type_delay.duration("--type-delay"),
+            type_delay: flags.type_delay,
             prefers_qmp: self.qmp_input.is_some(),
             view_only: remote.view_only,
             paste: remote.paste,

@@ -17,13 +17,12 @@ use futures_util::future::OptionFuture;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
-use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::guest_flags::GuestFlags;
 use super::{Signals, Usage, values};
 use crate::launch::protocol::Request;
-use crate::launch::{Ending, Session, ask_to_end};
+use crate::launch::{Ending, Session, ask_to_end, this_program};
 use crate::limits::MAX_DURATION;
 use crate::list;
 
@@ -62,6 +61,8 @@ impl Start {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
         if std::env::var_os(DETACHED).is_none() {
             self.check_name()?;
+            // A wrong folder is reported before an image is built for it.
+            self.guest.folders()?;
             // Here its progress can be seen.
             self.guest.image().await?;
             return detach().await;
@@ -121,7 +122,7 @@ fn exit_of(pid: i32) -> Result<Exit> {
 
 async fn detach() -> Result<u8> {
     let (mut signals, messages) = (Signals::new()?, tempfile::tempfile()?);
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = this_program();
     command.args(std::env::args_os().skip(1)).env(DETACHED, "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?);
     crate::sys::detach(command.as_std_mut());

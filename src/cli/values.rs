@@ -4,10 +4,7 @@ use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
-use log::warn;
-
 use crate::ipc::console::LayoutName;
-use crate::launch::note;
 use crate::limits::MAX_DURATION;
 
 /// A number of bytes, such as `512M` or `2GiB`. Every unit is a power of 1024, as in QEMU.
@@ -43,45 +40,25 @@ impl FromStr for ByteSize {
 
 /// A time such as `500ms` or `2m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds =
-        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parse = |text: &str| humantime::parse_duration(text).ok().filter(|&it| it <= MAX_DURATION);
-    let [exact, lower] = [parse(text), parse(&text.to_lowercase())];
-    if exact.zip(lower).is_some_and(|(exact, lower)| exact != lower) {
-        note(format_args!("the M in `{text}` means months; write m for minutes"));
-    }
-    seconds
-        .filter(|&duration| duration <= MAX_DURATION)
-        .or(exact)
-        .or(lower)
+    let time = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // To humantime, a capital M would be months.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    time.filter(|&time| time <= MAX_DURATION)
         .ok_or_else(|| "expected a time, such as 500ms, 10s or 2m".into())
 }
 
-/// The time between typed characters.
-#[derive(Clone, Copy)]
-pub struct Pause {
-    duration: Duration,
-    has_unit: bool,
-}
-
-impl FromStr for Pause {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { duration: duration(text)?, has_unit: text.trim().parse::<f64>().is_err() })
+/// The time between typed characters. It needs a unit: a bare number is seconds in our other
+/// options, but milliseconds to xdotool and its like.
+pub fn typing_delay(text: &str) -> Result<Duration, String> {
+    let (delay, number) = (duration(text)?, text.trim());
+    if number.parse::<f64>().is_ok() && !delay.is_zero() {
+        return Err(format!(
+            "name the unit: {number}ms for milliseconds, or {number}s for seconds"
+        ));
     }
-}
-
-impl Pause {
-    /// Other programs take a bare number here for milliseconds, so `flag` is warned about.
-    pub fn duration(self, flag: &str) -> Duration {
-        if let (false, number @ 1..) = (self.has_unit, self.duration.as_secs()) {
-            warn!(
-                "{flag} {number} is {number} seconds for each character; did you mean {number}ms?"
-            );
-        }
-        self.duration
-    }
+    Ok(delay)
 }
 
 #[derive(clap::Args)]
@@ -92,8 +69,13 @@ pub struct Variables {
 }
 
 impl Variables {
-    pub fn pairs(&self) -> impl Iterator<Item = (String, OsString)> {
-        self.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
+    /// Each as `NAME=VALUE`.
+    pub fn assignments(&self) -> impl Iterator<Item = OsString> {
+        self.env.iter().filter_map(|(name, value)| {
+            let mut assignment = OsString::from(format!("{name}="));
+            assignment.push(value.as_ref()?);
+            Some(assignment)
+        })
     }
 }
 
@@ -136,6 +118,9 @@ mod tests {
             [("20MS", 20), ("1 Min 2S", 62_000), ("1H30M", 5_400_000), ("1.5", 1500)]
         {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for minutes in [1, 11, 12, 90] {
+            assert_eq!(duration(&format!("{minutes}M")), Ok(Duration::from_secs(60 * minutes)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ArgGroup;
 
 use super::look::{Look, Miss, Sought, read_reference};
@@ -98,13 +98,8 @@ impl Wait {
         let Some(file) = file else { return };
         let name = self.picture().and_then(Path::file_stem).unwrap_or("wait".as_ref());
         let usual = PathBuf::from(format!("{}.{kind}.png", name.display()));
-        let saved = match path {
-            Some(path) => super::save(path, file),
-            None => crate::files::replace(&usual, file)
-                .with_context(|| format!("cannot write {}", usual.display())),
-        };
         let path = path.as_ref().unwrap_or(&usual);
-        match saved {
+        match super::save(path, file) {
             Ok(()) => note(format_args!("saved {}", path.display())),
             Err(error) => note(format_args!("{error:#}")),
         }

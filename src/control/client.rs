@@ -11,8 +11,7 @@ use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use tokio::fs::File;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
@@ -93,7 +92,7 @@ impl Client {
     pub async fn upload(
         &self,
         path: &str,
-        file: File,
+        file: impl AsyncRead + Send + 'static,
         size: u64,
         on_progress: impl Fn(u64) + Send + 'static,
     ) -> Result<()> {

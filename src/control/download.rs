@@ -1,11 +1,9 @@
 //! The client's side of a recording: its stream, saved so that what is on disk is always whole.
 
-use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::path::{Path, PathBuf};
 use std::pin::pin;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use axum::http::{Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -13,52 +11,41 @@ use hyper::body::Incoming;
 use super::Client;
 use super::requests::RecordQuery;
 use crate::control::requests::Format;
-use crate::files;
+use crate::output::{Destination, NewFile};
+use crate::stdio::Blocking;
 
 /// Where a recording goes.
-pub enum Sink {
-    Video(File, PathBuf),
-    /// `000001.png` and so on.
-    Frames(PathBuf),
-    /// Written only if a picture comes. It is special if the user has named a link or a device.
-    Picture {
-        path: PathBuf,
-        is_special: bool,
-    },
+pub struct Sink {
+    format: Format,
+    /// A folder for [`Format::Frames`], and else a file.
+    destination: Destination,
+    /// An MP4, from its first piece on.
+    video: Option<NewFile>,
 }
 
 impl Sink {
-    pub fn create(format: Format, path: &Path) -> Result<Self> {
-        let failed = || format!("cannot write {}", path.display());
-        Ok(match format {
-            Format::Mp4 => Self::Video(File::create(path).with_context(failed)?, path.to_owned()),
-            Format::Frames => {
-                fs::create_dir_all(path).with_context(failed)?;
-                if path.join(frame_name(1)).exists() {
-                    bail!(
-                        "{} already holds frames; remove them or choose another folder",
-                        path.display()
-                    );
-                }
-                Self::Frames(path.to_owned())
-            }
-            Format::Last => {
-                let folder = path
-                    .parent()
-                    .filter(|folder| !folder.as_os_str().is_empty())
-                    .unwrap_or(Path::new("."));
-                rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).with_context(failed)?;
-                let is_special = path.symlink_metadata().is_ok_and(|file| !file.is_file());
-                Self::Picture { path: path.to_owned(), is_special }
-            }
-        })
+    /// An earlier file stays until the recording has a picture to put in its place.
+    pub fn new(format: Format, destination: Destination) -> Result<Self> {
+        if format == Format::Frames {
+            destination.make_folder()?;
+            destination.join(&frame_name(1)).check()?;
+            let mut files = destination.path().read_dir()?.flatten();
+            ensure!(
+                !files.any(|file| file.file_name().to_str().is_some_and(is_frame_name)),
+                "{} already holds frames; remove them or choose another folder",
+                destination.path().display()
+            );
+        } else {
+            destination.check()?;
+        }
+        Ok(Self { format, destination, video: None })
     }
 
     /// The length of the first piece in `bytes` that is of use by itself, if all of it is there.
     fn piece_length(&self, bytes: &[u8]) -> Option<usize> {
         // Both formats are chains of a length and a name. A PNG's length leaves out 12 bytes.
-        let (mut at, extra, ends): (_, _, &[&[u8]]) = match self {
-            Self::Video(..) => (0, 0, &[b"moov", b"mdat"]),
+        let (mut at, extra, ends): (_, _, &[&[u8]]) = match self.format {
+            Format::Mp4 => (0, 0, &[b"moov", b"mdat"]),
             _ => (8, 12, &[b"IEND"]),
         };
         loop {
@@ -70,30 +57,39 @@ impl Sink {
         }
     }
 
-    /// If the disk is full, nothing of `piece` stays.
+    /// Pieces count from 1. If the disk is full, nothing of `piece` stays.
     fn write(&mut self, number: u64, piece: &[u8]) -> Result<()> {
-        let (outcome, path): (io::Result<()>, _) = match self {
-            Self::Video(file, path) => {
-                let end = file.stream_position();
-                (
-                    file.write_all(piece)
-                        .inspect_err(|_| drop(end.and_then(|end| file.set_len(end)))),
-                    path.clone(),
-                )
+        match self.format {
+            Format::Mp4 => {
+                self.extend_video(number, piece).with_context(|| self.destination.cannot_write())
             }
-            Self::Frames(folder) => {
-                let path = folder.join(frame_name(number));
-                (files::replace(&path, piece), path)
-            }
-            Self::Picture { path, is_special: true } => (fs::write(&path, piece), path.clone()),
-            Self::Picture { path, .. } => (files::replace(path, piece), path.clone()),
+            Format::Frames => self.destination.join(&frame_name(number)).write(piece),
+            Format::Last => self.destination.write(piece),
+        }
+    }
+
+    fn extend_video(&mut self, number: u64, piece: &[u8]) -> io::Result<()> {
+        let video = match &mut self.video {
+            Some(video) => video,
+            None => self.video.insert(self.destination.create()?),
         };
-        outcome.with_context(|| format!("cannot write {}", path.display()))
+        let end = video.file.stream_position();
+        if let Err(error) = Blocking(&video.file).write_all(piece) {
+            let _ = end.and_then(|end| video.file.set_len(end));
+            return Err(error);
+        }
+        // The first piece is only the header.
+        if number > 1 { video.publish() } else { Ok(()) }
     }
 }
 
 fn frame_name(number: u64) -> String {
     format!("{number:06}.png")
+}
+
+fn is_frame_name(name: &str) -> bool {
+    let number = name.strip_suffix(".png").and_then(|digits| digits.parse().ok());
+    number.is_some_and(|number| frame_name(number) == name)
 }
 
 /// A recording that has begun.

@@ -1,20 +1,24 @@
 //! The backend as a child process, with its sockets in a private folder.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{DesktopDevices, GpuDevice, ask_to_end, spawn};
+use super::guest_log::GuestLog;
+use super::{DesktopDevices, GpuDevice, ask_to_end, spawn, this_program};
 use crate::control::{Client, Status};
-use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, GLANCE_DEADLINE, STOP_DEADLINE};
+use crate::limits::{CHILD_POLL, CLIENT_DEADLINE, GLANCE_DEADLINE, MAX_GUEST_LINE, STOP_DEADLINE};
 use crate::logging::FILTER_VARIABLE;
+use crate::stdio::Blocking;
 
 pub const GPU_SOCKET: &str = "gpu.sock";
 pub const QMP_SOCKET: &str = "qmp-input.sock";
@@ -61,8 +65,30 @@ impl Wiring {
     }
 }
 
+/// Where the backend's log goes.
+#[derive(Default)]
+pub enum BackendLog {
+    Stderr,
+    /// To our stderr, and into a guest's log.
+    Kept(Arc<GuestLog>),
+    /// Nowhere, but into the error if it does not start, and to [`Backend::stop_for_log`].
+    #[default]
+    Silent,
+}
+
+#[derive(Default)]
+pub struct BackendOptions {
+    /// Without one, the control socket is in the private folder.
+    pub control: Option<PathBuf>,
+    pub log: BackendLog,
+    /// The folders that the guest can write to. The private folder is made outside them.
+    pub guest_folders: Vec<PathBuf>,
+}
+
 pub struct Backend {
     process: Child,
+    /// Copies a [`BackendLog::Kept`], up to its end.
+    log_copier: Option<JoinHandle<()>>,
     pub client: Client,
     pub control: PathBuf,
     /// As it was at the start.
@@ -102,30 +128,27 @@ impl Backend {
             .collect()
     }
 
-    /// Returns once it is serving. It logs to our stderr, or to nowhere if `is_silent`.
+    /// Returns once it is serving.
     pub async fn start(
         flags: &[OsString],
         wiring: Wiring,
-        control: Option<PathBuf>,
-        is_silent: bool,
+        options: BackendOptions,
     ) -> Result<Self> {
-        let parent = Some(std::env::temp_dir())
-            .filter(|path| path.is_absolute() && path.as_os_str().len() < MAX_FOLDER_BYTES);
-        let folder = tempfile::Builder::new()
-            .prefix("virtgpud-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir_in(parent.unwrap_or("/tmp".into()))?;
-        let control = control.unwrap_or_else(|| folder.path().join("control.sock"));
-        let mut command = Command::new(std::env::current_exe()?);
+        let folder = make_private_folder(&options.guest_folders)?;
+        let control = options.control.unwrap_or_else(|| folder.path().join("control.sock"));
+        let mut command = this_program();
         command.args(flags).args(Self::socket_flags(folder.path(), wiring, &control));
         command.env(FILTER_VARIABLE, std::env::var_os(FILTER_VARIABLE).unwrap_or("warn".into()));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(if is_silent {
-            Stdio::piped()
-        } else {
-            Stdio::inherit()
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(match options.log {
+            BackendLog::Stderr => Stdio::inherit(),
+            BackendLog::Kept(_) | BackendLog::Silent => Stdio::piped(),
         });
         // In a group of its own it misses Ctrl-C, and lives to give us a last screenshot.
         let mut process = spawn(command.process_group(0), "virtgpud")?;
+        let mut log_copier = None;
+        if let BackendLog::Kept(log) = options.log {
+            log_copier = process.stderr.take().map(|output| tokio::spawn(copy_log(output, log)));
+        }
 
         let client = Client::new(control.clone());
         let serving = async {
@@ -141,12 +164,13 @@ impl Backend {
         let status = tokio::select! {
             outcome = timeout(CLIENT_DEADLINE, serving) => outcome.context("the backend is stuck while starting")?,
             status = process.wait() => {
+                finish_copying(log_copier).await;
                 let complaint = String::from_utf8_lossy(&process.wait_with_output().await?.stderr).into_owned();
                 let last_line = complaint.lines().last().map(|line| format!(": {}", line.trim_start_matches("virtgpud: ")));
                 bail!("the backend did not start ({}){}", status?, last_line.unwrap_or_default());
             }
         };
-        Ok(Self { status, process, client, control, folder })
+        Ok(Self { status, process, log_copier, client, control, folder })
     }
 
     /// Its own, and that in the list of VMs, unless another backend has the name.
@@ -197,5 +221,39 @@ impl Backend {
         if timeout(STOP_DEADLINE, self.process.wait()).await.is_err() {
             let _ = self.process.kill().await;
         }
+        finish_copying(self.log_copier).await;
+    }
+}
+
+fn make_private_folder(guest_folders: &[PathBuf]) -> io::Result<TempDir> {
+    let is_shared = |path: &Path| {
+        let real = path.canonicalize().unwrap_or_default();
+        guest_folders.iter().any(|folder| real.starts_with(folder))
+    };
+    let is_fit = |path: &PathBuf| {
+        path.is_absolute()
+            && path.as_os_str().len() < MAX_FOLDER_BYTES
+            && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+            && !is_shared(path)
+    };
+    let candidates = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+    tempfile::Builder::new()
+        .prefix("virtgpud-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir_in(candidates.into_iter().find(is_fit).unwrap_or("/tmp".into()))
+}
+
+async fn copy_log(output: ChildStderr, log: Arc<GuestLog>) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    while let Ok(1..) = (&mut output).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await {
+        log.add(&line);
+        let _ = Blocking(io::stderr()).write_all(&line);
+        line.clear();
+    }
+}
+
+async fn finish_copying(log_copier: Option<JoinHandle<()>>) {
+    if let Some(copier) = log_copier {
+        let _ = timeout(STOP_DEADLINE, copier).await;
     }
 }

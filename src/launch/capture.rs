@@ -13,6 +13,7 @@ use super::{Backend, Ending, note};
 use crate::control::requests::{Format, RecordQuery};
 use crate::control::{Client, Download, Sink};
 use crate::limits::CLIENT_DEADLINE;
+use crate::output::Destination;
 
 #[derive(Default)]
 pub struct Capture {
@@ -23,6 +24,8 @@ pub struct Capture {
     has_desktop: bool,
     /// If the user has named it, a command's own failure leaves evidence too.
     failure_folder: Option<PathBuf>,
+    /// The folders that this guest or another can write to.
+    guest_folders: Vec<PathBuf>,
     saving: Vec<(Format, Saving)>,
     /// The last picture that was shown, for a command that has failed and taken its window with it.
     last_picture: Option<(PathBuf, Saving)>,
@@ -41,10 +44,13 @@ impl Capture {
         cursor: bool,
         has_desktop: bool,
         failure_folder: Option<PathBuf>,
+        guest_folders: Vec<PathBuf>,
     ) -> Result<Self> {
-        let sinks = files.map(|(format, path)| Ok((format, Sink::create(format, &path)?)));
-        let sinks = sinks.collect::<Result<_>>()?;
-        Ok(Self { sinks, cursor, has_desktop, failure_folder, ..Self::default() })
+        let mut sinks = Vec::new();
+        for (format, path) in files {
+            sinks.push((format, Sink::new(format, Destination::new(path, guest_folders.clone()))?));
+        }
+        Ok(Self { sinks, cursor, has_desktop, failure_folder, guest_folders, ..Self::default() })
     }
 
     pub async fn begin(&mut self, backend: &Backend, has_command: bool) -> Result<()> {
@@ -53,7 +59,7 @@ impl Capture {
         }
         if has_command && self.failure_folder.is_some() {
             let path = backend.folder.path().join("last.png");
-            let sink = Sink::create(Format::Last, &path)?;
+            let sink = Sink::new(Format::Last, Destination::new(&path, Vec::new()))?;
             self.last_picture =
                 Some((path, self.record(&backend.client, Format::Last, sink).await?));
         }
@@ -120,10 +126,10 @@ impl Capture {
 
     fn keep(&self, name: &str, contents: &[u8]) {
         let folder = self.failure_folder.clone().unwrap_or(".".into());
-        let path = folder.join(name);
-        match fs::create_dir_all(folder).and_then(|()| crate::files::replace(&path, contents)) {
-            Ok(()) => note(format_args!("kept {}", path.display())),
-            Err(error) => note(format_args!("cannot write {}: {error}", path.display())),
+        let file = Destination::new(folder.join(name), self.guest_folders.clone());
+        match file.make_parent().and_then(|()| file.write(contents)) {
+            Ok(()) => note(format_args!("kept {}", file.path().display())),
+            Err(error) => note(format_args!("{error:#}")),
         }
     }
 }

@@ -6,6 +6,13 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
+/// This program once more. It is the same build even if an upgrade has replaced the file meanwhile.
+pub fn this_program() -> Command {
+    let mut command = Command::new(crate::host::THIS_PROGRAM);
+    command.arg0(std::env::args_os().next().unwrap_or_default());
+    command
+}
+
 /// Starts a child that is asked to end when we do, however we do. `package` is where Debian has the program.
 pub fn spawn(command: &mut Command, package: &str) -> Result<Child> {
     start(command, package, Signal::TERM)

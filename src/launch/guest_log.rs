@@ -1,4 +1,4 @@
-//! The end of what a guest has written to its console, and of what its background commands print.
+//! The end of what a guest's console, its background commands and its backend have printed.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;

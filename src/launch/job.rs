@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +11,8 @@ use anyhow::Result;
 use super::arch::ARCH;
 use super::kvm::{GpuMemory, HONOR_PAT};
 use super::qemu::Arguments;
-use super::share::Share;
-use super::{Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
+use super::share::{self, Share};
+use super::{Folders, Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
 use crate::control::Status;
 use crate::ipc::console::LayoutName;
 
@@ -54,8 +55,12 @@ pub enum GlDriver {
 }
 
 pub struct Job {
-    pub environment: Vec<(String, OsString)>,
+    /// The user's variables, as `NAME=VALUE`. They may be secrets, so they go with each command and
+    /// into no file.
+    pub environment: Vec<OsString>,
+    /// The host's folder from which the guest is started, whether or not it is shared.
     pub working_folder: PathBuf,
+    pub folders: Folders,
     pub virtiofsd: Virtiofsd,
     pub desktop: Option<Desktop>,
     pub gl: GlDriver,
@@ -86,18 +91,9 @@ fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
 }
 
 impl Job {
-    /// The working folder keeps its path, unless it would hide part of the guest's own system.
-    fn guest_folder(&self) -> &Path {
-        let folder = self.working_folder.as_path();
-        let hides = ["/", "/tmp", "/var", "/host"].map(Path::new).contains(&folder)
-            || ["/dev", "/proc", "/sys", "/run", "/etc", "/usr/bin", "/usr/lib", "/usr/sbin"]
-                .iter()
-                .any(|system| folder.starts_with(system) || Path::new(system).starts_with(folder));
-        if hides { Path::new("/work") } else { folder }
-    }
-
     /// Writes into `folder` what the guest boots with, beyond its image.
     pub fn write(&self, folder: &Path, share: &Share, backend: &Status) -> Result<()> {
+        self.folders.save(folder)?;
         let setup = folder.join(SETUP);
         fs::create_dir(&setup)?;
         fs::set_permissions(&setup, PermissionsExt::from_mode(0o755))?;
@@ -127,7 +123,8 @@ impl Job {
         let LayoutName { layout, variant } =
             backend.keyboard_layout.parse().map_err(anyhow::Error::msg)?;
         let mut settings = vec![
-            ("folder", self.guest_folder().into()),
+            ("folder", self.folders.start.clone().into()),
+            ("shares", OsString::from_vec(shell::line(self.mounts()))),
             ("virtiofs", switch(share.is_virtiofs())),
             ("desktop", desktop.unwrap_or_default().into()),
             ("has_3d", switch(backend.renderer.name.is_some())),
@@ -149,6 +146,14 @@ impl Job {
             ]);
         }
         Ok(settings.iter().flat_map(|(name, value)| assignment(name, value)).collect())
+    }
+
+    /// Three words for each shared folder: its tag, its place in the guest, and `rw` or `ro`.
+    fn mounts(&self) -> impl Iterator<Item = OsString> {
+        self.folders.shared.iter().enumerate().flat_map(|(index, folder)| {
+            let access = if folder.is_writable { "rw" } else { "ro" };
+            [share::tag(index).into(), folder.guest.clone().into(), access.into()]
+        })
     }
 
     fn mesa_variables(&self, backend: &Status) -> impl Iterator<Item = (&str, &str)> {
@@ -176,7 +181,6 @@ impl Job {
             variables
                 .extend((!share.is_virtiofs()).then(|| ("TAR_OPTIONS", "--no-same-owner".into())));
         }
-        variables.extend(self.environment.iter().map(|(name, value)| (&**name, value.clone())));
         let export =
             |(name, value): (_, OsString)| [b"export ", &assignment(name, &value)[..]].concat();
         variables.into_iter().flat_map(export).collect()
@@ -191,9 +195,10 @@ impl Job {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
         qemu.add("-nodefaults -no-user-config -no-reboot -display none");
+        let has_vulkan = self.has_vulkan_route && backend.renderer.vulkan.device.is_some();
         // QEMU makes an emulated CPU's atomic instructions atomic only if the VM could have two.
         // Venus shares its rings with the host through them.
-        let room = if self.needs_vulkan && !self.has_kvm { self.cpus.max(2) } else { self.cpus };
+        let room = if has_vulkan && !self.has_kvm { self.cpus.max(2) } else { self.cpus };
         qemu.add(&format!(
             "-machine {} -m {memory} -smp {},maxcpus={room}",
             ARCH.machine, self.cpus
@@ -210,7 +215,7 @@ impl Job {
         qemu.add_with_path("-drive", "if=virtio,format=raw,readonly=on,file=", disk);
 
         qemu.add_9p("virtgpud", &folder.join(SETUP), false);
-        share.add_to(&mut qemu, &self.working_folder, folder);
+        share.add_to(&mut qemu, &self.folders, folder);
         if self.host_root {
             qemu.add_9p("host", Path::new("/"), false);
         }
@@ -235,7 +240,7 @@ impl Job {
         // The user's come last, and so count.
         let (port, own) = (ARCH.serial_port, self.kernel_options.join(" "));
         let options = format!("console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {more} {own}");
-        qemu.0.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
-        qemu.0.extend(["-append".into(), options.into()]);
+        qemu.words.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
+        qemu.words.extend(["-append".into(), options.into()]);
     }
 }

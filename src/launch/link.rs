@@ -1,8 +1,8 @@
 //! The launcher's end of the port to the guest's executor. It carries every command at once.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -25,7 +25,8 @@ pub struct Link {
     commands: Mutex<HashMap<u32, mpsc::Sender<Message>>>,
     last_number: AtomicU32,
     stage: watch::Sender<Stage>,
-    shared_folder: PathBuf,
+    /// The variables that every command gets, as `NAME=VALUE`.
+    environment: Vec<OsString>,
 }
 
 #[derive(PartialEq)]
@@ -51,7 +52,7 @@ impl Link {
     /// The future works the port, and fails if the guest does.
     pub fn new(
         port: UnixStream,
-        shared_folder: PathBuf,
+        environment: Vec<OsString>,
         log: Arc<GuestLog>,
     ) -> (Arc<Self>, impl Future<Output = Result<()>>) {
         let (outgoing, queue) = mpsc::channel(WINDOW);
@@ -60,7 +61,7 @@ impl Link {
             commands: Mutex::default(),
             last_number: AtomicU32::new(0),
             stage: watch::Sender::new(Stage::Booting),
-            shared_folder,
+            environment,
         });
         (link.clone(), async move { link.work(port, queue, &log).await })
     }
@@ -152,8 +153,8 @@ impl Link {
     async fn to_guest(&self, number: u32, mut client: impl AsyncRead + Unpin) {
         while let Ok((_, mut message)) = read_message(&mut client).await {
             if let Message::Start(request) = &mut message {
-                let inside = Path::new(&request.folder).strip_prefix(&self.shared_folder);
-                request.folder = inside.map(Into::into).unwrap_or_default();
+                // The command's own come last, and so count.
+                request.environment.splice(..0, self.environment.iter().cloned());
             }
             let _ = self.outgoing.send(message.encode(number)).await;
         }
@@ -194,7 +195,7 @@ mod tests {
     async fn verdict(bytes: Vec<u8>) -> String {
         let ((port, mut guest), (client, _silent)) =
             (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
-        let (link, work) = Link::new(port, PathBuf::new(), Arc::default());
+        let (link, work) = Link::new(port, Vec::new(), Arc::default());
         tokio::spawn(link.relay(client));
         tokio::spawn(async move { guest.write_all(&bytes).await });
         work.await.unwrap_err().to_string()

@@ -33,7 +33,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub async fn start(job: &Job, backend: &Backend) -> Result<Self> {
+    pub async fn start(job: &Job, backend: &Backend, log: Arc<GuestLog>) -> Result<Self> {
         let (folder, qemu_log) = (backend.folder.path(), backend.folder.path().join("qemu.log"));
         let share = Share::start(job, folder).await?;
         job.write(folder, &share, &backend.status)?;
@@ -42,7 +42,7 @@ impl Machine {
         }
         let [console, port] = [CONSOLE, PORT].map(|name| UnixListener::bind(folder.join(name)));
         let mut command = Command::new(&job.qemu);
-        command.args(job.qemu_arguments(folder, &share, &backend.status).0);
+        command.args(job.qemu_arguments(folder, &share, &backend.status).words);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(std::fs::File::create(&qemu_log)?);
         let mut qemu = spawn_disposable(command.process_group(0), ARCH.qemu_package)?;
@@ -54,8 +54,8 @@ impl Machine {
             }
         };
         let (console, port) = (accept(console?).await?, accept(port?).await?);
-        let (mut watchers, log) = (JoinSet::new(), Arc::<GuestLog>::default());
-        let (link, work) = Link::new(port, job.working_folder.clone(), log.clone());
+        let mut watchers = JoinSet::new();
+        let (link, work) = Link::new(port, job.environment.clone(), log.clone());
         watchers.spawn(until_bad_news(watch_console(console, log.clone())));
         watchers.spawn(until_bad_news(work));
         Ok(Self { qemu, qemu_log, watchers, share, link, log })

@@ -16,7 +16,10 @@ pub struct Options(Vec<(String, Settings)>);
 
 /// The argument of an option. A key may come twice, and then the later value counts.
 #[derive(Default)]
-pub struct Settings(Vec<(String, String)>);
+pub struct Settings {
+    pairs: Vec<(String, String)>,
+    pub is_json: bool,
+}
 
 impl Options {
     pub fn parse(words: &[OsString]) -> Self {
@@ -64,7 +67,8 @@ impl Settings {
         if let Ok(Value::Object(fields)) = serde_json::from_str(text) {
             let text =
                 |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-            return Self(fields.into_iter().map(|(key, value)| (key, text(value))).collect());
+            let pairs = fields.into_iter().map(|(key, value)| (key, text(value))).collect();
+            return Self { pairs, is_json: true };
         }
         let first_key = match option {
             "m" => "size",
@@ -84,11 +88,16 @@ impl Settings {
             };
             (key.into(), value.replace('\0', ","))
         });
-        Self(settings.collect())
+        Self { pairs: settings.collect(), is_json: false }
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().rfind(|setting| setting.0 == key).map(|setting| setting.1.as_str())
+        self.pairs.iter().rfind(|setting| setting.0 == key).map(|setting| setting.1.as_str())
+    }
+
+    /// Whether any key or value has `word` in it.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.pairs.iter().any(|(key, value)| key.contains(word) || value.contains(word))
     }
 
     pub fn switch(&self, key: &str) -> Option<bool> {
@@ -111,12 +120,13 @@ fn read_config(path: &Path) -> Vec<(String, Settings)> {
             let group = header.split([' ', ']']).next().unwrap_or_default();
             let id = quoted.map(|id| ("id".into(), id));
             let name = if group == "memory" { "m" } else { group };
-            options.push((name.into(), Settings(id.into_iter().collect())));
+            options
+                .push((name.into(), Settings { pairs: id.into_iter().collect(), is_json: false }));
         } else if let (Some((key, _)), Some(value), Some((_, settings))) =
             (line.split_once('='), quoted, options.last_mut())
         {
             // A comment gives a key that begins with #, which nobody asks for.
-            settings.0.push((key.trim().into(), value));
+            settings.pairs.push((key.trim().into(), value));
         }
     }
     options

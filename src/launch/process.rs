@@ -1,20 +1,21 @@
 //! A command in a guest, joined to our own standard streams.
 
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::Ending;
 use super::link::read_message;
 use super::protocol::{Message, PIECE_BYTES, Request, TerminalSize, WINDOW};
+use crate::stdio::Blocking;
 
 /// The windows bound what waits here.
 type Outgoing = mpsc::UnboundedSender<Message>;
@@ -38,11 +39,15 @@ impl Process {
             {}
         });
         let room = Arc::new(Semaphore::new(WINDOW));
-        if has_input {
-            tokio::spawn(feed(own(io::stdin())?, outgoing.clone(), room.clone()));
-        }
+        let feeding = feed(own(io::stdin())?, outgoing.clone(), room.clone());
         let streams = [own(io::stdout())?, own(io::stderr())?];
-        let output = tokio::spawn(pass_on(reader, streams, outgoing.clone(), room));
+        let passing = pass_on(reader, streams, outgoing.clone(), room);
+        let output = tokio::spawn(async move {
+            tokio::select! {
+                status = passing => status,
+                Err(error) = feeding, if has_input => Err(error).context("cannot read stdin"),
+            }
+        });
         Ok(Self { outgoing, output: Some(output) })
     }
 
@@ -62,32 +67,47 @@ impl Process {
     }
 }
 
-fn own(stream: impl AsFd) -> io::Result<File> {
-    Ok(std::fs::File::from(stream.as_fd().try_clone_to_owned()?).into())
+fn own(stream: impl AsFd) -> io::Result<Arc<File>> {
+    Ok(Arc::new(stream.as_fd().try_clone_to_owned()?.into()))
 }
 
-async fn feed(mut input: File, outgoing: Outgoing, room: Arc<Semaphore>) {
-    let mut buffer = vec![0; PIECE_BYTES];
-    while let Ok(place) = room.acquire().await
-        && let Ok(length @ 1..) = input.read(&mut buffer).await
-    {
+async fn feed(input: Arc<File>, outgoing: Outgoing, room: Arc<Semaphore>) -> io::Result<()> {
+    while let Ok(place) = room.acquire().await {
+        let input = input.clone();
+        let piece = spawn_blocking(move || read_piece(&input)).await??;
+        let is_end = piece.is_empty();
         place.forget();
-        let _ = outgoing.send(Message::Input(buffer[..length].to_vec()));
+        let _ = outgoing.send(Message::Input(piece));
+        if is_end {
+            break;
+        }
     }
-    let _ = outgoing.send(Message::Input(Vec::new()));
+    Ok(())
+}
+
+/// The piece is empty at the end of the input.
+fn read_piece(input: &File) -> io::Result<Vec<u8>> {
+    let mut piece = vec![0; PIECE_BYTES];
+    let length = match Blocking(input).read(&mut piece) {
+        // nohup gives a stdin that is not open for reading, and means an empty one.
+        Err(error) if error.raw_os_error() == Some(libc::EBADF) => 0,
+        outcome => outcome?,
+    };
+    piece.truncate(length);
+    Ok(piece)
 }
 
 async fn pass_on(
     link: OwnedReadHalf,
-    [mut stdout, mut stderr]: [File; 2],
+    [stdout, stderr]: [Arc<File>; 2],
     outgoing: Outgoing,
     room: Arc<Semaphore>,
 ) -> Result<u8> {
     let mut link = BufReader::new(link);
     loop {
         let (stream, piece) = match read_message(&mut link).await.map(|(_, message)| message) {
-            Ok(Message::Stdout(piece)) => (&mut stdout, piece),
-            Ok(Message::Stderr(piece)) => (&mut stderr, piece),
+            Ok(Message::Stdout(piece)) => (stdout.clone(), piece),
+            Ok(Message::Stderr(piece)) => (stderr.clone(), piece),
             Ok(Message::InputTaken) => {
                 room.add_permits(usize::from(room.available_permits() < WINDOW));
                 continue;
@@ -96,7 +116,7 @@ async fn pass_on(
             Ok(Message::Lost(reason)) => bail!("the command was cut short: {reason}"),
             _ => bail!("the guest went away before the command ended"),
         };
-        match async { stream.write_all(&piece).await.and(stream.flush().await) }.await {
+        match spawn_blocking(move || Blocking(&*stream).write_all(&piece)).await? {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                 let _ = outgoing.send(Message::Signal(libc::SIGPIPE as u8));
                 let _ = outgoing.send(Message::Abandon);

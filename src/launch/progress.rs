@@ -3,10 +3,12 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::Instant;
 
+use crate::stdio::Blocking;
+
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub fn note(text: impl std::fmt::Display) {
-    let _ = writeln!(stderr(), "virtgpud: {text}");
+    let _ = Blocking(stderr()).write_all(format!("virtgpud: {text}\n").as_bytes());
 }
 
 /// Stages get a line each. On a terminal, the latest detail stands below them.

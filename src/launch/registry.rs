@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use super::folders::{Folders, holds_a_home};
 use super::service::{Description, Farewell, SOCKET, Verb};
 use crate::limits::{CLIENT_DEADLINE, GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
 use crate::list;
@@ -24,6 +25,22 @@ fn beside(control: &Path) -> PathBuf {
 
 fn folder() -> Option<PathBuf> {
     Some(crate::paths::cache_home()?.join("virtgpud/guests"))
+}
+
+/// The folders in which a guest may have left something: those that the user's guests can write to
+/// now, and the current one, which is what an earlier guest had.
+pub fn guest_writable_folders() -> Vec<PathBuf> {
+    let current = std::env::current_dir().ok().filter(|folder| !holds_a_home(folder));
+    let sockets = links().filter_map(|link| fs::read_link(link).ok());
+    let guests = sockets.filter_map(|socket| Folders::load(socket.parent()?).ok());
+    let shared = guests.flat_map(|folders| folders.writable().collect::<Vec<_>>());
+    shared.chain(current).collect()
+}
+
+/// One for each of the user's guests.
+fn links() -> impl Iterator<Item = PathBuf> {
+    let entries = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
 }
 
 /// The links to a socket. Dropping it removes them.
@@ -90,9 +107,8 @@ impl Guest {
 
     /// This user's guests, oldest first. It removes the links of launchers that were killed.
     pub async fn all() -> Vec<(Self, Description)> {
-        let links = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
         let mut guests = Vec::new();
-        for link in links.flatten().map(|entry| entry.path()) {
+        for link in links() {
             let Ok(socket) = fs::read_link(&link) else { continue };
             if let Err(ErrorKind::NotFound | ErrorKind::ConnectionRefused) =
                 UnixStream::connect(&socket).await.map_err(|cause| cause.kind())
@@ -120,6 +136,12 @@ impl Guest {
             })?;
         stream.write_u8(verb as u8).await.map_err(|_| gone(&self.name))?;
         Ok(stream)
+    }
+
+    pub fn folders(&self) -> Result<Folders> {
+        let private_folder = self.socket.parent().unwrap_or(&self.socket);
+        Folders::load(private_folder)
+            .with_context(|| format!("cannot learn which folders the guest at {} has", self.name))
     }
 
     pub async fn log(&self) -> Result<Vec<u8>> {

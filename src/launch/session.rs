@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
 use super::capture::Capture;
+use super::guest_log::GuestLog;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
 use super::service::{SOCKET, Service};
-use super::{Backend, Ending, Job, Process, note};
+use super::{Backend, BackendLog, BackendOptions, Ending, Job, Process, note};
 use crate::control::{Client, HeadStatus};
 use crate::limits::{BOOT_DEADLINE, CHILD_POLL, STOP_DEADLINE};
 use crate::sys::Signals;
@@ -33,10 +35,16 @@ impl Session {
         capture: Capture,
     ) -> Result<Self> {
         let signals = Signals::new()?;
-        let backend = Backend::start(backend_flags, job.wiring, control, false).await?;
+        let log = Arc::<GuestLog>::default();
+        let options = BackendOptions {
+            control,
+            log: BackendLog::Kept(log.clone()),
+            guest_folders: job.folders.writable().collect(),
+        };
+        let backend = Backend::start(backend_flags, job.wiring, options).await?;
         backend.announce();
         let guest = async {
-            let machine = Machine::start(job, &backend).await?;
+            let machine = Machine::start(job, &backend, log).await?;
             let service = Service::start(
                 backend.folder.path().join(SOCKET),
                 &backend.control_sockets().await,

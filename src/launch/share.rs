@@ -1,21 +1,22 @@
-//! The working folder's way into the guest: virtiofsd where the host has it, and else QEMU's 9p.
+//! The shared folders' way into the guest: virtiofsd where the host has it, and else QEMU's 9p.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Error, Result, anyhow};
+use futures_util::future::try_join_all;
 use rustix::process::{getegid, geteuid};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use super::folders::{Folders, SharedFolder};
 use super::qemu::Arguments;
 use super::{Job, note};
 use crate::limits::{CHILD_POLL, CLIENT_DEADLINE};
 
 /// Where Debian and Fedora, and Arch, keep it.
 const PLACES: [&str; 2] = ["/usr/libexec/virtiofsd", "/usr/lib/virtiofsd"];
-const SOCKET: &str = "work.sock";
 /// The line of its log after which it has nothing left to fail at.
 const SERVING: &str = "Waiting for vhost-user socket connection";
 
@@ -27,21 +28,38 @@ pub enum Virtiofsd {
 }
 
 pub enum Share {
-    Virtiofs { server: Box<Child>, log: PathBuf },
+    /// One server for each folder.
+    Virtiofs(Vec<Server>),
     NineP,
 }
 
+pub struct Server {
+    process: Child,
+    log: PathBuf,
+}
+
+/// The name by which the guest mounts the shared folder with this index.
+pub fn tag(index: usize) -> String {
+    format!("share{index}")
+}
+
 impl Share {
-    /// `folder` is where its socket goes.
-    pub async fn start(job: &Job, folder: &Path) -> Result<Self> {
+    /// The servers' sockets and logs go into `private_folder`.
+    pub async fn start(job: &Job, private_folder: &Path) -> Result<Self> {
         let has_driver = job.kernel.as_ref().is_none_or(|kernel| kernel.has("virtiofs"));
         let installed = PLACES.map(Path::new).into_iter().find(|path| path.exists());
+        let serve_all = async |program: &OsStr| {
+            let mut servers = Vec::new();
+            for (index, folder) in job.folders.shared.iter().enumerate() {
+                servers.push(serve(program, folder, &private_folder.join(tag(index))).await?);
+            }
+            anyhow::Ok(Self::Virtiofs(servers))
+        };
         match (&job.virtiofsd, installed.filter(|_| has_driver)) {
-            (Virtiofsd::Program(program), _) => serve(program, &job.working_folder, folder).await,
+            (Virtiofsd::Program(program), _) => serve_all(program).await,
             (Virtiofsd::IfInstalled, Some(program)) => {
-                let served = serve(program.as_ref(), &job.working_folder, folder).await;
-                Ok(served.unwrap_or_else(|error| {
-                    note(format_args!("sharing the working folder over 9p, since {error}"));
+                Ok(serve_all(program.as_ref()).await.unwrap_or_else(|error| {
+                    note(format_args!("sharing folders over 9p, since {error}"));
                     Self::NineP
                 }))
             }
@@ -50,44 +68,61 @@ impl Share {
     }
 
     pub fn is_virtiofs(&self) -> bool {
-        matches!(self, Self::Virtiofs { .. })
+        matches!(self, Self::Virtiofs(_))
     }
 
-    pub fn add_to(&self, qemu: &mut Arguments, working_folder: &Path, folder: &Path) {
-        if self.is_virtiofs() {
-            qemu.add_socket("work", &folder.join(SOCKET));
-            qemu.add("-device vhost-user-fs-pci,chardev=work,tag=work");
-        } else {
-            qemu.add_9p("work", working_folder, true);
+    pub fn add_to(&self, qemu: &mut Arguments, folders: &Folders, private_folder: &Path) {
+        for (index, folder) in folders.shared.iter().enumerate() {
+            let tag = tag(index);
+            if self.is_virtiofs() {
+                qemu.add_socket(&tag, &private_folder.join(&tag));
+                qemu.add(&format!("-device vhost-user-fs-pci,chardev={tag},tag={tag}"));
+            } else {
+                qemu.add_9p(&tag, &folder.host, folder.is_writable);
+            }
+        }
+    }
+
+    fn servers(&mut self) -> &mut [Server] {
+        match self {
+            Self::Virtiofs(servers) => servers,
+            Self::NineP => &mut [],
         }
     }
 
     pub async fn failed(&mut self) -> Error {
-        // It ends by itself when QEMU does, whose exit says more.
-        if let Self::Virtiofs { server, log } = self
-            && !server.wait().await.is_ok_and(|status| status.success())
-        {
-            return failure(log);
+        let exits = self.servers().iter_mut().map(async |Server { process, log }| {
+            // A server ends by itself when QEMU does, whose exit says more.
+            let is_clean = process.wait().await.is_ok_and(|status| status.success());
+            if is_clean { Ok(()) } else { Err(failure(log)) }
+        });
+        match try_join_all(exits).await {
+            Ok(_) => std::future::pending().await,
+            Err(failure) => failure,
         }
-        std::future::pending().await
     }
 
-    pub async fn stop(self) {
-        if let Self::Virtiofs { mut server, .. } = self {
-            let _ = server.kill().await;
+    pub async fn stop(mut self) {
+        for server in self.servers() {
+            let _ = server.process.kill().await;
         }
     }
 }
 
-async fn serve(program: &OsStr, shared: &Path, folder: &Path) -> Result<Share> {
-    let log = folder.join("virtiofsd.log");
+async fn serve(program: &OsStr, folder: &SharedFolder, socket: &Path) -> Result<Server> {
+    let log = socket.with_extension("log");
     let mut command = Command::new(program);
-    command.arg("--shared-dir").arg(shared).arg("--socket-path").arg(folder.join(SOCKET));
+    command.arg("--shared-dir").arg(&folder.host).arg("--socket-path").arg(socket);
+    if !folder.is_writable {
+        command.arg("--readonly");
+    }
     // Each side sees the other's changes at once.
     command.args(["--cache=never", "--allow-mmap", "--inode-file-handles=never"]);
     if geteuid().is_root() {
         // Root in a container may not make namespaces.
         command.arg("--sandbox=chroot");
+        // The guest has no business making device files on the host.
+        command.arg("--modcaps=-mknod");
     } else {
         // Every user of the guest is ours, so a change of owner succeeds and changes nothing.
         for (kind, id) in [("uid", geteuid().as_raw()), ("gid", getegid().as_raw())] {
@@ -96,7 +131,7 @@ async fn serve(program: &OsStr, shared: &Path, folder: &Path) -> Result<Share> {
     }
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(std::fs::File::create(&log)?);
     command.env("RUST_LOG", "info").process_group(0).kill_on_drop(true);
-    let mut server = Box::new(super::spawn(&mut command, "virtiofsd")?);
+    let mut process = super::spawn(&mut command, "virtiofsd")?;
     let serving = timeout(CLIENT_DEADLINE, async {
         while !std::fs::read_to_string(&log).is_ok_and(|text| text.contains(SERVING)) {
             sleep(CHILD_POLL).await;
@@ -104,9 +139,9 @@ async fn serve(program: &OsStr, shared: &Path, folder: &Path) -> Result<Share> {
     });
     tokio::select! {
         outcome = serving => outcome.map_err(|_| anyhow!("virtiofsd is stuck while starting"))?,
-        _ = server.wait() => return Err(failure(&log)),
+        _ = process.wait() => return Err(failure(&log)),
     }
-    Ok(Share::Virtiofs { server, log })
+    Ok(Server { process, log })
 }
 
 fn failure(log: &Path) -> Error {

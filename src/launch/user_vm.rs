@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::BootCard;
 use super::arch::ARCH;
 use super::kvm::HONOR_PAT;
@@ -28,6 +30,8 @@ pub struct Completion {
     pub has_agent_port: bool,
     /// `None` if it does not ask for KVM.
     pub honors_pat: Option<bool>,
+    /// Its CPU is emulated, and it does not say how many it has.
+    pub has_one_emulated_cpu: bool,
     /// What will work, but perhaps not as the user expects.
     pub warnings: Vec<String>,
 }
@@ -38,10 +42,13 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     if options.has("daemonize") {
         return Err("with -daemonize, the backend would end when QEMU detaches; put virtgpud itself in the background".into());
     }
-    let mut added = Arguments::default();
+    let has_fixed_address = |device: &Settings| device.is_json && device.get("addr").is_some();
+    let puts_devices_last = options.all("device").any(has_fixed_address);
+    let mut added = Arguments { puts_devices_last, ..Arguments::default() };
     let has_window = complete_display(&options, &mut added)?;
     complete_memory(&options, &mut added)?;
     keep_default_monitor(&options, &mut added);
+    withhold_sleep(&options, &mut added);
     let is_card = |name: &&str| CARDS.iter().any(|word| name.to_lowercase().contains(word));
     let cards: Vec<_> = options.drivers().filter(is_card).collect();
     let has_card = !cards.is_empty() || options.drivers().any(|driver| driver == "ramfb");
@@ -57,8 +64,16 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         boot_card: boot_card(&options).filter(|_| ARCH.is_pc && !has_card),
         has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
         honors_pat: honors_pat(&options),
+        has_one_emulated_cpu: honors_pat(&options).is_none() && !counts_cpus(&options),
         warnings: cards.into_iter().map(warning).collect(),
     })
+}
+
+fn counts_cpus(options: &Options) -> bool {
+    // The second name is that of a `-readconfig` file.
+    options.has("smp")
+        || options.has("smp-opts")
+        || options.all("machine").any(|machine| machine.mentions("smp"))
 }
 
 fn honors_pat(options: &Options) -> Option<bool> {
@@ -85,7 +100,32 @@ fn boot_card(options: &Options) -> Option<BootCard> {
         && options.merged("machine", "smm") != Some("on")
         && !options.drivers().any(has_large_bar);
     let card = if takes_isa { BootCard::IsaVga } else { BootCard::Ramfb };
-    ["pc", "q35", "ubuntu"].iter().any(|family| machine.starts_with(family)).then_some(card)
+    is_pc(machine).then_some(card)
+}
+
+/// Linux resets a virtio GPU when it wakes from a sleep, and its driver cannot go on from there. So
+/// the guest is offered none, unless the user has decided that for themselves.
+fn withhold_sleep(options: &Options, added: &mut Arguments) {
+    // Without ACPI's S3, Linux would still sleep, by idling. systemd, which every desktop asks,
+    // takes this line for tmpfiles.d from the firmware's tables, and forgets it at power-off.
+    const CREDENTIAL: &str = "tmpfiles.extra";
+    const NO_SLEEP: &str = r"f /run/systemd/sleep.conf.d/50-virtgpud.conf 0644 - - - [Sleep]\nAllowSuspend=no\nAllowHibernation=no\n";
+    let machine = options.merged("machine", "type").unwrap_or("pc");
+    if !ARCH.is_pc || !is_pc(machine) || options.all("global").any(|it| it.mentions("disable_s3")) {
+        return;
+    }
+    let chipset = if machine.contains("q35") { "ICH9-LPC" } else { "PIIX4_PM" };
+    added.add(&format!("-global {chipset}.disable_s3=1"));
+    if !options.all("smbios").chain(options.all("fw_cfg")).any(|it| it.mentions(CREDENTIAL)) {
+        let value = BASE64_STANDARD.encode(NO_SLEEP);
+        added.add(&format!(
+            "-smbios type=11,value=io.systemd.credential.binary:{CREDENTIAL}={value}"
+        ));
+    }
+}
+
+fn is_pc(machine: &str) -> bool {
+    ["pc", "q35", "ubuntu"].iter().any(|family| machine.starts_with(family))
 }
 
 /// Our monitor makes QEMU leave out the one that it would have given the user.
@@ -176,7 +216,18 @@ fn memory_size(options: &Options) -> Option<String> {
         None => options.merged("machine", "memory.size")?.into(),
     };
     // To QEMU, a size of zero is none.
-    size.contains(|c| matches!(c, '1'..='9')).then_some(size)
+    size.contains(|c| matches!(c, '1'..='9')).then(|| rounded_up(&size).unwrap_or(size))
+}
+
+/// QEMU rounds the machine's RAM up to whole blocks, and wants a memory backend of exactly that size.
+/// `None` if `size` needs no rounding, or is for QEMU to refuse.
+fn rounded_up(size: &str) -> Option<String> {
+    const BLOCK_BYTES: f64 = 8192.0;
+    let (number, unit) = size.split_at_checked(size.len().checked_sub(1)?)?;
+    let power = "BKMGTPE".find(&unit.to_ascii_uppercase())?;
+    let bytes = (number.parse::<f64>().ok()? * 1024f64.powi(power as i32)).round();
+    let rounded = (bytes / BLOCK_BYTES).ceil() * BLOCK_BYTES;
+    (rounded != bytes).then(|| format!("{rounded}B"))
 }
 
 /// Whether the guest may put the GPU's buffers in this device's memory.

@@ -18,7 +18,7 @@ pub use self::report::Report;
 use self::report::{Check, Outcome, Renderer};
 use crate::host::{self, MESA_CURE, MESA_VENDOR_FILE};
 use crate::ipc::renderer::HostDevice;
-use crate::launch::{Backend, GpuDevice, Wiring};
+use crate::launch::{Backend, BackendOptions, GpuDevice, Wiring};
 use crate::limits::MAX_REFRESH_RATE;
 use crate::sandbox::Mode;
 
@@ -63,7 +63,8 @@ async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backen
         "--dmabuf".into(),
         "--config=/dev/null".into(),
     ];
-    Backend::start(&flags.map(OsString::from), Wiring::plain(GpuDevice::Generic), None, true).await
+    let wiring = Wiring::plain(GpuDevice::Generic);
+    Backend::start(&flags.map(OsString::from), wiring, BackendOptions::default()).await
 }
 
 async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {

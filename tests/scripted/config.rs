@@ -98,9 +98,11 @@ fn values_are_read_in_any_letter_case() {
 }
 
 #[test]
-fn a_type_delay_without_a_unit_is_warned_about() {
+fn a_typing_delay_needs_a_unit_except_in_a_stored_file() {
     let folder = folder_with("vm.toml", "renderer = '2d'\ntype-delay = 20\n");
     let backend = Backend::start_in(folder, "--config vm.toml");
     assert!(backend.log().contains("20 seconds for each character; did you mean 20ms?"));
-    assert!(stderr(backend.run(&["type", "--delay", "5", "a"]), 1).contains("did you mean 5ms?"));
+    for arguments in [&["type", "--delay", "5", "a"][..], &["--type-delay", "5"]] {
+        assert!(stderr(backend.run(arguments), 2).contains("name the unit: 5ms"));
+    }
 }

@@ -26,6 +26,7 @@ mod manual;
 mod memory;
 mod model;
 mod modes;
+mod output;
 mod page;
 mod processes;
 mod qemu;

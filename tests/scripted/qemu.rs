@@ -58,6 +58,8 @@ fn print_shows_what_is_added() {
         ("-- -nographic -serial null", "-monitor stdio", "mon:stdio"),
         ("-- -nographic -serial mon:pty", "-qmp chardev", "stdio"),
         ("-- -nographic -nodefaults", "-qmp chardev", "stdio"),
+        ("-- -M q35", "-global ICH9-LPC.disable_s3=1 -smbios type=11,", "PIIX4"),
+        ("-- -global PIIX4_PM.disable_s3=0", "disable_s3=0", "disable_s3=1"),
         ("--exact-mode --vnc :5905 --", "virtgpud --exact-mode --vnc=:5905 ", "--renderer"),
     ] {
         let printed = stdout(qemu(&format!("--print {arguments}")).output().unwrap());
@@ -145,6 +147,7 @@ fn the_devices_suit_the_version_the_options_and_the_firmware() {
     );
     assert!(stdout(print("11.1.0", "--desktop")).contains("vfio-user-pci"));
     assert!(stdout(print("11.1.0", "--desktop --vulkan")).contains("test-device"));
+    assert!(stdout(print("11.1.0", "--virgl")).contains("-smp 1,maxcpus=2"));
     assert!(stdout(print("9.1.0", "--desktop")).contains("reconnect=1,"));
 
     for (arguments, card) in [
@@ -169,12 +172,14 @@ fn the_devices_suit_the_version_the_options_and_the_firmware() {
 /// A launcher whose QEMU has started.
 fn launch(arguments: &str) -> Backend {
     let options = "--renderer 2d --control control.sock";
-    let launcher = Backend::spawn(
+    let mut launcher = Backend::spawn(
         &mut qemu(&format!("{options} {arguments} -nodefaults -qmp unix:qmp,server,nowait")),
         tempfile::tempdir().unwrap(),
     );
-    let mut qmp =
-        eventually(|| UnixStream::connect(launcher.path("qmp")).map_err(|it| it.to_string()));
+    let mut qmp = eventually(|| {
+        assert!(launcher.process.is_running(), "QEMU has not started");
+        UnixStream::connect(launcher.path("qmp")).map_err(|it| it.to_string())
+    });
     qmp.write_all(br#"{"execute":"qmp_capabilities"}"#).unwrap();
     assert!(BufReader::new(qmp).lines().nth(1).unwrap().unwrap().contains("return"));
     launcher
@@ -238,4 +243,21 @@ fn a_signal_ends_qemu_after_the_backend_has_died() {
     let backend = children.split(' ').next().unwrap().parse().unwrap();
     kill_process(Pid::from_raw(backend).unwrap(), Signal::KILL).unwrap();
     assert_eq!(stop(launcher.ready("the VM has no display")), Some(1));
+}
+
+#[test]
+fn lines_that_plain_qemu_takes_are_taken() {
+    let device =
+        |slot| format!(r#"-device {{"driver":"virtio-rng-pci","bus":"pcie.0","addr":"0x{slot}"}}"#);
+    let fixed = format!("-M q35 {}", (1..=5).map(device).collect::<Vec<_>>().join(" "));
+    for (options, arguments) in [
+        ("--no-window", "-m 1.8G"),
+        ("--no-window", "-m size=100001k"),
+        ("--desktop", &fixed),
+        ("--qmp-input", &fixed),
+    ] {
+        let launcher = launch(&format!("{options} -- -S {arguments}"));
+        assert_eq!(launcher.log(), "virtgpud: the control socket is control.sock\n", "{arguments}");
+        stop(launcher);
+    }
 }

@@ -1,12 +1,11 @@
 //! `virtgpud record`
 
 use std::fs::{self, File};
-use std::process::Command;
 use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::support::{Backend, Picture, Process, Video, stderr, stdout, virtgpud, wait_until};
+use crate::support::{Backend, Picture, Process, Video, stderr, stdout, wait_until};
 use crate::vmm::Vm;
 use crate::vmm::command::*;
 
@@ -29,7 +28,8 @@ fn record(backend: &Backend, arguments: &[&str]) -> Process {
 /// Waits until `count` more frames are in the file.
 fn wait_for_frames(backend: &Backend, count: usize) {
     let frames = || {
-        fs::read(backend.path("out.mp4")).unwrap().windows(4).filter(|name| name == b"moof").count()
+        let file = fs::read(backend.path("out.mp4")).unwrap_or_default();
+        file.windows(4).filter(|name| name == b"moof").count()
     };
     let goal = frames() + count;
     wait_until("more frames are written", || frames() >= goal);
@@ -108,10 +108,9 @@ fn a_video_plays_after_either_side_is_killed() {
 #[cfg_attr(not(feature = "h264"), ignore = "built without H.264")]
 fn a_full_disk_leaves_a_whole_video() {
     let (backend, mut vm) = start();
-    // To the writer, a limit on the size of files is the same as a full disk.
-    let mut shell = Command::new("sh");
-    shell.current_dir(backend.path("")).arg("-c").arg(r#"trap '' XFSZ; ulimit -f 80; exec "$0" record --control control.sock out.mp4 2>record.log"#);
-    let mut recorder = Process::start(shell.arg(virtgpud().get_program()));
+    let mut command = backend.command_on_full_disk(80, &["record", "out.mp4"]);
+    let mut recorder =
+        Process::start(command.stderr(File::create(backend.path("record.log")).unwrap()));
     (0..)
         .take_while(|_| recorder.is_running())
         .for_each(|frame| vm.update(1, 0, 0, &Picture::waves(320, 200, frame)));

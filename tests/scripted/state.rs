@@ -37,7 +37,7 @@ fn set_up() -> (Backend, Vm) {
     vm.run([set_scanout(1, 2, [4, 2, 32, 24]), flush(2, [0, 0, 40, 30])]);
     vm.create(3, &Picture::cursor());
     vm.cursor(update_cursor(0, -3, 20, 3, 5, 7));
-    stdout(backend.run(&["resize", "--head", "1", "72x66"]));
+    stdout(backend.run(&["resize", "--no-wait", "--head", "1", "72x66"]));
     vm.vmm.stop();
     (backend, vm)
 }

@@ -96,7 +96,7 @@ fn a_resize_raises_the_config_interrupt() {
     let (backend, mut vm) = start();
     assert!(stderr(backend.run(&["resize", "800x600"]), 1).contains("not running"));
     vm.start();
-    stdout(backend.run(&["resize", "800x600"]));
+    stdout(backend.run(&["resize", "--no-wait", "800x600"]));
     assert_eq!(rustix::io::read(&vm.config_interrupt, &mut [0; 8]), Ok(8));
     assert_eq!(vm.read(DEVICE, 0, 4), 1);
     assert_eq!(vm.ask(display_info())[8..10], [800, 600]);

@@ -80,6 +80,16 @@ impl Backend {
         command
     }
 
+    /// The same on a disk that is full once a file has `blocks` of 512 bytes. To the writer, a limit on
+    /// the size of files is no different.
+    pub fn command_on_full_disk(&self, blocks: u32, arguments: &[&str]) -> Command {
+        let mut shell = Command::new("sh");
+        shell.current_dir(self.folder.path()).env("VIRTGPUD_CONTROL", "control.sock");
+        shell.arg("-c").arg(format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$0" "$@""#));
+        shell.arg(virtgpud().get_program()).args(arguments);
+        shell
+    }
+
     pub fn run(&self, arguments: &[&str]) -> Output {
         self.command(arguments).output().unwrap()
     }

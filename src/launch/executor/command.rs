@@ -96,6 +96,10 @@ fn spawn(request: &Request, user: User) -> io::Result<(Child, Streams)> {
     theirs.iter().try_for_each(|end| fchown(end, Some(user.id), None))?;
 
     let folder = std::env::current_dir()?.join(&request.folder);
+    if !folder.is_dir() {
+        let name = folder.display().to_string();
+        return Err(io::Error::other(format!("the guest has no folder {name:.200}")));
+    }
     let variables = request.environment.iter().filter_map(|pair| {
         let mut parts = pair.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
         parts.next().zip(parts.next())

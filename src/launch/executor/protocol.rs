@@ -56,7 +56,7 @@ pub struct Request {
     pub arguments: Vec<OsString>,
     /// `NAME=VALUE`, on top of the guest's own.
     pub environment: Vec<OsString>,
-    /// The client's folder, which the launcher makes relative to the shared one.
+    /// A path in the guest. A relative one starts at the guest's working folder.
     pub folder: OsString,
     pub terminal: Option<TerminalSize>,
     /// The answer is its process id, and its output goes to the log.

@@ -48,23 +48,44 @@ add_user() {
         grep -q "^$name:[^:]*:$uid:" "$etc/passwd" || echo "$name:x:$uid:$gid::$HOME:/bin/bash" >>"$etc/passwd"
         grep -q "^[^:]*:[^:]*:$gid:" "$etc/group" || echo "$name:x:$gid:" >>"$etc/group"
     done
-    # The way to the working folder may lead through a private one, such as /root.
-    mkdir -p "$root$folder" || return
-    path=$folder
-    while path=${path%/*} && [ -n "$path" ]; do chmod o+x "$root$path"; done
 }
 
-mount_working_folder() {
-    place=$root$folder
+# Takes a folder's tag, its place in the guest, and rw or ro.
+mount_shared_folder() {
+    place=$root$2
     if [ -n "$virtiofs" ]; then
-        quick mkdir -p "$place" && quick mount -t virtiofs work "$place"
+        quick mkdir -p "$place" && quick mount -t virtiofs -o "$3" "$1" "$place"
     else
-        share work "$place" cache=mmap
+        share "$1" "$place" "$3,cache=mmap"
     fi || return
     [ "$uid" != 0 ] || return 0
     owner=$(stat -c %u "$place") group=$(stat -c %g "$place")
     [ "$owner" != "$uid" ] || return 0
     # The user takes the owner's place, and what they make is the owner's on the host.
-    mkdir /run/work && mount --bind "$place" /run/work && mount --make-private /run/work && umount "$place" &&
-        modprobe fuse && bindfs --map="$owner/$uid:@$group/@$gid" -o attr_timeout=0,entry_timeout=0 /run/work "$place" 3>&-
+    mkdir "/run/$1" && mount --bind "$place" "/run/$1" && mount --make-private "/run/$1" && umount "$place" &&
+        modprobe fuse && bindfs --map="$owner/$uid:@$group/@$gid" -o attr_timeout=0,entry_timeout=0 "/run/$1" "$place" 3>&-
+}
+
+# The way to a shared folder may lead through a private one, such as /root.
+open_way_to() {
+    path=$1
+    while path=${path%/*} && [ -n "$path" ]; do chmod o+x "$root$path"; done
+}
+
+mount_shared_folders() {
+    # These come before the mounts, so that they change no folder of the host's.
+    if [ -n "$user" ]; then
+        eval "set -- $shares"
+        while [ $# != 0 ]; do
+            mkdir -p "$root$2" && open_way_to "$2" || return
+            shift 3
+        done
+    fi
+    eval "set -- $shares"
+    while [ $# != 0 ]; do
+        mount_shared_folder "$1" "$2" "$3" || return
+        shift 3
+    done
+    # A guest without the working folder has an empty one of its own.
+    [ -d "$root$folder" ] || quick mkdir -m 1777 "$root$folder"
 }

@@ -5,7 +5,7 @@
 # Each program that starts costs an emulated CPU up to a tenth of a second, so few are used, and
 # where it will do, the initrd's busybox.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
-folder='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
+folder='' shares='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
 host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
@@ -86,7 +86,7 @@ quick ip link set lo up
 [ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"
 [ -z "$host_root" ] || HOME=$host_home
 [ -z "$user" ] || add_user || fail "the user could not be added"
-mount_working_folder || fail "the working folder did not mount"
+mount_shared_folders || fail "a shared folder did not mount"
 [ -z "$network" ] || start_network || fail "the network did not start"
 serve /run/seatd.sock seatd
 wait_for_udev
@@ -97,10 +97,8 @@ set -- "$root"/usr/share/vulkan/icd.d/virtio_*
 [ -z "$needs_vulkan" ] || [ ! -e "$1" ] || export VK_LOADER_DRIVERS_SELECT='virtio_*'
 
 (
-    # The user's variables may have the names of ours.
-    set -- "$root/" "$folder" "$uid" "$gid"
     # shellcheck source=/dev/null
     . /run/virtgpud/environment
-    exec /run/virtgpud/executor "$@" <&3 3>&-
+    exec /run/virtgpud/executor "$root/" "$folder" "$uid" "$gid" <&3 3>&-
 )
 fail "the program that runs commands has ended"

@@ -129,3 +129,17 @@ fn a_transfer_that_either_side_gives_up_is_reported_to_the_other() {
     let cut_off = run_beside(&backend, &["send", "file"], move || _ = agent.answer_offer(0));
     assert!(stderr(cut_off, 1).contains("has left"));
 }
+
+#[test]
+fn a_file_that_claims_a_wrong_size_arrives_whole() {
+    let (backend, mut agent) = start("");
+    for path in ["/proc/version", "/sys/devices/system/cpu/possible"] {
+        let contents = fs::read(path).unwrap();
+        stdout(run_beside(&backend, &["send", path], || {
+            let (id, description) = agent.answer_offer(0);
+            assert!(description.contains(&format!("size={}\n", contents.len())), "{description}");
+            assert_eq!(agent.take_data(id, contents.len()), contents);
+            agent.report_saved(id);
+        }));
+    }
+}

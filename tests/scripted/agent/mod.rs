@@ -237,7 +237,8 @@ fn the_agent_resizes_where_the_vmm_cannot() {
     }));
     let complaint = stderr(backend.run(&["resize", "--wait", "--timeout", "10ms", "320x200"]), 1);
     assert!(complaint.contains("has not followed in 10ms, and shows 640x480"), "{complaint}");
-    assert!(stderr(backend.run(&["resize", "320x208"]), 0).contains("has not followed"));
+    let complaint = stderr(backend.run(&["resize", "--timeout", "10ms", "320x208"]), 1);
+    assert!(complaint.contains("has not followed"), "{complaint}");
 }
 
 #[test]

@@ -228,7 +228,7 @@ fn a_resize_reaches_the_guest_as_a_config_change() {
     assert_eq!(vm.modes()[0], (1001, 701));
 
     // A second change, just before the guest clears the first, is not lost.
-    stdout(backend.run(&["resize", "900x650"]));
+    stdout(backend.run(&["resize", "--no-wait", "900x650"]));
     expect_interrupt(&vm);
     vm.vmm.write_config(4, &bytes_of(&[1]));
     expect_interrupt(&vm);

@@ -1,0 +1,44 @@
+//! Streams that we inherit, which may be non-blocking.
+//!
+//! Node.js and some CI runners hand their children such pipes. The flag is shared with them, so it is
+//! not ours to clear.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+/// Waits where the stream inside it would fail with `WouldBlock`.
+pub struct Blocking<T>(pub T);
+
+impl<T: AsFd> Blocking<T> {
+    fn when_ready<R>(
+        &mut self,
+        readiness: PollFlags,
+        mut attempt: impl FnMut(&mut T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        loop {
+            match attempt(&mut self.0) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.0, readiness)], None))?;
+        }
+    }
+}
+
+impl<T: Read + AsFd> Read for Blocking<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::IN, |stream| stream.read(buffer))
+    }
+}
+
+impl<T: Write + AsFd> Write for Blocking<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::OUT, |stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.when_ready(PollFlags::OUT, Write::flush)
+    }
+}
