@@ -58,7 +58,8 @@ fn a_named_gpu_is_waited_for() {
         set_bound(GPUS[1], "unbind");
         vm.ask(submit(1, &[]).fenced(1));
         wait_until("it says why", || backend.log().contains("did not start: cannot render on"));
-        backend.screenshot().equals(&picture).unwrap();
+        let stale = backend.run(&["screenshot", "-"]);
+        Picture::from_png(&stale.stdout).equals(&picture).unwrap();
         set_bound(GPUS[1], "bind");
         wait_until("it is back", || backend.status()["processes"]["renderer"]["pid"].is_u64());
         vm.run([create_context(3), create_3d(3, 64, 64), attach_resource(3, 3)]);

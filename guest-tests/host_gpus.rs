@@ -19,6 +19,10 @@ const SPARE: &str = "0000:00:11.0";
 const WHOLE: Rect = [0, 0, 100, 80];
 
 pub fn on_host_with_gpus(test: impl FnOnce()) {
+    on_host_with(&["vfio_pci", "vfio_iommu_type1"], test);
+}
+
+fn on_host_with(modules: &[&str], test: impl FnOnce()) {
     if nested::is_inside() {
         return test();
     }
@@ -31,7 +35,7 @@ pub fn on_host_with_gpus(test: impl FnOnce()) {
     let backend = "--renderer software --no-vulkan";
     let mut host =
         nested::boot(Setup { backend, qemu: &qemu, kernel: "intel_iommu=on", ..HEADLESS });
-    host.run("modprobe vfio_pci && modprobe vfio_iommu_type1");
+    host.run(&format!("modprobe --all {}", modules.join(" ")));
     host.repeat_test();
 }
 
@@ -279,5 +283,19 @@ fn a_spare_gpu_is_passed_through_beside_ours() {
         assert_eq!(host.unwrap(), SPARE);
         assert!(qemu.is_running() && backend.status()["vmm"]["connected"] == true);
         wait_until("the GPU is in use", || obstacles().contains("in use by a VM"));
+    });
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn vulkan_is_not_offered_unasked_where_kvm_cannot_map_a_gpus_memory() {
+    on_host_with(&["kvm_amd"], || {
+        let problem = |options| {
+            let status = Backend::start(options).status();
+            status["renderer"]["vulkan"]["problem"].as_str().unwrap_or_default().to_owned()
+        };
+        // Debian 13's kernel is too old for that.
+        assert!(problem("").contains("KVM needs Linux 6.13"), "{}", problem(""));
+        assert_eq!(problem("--renderer software"), "");
     });
 }

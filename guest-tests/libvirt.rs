@@ -4,7 +4,7 @@ use crate::harness::libvirt::{boot, virsh};
 use crate::remote::check_viewer_and_keyboard;
 use crate::scene::{self, frame_number, from_frame};
 use crate::support::wait_until;
-use crate::wiring::{check_agent_port, check_boot_screen, check_sound_card};
+use crate::wiring::{check_agent_port, check_boot_screen, check_no_sleep, check_sound_card};
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
@@ -20,6 +20,7 @@ fn libvirt_starts_the_backend_with_3d_and_all_that_a_desktop_needs() {
 
     check_agent_port(&mut guest);
     check_sound_card(&mut guest);
+    check_no_sleep(&mut guest);
     check_boot_screen(&guest);
     check_viewer_and_keyboard(&mut guest.booted(), "under libvirt");
 }

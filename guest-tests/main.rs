@@ -28,6 +28,7 @@ mod pytest;
 mod remote;
 mod run;
 mod scene;
+mod scripted_input;
 mod shares;
 mod soak;
 mod start;

@@ -90,3 +90,37 @@ fn a_failure_leaves_evidence_and_a_flag_mends_the_golden_picture() {
     );
     Picture::from_png(&fs::read(&golden).unwrap()).is_near(&right, 8).unwrap();
 }
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn the_test_that_loses_the_gpu_fails_and_the_next_gets_a_new_guest() {
+    const TESTS: &str = r#"
+import json, os, signal
+
+def status(guest):
+    return json.loads(guest.call("status", "--json"))
+
+def test_loss(guest):
+    os.kill(status(guest)["processes"]["renderer"]["pid"], signal.SIGKILL)
+    while status(guest)["device"]["gpu_resets"] == 0:
+        pass
+
+def test_next(guest):
+    assert status(guest)["device"]["gpu_resets"] == 0
+
+def test_link(guest):
+    guest.run("sh", "-c", "mv failures first; ln -s ../victim failures")
+    assert False
+"#;
+    let place = install();
+    fs::write(place.path("python/example/test_loss.py"), TESTS).unwrap();
+    fs::create_dir(place.path("python/victim")).unwrap();
+    let settings = ["virtgpud_desktops=none", "virtgpud_options=", "virtgpud_failures=failures"];
+    let options: Vec<_> = settings.iter().flat_map(|setting| ["-o", setting]).collect();
+    let output = pytest(&place, &[&options[..], &["test_loss.py"]].concat());
+    let report = expect(output, "2 failed, 1 passed");
+    assert!(report.contains("the GPU was reset, as the renderer was killed"), "{report}");
+    assert!(report.contains("failures is a link"), "{report}");
+    assert_eq!(place.path("python/victim").read_dir().unwrap().count(), 0);
+    place.assert_nothing_is_left();
+}

@@ -259,26 +259,34 @@ fn a_timeout_a_failure_and_a_panic_are_explained_and_leave_evidence() {
     }
 }
 
+/// Runs a command that succeeds after a GPU reset, and after `then`. Returns the log.
+fn fail_after_a_reset(then: impl FnOnce(&Place)) -> String {
+    let (place, script) = (Place::new(), "touch ready; until [ -e done ]; do sleep 0.1; done");
+    let mut command = place.shell("--control control.sock", script);
+    let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
+    wait_until("the command runs", || place.path("ready").exists());
+    let log = || fs::read_to_string(place.path("log")).unwrap();
+    support::signal(support::descendant(run.0.id(), "vgpud-renderer"), Signal::KILL);
+    wait_until("the backend has noticed", || log().contains("a new one starts"));
+    then(&place);
+    fs::write(place.path("done"), "").unwrap();
+    assert_eq!(run.wait().code(), Some(125), "{}", log());
+    place.assert_nothing_is_left();
+    log()
+}
+
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_run_with_a_gpu_reset_fails_though_its_command_succeeds() {
-    let place = Place::new();
-    let mut command = place.shell("", "touch ready; until [ -e reset ]; do sleep 0.1; done");
-    let mut run = Process::start(command.stderr(File::create(place.path("log")).unwrap()));
-    wait_until("the command runs", || place.path("ready").exists());
-    let is_renderer = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"vgpud-renderer\n")
-    };
-    support::signal(
-        support::family(run.0.id()).into_iter().find(is_renderer).unwrap(),
-        Signal::KILL,
-    );
-    let log = || fs::read_to_string(place.path("log")).unwrap();
-    wait_until("the backend has noticed", || log().contains("a new one starts"));
-    fs::write(place.path("reset"), "").unwrap();
-    assert_eq!(run.wait().code(), Some(125));
-    assert!(log().contains("the GPU was reset during the run, as the renderer was killed"));
-    place.assert_nothing_is_left();
+    let log = fail_after_a_reset(|_| ());
+    assert!(log.contains("the GPU was reset during the run, as the renderer was killed"));
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_run_that_cannot_ask_about_resets_fails() {
+    let log = fail_after_a_reset(|place| fs::remove_file(place.path("control.sock")).unwrap());
+    assert!(log.contains("cannot tell whether the GPU has worked to the end"), "{log}");
 }
 
 #[test]

@@ -62,12 +62,12 @@ fn check_links(guest: &Started) {
     guest.exec(
         "rm -r frames; ln -s ../other frames; kill $(pidof kms); while pidof kms; do :; done",
     );
-    guest.exec("(echo show 0 0 1; sleep 999) | ./kms >/dev/null 2>&1 &");
-    guest.wait_for_screen("", |screen| screen.equals(&Picture::pattern(1280, 800, 1)));
+    guest.exec("(echo show 0 640 480; sleep 999) | ./kms >/dev/null 2>&1 &");
+    guest.wait_for_screen("", |screen| screen.equals(&Picture::pattern(640, 480, 0)));
     assert!(stderr(guest.run("stop"), 1).contains("a guest could have made"));
     assert_eq!(fs::read(place.path("../other/victim")).unwrap(), b"mine");
     assert_eq!(place.path("../other").read_dir().unwrap().count(), 2);
-    place.picture("last.png").equals(&Picture::pattern(1280, 800, 1)).unwrap();
+    place.picture("last.png").equals(&Picture::pattern(640, 480, 0)).unwrap();
 }
 
 #[test]

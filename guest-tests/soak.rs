@@ -53,8 +53,9 @@ fn live(mut guest: Guest, time: Duration, visits: &mut usize) -> Guest {
 #[test]
 #[ignore = "takes 30 minutes; run scripts/test soak"]
 fn a_watched_3d_guest_through_pauses_and_reboots() {
-    let guest =
-        Guest::boot(&inspectable("--renderer software --resolution 800x600 --vnc 127.0.0.1:0"));
+    let guest = Guest::boot(&inspectable(
+        "--renderer software --resolution 800x600 --vnc 127.0.0.1:0 --insecure",
+    ));
     // Mesa and the encoders allocate at their first use.
     let mut guest = live(guest, Duration::ZERO, &mut 0);
     let (before, start, mut visits) = (guest.backend.process.steady_usage(), Instant::now(), 0);

@@ -1,4 +1,4 @@
-//! The boot screen, the agent's port and the sound card of a VM that `virtgpud qemu` has not set up.
+//! The boot screen, the agent's port, the sound card and the lack of sleep of a VM that `virtgpud qemu` has not set up.
 
 use crate::harness::{Guest, HEADLESS, Setup};
 use crate::support::{ensure, stdout};
@@ -20,6 +20,15 @@ pub fn check_sound_card(guest: &mut Guest) {
     guest.wait_for("grep 'playback 1' /proc/asound/pcm");
 }
 
+/// This guest has no systemd, so the test looks at what that would read.
+pub fn check_no_sleep(guest: &mut Guest) {
+    assert!(!guest.run("cat /sys/power/mem_sleep").contains("deep"));
+    guest.run("modprobe qemu_fw_cfg");
+    let credentials = "/sys/firmware/qemu_fw_cfg/by_name/opt/io.systemd.credentials";
+    let line = guest.run(&format!("cat {credentials}/tmpfiles.extra/raw"));
+    assert!(line.contains(r"[Sleep]\nAllowSuspend=no\n"), "{line}");
+}
+
 /// Resets the machine, and waits for the firmware's or the kernel's text mode.
 pub fn check_boot_screen(guest: &Guest) {
     stdout(guest.backend.run(&["power", "reset"]));
@@ -35,5 +44,6 @@ fn the_shipped_files_give_them_to_qemu() {
     let mut guest = Guest::launch(Setup { backend, config: "desktop.cfg", ..HEADLESS }).booted();
     check_agent_port(&mut guest);
     check_sound_card(&mut guest);
+    check_no_sleep(&mut guest);
     check_boot_screen(&guest);
 }

@@ -12,6 +12,13 @@
   <features>
     <acpi/>
   </features>
+  <!-- Linux wakes from a sleep without its screen, so neither ACPI nor systemd offers one. -->
+  <pm>
+    <suspend-to-mem enabled="no"/>
+  </pm>
+  <sysinfo type="fwcfg">
+    <entry name="opt/io.systemd.credentials/tmpfiles.extra">f /run/systemd/sleep.conf.d/50-virtgpud.conf 0644 - - - [Sleep]\nAllowSuspend=no\nAllowHibernation=no\n</entry>
+  </sysinfo>
   <cpu mode="maximum"/>
   <devices>
     <disk type="file">

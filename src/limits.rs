@@ -149,6 +149,10 @@ pub const RENDERER_BACKOFF: RangeInclusive<Duration> =
 /// The same for the console, which should be back within a second whatever went before.
 pub const CONSOLE_BACKOFF: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_millis(500);
+/// How often the supervisor asks a console or a gateway whether it is there.
+pub const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// After this many of those intervals without an answer, it is replaced.
+pub const MAX_SILENT_INTERVALS: u32 = 5;
 /// How long a killed process is waited for. One that is stuck in a GPU's driver may never end.
 pub const KILL_DEADLINE: Duration = Duration::from_secs(1);
 /// Tiles that the console may hold: 4 GiB, or a different 5K frame for every viewer.
@@ -185,7 +189,7 @@ pub const THUMBNAIL_SIDE: u32 = 480;
 
 // Those who have not logged in
 
-/// VNC handshakes and web connections at once.
+/// VNC handshakes and web connections at once. One more takes the place of the oldest.
 pub const MAX_HANDSHAKES: usize = 128;
 /// The same from one remote host, so that it cannot take every place. A browser opens six.
 pub const MAX_HANDSHAKES_PER_HOST: usize = 16;
@@ -329,6 +333,11 @@ pub const MAX_INPUT_REPORTS: usize = 8192;
 pub const INPUT_EVENT_BYTES: usize = 8;
 /// The pause after a key or button. A guest program that reads every 50 ms then keeps up.
 pub const KEY_GAP: Duration = Duration::from_millis(2);
+/// From one change of a pointer's buttons to the next. libinput takes two within 25 ms for a contact
+/// that bounces, and holds the second back, or drops it.
+pub const BUTTON_GAP: Duration = Duration::from_millis(30);
+/// How long a report counts as under way if the guest's driver does not hand its buffers back.
+pub const INPUT_RETURN_DEADLINE: Duration = Duration::from_secs(1);
 /// From pointing to a scripted click. Weston tells its clients of a pointer only once that has moved.
 pub const HOVER_TIME: Duration = Duration::from_millis(150);
 /// From the start of a drag to its end, unless the user says.
@@ -414,6 +423,10 @@ pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 pub const MAX_SEARCH_STEPS: u64 = 1 << 31;
 /// How often a wait for a text looks whether the screen has changed.
 pub const TEXT_POLL: Duration = Duration::from_millis(100);
+/// How often a wait looks whether a stale picture has become a current one.
+pub const STALE_POLL: Duration = Duration::from_millis(250);
+/// Tesseract's table has some 50 bytes for each word.
+pub const MAX_OCR_OUTPUT_BYTES: u64 = 16 << 20;
 /// Tesseract reads a 4K screen in well under this.
 pub const OCR_DEADLINE: Duration = Duration::from_secs(300);
 /// A golden picture is written once the screen is the same as it was this long before.
@@ -424,6 +437,12 @@ pub const MAX_RECORDINGS: usize = 8;
 pub const RECORDING_CHUNKS: usize = 8;
 /// Flushes that wait for a consumer of every frame. Past this the guest waits.
 pub const TAP_FRAMES: usize = 4;
+/// Flushes for such a consumer that a stuck renderer may owe. Past this the guest waits too.
+pub const MAX_OWED_FLUSHES: usize = 32;
+/// How long a recording that has been stopped waits for each of those.
+pub const OWED_FLUSH_DEADLINE: Duration = Duration::from_secs(10);
+/// How long its client waits for more. By then a console that hangs has been replaced too.
+pub const RECORDING_END_DEADLINE: Duration = Duration::from_secs(15);
 /// A client that reads nothing for this long loses its recording, so that the guest can go on.
 pub const RECORDING_STALL: Duration = Duration::from_secs(30);
 /// A still picture is repeated this often, which bounds what a crash can lose.

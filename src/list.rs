@@ -9,15 +9,17 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{Access, Mode, access};
-use rustix::process::{geteuid, umask};
+use rustix::process::geteuid;
 
-use crate::net::{Address, BoundSocket, SocketFiles, is_live};
+use crate::net::{BindError, BoundSocket, SocketFiles, SocketMode, is_live};
 
 pub const FOLDER_VARIABLE: &str = "VIRTGPUD_LIST_DIR";
 /// Root's, and that of the group `virtgpud` once the package has made it.
 const HOST_FOLDER: &str = "/run/virtgpud-vms";
+/// What `sockaddr_un` holds.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
 const SUFFIX: &str = ".sock";
 
 /// A name goes into paths, so it must not lead out of their folder.
@@ -77,17 +79,31 @@ pub fn own_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Why a name cannot be listed.
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    #[error("a VM named {0} is running already")]
+    Taken(String),
+    #[error("the name {name} is too long for the list of VMs, which has room for {room} bytes")]
+    TooLong { name: String, room: usize },
+}
+
 /// Puts a backend on the list. The process must have only one thread.
 pub fn announce(name: &str, files: &mut SocketFiles) -> Result<BoundSocket> {
     let folder = own_folder()?;
     let socket = socket_in(&folder, name);
-    ensure!(!is_live(&socket).unwrap_or(false), "another VM has that name");
+    let room = MAX_SOCKET_PATH_BYTES.saturating_sub(socket_in(&folder, "").as_os_str().len());
+    ensure!(name.len() <= room, NameError::TooLong { name: name.into(), room });
+    let other_folders: Vec<_> = folders().into_iter().skip(1).collect();
+    ensure!(find(&other_folders, name).is_none(), NameError::Taken(name.into()));
     // A folder that hands its group down is one that the group shares.
     let is_shared = Mode::from_raw_mode(fs::metadata(&folder)?.mode()).contains(Mode::SGID);
-    let usual = umask(if is_shared { Mode::RWXO } else { Mode::RWXO | Mode::RWXG });
-    let bound = BoundSocket::bind(&Address::Unix(socket), files);
-    umask(usual);
-    bound
+    let mode = if is_shared { SocketMode::Group } else { SocketMode::User };
+    match files.bind_with_mode(&socket, mode) {
+        Err(BindError::InUse(_)) => bail!(NameError::Taken(name.into())),
+        Err(_) if find(&[folder], name).is_some() => bail!(NameError::Taken(name.into())),
+        outcome => Ok(BoundSocket::unix(outcome?, socket)),
+    }
 }
 
 /// Where that VM is, or else where it would appear.

@@ -17,6 +17,16 @@ pub fn new_token() -> io::Result<String> {
     Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }
 
+/// As long as VNC allows, which is 46 bits of these characters. None can be misread for another.
+pub fn new_vnc_password() -> io::Result<String> {
+    const CHARACTERS: &[u8] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnpqrstuvwxyz";
+    let pick = |_| {
+        let random = getrandom::u64().map_err(io::Error::other)?;
+        Ok(char::from(CHARACTERS[(random % CHARACTERS.len() as u64) as usize]))
+    };
+    (0..8).map(pick).collect()
+}
+
 /// Takes the same time wherever they differ.
 pub fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()

@@ -41,6 +41,12 @@ pub fn close_inherited() {
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 
+/// Has the next program that this process becomes get only the standard streams.
+pub fn close_others_at_exec() {
+    // SAFETY: with that flag, it closes nothing yet.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+}
+
 /// Has the child get `signal` when the thread that starts it ends.
 pub fn end_with_parent(command: &mut Command, signal: Signal) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
@@ -49,10 +55,10 @@ pub fn end_with_parent(command: &mut Command, signal: Signal) {
 
 /// Has the child outlive us and our terminal, with none of the descriptors that we were left.
 pub fn detach(command: &mut Command) {
-    // SAFETY: the closure makes only system calls, and closes nothing until the program starts.
+    // SAFETY: the closure makes only system calls.
     unsafe {
         command.pre_exec(|| {
-            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            close_others_at_exec();
             Ok(rustix::process::setsid().map(drop)?)
         })
     };

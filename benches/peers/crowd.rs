@@ -13,7 +13,7 @@ use crate::tight::{TIGHT, TightViewer};
 use crate::vmm::{Flavour, Frontend, Vm};
 
 pub const OPTIONS: &str =
-    "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0 --tablet-socket tablet";
+    "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0 --insecure --tablet-socket tablet";
 const VIEWERS: usize = 8;
 /// Two axes, and the end of the report.
 const EVENTS: usize = 3;

@@ -18,8 +18,9 @@ pub fn measure(report: &mut Report) {
     report.figure("The same with `--no-vulkan`, ms", &without, None);
 
     let [[memory, _], [_, idle]] = in_turn(3, ["2d", "software"], |renderer| {
-        let (backend, vm) =
-            Vm::start(&format!("--renderer {renderer} --resolution 1920x1080 --vnc 127.0.0.1:0"));
+        let (backend, vm) = Vm::start(&format!(
+            "--renderer {renderer} --resolution 1920x1080 --vnc 127.0.0.1:0 --insecure"
+        ));
         let mut flipper = Flipper::new(backend, vm, (1920, 1080), Change::All);
         let mut viewer = TightViewer::connect(&flipper.backend.vnc_address(0), &TIGHT);
         let mut most = 0f64;

@@ -62,7 +62,7 @@ fn start(subject: Subject) -> Backend {
     let ours = |options| Backend::start(&format!("{OPTIONS} {options}"));
     match subject {
         Subject::Unwatched => ours("--no-window"),
-        Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0"),
+        Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0 --insecure"),
         Subject::Window | Subject::Host => ours(""),
         Subject::Peer => peers::vhost_device_gpu(),
     }

@@ -33,7 +33,8 @@ pub fn measure(report: &mut Report) {
 }
 
 fn viewers(count: u32) -> f64 {
-    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 1280x720 --vnc 127.0.0.1:0");
+    let (backend, mut vm) =
+        Vm::start("--renderer 2d --resolution 1280x720 --vnc 127.0.0.1:0 --insecure");
     let frames: Vec<_> = (0..40).map(|frame| Picture::waves(1280, 720, frame)).collect();
     vm.show(0, 1, &frames[0]);
     let mut viewers: Vec<_> =
@@ -55,7 +56,8 @@ fn viewers(count: u32) -> f64 {
 
 fn backends(count: u32) -> f64 {
     let start = |_| {
-        let (backend, vm) = Vm::start("--renderer 2d --resolution 1280x720 --vnc 127.0.0.1:0");
+        let (backend, vm) =
+            Vm::start("--renderer 2d --resolution 1280x720 --vnc 127.0.0.1:0 --insecure");
         let viewer = TightViewer::connect(&backend.vnc_address(0), &TIGHT);
         (Flipper::new(backend, vm, (1280, 720), Change::Patch), viewer)
     };

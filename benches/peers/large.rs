@@ -51,7 +51,8 @@ fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> T {
 
 /// Frames a second in each encoding. The guest and the viewer share the backend's cores.
 fn frame_rates(pictures: &[Picture]) -> [f64; 3] {
-    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0");
+    let (backend, mut vm) =
+        Vm::start("--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0 --insecure");
     (1..).zip(pictures).for_each(|(resource, picture)| upload(&mut vm, resource, picture));
     // Back by other pictures. Two flips can reach the viewer as one, which must still be a change.
     let mut to_and_fro = (1..PICTURES).step_by(2).chain((2..=PICTURES).rev().step_by(2)).cycle();
@@ -111,7 +112,8 @@ pub fn measure_cores(report: &mut Report) {
 /// The most MiB while a viewer watches, a recording runs and a screenshot is taken, as `window`
 /// plays on `picture`.
 fn peak_memory(picture: &Picture, window: &[Picture]) -> [f64; 1] {
-    let (backend, mut vm) = Vm::start("--renderer 2d --resolution 8192x8192 --vnc 127.0.0.1:0");
+    let (backend, mut vm) =
+        Vm::start("--renderer 2d --resolution 8192x8192 --vnc 127.0.0.1:0 --insecure");
     let (is_over, has_shot) = (AtomicBool::new(false), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let watch = scope.spawn(|| {

@@ -27,7 +27,7 @@ pub enum Screen {
 }
 
 pub const OPTIONS: &str =
-    "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0 --keyboard-socket keyboard";
+    "--renderer 2d --resolution 1920x1080 --vnc 127.0.0.1:0 --insecure --keyboard-socket keyboard";
 const EVENT_BYTES: u32 = 8;
 
 impl Screen {

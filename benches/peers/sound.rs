@@ -32,7 +32,7 @@ fn play(guest: &mut Guest, speakers: &Speakers) -> [f64; 2] {
 }
 
 pub fn measure(report: &mut Report) {
-    let options = "--desktop --renderer 2d --vnc 127.0.0.1:0 --web 127.0.0.1:0";
+    let options = "--desktop --renderer 2d --vnc 127.0.0.1:0 --insecure --web 127.0.0.1:0";
     let mut guest = OwnVm { options, qemu: "", new_qemu: false, image: &DESKTOP_IMAGE }.boot();
     std::fs::write(SHARE.join("tone"), Audio::tone(HERTZ, SECONDS).bytes()).unwrap();
     guest.run("modprobe virtio_snd; cp /run/virtgpud/tone /tmp/tone");

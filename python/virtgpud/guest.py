@@ -1,10 +1,13 @@
 """A running guest, worked through the `virtgpud` program."""
 
+import json
 import os
+import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -90,6 +93,24 @@ class Guest:
     def is_running(self) -> bool:
         return self._try("status").returncode == 0
 
+    def gpu_problem(self) -> str | None:
+        """Why this guest's pictures can no longer be believed, if they cannot.
+
+        A renderer that is busy is given `timeout` to make progress.
+        """
+        deadline, stalled_before = time.monotonic() + self.timeout, 0.0
+        while True:
+            status = json.loads(self.call("status", "--json"))
+            if status["device"]["gpu_resets"] > 0:
+                return f"the GPU was reset, as the renderer {status['processes']['renderer']['last_failure'] or 'failed'}"
+            stalled = status["device"]["stalled_seconds"]
+            if stalled == 0 or stalled < stalled_before:
+                return None
+            if time.monotonic() >= deadline:
+                return "the renderer is stuck"
+            stalled_before = stalled
+            time.sleep(0.05)
+
     def call(self, verb: str, *arguments: Word) -> str:
         """Runs any subcommand of virtgpud on this guest, and returns what it prints."""
         __tracebackhide__ = True
@@ -174,12 +195,13 @@ class Guest:
         tolerance: int = 0,
         head: int = 0,
         timeout: float | None = None,
+        unique: bool = False,
     ) -> Point:
-        """Waits for a text or a picture, and gives its centre."""
+        """Waits for a text or a picture, and gives its centre. With `unique`, a text in two places is an error."""
         __tracebackhide__ = True
         if isinstance(target, tuple):
             return Point(*target)
-        flags = _flags(region=region, tolerance=tolerance, head=head)
+        flags = _flags(region=region, tolerance=tolerance, head=head, unique=unique and isinstance(target, str))
         return Point(*map(int, self._wait("wait", timeout, *_sought(target), *flags).split()))
 
     def wait_until_stable(self, seconds: float = 1, *, head: int = 0, timeout: float | None = None) -> None:
@@ -218,7 +240,7 @@ class Guest:
             raise ScreenMismatch(f"{reason}; see {self.failure_folder}") from None
 
     def resize(self, width: int, height: int, *, head: int = 0) -> None:
-        self.call("resize", *_flags(head=head, wait=True, timeout=self.timeout), f"{width}x{height}")
+        self.call("resize", *_flags(head=head, timeout=self.timeout), f"{width}x{height}")
 
     def plug(self, head: int, size: tuple[int, int] | None = None) -> None:
         mode = ["{}x{}".format(*size)] if size else []
@@ -250,7 +272,7 @@ class Guest:
 
     def _pixel(self, target: Target, head: int) -> list[str]:
         __tracebackhide__ = True
-        return [str(number) for number in self.wait_for(target, head=head)]
+        return [str(number) for number in self.wait_for(target, head=head, unique=True)]
 
     def key(self, *chords: str) -> None:
         self.call("key", "--", *chords)
@@ -273,16 +295,48 @@ class Guest:
     def keep_evidence(self) -> None:
         """Saves the screen, the guest's log and each spawned program's output in `failure_folder`."""
         screen = Path(self._private.name, "screen.png")
-        if self._try("screenshot", "--cursor", "--", screen).returncode == 0:
+        screen.unlink(missing_ok=True)
+        # It fails on a stale picture, but saves that too.
+        self._try("screenshot", "--cursor", "--", screen)
+        if screen.exists():
             self._keep(screen.name, screen.read_bytes())
         self._keep("console.log", self._try("log").stdout.encode())
         for _, log in self._programs:
             self._keep(log.name, log.read_bytes())
 
+    def remove_evidence(self) -> None:
+        """Removes `failure_folder`."""
+        with suppress(OSError, Error), self._open_folder(self.failure_folder.parent, make=False) as parent:
+            shutil.rmtree(self.failure_folder.name, dir_fd=parent)
+
     def _keep(self, name: str, contents: bytes) -> None:
-        self.failure_folder.mkdir(parents=True, exist_ok=True)
-        # The guest may have left a link there.
-        path = self.failure_folder / name
-        path.unlink(missing_ok=True)
-        with path.open("xb") as file:
-            file.write(contents)
+        with self._open_folder(self.failure_folder, make=True) as folder:
+            # The guest may have left a link there.
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            with open(name, "xb", opener=lambda path, flags: os.open(path, flags, 0o666, dir_fd=folder)) as file:
+                file.write(contents)
+
+    @contextmanager
+    def _open_folder(self, path: Path, *, make: bool) -> Iterator[int]:
+        """A descriptor of a folder. No link is followed within the shared folder, where the guest can make one."""
+        path = Path(os.path.abspath(path))
+        shared = Path(os.path.abspath(self.folder))
+        start = shared if path.is_relative_to(shared) else path
+        if make:
+            start.mkdir(parents=True, exist_ok=True)
+        folder = os.open(start, os.O_DIRECTORY)
+        try:
+            for name in path.relative_to(start).parts:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=folder)
+                try:
+                    inner = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                except NotADirectoryError:
+                    raise Error(f"cannot write in {path}: {name} is a link or a file") from None
+                os.close(folder)
+                folder = inner
+            yield folder
+        finally:
+            os.close(folder)

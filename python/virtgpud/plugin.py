@@ -3,16 +3,17 @@
 import hashlib
 import re
 import shlex
-import shutil
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from .guest import Guest
+from .guest import Error, Guest
 
 DESKTOPS = ("wayland", "x11", "none")
 GUEST = pytest.StashKey[Guest]()
+BOOT = pytest.StashKey["Boot"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,15 +35,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 class Boot:
-    """The guest of one desktop. It boots again only if a test has brought it down."""
+    """The guest of one desktop. It boots again only if a test has brought it down, or has cost it its GPU."""
 
     def __init__(self, config: pytest.Config, desktop: str) -> None:
         self.config = config
         self.desktop = desktop
         self.guest: Guest | None = None
+        self.has_lost_gpu = False
+        """A test has failed for that already."""
 
     def running(self) -> Guest:
-        if self.guest is None or not self.guest.is_running():
+        if self.guest is None or self.has_lost_gpu or not self.guest.is_running():
             self.stop()
             options = shlex.split(self.config.getini("virtgpud_options"))
             if self.desktop != "none":
@@ -51,9 +54,23 @@ class Boot:
             self.guest = Guest(options, folder=self.config.rootpath)
         return self.guest
 
+    def check_gpu(self) -> None:
+        """Fails the current test if the GPU was lost, unless that has failed one already."""
+        __tracebackhide__ = True
+        if self.guest is None or self.has_lost_gpu or not self.guest.is_running():
+            return
+        if problem := self.guest.gpu_problem():
+            self.has_lost_gpu = True
+            raise Error(problem)
+
     def stop(self) -> None:
         guest, self.guest = self.guest, None
-        if guest is not None:
+        has_lost_gpu, self.has_lost_gpu = self.has_lost_gpu, False
+        if guest is not None and has_lost_gpu:
+            # Stopping would report the same loss again.
+            with suppress(Error):
+                guest.stop()
+        elif guest is not None:
             guest.stop()
 
 
@@ -78,16 +95,28 @@ def virtgpud_boot(request: pytest.FixtureRequest) -> Iterator[Boot]:
 def guest(request: pytest.FixtureRequest, virtgpud_boot: Boot) -> Iterator[Guest]:
     """A running guest. After the test, what it has spawned is ended, and what it holds is released."""
     guest = request.node.stash[GUEST] = virtgpud_boot.running()
+    request.node.stash[BOOT] = virtgpud_boot
     guest.timeout = float(request.config.getini("virtgpud_timeout"))
     guest.golden_folder = request.path.parent / "golden"
     guest.golden_suffix = f"-{virtgpud_boot.desktop}"
     guest.updates_golden = request.config.getoption("update_golden")
     guest.failure_folder = _failures(request.config) / _folder_name(request.node.nodeid)
-    shutil.rmtree(guest.failure_folder, ignore_errors=True)
+    guest.remove_evidence()
     yield guest
     guest.end_programs()
     if guest.is_running():
         guest.call("release")
+    virtgpud_boot.check_gpu()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    finally:
+        if boot := item.stash.get(BOOT, None):
+            boot.check_gpu()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -95,6 +124,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     report = yield
     guest = item.stash.get(GUEST, None)
     if guest is not None and report.failed and report.when != "teardown":
-        guest.keep_evidence()
-        report.sections.append(("Kept by virtgpud", "\n".join(map(str, sorted(guest.failure_folder.iterdir())))))
+        try:
+            guest.keep_evidence()
+            kept = "\n".join(map(str, sorted(guest.failure_folder.iterdir())))
+        except (Error, OSError) as problem:
+            kept = f"nothing: {problem}"
+        report.sections.append(("Kept by virtgpud", kept))
     return report

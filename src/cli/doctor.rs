@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use crate::control::RendererInfo;
+use crate::host::kvm;
 use crate::host::{self, probe};
-use crate::launch::kvm::{self, GpuMemory};
 use crate::launch::{
     ARCH, Abilities, Backend, BackendOptions, GpuDevice, ImageCache, Requirements, Wiring,
 };
@@ -115,11 +115,10 @@ fn check_gpus() -> Finding {
 
 async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
     let renderer = renderer.map_err(|_| "3D does not work")?;
-    let under_kvm = GpuMemory::of(&renderer).and_then(|memory| memory.problem(true));
     let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
     match Abilities::of(ARCH.qemu.as_ref()).choose_gpu(required).await {
-        Ok(_) => under_kvm.map_or(Ok(device), Err),
+        Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }
 }

@@ -6,7 +6,8 @@ use clap::ArgGroup;
 use super::look::{Look, Sought};
 
 const EXAMPLES: &str = "\
-Exits with 1 if it is not there. Of several matches it gives the first from the top.
+Exits with 1 if it is not there. A text that stands alone goes before one among other words.
+Of matches that are equally good, it gives the first from the top.
 
 Examples:
   virtgpud find --text 'Save as'

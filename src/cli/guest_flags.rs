@@ -12,9 +12,10 @@ use super::qemu::QemuFlags;
 use super::serve::DeviceFlags;
 use super::values::{ByteSize, Variables};
 use crate::control::requests::Format;
+use crate::host::kvm;
 use crate::launch::{
     Abilities, Capture, Desktop, Folders, GlDriver, ImageCache, Job, Kernel, Requirements, Session,
-    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, kvm, note,
+    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
 };
 
 #[derive(clap::Args)]

@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use axum::http::{Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::sleep;
 
 use super::HeadTarget;
-use crate::control::ApiError;
 use crate::control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
+use crate::control::{ApiError, STALE};
 use crate::limits::{MAX_REFERENCE_BYTES, TEXT_POLL};
-use crate::ocr::{self, Phrase};
+use crate::ocr::{self, Phrase, Tesseract};
+use crate::sandbox::Mode;
 use crate::screen::{Rect, png};
 
 #[derive(clap::Args)]
@@ -41,6 +42,12 @@ pub struct Sought {
     /// The language of the text, as Tesseract names it, such as deu or eng+fra
     #[arg(long, value_name = "NAME", default_value = "eng")]
     language: String,
+    /// Fail if the text stands in several places that are equally good, as `click` does
+    #[arg(long, requires = "text")]
+    pub unique: bool,
+    /// How Tesseract is confined
+    #[arg(long, value_name = "MODE", default_value = "best-effort", ignore_case = true)]
+    sandbox: Mode,
 }
 
 impl Sought {
@@ -142,12 +149,14 @@ impl Look {
         Ok(if met { Ok(found) } else { Err(miss) })
     }
 
-    /// A PNG, or why the head has no picture just now.
+    /// A PNG, or why the head has no current picture just now.
     pub async fn screenshot(&self) -> Result<Result<Vec<u8>, String>> {
+        const MAY_PASS: [StatusCode; 2] = [StatusCode::CONFLICT, StatusCode::SERVICE_UNAVAILABLE];
         let HeadTarget { target, head } = &self.target;
         match target.client().screenshot(*head, false).await.map_err(Error::downcast::<ApiError>) {
-            Ok((file, _)) => Ok(Ok(file.into())),
-            Err(Ok(refusal)) if refusal.status == StatusCode::CONFLICT => Ok(Err(refusal.message)),
+            Ok((_, true)) => Ok(Err(STALE.into())),
+            Ok((file, false)) => Ok(Ok(file.into())),
+            Err(Ok(refusal)) if MAY_PASS.contains(&refusal.status) => Ok(Err(refusal.message)),
             Err(error) => Err(error.map_or_else(|other| other, Error::from)),
         }
     }
@@ -159,7 +168,21 @@ impl Look {
             Err(reason) => return Ok(Err(reason)),
         };
         let Rect { x, y, .. } = self.region.unwrap_or_default();
-        let found = ocr::find(&picture, phrase, &sought.language).await?;
-        Ok(found.map(|at| Rect { x: x + at.x, y: y + at.y, ..at }.into()))
+        let reader = Tesseract { language: &sought.language, sandbox: sought.sandbox };
+        let places = match ocr::find(&picture, phrase, &reader).await? {
+            Ok(places) => places,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let on_screen = |at: Rect| Found::from(Rect { x: x + at.x, y: y + at.y, ..at });
+        let found: Vec<_> = places.into_iter().map(on_screen).collect();
+        if sought.unique && found.len() > 1 {
+            let centres: Vec<_> = found.iter().map(|at| format!("{} {}", at.x, at.y)).collect();
+            bail!(
+                "the text {phrase} stands in {} places, at {}; choose one with --region",
+                found.len(),
+                centres.join(", ")
+            );
+        }
+        Ok(Ok(found[0]))
     }
 }

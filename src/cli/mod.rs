@@ -35,6 +35,7 @@ mod start;
 mod status;
 mod table;
 mod target;
+mod tesseract;
 mod values;
 mod vm_name;
 mod wait;
@@ -111,6 +112,8 @@ enum Command {
     Man(manual::Man),
     #[command(name = crate::host::probe::SUBCOMMAND, hide = true)]
     Probe(gpus::Probe),
+    #[command(name = crate::ocr::SUBCOMMAND, hide = true)]
+    ConfinedTesseract(tesseract::ConfinedTesseract),
 }
 
 impl Command {
@@ -152,6 +155,7 @@ impl Command {
             Self::Completions(command) => command.run(),
             Self::Gpus(command) => command.run(),
             Self::Probe(command) => command.run(),
+            Self::ConfinedTesseract(command) => command.run(),
             Self::Man(command) => command.run(),
         }
         .map(|()| 0)

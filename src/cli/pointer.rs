@@ -40,7 +40,9 @@ pub struct Click {
 }
 
 impl Click {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
+        // A click on a guess could do anything.
+        self.sought.unique = true;
         let (x, y) = match self.x.zip(self.y) {
             Some(pixel) => pixel,
             None if self.sought.is_given() => {

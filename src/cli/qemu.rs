@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
+use crate::host::kvm::GpuMemory;
 use crate::ipc::device::AGENT_PORT_NAME;
-use crate::launch::kvm::GpuMemory;
 use crate::launch::{
     self, ARCH, Abilities, Backend, BackendLog, BackendOptions, GpuDevice, InputRoute,
     Requirements, Wiring, note, shell, user_vm,
@@ -102,9 +102,28 @@ impl Qemu {
         Ok(Wiring { gpu, input, has_monitor: true, boot_card: vm.boot_card, desktop })
     }
 
-    pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
+    /// Why the guest must go without the Vulkan that it would get unasked. The backend knows the
+    /// host, but not QEMU's arguments.
+    async fn vulkan_risk(&self, vm: &user_vm::Completion) -> Result<Option<String>> {
+        let under_kvm = GpuMemory::of_host().zip(vm.honors_pat);
+        let Some(problem) = under_kvm.and_then(|(memory, is_honored)| memory.problem(is_honored))
+        else {
+            return Ok(None);
+        };
+        let is_offered = self.device.rendering.may_offer_gpu_vulkan_unasked()
+            && Abilities::of(&self.qemu.program).has_vulkan_on(GpuDevice::Generic).await?;
+        Ok(is_offered.then_some(problem))
+    }
+
+    pub async fn run(mut self, matches: &ArgMatches) -> Result<u8> {
         let vm = user_vm::complete(&self.arguments).map_err(Usage)?;
         vm.warnings.iter().for_each(note);
+        let mut flags = forward::device_flags(matches);
+        if let Some(problem) = self.vulkan_risk(&vm).await? {
+            note(format_args!("the guest gets no Vulkan without --vulkan: {problem}"));
+            self.device.rendering.no_vulkan = true;
+            flags.push("--no-vulkan".into());
+        }
         let (wiring, mut added) = (self.wiring(&vm).await?, vm.added);
         let may_have_vulkan =
             wiring.gpu == GpuDevice::Generic && !self.device.rendering.declines_vulkan();
@@ -113,7 +132,6 @@ impl Qemu {
             // that, a Vulkan program can hang.
             added.add("-smp 1,maxcpus=2");
         }
-        let flags = forward::device_flags(matches);
         if self.print {
             let (here, control) =
                 (Path::new(""), self.device.control.clone().unwrap_or("control.sock".into()));

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use tokio::sync::Notify;
 
 use super::{Signals, values};
 use crate::control::requests::{Format, RecordQuery};
 use crate::control::{Download, Sink};
-use crate::launch::note;
+use crate::launch::{Ending, note};
 use crate::screen::Size;
 
 const EXAMPLES: &str = "\
@@ -48,9 +49,21 @@ impl Record {
         let query = RecordQuery { format, cursor: self.cursor, duration, size, background: None };
         let mut signals = Signals::new()?;
         let sink = Sink::new(format, super::destination(&self.path))?;
-        let download =
-            Download::start(&self.target.target.client(), self.target.head, &query).await?;
+        let client = self.target.target.client();
+        let download = tokio::select! {
+            download = Download::start(&client, self.target.head, &query) => download?,
+            number = signals.next() => bail!(Ending::Signal(number)),
+        };
         note(format_args!("recording to {}", self.path.display()));
-        download.save(sink, async { _ = signals.next().await }).await.map(drop)
+        let stop = Notify::new();
+        let second_signal = async {
+            signals.next().await;
+            stop.notify_one();
+            signals.next_anew().await
+        };
+        tokio::select! {
+            outcome = download.save(sink, stop.notified()) => outcome.map(drop),
+            number = second_signal => bail!(Ending::Signal(number)),
+        }
     }
 }

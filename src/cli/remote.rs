@@ -18,7 +18,7 @@ pub struct RemoteFlags {
     /// Serve the web viewer on HOST:PORT, and print its URL
     #[arg(long, value_name = "ADDRESS")]
     pub web: Option<Address>,
-    /// Ask VNC viewers for the password on the first line of this file
+    /// Ask VNC viewers for the password on the first line of this file [default: a new one at each start, on a TCP port]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
     /// A PEM certificate chain, for VeNCrypt and HTTPS
@@ -42,7 +42,7 @@ pub struct RemoteFlags {
     /// Which way the clipboard may cross
     #[arg(long, value_name = "WAY", default_value = "both", ignore_case = true)]
     pub clipboard: ClipboardPolicy,
-    /// Serve other hosts even without TLS or a password
+    /// Make no VNC password, and serve other hosts even without TLS or a password
     #[arg(long)]
     insecure: bool,
 }
@@ -71,6 +71,8 @@ impl RemoteFlags {
         Ok(SecretFiles {
             tls,
             password: self.password_file.clone(),
+            // Every local user reaches a loopback port. A Unix socket has its permissions.
+            makes_password: matches!(self.vnc, Some(Address::Tcp(_))) && !self.insecure,
             token: self.web_token_file.clone(),
         })
     }

@@ -37,7 +37,7 @@ pub struct RenderFlags {
     pub vulkan: bool,
     /// Offer no Vulkan, and so start no render server
     #[arg(long, conflicts_with = "vulkan")]
-    no_vulkan: bool,
+    pub no_vulkan: bool,
     /// Replace a renderer that has made no progress for this long; the guest sees a GPU reset
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
     pub renderer_timeout: Duration,
@@ -53,6 +53,15 @@ fn timeout(text: &str) -> Result<Duration, String> {
 impl RenderFlags {
     pub fn declines_vulkan(&self) -> bool {
         self.no_vulkan || self.renderer == RendererChoice::TwoD
+    }
+
+    /// Whether these flags leave the guest a chance of Vulkan on a GPU that nobody has asked for.
+    pub fn may_offer_gpu_vulkan_unasked(&self) -> bool {
+        let gpus = crate::host::gpus();
+        !self.vulkan
+            && !self.no_vulkan
+            && matches!(self.renderer, RendererChoice::Auto | RendererChoice::Gpu)
+            && gpus.iter().any(|gpu| gpu.should_render(&gpus))
     }
 
     pub fn preferences(&self, vmm: &VmmSocket<PathBuf>) -> Result<Preferences> {

@@ -2,10 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+
+use crate::control::STALE;
 
 /// Save what a head shows as a PNG
 #[derive(clap::Args)]
+#[command(
+    after_help = "A picture that is stale, after a fault of the renderer, is saved too, but the status is 1."
+)]
 pub struct Screenshot {
     #[command(flatten)]
     target: super::HeadTarget,
@@ -20,11 +25,9 @@ impl Screenshot {
     pub async fn run(self) -> Result<()> {
         let super::HeadTarget { target, head } = self.target;
         let (picture, is_stale) = target.client().screenshot(head, self.cursor).await?;
-        if is_stale {
-            super::note(
-                "the picture is stale, as the renderer is stuck or was reset; see `virtgpud status`",
-            );
-        }
-        super::save(&self.file, &picture)
+        // A stale picture is still the best evidence of what went wrong.
+        super::save(&self.file, &picture)?;
+        ensure!(!is_stale, STALE);
+        Ok(())
     }
 }

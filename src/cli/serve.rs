@@ -17,6 +17,7 @@ use crate::descriptor::Fd;
 use crate::ipc::console::{self, LayoutName};
 use crate::ipc::device::{self, VmmSocket, WindowFeed};
 use crate::limits::{MAX_HEADS, MAX_REFRESH_RATE};
+use crate::net::SocketMode;
 use crate::screen::{HeadLayout, Size};
 use crate::supervisor::{self, Addresses, Settings};
 
@@ -121,6 +122,9 @@ pub struct DeviceFlags {
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
     pub control: Option<PathBuf>,
+    /// Who may connect to our Unix sockets
+    #[arg(long, value_name = "MODE", default_value = "600", ignore_case = true)]
+    socket_mode: SocketMode,
     /// The XKB layout that the guest uses, such as fr or us(dvorak), for typing text
     #[arg(long, value_name = "LAYOUT", default_value = "us", value_parser = values::layout, help_heading = INPUT)]
     keyboard_layout: LayoutName,
@@ -168,6 +172,7 @@ impl Serve {
     }
 
     fn settings(self) -> Result<Settings> {
+        let is_under_libvirt = self.fd.is_some() && vm_name::discover().is_some();
         let vmm = match (self.socket_path, self.fd, self.vfio_user) {
             (Some(path), ..) => VmmSocket::VhostUser(path),
             (_, Some(fd), _) => VmmSocket::Connected(Fd(connected_socket(fd)?.into())),
@@ -222,6 +227,8 @@ impl Serve {
             web: remote.web.clone(),
             control: flags.control.clone(),
             listed_as: flags.name.clone().filter(|_| !flags.unlisted),
+            socket_mode: flags.socket_mode,
+            is_under_libvirt,
         };
         let (secrets, sandbox) = (remote.secret_files()?, flags.sandbox);
         Ok(Settings { addresses, device, console, renderer, secrets, sandbox })

@@ -76,15 +76,13 @@ impl Start {
     /// Without a control socket, the name is the only way to the guest.
     fn check_name(&self) -> Result<()> {
         let device = &self.guest.device;
-        let (Some(name), None) = (&device.name, &device.control) else { return Ok(()) };
+        if device.control.is_some() {
+            return Ok(());
+        }
         if device.unlisted {
             bail!(Usage("a guest that is --unlisted needs --control".into()));
         }
-        let folder = list::own_folder().context("cannot put the guest in the list of VMs")?;
-        match list::find(&[folder], name) {
-            Some(_) => bail!("a VM named {name} is running already"),
-            None => Ok(()),
-        }
+        list::own_folder().context("cannot put the guest in the list of VMs").map(drop)
     }
 
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {

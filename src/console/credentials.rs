@@ -17,7 +17,8 @@ pub struct Credentials {
 fn security(secrets: &Secrets, requires_tls: bool) -> Result<Arc<Security>> {
     let tls = secrets.identity.as_ref().map(Identity::acceptor).transpose()?;
     let password = secrets.password.as_deref().map(Password::new);
-    Ok(Arc::new(Security { password, tls, requires_tls }))
+    let locks_out = !secrets.is_password_random;
+    Ok(Arc::new(Security { password, locks_out, tls, requires_tls }))
 }
 
 impl Credentials {
@@ -38,7 +39,7 @@ impl Credentials {
         crate::secret::is_same(text, &lock(&self.current).1.token)
     }
 
-    pub fn web_url(&self) -> Option<String> {
-        lock(&self.current).1.web_url.clone()
+    pub fn secrets(&self) -> Secrets {
+        lock(&self.current).1.clone()
     }
 }

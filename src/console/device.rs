@@ -21,7 +21,7 @@ pub struct Device {
     requests: AsyncSender<Request>,
     calls: Calls<Answer>,
     screens: Arc<Screens>,
-    taps: Mutex<HashMap<u64, mpsc::UnboundedSender<Screen>>>,
+    taps: Mutex<HashMap<u64, mpsc::UnboundedSender<Tapped>>>,
     last_tap: AtomicU64,
 }
 
@@ -149,9 +149,11 @@ impl Device {
                 Event::Flush { tap, update } => {
                     let head = update.head;
                     let screen = apply(update, &mut known[head], &tiles)?;
-                    lock(&self.taps).get(&tap).map(|tap| tap.send(screen));
+                    lock(&self.taps).get(&tap).map(|tap| tap.send(Tapped::Flush(screen)));
                 }
-                Event::TapEnded { tap } => drop(lock(&self.taps).remove(&tap)),
+                Event::TapEnded { tap, missed } => {
+                    lock(&self.taps).remove(&tap).map(|tap| tap.send(Tapped::End { missed }));
+                }
                 Event::Answer(answer) => self.calls.answer(answer),
             }
         }
@@ -191,20 +193,28 @@ impl Returns {
 pub struct Tap {
     device: Arc<Device>,
     id: u64,
-    screens: mpsc::UnboundedReceiver<Screen>,
+    screens: mpsc::UnboundedReceiver<Tapped>,
     boot: BootPictures,
 }
 
+pub enum Tapped {
+    Flush(Screen),
+    /// The tap is closed and empty. The renderer has lost `missed` of its flushes.
+    End {
+        missed: u64,
+    },
+}
+
 impl Tap {
-    /// `None` once the tap is closed and empty.
-    pub async fn next(&mut self) -> Option<Screen> {
-        let screen = tokio::select! {
+    pub async fn next(&mut self) -> Tapped {
+        tokio::select! {
             biased;
-            screen = self.screens.recv() => screen?,
-            boot = self.boot.next() => return Some(Screen { frame: boot.frame, ..Screen::default() }),
-        };
-        self.device.requests.post(&Request::TakenFromTap { tap: self.id });
-        Some(screen)
+            Some(tapped) = self.screens.recv() => {
+                self.device.requests.post(&Request::TakenFromTap { tap: self.id });
+                tapped
+            }
+            boot = self.boot.next() => Tapped::Flush(Screen { frame: boot.frame, ..Screen::default() }),
+        }
     }
 
     /// Takes no further flushes.

@@ -121,8 +121,9 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     let (mut reader, writer) = tokio::io::split(viewer);
     let seat = super::vnc::Seat { head: 0, view_only: options.view_only };
     let (security, mut nowhere) = (Security::default(), tokio::io::sink());
+    let pass = server.admit(Peer::default(), true).unwrap();
     let _ = tokio::join!(
-        server.serve(Box::new(stream), Peer::default(), seat, &security, ()),
+        server.serve(Box::new(stream), Peer::default(), seat, &security, pass),
         tokio::io::copy(&mut reader, &mut nowhere),
         act(choose, &screens, writer),
     );

@@ -33,6 +33,7 @@ impl Reporter {
             head.signal = Some(self.guest.device.screens().signal(index));
         }
         let input = Kind::ALL.into_iter().filter(|&kind| self.guest.input.is_listening(kind));
+        let secrets = self.credentials.secrets();
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: self.pid,
@@ -45,7 +46,9 @@ impl Reporter {
             device: device.stats,
             input: input.map(|kind| kind.name().into()).collect(),
             keyboard_layout: self.guest.input.layout_name().to_string(),
-            web: self.credentials.web_url(),
+            web_printable: secrets.printable_url(),
+            vnc_password: secrets.random_password(),
+            web: secrets.web_url,
             viewers: self.vnc.viewers(),
             processes,
             sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),

@@ -33,6 +33,7 @@ impl Supervisor {
                 Event::Secrets(secrets) => {
                     credentials.replace(secrets).map_err(io::Error::other)?
                 }
+                Event::Ping => self.requests.post(&Request::Pong),
                 Event::Processes(processes) => self.calls.answer(processes),
             }
         }

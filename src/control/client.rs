@@ -102,7 +102,7 @@ impl Client {
         self.exchange(request, Body::from_stream(pieces)).await.map(drop)
     }
 
-    async fn in_time<T>(
+    pub(super) async fn in_time<T>(
         &self,
         expected: Duration,
         answer: impl Future<Output = Result<T>>,
@@ -133,7 +133,8 @@ impl Client {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let request = request.header(header::HOST, "localhost").body(body)?;
+        let request = request.header(header::HOST, "localhost").header(header::TE, "trailers");
+        let request = request.body(body)?;
         let response = sender.send_request(request).await.with_context(|| {
             format!("{socket} did not answer as virtgpud's control socket does")
         })?;

@@ -2,15 +2,18 @@
 
 use std::io::{self, Seek, Write};
 use std::pin::pin;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::{Method, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::time::sleep;
 
-use super::Client;
 use super::requests::RecordQuery;
+use super::{Client, ERROR_TRAILER};
 use crate::control::requests::Format;
+use crate::limits::RECORDING_END_DEADLINE;
 use crate::output::{Destination, NewFile};
 use crate::stdio::Blocking;
 
@@ -102,7 +105,8 @@ pub struct Download {
 impl Download {
     pub async fn start(client: &Client, head: usize, query: &RecordQuery) -> Result<Self> {
         let path = format!("/v1/heads/{head}/recordings?{}", serde_urlencoded::to_string(query)?);
-        let response = client.send(Method::POST, &path, Vec::new()).await?;
+        let response = client.send(Method::POST, &path, Vec::new());
+        let response = client.in_time(Duration::ZERO, response).await?;
         let location = response
             .headers()
             .get(header::LOCATION)
@@ -114,22 +118,28 @@ impl Download {
 
     /// Saves it until it ends, by itself or after `stop`. Returns how many pieces there were.
     pub async fn save(mut self, mut sink: Sink, stop: impl Future<Output = ()>) -> Result<u64> {
-        let mut stop = pin!(async {
-            stop.await;
-            // If this fails, the recording has ended or is about to.
-            let _ = self.client.send(Method::DELETE, &self.location, Vec::new()).await;
-            std::future::pending::<()>().await;
-        });
+        const KEPT: &str = "what came until then is saved";
+        let (mut stop, mut is_stopped) = (pin!(stop), false);
         let (mut buffer, mut pieces) = (Vec::new(), 0);
         loop {
             let frame = tokio::select! {
                 frame = self.body.frame() => frame,
-                () = &mut stop => None,
+                () = &mut stop, if !is_stopped => {
+                    is_stopped = true;
+                    let (client, location) = (self.client.clone(), self.location.clone());
+                    // If this fails, the recording has ended or is about to.
+                    tokio::spawn(async move { client.send(Method::DELETE, &location, Vec::new()).await });
+                    continue;
+                }
+                () = sleep(RECORDING_END_DEADLINE), if is_stopped => {
+                    bail!("virtgpud has not ended the recording; {KEPT}")
+                }
             };
             let Some(frame) = frame else { return Ok(pieces) };
-            let frame = frame
-                .ok()
-                .context("virtgpud broke off the recording; what came until then is saved")?;
+            let Ok(frame) = frame else { bail!("virtgpud broke off the recording; {KEPT}") };
+            if let Some(reason) = frame.trailers_ref().and_then(|all| all.get(ERROR_TRAILER)) {
+                bail!("the recording is not whole: {}", reason.to_str()?);
+            }
             buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
             while let Some(length) = sink.piece_length(&buffer) {
                 pieces += 1;

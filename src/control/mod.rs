@@ -17,5 +17,10 @@ pub use self::metrics::Metrics;
 pub use self::status::*;
 pub use self::summary::{State, Summary};
 
-/// A screenshot has this header if the renderer has lost, or not yet delivered, a newer picture.
+/// A screenshot has this header if the picture is [`STALE`].
 pub const STALE_HEADER: &str = "virtgpud-stale";
+/// Why no check passes on such a picture.
+pub const STALE: &str =
+    "the picture is stale, as the renderer is stuck or was reset; see `virtgpud status`";
+/// Why a recording has failed, for a client that takes trailers.
+pub const ERROR_TRAILER: &str = "virtgpud-error";

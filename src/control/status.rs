@@ -21,6 +21,10 @@ pub struct Status {
     pub keyboard_layout: String,
     /// The web viewer's URL, with its token.
     pub web: Option<String>,
+    /// The same for a log: without a token that comes from a file.
+    pub web_printable: Option<String>,
+    /// The VNC password, if it was made at this start.
+    pub vnc_password: Option<String>,
     pub viewers: Vec<ViewerStatus>,
     /// A backend of an earlier release has none.
     #[serde(default)]

@@ -49,8 +49,12 @@ impl fmt::Display for Status {
             }
         }
         match (self.sandbox.mode, self.sandbox.gaps.join("; and ")) {
-            (Mode::Enforce, gaps) if gaps.is_empty() => writeln!(out, "sandbox    enforced")?,
-            (Mode::Enforce, gaps) => writeln!(out, "sandbox    enforced, except for {gaps}")?,
+            (Mode::Enforce | Mode::BestEffort, gaps) if gaps.is_empty() => {
+                writeln!(out, "sandbox    enforced")?
+            }
+            (Mode::Enforce | Mode::BestEffort, gaps) => {
+                writeln!(out, "sandbox    enforced, except for {gaps}")?
+            }
             (Mode::Log | Mode::Off, _) => writeln!(out, "sandbox    not enforced")?,
         }
         match (vmm.connected, vmm.running) {
@@ -95,6 +99,7 @@ impl fmt::Display for Status {
             ("sound", sound.into()),
             ("input", self.input.join(", ")),
             ("VNC", vnc.join(", ")),
+            ("password", self.vnc_password.clone().unwrap_or_default()),
             ("web", self.web.clone().unwrap_or_default()),
         ];
         for (label, text) in lines.iter().filter(|(_, text)| !text.is_empty()) {

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 
 use crate::device::virtio::{Ring, Virtqueue, config_range};
 use crate::evdev::{
     AXIS_X, AXIS_Y, BUTTONS, Event, KEY_LAST, Kind, Leds, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS,
 };
 use crate::ipc::input::InputDevice;
-use crate::limits::{COMMAND_BATCH, INPUT_EVENT_BYTES};
+use crate::limits::{COMMAND_BATCH, INPUT_EVENT_BYTES, INPUT_RETURN_DEADLINE};
 use crate::sync::lock;
 
 const EV_SYN: u16 = 0;
@@ -105,9 +106,30 @@ struct Delivery {
     epoch: Option<u64>,
     /// The most buffers that this driver has had on the ring at once.
     buffers: usize,
+    /// How many it has on the ring now.
+    room: usize,
+    /// Until when the driver is given to hand the buffers of the last report back.
+    ///
+    /// Only then has the guest really taken the report, and given its events their time. Pauses that
+    /// counted from any earlier would shrink whenever the host keeps the guest's CPU waiting.
+    return_deadline: Option<Instant>,
 }
 
 impl Delivery {
+    fn begin(&mut self, events: Vec<Event>) {
+        self.events = events.into();
+        // A driver that still owes buffers of an earlier report is not waited for again.
+        let is_up_to_date = self.room == self.buffers;
+        self.return_deadline = is_up_to_date.then(|| Instant::now() + INPUT_RETURN_DEADLINE);
+    }
+
+    fn note_room(&mut self, room: usize) {
+        (self.room, self.buffers) = (room, self.buffers.max(room));
+        if self.events.is_empty() && room == self.buffers {
+            self.return_deadline = None;
+        }
+    }
+
     /// Whether the next event can go into a ring with `room` buffers. A key's press waits for room
     /// for its release too: a guest that stalls between the two would repeat the key.
     fn fits(&mut self, room: usize) -> bool {
@@ -127,9 +149,13 @@ impl VirtioInput {
         let mut delivery = Delivery::default();
         loop {
             self.serve(&mut delivery);
+            let (is_in_ring, deadline) = (delivery.events.is_empty(), delivery.return_deadline);
             tokio::select! {
                 () = self.woken.notified() => {}
-                events = self.console.next(), if delivery.events.is_empty() => delivery.events = events.into(),
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if is_in_ring && deadline.is_some() => {
+                    delivery.return_deadline = None
+                }
+                events = self.console.next(), if is_in_ring && deadline.is_none() => delivery.begin(events),
             }
             // A guest that keeps kicking must not keep the other tasks waiting.
             tokio::task::yield_now().await;
@@ -154,6 +180,7 @@ impl VirtioInput {
             delivery.events.pop_front();
         }
         events.notify();
+        delivery.note_room(events.waiting());
 
         for count in 1.. {
             let Some(message) = status.exchange(&[], INPUT_EVENT_BYTES) else { break };

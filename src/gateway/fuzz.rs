@@ -111,7 +111,10 @@ async fn visit(choose: &mut Choices<'_>) -> anyhow::Result<()> {
 
     let (mut browser, stream) = tokio::io::duplex(1 << 20);
     let routes = web::router(&start(state.path())?);
-    let server = tokio::spawn(web::serve(Box::new(stream), routes, Peer::default()));
+    let pass = crate::net::Places::new(1, 1).admit(Peer::default(), true).unwrap();
+    let served =
+        crate::net::http::serve_stranger(Box::new(stream), Peer::default(), pass, None, routes);
+    let server = tokio::spawn(served);
     browser.write_all(&request).await?;
     let mut status = Vec::new();
     (&mut browser).take(10).read_to_end(&mut status).await?;

@@ -30,23 +30,16 @@ pub use self::login::password;
 use self::login::{Pacer, Provider};
 use self::machines::Machines;
 use self::store::Store;
-use crate::ipc::gateway::{Settings, Setup, Started};
+use crate::ipc::gateway::{Order, Settings, Setup, Started};
 use crate::ipc::{self, Endpoint, Role};
 use crate::net::tls::{self, TlsAcceptor};
 use crate::net::{DescriptorShare, Listener};
 use crate::sandbox::{Access, Calls, Profile};
 use crate::sync::lock;
 
-/// What the C library reads to look up a host's name. The last is where the first may lead.
-const RESOLVER_FILES: [&str; 7] = [
-    "/etc/resolv.conf",
-    "/etc/hosts",
-    "/etc/nsswitch.conf",
-    "/etc/host.conf",
-    "/etc/gai.conf",
-    "/run/NetworkManager",
-    "/run/systemd/resolve",
-];
+/// Where the C library reads how to look up a host's name. The last two are where `resolv.conf` may
+/// lead. They are folders, since Landlock's rule for a file is void once that file is replaced.
+const RESOLVER_FOLDERS: [&str; 3] = ["/etc", "/run/NetworkManager", "/run/systemd/resolve"];
 
 struct Gateway {
     config: Mutex<Arc<Config>>,
@@ -85,10 +78,10 @@ impl Gateway {
 
 pub fn main() -> Result<()> {
     let (setup, channel) =
-        ipc::join_supervisor::<(Setup, Endpoint<Started, Settings>)>(Role::Gateway)?;
+        ipc::join_supervisor::<(Setup, Endpoint<Started, Order>)>(Role::Gateway)?;
     let answer = |outcome: Result<()>| Started(outcome.map_err(|cause| format!("{cause:#}")));
     crate::sync::block_on(async {
-        let ((answers, mut changes), lists) = (channel.split_async()?, setup.lists.clone());
+        let ((answers, mut orders), lists) = (channel.split_async()?, setup.lists.clone());
         let gateway = match start(setup) {
             Ok(gateway) => gateway,
             Err(cause) => {
@@ -97,9 +90,13 @@ pub fn main() -> Result<()> {
             }
         };
         answers.post(&answer(Ok(())));
-        while let Ok(settings) = changes.receive().await {
-            answers
-                .post(&answer(Config::new(settings, &lists).map(|it| *lock(&gateway.config) = it)));
+        while let Ok(order) = orders.receive().await {
+            answers.post(&answer(match order {
+                Order::Reload(settings) => {
+                    Config::new(*settings, &lists).map(|config| *lock(&gateway.config) = config)
+                }
+                Order::Ping => Ok(()),
+            }));
         }
         Ok(())
     })
@@ -115,13 +112,11 @@ fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc
     };
     profile.allow(Access::Write, [&state]);
     profile.allow(Access::List, &lists);
-    profile.allow(Access::Read, RESOLVER_FILES);
+    profile.allow(Access::Read, RESOLVER_FOLDERS);
     profile.allow(Access::Read, settings.kubernetes.as_ref().map(|it| &it.account));
-    let gaps = profile.enter(sandbox).gaps;
-    // The gateway starts no render server, so that gap does not concern it.
-    gaps.iter()
-        .filter(|gap| !gap.contains("Venus"))
-        .for_each(|gap| warn!("the sandbox does not confine {gap}"));
+    for gap in profile.enter(sandbox)?.gaps {
+        warn!("the sandbox does not confine {gap}");
+    }
 
     let gateway = Arc::new(Gateway {
         config: Mutex::new(Config::new(settings, &lists)?),

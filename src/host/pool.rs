@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use log::warn;
 
 use super::inventory::{self, HostGpu};
+use super::kvm::GpuMemory;
 use super::lease::Leases;
 use super::probe;
 use crate::ipc::renderer::{HostDevice, RenderOptions, Target, VulkanChoice};
@@ -94,7 +95,7 @@ impl Pool {
                 }
             },
         };
-        let (target, vulkan) = (Some(Target::Gpu(device)), vulkan.clone());
+        let (target, vulkan) = (Some(Target::Gpu(device)), vulkan_on_gpu(vulkan));
         Ok((RenderOptions { target, reason, is_optional: false, vulkan }, Some(leases)))
     }
 
@@ -155,6 +156,16 @@ impl Pool {
             false => format!("no GPU is available ({})", problems.join("; and ")),
         };
         Err(Shortage { why, is_fault })
+    }
+}
+
+/// Where KVM cannot map a GPU's memory safely, only a user who asks for Vulkan gets it.
+fn vulkan_on_gpu(wanted: &VulkanChoice) -> VulkanChoice {
+    match (wanted, GpuMemory::of_host().and_then(|memory| memory.problem(true))) {
+        (VulkanChoice::IfAvailable, Some(problem)) => {
+            VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"))
+        }
+        _ => wanted.clone(),
     }
 }
 

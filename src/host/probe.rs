@@ -39,7 +39,7 @@ pub fn try_gpu(device: &HostDevice, sandbox: Mode) -> Result<String, String> {
     let began = Instant::now();
     match attempt(sandbox) {
         // One that hangs is not waited for twice.
-        Err(_) if sandbox == Mode::Enforce && began.elapsed() < PROBE_DEADLINE => {
+        Err(_) if sandbox.confines() && began.elapsed() < PROBE_DEADLINE => {
             attempt(Mode::Off).and(Err(CONFINED.into()))
         }
         outcome => outcome,

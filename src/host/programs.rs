@@ -20,13 +20,11 @@ pub fn render_server() -> Option<PathBuf> {
     std::env::var_os(RENDER_SERVER_VARIABLE).map(PathBuf::from).or_else(installed)
 }
 
-/// The dynamic loader, which the kernel runs for every program.
-pub fn loader() -> Option<PathBuf> {
+/// The folder of the dynamic loader, which the kernel runs for every program. Landlock's rule for the
+/// file itself would be void once an update of the C library has replaced it.
+pub fn loader_folder() -> Option<PathBuf> {
     let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-    let is_loader =
-        |path: &&str| path.rsplit('/').next().is_some_and(|name| name.starts_with("ld-"));
-    maps.lines()
-        .filter_map(|line| line.split_whitespace().nth(5))
-        .find(is_loader)
-        .map(PathBuf::from)
+    let files = maps.lines().filter_map(|line| line.split_whitespace().nth(5));
+    let mut folders_and_names = files.filter_map(|path| path.rsplit_once('/'));
+    folders_and_names.find(|(_, name)| name.starts_with("ld-")).map(|(folder, _)| folder.into())
 }

@@ -106,14 +106,22 @@ pub struct Kubernetes {
     pub trust: Trust,
 }
 
+/// From the supervisor. Each is answered with [`Started`].
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Reload(Box<Settings>),
+    /// A gateway that does not answer this is replaced.
+    Ping,
+}
+
 /// The gateway serves, or says why it cannot.
 #[derive(Serialize, Deserialize)]
 pub struct Started(pub Result<(), String>);
 
-impl Message for (Setup, Endpoint<Started, Settings>) {
+impl Message for (Setup, Endpoint<Started, Order>) {
     const MAX_BYTES: usize = 64 * MAX_TEXT_FILE_BYTES;
 }
-impl Message for Settings {
+impl Message for Order {
     const MAX_BYTES: usize = 64 * MAX_TEXT_FILE_BYTES;
 }
 impl Message for Started {}

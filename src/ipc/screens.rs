@@ -88,6 +88,8 @@ pub enum Event {
     },
     TapEnded {
         tap: u64,
+        /// The flushes whose pictures the renderer has lost.
+        missed: u64,
     },
     /// Answers come in the order of their requests.
     Answer(Answer),

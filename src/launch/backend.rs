@@ -173,7 +173,7 @@ impl Backend {
         Ok(Self { status, process, log_copier, client, control, folder })
     }
 
-    /// Its own, and that in the list of VMs, unless another backend has the name.
+    /// Its own, and that in the list of VMs if it is listed.
     pub async fn control_sockets(&self) -> Vec<PathBuf> {
         let mut sockets = vec![self.control.clone()];
         if let Some(name) = &self.status.name
@@ -192,10 +192,12 @@ impl Backend {
         {
             super::note(format_args!("VNC for head {head} is on {address}"));
         }
-        self.status
-            .web
-            .iter()
-            .for_each(|url| super::note(format_args!("the web viewer is at {url}")));
+        if let Some(password) = &self.status.vnc_password {
+            super::note(format_args!("the VNC password is {password}"));
+        }
+        if let Some(url) = &self.status.web_printable {
+            super::note(format_args!("the web viewer is at {url}"));
+        }
     }
 
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {

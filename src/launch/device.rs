@@ -8,6 +8,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 
 use super::arch::ARCH;
+use crate::host::version_numbers;
 
 /// The generic device is in QEMU from 10.2, but has shared memory only from 11.1. Builds on the way
 /// to that release are numbered from 11.0.50.
@@ -54,12 +55,6 @@ impl GpuDevice {
             Self::VfioUser => "vfio-user-pci",
         }
     }
-}
-
-/// The first numbers in a version.
-pub fn numbers<const COUNT: usize>(text: &str) -> [u32; COUNT] {
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
-    [(); COUNT].map(|()| numbers.next().unwrap_or(0))
 }
 
 /// What a QEMU says of itself. It is asked only when that matters, and then once.
@@ -131,7 +126,7 @@ impl<'a> Abilities<'a> {
     }
 
     async fn version(&self) -> Result<[u32; 3]> {
-        Ok(numbers(self.version.get_or_try_init(|| self.ask(&["--version"])).await?))
+        Ok(version_numbers(self.version.get_or_try_init(|| self.ask(&["--version"])).await?))
     }
 
     async fn ask(&self, question: &[&str]) -> Result<String> {

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::arch::ARCH;
-use super::kvm::{GpuMemory, HONOR_PAT};
 use super::qemu::Arguments;
 use super::share::{self, Share};
 use super::{Folders, Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
 use crate::control::Status;
+use crate::host::kvm::{GpuMemory, HONOR_PAT};
 use crate::ipc::console::LayoutName;
 
 /// The sockets of the executor's virtio port and of the serial console.

@@ -16,7 +16,6 @@ mod guest_log;
 mod image;
 mod job;
 mod kernel;
-pub mod kvm;
 mod link;
 mod machine;
 mod options;

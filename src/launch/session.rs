@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::net::UnixStream;
@@ -14,8 +15,8 @@ use super::machine::Machine;
 use super::protocol::{GRACE, Request};
 use super::service::{SOCKET, Service};
 use super::{Backend, BackendLog, BackendOptions, Ending, Job, Process, note};
-use crate::control::{Client, HeadStatus};
-use crate::limits::{BOOT_DEADLINE, CHILD_POLL, STOP_DEADLINE};
+use crate::control::{Client, HeadStatus, Status};
+use crate::limits::{BOOT_DEADLINE, CHILD_POLL, DEFAULT_WAIT, STOP_DEADLINE};
 use crate::sys::Signals;
 
 pub struct Session {
@@ -110,7 +111,7 @@ impl Session {
     /// Ends the guest, whose life has had `outcome`, and returns what that comes to in the end.
     pub async fn end(mut self, outcome: Result<u8>, command: Option<Process>) -> Result<u8> {
         let signal = Ending::signal_after(&outcome);
-        let outcome = check_for_resets(outcome, &self.backend.client).await;
+        let outcome = check_renderer(outcome, &self.backend.client).await;
         self.capture.stop_recordings(&outcome, &self.backend.client).await;
         let link = self.machine.link.clone();
         if let Some(signal) = signal.filter(|_| link.is_ready()) {
@@ -141,16 +142,47 @@ impl Session {
 }
 
 /// After a GPU reset, neither the command's status nor its pictures can be believed.
-async fn check_for_resets(outcome: Result<u8>, client: &Client) -> Result<u8> {
+async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
+    let is_success =
+        matches!((&outcome, Ending::of(&outcome)), (Ok(0), _) | (_, Some(Ending::Stopped)));
     if let Some(Ending::Signal(_) | Ending::OutputClosed) = Ending::of(&outcome) {
         return outcome;
     }
-    match client.status().await {
-        Ok(status) if status.device.gpu_resets > 0 => {
+    let patience = if is_success { DEFAULT_WAIT } else { Duration::ZERO };
+    let problem = match settled_status(client, patience).await {
+        Ok((status, _)) if status.device.gpu_resets > 0 => {
             let cause = status.processes.renderer.last_failure.unwrap_or("failed".into());
-            let _ = outcome.inspect_err(|error| note(format_args!("{error:#}")));
-            Err(anyhow!("the GPU was reset during the run, as the renderer {cause}"))
+            anyhow!("the GPU was reset during the run, as the renderer {cause}")
         }
-        _ => outcome,
+        // A failure that is known already says more than a doubt.
+        _ if !is_success => return outcome,
+        Ok((_, true)) => return outcome,
+        Ok((_, false)) => {
+            anyhow!("the renderer is stuck, so the guest's last 3D work was never done")
+        }
+        Err(cause) => cause.context("cannot tell whether the GPU has worked to the end"),
+    };
+    let _ = outcome.inspect_err(|error| note(format_args!("{error:#}")));
+    Err(problem)
+}
+
+/// Waits for up to `patience` until the renderer is seen to be idle, to make progress, or to have
+/// been replaced. Returns the last status, and whether that was seen.
+async fn settled_status(client: &Client, patience: Duration) -> Result<(Status, bool)> {
+    let (deadline, mut stalled_before) = (Instant::now() + patience, 0.0);
+    loop {
+        let status = match client.status().await {
+            Ok(status) => status,
+            // A console that has died just now is replaced at once.
+            Err(_) => client.status().await?,
+        };
+        let stalled = status.device.stalled_seconds;
+        let has_settled =
+            stalled == 0.0 || stalled < stalled_before || status.device.gpu_resets > 0;
+        if has_settled || Instant::now() >= deadline {
+            return Ok((status, has_settled));
+        }
+        stalled_before = stalled;
+        sleep(CHILD_POLL).await;
     }
 }

@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::BootCard;
 use super::arch::ARCH;
-use super::kvm::HONOR_PAT;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
+use crate::host::kvm::HONOR_PAT;
 use crate::ipc::device::AGENT_PORT_NAME;
 
 const DEFAULT_MEMORY: &str = "2G";

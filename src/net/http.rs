@@ -2,17 +2,38 @@
 
 use std::io;
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use log::debug;
 use tokio::time::timeout;
 
-use super::Stream;
 use super::tls::TlsAcceptor;
+use super::{Pass, Peer, Stream};
 use crate::limits::{HTTP_BUFFER_BYTES, REQUEST_DEADLINE};
 
-pub async fn secure(stream: Stream, tls: Option<TlsAcceptor>) -> io::Result<Stream> {
+/// Serves a connection that anybody could have made, for as long as it keeps its place. Its requests
+/// carry the [`Peer`] and a [`Protector`](super::Protector).
+pub async fn serve_stranger(
+    stream: Stream,
+    peer: Peer,
+    pass: Pass,
+    tls: Option<TlsAcceptor>,
+    routes: Router,
+) {
+    // A layer on `routes` itself would copy every route for each connection.
+    let routes = Router::new().fallback_service(routes);
+    let routes = routes.layer(Extension(peer)).layer(Extension(pass.protector()));
+    pass.hold_during(async {
+        match secure(stream, tls).await {
+            Ok(stream) => serve_connection(stream, routes).await,
+            Err(error) => debug!("no TLS with {peer}: {error}"),
+        }
+    })
+    .await;
+}
+
+async fn secure(stream: Stream, tls: Option<TlsAcceptor>) -> io::Result<Stream> {
     let Some(tls) = tls else { return Ok(stream) };
     Ok(Box::new(timeout(REQUEST_DEADLINE, tls.accept(stream)).await??))
 }

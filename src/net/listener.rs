@@ -142,10 +142,12 @@ impl BoundSocket {
                 let address = listener.local_addr()?;
                 Ok(Self { fd: Fd(listener.into()), tcp: Some(address), name: address.to_string() })
             }
-            Address::Unix(path) => {
-                Ok(Self { fd: Fd(files.bind(path)?.into()), tcp: None, name: address.to_string() })
-            }
+            Address::Unix(path) => Ok(Self::unix(files.bind(path)?, path.clone())),
         }
+    }
+
+    pub fn unix(listener: std::os::unix::net::UnixListener, path: PathBuf) -> Self {
+        Self { fd: Fd(listener.into()), tcp: None, name: Address::Unix(path).to_string() }
     }
 
     /// Where a browser on this host finds it.
@@ -189,8 +191,15 @@ impl Listener {
         Ok(Self { socket, share, name })
     }
 
+    /// Whether its share of descriptors allows one more connection.
+    pub fn has_room(&self) -> bool {
+        self.share.has_room()
+    }
+
     /// While it cannot accept, newcomers wait in the kernel's queue.
     pub async fn accept(&self) -> (Stream, Peer) {
+        // The last connection gets its turn first, and one that was evicted gets closed.
+        tokio::task::yield_now().await;
         let mut is_told = false;
         loop {
             match std::future::poll_fn(|cx| self.poll_accept(cx)).await {

@@ -10,6 +10,6 @@ pub mod tls;
 
 pub use listener::{Address, BoundSocket, Listener, Peer, Stream, tune};
 pub use origin::{Origin, Sites, host_of};
-pub use places::{Pass, Places};
+pub use places::{Pass, Places, Protector};
 pub use share::DescriptorShare;
-pub use socket_file::{SocketFiles, is_live};
+pub use socket_file::{BindError, SocketFiles, SocketMode, is_live};

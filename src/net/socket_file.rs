@@ -7,6 +7,9 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use rustix::fs::Mode;
+use rustix::process::umask;
+
 use crate::limits::{CHILD_POLL, KILL_DEADLINE};
 
 #[derive(Debug, thiserror::Error)]
@@ -19,31 +22,74 @@ pub enum BindError {
     Io(PathBuf, io::Error),
 }
 
-/// The files of listening sockets, each with its inode. Dropping it removes those that have not
-/// been replaced.
-#[derive(Default)]
-pub struct SocketFiles(Vec<(PathBuf, u64)>);
+/// Who may connect to a Unix socket, whatever the umask is.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SocketMode {
+    /// Only this user
+    #[value(name = "600", alias = "0600")]
+    User,
+    /// The socket's group too
+    #[value(name = "660", alias = "0660")]
+    Group,
+    /// Everybody who can reach its folder
+    #[value(name = "666", alias = "0666")]
+    Everybody,
+}
+
+impl SocketMode {
+    fn umask(self) -> Mode {
+        Mode::from_raw_mode(match self {
+            Self::User => 0o177,
+            Self::Group => 0o117,
+            Self::Everybody => 0o111,
+        })
+    }
+}
+
+/// The files of listening sockets. Dropping it removes those that have not been replaced.
+pub struct SocketFiles {
+    mode: SocketMode,
+    /// Each with its inode.
+    files: Vec<(PathBuf, u64)>,
+}
 
 impl SocketFiles {
+    pub fn new(mode: SocketMode) -> Self {
+        Self { mode, files: Vec::new() }
+    }
+
+    /// No other thread may make a file meanwhile.
     pub fn bind(&mut self, path: &Path) -> Result<UnixListener, BindError> {
+        self.bind_with_mode(path, self.mode)
+    }
+
+    pub fn bind_with_mode(
+        &mut self,
+        path: &Path,
+        mode: SocketMode,
+    ) -> Result<UnixListener, BindError> {
         let failed = |cause| BindError::Io(path.to_owned(), cause);
-        let listener = when_free(|| bind_over_stale(path)).map_err(|cause| match cause.kind() {
+        // A chmod afterwards would leave a moment in which anybody could connect.
+        let usual = umask(mode.umask());
+        let bound = when_free(|| bind_over_stale(path));
+        umask(usual);
+        let listener = bound.map_err(|cause| match cause.kind() {
             ErrorKind::AddrInUse => BindError::InUse(path.to_owned()),
             ErrorKind::AlreadyExists => BindError::NotASocket(path.to_owned()),
             _ => failed(cause),
         })?;
-        self.0.push((path.to_owned(), fs::symlink_metadata(path).map_err(failed)?.ino()));
+        self.files.push((path.to_owned(), fs::symlink_metadata(path).map_err(failed)?.ino()));
         Ok(listener)
     }
 
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(|(path, _)| folder_of(path))
+        self.files.iter().map(|(path, _)| folder_of(path))
     }
 }
 
 impl Drop for SocketFiles {
     fn drop(&mut self) {
-        for (path, inode) in &self.0 {
+        for (path, inode) in &self.files {
             if fs::symlink_metadata(path).is_ok_and(|file| file.ino() == *inode) {
                 let _ = fs::remove_file(path);
             }

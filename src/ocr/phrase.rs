@@ -79,6 +79,32 @@ struct Letter {
     place: Rect,
     /// It goes on from the letter or digit before it.
     is_joined: bool,
+    is_alphanumeric: bool,
+}
+
+/// A place where a phrase was read.
+pub struct Match {
+    pub place: Rect,
+    /// No other word belongs to the same label.
+    pub stands_alone: bool,
+}
+
+/// Whether a word follows `edge` on the way through `outward`, with no gap wider than `space`.
+fn has_neighbour<'a>(
+    mut edge: &'a Letter,
+    outward: impl Iterator<Item = &'a Letter>,
+    space: u32,
+) -> bool {
+    for next in outward {
+        let (a, b) = (edge.place, next.place);
+        if a.x.max(b.x).saturating_sub(a.right().min(b.right())) > space {
+            return false;
+        } else if next.is_alphanumeric {
+            return true;
+        }
+        edge = next;
+    }
+    false
 }
 
 fn letters(line: &[Word]) -> Vec<Letter> {
@@ -91,7 +117,12 @@ fn letters(line: &[Word]) -> Vec<Letter> {
             let is_letter = character.is_alphanumeric();
             let is_joined = std::mem::replace(&mut was_letter, is_letter) && is_letter;
             let shapes = plain(&character.to_string()).collect::<Vec<_>>();
-            letters.extend(shapes.into_iter().map(|shape| Letter { shape, place, is_joined }));
+            letters.extend(shapes.into_iter().map(|shape| Letter {
+                shape,
+                place,
+                is_joined,
+                is_alphanumeric: is_letter,
+            }));
         }
     }
     letters
@@ -99,16 +130,25 @@ fn letters(line: &[Word]) -> Vec<Letter> {
 
 impl Phrase {
     /// It must begin and end where words do, so that `Save` is not found in `Saved`.
-    pub fn find_in(&self, line: &[Word]) -> Option<Rect> {
-        let letters = letters(line);
+    pub fn find_in(&self, line: &[Word]) -> Vec<Match> {
+        let (letters, length) = (letters(line), self.plain.len());
         let is_edge = |at: usize| letters.get(at).is_none_or(|letter| !letter.is_joined);
-        let (_, found) =
-            letters.windows(self.plain.len()).enumerate().find(|(start, window)| {
-                window.iter().map(|letter| &letter.shape).eq(&self.plain)
-                    && is_edge(*start)
-                    && is_edge(start + window.len())
-            })?;
-        found.iter().map(|letter| letter.place).reduce(Rect::union)
+        let match_at = |(start, window): (usize, &[Letter])| {
+            let end = start + length;
+            let is_same = window.iter().map(|letter| &letter.shape).eq(&self.plain);
+            if !(is_same && is_edge(start) && is_edge(end)) {
+                return None;
+            }
+            // Even on a terminal, a space is not much wider than a letter.
+            let widths: u32 = window.iter().map(|letter| letter.place.width).sum();
+            let space = 3 * widths / (2 * length as u32);
+            let is_among_others =
+                has_neighbour(window.first()?, letters[..start].iter().rev(), space)
+                    || has_neighbour(window.last()?, letters[end..].iter(), space);
+            let place = window.iter().map(|letter| letter.place).reduce(Rect::union)?;
+            Some(Match { place, stands_alone: !is_among_others })
+        };
+        letters.windows(length).enumerate().filter_map(match_at).collect()
     }
 
     /// The run of words that is most like it, if any is at all.
@@ -129,13 +169,31 @@ mod tests {
     use super::*;
 
     /// Looks in words of ten pixels a letter, each at its column and its row.
-    fn find(phrase: &str, words: &[(u32, u32, &str)]) -> Option<Rect> {
+    fn matches(phrase: &str, words: &[(u32, u32, &str)]) -> Vec<Match> {
         let word = |&(x, y, text): &(u32, u32, &str)| Word {
             text: text.into(),
             place: Rect::new(10 * x, 20 * y, 10 * text.chars().count() as u32, 12),
         };
         let phrase: Phrase = phrase.parse().unwrap();
-        lines(words.iter().map(word).collect()).iter().find_map(|line| phrase.find_in(line))
+        lines(words.iter().map(word).collect())
+            .iter()
+            .flat_map(|line| phrase.find_in(line))
+            .collect()
+    }
+
+    fn find(phrase: &str, words: &[(u32, u32, &str)]) -> Option<Rect> {
+        matches(phrase, words).first().map(|found| found.place)
+    }
+
+    #[test]
+    fn a_label_stands_alone_despite_punctuation_and_labels_beside_it() {
+        let stands_alone = |words: &[(u32, &str)]| {
+            let line: Vec<_> = words.iter().map(|&(x, text)| (x, 0, text)).collect();
+            matches("Save", &line).iter().map(|found| found.stands_alone).collect::<Vec<_>>()
+        };
+        assert_eq!(stands_alone(&[(0, "Don't"), (6, "Save"), (12, "Save")]), [false, true]);
+        assert_eq!(stands_alone(&[(0, "["), (2, "Save…"), (8, "]"), (11, "Quit")]), [true]);
+        assert_eq!(stands_alone(&[(0, "Save:"), (6, "3"), (8, "files")]), [false]);
     }
 
     #[test]

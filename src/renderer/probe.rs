@@ -30,7 +30,9 @@ fn start(device: HostDevice, sandbox: Mode) -> Result<Started> {
     let target = Target::Gpu(device);
     library::prepare_environment(&target);
     library::use_shader_cache(None);
-    profile::starting(&target, None).enter(sandbox);
+    // A kernel that cannot confine it is not the driver's fault. The supervisor reports that.
+    let mode = if sandbox.confines() { Mode::BestEffort } else { sandbox };
+    profile::starting(&target, None).enter(mode).map_err(|cause| RenderError(cause.to_string()))?;
     library::start(&target, &VulkanChoice::Off(String::new()), Arc::new(Nobody))
 }
 

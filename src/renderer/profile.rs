@@ -27,7 +27,7 @@ pub fn starting(target: &Target, cache: Option<&Path>) -> Profile {
     let lists: Vec<_> = DRIVER_VARIABLES.split(' ').filter_map(std::env::var_os).collect();
     profile.allow(Access::Read, DRIVER_FILES.split(' '));
     profile.allow(Access::Read, lists.iter().flat_map(std::env::split_paths));
-    profile.allow(Access::Run, host::render_server().into_iter().chain(host::loader()));
+    profile.allow(Access::Run, host::render_server().into_iter().chain(host::loader_folder()));
     profile.allow(Access::List, matches!(target, Target::Gpu(_)).then_some("/dev"));
     profile.allow(Access::Device, devices(target));
     profile.allow(Access::Write, cache);

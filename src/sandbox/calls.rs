@@ -18,6 +18,8 @@ pub enum Calls {
     Rendering,
     /// What the drivers of GPUs need beyond that.
     Gpu,
+    /// Becoming another program.
+    Executing,
     /// Starting programs and ending them, and narrowing the sandbox.
     Spawning,
     /// Setting up children, leasing a GPU, and making sockets for the device.
@@ -49,7 +51,7 @@ const SHARING: &[c_long] =
 #[rustfmt::skip]
 const RENDERING: &[c_long] = &[
     SYS_mmap, SYS_mprotect, SYS_dup, SYS_pwrite64, SYS_newfstatat, SYS_statx, SYS_statfs,
-    SYS_openat, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
+    SYS_openat, SYS_lseek, SYS_getdents64, SYS_readlinkat, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
     SYS_mkdirat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_flock, SYS_fsync, SYS_fdatasync,
     SYS_mincore, SYS_membarrier, SYS_pipe2, SYS_sysinfo, SYS_uname, SYS_getrusage, SYS_getcpu, SYS_wait4,
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getsockopt, SYS_sched_getscheduler, SYS_sched_getparam,
@@ -75,10 +77,14 @@ const GPU: &[c_long] = &[
 const GPU_IOCTLS: [u8; 6] = [b'd', b'b', b'>', b'F', b'm', 0];
 
 #[rustfmt::skip]
-const SPAWNING: &[c_long] = &[
-    SYS_execve, SYS_dup3, SYS_kill, SYS_tgkill, SYS_waitid, SYS_signalfd4, SYS_set_tid_address,
-    SYS_prctl, SYS_seccomp,
+const EXECUTING: &[c_long] = &[
+    SYS_execve, SYS_set_tid_address,
     #[cfg(target_arch = "x86_64")] SYS_arch_prctl,
+];
+
+#[rustfmt::skip]
+const SPAWNING: &[c_long] = &[
+    SYS_dup3, SYS_kill, SYS_tgkill, SYS_waitid, SYS_signalfd4, SYS_prctl, SYS_seccomp,
     #[cfg(target_arch = "x86_64")] SYS_dup2,
 ];
 
@@ -167,9 +173,11 @@ impl Calls {
                 let compare = (SYS_kcmp, vec![(0, Eq, this_process()), (1, Eq, this_process())]);
                 whole(GPU).chain(GPU_IOCTLS.map(ioctl)).chain([compare]).collect()
             }
+            Self::Executing => whole(EXECUTING).collect(),
             Self::Spawning => {
                 let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
-                whole(SPAWNING).chain([fork, unix(SYS_socketpair, SOCK_SEQPACKET)]).collect()
+                let conditional = [fork, unix(SYS_socketpair, SOCK_SEQPACKET)];
+                whole(EXECUTING).chain(whole(SPAWNING)).chain(conditional).collect()
             }
             Self::Connecting => {
                 let socket = |family| (SYS_socket, vec![(0, Eq, family)]);

@@ -8,11 +8,6 @@ use landlock::{
 };
 
 const WANTED: ABI = ABI::V6;
-/// What each version of Landlock adds that we rely on.
-const VERSIONS: [(ABI, &str); 2] = [
-    (ABI::V1, "files, which needs Landlock (Linux 5.13, with landlock in its lsm= list)"),
-    (ABI::V6, "the signals of Venus's render server, which needs Linux 6.12"),
-];
 
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -42,18 +37,22 @@ impl Access {
     }
 }
 
-/// Returns what the kernel leaves open.
-pub fn restrict(files: &[(PathBuf, Access)], may_connect: bool) -> Vec<String> {
-    let version = match apply(files, may_connect) {
-        Ok(LandlockStatus::Available { effective_abi, .. }) => effective_abi,
-        Ok(_) => ABI::Unsupported,
-        Err(cause) => return vec![format!("files, as Landlock failed: {cause}")],
-    };
-    VERSIONS
-        .iter()
-        .filter(|(needed, _)| version < *needed)
-        .map(|(_, gap)| (*gap).to_owned())
-        .collect()
+/// What the kernel's Landlock does beyond files.
+pub struct Landlock {
+    pub limits_signals: bool,
+}
+
+/// Fails with the gap, if files stay open to the process.
+pub fn restrict(files: &[(PathBuf, Access)], may_connect: bool) -> Result<Landlock, String> {
+    match apply(files, may_connect) {
+        Ok(LandlockStatus::Available { effective_abi, .. }) => {
+            Ok(Landlock { limits_signals: effective_abi >= ABI::V6 })
+        }
+        Ok(_) => {
+            Err("files, which needs Landlock (Linux 5.13, with landlock in its lsm= list)".into())
+        }
+        Err(cause) => Err(format!("files, as Landlock failed: {cause}")),
+    }
 }
 
 fn apply(files: &[(PathBuf, Access)], may_connect: bool) -> Result<LandlockStatus, RulesetError> {

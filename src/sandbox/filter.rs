@@ -16,7 +16,7 @@ pub fn restrict(mode: Mode, groups: &[Calls]) -> Option<String> {
     let unlisted = match mode {
         Mode::Off => return None,
         Mode::Log => SeccompAction::Log,
-        Mode::Enforce => SeccompAction::Errno(libc::ENOSYS as u32),
+        Mode::Enforce | Mode::BestEffort => SeccompAction::Errno(libc::ENOSYS as u32),
     };
     let apply = |filter: BpfProgram| seccompiler::apply_filter_all_threads(&filter);
     let cause = compile(groups, unlisted).and_then(apply).err()?;

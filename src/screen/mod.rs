@@ -36,7 +36,7 @@ pub struct Screen {
     pub buffer: Option<BufferView>,
     /// Counts the changes of `frame`.
     pub serial: u64,
-    /// The guest has flushed a newer picture, which the renderer has lost or not yet delivered.
+    /// The renderer is stuck or was reset, so the guest may mean to show a newer picture.
     pub is_stale: bool,
 }
 

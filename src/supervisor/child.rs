@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::control::ProcessStatus;
 use crate::host::THIS_PROGRAM;
 use crate::ipc::{self, Message, Role};
-use crate::limits::{KILL_DEADLINE, STEADY_UPTIME};
+use crate::limits::{KILL_DEADLINE, MAX_SILENT_INTERVALS, PING_INTERVAL, STEADY_UPTIME};
 
 #[rustfmt::skip]
 const IGNORED: &[Signal] = &[
@@ -90,6 +90,10 @@ impl Child {
         self.end().await
     }
 
+    pub fn has_died_of(&mut self, signal: i32) -> bool {
+        matches!(self.process.try_wait(), Ok(Some(status)) if status.signal() == Some(signal))
+    }
+
     /// Once it has been reaped, its id may belong to another process.
     fn kill_if_running(&self) {
         if self.process.id().is_some() {
@@ -110,6 +114,15 @@ impl Drop for Child {
             std::thread::sleep(REAP_POLL);
         }
     }
+}
+
+/// Ends when a child has been silent for too long, with the error that says so. The time is counted
+/// in steps, so that a stop or a sleep of the whole host is not held against the child.
+pub async fn silence() -> io::Error {
+    for _ in 0..MAX_SILENT_INTERVALS {
+        sleep(PING_INTERVAL).await;
+    }
+    io::Error::other(format!("it has not answered for {:?}", MAX_SILENT_INTERVALS * PING_INTERVAL))
 }
 
 /// What follows "it", as in "it crashed with signal 11".

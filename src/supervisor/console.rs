@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::pin::pin;
 
 use anyhow::{Result, bail};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::child::{Backoff, Child};
+use super::child::{Backoff, Child, silence};
 use super::qmp::{self, Qmp};
 use super::secrets::Secrets;
 use super::usage::Meter;
@@ -16,7 +17,7 @@ use crate::descriptor::Fd;
 use crate::ipc::console::{Event, Options, Request, Setup, Sockets};
 use crate::ipc::device::NewConsole;
 use crate::ipc::{self, AsyncSender, Endpoint, Role};
-use crate::limits::CONSOLE_BACKOFF;
+use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
 use crate::net::BoundSocket;
 use crate::sandbox::SandboxStatus;
 
@@ -131,22 +132,41 @@ impl Consoles<'_> {
         has_served: &mut bool,
     ) -> io::Result<()> {
         let (events, mut requests) = console.split_async()?;
+        // The first console may have to wait long for the device, so the pings begin once it serves.
+        let answered = Notify::new();
+        let mut watchdog = pin!(async {
+            answered.notified().await;
+            loop {
+                sleep(PING_INTERVAL).await;
+                events.post(&Event::Ping);
+                tokio::select! {
+                    () = answered.notified() => {}
+                    error = silence() => return error,
+                }
+            }
+        });
         loop {
             tokio::select! {
+                error = &mut watchdog => return Err(error),
                 () = secrets.reloaded() => events.post(&Event::Secrets(secrets.current())),
                 request = requests.receive() => match request? {
                     Request::Started(outcome) => {
                         outcome.map_err(io::Error::other)?;
                         *has_served = true;
                         self.started.notify_one();
+                        answered.notify_one();
                     }
+                    Request::Pong => answered.notify_one(),
                     Request::Processes => {
                         let renderer_memory_bytes = self.meter.read().total();
                         events.post(&Event::Processes(Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }))
                     },
                 },
             }
-            events.flushed().await?;
+            tokio::select! {
+                error = &mut watchdog => return Err(error),
+                outcome = events.flushed() => outcome?,
+            }
         }
     }
 }

@@ -8,12 +8,12 @@ use log::{info, warn};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use super::child::{Backoff, Child};
+use super::child::{Backoff, Child, silence};
 use crate::control::ProcessStatus;
-use crate::ipc::gateway::{Settings, Setup, Started};
+use crate::ipc::gateway::{Order, Settings, Setup, Started};
 use crate::ipc::{self, AsyncReceiver, AsyncSender, Role};
-use crate::limits::CONSOLE_BACKOFF;
-use crate::net::{Address, BoundSocket, SocketFiles};
+use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
+use crate::net::{Address, BoundSocket, SocketFiles, SocketMode};
 use crate::sandbox::Mode;
 use crate::sys::SystemdNotifier;
 
@@ -26,15 +26,16 @@ pub struct GatewayPlan {
 
 struct Running {
     child: Child,
-    settings: AsyncSender<Settings>,
+    orders: AsyncSender<Order>,
     answers: AsyncReceiver<Started>,
 }
 
 /// Serves until a signal. `load` reads the settings from their files.
 pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>) -> Result<()> {
     super::until_signal(async {
-        let (mut hangup, mut settings, mut files) =
-            (signal(SignalKind::hangup())?, load()?, SocketFiles::default());
+        let (mut hangup, mut settings) = (signal(SignalKind::hangup())?, load()?);
+        // A Unix socket is for a reverse proxy, which runs as another user.
+        let mut files = SocketFiles::new(SocketMode::Group);
         let socket = BoundSocket::bind(&plan.listen, &mut files)?;
         // The sandbox can only open a folder that exists.
         for cause in crate::list::folders().iter().filter_map(|it| crate::list::make(it).err()) {
@@ -75,11 +76,11 @@ async fn start(plan: &GatewayPlan, socket: &BoundSocket, settings: &Settings) ->
         settings: settings.clone(),
     };
     let (near, far) = ipc::pair()?;
-    let (mut child, (settings, mut answers)) =
+    let (mut child, (orders, mut answers)) =
         (Child::start(Role::Gateway, (setup, far))?, near.split_async()?);
     match answers.receive().await {
         Ok(Started(outcome)) => {
-            outcome.map(|()| Running { child, settings, answers }).map_err(anyhow::Error::msg)
+            outcome.map(|()| Running { child, orders, answers }).map_err(anyhow::Error::msg)
         }
         Err(_) => Err(anyhow!("the gateway {}", child.end_after_hangup().await)),
     }
@@ -94,20 +95,33 @@ impl Running {
         load: impl Fn() -> Result<Settings>,
     ) -> String {
         loop {
-            tokio::select! {
-                _ = hangup.recv() => {}
-                _ = self.answers.receive() => break,
-            }
-            let verdict = match load().inspect(|settings| self.settings.post(settings)) {
-                Err(cause) => Err(format!("{cause:#}")),
-                Ok(settings) => match self.answers.receive().await {
-                    Ok(Started(verdict)) => verdict.map(|()| *current = settings),
-                    Err(_) => break,
+            let order = tokio::select! {
+                _ = hangup.recv() => match load() {
+                    Ok(settings) => Order::Reload(settings.into()),
+                    Err(cause) => {
+                        warn!("the old settings still hold: {cause:#}");
+                        continue;
+                    }
                 },
+                () = sleep(PING_INTERVAL) => Order::Ping,
+                _ = self.answers.receive() => break,
             };
-            match verdict {
-                Ok(()) => info!("read the settings again"),
-                Err(cause) => warn!("the old settings still hold: {cause}"),
+            self.orders.post(&order);
+            let answer = tokio::select! {
+                answer = self.answers.receive() => answer,
+                cause = silence() => {
+                    self.child.end().await;
+                    return format!("failed: {cause}");
+                }
+            };
+            match (order, answer) {
+                (_, Err(_)) => break,
+                (Order::Ping, _) => {}
+                (_, Ok(Started(Err(cause)))) => warn!("the old settings still hold: {cause}"),
+                (Order::Reload(settings), _) => {
+                    *current = *settings;
+                    info!("read the settings again");
+                }
             }
         }
         self.child.end_after_hangup().await

@@ -13,6 +13,7 @@ mod relay;
 mod renderer;
 mod secrets;
 mod settings;
+mod shader_cache;
 mod sockets;
 mod usage;
 
@@ -41,7 +42,6 @@ use crate::host::Pool;
 use crate::ipc::device::{self, Notice};
 use crate::ipc::{self, Role};
 use crate::net::SocketFiles;
-use crate::paths;
 use crate::sys::{Signals, SystemdNotifier};
 
 /// Serves until a signal, until the only VMM leaves, or until the device fails.
@@ -67,20 +67,28 @@ async fn supervise(settings: Settings) -> Result<()> {
     let mut secrets = secrets.read()?;
     // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
     // waits until the advertised features are known.
-    let mut files = SocketFiles::default();
+    let mut files = SocketFiles::new(addresses.socket_mode);
+    let is_under_libvirt = addresses.is_under_libvirt;
     let sockets = Sockets::bind(addresses, options.heads, &mut files)?;
     let banner = sockets.banner();
     secrets.serve_at(sockets.console.web.as_ref());
     let systemd = SystemdNotifier::connect();
+    if is_under_libvirt {
+        // libvirt moves this one process into the domain's cgroup, just before it lets QEMU run.
+        // Only children that are started after that are in the cgroup too.
+        info!("waiting for libvirt to start QEMU");
+        sockets.wait_for_vmm().await?;
+    }
 
     let pool =
         Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
     let (renderer, lease) = pool.place()?;
-    let cache = renderer.target.as_ref().and_then(|_| shader_cache(console.name.as_deref()));
+    let listed_name = console.name.as_deref().filter(|_| sockets.console.listed.is_some());
+    let cache = listed_name.filter(|_| renderer.target.is_some()).and_then(shader_cache::folder);
     let tiles = MemoryFile::new("tiles")?;
     let read_only_tiles = Fd(tiles.read_only()?.into());
     let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
-    let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox);
+    let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox)?;
     sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
 
     let ((channel, far_channel), (relays, far_relays)) = (ipc::pair()?, ipc::pair()?);
@@ -115,7 +123,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     let (to_device, mut notices) = channel.split_async()?;
     processes.borrow_mut().device.pid = Some(device.pid());
 
-    let (url, console_started) = (secrets.current().web_url, Notify::new());
+    let (first_secrets, console_started) = (secrets.current(), Notify::new());
     let consoles = Consoles {
         options: console,
         sockets: sockets.console,
@@ -136,7 +144,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         info!("renderer: {renderer}");
         renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
         console_started.notified().await;
-        banner.show(url.as_deref());
+        banner.show(&first_secrets);
         systemd.announce();
         let _ = supply_relays(relays).await;
         while notices.receive().await.is_ok() {}
@@ -153,12 +161,4 @@ async fn supervise(settings: Settings) -> Result<()> {
         status if status.success() => Ok(()),
         status => bail!("the device {}, so the VM has lost its screen", child::describe(status)),
     }
-}
-
-/// Each VM has its own, since a cache holds machine code that its readers run.
-fn shader_cache(vm: Option<&str>) -> Option<PathBuf> {
-    let chosen = std::env::var_os("MESA_SHADER_CACHE_DIR").map(PathBuf::from);
-    let usual =
-        || Some(paths::cache_home()?.join("virtgpud/shaders").join(vm.unwrap_or("unnamed")));
-    chosen.or_else(usual).filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }

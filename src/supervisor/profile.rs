@@ -17,10 +17,11 @@ pub fn of(target: Option<&Target>, cache: Option<&Path>, sockets: &SocketFiles) 
     // A renewed certificate is often a link to a new file in another folder.
     profile.allow(Access::Read, ["/"]);
     profile.allow(Access::Run, [THIS_PROGRAM]);
-    profile.allow(
-        Access::Run,
-        host::loader().into_iter().chain(target.and_then(|_| host::render_server())),
-    );
+    profile.allow(Access::Run, host::loader_folder());
+    // An update may replace a render server that is a program of its own, too.
+    let render_server = target.and_then(|_| host::render_server());
+    let other_program = render_server.filter(|program| program != Path::new(THIS_PROGRAM));
+    profile.allow(Access::Run, other_program.as_deref().and_then(Path::parent));
     profile.allow(Access::Device, [if is_gpu { "/dev" } else { "/dev/null" }]);
     profile.allow(Access::Write, cache);
     profile.allow(Access::Remove, sockets.folders());

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
 use super::child::{Backoff, Child};
+use super::shader_cache;
 use super::usage::{Meter, Usage};
 use crate::control::Processes;
 use crate::host::{Leases, Pool};
@@ -99,7 +100,17 @@ impl<'a> Renderers<'a> {
     async fn start(&mut self, link: Link) {
         self.has_started = false;
         let placed = self.place_if_lost().await;
-        match placed.and_then(|()| Child::start(Role::Renderer, (self.setup.clone(), link))) {
+        let mut setup = self.setup.clone();
+        if let Some(cache) = &setup.cache
+            && let Err(cause) = shader_cache::reserve_index(cache.as_ref())
+        {
+            warn!(
+                "compiled shaders are not kept, as {} cannot be written: {cause}",
+                cache.display()
+            );
+            setup.cache = None;
+        }
+        match placed.and_then(|()| Child::start(Role::Renderer, (setup, link))) {
             Ok(child) => {
                 self.processes.borrow_mut().renderer.pid = Some(self.child.insert(child).pid())
             }
@@ -142,6 +153,10 @@ impl<'a> Renderers<'a> {
             Some(child) => child.end().await,
             None => "did not start".into(),
         };
+        // On a file system that copies on write, even reserved room can be missing.
+        if child.as_mut().is_some_and(|child| child.has_died_of(libc::SIGBUS)) {
+            self.setup.cache = None;
+        }
         let status = &mut self.processes.borrow_mut().renderer;
         let cause = match reason {
             Reason::Fresh => return status.pid = None,

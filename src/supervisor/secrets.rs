@@ -15,6 +15,8 @@ pub struct SecretFiles {
     /// The certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub password: Option<PathBuf>,
+    /// Without a file, VNC gets a password that is new and random.
+    pub makes_password: bool,
     pub token: Option<PathBuf>,
 }
 
@@ -29,19 +31,26 @@ pub struct Secrets {
 impl SecretFiles {
     /// Without a file, the token is new and random.
     pub(super) fn read(self) -> Result<Secrets> {
-        let (hangup, values) = (signal(SignalKind::hangup())?, self.load(&secret::new_token()?)?);
+        let hangup = signal(SignalKind::hangup())?;
+        let own_password = self.makes_password.then(secret::new_vnc_password).transpose()?;
+        let values = self.load(&secret::new_token()?, own_password.as_ref())?;
         Ok(Secrets { files: self, values, site: None, hangup })
     }
 
-    fn load(&self, own_token: &str) -> Result<console::Secrets> {
+    fn load(&self, own_token: &str, own_password: Option<&String>) -> Result<console::Secrets> {
         Ok(console::Secrets {
             identity: self
                 .tls
                 .as_ref()
                 .map(|(chain, key)| Identity::load(chain, key))
                 .transpose()?,
-            password: self.password.as_deref().map(read_password).transpose()?,
+            password: match &self.password {
+                Some(file) => Some(read_password(file)?),
+                None => own_password.cloned(),
+            },
+            is_password_random: self.password.is_none(),
             token: self.token.as_deref().map_or(Ok(own_token.into()), read_token)?,
+            is_token_random: self.token.is_none(),
             web_url: None,
         })
     }
@@ -61,7 +70,7 @@ impl Secrets {
     pub async fn reloaded(&mut self) {
         loop {
             self.hangup.recv().await;
-            match self.files.load(&self.values.token) {
+            match self.files.load(&self.values.token, self.values.password.as_ref()) {
                 Ok(values) => break self.values = values,
                 Err(cause) => {
                     warn!("the old certificate, password and token still hold: {cause:#}")

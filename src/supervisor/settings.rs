@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::SecretFiles;
 use crate::ipc::device::VmmSocket;
 use crate::ipc::{console, device};
-use crate::net::Address;
+use crate::net::{Address, SocketMode};
 use crate::{host, sandbox};
 
 pub struct Settings {
@@ -34,4 +34,8 @@ pub struct Addresses {
     pub control: Option<PathBuf>,
     /// The name in the list of VMs.
     pub listed_as: Option<String>,
+    /// Who may connect to the Unix sockets.
+    pub socket_mode: SocketMode,
+    /// libvirt has started us, and has chosen the name.
+    pub is_under_libvirt: bool,
 }

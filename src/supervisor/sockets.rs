@@ -1,16 +1,21 @@
 //! Binding every socket, which no child may do.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures_util::future::select_all;
 use log::{info, warn};
+use tokio::io::Interest;
 
 use super::Addresses;
 use crate::descriptor::Fd;
 use crate::ipc::console;
 use crate::ipc::device::VmmSocket;
+use crate::list::NameError;
 use crate::net::{Address, BoundSocket, SocketFiles};
+use crate::sys::readiness_of;
 
 pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
@@ -44,11 +49,10 @@ impl Sockets {
         }
         let (web, control) = (bind(addresses.web)?, bind(addresses.control.map(Address::Unix))?);
         let agent = bind(addresses.agent.map(Address::Unix))?;
-        // A VM that is not listed is better than one without a screen.
-        let listed = addresses.listed_as.and_then(|name| {
-            let socket = crate::list::announce(&name, files);
-            socket.inspect_err(|cause| warn!("{name} is not in the list of VMs: {cause:#}")).ok()
-        });
+        let listed = match addresses.listed_as {
+            Some(name) => enter_list(&name, addresses.is_under_libvirt, files)?,
+            None => None,
+        };
         let console = console::Sockets { vnc, web, control, listed, agent };
         let (vmm, vmm_path) = match addresses.vmm {
             VmmSocket::VhostUser(path) => {
@@ -62,9 +66,40 @@ impl Sockets {
         Ok(Self { vmm, inputs, qmp, agent_port, sound, console, vmm_path })
     }
 
+    /// Returns when the VMM has sent something or has connected to any socket, or has gone.
+    pub async fn wait_for_vmm(&self) -> io::Result<()> {
+        let (VmmSocket::VhostUser(gpu) | VmmSocket::VfioUser(gpu) | VmmSocket::Connected(gpu)) =
+            &self.vmm;
+        // QEMU waits for each device in turn, and the GPU need not be the first.
+        let others = self.inputs.iter().chain([&self.sound]).flatten();
+        let mut sockets = Vec::new();
+        for Fd(socket) in others.chain([gpu]) {
+            sockets.push(readiness_of(Arc::new(socket.try_clone()?), Interest::READABLE)?);
+        }
+        let (first, ..) = select_all(sockets.iter().map(|it| Box::pin(it.readable()))).await;
+        first.map(drop)
+    }
+
     pub fn banner(&self) -> Banner {
         let vnc = self.console.vnc.iter().map(|socket| socket.name.clone()).collect();
         Banner { vnc, vmm: self.vmm_path.clone() }
+    }
+}
+
+/// A name that is taken or too long is the user's to change, unless libvirt has given it. With any
+/// other problem, no command can reach the wrong VM, and the screen matters more than the list.
+fn enter_list(
+    name: &str,
+    is_under_libvirt: bool,
+    files: &mut SocketFiles,
+) -> Result<Option<BoundSocket>> {
+    match crate::list::announce(name, files) {
+        Ok(socket) => Ok(Some(socket)),
+        Err(cause) if cause.is::<NameError>() && !is_under_libvirt => Err(cause),
+        Err(cause) => {
+            warn!("{name} is not in the list of VMs: {cause:#}");
+            Ok(None)
+        }
     }
 }
 
@@ -75,12 +110,15 @@ pub struct Banner {
 }
 
 impl Banner {
-    pub fn show(&self, web_url: Option<&str>) {
+    pub fn show(&self, secrets: &console::Secrets) {
         for (head, address) in self.vnc.iter().enumerate() {
             info!("serving head {head} over VNC on {address}");
         }
-        // Whoever started us may have closed stdout; `status` has the URL too.
-        let _ = web_url.map(|url| writeln!(std::io::stdout(), "{url}"));
+        // Whoever started us may have closed stdout; `status` has these too.
+        let password = secrets.random_password().map(|text| format!("VNC password: {text}"));
+        for line in secrets.printable_url().into_iter().chain(password) {
+            let _ = writeln!(std::io::stdout(), "{line}");
+        }
         self.vmm.iter().for_each(|path| info!("waiting for a VMM on {}", path.display()));
     }
 }

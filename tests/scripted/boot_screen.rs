@@ -1,6 +1,7 @@
 //! The boot screen and the power switches, with a real QEMU that has only its firmware.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -10,7 +11,7 @@ use crate::remote::SERVE;
 use crate::rfb::{DESKTOP_SIZE, Viewer};
 use crate::support::{Backend, Picture, Process, ensure, signal, stderr, stdout, wait_until};
 use crate::vmm::command::set_scanout;
-use crate::vmm::{Flavour, Vm};
+use crate::vmm::{Flavour, Frontend, Vm};
 
 pub fn start_qemu(backend: &Backend, options: &str) -> Process {
     let mut qemu = Command::new("qemu-system-x86_64");
@@ -70,6 +71,38 @@ fn viewers_screenshots_and_recordings_go_from_the_boot_screen_to_the_gpu_and_bac
 }
 
 #[test]
+fn a_driver_without_optional_features_is_told_from_firmware_by_its_cursor_queue() {
+    const VERSION_1_AND_PROTOCOL_FEATURES: u64 = 1 << 32 | 1 << 30;
+    let backend = Backend::start("--renderer 2d --qmp qmp.sock");
+    let _qemu = start_qemu(&backend, "-device VGA");
+    backend.wait_for_screen(&[], has_text);
+    let picture = Picture::pattern(300, 200, 1);
+    let show_with_queues = |count| {
+        let socket = UnixStream::connect(backend.path("gpu.sock")).unwrap();
+        let mut vmm = Frontend::with_rings(socket, Flavour::Qemu, count);
+        vmm.offered_features &= VERSION_1_AND_PROTOCOL_FEATURES;
+        vmm.rings.iter_mut().for_each(|ring| ring.has_event_index = false);
+        let mut vm = Vm::behind(vmm);
+        vm.show(0, 1, &picture);
+        backend.screenshot()
+    };
+    show_with_queues(2).equals(&picture).unwrap();
+    has_text(&show_with_queues(1)).unwrap();
+}
+
+#[test]
+fn a_qemu_whose_memory_is_not_shared_is_told_so() {
+    let backend = Backend::start("--renderer 2d --qmp qmp.sock");
+    // OVMF is the smallest guest that has a driver.
+    let _qemu = start_qemu(
+        &backend,
+        "-m 256 -bios /usr/share/ovmf/OVMF.fd -chardev socket,id=g,path=gpu.sock -device vhost-user-gpu-pci,chardev=g",
+    );
+    wait_until("it has complained", || backend.log().contains("WARN"));
+    assert!(backend.log().contains("memory-backend-memfd,id=ram,size=SIZE,share=on"));
+}
+
+#[test]
 fn no_signal_says_why() {
     let backend = Backend::start(&format!("{SERVE} --qmp qmp.sock --resolution 640x480"));
     let (mut viewer, mut seen) = (Viewer::connect(&backend, &[]), Vec::new());
@@ -105,7 +138,7 @@ fn a_stopped_qemu_gives_a_stale_screenshot_and_leaves_status_alone() {
     let qemu = start_qemu(&backend, "-device VGA");
     backend.wait_for_screen(&[], has_text);
     qemu.signal(Signal::STOP);
-    assert!(stderr(backend.run(&["screenshot", "a.png"]), 0).contains("stale"));
+    assert!(stderr(backend.run(&["screenshot", "a.png"]), 1).contains("stale"));
     assert_eq!(backend.status()["heads"][0]["signal"], "boot-screen");
     drop(qemu);
     backend.wait_for_status("/heads/0/signal", "no-vmm");

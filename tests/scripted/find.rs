@@ -30,6 +30,20 @@ fn ffmpeg(backend: &Backend, input: &[&str], filter: &str) -> Vec<u8> {
     command.args("-frames:v 1 -c:v png -f image2 -".split(' ')).output().unwrap().stdout
 }
 
+/// ffmpeg's filter for a text with its centre at a pixel.
+fn label(text: &str, size: u32, colour: &str, x: u32, y: u32) -> String {
+    format!(
+        "drawtext=font=DejaVu Sans:fontsize={size}:text={text}:fontcolor={colour}:x={x}-tw/2:y={y}-th/2"
+    )
+}
+
+#[track_caller]
+fn assert_found(backend: &Backend, options: &[&str], [x, y]: [i32; 2], slack: i32) {
+    let found = stdout(backend.run(&[&["find"], options].concat()));
+    let found: Vec<i32> = found.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    assert!((found[0] - x).abs() < slack && (found[1] - y).abs() < slack, "{options:?}: {found:?}");
+}
+
 #[test]
 fn a_part_is_found_anywhere_and_clicked() {
     let (part, mut screen) = (Picture::pattern(21, 10, 3), Picture::solid(256, 128, 0x808080));
@@ -96,11 +110,6 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     let captures = backend.figure("/device/captures");
     let mut waiting = Process::start(&mut backend.command(&["wait", "--text", "Cancel"]));
     wait_until("it has looked", || backend.figure("/device/captures") > captures);
-    let label = |text, size, colour, x, y| {
-        format!(
-            "drawtext=font=DejaVu Sans:fontsize={size}:text={text}:fontcolor={colour}:x={x}-tw/2:y={y}-th/2"
-        )
-    };
     let filter = [
         "drawbox=200:0:200:200:0x202020:fill,drawbox=50:130:100:36:0x3584e4:fill".into(),
         label("Cancel", 14, "black", 100, 50),
@@ -115,14 +124,12 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     );
     vm.update(1, 0, 0, &Picture::from_png(&drawn).checked(".png", |_| Ok(())).unwrap());
     assert!(waiting.wait().success());
-    for (text, region, [x, y], slack) in [
+    for (text, region, centre, slack) in [
         ("save AS", "0,0,400,200", [300, 50], 4),
         ("Sign in", "20,100,200,100", [100, 148], 4),
         ("help", "0,0,400,200", [300, 140], 32),
     ] {
-        let found = stdout(backend.run(&["find", "--text", text, "--region", region]));
-        let found: Vec<i32> = found.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        assert!((found[0] - x).abs() < slack && (found[1] - y).abs() < slack, "{text}: {found:?}");
+        assert_found(&backend, &["--text", text, "--region", region], centre, slack);
     }
     refuses(&backend, "find --text Cancer", "the nearest is \"Cancel\"");
     refuses(&backend, "find --text Cancel --region 200,0,200,200", "not on the screen");
@@ -131,6 +138,30 @@ fn text_is_read_light_on_dark_and_dark_on_light() {
     let complaint = stderr(bare.env("PATH", "/nonexistent").output().unwrap(), 1);
     assert!(complaint.contains("install the package tesseract-ocr"), "{complaint}");
     stderr(backend.run(&["find", "--text", " "]), 2);
+}
+
+#[test]
+fn a_label_that_stands_alone_wins_and_two_of_them_are_not_clicked() {
+    let (backend, mut vm) = show(&Picture::solid(512, 256, 0));
+    let mut show_dialog = |more: &[String]| {
+        let sentence = label("Save your changes before closing?", 14, "black", 256, 40);
+        let buttons = [("Don’t Save", 120), ("Cancel", 260), ("Save", 400)];
+        let buttons = buttons.map(|(text, x)| label(text, 14, "black", x, 120));
+        let filter = [&[sentence], &buttons[..], more].concat().join(",");
+        let blank = ["-f", "lavfi", "-i", "color=white:512x256,format=rgb24"];
+        vm.update(1, 0, 0, &Picture::from_png(&ffmpeg(&backend, &blank, &filter)));
+    };
+    show_dialog(&[]);
+    assert_found(&backend, &["--text", "Save"], [400, 120], 4);
+    assert_found(&backend, &["--text", "Don't Save"], [120, 120], 4);
+    assert_found(&backend, &["--text", "your changes"], [222, 40], 16);
+
+    show_dialog(&[label("Save", 14, "black", 100, 200)]);
+    let tablet = Device::connect(&backend, "tablet");
+    refuses(&backend, "click --text Save", "stands in 2 places, at ");
+    refuses(&backend, "find --text Save --unique", "choose one with --region");
+    assert!(tablet.is_quiet());
+    assert_found(&backend, &["--text", "Save", "--unique", "--region=0,160,512,96"], [100, 200], 4);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::vmm::command::*;
 use crate::vmm::pci::PciVm;
 use crate::vmm::{Flavour, Frontend, RAM_BYTES, Vm, bytes_of};
 
-fn set_limit(pid: u32, resource: Resource, limit: u64) {
+pub fn set_limit(pid: u32, resource: Resource, limit: u64) {
     let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
     prlimit(Pid::from_raw(pid.cast_signed()), resource, limit).unwrap();
 }
@@ -165,7 +165,7 @@ fn memory_that_is_longer_than_its_file() {
 
 #[test]
 fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
-    let (backend, mut vm) = Vm::start(&inspectable("--renderer 2d --vnc 127.0.0.1:0"));
+    let (backend, mut vm) = Vm::start(&inspectable("--renderer 2d --vnc 127.0.0.1:0 --insecure"));
     let console = backend.child("console");
     // Counted first, as the connection that asks for the address closes a moment after its answer.
     let (in_use, address) = (descriptors(console).len() as u64, backend.vnc_address(0));
@@ -179,12 +179,12 @@ fn without_descriptors_newcomers_wait_and_the_guest_goes_on() {
 
 #[test]
 fn viewers_leave_the_vmm_its_descriptors() {
-    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
+    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0 --insecure");
     let address = backend.vnc_address(0);
     family(backend.process.0.id()).into_iter().for_each(|pid| set_limit(pid, Resource::Nofile, 64));
     vm.vmm.stop();
     let _crowd: Vec<_> = (0..60).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    let backend = backend.ready("cannot accept a connection");
+    let backend = backend.ready("too many are open");
     vm.vmm.start();
     check_picture_after_reset(&backend, &mut vm);
     drop(vm);

@@ -12,10 +12,14 @@ use crate::support::{Backend, Picture, signal, stderr, stdout, virtgpud, wait_un
 use crate::vmm::{Flavour, Vm};
 
 fn start(list: &Path, name: &str, options: &[&str]) -> Backend {
+    spawn(list, name, options).ready("waiting for a VMM")
+}
+
+fn spawn(list: &Path, name: &str, options: &[&str]) -> Backend {
     let mut command = virtgpud();
     command.args(["--socket-path=gpu.sock", "--renderer=2d", "--name", name]).args(options);
     let folder = tempfile::tempdir().unwrap();
-    Backend::spawn(command.env("VIRTGPUD_LIST_DIR", list), folder).ready("waiting for a VMM")
+    Backend::spawn(command.env("VIRTGPUD_LIST_DIR", list), folder)
 }
 
 fn run(list: &Path, arguments: &[&str]) -> Output {
@@ -74,17 +78,16 @@ fn the_live_ones_are_listed_and_reached_by_name() {
 }
 
 #[test]
-fn a_vm_that_cannot_be_listed_serves_all_the_same() {
+fn a_name_that_is_taken_or_too_long_starts_nothing() {
     let list = tempfile::tempdir().unwrap();
     let first = start(list.path(), "twin", &[]);
-    for (list, name, cause) in [
-        (list.path(), "twin".to_owned(), "another VM has that name"),
-        (list.path(), "long".repeat(30), "cannot listen"),
-        ("/dev/null/vms".as_ref(), "lost".to_owned(), "set VIRTGPUD_LIST_DIR"),
-    ] {
-        let backend = start(list, &name, &["--control=control.sock"]);
+    for (name, cause) in [("twin".into(), "running already"), ("long".repeat(30), "is too long")] {
+        let mut backend = spawn(list.path(), &name, &[]);
+        wait_until("it has decided", || !backend.log().is_empty());
         assert!(backend.log().contains(cause), "{}", backend.log());
-        assert_eq!(backend.status()["name"], name);
+        assert_eq!(backend.process.wait().code(), Some(1));
+        assert!(!backend.path("gpu.sock").exists());
+        start(list.path(), &name, &["--unlisted"]);
     }
     let status: Value =
         serde_json::from_str(&stdout(run(list.path(), &["status", "--json", "--name=twin"])))
@@ -93,8 +96,15 @@ fn a_vm_that_cannot_be_listed_serves_all_the_same() {
 }
 
 #[test]
+fn a_vm_serves_where_there_can_be_no_list() {
+    let backend = start("/dev/null/vms".as_ref(), "lost", &["--control=control.sock"]);
+    assert!(backend.log().contains("set VIRTGPUD_LIST_DIR"));
+    assert_eq!(backend.status()["name"], "lost");
+}
+
+#[test]
 fn only_a_folder_of_a_group_opens_the_sockets_to_it() {
-    for (folder_mode, socket_mode) in [(0o777, 0o700), (0o2770, 0o770)] {
+    for (folder_mode, socket_mode) in [(0o777, 0o600), (0o2770, 0o660)] {
         let list = tempfile::tempdir().unwrap();
         fs::set_permissions(&list, Permissions::from_mode(folder_mode)).unwrap();
         let _backend = start(list.path(), "a", &[]);

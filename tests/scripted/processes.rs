@@ -1,6 +1,8 @@
 //! The supervisor and its children: what each holds, and what the end of each costs.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
@@ -8,7 +10,8 @@ use rustix::process::Signal;
 use crate::input::{self, INPUT};
 use crate::rfb::Viewer;
 use crate::support::{
-    Backend, Picture, SOURCE, descriptors, family, figure, inspectable, signal, stdout, wait_until,
+    Backend, Picture, SOURCE, descriptors, family, figure, inspectable, signal, stdout,
+    virtgpud_behind, virtgpud_in_namespace, wait_until,
 };
 use crate::vmm::command::*;
 use crate::vmm::{Flavour, Vm};
@@ -48,7 +51,7 @@ fn a_killed_console_is_back_on_the_same_sockets_and_its_keys_are_released() {
 
 #[test]
 fn a_stopped_console_costs_the_guest_and_its_window_nothing() {
-    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0");
+    let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0 --insecure");
     vm.show(0, 1, &Picture::pattern(640, 480, 0));
     let (mut viewer, mut window) = (Viewer::connect(&backend, &[]), vm.open_window(&[]));
     viewer.wait_for(&Picture::pattern(640, 480, 0));
@@ -107,8 +110,9 @@ fn the_end_of_the_device_ends_all_loudly() {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn each_process_holds_only_its_own() {
-    let backend =
-        Backend::start(&inspectable("--renderer software --vnc 127.0.0.1:0 --qmp-input qmp.sock"));
+    let backend = Backend::start(&inspectable(
+        "--renderer software --vnc 127.0.0.1:0 --insecure --qmp-input qmp.sock",
+    ));
     let (mut vm, _qemu) =
         (Vm::connect(&backend, Flavour::Qemu), UnixStream::connect(backend.path("qmp.sock")));
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
@@ -176,4 +180,67 @@ fn only_the_command_line_names_the_folder_of_a_process() {
         assert!(files.contains("src/cli/"));
         assert_eq!(files.lines().filter(is_foreign).collect::<Vec<_>>(), [""; 0]);
     }
+}
+
+#[test]
+fn sockets_are_the_users_alone_whatever_the_umask() {
+    let sockets = format!(
+        "--socket-path gpu.sock --control control.sock --renderer 2d --vnc unix:vnc --web unix:web \
+         --qmp qmp --agent-socket agent --sound-socket sound {INPUT}"
+    );
+    for (umask, options, mode) in [("0", "", 0o600), ("077", "--socket-mode=660", 0o660)] {
+        let mut command = virtgpud_behind(&format!(r#"umask {umask}; exec "$0" "$@""#));
+        command.args(sockets.split_whitespace()).args(options.split_whitespace());
+        let backend =
+            Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+        let files = fs::read_dir(backend.path("")).unwrap();
+        let files = files.map(|file| file.unwrap().metadata().unwrap());
+        let sockets = files.filter(|file| file.file_type().is_socket());
+        assert_eq!(sockets.map(|file| file.mode() & 0o777).collect::<Vec<_>>(), [mode; 10]);
+    }
+}
+
+#[test]
+fn under_libvirt_no_child_starts_before_the_cgroup_is_set() {
+    // libvirt leaves the pid file open, and lets QEMU speak only once it has moved the backend.
+    let script = r#"exec "$0" "$@" 3<&0 </dev/null 4>1-vm-video0-vhost-user-gpu.pid"#;
+    let (qemu, theirs) = UnixStream::pair().unwrap();
+    let mut command = virtgpud_behind(script);
+    command
+        .args(["--fd=3", "--renderer=2d", "--control=control.sock"])
+        .stdin(OwnedFd::from(theirs));
+    let backend = Backend::spawn(&mut command, tempfile::tempdir().unwrap());
+    wait_until("it has begun", || !backend.log().is_empty());
+    assert_eq!(family(backend.process.0.id()).len(), 1);
+    assert!(backend.log().contains("waiting for libvirt"));
+
+    let (mut vm, picture) = (Vm::on(qemu, Flavour::Qemu), Picture::pattern(100, 80, 1));
+    vm.show(0, 1, &picture);
+    backend.screenshot().equals(&picture).unwrap();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn children_start_again_after_an_update_has_replaced_the_loader() {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let mut files = maps.lines().filter_map(|line| line.split_whitespace().nth(5));
+    let loader = files.find(|path| path.contains("/ld-linux")).unwrap();
+    // Each bind mount puts another file in the loader's place, as a package manager's rename does.
+    let script = format!(
+        r#"cp {loader} old && cp {loader} new && mkfifo update && mount --bind old {loader} || exit
+           (read -r _ <update && mount --bind new {loader} && touch updated) &
+           exec "$0" "$@""#
+    );
+    let mut command = virtgpud_in_namespace(&script);
+    command.args("--socket-path gpu.sock --control control.sock --renderer software".split(' '));
+    let backend =
+        Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+    let mut vm = Vm::connect(&backend, Flavour::Qemu);
+    fs::write(backend.path("update"), "\n").unwrap();
+    wait_until("the loader is replaced", || backend.path("updated").exists());
+
+    let old = ["console", "renderer"].map(|role| backend.child(role));
+    old.iter().for_each(|&pid| signal(pid, Signal::KILL));
+    wait_until("both are missed", || backend.log().matches("was killed").count() == 2);
+    crate::recovery::check_new_context(&backend, &mut vm, 1, 0x00ff00);
 }

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::support::{Backend, Picture, Process, Video, stderr, stdout, wait_until};
+use crate::support::{
+    Backend, Picture, Process, Video, family, signal, stderr, stdout, wait_until,
+};
 use crate::vmm::Vm;
 use crate::vmm::command::*;
 
@@ -16,7 +18,7 @@ fn start() -> (Backend, Vm) {
 }
 
 /// Returns once it is recording.
-fn record(backend: &Backend, arguments: &[&str]) -> Process {
+pub fn record(backend: &Backend, arguments: &[&str]) -> Process {
     let log = backend.path("record.log");
     let recorder = Process::start(
         backend.command(&["record"]).args(arguments).stderr(File::create(&log).unwrap()),
@@ -150,4 +152,33 @@ fn every_flush_becomes_a_png_even_if_the_guest_must_wait() {
             .contains("already holds frames")
     );
     vm.run((0..100).map(|_| flush(1, [0, 0, 320, 200])));
+}
+
+#[test]
+fn a_hung_console_is_replaced_and_holds_neither_the_guest_nor_a_recording() {
+    let (backend, mut vm) = start();
+    let mut recorder = record(&backend, &["--frames", "frames"]);
+    let hung = backend.child("console");
+    signal(hung, Signal::STOP);
+    recorder.signal(Signal::TERM);
+    (1..=20).for_each(|seed| vm.update(1, 0, 0, &Picture::waves(320, 200, seed)));
+    assert_eq!(recorder.wait().code(), Some(1));
+    backend.screenshot().equals(&Picture::waves(320, 200, 20)).unwrap();
+    assert_ne!(backend.child("console"), hung);
+    assert!(backend.log().contains("the console failed: it has not answered for 10s"));
+}
+
+#[test]
+fn a_second_signal_ends_a_recording_at_once() {
+    let (backend, _vm) = start();
+    let mut recorder = record(&backend, &["--frames", "frames"]);
+    // Nothing replaces the console then.
+    family(backend.process.0.id()).into_iter().for_each(|pid| signal(pid, Signal::STOP));
+    wait_until("it has ended", || {
+        recorder.signal(Signal::TERM);
+        !recorder.is_running()
+    });
+    let complaint = fs::read_to_string(backend.path("record.log")).unwrap();
+    assert!(!recorder.wait().success() && !complaint.contains("has not ended"), "{complaint}");
+    family(backend.process.0.id()).into_iter().for_each(|pid| signal(pid, Signal::CONT));
 }

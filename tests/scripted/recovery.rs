@@ -7,17 +7,18 @@ use rustix::process::Signal;
 
 use crate::input::{Device, INPUT};
 use crate::rfb::Viewer;
-use crate::streams::{faults, generate};
-use crate::support::{Backend, Picture, family, signal, stdout, wait_until};
+use crate::streams::{UNIFORM_BUFFER, create_buffer, faults, generate};
+use crate::support::{Backend, Picture, family, signal, stderr, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Vm, words_of};
 
 const WHOLE: Rect = [0, 0, 100, 80];
 
 /// A VM with context 1, whose texture 1 is on the screen, green.
-fn start(options: &str) -> (Backend, Vm) {
-    let (backend, mut vm) =
-        Vm::start(&format!("--renderer software --no-vulkan --vnc 127.0.0.1:0 {options}"));
+pub fn start(options: &str) -> (Backend, Vm) {
+    let (backend, mut vm) = Vm::start(&format!(
+        "--renderer software --no-vulkan --vnc 127.0.0.1:0 --insecure {options}"
+    ));
     check_new_context(&backend, &mut vm, 1, 0x00ff00);
     (backend, vm)
 }
@@ -45,10 +46,14 @@ pub fn wait_for_failure(backend: &Backend, count: u64, words: &str) {
     assert_eq!(backend.metric("gpu_resets_total"), count as f64);
 }
 
+pub fn wait_until_stalled(backend: &Backend) {
+    wait_until("the renderer has stalled", || backend.metric("stalled_seconds") > 0.0);
+}
+
 fn check_stale(backend: &Backend, picture: &Picture) {
     let output = backend.run(&["screenshot", "-"]);
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("stale"));
     Picture::from_png(&output.stdout).equals(picture).unwrap();
+    assert!(stderr(output, 1).contains("stale"));
 }
 
 #[test]
@@ -57,13 +62,15 @@ fn a_crash_is_a_gpu_reset() {
     let (backend, mut vm) = start(INPUT);
     let (mut viewer, mut keyboard) =
         (Viewer::connect(&backend, &[]), Device::connect(&backend, "keyboard"));
-    for (id, stream) in [(1, faults::crash()), (2, faults::texture_as_index_buffer(2))] {
+    for id in [1, 2] {
         let green = Picture::solid(100, 80, 0x00ff00);
-        vm.offer(&submit(id, &stream).fenced(1));
+        vm.offer(&submit(id, &faults::hang()).fenced(1));
         vm.offer(&clear(id, id, 0xbad).fenced(2));
+        wait_until_stalled(&backend);
+        signal(backend.child("renderer"), Signal::ABORT);
         let replies = [vm.take(), vm.take()].map(|reply| (reply.code != OK, reply.fence));
         assert_eq!(replies, [(true, Some(1)), (true, Some(2))]);
-        wait_for_failure(&backend, id.into(), "crashed with signal 11");
+        wait_for_failure(&backend, id.into(), "crashed with signal 6");
 
         // The old context refuses work, and flipping to what it has lost leaves the last picture.
         let reply = vm.ask(clear(id, id, 0xbad).fenced(3));
@@ -81,6 +88,26 @@ fn a_crash_is_a_gpu_reset() {
         check_new_context(&backend, &mut vm, 1 + id, 0x00ff00);
     }
     assert!(backend.run(&["screenshot", "-"]).stderr.is_empty());
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn wrong_bindings_cost_no_other_context_anything() {
+    let (backend, mut vm) = start("");
+    vm.run([create_buffer(2, UNIFORM_BUFFER)]);
+    let streams = [
+        faults::unfinished_shaders(),
+        faults::texture_as_index_buffer(1),
+        faults::uniforms_past_the_end(1, 2),
+    ];
+    for (id, stream) in (2..).zip(streams) {
+        vm.run([create_context(id), attach_resource(id, 1), attach_resource(id, 2)]);
+        vm.ask(submit(id, &stream).fenced(1));
+        assert_eq!(vm.ask(clear(1, 1, id).fenced(2)).code, OK, "stream {id}");
+        vm.flip(0, 1, 100, 80);
+        backend.screenshot().equals(&Picture::solid(100, 80, id)).unwrap();
+    }
+    assert_eq!(backend.figure("/device/gpu_resets"), 0);
 }
 
 #[test]
@@ -186,8 +213,9 @@ fn a_crash_leaves_a_recent_picture_of_a_guest_that_nobody_watched() {
 fn a_crash_loop_backs_off() {
     let (backend, mut vm) = start("");
     for id in 2..7 {
-        vm.run([create_context(id)]);
-        assert_ne!(vm.ask(submit(id, &faults::crash())).code, OK);
+        vm.run([create_context(id), submit(id, &[]).fenced(1)]);
+        signal(backend.child("renderer"), Signal::ABORT);
+        wait_for_failure(&backend, u64::from(id) - 1, "crashed");
     }
     check_new_context(&backend, &mut vm, 9, 0x0000ff);
     let log = backend.log();
@@ -238,8 +266,9 @@ fn a_blob_that_waits_for_a_stuck_renderer_does_not_stop_2d() {
 /// Runs nearly valid streams, while a viewer watches a 2D screen that changes after each.
 fn run_streams(seeds: Range<u64>) {
     const FIRST: u32 = 100;
-    let (backend, mut vm) =
-        Vm::start("--renderer software --no-vulkan --vnc 127.0.0.1:0 --renderer-timeout 10s");
+    let (backend, mut vm) = Vm::start(
+        "--renderer software --no-vulkan --vnc 127.0.0.1:0 --insecure --renderer-timeout 10s",
+    );
     vm.show(0, 1, &Picture::pattern(64, 64, 0));
     let (mut viewer, mut replies) = (Viewer::connect(&backend, &[]), BTreeMap::<_, u32>::new());
     for seed in seeds.clone() {

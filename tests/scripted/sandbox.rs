@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::support::{Backend, Picture, SOURCE, stdout, virtgpud, wait_until};
+use crate::support::{Backend, Picture, SOURCE, stderr, stdout, virtgpud, wait_until};
 use crate::vmm::{Flavour, Vm};
 
 static INTRUDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -24,16 +24,20 @@ static INTRUDER: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
+fn preload_intruder(command: &mut Command) {
+    command.env("OUTSIDER", std::process::id().to_string());
+    command.env("LD_PRELOAD", &*INTRUDER).env("LD_LIBRARY_PATH", &*INTRUDER);
+}
+
 pub fn start(options: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> (Backend, Vm) {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), virtgpud());
     fs::write(folder.path().join("secret"), "").unwrap();
     std::mem::forget(UnixListener::bind(folder.path().join("c.sock")).unwrap());
-    command.env("OUTSIDER", std::process::id().to_string()).env("LD_LIBRARY_PATH", &*INTRUDER);
+    preload_intruder(&mut command);
     command
         .args("--socket-path gpu.sock --control control.sock".split(' '))
         .args(options.split(' '));
-    let backend = Backend::spawn(prepare(command.env("LD_PRELOAD", &*INTRUDER)), folder)
-        .ready("waiting for a VMM");
+    let backend = Backend::spawn(prepare(&mut command), folder).ready("waiting for a VMM");
     let mut vm = Vm::connect(&backend, Flavour::Qemu);
     vm.show(0, 1, &Picture::pattern(100, 80, 0));
     (backend, vm)
@@ -120,7 +124,7 @@ const KERNELS: [&str; 2] = ["AS_IT_IS", "WITHOUT_LANDLOCK"];
 fn the_device_and_the_console_can_do_nothing_on_any_kernel() {
     for kernel in KERNELS {
         let ([supervisor, device, console], gaps) =
-            intrude_2d("--sandbox enforce", |it| it.env(kernel, "1"));
+            intrude_2d("--sandbox best-effort", |it| it.env(kernel, "1"));
         assert_eq!([device, console], ["."; 2], "{kernel}");
         assert_eq!(supervisor, gaps.leave("read stat [create] connect exec fork code [signal]"));
         assert!(gaps.files || kernel == "AS_IT_IS");
@@ -131,7 +135,8 @@ fn the_device_and_the_console_can_do_nothing_on_any_kernel() {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn the_renderer_and_its_render_server_can_do_only_what_drivers_need() {
     for kernel in KERNELS {
-        let (backend, _vm) = start("--renderer software --vulkan", |it| it.env(kernel, "1"));
+        let (backend, _vm) =
+            start("--renderer software --vulkan --sandbox best-effort", |it| it.env(kernel, "1"));
         let gaps = Gaps::of(&backend);
         assert_eq!(
             intrude(&backend, backend.child("renderer")),
@@ -141,6 +146,48 @@ fn the_renderer_and_its_render_server_can_do_only_what_drivers_need() {
         let server = gaps.leave("[read] stat [create] exec fork code [signal]");
         assert_eq!(intrude(&backend, backend.render_server()), server);
     }
+}
+
+#[test]
+fn by_default_nothing_starts_on_a_kernel_that_cannot_confine_it() {
+    let gateway = "gateway --config /dev/null --state state --listen 127.0.0.1:0";
+    for words in ["--socket-path gpu.sock --renderer 2d", gateway] {
+        let mut command = virtgpud();
+        command.args(words.split(' ')).env("WITHOUT_LANDLOCK", "1");
+        preload_intruder(&mut command);
+        let mut backend = Backend::spawn(&mut command, tempfile::tempdir().unwrap());
+        wait_until("it has decided", || backend.log().contains("Landlock"));
+        assert!(backend.log().contains("choose the sandbox mode best-effort"));
+        assert_eq!(backend.process.wait().code(), Some(1));
+    }
+}
+
+#[test]
+fn tesseract_reaches_no_file_of_the_user_and_no_network() {
+    const STAND_IN: &str = r#"
+        #include <fcntl.h>
+        #include <stdio.h>
+        #include <sys/socket.h>
+        int main(void) {
+            fprintf(stderr, "read %d, create %d, network %d", open("log", O_RDONLY) >= 0,
+                    creat("made", 0600) >= 0, socket(AF_INET, SOCK_STREAM, 0) >= 0);
+            return 1;
+        }"#;
+    let (backend, mut vm) = Vm::start("--renderer 2d");
+    vm.show(0, 1, &Picture::test_card(256, 128));
+    fs::write(backend.path("tesseract.c"), STAND_IN).unwrap();
+    fs::create_dir(backend.path("bin")).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(backend.path("")).args(["tesseract.c", "-o", "bin/tesseract"]);
+    stdout(compiler.output().unwrap());
+    let abilities = |options: &[&str]| {
+        let mut find = backend.command(&["find", "--text", "Save"]);
+        stderr(find.args(options).env("PATH", backend.path("bin")).output().unwrap(), 1)
+    };
+    let files = u8::from(Gaps::of(&backend).files);
+    let confined = abilities(&[]);
+    assert!(confined.contains(&format!("read {files}, create {files}, network 0")), "{confined}");
+    assert!(abilities(&["--sandbox", "off"]).contains("read 1, create 1, network 1"));
 }
 
 #[test]

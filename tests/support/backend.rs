@@ -10,7 +10,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Picture, Process, eventually, family, stdout, wait_until};
+use super::{Picture, Process, descendant, eventually, stdout, wait_until};
 
 /// The binary, without any settings of the user who runs the tests.
 pub fn virtgpud() -> Command {
@@ -19,6 +19,28 @@ pub fn virtgpud() -> Command {
     // Relative, so that each test's folder has a list of its own.
     command.env("XDG_CONFIG_HOME", "/nonexistent").env("VIRTGPUD_LIST_DIR", "vms");
     command
+}
+
+/// The same behind a shell script, which has `"$0" "$@"` for the command line.
+pub fn virtgpud_behind(script: &str) -> Command {
+    wrap(&["sh", "-c", script])
+}
+
+/// The same with mounts of its own, which the script may change.
+pub fn virtgpud_in_namespace(script: &str) -> Command {
+    wrap(&["unshare", "--map-root-user", "--mount", "sh", "-c", script])
+}
+
+fn wrap(words: &[&str]) -> Command {
+    let (inner, mut outer) = (virtgpud(), Command::new(words[0]));
+    outer.args(&words[1..]).arg(inner.get_program()).stdin(Stdio::null());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => outer.env(name, value),
+            None => outer.env_remove(name),
+        };
+    }
+    outer
 }
 
 pub struct Backend {
@@ -83,10 +105,10 @@ impl Backend {
     /// The same on a disk that is full once a file has `blocks` of 512 bytes. To the writer, a limit on
     /// the size of files is no different.
     pub fn command_on_full_disk(&self, blocks: u32, arguments: &[&str]) -> Command {
-        let mut shell = Command::new("sh");
+        let script = format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$0" "$@""#);
+        let mut shell = virtgpud_behind(&script);
         shell.current_dir(self.folder.path()).env("VIRTGPUD_CONTROL", "control.sock");
-        shell.arg("-c").arg(format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$0" "$@""#));
-        shell.arg(virtgpud().get_program()).args(arguments);
+        shell.args(arguments);
         shell
     }
 
@@ -124,23 +146,13 @@ impl Backend {
     /// The process id of the device, the renderer or the console, once there is one.
     #[track_caller]
     pub fn child(&self, role: &str) -> u32 {
-        self.process_named(&format!("vgpud-{role}"))
+        descendant(self.process.0.id(), &format!("vgpud-{role}"))
     }
 
     /// The process id of Venus's render server.
     #[track_caller]
     pub fn render_server(&self) -> u32 {
-        self.process_named("virgl")
-    }
-
-    #[track_caller]
-    fn process_named(&self, name: &str) -> u32 {
-        let is_it = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.starts_with(name))
-        };
-        eventually(|| {
-            family(self.process.0.id()).into_iter().find(is_it).ok_or(format!("there is no {name}"))
-        })
+        descendant(self.process.0.id(), "virgl")
     }
 
     /// The value of one of its metrics.
@@ -154,7 +166,11 @@ impl Backend {
 
     /// The web viewer's URL, as it was printed.
     pub fn url(&self) -> String {
-        fs::read_to_string(self.path("output")).unwrap().trim_end().to_owned()
+        self.output().lines().next().unwrap_or_default().into()
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.path("output")).unwrap()
     }
 
     pub fn web_address(&self) -> String {

@@ -12,16 +12,18 @@ mod tigervnc;
 mod video;
 mod xvfb;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 pub use audio::Audio;
-pub use backend::{Backend, virtgpud};
+pub use backend::{Backend, virtgpud, virtgpud_behind, virtgpud_in_namespace};
 pub use browser::{Browser, Engine};
 pub use gateway::{Gateway, PASSWORD, make_certificate};
 pub use link::Link;
 pub use picture::Picture;
 pub use process::{
-    Process, Usage, descriptors, family, figure, inspectable, signal, stderr, stdout,
+    Process, Usage, descendant, descriptors, family, figure, inspectable, signal, stderr, stdout,
 };
 pub use speakers::Speakers;
 pub use tigervnc::TigerVnc;
@@ -66,6 +68,20 @@ pub fn ensure(condition: bool, complaint: impl FnOnce() -> String) -> Result<(),
 pub fn artifact(suffix: &str) -> std::path::PathBuf {
     let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
     std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}{suffix}"))
+}
+
+/// Connections that each ask for a file again and again, and read only the start of the first answer.
+pub fn stall(address: &str, path: &str, count: usize) -> Vec<TcpStream> {
+    let requests = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").repeat(1000);
+    let connect = |_| {
+        let (mut socket, mut status) = (TcpStream::connect(address).unwrap(), [0; 12]);
+        socket.set_read_timeout(Some(DEADLINE)).unwrap();
+        socket.write_all(requests.as_bytes()).unwrap();
+        socket.read_exact(&mut status).expect("the server has no room for one more");
+        assert_eq!(&status, b"HTTP/1.1 200");
+        socket
+    };
+    (0..count).map(connect).collect()
 }
 
 /// A port of loopback, for a server that cannot choose its own.

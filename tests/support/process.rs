@@ -30,6 +30,15 @@ pub fn family(pid: u32) -> Vec<u32> {
     [pid].into_iter().chain(children).collect()
 }
 
+/// The first in the family of `ancestor` whose name begins so, once there is one.
+#[track_caller]
+pub fn descendant(ancestor: u32, name: &str) -> u32 {
+    let is_it = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.starts_with(name))
+    };
+    eventually(|| family(ancestor).into_iter().find(is_it).ok_or(format!("there is no {name}")))
+}
+
 /// A number in `/proc/PID/status`, or 0 for a process that has gone.
 pub fn figure(pid: u32, name: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

@@ -18,11 +18,11 @@ impl TigerVnc {
     /// `options` are separated by spaces.
     pub fn start(backend: &Backend, width: u32, height: u32, options: &str) -> Self {
         let screen = Xvfb::start(width + MARGIN, height + MARGIN);
-        let mut viewer = screen.command("xtigervncviewer");
+        let (mut viewer, status) = (screen.command("xtigervncviewer"), backend.status());
         viewer
             .current_dir(backend.path(""))
             .env("HOME", backend.path(""))
-            .env("VNC_PASSWORD", "sesame");
+            .env("VNC_PASSWORD", status["vnc_password"].as_str().unwrap_or("sesame"));
         // Without a menu key, it lays no hint about one over the picture.
         viewer.args([
             "-AutoSelect=0",

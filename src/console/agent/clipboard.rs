@@ -1,6 +1,8 @@
 //! The clipboard that the guest and its users share. Whoever copied last owns it, and the data
 //! crosses only when the other side asks.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -17,6 +19,50 @@ pub struct Clipboard {
     /// Counts the changes of `owner`.
     serial: u64,
     owner: Owner,
+    /// Who gave the content, while the owner is the host.
+    giver: Giver,
+}
+
+/// Who has given the guest something to paste. A viewer's clipboard is taken back when it leaves.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Giver {
+    /// The control API. Its content stays.
+    #[default]
+    Script,
+    /// A VNC viewer, by its id.
+    Viewer(u64),
+    /// Any web page. Its clipboard comes in a request of its own, which names no session.
+    Page,
+}
+
+/// Dropping it takes back what its giver has given, unless somebody has copied since.
+pub struct Presence {
+    agent: Arc<Agent>,
+    pub giver: Giver,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.agent.clipboard.send_if_modified(|it| {
+            let is_given = matches!(it.owner, Owner::Host(_)) && it.giver == self.giver;
+            if is_given {
+                it.change(Owner::Withdrawn);
+            }
+            is_given
+        });
+    }
+}
+
+impl Clipboard {
+    fn change(&mut self, owner: Owner) {
+        self.serial += 1;
+        self.owner = owner;
+    }
+
+    fn give(&mut self, content: Content, giver: Giver) {
+        self.change(Owner::Host(content));
+        self.giver = giver;
+    }
 }
 
 #[derive(Default)]
@@ -25,6 +71,8 @@ enum Owner {
     Nobody,
     Guest(Vec<ClipboardType>),
     Host(Content),
+    /// Nobody, since the viewer whose content it was has left.
+    Withdrawn,
 }
 
 /// Text is UTF-8, with a line feed alone at the end of a line.
@@ -35,7 +83,9 @@ pub struct Content {
 }
 
 impl Content {
+    /// Programs in C often send the NUL that ends their string.
     pub fn text(text: &str) -> Self {
+        let text = text.trim_end_matches('\0');
         Self { kind: ClipboardType::Text, data: text.replace("\r\n", "\n").into() }
     }
 
@@ -52,9 +102,7 @@ impl Content {
     /// `None` for nothing, which is how the agent refuses.
     pub(super) fn from_guest(kind: ClipboardType, data: Vec<u8>) -> Option<Self> {
         (!data.is_empty()).then(|| match kind {
-            ClipboardType::Text => {
-                Self::text(String::from_utf8_lossy(&data).trim_end_matches('\0'))
-            }
+            ClipboardType::Text => Self::text(&String::from_utf8_lossy(&data)),
             ClipboardType::Png => Self { kind, data: data.into() },
         })
     }
@@ -90,16 +138,20 @@ impl Agent {
         GuestCopies(self.clipboard.subscribe())
     }
 
+    pub fn note_presence(self: &Arc<Self>, giver: Giver) -> Presence {
+        Presence { agent: self.clone(), giver }
+    }
+
     /// Without an agent, it waits for the next one.
-    pub fn offer(&self, content: Content) -> Result<(), AgentError> {
+    pub fn offer(&self, content: Content, giver: Giver) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
         }
-        self.set_owner(Owner::Host(content));
+        self.clipboard.send_modify(|it| it.give(content, giver));
         Ok(())
     }
 
-    /// Returns once a paste in the guest would get `content`, so that the keys for one can follow.
+    /// For a page. Returns once a paste in the guest would get `content`, so that the keys for one can follow.
     pub async fn hand_over(&self, content: Content) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
@@ -111,7 +163,7 @@ impl Agent {
         // Returning false stores the owner without waking the link's writer. That would send a grab
         // of its own, perhaps after the request below, so the grab is sent from here.
         self.clipboard.send_if_modified(|it| {
-            *it = Clipboard { serial: it.serial + 1, owner: Owner::Host(content) };
+            it.give(content, Giver::Page);
             false
         });
         let mut asked = session.asked.subscribe();
@@ -156,7 +208,7 @@ impl Agent {
             Clipboard { owner: Owner::Host(content), .. } if fits(content.kind) => {
                 return Ok(content.clone());
             }
-            Clipboard { serial, owner: Owner::Guest(types) } => {
+            Clipboard { serial, owner: Owner::Guest(types), .. } => {
                 (*serial, types.iter().copied().find(|&kind| fits(kind)))
             }
             Clipboard { serial, .. } => (*serial, None),
@@ -191,7 +243,7 @@ impl Session {
 /// The guest's side.
 impl Agent {
     fn set_owner(&self, owner: Owner) {
-        self.clipboard.send_modify(|it| *it = Clipboard { serial: it.serial + 1, owner });
+        self.clipboard.send_modify(|it| it.change(owner));
     }
 
     pub(super) fn note_guest_clipboard(&self, types: Vec<ClipboardType>) {
@@ -211,6 +263,14 @@ impl Agent {
             Owner::Host(content) => Some(self.session().ok()?.capabilities.grab(content.kind)),
             _ => None,
         }
+    }
+
+    /// What the agent must hear after a change of the clipboard, if anything.
+    pub(super) fn change_message(&self) -> Option<Vec<u8>> {
+        if matches!(self.clipboard.borrow().owner, Owner::Withdrawn) {
+            return Some(self.session().ok()?.capabilities.release());
+        }
+        self.grab_message()
     }
 
     /// The answer to the agent's request.

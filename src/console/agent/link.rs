@@ -211,7 +211,7 @@ impl Agent {
             let next = tokio::select! {
                 biased;
                 next = queue.recv() => next,
-                _ = clipboard.changed() => self.grab_message(),
+                _ = clipboard.changed() => self.change_message(),
                 _ = monitors.changed() => self.monitors_message(),
             };
             let next = next.unwrap_or_default();

@@ -176,6 +176,11 @@ impl Capabilities {
         self.about_clipboard(CLIPBOARD_GRAB, Some(kind), &[])
     }
 
+    pub fn release(self) -> Vec<u8> {
+        let selection = self.has(CAP_CLIPBOARD_SELECTION).then_some(SELECTION_CLIPBOARD);
+        encode(CLIPBOARD_RELEASE, selection.as_slice(), &[])
+    }
+
     pub fn request(self, kind: ClipboardType) -> Vec<u8> {
         self.about_clipboard(CLIPBOARD_REQUEST, Some(kind), &[])
     }
@@ -200,9 +205,11 @@ pub fn monitors(places: &[Rect]) -> Vec<u8> {
     encode(MONITORS_CONFIG, &words, &[])
 }
 
-/// The name, which has no control characters, goes into a key file of GLib's.
+/// The name, which has no control characters, goes into a key file of GLib's. There only a space at
+/// the start needs an escape. Windows' agent reads no escapes, and refuses a name with a backslash.
 pub fn transfer_start(id: u32, name: &str, size: u64) -> Vec<u8> {
-    let name = name.replace('\\', r"\\").replace(' ', r"\s");
+    let name = name.replace('\\', r"\\");
+    let name = name.strip_prefix(' ').map(|rest| format!(r"\s{rest}")).unwrap_or(name);
     let description = format!("[vdagent-file-xfer]\nname={name}\nsize={size}\n\0");
     encode(FILE_XFER_START, &[id], description.as_bytes())
 }

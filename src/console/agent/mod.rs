@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 
 use self::clipboard::Clipboard;
-pub use self::clipboard::Content;
+pub use self::clipboard::{Content, Giver, Presence};
 use self::link::Session;
 pub use self::link::Source;
 #[cfg(any(test, fuzzing))]

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 
 use super::{ApiError, Query, Result, Shared};
-use crate::console::agent::{Agent, AgentError, Content};
+use crate::console::agent::{Agent, AgentError, Content, Giver};
 use crate::control::requests::{ClipboardQuery, ClipboardType, FileQuery};
 
 impl From<AgentError> for ApiError {
@@ -46,7 +46,7 @@ pub async fn set_clipboard(
 ) -> Result<StatusCode> {
     let content = Content::parse(body?)?;
     server.guest.agent.require_presence()?;
-    server.guest.agent.offer(content)?;
+    server.guest.agent.offer(content, Giver::Script)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -9,21 +9,24 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::StreamExt;
+use http_body_util::StreamBody;
+use hyper::body::Frame;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use super::{ApiError, Head, Query, Result, Server, Shared, seconds};
 use crate::console::capture::compare::Criteria;
 use crate::console::capture::find;
-use crate::console::capture::record::Recording;
+use crate::console::capture::record::{Chunks, Recording};
 use crate::console::capture::wait::{self, Condition, Miss};
-use crate::control::STALE_HEADER;
 use crate::control::requests::{
     FindAnswer, FindQuery, Format, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
 };
+use crate::control::{ERROR_TRAILER, STALE, STALE_HEADER};
 use crate::limits::{DEFAULT_WAIT, MAX_RECORDINGS};
 use crate::screen::{Image, png};
 use crate::sync::lock;
@@ -79,6 +82,9 @@ pub async fn find(
     let criteria = criteria(query.region, query.tolerance, query.max_pixels)?;
     let part = reference(body?).await?;
     let screen = server.guest.device.screens().capture(head).await;
+    if screen.is_stale {
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, STALE));
+    }
     let frame = screen.frame.ok_or_else(|| no_picture(&server, head))?;
     let found = off_thread(move || Ok(find::find(&frame, &part, criteria))).await?;
     Ok(Json(FindAnswer { found: found.map_err(ApiError::bad_request)?.map(Into::into) }))
@@ -134,6 +140,7 @@ pub async fn record(
     State(server): Shared,
     Head(head): Head,
     Query(query): Query<RecordQuery>,
+    request_headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
     if query.format == Format::Mp4 && !cfg!(feature = "h264") {
         return Err(ApiError::new(
@@ -174,17 +181,30 @@ pub async fn record(
         }
         running.insert(id, stop);
     }
-    let (mut chunks, work) = recording.start(server.guest.clone(), stopped).await?;
+    let (chunks, work) = recording.start(server.guest.clone(), stopped).await?;
     tokio::spawn(work);
     let kind = if format == Format::Mp4 { "video/mp4" } else { "image/png" };
     let headers = [
         (header::CONTENT_TYPE, kind.to_owned()),
         (header::LOCATION, format!("/v1/recordings/{id}")),
+        (header::TRAILER, ERROR_TRAILER.into()),
     ];
-    let body = axum::body::Body::from_stream(futures_util::stream::poll_fn(move |context| {
-        chunks.poll_recv(context)
-    }));
-    Ok((StatusCode::CREATED, headers, body))
+    let takes_trailers = request_headers.get(header::TE).is_some_and(|value| value == "trailers");
+    Ok((StatusCode::CREATED, headers, recording_body(chunks, takes_trailers)))
+}
+
+/// Any client notices a body that is broken off, but that may cost it the last pictures, and tells no reason.
+fn recording_body(mut chunks: Chunks, takes_trailers: bool) -> axum::body::Body {
+    let chunks = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
+    axum::body::Body::new(StreamBody::new(chunks.map(move |chunk| match chunk {
+        Ok(bytes) => Ok(Frame::data(Bytes::from(bytes))),
+        Err(error) if takes_trailers => {
+            let reason = HeaderValue::from_str(&error.to_string()).map_err(|_| error)?;
+            let name = HeaderName::from_static(ERROR_TRAILER);
+            Ok(Frame::trailers(HeaderMap::from_iter([(name, reason)])))
+        }
+        Err(error) => Err(error),
+    })))
 }
 
 pub async fn stop_recording(

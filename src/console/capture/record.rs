@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::console::device::Tap;
+use crate::console::device::{Tap, Tapped};
 use crate::console::guest::Guest;
 use crate::console::screens::Screens;
 use crate::console::sound::Listener;
 use crate::control::requests::Format;
-use crate::limits::{RECORDING_CHUNKS, RECORDING_STALL};
+use crate::limits::{OWED_FLUSH_DEADLINE, RECORDING_CHUNKS, RECORDING_STALL};
 use crate::screen::png;
 use crate::screen::{CURSOR_SIZE, Frame, Rect, Screen, Size};
 
@@ -95,28 +95,39 @@ impl Recording {
             output.send(spawn_blocking(move || png::encode_frame(&frame)).await??).await
         };
         let (mut end, mut is_over, mut last) = (pin!(end), false, None);
-        loop {
-            let screen = tokio::select! {
+        let problem = loop {
+            let tapped = tokio::select! {
                 biased;
                 () = &mut end, if !is_over => {
                     is_over = true;
                     tap.close();
                     continue;
                 }
-                screen = tap.next() => screen,
+                tapped = tap.next() => tapped,
+                () = sleep(OWED_FLUSH_DEADLINE), if is_over => {
+                    break Some("the last frames are missing, since the renderer is stuck".into());
+                }
             };
-            let Some(screen) = screen else { break };
+            let screen = match tapped {
+                Tapped::Flush(screen) => screen,
+                Tapped::End { missed: 0 } => break None,
+                Tapped::End { missed } => {
+                    break Some(format!(
+                        "{missed} of the frames are missing, since the renderer was stuck or reset"
+                    ));
+                }
+            };
             let Some(frame) = self.picture(&screen) else { continue };
             if self.format == Format::Frames {
                 write(frame).await?;
             } else if !self.is_empty(&frame) {
                 last = Some(frame);
             }
+        };
+        if let Some(frame) = last {
+            write(frame).await?;
         }
-        match last {
-            Some(frame) => write(frame).await,
-            None => Ok(()),
-        }
+        problem.map_or(Ok(()), |problem| Err(io::Error::other(problem)))
     }
 
     fn is_empty(&self, frame: &Frame) -> bool {

@@ -1,4 +1,4 @@
-//! Waiting for the screen to do something. Each new frame is judged as it comes; nothing polls.
+//! Waiting for the screen to do something. Each new frame is judged as it comes.
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +10,9 @@ use tokio::time::{Instant, sleep_until};
 use super::compare::{Comparison, Criteria};
 use super::find::find;
 use crate::console::screens::Screens;
-use crate::screen::{Frame, Image, Rect};
+use crate::control::STALE;
+use crate::limits::STALE_POLL;
+use crate::screen::{Frame, Image, Rect, Screen};
 
 pub enum Condition {
     Match(Image),
@@ -31,7 +33,6 @@ pub struct Miss {
 }
 
 const NO_PICTURE: &str = "the head shows no picture";
-const STALE: &str = "the picture stands still only because the renderer is stuck or was reset";
 
 /// Returns where a part has been found.
 pub async fn wait(
@@ -52,33 +53,51 @@ pub async fn wait(
         found: None,
         miss: Miss::new(NO_PICTURE, None),
     };
+    // The last frame that was judged, unless it has to be judged again.
+    let mut judged = None;
     loop {
-        let (frame, judged) = (screen.frame, screen.serial);
-        let is_met;
-        (judge, is_met) = spawn_blocking(move || {
-            let is_met = judge.see(frame);
-            (judge, is_met)
-        })
-        .await?;
-        if is_met {
-            return Ok(Ok(judge.found));
-        }
-        let stable_at = judge.stable_at().filter(|&at| at <= deadline);
-        screen = tokio::select! {
-            biased;
-            () = sleep_until(deadline), if stable_at.is_none() => return Ok(Err(judge.miss)),
-            screen = changes.wait_for(|now| now.serial != judged) => screen,
-            () = sleep_until(stable_at.unwrap_or(deadline)) => {
-                // A flush may still be waiting for the next refresh.
-                let screen = screens.capture(head).await;
-                if screen.is_stale {
-                    return Ok(Err(Miss { actual: screen.frame, ..Miss::new(STALE, None) }));
-                } else if screen.serial == judged {
-                    return Ok(Ok(None));
-                }
-                screen
+        if screen.is_stale {
+            // Nothing counts on such a picture: neither what it shows, nor that it stands still.
+            if Instant::now() >= deadline {
+                return Ok(Err(Miss { actual: screen.frame, ..Miss::new(STALE, None) }));
             }
-        };
+            sleep_until(deadline.min(Instant::now() + STALE_POLL)).await;
+            screen = screens.capture(head).await;
+            (judge.since, judged) = (Instant::now(), None);
+            continue;
+        }
+        let mut is_met = false;
+        if judged.replace(screen.serial) != Some(screen.serial) {
+            let frame = screen.frame;
+            (judge, is_met) = spawn_blocking(move || {
+                let is_met = judge.see(frame);
+                (judge, is_met)
+            })
+            .await?;
+        }
+        if !is_met {
+            let stable_at = judge.stable_at().filter(|&at| at <= deadline);
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline), if stable_at.is_none() => {}
+                news = changes.wait_for(|now| Some(now.serial) != judged) => {
+                    // Only a capture tells whether a picture is stale, and one follows before any verdict.
+                    screen = Screen { is_stale: false, ..news };
+                    continue;
+                }
+                () = sleep_until(stable_at.unwrap_or(deadline)) => {}
+            }
+        }
+        // It also brings a flush that is still waiting for the next refresh.
+        screen = screens.capture(head).await;
+        let has_stood_still = judge.stable_at().is_some_and(|at| at <= Instant::now());
+        if screen.is_stale {
+            continue;
+        } else if is_met || (has_stood_still && Some(screen.serial) == judged) {
+            return Ok(Ok(judge.found));
+        } else if !has_stood_still {
+            return Ok(Err(judge.miss));
+        }
     }
 }
 

@@ -34,6 +34,11 @@ impl Report {
         Self { events: vec![x, y, Event::Sync], gap: Duration::ZERO }
     }
 
+    /// Whether it presses or releases a key or a button.
+    pub fn has_key(&self) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Key(..)))
+    }
+
     pub fn followed_by(self, gap: Duration) -> Self {
         Self { gap, ..self }
     }

@@ -4,12 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Input, Kind, Port, Sink};
 use crate::console::Tasks;
 use crate::ipc::input::{Report, SinkState};
 use crate::ipc::{AsyncSender, Endpoint};
+use crate::limits::BUTTON_GAP;
 use crate::sync::lock;
 
 type Channel = Endpoint<Report, SinkState>;
@@ -66,14 +67,22 @@ async fn deliver(
     mut state: watch::Receiver<SinkState>,
 ) -> io::Result<()> {
     let (kind, index) = (port.kind, port.kind as usize);
+    let mut next_button_at = Instant::now();
     for number in 1.. {
         let report = port.next().await;
         let resets = state.borrow().devices[index].resets;
+        let is_button = kind != Kind::Keyboard && report.has_key();
+        if is_button && Instant::now() < next_button_at {
+            sleep_until(next_button_at).await;
+        }
         sink.post(&Report { kind, number, resets, events: report.events });
         let is_reset = |state: &SinkState| state.devices[index].resets != resets;
         let is_over =
             |state: &SinkState| state.devices[index].delivered == number || is_reset(state);
         state.wait_for(is_over).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        if is_button {
+            next_button_at = Instant::now() + BUTTON_GAP;
+        }
         if !report.gap.is_zero() {
             tokio::select! {
                 () = sleep(report.gap) => {}

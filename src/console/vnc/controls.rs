@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use super::message::Message;
 use super::sound::SoundFormat;
 use super::{Seat, Server};
-use crate::console::agent::Content;
+use crate::console::agent::{Content, Giver, Presence};
 use crate::console::input::{Buttons, Keyboard, Pointer, latin_twin};
 use crate::control::AgentStatus;
 use crate::evdev::{KEY_LEFTALT, KEY_LEFTCTRL, KEY_M, KEY_RIGHTCTRL, KEY_V, Kind};
@@ -57,6 +57,7 @@ struct Controls<'a> {
     /// releasing and pressing it.
     spent_hotkey: Option<Hotkey>,
     clipboard: String,
+    presence: Presence,
     subscriptions: watch::Sender<Subscriptions>,
     sound_format: SoundFormat,
     /// The viewer switches to relative motion when told to.
@@ -66,6 +67,7 @@ struct Controls<'a> {
 
 pub async fn run(
     server: &Server,
+    viewer_id: u64,
     Seat { head, view_only }: Seat,
     mut stream: impl AsyncRead + Unpin,
     requests: mpsc::Sender<Request>,
@@ -80,6 +82,7 @@ pub async fn run(
         held_hotkey: None,
         spent_hotkey: None,
         clipboard: String::new(),
+        presence: server.guest.agent.note_presence(Giver::Viewer(viewer_id)),
         subscriptions,
         sound_format: SoundFormat::default(),
         has_pointer_modes: false,
@@ -158,13 +161,13 @@ impl Controls<'_> {
 
     fn take_clipboard(&mut self, text: String) {
         let (agent, content) = (&self.server.guest.agent, Content::text(&text));
-        self.clipboard = text;
+        self.clipboard = text.trim_end_matches('\0').into();
         if agent.status() != AgentStatus::Off
             && !content.data.is_empty()
             && !agent.is_echo(&content)
         {
             // The policy has been checked.
-            let _ = agent.offer(content);
+            let _ = agent.offer(content, self.presence.giver);
         }
         if self.server.paste == Paste::Immediate && agent.status() != AgentStatus::Connected {
             self.paste();

@@ -85,8 +85,8 @@ impl Server {
     }
 
     /// A place for a connection that has not logged in yet, if there is one.
-    pub fn admit(&self, peer: Peer) -> Option<Pass> {
-        self.handshakes.admit(peer)
+    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Pass> {
+        self.handshakes.admit(peer, has_descriptors)
     }
 
     pub async fn listen(
@@ -97,7 +97,7 @@ impl Server {
     ) -> io::Result<()> {
         loop {
             let (stream, peer) = listener.accept().await;
-            if let Some(pass) = self.admit(peer) {
+            if let Some(pass) = self.admit(peer, listener.has_room()) {
                 let (server, security) = (self.clone(), credentials.security());
                 let seat = Seat { head, view_only: self.view_only };
                 tokio::spawn(
@@ -107,18 +107,17 @@ impl Server {
         }
     }
 
-    /// Serves one viewer to the end. `pass` is dropped once it has logged in.
+    /// Serves one viewer to the end. `pass` is given up once it has logged in.
     pub async fn serve(
         &self,
         stream: Stream,
         peer: Peer,
         seat @ Seat { head, view_only }: Seat,
         security: &Security,
-        pass: impl Send,
+        pass: Pass,
     ) {
-        let login =
-            timeout(LOGIN_DEADLINE, security::handshake(stream, peer, security, self)).await;
-        drop(pass);
+        let login = timeout(LOGIN_DEADLINE, security::handshake(stream, peer, security, self));
+        let Some(login) = pass.hold_during(login).await else { return };
         let outcome = async {
             let (stream, entry) =
                 login.map_err(|_| io::Error::other("it took too long to log in"))??;
@@ -129,7 +128,7 @@ impl Server {
             let ((publisher, subscriptions), (extras, outbox)) =
                 (watch::channel(Subscriptions::default()), mpsc::channel(1));
             let outcome = tokio::select! {
-                outcome = controls::run(self, seat, reader, requests, publisher) => outcome,
+                outcome = controls::run(self, entry.id(), seat, reader, requests, publisher) => outcome,
                 outcome = Viewer::run(self, seat, writer, inbox, outbox, &entry) => outcome,
                 Err(error) = clipboard::run(self, subscriptions.clone(), &extras), if !view_only => Err(error),
                 Err(error) = sound::run(self, subscriptions, &extras) => Err(error),

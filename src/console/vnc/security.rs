@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::roster::Entry;
 use super::{Server, malformed};
+use crate::console::gate::LoginError;
 use crate::limits::REQUEST_DEADLINE;
 use crate::net::tls::TlsAcceptor;
 use crate::net::{Peer, Stream};
@@ -18,6 +19,9 @@ use crate::secret::vnc_response;
 #[derive(Default)]
 pub struct Security {
     pub password: Option<Password>,
+    /// Wrong passwords lock their host out. A random password cannot be guessed in any case, and a
+    /// lockout would let every local user keep its owner out.
+    pub locks_out: bool,
     pub tls: Option<TlsAcceptor>,
     /// Viewers that do not use `tls` are turned away.
     pub requires_tls: bool,
@@ -79,10 +83,13 @@ pub async fn handshake(
         getrandom::fill(&mut challenge).map_err(io::Error::other)?;
         send(&mut stream, &challenge).await?;
         stream.read_exact(&mut response).await?;
-        verdict = server
-            .gate
-            .login(peer, password.accepts(challenge, &response))
-            .map_err(|error| error.to_string());
+        let is_right = password.accepts(challenge, &response);
+        let login = if security.locks_out {
+            server.gate.login(peer, is_right)
+        } else {
+            is_right.then_some(()).ok_or(LoginError::Wrong)
+        };
+        verdict = login.map_err(|error| error.to_string());
     }
     let entry = verdict
         .and_then(|()| server.roster.enter(peer).ok_or("there are too many viewers".to_owned()));

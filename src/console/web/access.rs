@@ -14,7 +14,7 @@ use log::warn;
 use serde::Deserialize;
 
 use super::{NO_PASTING, Server};
-use crate::net::{Peer, Sites};
+use crate::net::{Peer, Protector, Sites};
 use crate::viewer::assets;
 
 pub async fn require_own_site(
@@ -58,7 +58,8 @@ pub async fn require_token(
     let is_right = has_token(&server, request.uri());
     // A token is too long to guess, and a lockout would let any site's page keep the user out.
     if is_right {
-        return next.run(request).await;
+        let protector = request.extensions().get::<Protector>().cloned();
+        return Protector::protect(protector, next.run(request)).await;
     }
     ([("virtgpud-token", "refused")], refuse(peer, StatusCode::UNAUTHORIZED, ADVICE))
         .into_response()

@@ -16,7 +16,6 @@ use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
-use log::debug;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
@@ -82,16 +81,9 @@ impl Server {
         let routes = router(&self);
         loop {
             let (stream, peer) = listener.accept().await;
-            let Some(pass) = self.vnc.admit(peer) else { continue };
-            let (tls, routes) =
-                (self.credentials.security().tls.clone(), routes.clone().layer(Extension(peer)));
-            tokio::spawn(async move {
-                match http::secure(stream, tls).await {
-                    Ok(stream) => http::serve_connection(stream, routes).await,
-                    Err(error) => debug!("no TLS with {peer}: {error}"),
-                }
-                drop(pass);
-            });
+            let Some(pass) = self.vnc.admit(peer, listener.has_room()) else { continue };
+            let tls = self.credentials.security().tls.clone();
+            tokio::spawn(http::serve_stranger(stream, peer, pass, tls, routes.clone()));
         }
     }
 }
@@ -170,7 +162,7 @@ async fn websockify(
     if head >= server.guest.device.screens().count() {
         return (StatusCode::NOT_FOUND, "there is no such head").into_response();
     }
-    let Some(pass) = server.vnc.admit(peer) else {
+    let Some(pass) = server.vnc.admit(peer, true) else {
         return (StatusCode::SERVICE_UNAVAILABLE, "there are too many connections").into_response();
     };
     socket::limit(upgrade, MAX_CLIPBOARD_BYTES + 8).protocols(["binary"]).on_upgrade(

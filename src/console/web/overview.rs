@@ -14,7 +14,8 @@ use crate::screen::{Thumbnail, png};
 
 /// A viewer has this token too, and need not learn where the others are.
 pub async fn status(State(server): State<Arc<Server>>) -> Result<Json<Status>, ApiError> {
-    let mut status = Status { web: None, ..server.reporter.status().await? };
+    let whole = server.reporter.status().await?;
+    let mut status = Status { web: None, web_printable: None, vnc_password: None, ..whole };
     status.viewers.iter_mut().for_each(|viewer| viewer.peer.clear());
     Ok(Json(status))
 }

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 
-use tokio::sync::mpsc::error::TryRecvError;
-
-use super::hub::{Subscription, Tap};
+use super::hub::Subscription;
 use super::loans::Loans;
+use super::taps::{Tap, TapState};
 use crate::control::{CursorStatus, HeadStatus};
 use crate::device::gpu::Gpu;
 use crate::device::transport::Transport;
@@ -103,9 +102,11 @@ async fn serve(
     }
 }
 
-/// No monitor stays unplugged because the console has died.
+/// No guest goes on waiting, and no monitor stays unplugged, because the console has died.
 impl Drop for Session<'_> {
     fn drop(&mut self) {
+        self.taps.clear();
+        self.gpu.hub().wake_device();
         for (head, mode) in self.gpu.monitors().modes().into_iter().enumerate() {
             if mode.is_none() && self.heads[head].is_replugged {
                 let _ = self.resize(head, self.gpu.monitors().last_mode(head), true);
@@ -147,7 +148,7 @@ impl Session<'_> {
                 return Err(malformed("it has opened too many taps"));
             }
             Request::OpenTap { tap: id, head } => {
-                let tap = hub.tap(head);
+                let tap = hub.taps().open(head);
                 self.taps.insert(id, OpenTap { tap, head, is_busy: false });
                 self.answer(Answer::TapOpened);
             }
@@ -155,9 +156,13 @@ impl Session<'_> {
                 self.taps.entry(tap).and_modify(|open| open.is_busy = false);
             }
             Request::CloseTap { tap } => {
-                _ = self.taps.entry(tap).and_modify(|open| open.tap.close())
+                self.taps.entry(tap).and_modify(|open| hub.taps().close(&open.tap));
+                hub.wake_device();
             }
-            Request::DropTap { tap } => drop(self.taps.remove(&tap)),
+            Request::DropTap { tap } => {
+                self.taps.remove(&tap);
+                hub.wake_device();
+            }
             Request::Resize { head, size, is_kept } => {
                 self.answer(Answer::Resized(self.resize(head, size, is_kept)));
             }
@@ -212,18 +217,19 @@ impl Session<'_> {
         let mut ended = Vec::new();
         for (&tap, open) in self.taps.iter_mut().filter(|(_, open)| !open.is_busy) {
             match open.tap.next() {
-                Ok(screen) => {
+                TapState::Flush(screen) => {
+                    self.gpu.hub().wake_device();
                     open.is_busy = true;
                     let update = self.loans.update(open.head, screen)?;
                     self.console.post(&Event::Flush { tap, update });
                 }
-                Err(TryRecvError::Empty) => {}
-                Err(TryRecvError::Disconnected) => ended.push(tap),
+                TapState::Waiting => {}
+                TapState::Ended { missed } => ended.push((tap, missed)),
             }
         }
-        for tap in ended {
+        for (tap, missed) in ended {
             self.taps.remove(&tap);
-            self.console.post(&Event::TapEnded { tap });
+            self.console.post(&Event::TapEnded { tap, missed });
         }
         Ok(())
     }

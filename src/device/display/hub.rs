@@ -4,25 +4,24 @@
 //! took, asks the next one what changed, and skips frames when it is slow, so none can stall the
 //! guest. The hub also tells the gpu thread who is looking: with nobody, nothing needs capturing.
 //!
-//! The exception is a [`Tap`], which gets every flush, and so may slow the guest.
+//! The exceptions are the [`Taps`], which get every flush, and so may slow the guest.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 
-use tokio::sync::mpsc::error::TryRecvError;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
-use crate::limits::{MAX_HEADS, TAP_FRAMES};
+use super::taps::Taps;
+use crate::limits::MAX_HEADS;
 use crate::screen::{BufferView, Cursor, Desktop, Frame, Screen};
-use crate::sync::lock;
 
 pub struct Hub {
     desktop: watch::Sender<Desktop>,
     has_vmm: watch::Sender<bool>,
     screens: watch::Sender<[Screen; MAX_HEADS]>,
     demand: [Demand; MAX_HEADS],
-    taps: Mutex<Vec<(usize, mpsc::Sender<Screen>)>>,
+    taps: Taps,
     wake_device: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -46,7 +45,7 @@ impl Hub {
             has_vmm: watch::Sender::default(),
             screens: watch::Sender::default(),
             demand: Default::default(),
-            taps: Mutex::default(),
+            taps: Taps::default(),
             wake_device: Box::new(wake_device),
         })
     }
@@ -80,10 +79,13 @@ impl Hub {
         self.demand[head].answered.load(SeqCst)
     }
 
-    pub fn tap(self: &Arc<Self>, head: usize) -> Tap {
-        let (sender, screens) = mpsc::channel(TAP_FRAMES);
-        lock(&self.taps).push((head, sender));
-        Tap { hub: self.clone(), screens }
+    pub fn taps(&self) -> &Taps {
+        &self.taps
+    }
+
+    /// Call it when a tap has made room, or has gone.
+    pub fn wake_device(&self) {
+        (self.wake_device)();
     }
 
     /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives. An
@@ -113,23 +115,10 @@ impl Hub {
         self.demand[head].importers.load(SeqCst) > 0
     }
 
-    pub fn is_tapped(&self, head: usize) -> bool {
-        lock(&self.taps).iter().any(|(tapped, _)| *tapped == head)
-    }
-
-    /// While this is false, the device must take no command that could flush.
-    pub fn taps_have_room(&self) -> bool {
-        let mut taps = lock(&self.taps);
-        taps.retain(|(_, tap)| !tap.is_closed());
-        taps.iter().all(|(_, tap)| tap.capacity() > 0)
-    }
-
-    pub fn feed_taps(&self, head: usize, frame: Option<Frame>) {
-        let screen = Screen { frame: frame.map(Arc::new), ..self.screen(head) };
-        for (_, tap) in lock(&self.taps).iter().filter(|(tapped, _)| *tapped == head) {
-            // There is room, unless the tap has just closed or a stuck renderer has let flushes pile up.
-            let _ = tap.try_send(screen.clone());
-        }
+    /// Gives the taps their picture of a flush, or none if it is lost. That wakes the subscriptions.
+    pub fn feed_taps(&self, head: usize, flush: u64, frame: Option<Frame>) {
+        let screen = frame.map(|frame| Screen { frame: Some(frame.into()), ..self.screen(head) });
+        self.taps.deliver(head, flush, screen);
         self.screens.send_modify(|_| {});
     }
 
@@ -171,31 +160,6 @@ impl Hub {
             change(desktop);
             *desktop != before
         });
-    }
-}
-
-/// Every flush of one head, in order. Each one wakes the hub's subscriptions.
-pub struct Tap {
-    hub: Arc<Hub>,
-    screens: mpsc::Receiver<Screen>,
-}
-
-impl Tap {
-    /// It is disconnected once it is closed and empty.
-    pub fn next(&mut self) -> Result<Screen, TryRecvError> {
-        self.screens.try_recv().inspect(|_| (self.hub.wake_device)())
-    }
-
-    /// Takes no further flushes.
-    pub fn close(&mut self) {
-        self.screens.close();
-        (self.hub.wake_device)();
-    }
-}
-
-impl Drop for Tap {
-    fn drop(&mut self) {
-        self.close();
     }
 }
 

@@ -4,6 +4,7 @@ mod console;
 mod hub;
 mod loans;
 mod monitors;
+mod taps;
 
 pub use console::serve_console;
 pub use hub::Hub;

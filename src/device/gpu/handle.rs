@@ -61,6 +61,8 @@ pub struct Gpu {
     display_event: Mutex<DisplayEvent>,
     has_aperture: AtomicBool,
     driver_features: AtomicU64,
+    /// The driver has set up the cursor queue.
+    has_cursor_queue: AtomicBool,
 }
 
 /// The gpu thread's side.
@@ -92,6 +94,7 @@ impl Gpu {
             display_event: Mutex::default(),
             has_aperture: AtomicBool::new(false),
             driver_features: AtomicU64::new(0),
+            has_cursor_queue: AtomicBool::new(false),
         })
     }
 
@@ -112,6 +115,10 @@ impl Gpu {
             log::warn!("the renderer is now {new}");
         }
         *old = new;
+    }
+
+    pub(super) fn set_has_cursor_queue(&self, has_it: bool) {
+        self.has_cursor_queue.store(has_it, SeqCst);
     }
 
     pub(super) fn publish(&self, stats: &Stats, pictures: [Option<Size>; MAX_HEADS]) {
@@ -221,9 +228,11 @@ impl Gpu {
         self.send(Event::Detach);
     }
 
-    /// OVMF accepts only `VERSION_1`, while every operating system accepts further features.
+    /// OVMF accepts only `VERSION_1`, and sets up only the control queue. A system's driver may accept
+    /// as little, as Windows' does, but has a cursor.
     pub fn is_driven_by_firmware(&self) -> bool {
         self.driver_features() & self.offered_features() == 1 << VIRTIO_F_VERSION_1
+            && !self.has_cursor_queue.load(SeqCst)
     }
 
     /// The machine has been reset, which the VMM may not have told us.

@@ -13,7 +13,7 @@ use super::renderer::{Renderer, Ticket};
 use super::resources::{Resources, Whereabouts};
 use crate::device::display::Hub;
 use crate::ipc::renderer::Timeline;
-use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, STALE_AFTER, UNWATCHED_INTERVAL};
+use crate::limits::{BLANK_DELAY, MAX_DAMAGE_RECTS, STALE_AFTER, STALL_TICK, UNWATCHED_INTERVAL};
 use crate::memory::Mapping;
 use crate::screen::{BufferView, Frame, PixelFormat, Rect, Size};
 
@@ -59,6 +59,8 @@ pub struct Head {
     is_window_only: bool,
     /// The latest capture that was asked for and waits for the renderer, and when patience ends.
     request: Option<(u64, Instant)>,
+    /// The last request for which a capture was begun.
+    captured_request: u64,
     next_refresh: Option<Instant>,
     captured_at: Instant,
     blank_at: Option<Instant>,
@@ -79,7 +81,8 @@ struct Readback {
 #[derive(Default)]
 struct FollowUp {
     publishes: bool,
-    feeds_taps: bool,
+    /// The number of a flush that taps wait for.
+    feeds_taps: Option<u64>,
     answers: Option<u64>,
 }
 
@@ -100,6 +103,7 @@ impl Head {
             has_buffer: false,
             is_window_only: false,
             request: None,
+            captured_request: 0,
             next_refresh: None,
             captured_at: Instant::now(),
             blank_at: None,
@@ -116,9 +120,9 @@ impl Head {
         self.shown.is_some_and(|scanout| scanout.resource == resource)
     }
 
-    /// A tap has a place kept for a flush that has not come back yet.
-    pub fn owes_taps(&self) -> bool {
-        self.readbacks.iter().any(|readback| readback.then.feeds_taps)
+    /// The flushes that taps wait for, and that have not come back from the renderer yet.
+    pub fn flushes_owed_to_taps(&self) -> usize {
+        self.readbacks.iter().filter(|readback| readback.then.feeds_taps.is_some()).count()
     }
 
     pub fn flush(&mut self, scanout: Scanout, damage: Rect, from: &mut Sources) {
@@ -129,10 +133,11 @@ impl Head {
         self.is_window_only = is_exported && !self.hub.needs_pixels(self.index);
         (self.blank_at, self.is_just_flushed) = (None, true);
         self.add_damage(scanout, if self.is_window_only { scanout.rect } else { damage });
-        let feeds_taps = self.hub.is_tapped(self.index);
-        if feeds_taps || scanout.layout.is_some() || self.damage.len() > MAX_DAMAGE_RECTS {
+        let feeds_taps = self.hub.taps().number_flush(self.index);
+        if feeds_taps.is_some() || scanout.layout.is_some() || self.damage.len() > MAX_DAMAGE_RECTS
+        {
             self.capture(from);
-            self.follow_up(FollowUp { feeds_taps, ..FollowUp::default() });
+            self.follow_up_unless_lost(FollowUp { feeds_taps, ..FollowUp::default() }, from);
         }
         if is_exported {
             // A fence sends the drawing so far to the GPU, where the window's waits behind it.
@@ -196,7 +201,7 @@ impl Head {
             self.unpublished = false;
             self.hub.publish_frame(self.index, None);
         }
-        self.follow_up(FollowUp { feeds_taps: false, ..then });
+        self.follow_up(then);
     }
 
     fn drop_buffer(&mut self, from: &mut Sources) {
@@ -250,9 +255,18 @@ impl Head {
         self.frame.get_or_insert_with(|| Frame::solid(scanout.rect.size(), 0))
     }
 
-    /// Returns what was to follow them.
+    /// Returns what was to follow them. The taps are told that their flushes are lost.
     fn drop_readbacks(&mut self) -> FollowUp {
-        self.readbacks.drain(..).fold(FollowUp::default(), |all, readback| all.and(readback.then))
+        let follow_ups = self.readbacks.drain(..).map(|readback| readback.then);
+        let mut all = follow_ups.fold(FollowUp::default(), FollowUp::and);
+        if let Some(flush) = all.feeds_taps.take() {
+            self.hub.feed_taps(self.index, flush, None);
+        }
+        all
+    }
+
+    fn follow_up_unless_lost(&mut self, then: FollowUp, from: &Sources) {
+        if self.is_lost(from) { self.carry_out(then, true) } else { self.follow_up(then) }
     }
 
     fn follow_up(&mut self, then: FollowUp) {
@@ -266,8 +280,8 @@ impl Head {
         if then.publishes && std::mem::take(&mut self.unpublished) {
             self.hub.publish_frame(self.index, self.frame.clone());
         }
-        if then.feeds_taps {
-            self.hub.feed_taps(self.index, self.frame.clone());
+        if let Some(flush) = then.feeds_taps {
+            self.hub.feed_taps(self.index, flush, self.frame.clone().filter(|_| !is_stale));
         }
         if let Some(request) = then.answers.filter(|&it| it > self.hub.answered_capture(self.index))
         {
@@ -305,6 +319,10 @@ impl Head {
         self.carry_out(then, self.is_lost(from));
     }
 
+    fn is_rendered(&self, from: &Sources) -> bool {
+        self.shown.is_some_and(|it| from.resources.is_in_renderer(it.resource))
+    }
+
     fn is_lost(&self, from: &Sources) -> bool {
         self.shown.is_some_and(|it| {
             from.resources.whereabouts(it.resource, it.layout) == Whereabouts::Lost
@@ -317,13 +335,15 @@ impl Head {
     /// Captures and publishes what is due, and returns when to call again.
     pub fn refresh(&mut self, period: Duration, from: &mut Sources) -> Option<Instant> {
         let now = Instant::now();
-        if self.blank_at.take_if(|at| *at <= now).is_some() {
+        // Blanking would drop the flushes that taps still wait for.
+        let may_blank = self.flushes_owed_to_taps() == 0;
+        if self.blank_at.take_if(|at| may_blank && *at <= now).is_some() {
             self.blank();
         }
         self.publish_buffers(from);
         self.answer_requests(now, from);
         let next_capture = self.pace(period, now, from);
-        [self.blank_at, self.request.map(|(_, until)| until), next_capture]
+        [self.blank_at.filter(|_| may_blank), self.request.map(|(_, until)| until), next_capture]
             .into_iter()
             .flatten()
             .min()
@@ -351,12 +371,15 @@ impl Head {
     /// Captures once for each new request. If the renderer is too slow, the last picture is given as stale.
     fn answer_requests(&mut self, now: Instant, from: &mut Sources) {
         let Some(request) = self.hub.capture_request(self.index) else { return };
-        let then = || FollowUp { publishes: true, feeds_taps: false, answers: Some(request) };
+        let then = || FollowUp { publishes: true, feeds_taps: None, answers: Some(request) };
         let patience = now + STALE_AFTER.saturating_sub(from.renderer.stalled());
         let earlier = self.request.replace((request, patience));
-        if earlier.is_none_or(|(latest, _)| latest != request) {
+        // A guest that waits for a stalled renderer flushes nothing, and so its picture only looks current.
+        let is_in_doubt = self.is_rendered(from) && from.renderer.stalled() >= STALL_TICK;
+        if !is_in_doubt && self.captured_request != request {
+            self.captured_request = request;
             self.capture(from);
-            if self.is_lost(from) { self.carry_out(then(), true) } else { self.follow_up(then()) }
+            self.follow_up_unless_lost(then(), from);
         }
         if let Some((_, until)) = &mut self.request {
             // A newer request keeps the earlier deadline, so that asking again cannot put it off.
@@ -369,7 +392,7 @@ impl Head {
 
     fn pace(&mut self, period: Duration, now: Instant, from: &mut Sources) -> Option<Instant> {
         let is_just_flushed = std::mem::take(&mut self.is_just_flushed);
-        let is_rendered = self.shown.is_some_and(|it| from.resources.is_in_renderer(it.resource));
+        let is_rendered = self.is_rendered(from);
         let is_reading = self.readbacks.iter().any(|readback| readback.then.publishes)
             && (is_rendered || self.damage.is_empty());
         if is_reading || (self.is_window_only && !self.hub.needs_pixels(self.index)) {
@@ -406,7 +429,7 @@ impl FollowUp {
     fn and(self, other: Self) -> Self {
         Self {
             publishes: self.publishes || other.publishes,
-            feeds_taps: self.feeds_taps || other.feeds_taps,
+            feeds_taps: self.feeds_taps.max(other.feeds_taps),
             answers: self.answers.max(other.answers),
         }
     }

@@ -72,8 +72,8 @@ impl Scanouts {
         self.heads.each_ref().map(Head::picture)
     }
 
-    pub fn owe_taps(&self) -> bool {
-        self.heads.iter().any(Head::owes_taps)
+    pub fn flushes_owed_to_taps(&self) -> usize {
+        self.heads.iter().map(Head::flushes_owed_to_taps).sum()
     }
 
     pub fn set(

@@ -214,6 +214,7 @@ impl Worker {
 
     fn reset(&mut self) {
         self.stats.resets += u64::from(self.epoch.take().is_some());
+        self.gpu.set_has_cursor_queue(false);
         self.parked = None;
         self.early_mappings.clear();
         self.queues.iter_mut().for_each(CommandQueue::forget_stale);
@@ -292,6 +293,10 @@ impl Worker {
     fn execute(&mut self, slot: ReplySlot, header: Header, command: Command) {
         if self.device.lacks_blob(&command) {
             return self.parked = Some(Parked { slot, header, need: Need::Blob { command } });
+        }
+        // The queue counts even once a pause has stopped it.
+        if matches!(command, Command::SetScanout { .. }) && self.queues[CURSOR].ring.is_running() {
+            self.gpu.set_has_cursor_queue(true);
         }
         match self.device.execute(header.context, command) {
             Ok(reply @ Reply::MapInfo { .. }) => {

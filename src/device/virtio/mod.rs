@@ -21,3 +21,8 @@ pub fn config_range(config: &[u8], offset: u32, size: u32) -> Vec<u8> {
     let bytes = config.iter().copied().skip(offset as usize);
     bytes.chain(std::iter::repeat(0)).take(size as usize).collect()
 }
+
+/// The likely cause of a ring that lies in no memory of ours.
+pub const UNSHARED_MEMORY: &str = "a ring lies in guest memory that is not shared; give QEMU \
+    `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`, or \
+    cloud-hypervisor `--memory shared=on`";

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 
 use log::warn;
 use virtio_queue::{Queue, QueueOwnedT, QueueT};
+use vm_memory::{GuestAddress, GuestMemoryBackend};
 
-use super::{Chain, ReplySlot};
+use super::{Chain, ReplySlot, UNSHARED_MEMORY};
 use crate::limits::MAX_COMMAND_BYTES;
 use crate::memory::Memory;
 
@@ -116,9 +117,15 @@ impl RingState<'_> {
         if !self.running {
             return None;
         }
-        self.next_chain(max_bytes)
-            .inspect_err(|error| warn!("the guest has corrupted a ring: {error}"))
-            .ok()?
+        let outcome = self.next_chain(max_bytes);
+        match &outcome {
+            Err(_) if !self.memory.address_in_range(GuestAddress(self.queue.avail_ring())) => {
+                warn!("{UNSHARED_MEMORY}")
+            }
+            Err(error) => warn!("the guest has corrupted a ring: {error}"),
+            Ok(_) => {}
+        }
+        outcome.ok()?
     }
 
     fn next_chain(&mut self, max_bytes: usize) -> Result<Option<Chain>, virtio_queue::Error> {

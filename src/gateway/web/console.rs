@@ -16,6 +16,7 @@ use crate::gateway::access::{Visit, Visitor};
 use crate::gateway::machines::Machine;
 use crate::gateway::store::digest;
 use crate::limits::{GLANCE_DEADLINE, MAX_FILE_NAME_BYTES};
+use crate::net::Protector;
 use crate::viewer::assets;
 
 /// On an answer, it tells the page to stop trying.
@@ -65,7 +66,11 @@ pub async fn serve(
     };
     let (parts, body) = request.into_parts();
     match admit(&gateway, door, key, &parts) {
-        Ok(visit) => answer(visit, route, Request::from_parts(parts, body)).await.into_response(),
+        Ok(visit) => {
+            let protector = parts.extensions.get::<Protector>().cloned();
+            let answer = answer(visit, route, Request::from_parts(parts, body));
+            Protector::protect(protector, answer).await.into_response()
+        }
         Err(refusal) => ([(ENDED_HEADER, "ended")], refusal).into_response(),
     }
 }

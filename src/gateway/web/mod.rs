@@ -20,8 +20,8 @@ use axum::http::StatusCode;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{Html, Response};
 use axum::routing::{any, delete, get};
-use axum::{Extension, Json, Router};
-use log::{debug, error};
+use axum::{Json, Router};
+use log::error;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -34,7 +34,7 @@ use crate::control::ApiError;
 use crate::limits::{
     MAX_FORM_BYTES, MAX_GATEWAY_CONNECTIONS, MAX_GATEWAY_CONNECTIONS_PER_HOST, REQUEST_DEADLINE,
 };
-use crate::net::{Listener, Peer, Places, Stream, http};
+use crate::net::{Listener, Peer, Places, http};
 use crate::viewer::{HEADERS, assets};
 
 const PAGE: &str = include_str!("page/index.html");
@@ -50,24 +50,10 @@ pub async fn listen(gateway: Arc<Gateway>, listener: Listener) {
         let (stream, peer) = listener.accept().await;
         let config = gateway.config();
         let is_proxy = config.settings.proxy.as_ref().is_some_and(|it| proxy::is_trusted(it, peer));
-        let Some(pass) = places.admit(if is_proxy { Peer::default() } else { peer }) else {
-            continue;
-        };
-        let (tls, routes) = (config.tls.clone(), routes.clone());
-        tokio::spawn(async move {
-            match http::secure(stream, tls).await {
-                Ok(stream) => serve(stream, routes, peer).await,
-                Err(error) => debug!("no TLS with {peer}: {error}"),
-            }
-            drop(pass);
-        });
+        let counted_as = if is_proxy { Peer::default() } else { peer };
+        let Some(pass) = places.admit(counted_as, listener.has_room()) else { continue };
+        tokio::spawn(http::serve_stranger(stream, peer, pass, config.tls.clone(), routes.clone()));
     }
-}
-
-/// A layer on `routes` itself would copy every route for each connection.
-pub(super) async fn serve(stream: Stream, routes: Router, peer: Peer) {
-    http::serve_connection(stream, Router::new().fallback_service(routes).layer(Extension(peer)))
-        .await
 }
 
 pub(super) fn router(gateway: &Arc<Gateway>) -> Router {

@@ -106,9 +106,28 @@ pub struct Sockets {
 pub struct Secrets {
     pub identity: Option<Identity>,
     pub password: Option<String>,
+    /// The password was made at this start, and is in no file of the user's.
+    pub is_password_random: bool,
     pub token: String,
+    /// The same for the token.
+    pub is_token_random: bool,
     /// With the token in it.
     pub web_url: Option<String>,
+}
+
+impl Secrets {
+    /// The VNC password, if the user has no other way to learn it.
+    pub fn random_password(&self) -> Option<String> {
+        self.password.clone().filter(|_| self.is_password_random)
+    }
+
+    /// The web viewer's URL as it may be printed. A token from a file is good for later starts too, so
+    /// it must stay out of logs.
+    pub fn printable_url(&self) -> Option<String> {
+        let url = self.web_url.as_deref()?;
+        let shown = if self.is_token_random { url } else { url.split('?').next()? };
+        Some(shown.into())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,6 +135,8 @@ pub enum Request {
     /// The console serves, or says why it cannot.
     Started(Result<(), String>),
     Processes,
+    /// The answer to [`Event::Ping`].
+    Pong,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +145,8 @@ pub enum Event {
     Secrets(Secrets),
     /// The answer to [`Request::Processes`].
     Processes(Processes),
+    /// A console that does not answer this is replaced.
+    Ping,
 }
 
 impl Message for (Setup, Endpoint<Request, Event>) {

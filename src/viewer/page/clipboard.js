@@ -49,3 +49,5 @@ export async function giveToGuest(body) {
 export const fetchFromGuest = () => request("GET", "clipboard", { signal: session.signal });
 
 addEventListener("focus", noteOursIsNewer);
+// The server takes back what a page has given when its session ends.
+session.on("close", noteOursIsNewer);

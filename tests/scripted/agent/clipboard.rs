@@ -8,7 +8,7 @@ use super::{
 };
 use crate::input::{Device, INPUT};
 use crate::rfb::{EXTENDED_CLIPBOARD, Viewer};
-use crate::support::{Backend, Browser, Picture, stderr, stdout};
+use crate::support::{Backend, Browser, Picture, stderr, stdout, wait_until};
 
 /// The actions of RFB's extended clipboard, each for text.
 const CAPS: u32 = 1 << 24 | 1;
@@ -31,6 +31,13 @@ impl Agent {
         before_answer();
         self.send(CLIPBOARD, &[0], &[]);
         self.paste(kind).1
+    }
+
+    /// It is told that the host has nothing to paste any more, and then gets nothing.
+    #[track_caller]
+    pub fn expect_release(&mut self) {
+        self.expect(RELEASE);
+        assert_eq!(self.paste(TEXT), (0, Vec::new()));
     }
 
     pub fn copy(&mut self, types: &[u32]) {
@@ -95,6 +102,32 @@ fn set_takes_text_as_it_is_really_saved_and_pictures_as_they_are() {
         assert!(stderr(backend.run_with_input(&["clipboard", "set"], &input), 1).contains(reason));
     }
     assert_eq!(agent.paste(PNG).1, picture);
+}
+
+#[test]
+fn the_nul_that_ends_a_string_in_c_is_no_part_of_the_text() {
+    let (backend, mut agent) = start("");
+    let mut viewer = Viewer::connect(&backend, &[]);
+    viewer.clipboard(b"from a viewer\0");
+    agent.expect_offer(TEXT, b"from a viewer");
+}
+
+#[test]
+fn a_viewers_clipboard_leaves_with_it() {
+    let (backend, mut agent) = start("");
+    let [mut first, mut second] = [(); 2].map(|()| Viewer::connect(&backend, &[]));
+    first.clipboard(b"first");
+    agent.expect_offer(TEXT, b"first");
+    second.clipboard(b"second");
+    agent.expect_offer(TEXT, b"second");
+    drop(first);
+    wait_until("it has left", || backend.status()["viewers"].as_array().unwrap().len() == 1);
+    assert_eq!(agent.paste(TEXT).1, b"second");
+
+    drop(second);
+    backend.wait_for_status("/viewers", serde_json::json!([]));
+    assert!(stderr(backend.run(&["clipboard", "get"]), 1).contains("holds no text"));
+    agent.expect_release();
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn a_name_stays_text_and_a_bad_one_sends_nothing() {
     }
     stdout(run_beside(&backend, &["send", r"./ a&size=1 \n"], || {
         let (id, description) = agent.answer_offer(0);
-        assert!(description.ends_with("\nname=\\sa&size=1\\s\\\\n\nsize=0\n\0"), "{description}");
+        assert!(description.ends_with("\nname=\\sa&size=1 \\\\n\nsize=0\n\0"), "{description}");
         assert_eq!(agent.take_piece(id), b"");
         agent.report_saved(id);
     }));

@@ -4,13 +4,15 @@ use std::fs;
 use std::io::{Read, Write, copy};
 use std::net::TcpStream;
 
+use rustix::process::Resource;
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::{PLAIN, expect_end, mock, open, start_vm, try_open};
 use crate::input::{Device, INPUT};
+use crate::limits::set_limit;
 use crate::remote::serve;
-use crate::support::{Gateway, Picture, stdout, wait_until};
+use crate::support::{Gateway, Picture, stall, stdout, wait_until};
 
 fn key(scancode: u32, down: bool) -> Message {
     Message::text(json!({ "kind": "key", "scancode": scancode, "down": down }).to_string())
@@ -271,4 +273,14 @@ fn one_page_of_metrics_covers_all_machines() {
     gateway.log_in("bob", "--watch b");
     let own = gateway.get("bob", "metrics").text();
     assert!(own.contains("vm=\"b\"") && !own.contains("vm=\"a\""), "{own}");
+}
+
+#[test]
+fn connections_that_never_read_their_file_shut_nobody_out() {
+    let gateway = Gateway::start(PLAIN);
+    // So that it takes fewer to fill it.
+    set_limit(gateway.child("gateway"), Resource::Nofile, 128);
+    let _stalled = stall(&gateway.web_address(), "/cards.js", 140);
+    gateway.log_in("alice", "--watch *");
+    assert_eq!(gateway.get("alice", "api/machines").status, 200);
 }

@@ -149,3 +149,12 @@ fn a_mistake_in_the_config_file_is_named_and_changes_nothing() {
         );
     }
 }
+
+#[test]
+fn a_hung_gateway_is_replaced() {
+    let gateway = Gateway::start("");
+    gateway.log_in("alice", "--watch *");
+    signal(gateway.child("gateway"), Signal::STOP);
+    wait_until("it is noticed", || gateway.log().contains("it has not answered for 10s"));
+    assert_eq!(gateway.get("alice", "api/machines").status, 200);
+}

@@ -11,6 +11,18 @@ const CONTROL_V: &str = "+29 +47 -47 -29";
 
 in_both_browsers!(the_usual_keys_work_both_ways, over_plain_http_a_panel_copies_out);
 
+#[test]
+fn what_a_page_has_pasted_leaves_with_it() {
+    let (backend, _vm, _devices) = start(AGENT);
+    let mut agent = Agent::ignoring_sizes(&backend);
+    let mut window = Window::open(Engine::Chromium, &backend.url(), "us");
+    window.copy(UTF_8, b"sesame");
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    assert_eq!(agent.take_from_page(TEXT, || ()), b"sesame");
+    window.browser.run("await page.goto('about:blank')");
+    agent.expect_release();
+}
+
 fn the_usual_keys_work_both_ways(engine: Engine) {
     let (backend, _vm, [mut keyboard, ..]) = start(AGENT);
     let mut agent = Agent::ignoring_sizes(&backend);

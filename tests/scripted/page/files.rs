@@ -44,7 +44,7 @@ fn dropped_files_go_to_the_guest_with_progress_and_can_be_cancelled() {
     browser.wait_for_text("Drop to send to the guest");
     browser.save_page("dragging");
     browser.drag(&["drop"], &three);
-    for (name, data) in [(r"<b>a&b=ü\s#1.txt", "hello"), ("empty", "")] {
+    for (name, data) in [("<b>a&b=ü #1.txt", "hello"), ("empty", "")] {
         let (id, description) = agent.answer_offer(0);
         assert!(
             description.contains(&format!("name={name}\nsize={}\n", data.len())),

@@ -92,7 +92,7 @@ fn it_reconnects_to_a_restarted_backend_and_asks_once_if_the_token_is_new() {
     let first = start_at("127.0.0.1:0", "0123456789abcdef");
     let (address, mut vm) = (first.web_address(), Vm::connect(&first, Flavour::Qemu));
     vm.show(0, 1, &screen());
-    let mut browser = Browser::open(&first.url());
+    let mut browser = Browser::open(first.status()["web"].as_str().unwrap());
     browser.wait_for(&screen());
     assert!(!browser.download("#save").0.contains("stale"));
     drop(first);
@@ -120,7 +120,7 @@ fn it_reconnects_to_a_restarted_backend_and_asks_once_if_the_token_is_new() {
     browser.wait_for_text("This console needs its token");
     browser.run(&format!(
         "await page.fill('#token', ' {} '); await page.keyboard.press('Enter')",
-        third.url()
+        third.status()["web"].as_str().unwrap()
     ));
     browser.wait_for_element("body.connected");
     assert_eq!(third.log().matches("refused a web request").count(), 1);

@@ -12,7 +12,7 @@ use super::{SERVE, serve};
 use crate::input::{Device, INPUT};
 use crate::rfb::Viewer;
 use crate::support::{
-    Backend, Browser, DEADLINE, Picture, SOURCE, TigerVnc, figure, stderr, stdout, virtgpud,
+    Backend, Browser, DEADLINE, Picture, SOURCE, TigerVnc, figure, stall, stderr, stdout, virtgpud,
     wait_until,
 };
 use crate::vmm::{Flavour, Vm};
@@ -61,6 +61,32 @@ fn tigervnc_and_the_browser_log_in_over_tls() {
     }
     assert!(backend.url().starts_with("https://127.0.0.1:"));
     Browser::open(&backend.url()).wait_for(&picture);
+}
+
+#[test]
+fn vnc_on_a_port_gets_a_new_password_at_each_start() {
+    let picture = Picture::pattern(400, 300, 1);
+    let passwords = [(); 2].map(|()| {
+        let (backend, mut vm) = Vm::start("--renderer 2d --vnc 127.0.0.1:0 --web 127.0.0.1:0");
+        vm.show(0, 1, &picture);
+        let offered = Viewer::greet(&backend.vnc_address(0), "003.008").read(2);
+        assert_eq!(offered, [1, 2], "a password is the only way in");
+        let password = backend.status()["vnc_password"].as_str().unwrap().to_owned();
+        assert!(backend.output().ends_with(&format!("\nVNC password: {password}\n")));
+        assert!(stdout(backend.run(&["status"])).contains(&password));
+
+        // Another user's guesses keep nobody out.
+        assert!((0..20).all(|_| !logs_in(&backend, "guess")));
+        TigerVnc::start(&backend, 400, 300, "").wait_for(|seen| seen.equals(&picture));
+        backend.process.signal(rustix::process::Signal::HUP);
+        let page_status = backend.url().replace("/?", "/status?");
+        let told = stdout(Command::new("curl").args(["-sf", &page_status]).output().unwrap());
+        assert!(told.contains("heads") && !told.contains(&password), "{told}");
+        assert!(logs_in(&backend, &password));
+        password
+    });
+    assert_ne!(passwords[0], passwords[1]);
+    assert!(Backend::start("--renderer 2d --vnc unix:vnc").output().is_empty());
 }
 
 #[test]
@@ -214,7 +240,8 @@ fn secrets_are_read_as_people_save_them() {
         }
         let backend =
             Backend::start_in(folder, &format!("{SERVE} {SECRETS} --web-token-file token"));
-        assert!(backend.url().ends_with(TOKEN));
+        assert!(backend.status()["web"].as_str().unwrap().ends_with(TOKEN));
+        assert!(!(backend.output() + &backend.log()).contains(TOKEN), "logs are read by others");
         assert!(logs_in(&backend, "sesame") && !logs_in(&backend, "sesam"), "{before:?} {after:?}");
         assert_eq!(logs_in(&backend, "sesame "), after == " \n", "the space may be meant");
     }
@@ -257,6 +284,15 @@ fn silent_connections_are_capped_and_then_closed() {
 }
 
 #[test]
+fn connections_that_never_read_their_file_shut_nobody_out() {
+    let picture = Picture::pattern(100, 80, 0);
+    let (backend, _vm) = serve(&picture, "");
+    let _stalled = stall(&backend.web_address(), "/rfb.js", 140);
+    Viewer::connect(&backend, &[]).wait_for(&picture);
+    Browser::open(&backend.url()).wait_for(&picture);
+}
+
+#[test]
 fn view_only_viewers_cannot_touch_the_guest() {
     let picture = Picture::pattern(100, 80, 0);
     let (backend, _vm) = serve(&picture, &format!("{INPUT} --view-only --paste immediate"));
@@ -285,6 +321,7 @@ fn sighup_reads_the_certificate_the_password_and_the_token_again() {
     let backend = Backend::start_in(folder, &format!("{SERVE} {SECRETS} --web-token-file token"));
     let (mut vm, picture) = (Vm::connect(&backend, Flavour::Qemu), Picture::pattern(400, 300, 1));
     vm.show(0, 1, &picture);
+    let first_url = backend.url() + "?token=the-first-token-of-two";
     let early = TigerVnc::start(&backend, 400, 300, "-SecurityTypes=VncAuth");
     early.wait_for(|seen| seen.equals(&picture));
     let opens = |url: &str| {
@@ -308,19 +345,19 @@ fn sighup_reads_the_certificate_the_password_and_the_token_again() {
     std::fs::write(backend.path("token"), "short").unwrap();
     backend.process.signal(rustix::process::Signal::HUP);
     wait_until("it has complained", || backend.log().contains("still hold: token must hold"));
-    assert!(opens(&backend.url()) && logs_in(b"sesame\0\0"));
+    assert!(opens(&first_url) && logs_in(b"sesame\0\0"));
 
     let renewed = folder_with_secrets();
     for name in ["cert.pem", "key.pem"] {
         std::fs::remove_file(backend.path(name)).unwrap();
         std::os::unix::fs::symlink(renewed.path().join(name), backend.path(name)).unwrap();
     }
-    assert!(!opens(&backend.url()), "the certificate is still the old one");
+    assert!(!opens(&first_url), "the certificate is still the old one");
     std::fs::write(backend.path("token"), "the-second-token-of-two").unwrap();
     backend.process.signal(rustix::process::Signal::HUP);
-    let url = backend.url().replace("first", "second");
+    let url = first_url.replace("first", "second");
     wait_until("it has the new token", || backend.status()["web"] == url.as_str());
-    assert!(opens(&url) && !opens(&backend.url()));
+    assert!(opens(&url) && !opens(&first_url));
     assert!(logs_in(b"changed\0") && !logs_in(b"sesame\0\0"));
     vm.update(1, 0, 0, &Picture::pattern(400, 300, 2));
     early.wait_for(|seen| seen.equals(&Picture::pattern(400, 300, 2)));

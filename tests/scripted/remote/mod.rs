@@ -10,7 +10,8 @@ mod protocol;
 use crate::support::{Backend, Picture};
 use crate::vmm::Vm;
 
-pub const SERVE: &str = "--renderer 2d --vnc 127.0.0.1:0 --web 127.0.0.1:0";
+/// VNC asks for no password, so that a test can connect any viewer in one step.
+pub const SERVE: &str = "--renderer 2d --vnc 127.0.0.1:0 --insecure --web 127.0.0.1:0";
 
 /// A backend that serves VNC and the web, and shows `picture` as resource 1.
 pub fn serve(picture: &Picture, options: &str) -> (Backend, Vm) {

@@ -1,4 +1,4 @@
-//! Streams that crash the renderer, keep it busy, or make it grow behind the device's back.
+//! Streams that are invalid, keep the renderer busy, or make it grow behind the device's back.
 //!
 //! Each needs an OpenGL context, and no more unless it says so.
 
@@ -72,7 +72,7 @@ fn program(vertex: &str, fragment: &str) -> Vec<u32> {
 }
 
 /// Draws with two shaders that have each sent four of their eight bytes.
-pub fn crash() -> Vec<u32> {
+pub fn unfinished_shaders() -> Vec<u32> {
     [
         announcing(8, shader(VERTEX_SHADER, Stage::Vertex, "")),
         announcing(8, shader(FRAGMENT_SHADER, Stage::Fragment, "")),
@@ -83,13 +83,33 @@ pub fn crash() -> Vec<u32> {
     .concat()
 }
 
-/// Crashes too. `texture` is attached to the context, and at least 12 pixels wide.
+/// `texture` is attached to the context, and at least 12 pixels wide.
 pub fn texture_as_index_buffer(texture: u32) -> Vec<u32> {
     [
         program(COLLAPSE, WHITE),
         set_empty_framebuffer(SIZE, SIZE),
         set_index_buffer(texture),
         draw_vbo(Draw { is_indexed: true, ..Draw::TRIANGLE }),
+    ]
+    .concat()
+}
+
+/// Reads constants from 1 GiB into a small `buffer`. `target` is an attached BGRX texture.
+pub fn uniforms_past_the_end(target: u32, buffer: u32) -> Vec<u32> {
+    const UNIFORM: &str =
+        "FRAG\nDCL OUT[0], COLOR\nDCL CONST[1][0]\nMOV OUT[0], CONST[1][0]\nEND\n";
+    const OFFSET_WORD: usize = 3;
+    let mut binding = set_uniform_buffer(Stage::Fragment, 1, buffer, 16);
+    binding[OFFSET_WORD] = 1 << 30;
+    [
+        program(COVER, UNIFORM),
+        surface(SURFACE, target),
+        set_framebuffer(&[SURFACE], None),
+        set_viewport(SIZE, SIZE),
+        blend(BLEND, false),
+        bind(Object::Blend, BLEND),
+        binding,
+        draw_vbo(Draw::TRIANGLE),
     ]
     .concat()
 }

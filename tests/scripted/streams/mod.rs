@@ -6,3 +6,5 @@ pub mod generate;
 mod mutate;
 mod random;
 mod scene;
+
+pub use scene::{UNIFORM_BUFFER, create_buffer};

@@ -12,6 +12,8 @@ pub const BACKGROUND: u32 = 0x203040;
 /// The texture is two by two.
 pub const TEXELS: [u32; 4] = [0xff0000, 0x00ff00, 0x0000ff, 0xffff00];
 const BUFFER_BYTES: u32 = 256;
+/// The binding of a buffer for constants.
+pub const UNIFORM_BUFFER: u32 = 1 << 6;
 
 // No other word of a scene looks like these resources and handles, so they can be found in it.
 pub const RESOURCES: Range<u32> = PICTURE..RESULTS + 1;
@@ -79,20 +81,20 @@ pub fn relocate(word: u32, first_resource: u32) -> u32 {
     if RESOURCES.contains(&word) { first_resource + (word - RESOURCES.start) } else { word }
 }
 
+pub fn create_buffer(id: u32, binding: u32) -> Command {
+    const BYTES: u32 = 64;
+    create_3d(id, BUFFER_BYTES, 1).with(1, 0).with(2, BYTES).with(3, binding)
+}
+
 pub fn create_resources(first_resource: u32) -> Vec<Command> {
     // What each resource can be bound as.
     const DEPTH_BUFFER: u32 = 1;
     const VERTEX_BUFFER: u32 = 1 << 4;
     const INDEX_BUFFER: u32 = 1 << 5;
-    const UNIFORM_BUFFER: u32 = 1 << 6;
     const STREAMOUT_BUFFER: u32 = 1 << 11;
     const PLAIN_MEMORY: u32 = 1 << 17;
-    const BYTES: u32 = 64;
     let texture = |id, size| create_3d(relocate(id, first_resource), size, size);
-    let buffer = |id, binding| {
-        let id = relocate(id, first_resource);
-        create_3d(id, BUFFER_BYTES, 1).with(1, 0).with(2, BYTES).with(3, binding)
-    };
+    let buffer = |id, binding| create_buffer(relocate(id, first_resource), binding);
     vec![
         texture(PICTURE, SIZE),
         texture(THUMBNAIL, SIZE / 4),

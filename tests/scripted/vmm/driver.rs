@@ -32,7 +32,11 @@ impl Vm {
     }
 
     pub fn on(socket: UnixStream, flavour: Flavour) -> Self {
-        let mut vmm = Frontend::new(socket, flavour);
+        Self::behind(Frontend::new(socket, flavour))
+    }
+
+    /// For a VMM that has not been started yet.
+    pub fn behind(mut vmm: Frontend) -> Self {
         vmm.start();
         Self { vmm, backings: HashMap::new() }
     }

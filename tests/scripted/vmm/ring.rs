@@ -27,6 +27,8 @@ pub struct Ring {
     pub kick: OwnedFd,
     pub call: OwnedFd,
     pub next_available: u16,
+    /// With this feature, the device says when it wants a kick.
+    pub has_event_index: bool,
     next_used: u16,
     scratch: u64,
     /// Where the reply to each outstanding head goes.
@@ -45,6 +47,7 @@ impl Ring {
             kick: event(),
             call: event(),
             next_available: 0,
+            has_event_index: true,
             next_used: 0,
             scratch: 0x3000,
             outstanding: HashMap::new(),
@@ -97,7 +100,7 @@ impl Ring {
         let index = self.next_available;
         self.next_available = index.wrapping_add(1);
         store(ram, self.available + 2, self.next_available);
-        if load(ram, self.used + 4 + u64::from(SIZE) * 8) == index {
+        if !self.has_event_index || load(ram, self.used + 4 + u64::from(SIZE) * 8) == index {
             self.kick();
         }
     }

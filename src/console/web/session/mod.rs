@@ -20,6 +20,7 @@ use self::controls::Controls;
 pub use self::pastes::Pastes;
 use super::Server;
 use super::access::ViewOnly;
+use crate::console::agent::Giver;
 use crate::limits::{CLIPBOARD_GAP, MAX_TEXT_BYTES, PAGE_BEAT};
 use crate::net::Peer;
 use crate::viewer::{Event, Link, socket};
@@ -34,6 +35,7 @@ pub async fn serve(
     let place = place.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many pages are open"))?;
     let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
+        let _presence = (!view_only).then(|| server.guest.agent.note_presence(Giver::Page));
         let (page, events) = mpsc::channel(1);
         let (guest, pastes) = (server.guest.clone(), server.pastes.clone());
         let mut controls = Controls::new(guest, server.options.clipboard, pastes, page.clone());

@@ -17,7 +17,7 @@ use super::scanouts::Scanouts;
 use super::state::{SavedState, StateError};
 use crate::control::{RendererInfo, Stats};
 use crate::device::display::{Hub, Monitors};
-use crate::limits::{MAX_HEADS, STALE_AFTER};
+use crate::limits::{MAX_HEADS, MAX_OWED_FLUSHES, STALE_AFTER};
 use crate::memory::Memory;
 use crate::screen::Size;
 
@@ -85,9 +85,11 @@ impl Device {
 
     /// While this is false, commands must wait in their ring.
     pub fn has_room(&self) -> bool {
-        // A tap gets its flushes in order, which is worth waiting for unless the renderer is stuck.
-        let waits_for_tap = self.scanouts.owe_taps() && self.renderer.stalled() < STALE_AFTER;
-        self.hub.taps_have_room() && !waits_for_tap && !self.renderer.is_full()
+        // A tap's flush is waited for. While the renderer is stuck, some may pile up, so that 2D goes on.
+        let most_owed = if self.renderer.stalled() < STALE_AFTER { 1 } else { MAX_OWED_FLUSHES };
+        self.hub.taps().have_room()
+            && self.scanouts.flushes_owed_to_taps() < most_owed
+            && !self.renderer.is_full()
     }
 
     /// How the last MAP_BLOB has ended, once the VMM has said so.

@@ -1,6 +1,7 @@
 //! Messages of the VMM that the crate would take unchecked, or refuse without saying why.
 
 use std::io;
+use std::ops::Range;
 
 use vhost::vhost_user::message::FrontendReq;
 use virtio_bindings::virtio_config::{
@@ -8,21 +9,75 @@ use virtio_bindings::virtio_config::{
 };
 
 use super::relay::Message;
+use crate::device::virtio::UNSHARED_MEMORY;
 use crate::memory::check_memory_file;
 
-pub fn check_message(message: &Message, offered: u64) -> io::Result<()> {
-    match message.request.try_into() {
-        Ok(FrontendReq::SET_MEM_TABLE | FrontendReq::ADD_MEM_REG) => check_memory_files(message),
-        Ok(FrontendReq::SET_FEATURES) => check_features(message.number().unwrap_or(0) & !offered),
-        _ => Ok(()),
+/// Checks the messages of one connection.
+#[derive(Default)]
+pub struct Checker {
+    /// The memory that the VMM has shared, by its addresses in the VMM's own process.
+    shared: Vec<Range<u64>>,
+}
+
+impl Checker {
+    pub fn check(&mut self, message: &Message, offered: u64) -> io::Result<()> {
+        match message.request.try_into() {
+            // QEMU leaves out the memory that it cannot share, and says nothing of it.
+            Ok(FrontendReq::SET_MEM_TABLE) if message.fds.is_empty() => {
+                Err(io::Error::other(UNSHARED_MEMORY))
+            }
+            Ok(FrontendReq::SET_MEM_TABLE) => {
+                self.shared.clear();
+                self.add_regions(message)
+            }
+            Ok(FrontendReq::ADD_MEM_REG) => self.add_regions(message),
+            Ok(FrontendReq::REM_MEM_REG) => {
+                for region in regions(message) {
+                    self.shared.retain(|known| *known != region.addresses);
+                }
+                Ok(())
+            }
+            Ok(FrontendReq::SET_VRING_ADDR) => self.check_ring(message),
+            Ok(FrontendReq::SET_FEATURES) => {
+                check_features(message.number().unwrap_or(0) & !offered)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_regions(&mut self, message: &Message) -> io::Result<()> {
+        for (Region { addresses, length, file_offset }, file) in regions(message).zip(&message.fds)
+        {
+            check_memory_file(file, file_offset, length)?;
+            if !self.shared.contains(&addresses) {
+                self.shared.push(addresses);
+            }
+        }
+        Ok(())
+    }
+
+    /// The ring's index and flags come first, and then the address of its descriptors.
+    fn check_ring(&self, message: &Message) -> io::Result<()> {
+        let Some(address) = message.payload().get(8..16) else { return Ok(()) };
+        let address = bytemuck::pod_read_unaligned(address);
+        if self.shared.iter().any(|region| region.contains(&address)) {
+            return Ok(());
+        }
+        Err(io::Error::other(UNSHARED_MEMORY))
     }
 }
 
-fn check_memory_files(message: &Message) -> io::Result<()> {
-    let regions = message.payload().get(8..).unwrap_or_default().chunks_exact(32);
-    regions.zip(&message.fds).try_for_each(|(region, file)| {
-        let [_, length, _, offset]: [u64; 4] = bytemuck::pod_read_unaligned(region);
-        check_memory_file(file, offset, length)
+struct Region {
+    addresses: Range<u64>,
+    length: u64,
+    file_offset: u64,
+}
+
+fn regions(message: &Message) -> impl Iterator<Item = Region> {
+    message.payload().get(8..).unwrap_or_default().chunks_exact(32).map(|bytes| {
+        let [_guest_address, length, start, file_offset]: [u64; 4] =
+            bytemuck::pod_read_unaligned(bytes);
+        Region { addresses: start..start.saturating_add(length), length, file_offset }
     })
 }
 

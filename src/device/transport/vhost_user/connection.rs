@@ -20,7 +20,7 @@ use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
 };
 
-use super::checks::check_message;
+use super::checks::Checker;
 use super::relay::{Message, Relays, relay};
 use super::state::StateTransfer;
 use super::vring::{MemoryTable, Vring};
@@ -139,8 +139,9 @@ fn run_daemon<const N: usize, D: Device<N>>(
         thread::Builder::new()
             .name("relay".into())
             .spawn_scoped(scope, || relay(&inner, vmm, |_| Ok(())))?;
+        let mut checker = Checker::default();
         relay(vmm, &inner, |message| {
-            check_message(message, backend.features())?;
+            checker.check(message, backend.features())?;
             backend.device.on_message(message);
             match (FrontendReq::try_from(message.request), message.number(), &mut *message.fds) {
                 (Ok(FrontendReq::SET_VRING_KICK), Some(queue), [eventfd]) if queue < N as u64 => {

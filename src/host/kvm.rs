@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use super::arch::ARCH;
+use super::version_numbers;
 use crate::control::RendererInfo;
 
 /// The setting of `-accel kvm` without which an Intel CPU caches a GPU's memory whatever the guest asks.
@@ -21,7 +21,7 @@ fn cpu_has(word: &str) -> bool {
 /// Whether KVM can run a guest here; if not, the reason and the cure.
 pub fn open() -> Result<File, String> {
     // Some virtual machines have the device node and no virtualisation behind it.
-    if ARCH.is_pc && !cpu_has("vmx") && !cpu_has("svm") {
+    if cfg!(target_arch = "x86_64") && !cpu_has("vmx") && !cpu_has("svm") {
         return Err("the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor".into());
     }
     File::options().read(true).write(true).open("/dev/kvm").map_err(|cause| match cause.kind() {
@@ -42,10 +42,15 @@ impl GpuMemory {
     /// `None` without KVM, or unless the renderer has Vulkan on a GPU.
     pub fn of(renderer: &RendererInfo) -> Option<Self> {
         renderer.gpu.as_ref().and(renderer.vulkan.device.as_ref())?;
+        Self::of_host()
+    }
+
+    /// `None` without KVM.
+    pub fn of_host() -> Option<Self> {
         let quirks = crate::sys::kvm_extension(&open().ok()?, CAP_DISABLE_QUIRKS2);
         let system = rustix::system::uname();
         Some(Self {
-            kernel: super::device::numbers(&system.release().to_string_lossy()),
+            kernel: version_numbers(&system.release().to_string_lossy()),
             needs_pat: cpu_has("vmx"),
             can_honor_pat: quirks.max(0) & QUIRK_IGNORE_GUEST_PAT != 0,
         })
@@ -55,13 +60,11 @@ impl GpuMemory {
     pub fn problem(&self, is_honored: bool) -> Option<String> {
         let risk = "Vulkan on this GPU may draw wrongly or stop the VM";
         if self.needs_pat && !self.can_honor_pat {
-            Some(format!(
-                "{risk}, as KVM on an Intel CPU needs Linux 6.16 for it; or give --no-vulkan"
-            ))
+            Some(format!("{risk}, as KVM on an Intel CPU needs Linux 6.16 for it"))
         } else if self.kernel < MAPPING_KERNEL {
-            Some(format!("{risk}, as KVM needs Linux 6.13 for it; or give --no-vulkan"))
+            Some(format!("{risk}, as KVM needs Linux 6.13 for it"))
         } else if self.needs_pat && !is_honored {
-            Some(format!("{risk}; tell QEMU `-accel kvm,{HONOR_PAT}=on`"))
+            Some(format!("{risk}, unless QEMU has `-accel kvm,{HONOR_PAT}=on`"))
         } else {
             None
         }
@@ -75,7 +78,7 @@ mod tests {
     #[test]
     fn each_host_is_told_its_own_cure() {
         let problem = |kernel, needs_pat, can_honor_pat, is_honored| {
-            let kernel = crate::launch::device::numbers(kernel);
+            let kernel = version_numbers(kernel);
             GpuMemory { kernel, needs_pat, can_honor_pat }.problem(is_honored).unwrap_or_default()
         };
         assert!(problem("6.12.48+deb13-amd64", true, false, true).contains("6.16"));
