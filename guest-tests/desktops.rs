@@ -68,7 +68,7 @@ fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
     guest.may_be_refused = true;
     signal(guest.backend.child("renderer"), Signal::KILL);
     wait_until("the GPU has been reset", || guest.backend.figure("/device/gpu_resets") == 1);
-    guest.wait_for_screen(has_triangle);
+    has_triangle(&Picture::from_png(&guest.backend.run(&["screenshot", "-"]).stdout)).unwrap();
     // As its user would: to a text console with the keyboard, and a line typed there.
     guest
         .run("exec 4</dev/tty2; printf '\\033[41m\\033[2J' >/dev/tty2; head -n 1 <&4 >/tmp/line &");

@@ -284,9 +284,9 @@ fn a_run_with_a_gpu_reset_fails_though_its_command_succeeds() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn a_run_that_cannot_ask_about_resets_fails() {
+fn a_run_learns_of_a_gpu_reset_though_its_control_socket_is_gone() {
     let log = fail_after_a_reset(|place| fs::remove_file(place.path("control.sock")).unwrap());
-    assert!(log.contains("cannot tell whether the GPU has worked to the end"), "{log}");
+    assert!(log.contains("the GPU was reset during the run"), "{log}");
 }
 
 #[test]

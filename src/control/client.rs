@@ -1,6 +1,9 @@
 //! The client of the control API.
 
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -11,6 +14,7 @@ use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use rustix::fs::{Mode, OFlags};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
@@ -25,21 +29,37 @@ pub struct Client {
     socket: PathBuf,
     /// The VM's, if the user has given that in place of a socket.
     name: Option<String>,
+    /// The socket's file itself, which holds whatever becomes of its path.
+    pinned: Option<Arc<OwnedFd>>,
 }
 
 impl Client {
     pub fn new(socket: PathBuf) -> Self {
-        Self { socket, name: None }
+        Self { socket, name: None, pinned: None }
     }
 
     pub fn named(name: &str) -> Self {
-        Self { socket: crate::list::socket_of(name), name: Some(name.into()) }
+        Self { name: Some(name.into()), ..Self::new(crate::list::socket_of(name)) }
+    }
+
+    /// A client that reaches the same backend even once its socket has been removed or replaced.
+    pub fn pinned(socket: PathBuf) -> Result<Self> {
+        let file = rustix::fs::open(&socket, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .with_context(|| format!("cannot open {}", socket.display()))?;
+        Ok(Self { pinned: Some(file.into()), ..Self::new(socket) })
+    }
+
+    async fn connect(&self) -> io::Result<UnixStream> {
+        match &self.pinned {
+            Some(file) => UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await,
+            None => UnixStream::connect(&self.socket).await,
+        }
     }
 
     /// Returns once something listens on the socket, or after `patience`.
     pub async fn wait_for_backend(&self, patience: Duration) {
         let listening = async {
-            while UnixStream::connect(&self.socket).await.is_err() {
+            while self.connect().await.is_err() {
                 sleep(CHILD_POLL).await;
             }
         };
@@ -124,7 +144,7 @@ impl Client {
     /// Sends a request, and turns a refusal into an [`ApiError`].
     async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
         let socket = self.socket.display();
-        let stream = UnixStream::connect(&self.socket).await.map_err(|cause| match &self.name {
+        let stream = self.connect().await.map_err(|cause| match &self.name {
             Some(name) if crate::list::is_dead(&cause) => crate::list::missing(name),
             _ => anyhow!(
                 "cannot reach virtgpud at {socket}: {cause}; is it running with this --control?"

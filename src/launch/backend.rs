@@ -150,13 +150,12 @@ impl Backend {
             log_copier = process.stderr.take().map(|output| tokio::spawn(copy_log(output, log)));
         }
 
-        let client = Client::new(control.clone());
         let serving = async {
             while !folder.path().join(GPU_SOCKET).exists() {
                 sleep(CHILD_POLL).await;
             }
             // If it fails while starting, its exit says more than our broken connection.
-            match client.status().await {
+            match Client::new(control.clone()).status().await {
                 Ok(status) => status,
                 Err(_) => std::future::pending().await,
             }
@@ -170,6 +169,8 @@ impl Backend {
                 bail!("the backend did not start ({}){}", status?, last_line.unwrap_or_default());
             }
         };
+        // The socket may lie in a folder that a guest writes, or that its user removes.
+        let client = Client::pinned(control.clone())?;
         Ok(Self { status, process, log_copier, client, control, folder })
     }
 

@@ -20,6 +20,7 @@ use crate::sys::SystemdNotifier;
 /// What cannot change while it runs.
 pub struct GatewayPlan {
     pub listen: Address,
+    pub socket_mode: SocketMode,
     pub state: PathBuf,
     pub sandbox: Mode,
 }
@@ -34,8 +35,7 @@ struct Running {
 pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>) -> Result<()> {
     super::until_signal(async {
         let (mut hangup, mut settings) = (signal(SignalKind::hangup())?, load()?);
-        // A Unix socket is for a reverse proxy, which runs as another user.
-        let mut files = SocketFiles::new(SocketMode::Group);
+        let mut files = SocketFiles::new(plan.socket_mode);
         let socket = BoundSocket::bind(&plan.listen, &mut files)?;
         // The sandbox can only open a folder that exists.
         for cause in crate::list::folders().iter().filter_map(|it| crate::list::make(it).err()) {

@@ -70,8 +70,9 @@ impl Gateway {
                 }
                 let plan = GatewayPlan {
                     listen: config.listen(),
+                    socket_mode: config.socket_mode(),
                     state: state.clone(),
-                    sandbox: self.flags.sandbox,
+                    sandbox: config.sandbox(),
                 };
                 let reload = || {
                     let new = load()?;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write, copy};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Resource;
 use serde_json::json;
@@ -12,7 +13,7 @@ use super::{PLAIN, expect_end, mock, open, start_vm, try_open};
 use crate::input::{Device, INPUT};
 use crate::limits::set_limit;
 use crate::remote::serve;
-use crate::support::{Gateway, Picture, stall, stdout, wait_until};
+use crate::support::{Backend, Gateway, Picture, stall, stdout, virtgpud_behind, wait_until};
 
 fn key(scancode: u32, down: bool) -> Message {
     Message::text(json!({ "kind": "key", "scancode": scancode, "down": down }).to_string())
@@ -283,4 +284,17 @@ fn connections_that_never_read_their_file_shut_nobody_out() {
     let _stalled = stall(&gateway.web_address(), "/cards.js", 140);
     gateway.log_in("alice", "--watch *");
     assert_eq!(gateway.get("alice", "api/machines").status, 200);
+}
+
+#[test]
+fn a_unix_socket_is_open_to_a_proxy_of_another_user_only_on_request() {
+    let cases = [("", 0o600), ("socket-mode = 660", 0o660), ("socket-mode = '0666'", 0o666)];
+    for (config, mode) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("gateway.toml"), config).unwrap();
+        let mut command = virtgpud_behind(r#"umask 0; exec "$0" "$@""#);
+        command.args(Gateway::arguments("--listen unix:socket"));
+        let gateway = Backend::spawn(&mut command, folder).ready("the gateway listens");
+        assert_eq!(gateway.path("socket").metadata().unwrap().mode() & 0o777, mode);
+    }
 }

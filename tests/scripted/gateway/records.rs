@@ -122,6 +122,7 @@ fn a_mistake_in_the_config_file_is_named_and_changes_nothing() {
     let _vm = gateway.backend("vm", "--renderer 2d");
     gateway.log_in("alice", "");
     for (config, complaint) in [
+        ("sandbox = 'on'", "line 1: expected one of enforce, best-effort, log, off"),
         ("\nListen = '127.0.0.1:1'", "line 2: unknown field `Listen`"),
         ("site = “https://a”", "curly quote"),
         ("login-time = 'soon'", "line 1"),

@@ -8,17 +8,21 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use axum::http::HeaderName;
+use clap::ValueEnum;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::cli::values;
 use crate::ipc::gateway::Rule;
-use crate::net::{Address, Origin};
+use crate::net::{Address, Origin, SocketMode};
+use crate::sandbox;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct File {
     pub listen: Option<Parsed<Address>>,
+    pub socket_mode: Option<Choice<SocketMode>>,
+    pub sandbox: Option<Choice<sandbox::Mode>>,
     pub state: Option<PathBuf>,
     pub site: Option<Parsed<Origin>>,
     pub tls_cert: Option<PathBuf>,
@@ -84,6 +88,24 @@ pub struct Parsed<T>(pub T);
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         String::deserialize(source)?.trim().parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// One of the values that a flag takes. A number needs no quotes.
+pub struct Choice<T>(pub T);
+
+impl<'de, T: ValueEnum> Deserialize<'de> for Choice<T> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(source)? {
+            toml::Value::String(text) => text,
+            toml::Value::Integer(number) => number.to_string(),
+            _ => String::new(),
+        };
+        T::from_str(text.trim(), true).map(Self).map_err(|_| {
+            let values = T::value_variants().iter().filter_map(T::to_possible_value);
+            let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+            de::Error::custom(format!("expected one of {}", names.join(", ")))
+        })
     }
 }
 

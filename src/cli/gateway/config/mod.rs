@@ -15,7 +15,8 @@ use crate::cli::config::{fault, path_in};
 use crate::files::{read_line, read_text};
 use crate::ipc::gateway::{Kubernetes, Machine, OpenId, Proxy, Settings, VncServer};
 use crate::net::tls::{Identity, Trust};
-use crate::net::{Address, Origin};
+use crate::net::{Address, Origin, SocketMode};
+use crate::sandbox;
 use crate::secret::{read_password, read_token};
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/gateway.toml";
@@ -30,6 +31,9 @@ pub struct Flags {
     /// Listen on HOST:PORT or unix:PATH [default: 127.0.0.1:8443]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Address>,
+    /// Who may connect to a Unix socket [default: 600]
+    #[arg(long, value_name = "MODE")]
+    socket_mode: Option<SocketMode>,
     /// Where browsers find the gateway, such as https://vms.example.org; needed behind a proxy
     #[arg(long, value_name = "URL")]
     site: Option<Origin>,
@@ -42,9 +46,9 @@ pub struct Flags {
     /// Serve without TLS, to a proxy that has it
     #[arg(long, conflicts_with = "tls_cert")]
     plain_http: bool,
-    /// Confine the process with Landlock and seccomp
-    #[arg(long, value_name = "MODE", default_value = "enforce", ignore_case = true)]
-    pub sandbox: crate::sandbox::Mode,
+    /// Confine the process with Landlock and seccomp [default: enforce]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    sandbox: Option<sandbox::Mode>,
 }
 
 /// A flag wins over the file's key of the same name.
@@ -95,6 +99,16 @@ impl Config {
             .clone()
             .or(written)
             .unwrap_or(Address::Tcp((Ipv4Addr::LOCALHOST, PORT).into()))
+    }
+
+    pub fn socket_mode(&self) -> SocketMode {
+        let written = self.file.socket_mode.as_ref().map(|choice| choice.0);
+        self.flags.socket_mode.or(written).unwrap_or(SocketMode::User)
+    }
+
+    pub fn sandbox(&self) -> sandbox::Mode {
+        let written = self.file.sandbox.as_ref().map(|choice| choice.0);
+        self.flags.sandbox.or(written).unwrap_or(sandbox::Mode::Enforce)
     }
 
     fn named_site(&self) -> Option<Origin> {
