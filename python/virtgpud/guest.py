@@ -102,7 +102,9 @@ class Guest:
         while True:
             status = json.loads(self.call("status", "--json"))
             if status["device"]["gpu_resets"] > 0:
-                return f"the GPU was reset, as the renderer {status['processes']['renderer']['last_failure'] or 'failed'}"
+                return (
+                    f"the GPU was reset, as the renderer {status['processes']['renderer']['last_failure'] or 'failed'}"
+                )
             stalled = status["device"]["stalled_seconds"]
             if stalled == 0 or stalled < stalled_before:
                 return None

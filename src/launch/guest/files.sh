@@ -72,16 +72,17 @@ open_way_to() {
     while path=${path%/*} && [ -n "$path" ]; do chmod o+x "$root$path"; done
 }
 
+open_ways() {
+    while [ $# != 0 ]; do
+        mkdir -p "$root$2" && open_way_to "$2" || return
+        shift 3
+    done
+}
+
+# Takes the three words of mount_shared_folder for each folder.
 mount_shared_folders() {
-    # These come before the mounts, so that they change no folder of the host's.
-    if [ -n "$user" ]; then
-        eval "set -- $shares"
-        while [ $# != 0 ]; do
-            mkdir -p "$root$2" && open_way_to "$2" || return
-            shift 3
-        done
-    fi
-    eval "set -- $shares"
+    # This comes before the mounts, so that it changes no folder of the host's.
+    [ -z "$user" ] || open_ways "$@" || return
     while [ $# != 0 ]; do
         mount_shared_folder "$1" "$2" "$3" || return
         shift 3

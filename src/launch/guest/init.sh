@@ -86,7 +86,7 @@ quick ip link set lo up
 [ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"
 [ -z "$host_root" ] || HOME=$host_home
 [ -z "$user" ] || add_user || fail "the user could not be added"
-mount_shared_folders || fail "a shared folder did not mount"
+eval "mount_shared_folders $shares" || fail "a shared folder did not mount"
 [ -z "$network" ] || start_network || fail "the network did not start"
 serve /run/seatd.sock seatd
 wait_for_udev
