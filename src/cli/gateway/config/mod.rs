@@ -32,7 +32,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Address>,
     /// Who may connect to a Unix socket [default: 600]
-    #[arg(long, value_name = "MODE")]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
     socket_mode: Option<SocketMode>,
     /// Where browsers find the gateway, such as https://vms.example.org; needed behind a proxy
     #[arg(long, value_name = "URL")]
