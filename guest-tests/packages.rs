@@ -126,6 +126,19 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
     turns_red(&mut browser);
     assert!(!host.run("journalctl -u virtgpud-gateway").contains("WARN"));
 
+    // An address that cannot be had at first, as one that the network has yet to bring up.
+    host.run("systemctl stop virtgpud-gateway");
+    let occupant = std::net::TcpListener::bind("127.0.0.1:8443").unwrap();
+    host.run("systemctl start --no-block virtgpud-gateway");
+    eventually(|| {
+        let restarts = host.run("systemctl show --value -p NRestarts virtgpud-gateway");
+        ensure(restarts.trim().parse::<u32>().unwrap() > 6, || {
+            format!("it has tried {restarts} times")
+        })
+    });
+    drop(occupant);
+    host.run("until systemctl is-active virtgpud-gateway; do sleep 1; done");
+
     host.run("systemctl start virtgpud@office");
     browser.go_to("https://127.0.0.1:8443/");
     browser.wait_for_element("[title=office][data-state=waiting]");

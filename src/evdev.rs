@@ -44,8 +44,8 @@ pub const AXIS_X: u16 = 0;
 pub const AXIS_Y: u16 = 1;
 pub const WHEEL_SIDEWAYS: u16 = 6;
 pub const WHEEL: u16 = 8;
-/// Left, middle, right and back.
-pub const BUTTONS: [u16; 4] = [0x110, 0x112, 0x111, 0x113];
+/// Left, middle, right, back and forward.
+pub const BUTTONS: [u16; 5] = [0x110, 0x112, 0x111, 0x113, 0x114];
 pub const TABLET_MAX: u32 = 32767;
 
 pub const KEY_ESC: u16 = 1;

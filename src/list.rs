@@ -13,13 +13,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{Access, Mode, access};
 use rustix::process::geteuid;
 
-use crate::net::{BindError, BoundSocket, SocketFiles, SocketMode, is_live};
+use crate::net::{BindError, BoundSocket, MAX_SOCKET_PATH_BYTES, SocketFiles, SocketMode, is_live};
 
 pub const FOLDER_VARIABLE: &str = "VIRTGPUD_LIST_DIR";
 /// Root's, and that of the group `virtgpud` once the package has made it.
 const HOST_FOLDER: &str = "/run/virtgpud-vms";
-/// What `sockaddr_un` holds.
-const MAX_SOCKET_PATH_BYTES: usize = 107;
 const SUFFIX: &str = ".sock";
 
 /// A name goes into paths, so it must not lead out of their folder.

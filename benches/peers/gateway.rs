@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
 use crate::meter::{beat, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
-use crate::support::{Backend, Gateway, Picture, stdout};
+use crate::support::{Backend, Gateway, Picture};
 use crate::vmm::{Flavour, Vm};
 
 const BACKENDS: usize = 200;
@@ -51,8 +51,7 @@ fn greet(socket: &mut WebSocket<impl Read + Write>, encodings: &[i32]) {
 
 /// The URL of a machine's console, through a link.
 fn link(gateway: &Gateway, name: &str, options: &str) -> String {
-    let link = stdout(gateway.admin(format!("share add {name} {options}").trim()));
-    gateway.url() + link[link.find("/s/").unwrap() + 1..].trim()
+    gateway.url() + &gateway.link(format!("{name} {options}").trim())
 }
 
 fn show(backend: &Backend) -> Vm {

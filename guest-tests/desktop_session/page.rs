@@ -39,6 +39,12 @@ pub fn check(guest: &mut Guest, open_field: impl FnOnce(&mut Guest) -> [u32; 4])
         });
         expected += text;
     }
+    // As fast as a phone types: letters with keys, and between them letters that must be pasted.
+    let word = "élèveàñü";
+    browser.run(&format!(
+        "for (const text of '{word}') await tools.command('Input.insertText', {{ text }})"
+    ));
+    expected += word;
     browser.press("Shift+Digit1 Control+a Control+c");
     eventually(|| {
         let copied = browser.evaluate("navigator.clipboard.readText()");

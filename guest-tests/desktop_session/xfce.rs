@@ -67,6 +67,8 @@ fn check(new_qemu: bool) {
     );
     assert_eq!(guest.backend.status()["agent"], "absent");
     log_in(&mut guest);
+    let source = guest.run(&format!("{AS_USER} /run/virtgpud/gtk-source"));
+    assert_eq!(source, "0", "GTK does not take the tablet for a mouse");
 
     let (copy, paste) = [" -in", " -out"]
         .map(|way| format!("{AS_USER} xclip -selection clipboard{way} -target"))

@@ -57,6 +57,7 @@ fn fill(share: &Path) {
     fs::copy(source.join("harness/init.sh"), share.join("init")).unwrap();
     for (program, libraries) in [
         ("direct", "libdrm"),
+        ("gtk-source", "x11"),
         ("kms", "libdrm"),
         ("read-dmabuf", "gbm"),
         ("scene-kms", "libdrm gbm egl gl"),

@@ -25,14 +25,20 @@ pub struct Cluster {
     pub nodes: Vec<Guest>,
     servers: Vec<Process>,
     folder: TempDir,
+    api_port: u16,
 }
 
 impl Cluster {
     pub fn start() -> Self {
+        let mut cluster = Self::without_nodes();
+        cluster.start_nodes(cluster.api_port);
+        cluster
+    }
+
+    pub fn without_nodes() -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let (mut cluster, port) = (Self { nodes: vec![], servers: vec![], folder }, free_port());
-        cluster.start_control_plane(port);
-        cluster.start_nodes(port);
+        let mut cluster = Self { nodes: vec![], servers: vec![], folder, api_port: free_port() };
+        cluster.start_control_plane(cluster.api_port);
         cluster
     }
 

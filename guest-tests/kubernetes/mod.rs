@@ -90,13 +90,45 @@ fn vms_are_pods_behind_the_gateway() {
     open(&mut browser, "cube", "software", is_cube);
     assert_ne!(field(&cluster, "cube", "metadata.uid"), first);
 
+    let first_tokens = tokens(&cluster);
     run(&mut helm(&cluster, "upgrade", "  cad-3: *cad"));
     browser.run("await page.goto(new URL('/', page.url()).href)");
     browser.wait_for_text("Insufficient example.org/gpu");
     browser.wait_for_element("[title=cube] img");
     browser.save_page("list");
-    // The upgrade has kept the viewers' token.
+    // The upgrade has kept the viewers' tokens, of which each VM has its own.
+    assert_eq!(tokens(&cluster), first_tokens);
+    assert_eq!(HashSet::from(first_tokens).len(), 3);
     open(&mut browser, "cad-1", "gpu", is_blue);
+}
+
+fn tokens(cluster: &Cluster) -> [String; 3] {
+    ["cube", "cad-1", "cad-2"].map(|name| {
+        run(&mut cluster
+            .command(&format!("kubectl get secret test-vm-{name} -o jsonpath={{.data.token}}")))
+    })
+}
+
+#[test]
+#[ignore = "long; run scripts/test kubernetes"]
+fn the_chart_renders_the_same_each_time_and_upgrades_with_jobs() {
+    let cluster = Cluster::without_nodes();
+    let with_class = "  other: { runtimeClassName: nvidia }";
+    let [first, second] = [(); 2].map(|()| run(&mut helm(&cluster, "template", with_class)));
+    assert_eq!(first, second);
+    assert_eq!(first.matches(r#"runtimeClassName: "nvidia""#).count(), 1);
+
+    let jobs_after = |values: &str| {
+        run(&mut helm(&cluster, "upgrade --install", values));
+        run(&mut cluster.command("kubectl get jobs -o jsonpath={.items[*].metadata.name}"))
+    };
+    assert_eq!([jobs_after(JOB), jobs_after(JOB)], ["test-job-ci"; 2]);
+    let changed = JOB.replace("exit 3", "exit 4");
+    let [first, second] = [jobs_after(&changed), jobs_after(&changed)];
+    assert!(
+        first == second && first.starts_with("test-job-ci-") && !first.contains(' '),
+        "{first}"
+    );
 }
 
 /// Outside the release, as the manual has it.

@@ -30,6 +30,8 @@ defaults:
   # Mount the node's own /dev/dri in a Pod with a GPU, so that all VMs of a node see each other's leases.
   # Pod Security's baseline forbids it.
   shareLeases: true
+  # A RuntimeClass, such as nvidia, which that vendor's GPUs need on some clusters.
+  runtimeClassName: ""
   nodeSelector: {}
   tolerations: []
 

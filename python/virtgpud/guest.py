@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 Word = str | os.PathLike[str]
-Button = Literal["left", "middle", "right", "back"]
+Button = Literal["left", "middle", "right", "back", "forward"]
 Region = tuple[int, int, int, int]
 """X, Y, width and height."""
 Target = str | Path | tuple[int, int]

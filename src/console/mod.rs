@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use self::agent::{Agent, Source};
@@ -43,7 +44,7 @@ use self::resize::Resizer;
 use self::sound::Sound;
 use self::status::Reporter;
 use self::supervisor::Supervisor;
-use crate::ipc::console::{LayoutName, Request, Setup};
+use crate::ipc::console::{LayoutName, Request, STOP_SIGNAL, Setup};
 use crate::ipc::{self, Role};
 use crate::net::{DescriptorShare, Listener};
 use crate::sandbox::{Calls, Profile};
@@ -62,21 +63,32 @@ pub fn main() -> Result<()> {
     crate::sync::block_on(async {
         let (mut tasks, (sender, events)) = (Tasks::new(), ipc::Endpoint::split_async(channel)?);
         let supervisor = Arc::new(Supervisor::new(sender.clone()));
-        match start(setup, &supervisor, &mut tasks).await {
-            Ok(credentials) => {
+        let mut stop = signal(SignalKind::from_raw(STOP_SIGNAL.as_raw()))?;
+        let started = tokio::select! {
+            started = start(setup, &supervisor, &mut tasks) => started,
+            _ = stop.recv() => return Ok(()),
+        };
+        let web = match started {
+            Ok((credentials, web)) => {
                 sender.post(&Request::Started(Ok(())));
                 tasks.spawn(supervisor.listen(events, credentials));
+                web
             }
             Err(cause) => {
                 sender.post(&Request::Started(Err(format!("{cause:#}"))));
                 return Ok(sender.flushed().await?);
             }
+        };
+        tokio::select! {
+            _ = stop.recv() => {}
+            ended = tasks.join_next() => match ended.transpose()? {
+                Some(Err(error)) if !ipc::is_hangup(&error) => return Err(error.into()),
+                // The device or the supervisor has gone, and the backend ends with either.
+                _ => {}
+            },
         }
-        match tasks.join_next().await.transpose()? {
-            // Whoever has gone, the supervisor knows of it.
-            Some(Err(error)) if !ipc::is_hangup(&error) => Err(error.into()),
-            _ => Ok(()),
-        }
+        web.announce_stop().await;
+        Ok(())
     })
 }
 
@@ -84,7 +96,7 @@ async fn start(
     setup: Setup,
     supervisor: &Arc<Supervisor>,
     tasks: &mut Tasks,
-) -> Result<Arc<Credentials>> {
+) -> Result<(Arc<Credentials>, Arc<web::Server>)> {
     let Setup { options, sockets, .. } = setup;
     let layout = Layout::load(&options.layout)?;
     crate::sys::trim_heap();
@@ -141,6 +153,7 @@ async fn start(
         credentials: credentials.clone(),
         name: options.name.clone(),
         pid: setup.pid,
+        instance: setup.instance,
         sandbox: setup.sandbox,
         vnc_addresses,
     });
@@ -157,5 +170,5 @@ async fn start(
             );
         }
     }
-    Ok(credentials)
+    Ok((credentials, web))
 }

@@ -7,7 +7,7 @@
 //! to an option, since XFCE then turns the screen off for good.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{self, Arc};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -18,6 +18,7 @@ use crate::control::AgentStatus;
 use crate::control::requests::ModeAnswer;
 use crate::limits::{MAX_HEADS, REPLUG_DEADLINE};
 use crate::screen::{ResizeError, Size};
+use crate::sync::lock;
 
 /// The agent's modes are a multiple of this wide.
 const WIDTH_STEP: u32 = 8;
@@ -27,15 +28,18 @@ pub struct Resizer {
     agent: Arc<Agent>,
     /// The last request for each head, which the guest may not have followed yet. Held during a resize.
     wanted: Mutex<[Option<Size>; MAX_HEADS]>,
+    /// For each head, who has asked for which size. The last one holds.
+    claims: sync::Mutex<[Vec<(Asker, Size)>; MAX_HEADS]>,
     replugs: bool,
 }
 
-/// What becomes of a request while the agent is not there, if nothing else can tell the guest.
+/// Who asks for a size.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WithoutAgent {
-    Refuse,
-    /// It is followed at the next login, as a viewer's window should be.
-    Keep,
+pub enum Asker {
+    /// The control API. It is refused if nothing can tell the guest now.
+    Script,
+    /// A viewer, by its id. If the agent is not there, the guest follows at the next login.
+    Viewer(u64),
 }
 
 fn for_agent(size: Size) -> Size {
@@ -44,7 +48,13 @@ fn for_agent(size: Size) -> Size {
 
 impl Resizer {
     pub fn new(device: Arc<Device>, agent: Arc<Agent>, replugs: bool) -> Arc<Self> {
-        Arc::new(Self { device, agent, wanted: Mutex::default(), replugs })
+        Arc::new(Self {
+            device,
+            agent,
+            wanted: Mutex::default(),
+            claims: Default::default(),
+            replugs,
+        })
     }
 
     /// It goes on if the caller leaves, so that no monitor stays unplugged.
@@ -52,10 +62,31 @@ impl Resizer {
         self: &Arc<Self>,
         head: usize,
         size: Size,
-        without_agent: WithoutAgent,
+        asker: Asker,
     ) -> io::Result<Result<(), ResizeError>> {
+        if size.is_mode() {
+            let claims = &mut lock(&self.claims)[head];
+            claims.retain(|(earlier, _)| *earlier != asker);
+            claims.push((asker, size));
+        }
         let resizer = self.clone();
-        tokio::spawn(async move { resizer.tell_guest(head, size, without_agent).await }).await?
+        tokio::spawn(async move { resizer.tell_guest(head, size, asker).await }).await?
+    }
+
+    /// Whose size the head was last asked to take.
+    pub fn last_asker(&self, head: usize) -> Option<Asker> {
+        lock(&self.claims)[head].last().map(|(asker, _)| *asker)
+    }
+
+    /// A viewer has left. If the size was its own, the head goes back to the size that it displaced.
+    pub fn forget(self: &Arc<Self>, head: usize, viewer: Asker) {
+        let was_last = self.last_asker(head) == Some(viewer);
+        let claims = &mut lock(&self.claims)[head];
+        claims.retain(|(asker, _)| *asker != viewer);
+        if let Some(&(asker @ Asker::Viewer(_), size)) = claims.last().filter(|_| was_last) {
+            let resizer = self.clone();
+            tokio::spawn(async move { resizer.tell_guest(head, size, asker).await });
+        }
     }
 
     /// Without `size`, the monitor is as it was last.
@@ -93,13 +124,13 @@ impl Resizer {
         &self,
         head: usize,
         size: Size,
-        without_agent: WithoutAgent,
+        asker: Asker,
     ) -> io::Result<Result<(), ResizeError>> {
         let mut wanted = self.wanted.lock().await;
         let is_kept = self.unplug_for(head, size).await?
             || match self.agent.status() {
                 AgentStatus::Off => false,
-                AgentStatus::Absent => without_agent == WithoutAgent::Keep,
+                AgentStatus::Absent => asker != Asker::Script,
                 AgentStatus::Connected => true,
             };
         let outcome = self.device.resize(head, size, is_kept).await?;

@@ -81,10 +81,7 @@ impl Screens {
 
     /// Where the heads would lie if each had the size that `size_of` makes of its present one.
     pub fn arrange(&self, size_of: impl Fn(usize, Option<Size>) -> Option<Size>) -> Vec<Rect> {
-        let desktop = self.layout.borrow().desktop;
-        let present = |head| desktop.place(head, &self.head_layout).filter(|_| desktop.has(head));
-        let places =
-            self.head_layout.arrange(|head| size_of(head, present(head).map(|it| it.0.size())));
+        let places = self.layout.borrow().desktop.rearrange(&self.head_layout, size_of);
         places.into_iter().take(self.count()).map(Option::unwrap_or_default).collect()
     }
 

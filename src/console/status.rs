@@ -19,6 +19,7 @@ pub struct Reporter {
     pub name: Option<String>,
     /// The supervisor's.
     pub pid: u32,
+    pub instance: String,
     pub sandbox: SandboxStatus,
     /// Where each head is served over VNC.
     pub vnc_addresses: Vec<String>,
@@ -37,6 +38,7 @@ impl Reporter {
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: self.pid,
+            instance: Some(self.instance.clone()),
             name: self.name.clone(),
             renderer: device.renderer,
             sandbox: self.sandbox.clone(),

@@ -123,6 +123,7 @@ pub enum Button {
     WheelLeft,
     WheelRight,
     Back,
+    Forward,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -151,6 +152,7 @@ pub enum HeldButton {
     Middle = Button::Middle as isize,
     Right = Button::Right as isize,
     Back = Button::Back as isize,
+    Forward = Button::Forward as isize,
 }
 
 #[derive(Serialize, Deserialize)]

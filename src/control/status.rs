@@ -9,6 +9,8 @@ use crate::screen::Size;
 pub struct Status {
     pub version: String,
     pub pid: u32,
+    /// A random text that is new at each start of the backend.
+    pub instance: Option<String>,
     pub name: Option<String>,
     pub renderer: RendererInfo,
     pub sandbox: SandboxStatus,

@@ -78,6 +78,9 @@ impl VirtioInput {
     fn describe(&self, select: u8, subselect: u16) -> Vec<u8> {
         let kind = self.console.kind;
         match (select, subselect, kind) {
+            // Under X11, GTK takes a device with absolute positions for a touchscreen, unless its name
+            // has the word "pointer" or "mouse".
+            (CFG_ID_NAME, 0, Kind::Tablet) => b"virtgpud tablet pointer".into(),
             (CFG_ID_NAME, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
             // The virtual bus, Red Hat's vendor id, a product and a version.
             (CFG_ID_DEVIDS, 0, _) => {

@@ -1,19 +1,19 @@
-//! Who may do what. Nothing here is remembered, so a change holds at once, for open consoles too.
+//! Who is at the gateway, and what they may do now. A change holds at once, for open consoles too.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Result;
 use tokio::time::sleep;
-use wildmatch::WildMatch;
 
-use super::Gateway;
 use super::audit::Entry;
-use super::store::{Person, Right, Share, now, share_id};
-use crate::limits::ACCESS_POLL;
+use super::records::Journal;
+use super::rights::{OPENID, PROXY, end_links, right_of};
+use super::store::{Person, Right, Share, State, now, share_id};
+use super::{Config, Gateway};
+use crate::ipc::gateway::Settings;
+use crate::limits::{ACCESS_POLL, MAX_DURATION};
 use crate::net::Peer;
-
-pub const OPENID: &str = "openid:";
-pub const PROXY: &str = "proxy:";
-const GROUP: &str = "group:";
 
 #[derive(Clone)]
 pub enum Credential {
@@ -60,6 +60,8 @@ pub struct Visit {
     pub visitor: Visitor,
     pub machine: String,
     pub right: Right,
+    /// The settings under which the machine's name is looked up.
+    pub config: Arc<Config>,
 }
 
 impl Visit {
@@ -71,10 +73,16 @@ impl Visit {
         }
     }
 
-    /// Does `work`, unless the visitor's right changes first.
+    fn is_allowed(&self) -> bool {
+        let sources = &self.gateway.config().settings.sources;
+        sources.agrees_with(&self.config.settings.sources, &self.machine)
+            && self.gateway.right(&self.visitor.credential, &self.machine) == Some(self.right)
+    }
+
+    /// Does `work`, unless the visitor's right or the machine's entry changes first.
     pub async fn while_allowed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let withdrawn = async {
-            while self.gateway.right(&self.visitor.credential, &self.machine) == Some(self.right) {
+            while self.is_allowed() {
                 sleep(ACCESS_POLL).await;
             }
         };
@@ -86,56 +94,68 @@ impl Visit {
     }
 }
 
-/// Only ASCII's letter case is ignored, since other letters could pass for someone else's.
-fn matches(pattern: &str, name: &str) -> bool {
-    WildMatch::new(&pattern.trim().to_ascii_lowercase()).matches(&name.to_ascii_lowercase())
-}
+impl Settings {
+    /// Whether the way in which a person has logged in still exists.
+    fn knows(&self, state: &State, person: &Person) -> bool {
+        match &person.name {
+            name if name.starts_with(OPENID) => self.openid.is_some(),
+            name if name.starts_with(PROXY) => {
+                self.proxy.as_ref().is_some_and(|it| it.user_header.is_some())
+            }
+            name => state.users.contains_key(name),
+        }
+    }
 
-fn is_about(pattern: &str, person: &Person) -> bool {
-    match pattern.trim().to_ascii_lowercase().strip_prefix(GROUP) {
-        Some(group) => person.groups.iter().any(|name| matches(group, name)),
-        None => matches(pattern, &person.name),
+    /// A link needs its maker in control of the machine, and the machine at the same address.
+    pub(super) fn supports(&self, state: &State, share: &Share) -> bool {
+        let address = self.sources.address_of(&share.machine);
+        let may_share = |maker| {
+            self.knows(state, maker)
+                && right_of(&self.rules, state, maker, &share.machine) == Some(Right::Control)
+        };
+        share.target.as_ref().is_none_or(|target| target.address.as_deref() == address)
+            && share.maker.as_ref().is_none_or(may_share)
+    }
+
+    /// Removes the logins and links that these settings no longer allow.
+    pub(super) fn end_unsupported(&self, state: &mut State, journal: &mut Journal) {
+        let mut logins = std::mem::take(&mut state.logins);
+        logins.retain(|_, login| self.knows(state, &login.person));
+        state.logins = logins;
+        end_links(state, journal, |state, share| !self.supports(state, share));
+    }
+
+    /// The longest link that a person may make. The gateway does not hear when a provider or a proxy
+    /// drops someone, so their links are short.
+    pub(super) fn link_time(&self, person: &Person) -> Duration {
+        match (&self.openid, &self.proxy) {
+            (Some(openid), _) if person.name.starts_with(OPENID) => openid.link_time,
+            (_, Some(proxy)) if person.name.starts_with(PROXY) => proxy.link_time,
+            _ => MAX_DURATION,
+        }
     }
 }
 
 impl Gateway {
     /// `None` for a link, and for a login that has ended.
     pub fn person(&self, credential: &Credential) -> Option<Person> {
-        let person = match credential {
-            Credential::Login(digest) => self
-                .store
-                .current()
-                .logins
-                .get(digest)
-                .filter(|it| it.expires > now())?
-                .person
-                .clone(),
-            Credential::Vouched(person, expires) if *expires > now() => person.clone(),
-            _ => return None,
-        };
-        self.is_known(&person).then_some(person)
-    }
-
-    /// Whether the way in which they have logged in still exists.
-    fn is_known(&self, person: &Person) -> bool {
-        let settings = &self.config().settings;
-        match &person.name {
-            name if name.starts_with(OPENID) => settings.openid.is_some(),
-            name if name.starts_with(PROXY) => {
-                settings.proxy.as_ref().is_some_and(|it| it.user_header.is_some())
+        let state = self.records.store.current();
+        let (person, expires) = match credential {
+            Credential::Login(digest) => {
+                state.logins.get(digest).map(|it| (&it.person, it.expires))?
             }
-            name => self.store.current().users.contains_key(name),
-        }
+            Credential::Vouched(person, expires) => (person, *expires),
+            Credential::Link(_) => return None,
+        };
+        (expires > now() && self.config().settings.knows(&state, person)).then(|| person.clone())
     }
 
-    /// A link works only while its maker may control the machine.
+    /// `None` for a link that has ended.
     pub fn share(&self, digest: &str) -> Option<Share> {
-        let share =
-            self.store.current().shares.get(digest).filter(|it| it.expires > now())?.clone();
-        let may_share = |maker| {
-            self.is_known(maker) && self.right_of(maker, &share.machine) == Some(Right::Control)
-        };
-        share.maker.as_ref().is_none_or(may_share).then(|| share.clone())
+        let state = self.records.store.current();
+        let share = state.shares.get(digest)?;
+        let works = share.expires > now() && self.config().settings.supports(&state, share);
+        works.then(|| share.clone())
     }
 
     pub fn right(&self, credential: &Credential, machine: &str) -> Option<Right> {
@@ -147,38 +167,22 @@ impl Gateway {
         }
     }
 
-    /// The most that the person's own patterns or any rule gives.
     pub fn right_of(&self, person: &Person, machine: &str) -> Option<Right> {
-        let (config, state) = (self.config(), self.store.current());
-        let rules = config
-            .settings
-            .rules
-            .iter()
-            .filter(|rule| rule.users.iter().any(|it| is_about(it, person)));
-        let own = state.users.get(&person.name).map(|user| (&user.watch, &user.control));
-        let has = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, machine));
-        let grants = rules.map(|rule| (&rule.watch, &rule.control)).chain(own);
-        grants
-            .filter_map(|(watch, control)| {
-                has(control).then_some(Right::Control).or(has(watch).then_some(Right::Watch))
-            })
-            .max()
+        right_of(&self.config().settings.rules, &self.records.store.current(), person, machine)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_name_passes_for_a_group_or_for_another_name() {
-        let person =
-            |name: &str, group: &str| Person { name: name.into(), groups: vec![group.into()] };
-        assert!(is_about(" Group:OPS", &person("proxy:kim", "ops")));
-        assert!(is_about("openid:*@example.org", &person("openid:Kim@Example.org", "")));
-        assert!(!is_about("*ops", &person("kim", "ops")));
-        assert!(!is_about("group:ops", &person("proxy:group:ops", "")));
-        assert!(!is_about("kim", &person("openid:kim", "kim")));
-        assert!(!is_about("openid:kim", &person("openid:\u{212a}im", "")));
+    /// Call it after new settings, so that what they have ended stays ended. It waits for the disk.
+    pub fn end_unsupported(&self) -> Result<()> {
+        let settings = &self.config().settings;
+        let state = self.records.store.current();
+        let has_none = state.logins.values().all(|login| settings.knows(&state, &login.person))
+            && state.shares.values().all(|share| settings.supports(&state, share));
+        if has_none {
+            return Ok(());
+        }
+        self.records.change(|state, journal| {
+            settings.end_unsupported(state, journal);
+            Ok(())
+        })
     }
 }

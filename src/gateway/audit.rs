@@ -3,7 +3,7 @@
 //! The file is opened for each line, so it can be rotated at any time.
 
 use std::collections::HashMap;
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,10 +12,12 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use log::error;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 use serde::Serialize;
 
-use super::store::{Right, open_private};
-use crate::limits::{AUDIT_BUDGET, THUMBNAIL_AUDIT_GAP};
+use super::store::{Right, Rights, Share, open_private};
+use crate::limits::{AUDIT_BURST, AUDIT_GAP, AUDIT_RATION, AUDIT_ROOM_BYTES, THUMBNAIL_AUDIT_GAP};
 use crate::sync::lock;
 
 const FILE: &str = "audit.log";
@@ -34,6 +36,11 @@ pub struct Entry {
     pub right: Option<Right>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// A user's rights before a change, and after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Rights>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Rights>,
 }
 
 impl Entry {
@@ -43,6 +50,16 @@ impl Entry {
 
     pub fn about(self, detail: impl ToString) -> Self {
         Self { detail: Some(detail.to_string()), ..self }
+    }
+
+    pub fn about_link(self, id: &str, share: &Share) -> Self {
+        Self { machine: Some(share.machine.clone()), right: Some(share.right), ..self.about(id) }
+    }
+
+    fn line(self) -> String {
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        serde_json::to_string(&Line { version: VERSION, time, entry: self })
+            .expect("an entry has only texts")
     }
 }
 
@@ -60,26 +77,54 @@ type Topic = (Option<String>, Option<String>);
 pub struct Audit {
     folder: PathBuf,
     glances: Mutex<HashMap<Topic, Instant>>,
-    /// When each visitor's budget will be whole again.
-    debts: Mutex<HashMap<String, Instant>>,
+    /// By the visitor's name.
+    budgets: Mutex<HashMap<String, Budget>>,
+}
+
+/// How many events one visitor may still put on record.
+struct Budget {
+    left: u32,
+    refilled_at: Instant,
+}
+
+impl Budget {
+    fn refill(&mut self, now: Instant) {
+        let period = AUDIT_GAP * AUDIT_RATION;
+        let rations = (now - self.refilled_at).div_duration_f64(period) as u32;
+        self.left = self.left.saturating_add(rations.saturating_mul(AUDIT_RATION)).min(AUDIT_BURST);
+        self.refilled_at += period * rations;
+    }
 }
 
 impl Audit {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), glances: Mutex::default(), debts: Mutex::default() }
+        Self { folder: folder.into(), glances: Mutex::default(), budgets: Mutex::default() }
     }
 
     /// For what must not happen unless it is on record.
     pub fn write(&self, entry: Entry) -> Result<()> {
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = serde_json::to_string(&Line { version: VERSION, time, entry })?;
-        self.append(&line)
-            .with_context(|| format!("cannot write {}", self.folder.join(FILE).display()))
+        self.append(&entry.line()).with_context(|| self.failure())
     }
 
-    /// For what has happened already.
+    /// For what has happened already. If the file cannot take the line, the program's log gets it.
     pub fn note(&self, entry: Entry) {
-        let _ = self.write(entry).inspect_err(|cause| error!("{cause:#}"));
+        let line = entry.line();
+        if let Err(cause) = self.append(&line) {
+            error!("{}: {cause}; it lacks the line {line}", self.failure());
+        }
+    }
+
+    /// Whether the next lines can be written. It takes their space to find out.
+    pub fn is_writable(&self) -> bool {
+        let reserve = || {
+            let file = self.open()?;
+            let end = file.metadata()?.len();
+            match fallocate(file, FallocateFlags::KEEP_SIZE, end, AUDIT_ROOM_BYTES) {
+                Ok(()) | Err(Errno::OPNOTSUPP) => io::Result::Ok(()),
+                Err(cause) => Err(cause.into()),
+            }
+        };
+        reserve().is_ok()
     }
 
     /// For what a page repeats by itself.
@@ -97,21 +142,29 @@ impl Audit {
     /// Limits the rate of a visitor's events, so that nobody can fill the disk. An event that has room
     /// is counted. Those who have not logged in share the empty name.
     pub fn has_room_for(&self, visitor: &str) -> bool {
-        let (burst, gap) = AUDIT_BUDGET;
-        let mut debts = lock(&self.debts);
         let now = Instant::now();
-        debts.retain(|_, whole_at| *whole_at > now);
-        let whole_at = debts.entry(visitor.into()).or_insert(now);
-        let has_room = *whole_at < now + gap * burst;
-        if has_room {
-            *whole_at += gap;
-        }
+        let mut budgets = lock(&self.budgets);
+        budgets.retain(|_, budget| {
+            budget.refill(now);
+            budget.left < AUDIT_BURST
+        });
+        let whole = Budget { left: AUDIT_BURST, refilled_at: now };
+        let budget = budgets.entry(visitor.into()).or_insert(whole);
+        let has_room = budget.left > 0;
+        budget.left -= u32::from(has_room);
         has_room
     }
 
+    fn failure(&self) -> String {
+        format!("cannot write {}", self.folder.join(FILE).display())
+    }
+
+    fn open(&self) -> io::Result<File> {
+        open_private(&self.folder, FILE, OpenOptions::new().read(true).append(true))
+    }
+
     fn append(&self, line: &str) -> io::Result<()> {
-        let mut file =
-            open_private(&self.folder, FILE, OpenOptions::new().read(true).append(true))?;
+        let mut file = self.open()?;
         // A full disk or a power cut may have left half a line.
         let mut last = [b'\n'];
         file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;

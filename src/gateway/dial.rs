@@ -1,19 +1,19 @@
 //! Connecting to other servers, and asking them over HTTP.
 
-use std::net::IpAddr;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::body::{Body, Bytes};
 use axum::http::{Request, Response, Uri, header};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 
 use crate::limits::{DIAL_DEADLINE, HTTP_BUFFER_BYTES};
 use crate::net::tls::Connector;
-use crate::net::{Stream, tune};
+use crate::net::{MAX_SOCKET_PATH_BYTES, Stream, is_local_host, tune};
 
 #[derive(Clone)]
 pub enum Server {
@@ -29,25 +29,31 @@ impl Server {
     pub fn of(url: &Uri, tls: impl FnOnce() -> Result<Connector>) -> Result<Self> {
         let host = url.host().with_context(|| format!("{url} is not a whole URL"))?;
         let address = |usual| format!("{host}:{}", url.port_u16().unwrap_or(usual));
-        let is_local = host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
         match url.scheme_str() {
             Some("https") => Ok(Self::Tls(address(443), host.into(), tls()?)),
-            Some("http") if is_local => Ok(Self::Tcp(address(80))),
+            Some("http") if is_local_host(host) => Ok(Self::Tcp(address(80))),
             _ => bail!("{url} must start with https://"),
         }
     }
 
     pub async fn connect(&self) -> Result<Stream> {
         let tcp = async |address: &str| {
-            let stream = TcpStream::connect(address).await?;
+            let found = lookup_host(address).await.ok();
+            let found: Vec<_> = found.context("its host's name cannot be looked up")?.collect();
+            let stream = TcpStream::connect(&found[..]).await?;
             // The connection works without that, only less well.
             let _ = tune(&stream);
             anyhow::Ok::<Stream>(Box::new(stream))
         };
         in_time(async {
             match self {
-                Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?) as Stream),
+                Self::Unix(path) => {
+                    ensure!(
+                        path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES,
+                        "its socket's path is longer than the {MAX_SOCKET_PATH_BYTES} bytes that Linux allows"
+                    );
+                    Ok(Box::new(UnixStream::connect(path).await?) as Stream)
+                }
                 Self::Tcp(address) => tcp(address).await,
                 Self::Tls(address, name, tls) => tls.connect(name, tcp(address).await?).await,
             }
@@ -75,7 +81,7 @@ impl Server {
             let (head, body) = self.send(request).await?.into_parts();
             let body = axum::body::to_bytes(Body::new(body), limit)
                 .await
-                .context("its answer is broken or too long")?;
+                .map_err(|_| anyhow!("its answer is broken or too long"))?;
             Ok(Response::from_parts(head, body))
         })
         .await
@@ -84,4 +90,35 @@ impl Server {
 
 pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(DIAL_DEADLINE, work).await.map_err(|_| anyhow!("it does not answer"))?
+}
+
+/// Why another server has failed us, in words for people.
+pub fn reason(failure: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in failure.chain() {
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let http = cause.downcast_ref::<hyper::Error>();
+        let plain = match kind {
+            Some(ErrorKind::ConnectionRefused | ErrorKind::NotFound) => {
+                "nothing listens at its address"
+            }
+            Some(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+                "it has hung up"
+            }
+            Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
+                "there is no route to its host"
+            }
+            Some(ErrorKind::PermissionDenied) => "the gateway is not permitted to connect to it",
+            Some(ErrorKind::TimedOut) => "it does not answer",
+            _ if http.is_some_and(hyper::Error::is_parse) => "it does not answer in HTTP",
+            _ if http.is_some() => "it has hung up",
+            _ => {
+                parts.push(cause.to_string());
+                continue;
+            }
+        };
+        parts.push(plain.into());
+        break;
+    }
+    parts.join(": ")
 }

@@ -1,15 +1,15 @@
 //! A stranger's requests into the gateway's web server, and a watcher's bytes into its sieve.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::sieve::{GREETING, Part, Sieve};
 pub use super::vnc::fuzz::vnc_client;
-use super::{Audit, Config, Gateway, Store, web};
+use super::{Config, Gateway, Records, web};
 use crate::fuzz::Choices;
-use crate::ipc::gateway::{Machine, Rule, Settings, VncServer};
+use crate::ipc::gateway::{Machine, Rule, Settings, Sources, VncServer};
 use crate::net::Peer;
 use crate::rfb::from_viewer::FENCE;
 
@@ -71,27 +71,28 @@ fn sift(choose: &mut Choices) {
 
 fn start(state: &std::path::Path) -> anyhow::Result<Arc<Gateway>> {
     let (address, all) = (format!("unix:{}", state.join("nowhere").display()), || vec!["*".into()]);
-    let machine =
-        VncServer { address, user: None, password: None, trust: None, has_thumbnail: false };
+    let machine = VncServer {
+        address,
+        user: None,
+        password: None,
+        trust: None,
+        has_thumbnail: false,
+        allows_unencrypted: false,
+    };
     let settings = Settings {
         identity: None,
-        sites: Vec::new(),
+        site: None,
         login_time: Duration::from_secs(60),
         metrics_token: Some("a token that no fuzzer will guess, é".into()),
         rules: vec![Rule { users: all(), watch: all(), control: all() }],
-        machines: vec![("secret".into(), Machine::Vnc(machine))],
+        sources: Sources {
+            machines: [("secret".into(), Machine::Vnc(machine))].into(),
+            kubernetes: None,
+        },
         openid: None,
         proxy: None,
-        kubernetes: None,
     };
-    Ok(Arc::new(Gateway {
-        config: Mutex::new(Config::new(settings, &[])?),
-        store: Store::open(state)?,
-        audit: Audit::new(state),
-        pacer: Default::default(),
-        channels: Default::default(),
-        pages: Default::default(),
-    }))
+    Ok(Gateway::new(Config::new(settings, &[])?, Records::open(state)?))
 }
 
 async fn visit(choose: &mut Choices<'_>) -> anyhow::Result<()> {

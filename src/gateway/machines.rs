@@ -7,13 +7,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::backend::Backend;
+use super::dial::reason;
 use super::kubernetes::Cluster;
+use super::store::Target;
 use super::vnc::Workstation;
 use crate::control::{State, Summary};
-use crate::ipc::gateway::{self, Settings};
+use crate::ipc::gateway::{self, Sources};
+use crate::limits::DIAL_DEADLINE;
 use crate::list;
 use crate::sync::lock;
 
@@ -37,9 +40,19 @@ impl Machine {
             Self::Pending(reason) => Summary::not_running(State::Waiting, reason),
         }
     }
+
+    /// Which start of its backend this is, asked just now. A VNC server has none.
+    pub async fn instance(&self) -> Result<Option<String>> {
+        match self {
+            Self::Backend(backend) => Ok(backend.fetch_status().await?.instance.clone()),
+            Self::Vnc(_) => Ok(None),
+            Self::Pending(reason) => bail!("{reason}"),
+        }
+    }
 }
 
 pub struct Machines {
+    sources: Sources,
     configured: BTreeMap<String, Machine>,
     lists: Vec<PathBuf>,
     /// This host's, as they were last seen, for what each has cached.
@@ -48,21 +61,22 @@ pub struct Machines {
 }
 
 impl Machines {
-    pub fn new(settings: &Settings, lists: &[PathBuf]) -> Result<Self> {
+    pub fn new(sources: &Sources, lists: &[PathBuf]) -> Result<Self> {
         let open = |machine: &gateway::Machine| match machine {
             gateway::Machine::Backend { url, token, trust } => {
                 Backend::remote(url, token, trust).map(Machine::Backend)
             }
             gateway::Machine::Vnc(server) => Workstation::new(server.clone()).map(Machine::Vnc),
         };
-        let configured = settings.machines.iter().map(|(name, machine)| {
+        let configured = sources.machines.iter().map(|(name, machine)| {
             Ok((
                 name.clone(),
                 open(machine).with_context(|| format!("the machine {name} is wrong"))?,
             ))
         });
-        let cluster = settings.kubernetes.clone().map(Cluster::new).transpose();
+        let cluster = sources.kubernetes.clone().map(Cluster::new).transpose();
         Ok(Self {
+            sources: sources.clone(),
             configured: configured.collect::<Result<_>>()?,
             lists: lists.into(),
             local: Mutex::default(),
@@ -92,7 +106,16 @@ impl Machines {
         }
     }
 
-    async fn pods(&self, patience: Duration) -> (BTreeMap<String, Machine>, Option<String>) {
+    /// What a link to that machine is tied to. `None` if there is no such machine.
+    pub async fn target(&self, name: &str) -> Result<Option<Target>, String> {
+        let Some(machine) = self.find(name, DIAL_DEADLINE).await else { return Ok(None) };
+        let instance = machine.instance().await;
+        let instance =
+            instance.map_err(|cause| format!("cannot reach {name}: {}", reason(&cause)))?;
+        Ok(Some(Target { address: self.sources.address_of(name).map(String::from), instance }))
+    }
+
+    pub async fn pods(&self, patience: Duration) -> (BTreeMap<String, Machine>, Option<String>) {
         match &self.cluster {
             Some(cluster) => cluster.machines(patience).await,
             None => Default::default(),

@@ -1,8 +1,8 @@
 //! The gateway process: many machines' consoles behind one login.
 //!
 //! `web` serves browsers, `login` finds out who they are, and `access` what they may do. `machines`
-//! knows what there is; `backend` and `vnc` connect a page to one of them. `store` and `audit` are
-//! what it keeps on disk, which `virtgpud gateway user` and `share` change too.
+//! knows what there is; `backend` and `vnc` connect a page to one of them. `records` is what
+//! it keeps on disk, in `store` and `audit`, which `virtgpud gateway user` and `share` change too.
 
 mod access;
 pub mod audit;
@@ -14,8 +14,11 @@ pub mod fuzz;
 mod kubernetes;
 mod login;
 mod machines;
+pub mod records;
+pub mod rights;
 mod sieve;
 pub mod store;
+pub mod url;
 mod vnc;
 mod web;
 
@@ -23,35 +26,37 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use log::warn;
+use log::{error, warn};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-use self::audit::Audit;
 pub use self::login::password;
 use self::login::{Pacer, Provider};
-use self::machines::Machines;
-use self::store::Store;
+pub use self::machines::Machines;
+use self::records::Records;
 use crate::ipc::gateway::{Order, Settings, Setup, Started};
 use crate::ipc::{self, Endpoint, Role};
+use crate::limits::POD_POLL;
 use crate::net::tls::{self, TlsAcceptor};
 use crate::net::{DescriptorShare, Listener};
 use crate::sandbox::{Access, Calls, Profile};
 use crate::sync::lock;
 
-/// Where the C library reads how to look up a host's name. The last two are where `resolv.conf` may
-/// lead. They are folders, since Landlock's rule for a file is void once that file is replaced.
-const RESOLVER_FOLDERS: [&str; 3] = ["/etc", "/run/NetworkManager", "/run/systemd/resolve"];
+/// Where the C library reads how to look up a host's name. The others are where `/etc/resolv.conf`
+/// may lead. They are folders, since Landlock's rule for a file is void once that file is replaced.
+const RESOLVER_FOLDERS: [&str; 5] =
+    ["/etc", "/run/NetworkManager", "/run/connman", "/run/resolvconf", "/run/systemd/resolve"];
 
-struct Gateway {
+pub struct Gateway {
     config: Mutex<Arc<Config>>,
-    store: Store,
-    audit: Audit,
+    records: Records,
     pacer: Pacer,
     channels: web::Channels,
     pages: vnc::Pages,
 }
 
 /// The settings, and what is made from them. New settings replace all of it at once.
-struct Config {
+pub struct Config {
     settings: Settings,
     tls: Option<TlsAcceptor>,
     machines: Machines,
@@ -63,7 +68,7 @@ impl Config {
         let provider = settings.openid.clone().map(Provider::new).transpose();
         Ok(Arc::new(Self {
             tls: settings.identity.as_ref().map(tls::Identity::acceptor).transpose()?,
-            machines: Machines::new(&settings, lists)?,
+            machines: Machines::new(&settings.sources, lists)?,
             provider: provider.context("[openid] is wrong")?.map(Arc::new),
             settings,
         }))
@@ -71,8 +76,35 @@ impl Config {
 }
 
 impl Gateway {
+    fn new(config: Arc<Config>, records: Records) -> Arc<Self> {
+        Arc::new(Self {
+            config: Mutex::new(config),
+            records,
+            pacer: Pacer::default(),
+            channels: Default::default(),
+            pages: Default::default(),
+        })
+    }
+
     fn config(&self) -> Arc<Config> {
         lock(&self.config).clone()
+    }
+
+    async fn reload(self: &Arc<Self>, settings: Settings, lists: &[PathBuf]) -> Result<()> {
+        *lock(&self.config) = Config::new(settings, lists)?;
+        let gateway = self.clone();
+        if let Err(cause) = spawn_blocking(move || gateway.end_unsupported()).await? {
+            error!("links that have ended may work again under other settings: {cause:#}");
+        }
+        Ok(())
+    }
+
+    /// A Pod cannot start before the gateway has seen it, and has filled in its Secret.
+    async fn poll_pods(self: Arc<Self>) {
+        loop {
+            self.config().machines.pods(POD_POLL).await;
+            sleep(POD_POLL).await;
+        }
     }
 }
 
@@ -92,9 +124,7 @@ pub fn main() -> Result<()> {
         answers.post(&answer(Ok(())));
         while let Ok(order) = orders.receive().await {
             answers.post(&answer(match order {
-                Order::Reload(settings) => {
-                    Config::new(*settings, &lists).map(|config| *lock(&gateway.config) = config)
-                }
+                Order::Reload(settings) => gateway.reload(*settings, &lists).await,
                 Order::Ping => Ok(()),
             }));
         }
@@ -113,20 +143,16 @@ fn start(Setup { socket, state, lists, sandbox, settings }: Setup) -> Result<Arc
     profile.allow(Access::Write, [&state]);
     profile.allow(Access::List, &lists);
     profile.allow(Access::Read, RESOLVER_FOLDERS);
-    profile.allow(Access::Read, settings.kubernetes.as_ref().map(|it| &it.account));
+    profile.allow(Access::Read, settings.sources.kubernetes.as_ref().map(|it| &it.account));
     for gap in profile.enter(sandbox)?.gaps {
         warn!("the sandbox does not confine {gap}");
     }
 
-    let gateway = Arc::new(Gateway {
-        config: Mutex::new(Config::new(settings, &lists)?),
-        store: Store::open(&state)?,
-        audit: Audit::new(&state),
-        pacer: Pacer::default(),
-        channels: Default::default(),
-        pages: Default::default(),
-    });
-    gateway.audit.write(audit::Entry::new("start"))?;
+    let gateway = Gateway::new(Config::new(settings, &lists)?, Records::open(&state)?);
+    gateway.records.audit.write(audit::Entry::new("start"))?;
+    gateway.records.store.reserve()?;
+    gateway.end_unsupported()?;
+    tokio::spawn(gateway.clone().poll_pods());
     tokio::spawn(web::listen(gateway.clone(), Listener::new(socket, DescriptorShare::default())?));
     Ok(gateway)
 }

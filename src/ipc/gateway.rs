@@ -1,5 +1,6 @@
 //! Between a gateway and its supervisor, which reads the config file and the secrets for it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Endpoint, Message};
 use crate::limits::MAX_TEXT_FILE_BYTES;
 use crate::net::tls::{Identity, Trust};
-use crate::net::{BoundSocket, Origin};
+use crate::net::{BoundSocket, Site, is_local_host};
 use crate::sandbox::Mode;
 
 /// The supervisor's first message, together with a channel for new settings.
@@ -28,14 +29,38 @@ pub struct Setup {
 pub struct Settings {
     /// `None` for plain HTTP.
     pub identity: Option<Identity>,
-    pub sites: Vec<Origin>,
+    pub site: Option<Site>,
     pub login_time: Duration,
     pub metrics_token: Option<String>,
     pub rules: Vec<Rule>,
-    pub machines: Vec<(String, Machine)>,
+    pub sources: Sources,
     pub openid: Option<OpenId>,
     pub proxy: Option<Proxy>,
+}
+
+/// Where machines are found, apart from this host's list.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sources {
+    /// By their names.
+    pub machines: BTreeMap<String, Machine>,
     pub kubernetes: Option<Kubernetes>,
+}
+
+impl Sources {
+    /// The address that the config file gives for a machine.
+    pub fn address_of(&self, name: &str) -> Option<&str> {
+        Some(match self.machines.get(name)? {
+            Machine::Backend { url, .. } => url,
+            Machine::Vnc(server) => &server.address,
+        })
+    }
+
+    /// Whether `name` leads to the same machine, in the same way, under both.
+    pub fn agrees_with(&self, other: &Self, name: &str) -> bool {
+        let entry = self.machines.get(name);
+        entry == other.machines.get(name)
+            && (entry.is_some() || self.kubernetes == other.kubernetes)
+    }
 }
 
 /// Each list has patterns, in which `*` stands for any text and `?` for one character.
@@ -49,7 +74,7 @@ pub struct Rule {
     pub control: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Machine {
     /// The web viewer of a backend.
     Backend {
@@ -60,7 +85,7 @@ pub enum Machine {
     Vnc(VncServer),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct VncServer {
     /// `HOST:PORT`, or `unix:PATH`.
     pub address: String,
@@ -70,6 +95,26 @@ pub struct VncServer {
     pub trust: Option<Trust>,
     /// The gateway may connect while nobody has the console open.
     pub has_thumbnail: bool,
+    pub allows_unencrypted: bool,
+}
+
+impl VncServer {
+    /// `None` for a Unix socket.
+    pub fn host(&self) -> Option<&str> {
+        if self.address.starts_with("unix:") {
+            return None;
+        }
+        self.address.rsplit_once(':').map(|(host, _port)| host)
+    }
+
+    /// Fails if keys and pictures would cross a network in the clear, and the entry does not allow that.
+    pub fn check_encryption(&self) -> Result<(), &'static str> {
+        if self.trust.is_some() || self.allows_unencrypted || self.host().is_none_or(is_local_host)
+        {
+            return Ok(());
+        }
+        Err("the link to it would not be encrypted; give it a ca-file, or else unencrypted = true")
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,6 +127,8 @@ pub struct OpenId {
     pub scopes: Vec<String>,
     pub user_claim: String,
     pub groups_claim: String,
+    /// The longest share link that the provider's people may make.
+    pub link_time: Duration,
     pub trust: Trust,
 }
 
@@ -91,9 +138,11 @@ pub struct Proxy {
     pub networks: Vec<IpNet>,
     pub user_header: Option<String>,
     pub groups_header: Option<String>,
+    /// The longest share link that the proxy's people may make.
+    pub link_time: Duration,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
     pub api: String,
     /// The service account's folder, with `token`, which Kubernetes replaces from time to time.
@@ -101,7 +150,13 @@ pub struct Kubernetes {
     pub api_trust: Trust,
     pub namespace: String,
     pub selector: String,
-    /// Of the web viewers in the Pods.
+    /// For the Pods that name no Secret of their own.
+    pub shared_login: Option<ViewerLogin>,
+}
+
+/// What the gateway needs to reach a Pod's web viewer.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ViewerLogin {
     pub token: String,
     pub trust: Trust,
 }

@@ -85,6 +85,12 @@ impl fmt::Display for Address {
     }
 }
 
+/// Whether the host of a URL is this one, as far as its spelling tells.
+pub fn is_local_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}
+
 /// The other end of a connection; `None` on a Unix socket.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peer(Option<SocketAddr>);
@@ -137,7 +143,7 @@ impl BoundSocket {
     pub fn bind(address: &Address, files: &mut SocketFiles) -> Result<Self> {
         match address {
             Address::Tcp(address) => {
-                let listener = when_free(|| std::net::TcpListener::bind(address))
+                let listener = when_free(|| bind_tcp(*address))
                     .with_context(|| format!("cannot listen on {address}"))?;
                 let address = listener.local_addr()?;
                 Ok(Self { fd: Fd(listener.into()), tcp: Some(address), name: address.to_string() })
@@ -165,6 +171,17 @@ impl BoundSocket {
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { fd: Fd(self.fd.0.try_clone()?), tcp: self.tcp, name: self.name.clone() })
     }
+}
+
+/// `[::]` stands for all of the host's addresses, so on a kernel without IPv6 it is those of IPv4.
+fn bind_tcp(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let outcome = std::net::TcpListener::bind(address);
+    let lacks_ipv6 =
+        outcome.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::EAFNOSUPPORT));
+    if lacks_ipv6 && address.ip() == Ipv6Addr::UNSPECIFIED {
+        return std::net::TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()));
+    }
+    outcome
 }
 
 pub struct Listener {

@@ -8,8 +8,8 @@ mod share;
 mod socket_file;
 pub mod tls;
 
-pub use listener::{Address, BoundSocket, Listener, Peer, Stream, tune};
-pub use origin::{Origin, Sites, host_of};
+pub use listener::{Address, BoundSocket, Listener, Peer, Stream, is_local_host, tune};
+pub use origin::{Origin, Site, Sites, host_of};
 pub use places::{Pass, Places, Protector};
 pub use share::DescriptorShare;
-pub use socket_file::{BindError, SocketFiles, SocketMode, is_live};
+pub use socket_file::{BindError, MAX_SOCKET_PATH_BYTES, SocketFiles, SocketMode, is_live};

@@ -30,6 +30,26 @@ impl FromStr for Origin {
     }
 }
 
+/// Where browsers find a gateway: a site, and perhaps a path under which a proxy shows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Site {
+    pub origin: Origin,
+    /// The whole address, without a slash at its end.
+    pub url: String,
+}
+
+impl FromStr for Site {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().trim_end_matches('/');
+        let uri = text.parse::<Uri>().ok().filter(|uri| uri.query().is_none());
+        let path = uri.as_ref().map_or("", |uri| uri.path().trim_end_matches('/'));
+        let origin: Origin = text.strip_suffix(path).unwrap_or(text).parse()?;
+        Ok(Self { url: format!("{}{path}", origin.text), origin })
+    }
+}
+
 /// The sites that are allowed, beside the one that a request is addressed to.
 pub struct Sites<'a>(pub &'a [Origin]);
 

@@ -12,8 +12,13 @@ use rustix::process::umask;
 
 use crate::limits::{CHILD_POLL, KILL_DEADLINE};
 
+/// What `sockaddr_un` holds.
+pub const MAX_SOCKET_PATH_BYTES: usize = 107;
+
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
+    #[error("cannot listen on {}: a socket's path has at most {MAX_SOCKET_PATH_BYTES} bytes", .0.display())]
+    TooLong(PathBuf),
     #[error("{} is in use by a running process; stop it or choose another path", .0.display())]
     InUse(PathBuf),
     #[error("{} exists and is not a socket; remove it or choose another path", .0.display())]
@@ -68,6 +73,9 @@ impl SocketFiles {
         path: &Path,
         mode: SocketMode,
     ) -> Result<UnixListener, BindError> {
+        if path.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
+            return Err(BindError::TooLong(path.to_owned()));
+        }
         let failed = |cause| BindError::Io(path.to_owned(), cause);
         // A chmod afterwards would leave a moment in which anybody could connect.
         let usual = umask(mode.umask());

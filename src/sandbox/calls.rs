@@ -99,7 +99,7 @@ const CONNECTING: &[c_long] = &[SYS_connect, SYS_sendmmsg, SYS_getpeername, SYS_
 #[rustfmt::skip]
 const STORING: &[c_long] = &[
     SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_lseek, SYS_flock, SYS_fsync, SYS_geteuid,
-    SYS_renameat, SYS_renameat2, SYS_fchown,
+    SYS_renameat, SYS_renameat2, SYS_fchown, SYS_ftruncate, SYS_fallocate, SYS_utimensat,
     #[cfg(target_arch = "x86_64")] SYS_rename,
 ];
 

@@ -2,6 +2,9 @@
 //!
 //! This follows the guest's commands, so it is right for heads that nobody watches.
 
+use std::array::from_fn;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::{HeadLayout, Rect, Size};
@@ -48,12 +51,69 @@ impl Desktop {
         let rect =
             |index: usize| self.heads[index].rect.filter(|_| index == head || self.has(index));
         let places = match self.is_one_framebuffer {
-            true => std::array::from_fn(rect),
+            true => from_fn(rect),
             false => layout.arrange(|index| rect(index).map(Rect::size)),
         };
         let mut all = places.into_iter().flatten();
         let is_first_only = layout.maps_tablet_to_first_head && !self.is_one_framebuffer;
         let spanned = if is_first_only { all.next() } else { all.reduce(Rect::union) }?;
         Some((places[head]?, Size::new(spanned.right(), spanned.bottom())))
+    }
+
+    /// Where the heads would lie if each had the size that `size_of` makes of its present one. The
+    /// guest's own arrangement is kept where it is known. Otherwise they are put as `layout` says.
+    pub fn rearrange(
+        &self,
+        layout: &HeadLayout,
+        size_of: impl Fn(usize, Option<Size>) -> Option<Size>,
+    ) -> [Option<Rect>; MAX_HEADS] {
+        let present: [_; MAX_HEADS] =
+            from_fn(|head| self.heads[head].rect.filter(|_| self.has(head)));
+        let sizes: [_; MAX_HEADS] = from_fn(|head| size_of(head, present[head].map(Rect::size)));
+        if !self.is_one_framebuffer
+            || present.map(|it| it.is_some()) != sizes.map(|it| it.is_some())
+        {
+            return layout.arrange(|head| sizes[head]);
+        }
+        let heads: Vec<(Rect, Size)> =
+            present.into_iter().flatten().zip(sizes.into_iter().flatten()).collect();
+        let across: Vec<_> =
+            heads.iter().map(|(old, new)| (old.x..old.right(), new.width)).collect();
+        let down: Vec<_> =
+            heads.iter().map(|(old, new)| (old.y..old.bottom(), new.height)).collect();
+        from_fn(|head| {
+            let old = present[head]?;
+            Some(Rect { x: moved(old.x, &across), y: moved(old.y, &down), ..sizes[head]?.rect() })
+        })
+    }
+}
+
+/// Where a head that started at `start` on one axis starts now. `spans` has each head's old span and
+/// its new length. The head keeps its distance from the heads that end last before it.
+fn moved(start: u32, spans: &[(Range<u32>, u32)]) -> u32 {
+    let before = spans.iter().filter(|(old, _)| old.start < start && old.end <= start);
+    let Some(edge) = before.clone().map(|(old, _)| old.end).max() else { return start };
+    let new_ends = before.map(|(old, length)| moved(old.start, spans) + length);
+    new_ends.max().unwrap_or(edge) + (start - edge)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resize_keeps_the_arrangement_that_the_guest_has_made() {
+        let resized = |places: [Rect; 2]| {
+            let mut desktop = Desktop { is_one_framebuffer: true, ..Desktop::default() };
+            desktop.set(0, Some(places[0]));
+            desktop.set(1, Some(places[1]));
+            let second_grows = |head, now| if head == 1 { Some(Size::new(800, 600)) } else { now };
+            let places = desktop.rearrange(&HeadLayout::default(), second_grows);
+            [0, 1].map(|head| places[head].map(|place| (place.x, place.y)).unwrap())
+        };
+        let at = |x, y| Rect::new(x, y, 640, 480);
+        assert_eq!(resized([at(0, 480), at(0, 0)]), [(0, 600), (0, 0)]);
+        assert_eq!(resized([at(640, 50), at(0, 0)]), [(800, 50), (0, 0)]);
+        assert_eq!(resized([at(0, 0), at(0, 480)]), [(0, 0), (0, 480)]);
     }
 }

@@ -40,6 +40,11 @@ impl Thumbnail {
         }
     }
 
+    /// Whether something has been added to each of its pixels.
+    pub fn is_whole(&self) -> bool {
+        self.sums.iter().all(|[count, ..]| *count > 0)
+    }
+
     pub fn finish(self) -> Image {
         let mean = |sums: [u32; 4]| {
             u32::from_be_bytes(sums.map(|sum| (sum / sums[0].max(1)) as u8)) & 0xff_ffff

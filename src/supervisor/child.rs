@@ -15,7 +15,9 @@ use tokio::time::{sleep, timeout};
 use crate::control::ProcessStatus;
 use crate::host::THIS_PROGRAM;
 use crate::ipc::{self, Message, Role};
-use crate::limits::{KILL_DEADLINE, MAX_SILENT_INTERVALS, PING_INTERVAL, STEADY_UPTIME};
+use crate::limits::{
+    KILL_DEADLINE, MAX_SILENT_INTERVALS, PING_INTERVAL, STEADY_UPTIME, STOP_NOTICE_DEADLINE,
+};
 
 #[rustfmt::skip]
 const IGNORED: &[Signal] = &[
@@ -33,6 +35,8 @@ pub struct Child {
     process: tokio::process::Child,
     group: Pid,
     started: Instant,
+    /// When it is dropped, it is first sent this, and gets a moment to end by itself.
+    pub stop_signal: Option<Signal>,
 }
 
 impl Child {
@@ -47,8 +51,12 @@ impl Child {
             command.spawn().with_context(|| format!("cannot start the {}", role.name()))?;
         drop(command);
         let group = process.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let child =
-            Self { group: group.context("a child has no id")?, process, started: Instant::now() };
+        let child = Self {
+            group: group.context("a child has no id")?,
+            process,
+            started: Instant::now(),
+            stop_signal: None,
+        };
         match near.split().0.send_blocking(&setup) {
             // Its exit will say why it has gone.
             Err(error) if !ipc::is_hangup(&error) => Err(error.into()),
@@ -101,6 +109,13 @@ impl Child {
         }
     }
 
+    fn block_until_exit(&mut self, deadline: Duration) {
+        let began = Instant::now();
+        while matches!(self.process.try_wait(), Ok(None)) && began.elapsed() < deadline {
+            std::thread::sleep(REAP_POLL);
+        }
+    }
+
     fn kill_group(&self) {
         let _ = kill_process_group(self.group, Signal::KILL);
     }
@@ -108,11 +123,12 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.kill_if_running();
-        let began = Instant::now();
-        while matches!(self.process.try_wait(), Ok(None)) && began.elapsed() < KILL_DEADLINE {
-            std::thread::sleep(REAP_POLL);
+        if let Some(signal) = self.stop_signal.filter(|_| self.process.id().is_some()) {
+            let _ = kill_process_group(self.group, signal);
+            self.block_until_exit(STOP_NOTICE_DEADLINE);
         }
+        self.kill_if_running();
+        self.block_until_exit(KILL_DEADLINE);
     }
 }
 

@@ -14,7 +14,7 @@ use super::secrets::Secrets;
 use super::usage::Meter;
 use crate::control::Processes;
 use crate::descriptor::Fd;
-use crate::ipc::console::{Event, Options, Request, Setup, Sockets};
+use crate::ipc::console::{Event, Options, Request, STOP_SIGNAL, Setup, Sockets};
 use crate::ipc::device::NewConsole;
 use crate::ipc::{self, AsyncSender, Endpoint, Role};
 use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
@@ -23,6 +23,7 @@ use crate::sandbox::SandboxStatus;
 
 pub struct Consoles<'a> {
     pub options: Options,
+    pub instance: String,
     pub sockets: Sockets,
     pub tiles: Fd,
     pub sandbox: SandboxStatus,
@@ -91,6 +92,7 @@ impl Consoles<'_> {
             sockets,
             secrets: secrets.current(),
             pid: std::process::id(),
+            instance: self.instance.clone(),
             tiles: Fd(self.tiles.0.try_clone()?),
             sandbox: self.sandbox.clone(),
             screens: far_screens,
@@ -99,7 +101,8 @@ impl Consoles<'_> {
             agent_port: far_agent_port,
             sound: far_sound,
         };
-        let child = Child::start(Role::Console, (setup, far_control))?;
+        let mut child = Child::start(Role::Console, (setup, far_control))?;
+        child.stop_signal = Some(STOP_SIGNAL);
         self.device.post(&NewConsole { screens, input, agent_port, sound });
         Ok((child, Channels { control, qmp }))
     }

@@ -1,4 +1,5 @@
-//! Keeping a gateway running, and reading its files for it: at the start, and at each SIGHUP.
+//! Keeping a gateway running, and reading its files for it: at the start, at each SIGHUP, and when its
+//! certificate has been renewed.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -10,9 +11,11 @@ use tokio::time::sleep;
 
 use super::child::{Backoff, Child, silence};
 use crate::control::ProcessStatus;
+use crate::gateway::url::{self, UrlFile};
 use crate::ipc::gateway::{Order, Settings, Setup, Started};
 use crate::ipc::{self, AsyncReceiver, AsyncSender, Role};
 use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
+use crate::net::tls::Identity;
 use crate::net::{Address, BoundSocket, SocketFiles, SocketMode};
 use crate::sandbox::Mode;
 use crate::sys::SystemdNotifier;
@@ -25,6 +28,32 @@ pub struct GatewayPlan {
     pub sandbox: Mode,
 }
 
+/// What can.
+#[derive(Clone)]
+pub struct GatewaySettings {
+    pub settings: Settings,
+    /// The files of the certificate chain and its key, if the user has given them.
+    pub certificate: Option<[PathBuf; 2]>,
+}
+
+impl GatewaySettings {
+    /// The same with the certificate that the files hold now, if that is another.
+    fn renewed(&self) -> Result<Option<Self>> {
+        let Some([chain, key]) = &self.certificate else { return Ok(None) };
+        // A pipe can be read only once.
+        if !chain.is_file() || !key.is_file() {
+            return Ok(None);
+        }
+        let identity = Some(Identity::load(chain, key)?);
+        if identity == self.settings.identity {
+            return Ok(None);
+        }
+        let mut renewed = self.clone();
+        renewed.settings.identity = identity;
+        Ok(Some(renewed))
+    }
+}
+
 struct Running {
     child: Child,
     orders: AsyncSender<Order>,
@@ -32,18 +61,29 @@ struct Running {
 }
 
 /// Serves until a signal. `load` reads the settings from their files.
-pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>) -> Result<()> {
+pub async fn run_gateway(
+    plan: GatewayPlan,
+    load: impl Fn() -> Result<GatewaySettings>,
+) -> Result<()> {
     super::until_signal(async {
-        let (mut hangup, mut settings) = (signal(SignalKind::hangup())?, load()?);
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut current = load()?;
         let mut files = SocketFiles::new(plan.socket_mode);
         let socket = BoundSocket::bind(&plan.listen, &mut files)?;
         // The sandbox can only open a folder that exists.
         for cause in crate::list::folders().iter().filter_map(|it| crate::list::make(it).err()) {
             warn!("VMs of this host may be missed: {cause:#}");
         }
-        let mut gateway = start(&plan, &socket, &settings).await;
+        let settings = &current.settings;
+        let mut gateway = start(&plan, &socket, settings).await;
         gateway.as_ref().map_err(|cause| anyhow!("{cause:#}"))?;
-        let site = settings.sites.first().map(|site| site.text.clone());
+        let url_file = UrlFile { folder: plan.state.clone() };
+        let publish_url = |settings: &Settings| {
+            let listen = socket.tcp.map_or(plan.listen.clone(), Address::Tcp);
+            url_file.write(&url::of(settings.site.as_ref(), &listen, settings.identity.is_some()));
+        };
+        publish_url(settings);
+        let site = settings.site.as_ref().map(|site| site.url.clone());
         let site = site.unwrap_or_else(|| socket.site(settings.identity.is_some()));
         // Whoever started us may have closed stdout.
         let _ = writeln!(std::io::stdout(), "{site}/");
@@ -55,13 +95,13 @@ pub async fn run_gateway(plan: GatewayPlan, load: impl Fn() -> Result<Settings>)
         loop {
             let (child, cause) = match gateway {
                 Ok(mut running) => {
-                    let cause = running.serve(&mut hangup, &mut settings, &load).await;
+                    let cause = running.serve(&mut hangup, &mut current, &load, &publish_url).await;
                     (Some(running.child), cause)
                 }
                 Err(cause) => (None, format!("did not start: {cause:#}")),
             };
             sleep(backoff.after(child.as_ref(), cause, &mut status)).await;
-            gateway = start(&plan, &socket, &settings).await;
+            gateway = start(&plan, &socket, &current.settings).await;
         }
     })
     .await
@@ -91,21 +131,29 @@ impl Running {
     async fn serve(
         &mut self,
         hangup: &mut Signal,
-        current: &mut Settings,
-        load: impl Fn() -> Result<Settings>,
+        current: &mut GatewaySettings,
+        load: impl Fn() -> Result<GatewaySettings>,
+        on_change: impl Fn(&Settings),
     ) -> String {
+        let mut renewal_failure = None;
         loop {
-            let order = tokio::select! {
-                _ = hangup.recv() => match load() {
-                    Ok(settings) => Order::Reload(settings.into()),
-                    Err(cause) => {
-                        warn!("the old settings still hold: {cause:#}");
-                        continue;
+            let new = tokio::select! {
+                _ = hangup.recv() => {
+                    load().inspect_err(|cause| warn!("the old settings still hold: {cause:#}")).ok()
+                }
+                () = sleep(PING_INTERVAL) => {
+                    let renewed = current.renewed();
+                    let failure = renewed.as_ref().err().map(|cause| format!("{cause:#}"));
+                    if let Some(cause) = failure.as_ref().filter(|_| failure != renewal_failure) {
+                        warn!("the old certificate still holds: {cause}");
                     }
-                },
-                () = sleep(PING_INTERVAL) => Order::Ping,
+                    renewal_failure = failure;
+                    renewed.unwrap_or_default()
+                }
                 _ = self.answers.receive() => break,
             };
+            let order =
+                new.as_ref().map_or(Order::Ping, |it| Order::Reload(it.settings.clone().into()));
             self.orders.post(&order);
             let answer = tokio::select! {
                 answer = self.answers.receive() => answer,
@@ -114,12 +162,13 @@ impl Running {
                     return format!("failed: {cause}");
                 }
             };
-            match (order, answer) {
+            match (new, answer) {
                 (_, Err(_)) => break,
-                (Order::Ping, _) => {}
+                (None, _) => {}
                 (_, Ok(Started(Err(cause)))) => warn!("the old settings still hold: {cause}"),
-                (Order::Reload(settings), _) => {
-                    *current = *settings;
+                (Some(new), _) => {
+                    *current = new;
+                    on_change(&current.settings);
                     info!("read the settings again");
                 }
             }

@@ -27,7 +27,7 @@ use tokio::sync::Notify;
 
 use self::child::Child;
 use self::console::Consoles;
-pub use self::gateway::{GatewayPlan, run_gateway};
+pub use self::gateway::{GatewayPlan, GatewaySettings, run_gateway};
 use self::memory_file::MemoryFile;
 use self::qmp::Qmp;
 use self::relay::supply_relays;
@@ -126,6 +126,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     let (first_secrets, console_started) = (secrets.current(), Notify::new());
     let consoles = Consoles {
         options: console,
+        instance: crate::secret::new_token()?,
         sockets: sockets.console,
         tiles: read_only_tiles,
         sandbox,

@@ -16,12 +16,12 @@ pub(crate) use files;
 /// These are the same for everyone and need no token, which a page cannot pass on to its imports.
 #[rustfmt::skip]
 pub const FILES: &[(&str, &str)] = files![
-    "base.css", "clipboard.js", "copypaste.js", "decoders.js", "desk.js", "dialogs.js", "dom.js",
+    "base.css", "clipboard.js", "copying.js", "decoders.js", "desk.js", "dialogs.js", "dom.js",
     "files.js", "fullscreen.js", "head.js", "keyboard.js", "keyevents.js", "link.js", "menus.js",
-    "notices.js", "onscreen.js", "panel.js", "pointer.js", "reader.js", "rfb.js", "scancodes.js",
-    "screenshot.js", "server.js", "session.js", "sizing.js", "sound.js", "stage.js", "status.js", "stored.js",
-    "text.js", "toolbar.js", "touch.js", "turns.js", "typing.js", "view.js", "viewer.css",
-    "viewer.js",
+    "notices.js", "onscreen.js", "panel.js", "pasting.js", "pointer.js", "reader.js", "rfb.js",
+    "scancodes.js", "screenshot.js", "server.js", "session.js", "sizing.js", "sound.js", "stage.js",
+    "status.js", "stored.js", "text.js", "toolbar.js", "touch.js", "turns.js", "typing.js", "view.js",
+    "viewer.css", "viewer.js",
 ];
 
 /// Answers with the script or style sheet of that name.

@@ -10,24 +10,24 @@ pub enum Request {
     Key {
         scancode: u32,
         down: bool,
-        /// What the browser's keyboard layout makes of it, if the page has been asked for that.
+        /// What the browser's keyboard layout makes of it.
         character: Option<char>,
     },
     /// Characters from an input method, to be typed with the modifiers that are held.
     Text {
         text: String,
     },
-    /// The buttons are RFB's.
+    /// The buttons are RFB's, with Forward in the ninth bit.
     Point {
         head: usize,
         x: u16,
         y: u16,
-        buttons: u8,
+        buttons: u16,
     },
     Slide {
         x: i16,
         y: i16,
-        buttons: u8,
+        buttons: u16,
     },
     /// A paste, in place of any that this session is typing. The page chooses its number.
     Type {
@@ -45,7 +45,7 @@ pub enum Request {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "kind", rename_all = "camelCase")]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Event {
     /// Comes first.
     Layout {
@@ -61,6 +61,8 @@ pub enum Event {
     Copied {
         types: Vec<ClipboardType>,
     },
+    /// A program in the guest has fetched the clipboard that it was given.
+    Pasted,
     /// How many characters of a paste the guest has.
     Typing {
         count: usize,
@@ -73,6 +75,14 @@ pub enum Event {
     Powered {
         problem: Option<String>,
     },
+    /// Comes in place of all else, if the machine cannot be reached.
+    Failed {
+        problem: String,
+        /// Only the user should try again, since each try may trouble somebody.
+        is_final: bool,
+    },
+    /// The backend is about to exit.
+    Stopped,
 }
 
 /// What the page needs to know of the machine, to offer only what will work.
@@ -101,4 +111,6 @@ pub struct About {
     pub can_reset: bool,
     /// The machine takes keys by what they mean in the browser, and not by their place.
     pub takes_characters: bool,
+    /// The machine does not repeat a held key by itself.
+    pub takes_repeats: bool,
 }

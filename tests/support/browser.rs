@@ -188,6 +188,31 @@ impl Browser {
         eventually(|| self.canvas().equals(expected));
     }
 
+    /// Waits until the first head has a cursor, which must have its hot spot at `spot`, as in "5 7".
+    #[track_caller]
+    pub fn cursor(&mut self, spot: &str) -> Picture {
+        let file = self.run(&format!(
+            r#"const style = await (await page.waitForFunction(() => document.querySelector('canvas').style.cursor)).jsonValue();
+               return [...Buffer.from(style.match(/base64,(.*)"\) 1x\) {spot}/)[1], 'base64')]"#
+        ));
+        Picture::from_png(&serde_json::from_value::<Vec<u8>>(file).unwrap())
+    }
+
+    /// Keeps a picture, and fails if anything on show sticks out of the screen. Cards may be
+    /// scrolled to.
+    #[track_caller]
+    pub fn check_fit(&mut self, state: &str) {
+        self.save_page(state);
+        let outside = self.evaluate(
+            "[...document.querySelectorAll('h1, h2, p, button, select, input, textarea, .notice, .badge')]
+               .filter((it) => it.checkVisibility() && !it.closest('figure'))
+               .filter((it) => { const box = it.getBoundingClientRect(); return box.left < 0 || box.right > innerWidth || (!it.closest('#cards') && (box.top < 0 || box.bottom > innerHeight)); })
+               .map((it) => it.outerHTML)",
+        );
+        assert_eq!(outside, json!([]), "{state}");
+        assert_eq!(self.evaluate("innerWidth === screen.width"), true, "{state}");
+    }
+
     /// A picture of the whole page, which is also kept as an artifact.
     pub fn save_page(&mut self, state: &str) -> Picture {
         let file = artifact(&format!("-page-{state}.png"));

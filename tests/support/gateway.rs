@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Backend, Browser, stdout, virtgpud, wait_until};
+use super::{Backend, Browser, ensure, eventually, stdout, virtgpud, wait_until};
 
 /// Every user's.
 pub const PASSWORD: &str = "correct horse";
@@ -47,8 +47,12 @@ impl Gateway {
     }
 
     pub fn start_in(folder: TempDir, config: &str) -> Self {
+        Self::start_with(virtgpud(), folder, config)
+    }
+
+    /// `command` is the program, perhaps behind a wrapper.
+    pub fn start_with(mut command: Command, folder: TempDir, config: &str) -> Self {
         fs::write(folder.path().join("gateway.toml"), config).unwrap();
-        let mut command = virtgpud();
         command.args(Self::arguments("--listen 127.0.0.1:0"));
         Self(Backend::spawn(&mut command, folder).ready("the gateway listens"))
     }
@@ -112,6 +116,32 @@ impl Gateway {
         let list = self.get(cookies, "api/machines").json();
         let cards = list["machines"].as_array().unwrap_or_else(|| panic!("{list}"));
         cards.iter().find(|card| card["name"] == name).cloned().unwrap_or_default()
+    }
+
+    /// Waits until a machine's card names a problem with these words.
+    #[track_caller]
+    pub fn wait_for_problem(&self, cookies: &str, name: &str, words: &str) {
+        eventually(|| {
+            let card = self.card(cookies, name);
+            ensure(card["problem"].as_str().is_some_and(|it| it.contains(words)), || {
+                card.to_string()
+            })
+        });
+    }
+
+    /// Makes a link on the command line, and returns its path. `words` follow `share add`.
+    #[track_caller]
+    pub fn link(&self, words: &str) -> String {
+        let link = stdout(self.admin(&format!("share add {words}")));
+        link[link.find("/s/").unwrap() + 1..].trim().into()
+    }
+
+    /// Makes a link as a user's page does, and returns its path.
+    #[track_caller]
+    pub fn link_by(&self, cookies: &str, machine: &str) -> String {
+        let order = json!({ "machine": machine, "right": "control", "seconds": 900 });
+        let answer = self.post(cookies, "api/shares", order).json();
+        answer["path"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
     }
 
     /// Each line's event, who, machine and detail, as far as it has them.

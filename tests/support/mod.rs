@@ -5,6 +5,7 @@ mod backend;
 mod browser;
 mod gateway;
 mod link;
+pub mod nginx;
 mod picture;
 mod process;
 mod speakers;

@@ -15,7 +15,7 @@ pub const UTF_8: &str = "UTF8_STRING";
 
 pub struct Xvfb {
     server: Process,
-    display: String,
+    pub display: String,
     size: (u32, u32),
 }
 

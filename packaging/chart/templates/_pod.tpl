@@ -24,6 +24,11 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
+{{/* The Secret with a VM's token and certificate. It takes the root and the VM's name. */}}
+{{- define "virtgpud.secret" -}}
+{{ .root.Release.Name }}-vm-{{ .name }}
+{{- end }}
+
 {{/* The Pod of a VM or a Job. It takes the root, the name, the component and its own values. */}}
 {{- define "virtgpud.guestPod" -}}
 {{- range $key, $_ := .own }}
@@ -53,7 +58,14 @@ securityContext:
 {{- end -}}
 metadata:
   labels: {{- include "virtgpud.labels" . | nindent 4 }}
+  {{- if $isVm }}
+  annotations:
+    virtgpud/secret: {{ include "virtgpud.secret" . }}
+  {{- end }}
 spec:
+  {{- with $it.runtimeClassName }}
+  runtimeClassName: {{ quote . }}
+  {{- end }}
   restartPolicy: {{ ternary "Always" "Never" $isVm }}
   automountServiceAccountToken: false
   enableServiceLinks: false
@@ -105,7 +117,11 @@ spec:
       {{- end }}
     - { name: tmp, emptyDir: {} }
     {{- if $isVm }}
-    - { name: secrets, secret: { secretName: {{ .root.Release.Name }}-viewers } }
+    - name: secrets
+      secret:
+        secretName: {{ include "virtgpud.secret" . }}
+        # The Pod waits until these are there.
+        items: [{ key: token, path: token }, { key: tls.crt, path: tls.crt }, { key: tls.key, path: tls.key }]
     {{- end }}
     {{- if and $it.gpu $it.shareLeases }}
     - { name: gpus, hostPath: { path: /dev/dri } }

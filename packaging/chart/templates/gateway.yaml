@@ -20,8 +20,6 @@ data:
 
     [kubernetes]
     selector = "app.kubernetes.io/name=virtgpud,app.kubernetes.io/component=vm,app.kubernetes.io/instance={{ .Release.Name }}"
-    token-file = "/viewers/token"
-    ca-file = "/viewers/tls.crt"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -34,6 +32,15 @@ metadata:
   name: {{ $name }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [list] }
+  {{- with .Values.vms }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, patch]
+    resourceNames:
+      {{- range $name, $_ := . }}
+      - {{ include "virtgpud.secret" (dict "root" $ "name" $name) }}
+      {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -83,7 +90,8 @@ spec:
           env: [{ name: VIRTGPUD_GATEWAY_CONFIG, value: /etc/virtgpud/gateway.toml }]
           ports: [{ name: https, containerPort: 8443 }]
           readinessProbe:
-            httpGet: { scheme: HTTPS, port: https, path: /healthz }
+            # Not /healthz, since links must be revocable while the volume is full.
+            httpGet: { scheme: HTTPS, port: https, path: / }
             timeoutSeconds: 10
           resources:
             requests: { memory: 150Mi }
@@ -91,7 +99,6 @@ spec:
             - { name: state, mountPath: /state }
             - { name: tmp, mountPath: /tmp }
             - { name: config, mountPath: /etc/virtgpud/gateway.toml, subPath: gateway.toml }
-            - { name: viewers, mountPath: /viewers, readOnly: true }
             {{- if $gateway.secret }}
             - { name: files, mountPath: /etc/virtgpud/files, readOnly: true }
             {{- end }}
@@ -101,10 +108,6 @@ spec:
       volumes:
         - { name: tmp, emptyDir: {} }
         - { name: config, configMap: { name: {{ $name }} } }
-        - name: viewers
-          secret:
-            secretName: {{ .Release.Name }}-viewers
-            items: [{ key: token, path: token }, { key: tls.crt, path: tls.crt }]
         {{- with $gateway.secret }}
         - { name: files, secret: { secretName: {{ quote . }} } }
         {{- end }}

@@ -12,9 +12,15 @@ spec:
   selector:
     matchLabels: {{- include "virtgpud.labels" $vm | nindent 6 }}
   template: {{- include "virtgpud.guestPod" $vm | nindent 4 }}
+---
+# The gateway fills it in, so that this chart's output holds nothing random.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "virtgpud.secret" $vm }}
 {{- end }}
 ---
-# All VMs have one token, so none may reach another's viewer.
+# Only the gateway has any business with a VM's viewer.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -26,18 +32,3 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "virtgpud.labels" (dict "root" . "component" "gateway") | nindent 14 }}
----
-{{- $name := printf "%s-viewers" .Release.Name }}
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ $name }}
-data:
-  {{- with (lookup "v1" "Secret" .Release.Namespace $name).data }}
-  {{- toYaml . | nindent 2 }}
-  {{- else }}
-  {{- $certificate := genSelfSignedCert "virtgpud-vm" nil (list "virtgpud-vm") 3650 }}
-  token: {{ randAlphaNum 32 | b64enc }}
-  tls.crt: {{ $certificate.Cert | b64enc }}
-  tls.key: {{ $certificate.Key | b64enc }}
-  {{- end }}

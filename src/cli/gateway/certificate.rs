@@ -4,20 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use log::info;
-use rcgen::{CertificateParams, DnType, KeyPair};
 
 use crate::gateway::store::{in_turn, replace};
-use crate::net::Origin;
-use crate::net::tls::Identity;
+use crate::net::Site;
+use crate::net::tls::{Identity, self_signed};
 
 /// With its key, so that one step replaces both.
 const FILE: &str = "certificate.pem";
 
 /// It is kept, since browsers remember the one that their user has accepted.
-pub fn own(state: &Path, sites: &[Origin]) -> Result<Identity> {
+pub fn own(state: &Path, site: Option<&Site>) -> Result<Identity> {
     let file = state.join(FILE);
     in_turn(state, || {
-        if file.exists() { Ok(()) } else { replace(state, FILE, make(sites)?.as_bytes()) }
+        if file.exists() { Ok(()) } else { replace(state, FILE, make(site)?.as_bytes()) }
     })?;
     let identity = Identity::load(&file, &file)?;
     info!(
@@ -27,13 +26,11 @@ pub fn own(state: &Path, sites: &[Origin]) -> Result<Identity> {
     Ok(identity)
 }
 
-fn make(sites: &[Origin]) -> Result<String> {
+fn make(site: Option<&Site>) -> Result<String> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let sites = sites.iter().map(|site| site.host.trim_matches(['[', ']']));
+    let sites = site.into_iter().map(|site| site.origin.host.trim_matches(['[', ']']));
     let names =
         sites.chain([&host, "localhost", "127.0.0.1", "::1"]).filter(|name| name.is_ascii());
-    let mut certificate = CertificateParams::new(names.map(String::from).collect::<Vec<_>>())?;
-    certificate.distinguished_name.push(DnType::CommonName, "virtgpud gateway");
-    let key = KeyPair::generate()?;
-    Ok(certificate.self_signed(&key)?.pem() + &key.serialize_pem())
+    let (certificate, key) = self_signed("virtgpud gateway", names.map(String::from).collect())?;
+    Ok(certificate + &key)
 }

@@ -8,11 +8,13 @@ mod users;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use log::warn;
 use rustix::fs::{Access, access};
 
 use self::config::{Config, Flags};
-use crate::gateway::audit::{Audit, Entry};
-use crate::gateway::store::{Store, make_folder};
+use crate::gateway::audit::Entry;
+use crate::gateway::records::Records;
+use crate::gateway::store::make_folder;
 use crate::supervisor::{GatewayPlan, run_gateway};
 
 /// Root's, and that of the package's service.
@@ -52,19 +54,32 @@ enum Command {
     Share(shares::Shares),
 }
 
+impl Command {
+    /// A mistake in the config file must not keep anyone from taking access away.
+    fn needs_config(&self) -> bool {
+        matches!(self, Self::User(users::Users::Add(_)) | Self::Share(shares::Shares::Add { .. }))
+    }
+}
+
 impl Gateway {
     pub async fn run(self) -> Result<()> {
         let load = || Config::load(self.config.as_deref(), &self.flags);
-        let config = load()?;
+        let config = match (load(), &self.command) {
+            (Err(cause), Some(command)) if !command.needs_config() => {
+                warn!("going on without the config file's rules: {cause:#}");
+                Config::salvage(self.config.as_deref(), &self.flags)
+            }
+            (config, _) => config?,
+        };
         let state = self.state.clone().or_else(|| config.state()).map_or_else(usual_state, Ok)?;
         make_folder(&state)?;
-        let records = Records { store: Store::open(&state)?, audit: Audit::new(&state) };
+        let records = Records::open(&state)?;
         match self.command {
-            Some(Command::User(command)) => command.run(&records),
-            Some(Command::Share(command)) => command.run(&records, &config),
+            Some(Command::User(command)) => command.run(&records, config.rules()),
+            Some(Command::Share(command)) => command.run(&records, &config, &state).await,
             None => {
                 if records.store.current().users.is_empty() && !config.has_other_logins() {
-                    log::warn!(
+                    warn!(
                         "nobody can log in yet; run `virtgpud gateway user add NAME --control '*'`"
                     );
                 }
@@ -95,15 +110,9 @@ fn usual_state() -> Result<PathBuf> {
         .join("virtgpud/gateway"))
 }
 
-struct Records {
-    store: Store,
-    audit: Audit,
-}
-
-impl Records {
-    fn note(&self, entry: Entry) {
-        let account =
-            std::env::var("SUDO_UID").unwrap_or(rustix::process::getuid().as_raw().to_string());
-        self.audit.note(Entry { who: Some(format!("uid:{account}")), ..entry });
-    }
+/// A line for the audit log, in the name of whoever runs this command.
+fn entry(event: &'static str) -> Entry {
+    let account =
+        std::env::var("SUDO_UID").unwrap_or(rustix::process::getuid().as_raw().to_string());
+    Entry { who: Some(format!("uid:{account}")), ..Entry::new(event) }
 }

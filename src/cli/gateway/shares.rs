@@ -1,17 +1,19 @@
 //! `virtgpud gateway share`
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::{Config, Records};
+use super::{Config, entry};
 use crate::cli::{print, table, values};
-use crate::gateway::audit::Entry;
+use crate::gateway::Machines;
+use crate::gateway::records::Records;
 use crate::gateway::store::{Right, Share, after, digest, now, share_id};
 
 #[derive(clap::Subcommand)]
 pub enum Shares {
-    /// Make a link, and print it. Whoever has it may watch the machine
+    /// Make a link, and print it. Whoever has it may watch the machine, until that stops
     Add {
         #[arg(value_parser = crate::list::parse_name)]
         machine: String,
@@ -32,19 +34,28 @@ pub enum Shares {
 }
 
 impl Shares {
-    pub fn run(self, records: &Records, config: &Config) -> Result<()> {
+    pub async fn run(self, records: &Records, config: &Config, folder: &Path) -> Result<()> {
         match self {
             Self::Add { machine, time, control } => {
                 let right = if control { Right::Control } else { Right::Watch };
-                let entry = Entry {
-                    machine: Some(machine.clone()),
-                    right: Some(right),
-                    ..Entry::new("share")
+                let machines = Machines::new(&config.sources()?, &crate::list::folders())?;
+                let target = machines.target(&machine).await.map_err(anyhow::Error::msg)?;
+                let target = target.with_context(|| {
+                    format!("no machine named {machine} is running, or is in the config file")
+                })?;
+                let share = Share {
+                    machine,
+                    right,
+                    expires: after(time),
+                    maker: None,
+                    target: Some(target),
                 };
-                let share = Share { machine, right, expires: after(time), maker: None };
-                let token = records.store.change(|state| state.share(share))?;
-                records.note(entry.about(share_id(&digest(&token))));
-                print(format!("{}/s/{token}/\n", config.site()))
+                let token = records.change(|state, journal| {
+                    let token = state.share(share.clone())?;
+                    journal.grant(entry("share").about_link(share_id(&digest(&token)), &share));
+                    Ok(token)
+                })?;
+                print(format!("{}/s/{token}/\n", config.url(folder)))
             }
             Self::List => {
                 let state = records.store.current();
@@ -70,10 +81,11 @@ impl Shares {
                     .and_then(|(_, rest)| rest.split(['/', '?']).next());
                 let id =
                     token.map_or(link.trim().into(), |token| share_id(&digest(token)).to_owned());
-                let Share { machine, .. } =
-                    records.store.change(|state| state.revoke(&id, |_| true))?;
-                records.note(Entry { machine: Some(machine), ..Entry::new("revoke").about(id) });
-                Ok(())
+                records.change(|state, journal| {
+                    let share = state.revoke(&id, |_| true)?;
+                    journal.withdraw(entry("revoke").about_link(&id, &share));
+                    Ok(())
+                })
             }
         }
     }

@@ -4,103 +4,167 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Records;
-use crate::cli::{print, table};
+use super::entry;
+use crate::cli::{Usage, print, table};
 use crate::files::{decode_text, read_all};
 use crate::gateway::audit::Entry;
 use crate::gateway::password;
-use crate::gateway::store::{State, User};
+use crate::gateway::records::Records;
+use crate::gateway::rights::{OPENID, PROXY, end_links, right_of};
+use crate::gateway::store::{Person, Right, Rights, State, User};
+use crate::ipc::gateway::Rule;
 use crate::launch::note;
 use crate::limits::MAX_TEXT_FILE_BYTES;
 
 #[derive(clap::Subcommand)]
 pub enum Users {
     /// Add a user. The password is asked for, or else is the first line of stdin
-    Add(Rights),
+    Add(Grant),
     /// Say anew which machines a user may watch and control
-    Allow(Rights),
+    Allow(Change),
     /// Change a user's password, and end their logins and links
-    Password(Name),
+    Password {
+        #[arg(value_parser = password::parse_name)]
+        name: String,
+    },
     /// Remove a user, and end their logins and links
-    Remove(Name),
+    Remove {
+        /// A user. For openid:NAME or proxy:NAME, only the logins and links end
+        #[arg(value_parser = parse_any_name)]
+        name: String,
+    },
     /// List the users
     List,
 }
 
 #[derive(clap::Args)]
-pub struct Name {
+pub struct Grant {
     #[arg(value_parser = password::parse_name)]
     name: String,
-}
-
-#[derive(clap::Args)]
-pub struct Rights {
-    #[command(flatten)]
-    user: Name,
-    /// Machines that they may watch, such as 'ci-*'; repeatable
-    #[arg(long, value_name = "PATTERN")]
+    /// Machines that they may watch, such as 'ci-*,web'; repeatable
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     watch: Vec<String>,
     /// Machines that they may also type at, and share
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     control: Vec<String>,
 }
 
-impl Users {
-    pub fn run(self, records: &Records) -> Result<()> {
-        let store = &records.store;
-        let (event, name) = match self {
-            Self::Add(Rights { user: Name { name }, watch, control }) => {
-                let is_idle = watch.is_empty() && control.is_empty();
-                let user = User { password: ask_for_password()?, watch, control };
-                store.change(|state| {
-                    let earlier = state.users.insert(name.clone(), user);
-                    ensure!(
-                        earlier.is_none(),
-                        "there is a user {name} already; see `user allow` and `user password`"
-                    );
-                    Ok(())
-                })?;
-                if is_idle {
-                    note(format_args!(
-                        "{name} sees only what the config file's rules allow; see `user allow`"
-                    ));
-                }
-                ("user-add", name)
-            }
-            Self::Allow(Rights { user: Name { name }, watch, control }) => {
-                store.change(|state| {
-                    find(state, &name).map(|user| (user.watch, user.control) = (watch, control))
-                })?;
-                ("user-allow", name)
-            }
-            Self::Password(Name { name }) => {
-                let password = ask_for_password()?;
-                store.change(|state| {
-                    state.log_out(&name);
-                    find(state, &name).map(|user| user.password = password)
-                })?;
-                ("user-password", name)
-            }
-            Self::Remove(Name { name }) => {
-                store.change(|state| {
-                    find(state, &name)?;
-                    state.log_out(&name);
-                    Ok(state.users.remove(&name))
-                })?;
-                ("user-remove", name)
-            }
-            Self::List => {
-                let state = store.current();
-                let rows = state
-                    .users
-                    .iter()
-                    .map(|(name, it)| [name.clone(), it.watch.join(" "), it.control.join(" ")]);
-                return print(table::format(["NAME", "WATCHES", "CONTROLS"], rows));
-            }
+#[derive(clap::Args)]
+pub struct Change {
+    #[command(flatten)]
+    grant: Grant,
+    /// Take away all that --watch has given
+    #[arg(long, conflicts_with = "watch")]
+    no_watch: bool,
+    /// Take away all that --control has given
+    #[arg(long, conflicts_with = "control")]
+    no_control: bool,
+}
+
+fn parse_any_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    if is_external(&name) { Ok(name) } else { password::parse_name(text) }
+}
+
+fn is_external(name: &str) -> bool {
+    name.starts_with(OPENID) || name.starts_with(PROXY)
+}
+
+impl Grant {
+    fn rights(&self) -> Rights {
+        let tidy = |patterns: &[String]| {
+            patterns.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
         };
-        records.note(Entry::new(event).about(name));
-        Ok(())
+        Rights { watch: tidy(&self.watch), control: tidy(&self.control) }
     }
+}
+
+impl Users {
+    pub fn run(self, records: &Records, rules: &[Rule]) -> Result<()> {
+        match self {
+            Self::Add(grant) => add(records, &grant),
+            Self::Allow(change) => allow(records, rules, &change),
+            Self::Password { name } => {
+                let password = ask_for_password()?;
+                records.change(|state, journal| {
+                    find(state, &name)?.password = password;
+                    state.log_out(&name);
+                    journal.withdraw(entry("user-password").about(&name));
+                    Ok(())
+                })
+            }
+            Self::Remove { name } => remove(records, &name),
+            Self::List => {
+                let state = records.store.current();
+                let rows = state.users.iter().map(|(name, User { rights, .. })| {
+                    [name.clone(), rights.watch.join(" "), rights.control.join(" ")]
+                });
+                print(table::format(["NAME", "WATCHES", "CONTROLS"], rows))
+            }
+        }
+    }
+}
+
+fn add(records: &Records, grant: &Grant) -> Result<()> {
+    let name = &grant.name;
+    let rights = grant.rights();
+    let user = User { password: ask_for_password()?, rights: rights.clone() };
+    records.change(|state, journal| {
+        let earlier = state.users.insert(name.clone(), user);
+        ensure!(
+            earlier.is_none(),
+            "there is a user {name} already; see `user allow` and `user password`"
+        );
+        journal.grant(Entry { after: Some(rights.clone()), ..entry("user-add").about(name) });
+        Ok(())
+    })?;
+    if rights.watch.is_empty() && rights.control.is_empty() {
+        note(format_args!("{name} sees only what the config file's rules allow; see `user allow`"));
+    }
+    Ok(())
+}
+
+fn allow(records: &Records, rules: &[Rule], change: &Change) -> Result<()> {
+    let Change { grant, no_watch, no_control } = change;
+    let name = &grant.name;
+    let after = grant.rights();
+    records.change(|state, journal| {
+        let before = std::mem::replace(&mut find(state, name)?.rights, after.clone());
+        // A list that is left out could be meant to stay or to go, and either guess does harm.
+        for (flag, earlier, is_named) in [
+            ("watch", &before.watch, *no_watch || !grant.watch.is_empty()),
+            ("control", &before.control, *no_control || !grant.control.is_empty()),
+        ] {
+            let patterns = earlier.join(",");
+            ensure!(
+                earlier.is_empty() || is_named,
+                Usage(format!("{name} may {flag} {patterns}; add --{flag} '{patterns}' to keep that, or --no-{flag}"))
+            );
+        }
+
+        let is_withdrawal = after.are_within(&before);
+        let line = Entry { before: Some(before), after: Some(after), ..entry("user-allow").about(name) };
+        if is_withdrawal { journal.withdraw(line) } else { journal.grant(line) }
+        let person = Person { name: name.clone(), groups: Vec::new() };
+        end_links(state, journal, |state, share| {
+            share.is_by(name) && right_of(rules, state, &person, &share.machine) != Some(Right::Control)
+        });
+        Ok(())
+    })
+}
+
+fn remove(records: &Records, name: &str) -> Result<()> {
+    records.change(|state, journal| {
+        let had_any = state.log_out(name);
+        if is_external(name) {
+            ensure!(had_any, "{name} has no login and no link");
+        } else {
+            find(state, name)?;
+        }
+        let before = state.users.remove(name).map(|user| user.rights);
+        journal.withdraw(Entry { before, ..entry("user-remove").about(name) });
+        Ok(())
+    })
 }
 
 fn find<'a>(state: &'a mut State, name: &str) -> Result<&'a mut User> {

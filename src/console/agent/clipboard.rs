@@ -166,11 +166,12 @@ impl Agent {
             it.give(content, Giver::Page);
             false
         });
+        // While this listens, the guest's requests do not count as pastes.
         let mut asked = session.asked.subscribe();
         session.send(session.capabilities.grab(kind)).await?;
         // The agent confirms no grab. But it works in order, and answers a request even if only to
         // say that the clipboard is not its own.
-        session.request(kind).await?;
+        session.request(session.capabilities.request(kind)).await?;
         // A Wayland desktop hears of it later, through Xwayland. GNOME then fetches it at once.
         let patience = match *lock(&session.fetches_at_once) {
             None => FIRST_GRAB_PATIENCE,
@@ -180,6 +181,18 @@ impl Agent {
         let is_fetched = timeout(patience, asked.changed()).await.is_ok();
         *lock(&session.fetches_at_once).get_or_insert(false) |= is_fetched;
         Ok(())
+    }
+
+    /// Changes when a program in the guest asks for what it was given, other than right at a hand-over.
+    pub fn pastes(&self) -> watch::Receiver<()> {
+        self.pastes.subscribe()
+    }
+
+    /// Returns once the agent has dealt with all that it has been sent.
+    pub async fn catch_up(&self) -> Result<(), AgentError> {
+        let session = self.session()?;
+        let _turn = session.fetched.lock().await;
+        session.request(session.capabilities.empty_request()).await.map(drop)
     }
 
     pub fn require_presence(&self) -> Result<(), AgentError> {
@@ -223,7 +236,7 @@ impl Agent {
         {
             return Ok(content.clone());
         }
-        let content = session.request(kind).await?;
+        let content = session.request(session.capabilities.request(kind)).await?;
         let content = content.filter(|content| content.kind == kind).ok_or(AgentError::Withheld)?;
         *fetched = Some((serial, content.clone()));
         Ok(content)
@@ -232,10 +245,10 @@ impl Agent {
 
 impl Session {
     /// The caller holds `fetched`.
-    async fn request(&self, kind: ClipboardType) -> Result<Option<Content>, AgentError> {
+    async fn request(&self, message: Vec<u8>) -> Result<Option<Content>, AgentError> {
         let (waiting, answer) = oneshot::channel();
         *lock(&self.fetch) = Some(waiting);
-        self.send(self.capabilities.request(kind)).await?;
+        self.send(message).await?;
         promptly(async { answer.await.ok() }).await
     }
 }

@@ -180,7 +180,10 @@ impl Agent {
             (Incoming::Grab(types), _) => self.note_guest_clipboard(types),
             (Incoming::Release, _) => self.forget_guest_clipboard(),
             (Incoming::Request(kind), Ok(session)) => {
-                session.asked.send_replace(());
+                let is_handing_over = session.asked.send(()).is_ok();
+                if !is_handing_over {
+                    self.pastes.send_replace(());
+                }
                 return vec![self.provide(kind, session.capabilities)];
             }
             (Incoming::Clipboard(kind, data), Ok(session)) => {

@@ -185,6 +185,11 @@ impl Capabilities {
         self.about_clipboard(CLIPBOARD_REQUEST, Some(kind), &[])
     }
 
+    /// A request for no type at all, which an agent refuses when it gets to it.
+    pub fn empty_request(self) -> Vec<u8> {
+        self.about_clipboard(CLIPBOARD_REQUEST, None, &[])
+    }
+
     /// `None` refuses a request.
     pub fn clipboard(self, kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
         self.about_clipboard(CLIPBOARD, kind, data)

@@ -30,6 +30,7 @@ pub struct Agent {
     policy: ClipboardPolicy,
     session: Mutex<Option<Arc<Session>>>,
     clipboard: watch::Sender<Clipboard>,
+    pastes: watch::Sender<()>,
     /// Where the user wants each head, once they have resized one.
     monitors: watch::Sender<Vec<Rect>>,
     may_have_left: Notify,
@@ -64,8 +65,8 @@ pub enum AgentError {
 
 impl Agent {
     pub fn new(is_served: bool, policy: ClipboardPolicy) -> Arc<Self> {
-        let (session, clipboard, monitors, may_have_left) = Default::default();
-        Arc::new(Self { is_served, policy, session, clipboard, monitors, may_have_left })
+        let (session, clipboard, pastes, monitors, may_have_left) = Default::default();
+        Arc::new(Self { is_served, policy, session, clipboard, pastes, monitors, may_have_left })
     }
 
     pub fn status(&self) -> AgentStatus {

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
 use super::{ApiError, Body, Head, Query, Result, Server, Shared, seconds};
-use crate::console::resize::WithoutAgent;
+use crate::console::resize::Asker;
 use crate::control::requests::{ModeAnswer, ModeQuery, PlugQuery};
 use crate::screen::{ResizeError, Size};
 
@@ -17,7 +17,7 @@ pub async fn set_mode(
     Body(size): Body<Size>,
 ) -> Result<Response> {
     let patience = seconds(query.wait)?;
-    server.guest.resizer.resize(head, size, WithoutAgent::Refuse).await?.map_err(refusal)?;
+    server.guest.resizer.resize(head, size, Asker::Script).await?.map_err(refusal)?;
     Ok(match patience {
         Some(patience) => {
             Json(server.guest.resizer.watch(head, size, patience).await).into_response()

@@ -6,9 +6,9 @@ use super::{Event, Input, Kind, Port, Report};
 use crate::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS};
 use crate::limits::KEY_GAP;
 
-/// As RFB has them: left, middle, right, the wheel up, down, left and right, and back.
+/// As RFB has them: left, middle, right, the wheel up, down, left and right, back, and forward.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Buttons(pub u8);
+pub struct Buttons(pub u16);
 
 pub struct Pointer {
     input: Arc<Input>,
@@ -71,11 +71,12 @@ impl Pointer {
 impl Buttons {
     /// Tells `device` of these buttons: those that are in `down` are pressed, and the others released.
     pub(super) fn send(self, down: Self, device: &Port) {
-        for bit in (0..8).filter(|bit| self.0 >> bit & 1 != 0) {
+        for bit in (0..=8).filter(|bit| self.0 >> bit & 1 != 0) {
             let down = down.0 >> bit & 1 != 0;
             let event = match bit {
                 0..=2 => Event::Key(BUTTONS[bit], down),
                 7 => Event::Key(BUTTONS[3], down),
+                8 => Event::Key(BUTTONS[4], down),
                 _ if !down => continue,
                 3 => Event::Relative(WHEEL, 1),
                 4 => Event::Relative(WHEEL, -1),

@@ -122,11 +122,11 @@ impl Controls<'_> {
                 self.pointer.slide(
                     i32::from(x) - NO_MOTION,
                     i32::from(y) - NO_MOTION,
-                    Buttons(buttons),
+                    Buttons(buttons.into()),
                 );
             }
             Message::Pointer { buttons, x, y } => {
-                self.pointer.point(self.head, x.into(), y.into(), Buttons(buttons))
+                self.pointer.point(self.head, x.into(), y.into(), Buttons(buttons.into()))
             }
             Message::Clipboard(text) => self.take_clipboard(text),
             Message::ClipboardRequest => {

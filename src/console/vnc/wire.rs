@@ -26,6 +26,8 @@ pub const SOUND_END: [u8; 4] = [255, 1, 0, 0];
 #[derive(Clone, Copy)]
 pub enum SizeNews {
     Current,
+    /// It has changed at the request of another viewer, or of a script.
+    ByAnother,
     Prohibited,
     Invalid,
     /// The guest has been asked, and may follow.
@@ -98,6 +100,7 @@ pub fn sound(data: &[u8]) -> Vec<u8> {
 pub fn extended_desktop_size(size: Size, news: SizeNews) -> Vec<u8> {
     let (reason, status) = match news {
         SizeNews::Current => (0, 0),
+        SizeNews::ByAnother => (2, 0),
         SizeNews::Prohibited => (1, 1),
         SizeNews::Invalid => (1, 3),
         SizeNews::Forwarded => (1, 4),

@@ -31,6 +31,7 @@ impl Server {
             can_resize: has_agent || device.vmm.resizable,
             has_power: true,
             takes_characters: false,
+            takes_repeats: false,
             can_reset: guest.monitor().is_some(),
         })
     }

@@ -17,7 +17,8 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use serde::Deserialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 
 use self::access::ViewOnly;
 use self::session::Pastes;
@@ -31,7 +32,7 @@ use crate::control::ApiError;
 use crate::ipc::console::Options;
 use crate::limits::{
     MAX_AGENT_CLIPBOARD_BYTES, MAX_CLIPBOARD_BYTES, MAX_CLIPBOARD_UPLOADS, MAX_TEXT_BYTES,
-    MAX_VIEWERS,
+    MAX_VIEWERS, STOP_NOTICE_DEADLINE,
 };
 use crate::net::{Listener, Peer, http};
 use crate::viewer::{About, HEADERS, assets, socket};
@@ -49,6 +50,7 @@ pub struct Server {
     listeners: Arc<Semaphore>,
     clipboard_uploads: Semaphore,
     pastes: Arc<Pastes>,
+    is_stopping: watch::Sender<bool>,
 }
 
 impl Server {
@@ -69,7 +71,14 @@ impl Server {
             listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
             clipboard_uploads: Semaphore::new(MAX_CLIPBOARD_UPLOADS),
             pastes: Arc::default(),
+            is_stopping: watch::Sender::default(),
         })
+    }
+
+    /// Tells the open pages that the backend is stopping, so that they do not blame their link.
+    pub async fn announce_stop(&self) {
+        self.is_stopping.send_replace(true);
+        let _ = timeout(STOP_NOTICE_DEADLINE, self.sessions.acquire_many(MAX_VIEWERS as u32)).await;
     }
 
     /// For a socket whose permissions do the job of the token.

@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 
 use super::cached::Cached;
-use super::dial::{Server, in_time};
+use super::dial::{Server, in_time, reason};
 use super::store::Right;
 use super::web::{Channel, Route};
 use crate::control::Status;
@@ -58,7 +58,7 @@ impl Backend {
     /// A port and no path mean that no proxy lies between. Then it is addressed as `localhost`, which it
     /// takes without `--web-origin`.
     pub fn remote(url: &str, token: &str, trust: &Trust) -> Result<Arc<Self>> {
-        let uri: Uri = url.trim().parse().with_context(|| format!("{url} is not a URL"))?;
+        let uri: Uri = url.trim().parse().ok().with_context(|| format!("{url} is not a URL"))?;
         ensure!(uri.query().is_none(), "its URL has a query; put the token in the token-file");
         let is_direct = uri.path() == "/" && uri.port().is_some();
         let base = if is_direct { "" } else { url.trim().trim_end_matches('/') };
@@ -71,19 +71,17 @@ impl Backend {
         patience: Duration,
     ) -> Option<Result<Arc<Status>, String>> {
         let backend = self.clone();
-        let fetch =
-            async move { backend.fetch_status().await.map_err(|cause| format!("{cause:#}")) };
+        let fetch = async move { backend.fetch_status().await.map_err(|cause| reason(&cause)) };
         self.status.get(|_| STATUS_AGE, patience, fetch).await
     }
 
-    async fn fetch_status(&self) -> Result<Arc<Status>> {
+    pub async fn fetch_status(&self) -> Result<Arc<Status>> {
         let request = Request::get(self.url("status", Vec::new())?).body(Body::empty())?;
         let answer = self.server.fetch(request, MAX_ANSWER_BYTES).await?;
         ensure!(answer.status() != StatusCode::UNAUTHORIZED, REFUSED);
         ensure!(answer.status().is_success(), "its backend answers {}", answer.status());
-        Ok(Arc::new(
-            serde_json::from_slice(answer.body()).context("its backend is of another version")?,
-        ))
+        let status = serde_json::from_slice(answer.body()).ok();
+        Ok(Arc::new(status.context("what answers there is not virtgpud, or is another version")?))
     }
 
     fn url(&self, route: &str, mut query: Vec<(String, String)>) -> Result<String> {

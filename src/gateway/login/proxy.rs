@@ -1,10 +1,10 @@
 //! What a trusted proxy says about a request. From anyone else, the same headers mean nothing.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use axum::http::HeaderMap;
 
-use crate::gateway::access::PROXY;
+use crate::gateway::rights::PROXY;
 use crate::gateway::store::Person;
 use crate::ipc::gateway::Proxy;
 use crate::net::Peer;
@@ -22,12 +22,18 @@ pub fn client(proxy: &Proxy, mut peer: Peer, headers: &HeaderMap) -> Peer {
         .rev()
         .map(|list| list.to_str().unwrap_or_default());
     for hop in lists.flat_map(|list| list.rsplit(',')) {
-        match hop.trim().parse::<IpAddr>() {
-            Ok(address) if is_trusted(proxy, peer) => peer = address.into(),
+        match parse_hop(hop.trim()) {
+            Some(address) if is_trusted(proxy, peer) => peer = address.into(),
             _ => break,
         }
     }
     peer
+}
+
+/// Some proxies, such as Azure's and IIS, add the client's port.
+fn parse_hop(hop: &str) -> Option<IpAddr> {
+    let with_port = hop.parse().map(|address: SocketAddr| address.ip());
+    with_port.or_else(|_| hop.trim_matches(['[', ']']).parse()).ok()
 }
 
 pub fn person(proxy: &Proxy, peer: Peer, headers: &HeaderMap) -> Option<Person> {

@@ -1,7 +1,8 @@
 //! The gateway's folder, and the file in it with users, logins and share links.
 //!
-//! The gateway and the command line both change the file. They take turns by a lock on the folder,
-//! and replace the file whole, so a reader needs no lock and a kill leaves the old one or the new.
+//! The gateway and the command line both change the file, and take turns by a lock on the folder. A
+//! change is written over a spare file, which then swaps names with the real one. So a kill leaves the
+//! old state or the new, and a change that makes the state shorter needs no free space.
 
 mod state;
 
@@ -10,17 +11,20 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use log::error;
+use rustix::fs::{CWD, FallocateFlags, RenameFlags, fallocate, renameat_with};
 use serde::Deserialize;
 
 pub use self::state::*;
 use crate::files::{decode_text, read_all};
-use crate::limits::MAX_STATE_BYTES;
+use crate::limits::{MAX_STATE_BYTES, STATE_SLACK_BYTES};
 use crate::sync::lock;
 
 const FILE: &str = "state.json";
+const SPARE: &str = "state.json.spare";
 
 pub struct Store {
     folder: PathBuf,
@@ -31,14 +35,14 @@ pub struct Store {
 struct Known {
     state: Arc<State>,
     stamp: Option<Stamp>,
-    /// While it is open, no newer file can get its inode.
-    _file: Option<File>,
+    is_broken: bool,
 }
 
-type Stamp = (u64, u64, i64, i64);
+/// Tells one version of the file from the next.
+type Stamp = (u64, u64, Option<SystemTime>, i64);
 
 fn stamp(file: Metadata) -> Stamp {
-    (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+    (file.ino(), file.len(), file.modified().ok(), file.ctime_nsec())
 }
 
 pub fn make_folder(folder: &Path) -> Result<()> {
@@ -86,47 +90,116 @@ impl Store {
 
     /// What the file holds now. If it has become unreadable, nobody has any right until it is mended.
     pub fn current(&self) -> Arc<State> {
-        let (mut known, now) =
-            (lock(&self.known), fs::metadata(self.folder.join(FILE)).ok().map(stamp));
+        let mut known = lock(&self.known);
+        let now = self.stamp();
         if known.stamp != now {
             *known = self.load().unwrap_or_else(|cause| {
                 error!("{cause:#}");
                 // A failed system call may work the next time.
-                Known { stamp: now.filter(|_| !cause.is::<io::Error>()), ..Known::default() }
+                let stamp = now.filter(|_| !cause.is::<io::Error>());
+                Known { stamp, is_broken: true, ..Known::default() }
             });
         }
         known.state.clone()
     }
 
-    /// Nothing is written if `edit` fails. It waits for the disk.
-    pub fn change<T>(&self, edit: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    pub fn is_readable(&self) -> bool {
+        self.current();
+        !lock(&self.known).is_broken
+    }
+
+    /// Stores what `edit` makes of the state, and waits for the disk. `approve` runs when only the swap
+    /// of the files is left to do. Nothing is stored if either fails.
+    pub fn change<T>(
+        &self,
+        edit: impl FnOnce(&mut State) -> Result<T>,
+        approve: impl FnOnce(&T) -> Result<()>,
+    ) -> Result<T> {
+        let failure = || format!("cannot write {}", self.folder.join(FILE).display());
         in_turn(&self.folder, || {
             let mut state = Arc::into_inner(self.load()?.state).unwrap_or_default();
-            state.drop_expired();
+            state.drop_long_expired();
             let outcome = edit(&mut state)?;
             let text = serde_json::to_string_pretty(&state)? + "\n";
             ensure!(text.len() <= MAX_STATE_BYTES, "the gateway has too many logins and links");
-            replace(&self.folder, FILE, text.as_bytes()).map(|()| outcome)
+            self.write_spare(text.as_bytes()).with_context(failure)?;
+            approve(&outcome)?;
+            self.swap().with_context(failure)?;
+            self.grow_spare();
+            Ok(outcome)
         })
     }
 
-    fn load(&self) -> Result<Known> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
+    /// Takes the space that the next change will need, for a folder that has no spare file yet.
+    pub fn reserve(&self) -> Result<()> {
+        in_turn(&self.folder, || {
+            self.grow_spare();
+            Ok(())
+        })
+    }
+
+    fn open_spare(&self) -> io::Result<File> {
+        open_private(&self.folder, SPARE, OpenOptions::new().write(true))
+    }
+
+    fn write_spare(&self, text: &[u8]) -> io::Result<()> {
+        let mut spare = self.open_spare()?;
+        spare.write_all(text)?;
+        spare.set_len(text.len() as u64)?;
+        // The kernel's own stamps are too coarse to tell two quick changes apart.
+        spare.set_modified(SystemTime::now())?;
+        spare.sync_all()
+    }
+
+    fn swap(&self) -> io::Result<()> {
+        let spare = self.folder.join(SPARE);
+        let file = self.folder.join(FILE);
+        // The first change has nothing to swap with, and NFS cannot swap.
+        renameat_with(CWD, &spare, CWD, &file, RenameFlags::EXCHANGE)
+            .or_else(|_| fs::rename(&spare, &file))?;
+        File::open(&self.folder)?.sync_all()
+    }
+
+    /// On a full disk this fails, and the spare file keeps the space of the state that it has held.
+    fn grow_spare(&self) {
+        let length = fs::metadata(self.folder.join(FILE)).map_or(0, |file| file.len());
+        if let Ok(spare) = self.open_spare() {
+            let _ = fallocate(spare, FallocateFlags::empty(), 0, length + STATE_SLACK_BYTES);
         }
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        fs::metadata(self.folder.join(FILE)).ok().map(stamp)
+    }
+
+    fn load(&self) -> Result<Known> {
         let path = self.folder.join(FILE);
-        let read = || {
+        let read = || loop {
             let file = match File::open(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Known::default()),
                 file => file?,
             };
             let stamp = Some(stamp(file.metadata()?));
-            let text = decode_text(read_all(&file, MAX_STATE_BYTES)?)?;
-            let Versioned { version } = serde_json::from_str(&text)?;
-            ensure!(version == VERSION, "it is of version {version}, which needs a newer virtgpud");
-            Ok(Known { state: Arc::new(serde_json::from_str(&text)?), stamp, _file: Some(file) })
+            let bytes = read_all(&file, MAX_STATE_BYTES)?;
+            // Otherwise the file has become the spare, and a writer may have been at it.
+            if self.stamp() == stamp {
+                let state = Arc::new(parse(&decode_text(bytes)?)?);
+                return anyhow::Ok(Known { state, stamp, is_broken: false });
+            }
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
+}
+
+fn parse(text: &str) -> Result<State> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |cause: serde_json::Error| {
+        anyhow!("it is damaged at line {}; mend it, or restore a backup", cause.line())
+    };
+    let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
+    ensure!(version == VERSION, "it is of version {version}, which needs a newer virtgpud");
+    serde_json::from_str(text).map_err(damaged)
 }

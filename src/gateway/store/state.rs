@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::limits::{MAX_LOGINS_PER_PERSON, MAX_SHARES_PER_PERSON};
+use crate::limits::{EXPIRED_KEPT, EXPIRED_KEPT_FOR, MAX_LOGINS_PER_PERSON, MAX_SHARES_PER_PERSON};
 use crate::secret::new_token;
 
 pub const VERSION: u32 = 1;
@@ -28,7 +28,13 @@ pub struct State {
 pub struct User {
     /// An Argon2 hash, in the PHC format.
     pub password: String,
-    /// Patterns of machines' names.
+    #[serde(flatten)]
+    pub rights: Rights,
+}
+
+/// Patterns of machines' names.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Rights {
     pub watch: Vec<String>,
     pub control: Vec<String>,
 }
@@ -62,6 +68,17 @@ pub struct Share {
     pub expires: u64,
     /// `None` for one from the command line.
     pub maker: Option<Person>,
+    /// A file may leave it out. The link then opens whichever machine has the name.
+    pub target: Option<Target>,
+}
+
+/// What a machine's name stood for when a link was made. The link opens nothing else.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Target {
+    /// For a machine of the config file, its address there.
+    pub address: Option<String>,
+    /// For a backend, the `instance` of its status.
+    pub instance: Option<String>,
 }
 
 pub fn now() -> u64 {
@@ -83,7 +100,7 @@ pub fn share_id(digest: &str) -> &str {
 
 impl Share {
     pub fn is_by(&self, name: &str) -> bool {
-        self.maker.as_ref().is_some_and(|maker| maker.name == name)
+        self.maker.as_ref().is_some_and(|maker| maker.name.eq_ignore_ascii_case(name))
     }
 }
 
@@ -95,9 +112,9 @@ impl Default for State {
 }
 
 impl State {
-    pub fn drop_expired(&mut self) {
-        self.logins.retain(|_, login| login.expires > now());
-        self.shares.retain(|_, share| share.expires > now());
+    pub fn drop_long_expired(&mut self) {
+        drop_long_expired(&mut self.logins, |login| login.expires);
+        drop_long_expired(&mut self.shares, |share| share.expires);
     }
 
     /// Returns the token for the browser.
@@ -113,16 +130,27 @@ impl State {
         Ok(token)
     }
 
-    /// Ends all that a person has begun.
-    pub fn log_out(&mut self, name: &str) {
-        self.logins.retain(|_, login| login.person.name != name);
+    /// Gives a person's logins and links the groups that their provider has just named.
+    pub fn update_groups(&mut self, person: &Person) {
+        let logins = self.logins.values_mut().map(|login| &mut login.person);
+        let makers = self.shares.values_mut().filter_map(|share| share.maker.as_mut());
+        for known in logins.chain(makers).filter(|known| known.name == person.name) {
+            known.groups = person.groups.clone();
+        }
+    }
+
+    /// Ends a person's logins and links. Returns whether there were any.
+    pub fn log_out(&mut self, name: &str) -> bool {
+        let count = self.logins.len() + self.shares.len();
+        self.logins.retain(|_, login| !login.person.name.eq_ignore_ascii_case(name));
         self.shares.retain(|_, share| !share.is_by(name));
+        self.logins.len() + self.shares.len() < count
     }
 
     /// Returns the token for the link.
     pub fn share(&mut self, share: Share) -> Result<String> {
-        let others =
-            |maker: &Person| self.shares.values().filter(|it| it.is_by(&maker.name)).count();
+        let live = self.shares.values().filter(|it| it.expires > now());
+        let others = |maker: &Person| live.filter(|it| it.is_by(&maker.name)).count();
         ensure!(
             share.maker.as_ref().map_or(0, others) < MAX_SHARES_PER_PERSON,
             "you have {MAX_SHARES_PER_PERSON} links, which is the most; revoke one"
@@ -142,5 +170,31 @@ impl State {
             Some(share) => Ok(share),
             None => bail!("there is no link {id}; it may have expired"),
         }
+    }
+}
+
+/// Expired entries open nothing. They are not removed at once, since the clock may be wrong.
+fn drop_long_expired<T>(entries: &mut BTreeMap<String, T>, expires: impl Fn(&T) -> u64) {
+    let mut ends: Vec<u64> = entries.values().map(&expires).collect();
+    ends.sort();
+    let Some(&oldest_kept) = ends.iter().rev().nth(EXPIRED_KEPT - 1) else { return };
+    let limit = oldest_kept.min(now().saturating_sub(EXPIRED_KEPT_FOR.as_secs()));
+    entries.retain(|_, entry| expires(entry) >= limit);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_long_expired_and_not_among_the_newest_is_dropped() {
+        let kept = |ends: std::ops::Range<u64>| {
+            let mut entries = ends.map(|end| (end.to_string(), end)).collect();
+            drop_long_expired(&mut entries, |end| *end);
+            (entries.len(), entries.into_values().min())
+        };
+        assert_eq!(kept(0..1000), (EXPIRED_KEPT, Some(1000 - EXPIRED_KEPT as u64)));
+        let yesterday = now() - 24 * 3600;
+        assert_eq!(kept(yesterday..yesterday + 1000), (1000, Some(yesterday)));
     }
 }

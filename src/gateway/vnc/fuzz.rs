@@ -30,6 +30,7 @@ async fn watch(server: Vec<u8>, has_password: bool) -> anyhow::Result<()> {
         password,
         trust: None,
         has_thumbnail: true,
+        allows_unencrypted: false,
     })?;
     let stream = tokio::io::join(std::io::Cursor::new(server), tokio::io::sink());
     let connection = handshake::run(Box::new(stream), &workstation, &[]).await?;
@@ -63,7 +64,7 @@ fn greeting(choose: &mut Choices, has_password: bool) -> Vec<u8> {
 
 /// Of one rectangle.
 fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
-    use encoding::{ALPHA_CURSOR, COPY_RECT, DESKTOP_SIZE, LAST_RECT, RAW, TIGHT, ZRLE};
+    use encoding::{ALPHA_CURSOR, COPY_RECT, CURSOR, DESKTOP_SIZE, LAST_RECT, RAW, TIGHT, ZRLE};
     let area = Rect::new(choose.word(), choose.word(), choose.word(), choose.word());
     let kind = choose.pick(&[
         ZRLE,
@@ -74,6 +75,7 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
         RAW,
         COPY_RECT,
         ALPHA_CURSOR,
+        CURSOR,
         DESKTOP_SIZE,
         LAST_RECT,
     ]);
@@ -88,6 +90,7 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
         RAW => pixels,
         COPY_RECT => vec![0; 4],
         ALPHA_CURSOR => [vec![0; 4], pixels].concat(),
+        CURSOR => [pixels, choose.bytes(16).to_vec()].concat(),
         _ => Vec::new(),
     };
     [vec![0, 0, 0, 1], rect_header(area, kind), body].concat()

@@ -1,20 +1,16 @@
 //! Logging in to a VNC server: RFB 3.3 to 3.8, with no security, a password, or VeNCrypt's X.509 types.
 
-use std::sync::Mutex;
-use std::time::Instant;
-
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Workstation;
 use super::updates::{PIXEL_FORMAT, checked_size};
-use crate::limits::VNC_REFUSAL_AGE;
+use crate::gateway::dial::reason;
 use crate::net::Stream;
 use crate::rfb::from_viewer::{SET_ENCODINGS, SET_PIXEL_FORMAT};
 use crate::rfb::security::{self, X509_NONE, X509_PLAIN, X509_VNC};
 use crate::screen::Size;
 use crate::secret::vnc_response;
-use crate::sync::lock;
 
 // VeNCrypt's subtypes are wider than a security type, and one function chooses among either.
 const NONE: u32 = security::NONE as u32;
@@ -26,27 +22,17 @@ const MAX_TEXT_BYTES: u32 = 4096;
 pub struct Connection {
     pub stream: Stream,
     pub size: Size,
+    /// QEMU's server makes a key of a keysym without looking at Shift, so it is sent the keys themselves.
+    pub is_qemu: bool,
 }
 
+/// A login has failed for the machine's entry in the config file, and so would the next.
 #[derive(Debug, thiserror::Error)]
-#[error("it has refused the password")]
-struct Refused;
+#[error("{0}")]
+pub struct WrongSetting(String);
 
-/// When the server last refused the password. Guessing on would get the gateway's host shut out.
-#[derive(Default)]
-pub struct Memory(Mutex<Option<Instant>>);
-
-impl Memory {
-    pub fn check(&self) -> Result<()> {
-        ensure!(lock(&self.0).is_none_or(|time| time.elapsed() > VNC_REFUSAL_AGE), Refused);
-        Ok(())
-    }
-
-    pub fn note(&self, failure: Option<&anyhow::Error>) {
-        if failure.is_some_and(|cause| cause.is::<Refused>()) {
-            *lock(&self.0) = Some(Instant::now());
-        }
-    }
+fn wrong_setting(reason: &str) -> WrongSetting {
+    WrongSetting(reason.into())
 }
 
 /// Ends with the pixel format and the encodings set.
@@ -62,14 +48,14 @@ pub async fn run(
     let kind = if let Some(tls) = &workstation.tls {
         ensure!(
             minor > 3 && offered.contains(&VENCRYPT),
-            "it offers no VeNCrypt, which its ca-file asks for"
+            wrong_setting("it offers no VeNCrypt, which its ca-file asks for")
         );
         send(&mut stream, &[security::VENCRYPT]).await?;
         let usable =
             [(X509_PLAIN, user.is_some()), (X509_VNC, password.is_some()), (X509_NONE, true)];
         let kind = agree_on_subtype(&mut stream, &usable).await?;
-        let host = settings.address.rsplit_once(':').filter(|(host, _)| *host != "unix");
-        stream = tls.connect(host.map_or("localhost", |(host, _)| host), stream).await?;
+        let secured = tls.connect(settings.host().unwrap_or("localhost"), stream).await;
+        stream = secured.map_err(|cause| WrongSetting(reason(&cause)))?;
         kind
     } else {
         let kind = choose(&offered, &[(VNC_AUTH, password.is_some()), (NONE, true)])?;
@@ -92,8 +78,12 @@ pub async fn run(
     if (minor == 8 || kind != NONE) && stream.read_u32().await? != 0 {
         let reason = if minor == 8 { read_text(&mut stream).await.ok() } else { None };
         let reason = reason.unwrap_or_default();
-        // TigerVNC says "rejected" when its user has said no.
-        ensure!(matches!(kind, NONE | X509_NONE) || reason.contains("rejected"), Refused);
+        // TigerVNC uses these words when its user has said no, or could not be asked.
+        let is_declined = reason.contains("rejected") || reason.contains("prompt");
+        ensure!(
+            matches!(kind, NONE | X509_NONE) || is_declined,
+            wrong_setting("it has refused the password")
+        );
         bail!("it has refused the connection: {reason}");
     }
 
@@ -101,7 +91,7 @@ pub async fn run(
     send(&mut stream, &[1]).await?;
     let size = checked_size(stream.read_u16().await?, stream.read_u16().await?)?;
     stream.read_exact(&mut [0; PIXEL_FORMAT.len()]).await?;
-    read_text(&mut stream).await?;
+    let name = read_text(&mut stream).await?;
     let list: Vec<u8> = encodings.iter().flat_map(|it| it.to_be_bytes()).collect();
     send(
         &mut stream,
@@ -114,13 +104,13 @@ pub async fn run(
         .concat(),
     )
     .await?;
-    Ok(Connection { stream, size })
+    Ok(Connection { stream, size, is_qemu: name == "QEMU" || name.starts_with("QEMU (") })
 }
 
 /// Returns 3, 7 or 8.
 async fn agree_on_version(stream: &mut Stream) -> Result<u32> {
     let mut line = [0; 12];
-    stream.read_exact(&mut line).await.context("it has hung up")?;
+    stream.read_exact(&mut line).await?;
     let numbers = str::from_utf8(&line)
         .ok()
         .and_then(|line| line.strip_prefix("RFB ")?.trim_end().split_once('.'));
@@ -166,19 +156,23 @@ async fn agree_on_subtype(stream: &mut Stream, usable: &[(u32, bool)]) -> Result
 /// The first of `usable` that we have the means for, and that is offered.
 fn choose(offered: &[u32], usable: &[(u32, bool)]) -> Result<u32> {
     let mut offered_here = usable.iter().filter(|(kind, _)| offered.contains(kind));
-    match (offered_here.clone().find(|(_, has_means)| *has_means), offered_here.next_back()) {
-        (Some(&(kind, _)), _) => Ok(kind),
+    let lack = match (
+        offered_here.clone().find(|(_, has_means)| *has_means),
+        offered_here.next_back(),
+    ) {
+        (Some(&(kind, _)), _) => return Ok(kind),
         (_, Some((X509_PLAIN, _))) => {
-            bail!("it asks for a user and a password; give it a user and a password-file")
+            "it asks for a user and a password; give it a user and a password-file"
         }
-        (_, Some(_)) => bail!("it asks for a password; give it a password-file"),
+        (_, Some(_)) => "it asks for a password; give it a password-file",
         _ if offered.contains(&VENCRYPT) => {
-            bail!("it asks for TLS; give it a certificate, and the gateway a ca-file")
+            "it asks for TLS; give it a certificate, and the gateway a ca-file"
         }
-        _ => bail!(
+        _ => &format!(
             "the gateway has none of its security types, {offered:?}; allow VncAuth or X509Vnc there"
         ),
-    }
+    };
+    bail!(wrong_setting(lack))
 }
 
 async fn read_text(stream: &mut Stream) -> Result<String> {

@@ -1,10 +1,14 @@
 //! A page's keys and pointer as RFB messages. A VNC server takes a key by its meaning, its keysym.
+//!
+//! QEMU's is a keyboard for a guest that has its own layout. It is sent each key's place too, and
+//! where there is none, the Shift that a US keyboard needs.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use kbvm::{Keysym, syms};
 
-use crate::rfb::from_viewer::{KEY_EVENT, POINTER_EVENT};
+use crate::rfb::from_viewer::{KEY_EVENT, POINTER_EVENT, QEMU, QEMU_KEY_EVENT};
 
 pub enum Input {
     Key {
@@ -24,7 +28,7 @@ pub enum Input {
 /// Runs of keys with consecutive scancodes, as the page's menus and a keypad without Num Lock mean them.
 /// The locks are left out, since a character has its case already.
 #[rustfmt::skip]
-const NAMED: &[(u32, &[Keysym])] = {
+const NAMED: &[(u8, &[Keysym])] = {
     use syms::*;
     &[
         (0x01, &[Escape]),
@@ -46,46 +50,94 @@ const NAMED: &[(u32, &[Keysym])] = {
     ]
 };
 
+/// The scancodes of the two Shift keys, and of the keypad's digits and its decimal point.
+const SHIFTS: [u8; 2] = [0x2a, 0x36];
+const KEYPAD: RangeInclusive<u8> = 0x47..=0x53;
+const SHIFTED_ON_US: &str = "~!@#$%^&*()_+{}|:\"<>?";
+
+/// The characters that a US keyboard can type.
+pub fn us_characters() -> String {
+    (' '..='~').chain(['\n', '\t']).collect()
+}
+
 /// What is down at the server.
-#[derive(Default)]
 pub struct Keys {
+    is_qemu: bool,
     /// By scancode. A key must go up as what it went down as, whatever Shift has done since.
     held: BTreeMap<u8, Keysym>,
     /// Where a button is down.
     dragging: Option<(u16, u16)>,
 }
 
-fn key(keysym: Keysym, down: bool) -> [u8; 8] {
-    let [a, b, c, d] = keysym.0.to_be_bytes();
-    [KEY_EVENT, down.into(), 0, 0, a, b, c, d]
+fn key_event(keysym: Keysym, down: bool) -> Vec<u8> {
+    [[KEY_EVENT, down.into(), 0, 0], keysym.0.to_be_bytes()].concat()
 }
 
 fn keysym_of(character: char) -> Keysym {
     if character == '\n' { syms::Return } else { Keysym::from_char(character) }
 }
 
+fn named_keysym(scancode: u8) -> Option<Keysym> {
+    NAMED.iter().find_map(|(first, run)| run.get(scancode.checked_sub(*first)? as usize).copied())
+}
+
 impl Keys {
+    pub fn new(is_qemu: bool) -> Self {
+        Self { is_qemu, held: BTreeMap::new(), dragging: None }
+    }
+
+    fn message(&self, scancode: u8, keysym: Keysym, down: bool) -> Vec<u8> {
+        if !self.is_qemu {
+            return key_event(keysym, down);
+        }
+        [[QEMU, QEMU_KEY_EVENT, 0, down.into()], keysym.0.to_be_bytes(), [0, 0, 0, scancode]]
+            .concat()
+    }
+
+    /// `None` for a key that would mean nothing to the server.
+    fn keysym(&self, scancode: u8, character: Option<char>) -> Option<Keysym> {
+        let usual = character.map(keysym_of).or_else(|| named_keysym(scancode));
+        if !self.is_qemu {
+            return usual;
+        }
+        // QEMU sets Num Lock by whether these keys come as the keypad's own digits.
+        Some(match character.filter(|_| KEYPAD.contains(&scancode)) {
+            Some(digit @ '0'..='9') => Keysym(syms::KP_0.0 + (digit as u32 - '0' as u32)),
+            Some('.' | ',') => syms::KP_Decimal,
+            _ => usual.unwrap_or(syms::NoSymbol),
+        })
+    }
+
+    fn key(&mut self, scancode: u8, down: bool, character: Option<char>) -> Vec<u8> {
+        let earlier = self.held.remove(&scancode);
+        let now = self.keysym(scancode, character).filter(|_| down);
+        let mut bytes = Vec::new();
+        if let Some(keysym) = earlier.filter(|_| earlier != now) {
+            bytes.extend(self.message(scancode, keysym, false));
+        }
+        if let Some(keysym) = now {
+            self.held.insert(scancode, keysym);
+            bytes.extend(self.message(scancode, keysym, true));
+        }
+        bytes
+    }
+
+    fn tap(&self, character: char) -> Vec<u8> {
+        let tap = [true, false].map(|down| key_event(keysym_of(character), down)).concat();
+        let is_shifted = character.is_ascii_uppercase() || SHIFTED_ON_US.contains(character);
+        let holds_shift = SHIFTS.iter().any(|shift| self.held.contains_key(shift));
+        if !self.is_qemu || !is_shifted || holds_shift {
+            return tap;
+        }
+        [key_event(syms::Shift_L, true), tap, key_event(syms::Shift_L, false)].concat()
+    }
+
     pub fn encode(&mut self, input: Input) -> Vec<u8> {
         match input {
             Input::Key { scancode, down, character } => {
-                let Ok(place) = u8::try_from(scancode) else { return Vec::new() };
-                let named = || {
-                    NAMED.iter().find_map(|(first, run)| {
-                        run.get(scancode.checked_sub(*first)? as usize).copied()
-                    })
-                };
-                let earlier = self.held.remove(&place);
-                let now = character.map(keysym_of).or_else(named).filter(|_| down);
-                self.held.extend(now.map(|keysym| (place, keysym)));
-                let release = earlier.filter(|_| earlier != now).map(|it| key(it, false));
-                release.into_iter().chain(now.map(|it| key(it, true))).flatten().collect()
+                u8::try_from(scancode).map_or(Vec::new(), |it| self.key(it, down, character))
             }
-            Input::Text(text) => text
-                .chars()
-                .map(keysym_of)
-                .flat_map(|it| [key(it, true), key(it, false)])
-                .flatten()
-                .collect(),
+            Input::Text(text) => text.chars().flat_map(|character| self.tap(character)).collect(),
             Input::Pointer { x, y, buttons } => {
                 self.dragging = (buttons != 0).then_some((x, y));
                 [[POINTER_EVENT, buttons], x.to_be_bytes(), y.to_be_bytes()].concat()
@@ -95,8 +147,8 @@ impl Keys {
 
     pub fn release_all(&mut self) -> Vec<u8> {
         let pointer = self.dragging.map(|(x, y)| self.encode(Input::Pointer { x, y, buttons: 0 }));
-        let keys =
-            std::mem::take(&mut self.held).into_values().flat_map(|keysym| key(keysym, false));
+        let held = std::mem::take(&mut self.held).into_iter();
+        let keys = held.flat_map(|(scancode, keysym)| self.message(scancode, keysym, false));
         keys.chain(pointer.unwrap_or_default()).collect()
     }
 }

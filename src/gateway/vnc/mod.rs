@@ -2,7 +2,8 @@
 //!
 //! The gateway logs in by itself, so no browser learns the password. To the page it is a backend:
 //! `session` turns the page's input into RFB, and `pictures` passes the server's updates on. The two
-//! share one connection, since many servers take only one.
+//! share one connection, and a console makes no other: a server may take only one viewer, ask its user
+//! about each, or exit when the first has left.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -10,37 +11,39 @@ mod handshake;
 mod input;
 mod pictures;
 mod session;
+mod thumbnail;
 mod updates;
 mod zrle;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequestParts, Query, Request, WebSocketUpgrade};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use self::handshake::Connection;
+use self::handshake::{Connection, WrongSetting};
 pub use self::session::Pages;
-use self::updates::Piece;
 use super::access::Visit;
 use super::cached::Cached;
-use super::dial::{Server, in_time};
+use super::dial::{Server, in_time, reason};
 use super::store::Right;
 use super::web::{Channel, Route};
 use crate::control::{ApiError, State, Summary};
 use crate::ipc::gateway::VncServer;
 use crate::limits::{
-    DIAL_DEADLINE, MAX_TEXT_BYTES, MAX_VNC_THUMBNAILS, VNC_STATE_AGE, VNC_THUMBNAIL_AGE,
+    DIAL_DEADLINE, MAX_TEXT_BYTES, MAX_VNC_THUMBNAILS, VNC_REFUSAL_AGE, VNC_STATE_AGE,
+    VNC_THUMBNAIL_AGE,
 };
 use crate::net::tls::{Connector, Trust};
-use crate::rfb::encoding;
-use crate::screen::{Size, Thumbnail, png};
+use crate::screen::Size;
+use crate::sync::lock;
 use crate::viewer::{About, socket};
 
 static THUMBNAILS: Semaphore = Semaphore::const_new(MAX_VNC_THUMBNAILS);
@@ -50,8 +53,33 @@ pub struct Workstation {
     server: Server,
     tls: Option<Connector>,
     /// The size of the screen and a PNG, or why there is none.
-    glance: Cached<Result<(Size, Bytes), Arc<anyhow::Error>>>,
-    refusal: handshake::Memory,
+    glance: Cached<Result<(Size, Bytes), String>>,
+    /// `None` if the last login has worked, or there has been none.
+    last_failure: Mutex<Option<Failure>>,
+}
+
+/// Why a login has failed.
+#[derive(Clone)]
+struct Failure {
+    kind: FailureKind,
+    reason: String,
+    time: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FailureKind {
+    /// There was no connection, so trying again troubles nobody.
+    Unreachable,
+    /// The server did not let us in, perhaps because its user has said no.
+    Declined,
+    /// The machine's entry does not fit the server. More tries would get the gateway's host shut out.
+    WrongSetting,
+}
+
+impl Failure {
+    fn new(kind: FailureKind, reason: impl Into<String>) -> Self {
+        Self { kind, reason: reason.into(), time: Instant::now() }
+    }
 }
 
 impl Workstation {
@@ -61,12 +89,13 @@ impl Workstation {
             None => Server::Tcp(settings.address.clone()),
         };
         let tls = settings.trust.as_ref().map(Trust::connector).transpose()?;
+        let failure = settings.check_encryption().err();
         Ok(Arc::new(Self {
             settings,
             server,
             tls,
             glance: Cached::default(),
-            refusal: Default::default(),
+            last_failure: Mutex::new(failure.map(|it| Failure::new(FailureKind::WrongSetting, it))),
         }))
     }
 
@@ -75,66 +104,70 @@ impl Workstation {
             Some(Ok((size, _))) => {
                 Summary { state: State::Running, size: Some(size), ..Summary::default() }
             }
-            Some(Err(cause)) => Summary::not_running(State::Unreachable, format!("{cause:#}")),
+            Some(Err(reason)) => Summary::not_running(State::Unreachable, reason),
             None => Summary::default(),
         };
         Summary { renderer: Some("vnc".into()), ..summary }
     }
 
+    /// A thumbnail of at most that age. Where none may be fetched, this is what the last login has found.
     async fn look(
         self: &Arc<Self>,
         age: Duration,
         patience: Duration,
-    ) -> Option<Result<(Size, Bytes), Arc<anyhow::Error>>> {
-        let workstation = Some(self.clone()).filter(|it| it.settings.has_thumbnail)?;
+    ) -> Option<Result<(Size, Bytes), String>> {
+        let failure = lock(&self.last_failure).clone();
+        let is_hopeless = failure.as_ref().is_some_and(|it| it.kind == FailureKind::WrongSetting);
+        if !self.settings.has_thumbnail || is_hopeless {
+            return failure.map(|failure| Err(failure.reason));
+        }
+        let workstation = self.clone();
         let fetch = async move {
             let _turn = THUMBNAILS.acquire().await;
-            in_time(workstation.thumbnail()).await.map_err(Arc::new)
+            let connection = workstation.log_in(&thumbnail::ENCODINGS, DIAL_DEADLINE).await;
+            let connection = connection.map_err(|failure| failure.reason)?;
+            in_time(thumbnail::fetch(connection)).await.map_err(|cause| reason(&cause))
         };
         self.glance.get(|_| age, patience, fetch).await
     }
 
-    async fn thumbnail(&self) -> Result<(Size, Bytes)> {
-        let Connection { mut stream, size } = self.log_in(&[encoding::ZRLE, encoding::RAW]).await?;
-        handshake::send(&mut stream, &updates::request(size, false)).await?;
-        let (sender, mut pieces) = mpsc::channel(1);
-        let collect = async {
-            let (mut thumbnail, mut covered) = (Thumbnail::new(size), 0);
-            while covered < size.area() {
-                match pieces.recv().await {
-                    Some(Piece::Pixels(area, pixels)) => {
-                        thumbnail.add(area, &pixels);
-                        covered += area.area();
-                    }
-                    Some(Piece::Begin | Piece::End) => {}
-                    _ => bail!("it has used an encoding that was not asked for"),
-                }
-            }
-            Ok((size, png::encode(&thumbnail.finish())?.into()))
-        };
-        tokio::select! {
-            Err(cause) = updates::read(stream, size, sender) => Err(cause),
-            outcome = collect => outcome,
+    /// `deadline` is for the handshake, during which the server may ask its user.
+    async fn log_in(&self, encodings: &[i32], deadline: Duration) -> Result<Connection, Failure> {
+        self.settings
+            .check_encryption()
+            .map_err(|it| Failure::new(FailureKind::WrongSetting, it))?;
+        if let Some(failure) = lock(&self.last_failure).clone()
+            && failure.kind == FailureKind::WrongSetting
+            && failure.time.elapsed() < VNC_REFUSAL_AGE
+        {
+            return Err(failure);
         }
+        let outcome = self.try_login(encodings, deadline).await;
+        *lock(&self.last_failure) = outcome.as_ref().err().cloned();
+        outcome
     }
 
-    /// After a refusal, the password is not tried again for a while.
-    async fn log_in(&self, encodings: &[i32]) -> Result<Connection> {
-        self.refusal.check()?;
-        let outcome = in_time(handshake::run(self.server.connect().await?, self, encodings)).await;
-        self.refusal.note(outcome.as_ref().err());
-        outcome
+    async fn try_login(
+        &self,
+        encodings: &[i32],
+        deadline: Duration,
+    ) -> Result<Connection, Failure> {
+        let stream = self.server.connect().await;
+        let stream =
+            stream.map_err(|cause| Failure::new(FailureKind::Unreachable, reason(&cause)))?;
+        match timeout(deadline, handshake::run(stream, self, encodings)).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(cause)) if cause.is::<WrongSetting>() => {
+                Err(Failure::new(FailureKind::WrongSetting, reason(&cause)))
+            }
+            Ok(Err(cause)) => Err(Failure::new(FailureKind::Declined, reason(&cause))),
+            Err(_) => Err(Failure::new(FailureKind::Declined, "it does not answer")),
+        }
     }
 
     pub async fn answer(self: &Arc<Self>, route: Route, visit: &Visit) -> Result<Response> {
         Ok(match route {
-            // The page asks this first, and shows the reason if it fails.
-            Route::About => {
-                if self.settings.has_thumbnail {
-                    in_time(self.log_in(&[])).await?;
-                }
-                Json(about(visit)).into_response()
-            }
+            Route::About => Json(about(visit, false)).into_response(),
             Route::Thumbnail => match self.look(VNC_THUMBNAIL_AGE, DIAL_DEADLINE).await {
                 Some(Ok((_, file))) => {
                     ([(header::CONTENT_TYPE, "image/png")], file).into_response()
@@ -163,16 +196,11 @@ impl Workstation {
             MAX_TEXT_BYTES,
         );
         Ok(match route {
-            Route::Session => {
-                upgrade.on_upgrade(move |socket| channel.run(session::run(socket, visit, page)))
-            }
+            Route::Session => upgrade
+                .on_upgrade(move |socket| channel.run(session::run(socket, self, visit, page))),
             Route::Pictures => {
-                let input = visit
-                    .gateway
-                    .pages
-                    .take_input(&visit, page)
-                    .context("the page has no session")?;
-                let connection = self.log_in(&pictures::encodings(visit.right)).await?;
+                let handover = visit.gateway.pages.take(&visit, page);
+                let (connection, input) = handover.context("the page has no session")?;
                 upgrade.on_upgrade(move |socket| {
                     channel.run(pictures::run(socket, visit.visitor.from, connection, input))
                 })
@@ -187,7 +215,7 @@ fn unsupported() -> Response {
         .into_response()
 }
 
-fn about(visit: &Visit) -> About {
+fn about(visit: &Visit, is_qemu: bool) -> About {
     About {
         name: visit.machine.clone(),
         renderer: "VNC".into(),
@@ -196,7 +224,8 @@ fn about(visit: &Visit) -> About {
         view_only: visit.right == Right::Watch,
         has_keyboard: true,
         to_guest: true,
-        takes_characters: true,
+        takes_characters: !is_qemu,
+        takes_repeats: true,
         ..About::default()
     }
 }

@@ -21,8 +21,8 @@ use crate::gateway::store::Right;
 use crate::limits::{RELAY_BYTES, VNC_UPDATES_IN_FLIGHT};
 use crate::net::Peer;
 use crate::rfb::encoding::{
-    ALPHA_CURSOR, COPY_RECT, DESKTOP_SIZE, EXTENDED_DESKTOP_SIZE, LAST_RECT, QUALITY_0, RAW, TIGHT,
-    ZLIB, ZRLE,
+    ALPHA_CURSOR, COPY_RECT, CURSOR, DESKTOP_SIZE, EXTENDED_DESKTOP_SIZE, LAST_RECT, QUALITY_0,
+    RAW, TIGHT, ZLIB, ZRLE,
 };
 use crate::rfb::from_viewer::FENCE;
 use crate::rfb::{FENCE_REQUEST, VERSION, fence, rect_header};
@@ -31,11 +31,11 @@ use crate::viewer::socket;
 
 /// Without a cursor among them, the server draws the pointer into the picture, as a watcher needs.
 pub fn encodings(right: Right) -> Vec<i32> {
-    let cursor = (right == Right::Control).then_some(ALPHA_CURSOR);
-    [TIGHT, ZRLE, COPY_RECT, RAW, QUALITY_0 + 7, DESKTOP_SIZE, LAST_RECT]
-        .into_iter()
-        .chain(cursor)
-        .collect()
+    let mut encodings = vec![TIGHT, ZRLE, COPY_RECT, RAW, QUALITY_0 + 7, DESKTOP_SIZE, LAST_RECT];
+    if right == Right::Control {
+        encodings.extend([ALPHA_CURSOR, CURSOR]);
+    }
+    encodings
 }
 
 pub async fn run(
@@ -60,7 +60,7 @@ pub async fn run(
         outcome = updates::read(from_server, server.size, pieces) => outcome,
         outcome = painter.run(pieces_out, pings_out, requests) => outcome,
         outcome = listen(from_page, pings, &room) => outcome,
-        outcome = ask(ToServer { stream: Box::new(to_server), keys: Keys::default() }, requests_out, input, &room) => outcome,
+        outcome = ask(ToServer { stream: Box::new(to_server), keys: Keys::new(server.is_qemu) }, requests_out, input, &room) => outcome,
     }
 }
 

@@ -1,50 +1,61 @@
-//! A page's session with a VNC server. Its input goes to the page's other WebSocket, which has the connection.
+//! A page's session with a VNC server. It logs in, and hands the connection to the page's other
+//! WebSocket, to which it then sends the page's input.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, anyhow};
 use axum::extract::ws::WebSocket;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::input::Input;
+use super::handshake::Connection;
+use super::input::{Input, us_characters};
+use super::{FailureKind, Workstation, pictures};
 use crate::gateway::access::Visit;
 use crate::gateway::store::Right;
-use crate::limits::{MAX_QUEUED_MESSAGES, TYPING_REPORT_GAP, VNC_TYPE_DELAY};
+use crate::limits::{LOGIN_DEADLINE, MAX_QUEUED_MESSAGES, TYPING_REPORT_GAP, VNC_TYPE_DELAY};
 use crate::sync::lock;
 use crate::viewer::{Event, Link, Request};
 
 /// The visitor, the machine, and the number that the page has chosen.
 type Key = (String, String, u32);
+/// A connection, and its session's input. A watcher's has none.
+type Handover = (Connection, mpsc::Receiver<Input>);
+/// The session holds this, so a connection that is never taken ends with it.
+type Offer = Mutex<Option<Handover>>;
 
-/// The sessions that are open, each with the way to tell it of a new connection.
+/// The connections that wait for their page's other WebSocket.
 #[derive(Default)]
-pub struct Pages(Mutex<HashMap<Key, mpsc::Sender<mpsc::Sender<Input>>>>);
+pub struct Pages(Mutex<HashMap<Key, Weak<Offer>>>);
 
 fn key(visit: &Visit, page: u32) -> Key {
     (visit.visitor.name.clone(), visit.machine.clone(), page)
 }
 
 impl Pages {
-    /// From now on, the session's input comes out of this. A watcher's has none.
-    pub fn take_input(&self, visit: &Visit, page: u32) -> Option<mpsc::Receiver<Input>> {
-        let (sender, input) = mpsc::channel(MAX_QUEUED_MESSAGES);
-        lock(&self.0).get(&key(visit, page))?.try_send(sender).ok().map(|()| input)
+    pub fn take(&self, visit: &Visit, page: u32) -> Option<Handover> {
+        let offer = lock(&self.0).remove(&key(visit, page))?.upgrade()?;
+        lock(&offer).take()
     }
 
-    fn open(&self, visit: &Visit, page: u32) -> mpsc::Receiver<mpsc::Sender<Input>> {
-        let ((sender, connections), mut pages) = (mpsc::channel(1), lock(&self.0));
-        pages.retain(|_, session| !session.is_closed());
-        pages.insert(key(visit, page), sender);
-        connections
+    fn offer(&self, visit: &Visit, page: u32, handover: Handover) -> Arc<Offer> {
+        let offer = Arc::new(Mutex::new(Some(handover)));
+        let mut pages = lock(&self.0);
+        pages.retain(|_, offer| offer.strong_count() > 0);
+        pages.insert(key(visit, page), Arc::downgrade(&offer));
+        offer
     }
 }
 
-pub async fn run(socket: WebSocket, visit: Visit, page: u32) -> Result<()> {
-    let ((events, events_out), (requests, requests_out)) =
-        (mpsc::channel(1), mpsc::channel(MAX_QUEUED_MESSAGES));
-    let connections = visit.gateway.pages.open(&visit, page);
+pub async fn run(
+    socket: WebSocket,
+    workstation: Arc<Workstation>,
+    visit: Visit,
+    page: u32,
+) -> Result<()> {
+    let (events, events_out) = mpsc::channel(1);
+    let (requests, requests_out) = mpsc::channel(MAX_QUEUED_MESSAGES);
     let handle = |request| match visit.right {
         Right::Control => {
             requests.try_send(request).map_err(|_| anyhow!("the server takes no input"))
@@ -52,9 +63,27 @@ pub async fn run(socket: WebSocket, visit: Visit, page: u32) -> Result<()> {
         Right::Watch => Ok(()),
     };
     let serve = async {
-        events.send(Event::Layout { name: "any".into(), characters: None }).await?;
-        events.send(Event::About(super::about(&visit))).await?;
-        Session { events, server: None, paste: None }.run(requests_out, connections).await
+        let connection =
+            match workstation.log_in(&pictures::encodings(visit.right), LOGIN_DEADLINE).await {
+                Ok(connection) => connection,
+                Err(failure) => {
+                    let problem = format!("cannot reach the machine: {}", failure.reason);
+                    let is_final = failure.kind != FailureKind::Unreachable;
+                    events.send(Event::Failed { problem, is_final }).await?;
+                    // The page hangs up once it has read that.
+                    return std::future::pending().await;
+                }
+            };
+        let is_qemu = connection.is_qemu;
+        let (server, input) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let _offer = visit.gateway.pages.offer(&visit, page, (connection, input));
+        let layout = match is_qemu {
+            true => Event::Layout { name: "us".into(), characters: Some(us_characters()) },
+            false => Event::Layout { name: "any".into(), characters: None },
+        };
+        events.send(layout).await?;
+        events.send(Event::About(super::about(&visit, is_qemu))).await?;
+        Session { events, server, paste: None }.run(requests_out).await
     };
     tokio::select! {
         outcome = Link::run(socket, events_out, handle) => outcome,
@@ -64,7 +93,7 @@ pub async fn run(socket: WebSocket, visit: Visit, page: u32) -> Result<()> {
 
 struct Session {
     events: mpsc::Sender<Event>,
-    server: Option<mpsc::Sender<Input>>,
+    server: mpsc::Sender<Input>,
     paste: Option<Paste>,
 }
 
@@ -77,21 +106,15 @@ struct Paste {
 }
 
 impl Session {
-    async fn run(
-        mut self,
-        mut requests: mpsc::Receiver<Request>,
-        mut connections: mpsc::Receiver<mpsc::Sender<Input>>,
-    ) -> Result<()> {
+    async fn run(mut self, mut requests: mpsc::Receiver<Request>) -> Result<()> {
         loop {
             let due = self.paste.as_ref().map(|paste| paste.next);
             tokio::select! {
                 biased;
-                server = connections.recv() => match server {
-                    Some(server) => self.server = Some(server),
-                    // The page has opened another session.
+                request = requests.recv() => match request {
+                    Some(request) => self.handle(request).await?,
                     None => return Ok(()),
                 },
-                Some(request) = requests.recv() => self.handle(request).await?,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.type_next().await?,
             }
         }
@@ -101,7 +124,8 @@ impl Session {
         let input = match request {
             Request::Key { scancode, down, character } => Input::Key { scancode, down, character },
             Request::Text { text } => Input::Text(text),
-            Request::Point { x, y, buttons, .. } => Input::Pointer { x, y, buttons },
+            // RFB's message has no bit for the Forward button.
+            Request::Point { x, y, buttons, .. } => Input::Pointer { x, y, buttons: buttons as u8 },
             Request::Type { text, .. } => {
                 let (rest, now) = (text.chars().collect(), Instant::now());
                 self.paste = Some(Paste { rest, count: 0, next: now, reported: now });
@@ -116,8 +140,7 @@ impl Session {
 
     /// Returns whether there is a connection.
     async fn send(&self, input: Input) -> bool {
-        let Some(server) = &self.server else { return false };
-        server.send(input).await.is_ok()
+        self.server.send(input).await.is_ok()
     }
 
     async fn type_next(&mut self) -> Result<()> {

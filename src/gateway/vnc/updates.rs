@@ -115,28 +115,48 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                     self.size = checked_size(sides[2], sides[3])?;
                     self.give(Piece::Size(self.size)).await?;
                 }
-                encoding::ALPHA_CURSOR => self.cursor(area).await?,
+                kind @ (encoding::ALPHA_CURSOR | encoding::CURSOR) => {
+                    self.cursor(area, kind).await?
+                }
                 kind => self.picture(area, kind).await?,
             }
         }
         self.give(Piece::End).await
     }
 
-    async fn cursor(&mut self, area: Rect) -> Result<()> {
+    async fn cursor(&mut self, area: Rect, kind: i32) -> Result<()> {
         ensure!(
             area.width.max(area.height) <= MAX_CURSOR_SIDE,
             "its cursor has the size {}",
             area.size()
         );
-        ensure!(self.stream.read_i32().await? == encoding::RAW, "its cursor is compressed");
+        let pixels = if kind == encoding::ALPHA_CURSOR {
+            ensure!(self.stream.read_i32().await? == encoding::RAW, "its cursor is compressed");
+            self.take(4 * area.area()).await?
+        } else {
+            self.masked_cursor(area.size()).await?
+        };
         // The page takes a cursor that is one pixel wide for its own arrow, and cannot make an empty one.
-        let (pixels, hidden) = (self.take(4 * area.area()).await?, Size::new(2, 2).rect());
+        let hidden = Size::new(2, 2).rect();
         let (area, pixels) =
             if area.width > 1 && area.height > 0 { (area, pixels) } else { (hidden, vec![0; 16]) };
         self.give(Piece::Coded(
             [rect_header(area, encoding::ALPHA_CURSOR), vec![0; 4], pixels].concat(),
         ))
         .await
+    }
+
+    /// Reads a cursor of pixels and a bit mask, which is all that wayvnc has. Returns it in RGBA.
+    async fn masked_cursor(&mut self, size: Size) -> Result<Vec<u8>> {
+        let width = size.width as usize;
+        let pixels = self.take(4 * size.area()).await?;
+        let mask = self.take(width.div_ceil(8) * size.height as usize).await?;
+        let colour = |(index, &[blue, green, red, _]): (usize, &[u8; 4])| {
+            let (x, y) = (index % width, index / width);
+            let is_shown = mask[y * width.div_ceil(8) + x / 8] << (x % 8) & 0x80 != 0;
+            if is_shown { [red, green, blue, 255] } else { [0; 4] }
+        };
+        Ok(pixels.as_chunks().0.iter().enumerate().flat_map(colour).collect())
     }
 
     async fn picture(&mut self, area: Rect, kind: i32) -> Result<()> {
@@ -175,6 +195,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         const JPEG: u8 = 9;
         const HAS_FILTER: u8 = 4;
         const PALETTE: u8 = 1;
+        const GRADIENT: u8 = 2;
         /// Less than this is not compressed, and has no length before it.
         const LEAST_PACKED: usize = 12;
         ensure!(!area.is_empty(), "it has sent an empty rectangle");
@@ -189,7 +210,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                 let has_filter = kind & HAS_FILTER != 0;
                 let filter = if has_filter { self.copy_byte(&mut start).await? } else { NO_FILTER };
                 match filter {
-                    NO_FILTER => 3 * area.area(),
+                    NO_FILTER | GRADIENT => 3 * area.area(),
                     PALETTE => {
                         let colours = usize::from(self.copy_byte(&mut start).await?) + 1;
                         start.extend(self.take(3 * colours).await?);

@@ -37,9 +37,8 @@ impl Channel {
             return refuse("you have too many consoles open");
         } else if visit.right == Right::Watch && gateway.channels.count(watches) >= MAX_WATCHERS {
             return refuse("too many are watching this machine");
-        } else if !gateway.audit.has_room_for(name) {
-            return refuse("you have connected too often; wait a little");
         }
+        gateway.charge(name)?;
         let (channel, mut open) = (Arc::new(Self { visit, kind }), lock(&gateway.channels.0));
         open.retain(|it| it.strong_count() > 0);
         open.push(Arc::downgrade(&channel));
@@ -48,7 +47,7 @@ impl Channel {
 
     pub async fn run(self: Arc<Self>, work: impl Future<Output = anyhow::Result<()>>) {
         let Self { visit, kind } = &*self;
-        if let Err(cause) = visit.gateway.audit.write(visit.entry("open").about(kind)) {
+        if let Err(cause) = visit.gateway.records.audit.write(visit.entry("open").about(kind)) {
             return drop(super::internal(cause));
         }
         let outcome = visit.while_allowed(work).await;
@@ -57,6 +56,7 @@ impl Channel {
         }
         visit
             .gateway
+            .records
             .audit
             .note(visit.entry(if outcome.is_some() { "close" } else { "cut-off" }).about(kind));
     }

@@ -6,13 +6,15 @@ use axum::extract::{Path, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::guard::{Client, LoggedIn};
 use super::{Channel, Route, Shared, internal};
 use crate::control::ApiError;
 use crate::gateway::Gateway;
-use crate::gateway::access::{Visit, Visitor};
+use crate::gateway::access::{Credential, Visit, Visitor};
+use crate::gateway::dial::reason;
 use crate::gateway::machines::Machine;
 use crate::gateway::store::digest;
 use crate::limits::{GLANCE_DEADLINE, MAX_FILE_NAME_BYTES};
@@ -51,9 +53,15 @@ pub async fn page(
         let next = serde_urlencoded::to_string([("next", key)]).unwrap_or_default();
         return Redirect::to(&format!("../../?{next}")).into_response();
     }
-    let mark = if door == Door::Login { "login" } else { "link" };
-    Html(assets::PAGE.replacen("<html", &format!("<html data-gateway=\"{mark}\""), 1))
-        .into_response()
+    let (mark, machine) = match door {
+        Door::Login => ("login", key),
+        Door::Link => {
+            ("link", gateway.share(&digest(&key)).map(|it| it.machine).unwrap_or_default())
+        }
+    };
+    let machine = utf8_percent_encode(&machine, NON_ALPHANUMERIC);
+    let start = format!("<html data-gateway=\"{mark}\" data-machine=\"{machine}\"");
+    Html(assets::PAGE.replacen("<html", &start, 1)).into_response()
 }
 
 pub async fn serve(
@@ -71,8 +79,16 @@ pub async fn serve(
             let answer = answer(visit, route, Request::from_parts(parts, body));
             Protector::protect(protector, answer).await.into_response()
         }
-        Err(refusal) => ([(ENDED_HEADER, "ended")], refusal).into_response(),
+        Err(refusal) => ended(refusal),
     }
+}
+
+fn ended(refusal: ApiError) -> Response {
+    ([(ENDED_HEADER, "ended")], refusal).into_response()
+}
+
+fn unreachable(cause: anyhow::Error) -> ApiError {
+    ApiError::new(StatusCode::BAD_GATEWAY, format!("cannot reach the machine: {}", reason(&cause)))
 }
 
 fn admit(
@@ -98,7 +114,7 @@ fn admit(
     let right = gateway
         .right(&visitor.credential, &machine)
         .ok_or_else(|| refusal("you may not see this machine"))?;
-    Ok(Visit { gateway: gateway.clone(), visitor, machine, right })
+    Ok(Visit { gateway: gateway.clone(), visitor, machine, right, config: gateway.config() })
 }
 
 async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response, ApiError> {
@@ -106,13 +122,16 @@ async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response
         return Err(ApiError::new(StatusCode::FORBIDDEN, "you may only watch this machine"));
     }
     let machine = visit
-        .gateway
-        .config()
+        .config
         .machines
         .find(&visit.machine, GLANCE_DEADLINE)
         .await
         .ok_or_else(not_running)?;
-    record(&visit, route, request.uri()).map_err(internal)?;
+    if !is_target(&visit, &machine).await.map_err(unreachable)? {
+        let reason = "the VM that this link was made for has stopped";
+        return Ok(ended(ApiError::new(StatusCode::FORBIDDEN, reason)));
+    }
+    record(&visit, route, request.uri())?;
     let channel = route.channel().map(|kind| Channel::new(visit.clone(), kind)).transpose()?;
     let answer = visit.while_allowed(async {
         match (machine, channel) {
@@ -130,30 +149,43 @@ async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response
     let answer = answer
         .await
         .ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "your access has ended"))?;
-    answer.map_err(|cause| {
-        ApiError::new(StatusCode::BAD_GATEWAY, format!("cannot reach the machine: {cause:#}"))
-    })
+    answer.map_err(unreachable)
 }
 
-/// A WebSocket goes on record when it opens.
-fn record(visit: &Visit, route: Route, uri: &Uri) -> anyhow::Result<()> {
+/// A link does not open the next VM that takes the same name.
+async fn is_target(visit: &Visit, machine: &Machine) -> anyhow::Result<bool> {
+    let Credential::Link(digest) = &visit.visitor.credential else { return Ok(true) };
+    let Some(share) = visit.gateway.share(digest) else { return Ok(false) };
+    match share.target {
+        Some(target) => Ok(machine.instance().await? == target.instance),
+        None => Ok(true),
+    }
+}
+
+fn record(visit: &Visit, route: Route, uri: &Uri) -> Result<(), ApiError> {
+    let audit = &visit.gateway.records.audit;
+    let entry = match route {
+        Route::Thumbnail => return audit.write_seldom(visit.entry("thumbnail")).map_err(internal),
+        Route::Copy => visit.entry("copy"),
+        Route::Paste => visit.entry("paste"),
+        Route::File => visit.entry("file").about(file_name(uri)),
+        // A WebSocket goes on record when it opens.
+        Route::About | Route::Session | Route::Pictures | Route::Sound => return Ok(()),
+    };
+    visit.gateway.charge(&visit.visitor.name)?;
+    audit.write(entry).map_err(internal)
+}
+
+/// An upload's name for the audit log: cut short, and without the characters that JSON makes long.
+fn file_name(uri: &Uri) -> String {
     #[derive(Default, Deserialize)]
     struct File {
         name: String,
     }
-    let audit = &visit.gateway.audit;
-    match route {
-        Route::Thumbnail => audit.write_seldom(visit.entry("thumbnail")),
-        Route::Copy => audit.write(visit.entry("copy")),
-        Route::Paste => audit.write(visit.entry("paste")),
-        Route::File => {
-            let Query(File { name }) = Query::try_from_uri(uri).unwrap_or_default();
-            audit.write(
-                visit
-                    .entry("file")
-                    .about(name.chars().take(MAX_FILE_NAME_BYTES).collect::<String>()),
-            )
-        }
-        Route::About | Route::Session | Route::Pictures | Route::Sound => Ok(()),
+    let Query(File { name }) = Query::try_from_uri(uri).unwrap_or_default();
+    let mut name = name.replace(char::is_control, "?");
+    while name.len() > MAX_FILE_NAME_BYTES {
+        name.pop();
     }
+    name
 }

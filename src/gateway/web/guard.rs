@@ -1,5 +1,6 @@
 //! What every request is checked for: which site's page has made it, and who is behind it.
 
+use std::slice;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request, State};
@@ -28,7 +29,7 @@ pub async fn require_own_site(State(gateway): Shared, request: Request, next: Ne
 
 fn check_site(config: &Config, method: &Method, headers: &HeaderMap) -> Result<(), &'static str> {
     let field = |name| headers.get(name).map(HeaderValue::as_bytes);
-    let sites = Sites(&config.settings.sites);
+    let sites = Sites(config.settings.site.as_ref().map_or(&[], |it| slice::from_ref(&it.origin)));
     // Under TLS, the certificate has vouched for the name.
     if config.tls.is_none() && !sites.knows_host(headers) {
         return Err("this host name is unknown; allow it with --site");
@@ -50,18 +51,16 @@ impl Config {
     /// Whether browsers come over HTTPS, to us or to a proxy.
     fn is_secure(&self) -> bool {
         self.tls.is_some()
-            || self.settings.sites.first().is_some_and(|site| site.text.starts_with("https:"))
+            || self.settings.site.as_ref().is_some_and(|site| site.url.starts_with("https:"))
     }
 
     /// The gateway, as the browser that has sent `headers` reaches it.
     pub(super) fn site(&self, headers: &HeaderMap) -> String {
-        let (host, sites) = (host_of(headers), &self.settings.sites);
-        let named =
-            sites.iter().find(|site| host.as_ref().is_some_and(|host| host.host() == site.host));
+        if let Some(site) = &self.settings.site {
+            return site.url.clone();
+        }
         let scheme = if self.is_secure() { "https" } else { "http" };
-        let addressed =
-            || format!("{scheme}://{}", host.as_ref().map_or("localhost", |it| it.as_str()));
-        named.or(sites.first()).map_or_else(addressed, |site| site.text.clone())
+        format!("{scheme}://{}", host_of(headers).as_ref().map_or("localhost", |it| it.as_str()))
     }
 
     /// With this prefix, no other host of the domain can set the cookie.

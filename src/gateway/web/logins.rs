@@ -16,6 +16,7 @@ use super::{JsonBody, Shared, internal};
 use crate::control::ApiError;
 use crate::gateway::access::{Credential, entry_from};
 use crate::gateway::audit::Entry;
+use crate::gateway::dial::reason;
 use crate::gateway::login::{Attempt, Line, Provider, password};
 use crate::gateway::store::{Person, digest};
 use crate::gateway::{Config, Gateway};
@@ -28,6 +29,8 @@ const KNOWN_COOKIE: &str = "virtgpud-known";
 const ATTEMPT_COOKIE: &str = "virtgpud-attempt";
 /// Tells the page why a login at the provider has failed. Another site could write into a URL.
 const PROBLEM_COOKIE: &str = "virtgpud-problem";
+/// Shows that this browser has logged out. Its session at the provider must not log it in again unasked.
+const LOGGED_OUT_COOKIE: &str = "virtgpud-logged-out";
 const MAX_PROBLEM_CHARACTERS: usize = 300;
 
 pub async fn ways(
@@ -36,7 +39,7 @@ pub async fn ways(
 ) -> (AppendHeaders<[(HeaderName, String); 1]>, Json<Value>) {
     let config = gateway.config();
     let ways = json!({
-        "password": !gateway.store.current().users.is_empty(),
+        "password": !gateway.records.store.current().users.is_empty(),
         "openid": config.provider.as_ref().map(|provider| &provider.settings.label),
         "problem": config.cookie(&headers, PROBLEM_COOKIE),
     });
@@ -56,15 +59,15 @@ pub async fn with_password(
     JsonBody(Credentials { user, password }): JsonBody<Credentials>,
 ) -> Result<impl IntoResponse, ApiError> {
     let name = password::parse_name(&user).unwrap_or_default();
-    let hash = gateway.store.current().users.get(&name).map(|user| user.password.clone());
+    let hash = gateway.records.store.current().users.get(&name).map(|user| user.password.clone());
     // What is no user's name may be a password in the wrong field.
     let failure =
         Entry { who: hash.as_ref().map(|_| name.clone()), ..entry_from(from, "login-failed") };
     let (checked, recorder) = (hash.clone(), gateway.clone());
     let check = move || {
         let is_right = password::is_right(&password, checked.as_deref());
-        if !is_right && recorder.audit.has_room_for("") {
-            recorder.audit.note(failure);
+        if !is_right && recorder.records.audit.has_room_for("") {
+            recorder.records.audit.note(failure);
         }
         is_right
     };
@@ -96,18 +99,20 @@ async fn log_in(
     hash: Option<String>,
     from: Peer,
 ) -> Result<(HeaderName, String), ApiError> {
-    let (config, entry) =
-        (gateway.config(), Entry { who: Some(person.name.clone()), ..entry_from(from, "login") });
+    gateway.charge(&person.name)?;
+    let config = gateway.config();
     let time = config.settings.login_time;
-    let token = gateway.change(move |state| {
-        match state.users.get(&person.name).map(|it| &it.password) == hash.as_ref() {
-            true => state.log_in(person, time).map_err(internal),
-            false => Err(wrong()),
+    let current = gateway.clone();
+    let token = gateway.change(move |state, journal| {
+        if state.users.get(&person.name).map(|it| &it.password) != hash.as_ref() {
+            return Err(wrong());
         }
+        journal.grant(Entry { who: Some(person.name.clone()), ..entry_from(from, "login") });
+        state.update_groups(&person);
+        current.config().settings.end_unsupported(state, journal);
+        state.log_in(person, time).map_err(internal)
     });
-    let token = token.await?;
-    gateway.audit.write(entry).map_err(internal)?;
-    Ok(config.set_cookie(LOGIN_COOKIE, &token, time.as_secs()))
+    Ok(config.set_cookie(LOGIN_COOKIE, &token.await?, time.as_secs()))
 }
 
 pub async fn log_out(
@@ -115,10 +120,18 @@ pub async fn log_out(
     LoggedIn(visitor, _): LoggedIn,
 ) -> Result<impl IntoResponse, ApiError> {
     if let Credential::Login(digest) = visitor.credential.clone() {
-        gateway.change(move |state| Ok(state.logins.remove(&digest))).await?;
-        gateway.audit.note(visitor.entry("logout"));
+        let removed = gateway.change(move |state, journal| {
+            journal.withdraw(visitor.entry("logout"));
+            Ok(state.logins.remove(&digest))
+        });
+        removed.await?;
     }
-    Ok((StatusCode::NO_CONTENT, [gateway.config().set_cookie(LOGIN_COOKIE, "", 0)]))
+    let config = gateway.config();
+    let cookies = [
+        config.set_cookie(LOGGED_OUT_COOKIE, "yes", MAX_DURATION.as_secs()),
+        config.set_cookie(LOGIN_COOKIE, "", 0),
+    ];
+    Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)))
 }
 
 fn provider(config: &Config) -> anyhow::Result<&Arc<Provider>> {
@@ -130,8 +143,9 @@ fn callback(config: &Config, headers: &HeaderMap) -> String {
 }
 
 fn back_with_problem(config: &Config, cause: anyhow::Error) -> Response {
-    warn!("a login through OpenID has failed: {cause:#}");
-    let problem: String = format!("{cause:#}").chars().take(MAX_PROBLEM_CHARACTERS).collect();
+    let problem = reason(&cause);
+    warn!("a login through OpenID has failed: {problem}");
+    let problem: String = problem.chars().take(MAX_PROBLEM_CHARACTERS).collect();
     ([config.set_cookie(PROBLEM_COOKIE, &problem, OPENID_DEADLINE.as_secs())], Redirect::to("../"))
         .into_response()
 }
@@ -147,8 +161,10 @@ pub async fn start_openid(
     Query(Wish { next }): Query<Wish>,
 ) -> Response {
     let config = gateway.config();
+    let must_ask = config.cookie(&headers, LOGGED_OUT_COOKIE).is_some();
     let begin = async {
-        let (url, attempt) = provider(&config)?.begin(callback(&config, &headers), next).await?;
+        let (url, attempt) =
+            provider(&config)?.begin(&callback(&config, &headers), next, must_ask).await?;
         let cookie = config.set_cookie(
             ATTEMPT_COOKIE,
             &serde_json::to_string(&attempt)?,
@@ -186,10 +202,13 @@ pub async fn finish_openid(
             bail!("the provider has refused: {}", answer.error.filter(is_code).unwrap_or_default());
         };
         let person = provider(&config)?
-            .finish(callback(&config, &headers), attempt, &answer.state, code)
+            .finish(&callback(&config, &headers), attempt, &answer.state, &code)
             .await?;
-        let cookies =
-            [log_in(&gateway, person, None, from).await?, config.set_cookie(ATTEMPT_COOKIE, "", 0)];
+        let cookies = [
+            log_in(&gateway, person, None, from).await?,
+            config.set_cookie(ATTEMPT_COOKIE, "", 0),
+            config.set_cookie(LOGGED_OUT_COOKIE, "", 0),
+        ];
         Ok((AppendHeaders(cookies), Redirect::to(format!("../?{next}").trim_end_matches('?')))
             .into_response())
     };

@@ -29,6 +29,7 @@ use tokio::time::timeout;
 pub use self::channel::{Channel, Channels};
 pub use self::route::Route;
 use super::login::proxy;
+use super::records::Journal;
 use super::{Gateway, store};
 use crate::control::ApiError;
 use crate::limits::{
@@ -38,8 +39,15 @@ use crate::net::{Listener, Peer, Places, http};
 use crate::viewer::{HEADERS, assets};
 
 const PAGE: &str = include_str!("page/index.html");
-const FILES: &[(&str, &str)] =
-    assets::files!["api.js", "cards.js", "gateway.css", "gateway.js", "login.js", "sharing.js"];
+const FILES: &[(&str, &str)] = assets::files![
+    "api.js",
+    "cards.js",
+    "gateway.css",
+    "gateway.js",
+    "login.js",
+    "place.js",
+    "sharing.js"
+];
 
 type Shared = State<Arc<Gateway>>;
 
@@ -71,7 +79,7 @@ pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
         .route("/{door}/{key}/", get(console::page))
         .route("/{door}/{key}/{route}", any(console::serve))
         .layer(from_fn_with_state(gateway.clone(), guard::require_own_site))
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(health))
         .layer(map_response(async |response: Response| (HEADERS, response)))
         .with_state(gateway.clone())
 }
@@ -80,6 +88,17 @@ fn file(name: &str) -> Result<Response, StatusCode> {
     assets::find(FILES, name)
         .or_else(|| assets::find(assets::FILES, name))
         .ok_or(StatusCode::NOT_FOUND)
+}
+
+/// Without its records, the gateway lets nobody in.
+async fn health(State(gateway): Shared) -> (StatusCode, &'static str) {
+    if !gateway.records.audit.is_writable() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the audit log cannot be written; is the disk full?\n")
+    } else if !gateway.records.store.is_readable() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the state file cannot be read\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
 }
 
 /// A small JSON body. Its type must be declared, which a form on another site cannot do.
@@ -110,13 +129,27 @@ fn internal(cause: anyhow::Error) -> ApiError {
 }
 
 impl Gateway {
+    /// Call it before each thing that a visitor does and that goes in the audit log.
+    fn charge(&self, visitor: &str) -> Result<(), ApiError> {
+        if self.records.audit.has_room_for(visitor) {
+            return Ok(());
+        }
+        Err(ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "you have done that too often; wait a little",
+        ))
+    }
+
     /// Changes the store, off the thread that serves the consoles.
     async fn change<T: Send + 'static>(
         self: &Arc<Self>,
-        edit: impl FnOnce(&mut store::State) -> Result<T, ApiError> + Send + 'static,
+        edit: impl FnOnce(&mut store::State, &mut Journal) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let gateway = self.clone();
-        let outcome = spawn_blocking(move || gateway.store.change(|state| Ok(edit(state)?))).await;
+        let outcome = spawn_blocking(move || {
+            gateway.records.change(|state, journal| Ok(edit(state, journal)?))
+        })
+        .await;
         outcome
             .map_err(|cause| internal(cause.into()))?
             .map_err(|cause| cause.downcast().unwrap_or_else(internal))

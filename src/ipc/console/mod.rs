@@ -26,6 +26,8 @@ pub struct Setup {
     pub secrets: Secrets,
     /// The supervisor's process id, which is the one that users know.
     pub pid: u32,
+    /// The same for all consoles of one backend.
+    pub instance: String,
     /// The device's tiles, opened only for reading.
     pub tiles: Fd,
     pub sandbox: SandboxStatus,
@@ -156,3 +158,6 @@ impl Message for Request {}
 impl Message for Event {
     const MAX_BYTES: usize = 8 * MAX_TEXT_FILE_BYTES;
 }
+
+/// Tells a console that the backend is stopping. It ignores SIGTERM, as all children do.
+pub const STOP_SIGNAL: rustix::process::Signal = rustix::process::Signal::USR2;

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use rcgen::{CertificateParams, DnType, KeyPair};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
@@ -16,7 +17,7 @@ const VERSION_1: &str = "it is of X.509 version 1, and version 3 is needed. Make
     and `openssl x509 -req`, if you use that, `-copy_extensions copy`";
 
 /// A certificate chain and its key, in DER.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     chain: Vec<Vec<u8>>,
     key: Vec<u8>,
@@ -63,4 +64,12 @@ impl Identity {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config).into())
     }
+}
+
+/// Makes a self-signed certificate for those host names. Returns it and its key, in PEM.
+pub fn self_signed(subject: &str, names: Vec<String>) -> Result<(String, String)> {
+    let mut certificate = CertificateParams::new(names)?;
+    certificate.distinguished_name.push(DnType::CommonName, subject);
+    let key = KeyPair::generate()?;
+    Ok((certificate.self_signed(&key)?.pem(), key.serialize_pem()))
 }

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 
-pub use self::identity::Identity;
+pub use self::identity::{Identity, self_signed};
 pub use self::trust::{Connector, Trust, load_system_roots};
 
 #[allow(
@@ -25,13 +25,13 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// From PEM to DER.
 fn read_certificates(path: &Path) -> Result<Vec<Vec<u8>>> {
-    let read = || {
-        let text = crate::files::read_text(path)?;
-        let all =
-            CertificateDer::pem_slice_iter(text.as_bytes()).map(|der| der.map(|der| der.to_vec()));
-        let all = all.collect::<Result<Vec<_>, _>>()?;
-        ensure!(!all.is_empty(), "it has none");
-        Ok(all)
-    };
+    let read = || parse_certificates(crate::files::read_text(path)?.as_bytes());
     read().with_context(|| format!("cannot read a PEM certificate from {}", path.display()))
+}
+
+fn parse_certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let all = CertificateDer::pem_slice_iter(pem).map(|der| der.map(|der| der.to_vec()));
+    let all = all.collect::<Result<Vec<_>, _>>().ok().context("it is damaged")?;
+    ensure!(!all.is_empty(), "it has none");
+    Ok(all)
 }

@@ -1,9 +1,10 @@
 //! Checking the certificate of a server that we connect to.
 
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
@@ -12,7 +13,7 @@ use tokio_rustls::rustls::client::danger::{
 };
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
 use crate::net::Stream;
@@ -32,12 +33,16 @@ fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
 }
 
 /// Certificates in DER, each an authority or a server's own. Without any, the system's authorities count.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trust(Vec<Vec<u8>>);
 
 impl Trust {
     pub fn load(file: &Path) -> Result<Self> {
         super::read_certificates(file).map(Self)
+    }
+
+    pub fn parse(pem: &[u8]) -> Result<Self> {
+        super::parse_certificates(pem).map(Self)
     }
 
     pub fn connector(&self) -> Result<Connector> {
@@ -62,8 +67,31 @@ pub struct Connector(TlsConnector);
 impl Connector {
     pub async fn connect(&self, host: &str, stream: Stream) -> Result<Stream> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-        Ok(Box::new(self.0.connect(name, stream).await.context("TLS has failed")?))
+        let secured = self.0.connect(name, stream).await;
+        Ok(Box::new(secured.map_err(explain).context("TLS has failed")?))
     }
+}
+
+/// rustls names its failures only by their variants, so this puts them in words.
+fn explain(cause: io::Error) -> anyhow::Error {
+    use CertificateError::*;
+    let Some(failure) = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) else {
+        return cause.into();
+    };
+    anyhow!(match failure {
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "its certificate is for another host name"
+        }
+        Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "its certificate has expired",
+        Error::InvalidCertificate(NotValidYet | NotValidYetContext { .. }) => {
+            "its certificate is not valid yet; check the clocks"
+        }
+        Error::InvalidCertificate(_) => {
+            "its certificate is not trusted; name that, or its authority, as ca-file"
+        }
+        Error::InvalidMessage(_) => "it does not speak TLS",
+        _ => "it has no TLS version or cipher in common with the gateway",
+    })
 }
 
 /// A certificate that is itself in the file passes under any name. The usual check would refuse one

@@ -112,7 +112,7 @@ fn translate(event: Event) -> Vec<Value> {
         |name: &str, down: bool| json!({ "type": "btn", "data": { "button": name, "down": down } });
     match event {
         Event::Key(code, down) => match BUTTONS.iter().position(|&button| button == code) {
-            Some(index) => vec![button(["left", "middle", "right", "side"][index], down)],
+            Some(index) => vec![button(["left", "middle", "right", "side", "extra"][index], down)],
             None => to_scancode(code)
                 .map(|number| json!({ "type": "key", "data": { "down": down, "key": { "type": "number", "data": number } } }))
                 .into_iter()

@@ -11,17 +11,33 @@ export const CLOSED = "This console lets nothing from your clipboard into the gu
 let isOursNewer = true;
 /** The text of the user's clipboard when that was last read or written, or "" for a picture. @type {string | null} */
 let lastSeen = null;
+/** The guest has copied since then. It is "wanted" if the user has had it do so. @type {"no" | "yes" | "wanted"} */
+let hasGuestCopied = "no";
+
+/** Whether the user's clipboard has not changed, as far as the page can tell. @param {string} text */
+export const isSameText = (text) => text !== "" && text === lastSeen;
 
 /** A browser tells a page nothing of its clipboard between two pastes, so this is inferred. @param {string} text */
-export const isNewsToGuest = (text) => isOursNewer || (lastSeen !== null && text !== lastSeen);
+export function isNewsToGuest(text) {
+  if (hasGuestCopied === "wanted" && isSameText(text)) return false;
+  return isOursNewer || (hasGuestCopied === "no" && lastSeen !== null && text !== lastSeen);
+}
 
 export function noteOursIsNewer() {
   isOursNewer = true;
 }
 
-/** @param {string | null} [ours] what the user's clipboard is known to hold */
-export function noteGuestIsCurrent(ours = null) {
-  [isOursNewer, lastSeen] = [false, ours];
+/** The guest has something that the user's clipboard does not. @param {boolean} isWanted */
+export function noteGuestHasCopied(isWanted) {
+  isOursNewer = false;
+  hasGuestCopied = isWanted ? "wanted" : "yes";
+}
+
+/** @param {string} ours what the user's clipboard is known to hold */
+export function noteGuestIsCurrent(ours) {
+  isOursNewer = false;
+  lastSeen = ours;
+  hasGuestCopied = "no";
 }
 
 /** Returns whether the guest has it. @param {Blob} body */

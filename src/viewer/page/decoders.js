@@ -3,6 +3,8 @@
 
 import { Reader } from "./reader.js";
 
+/** Two of Tight's filters. */
+const [PALETTE, GRADIENT] = [1, 2];
 const RESET_DECODER = 1;
 const RESET_ALL_DECODERS = 2;
 
@@ -40,13 +42,14 @@ export class Tight {
       const jpeg = new Blob([await readSized(reader)], { type: "image/jpeg" });
       return { ready: createImageBitmap(jpeg).then((bitmap) => drawOnce(bitmap, x, y)), codec: "JPEG" };
     }
-    const hasPalette = (kind & 4) !== 0 && (await reader.number(1)) === 1;
-    const palette = hasPalette ? toPixels(await reader.bytes(((await reader.number(1)) + 1) * 3)) : null;
+    const filter = kind & 4 ? await reader.number(1) : 0;
+    const palette = filter === PALETTE ? toPixels(await reader.bytes(((await reader.number(1)) + 1) * 3)) : null;
     const rowBytes = !palette ? width * 3 : palette.length === 2 ? Math.ceil(width / 8) : width;
     const length = rowBytes * height;
     const data = await (length < 12
       ? reader.bytes(length)
       : this.#streams[kind & 3].inflate(await readSized(reader), length));
+    if (filter === GRADIENT) undoGradient(data, rowBytes);
     const pixels = palette ? lookUp(palette, data, width, height) : toPixels(data);
     const image = new ImageData(new Uint8ClampedArray(pixels.buffer), width, height);
     return { ready: (context) => context.putImageData(image, x, y) };
@@ -76,6 +79,21 @@ async function readSized(reader) {
     const byte = await reader.number(1);
     if (byte < 128 || shift === 14) return reader.bytes(length | (byte << shift));
     length |= (byte & 127) << shift;
+  }
+}
+
+/**
+ * Each byte is the difference from what its three earlier neighbours predict. QEMU's server sends this.
+ * @param {Uint8Array} rgb @param {number} rowBytes
+ */
+function undoGradient(rgb, rowBytes) {
+  for (let i = 0; i < rgb.length; i++) {
+    const hasLeft = i % rowBytes >= 3;
+    const hasAbove = i >= rowBytes;
+    const left = hasLeft ? rgb[i - 3] : 0;
+    const above = hasAbove ? rgb[i - rowBytes] : 0;
+    const corner = hasLeft && hasAbove ? rgb[i - rowBytes - 3] : 0;
+    rgb[i] += Math.max(0, Math.min(255, left + above - corner));
   }
 }
 

@@ -11,6 +11,7 @@ const choice = element("head", HTMLSelectElement);
 /** Numbers with commas between them, or nothing for all. */
 let wanted = new URLSearchParams(location.search).get("head") ?? "";
 let complaint = "";
+let isChosenByKey = false;
 
 /** Fires `change` when a head has come, gone, moved or changed its size. */
 class Desk extends EventTarget {
@@ -117,7 +118,13 @@ function moveToWindow(head) {
   focusGuest();
 }
 
-choice.onchange = () => show(choice.value);
+// With the keyboard, each arrow is a change, and Esc leads back to the guest.
+choice.onkeydown = () => (isChosenByKey = true);
+choice.onpointerdown = () => (isChosenByKey = false);
+choice.onchange = () => {
+  show(choice.value);
+  if (!isChosenByKey) focusGuest();
+};
 session.on("about", update);
 session.on("tick", () => desk.heads.forEach((head) => head.tick()));
 session.on("close", () => desk.heads.forEach((head) => head.disconnect()));

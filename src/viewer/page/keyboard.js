@@ -41,6 +41,9 @@ export function key(code, down, character) {
   if (!down && !MODIFIER.test(code)) strokes.dispatchEvent(new Event("stroke"));
 }
 
+/** Presses a key again, if it is still down. @param {string} code @param {string} [character] */
+export const repeat = (code, character) => inOrder(() => held.has(code) && send(code, true, character));
+
 /** Presses keys in order, and releases them in reverse. @param {string[]} codes */
 export function chord(...codes) {
   for (const code of codes) key(code, true);

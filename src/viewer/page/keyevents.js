@@ -1,7 +1,7 @@
 // The browser's key events, on each system's terms. `text.js` deals with characters that come without a key.
 
 import { desk } from "./desk.js";
-import { MODIFIER, chord, key, releaseAll, restoreControl } from "./keyboard.js";
+import { MODIFIER, chord, key, releaseAll, repeat, restoreControl } from "./keyboard.js";
 import { SCANCODES } from "./scancodes.js";
 import { session } from "./session.js";
 import { keyField } from "./stage.js";
@@ -47,6 +47,21 @@ export function isPaste(event) {
   return letterOf(event) === "V" && (IS_MAC ? event.metaKey : event.ctrlKey) && !event.altKey;
 }
 
+/** @param {KeyboardEvent} event */
+export function isCopy(event) {
+  if (event.key === "Insert") return event.ctrlKey;
+  return "CX".includes(letterOf(event)) && (IS_MAC ? event.metaKey : event.ctrlKey);
+}
+
+/** While the guest gets no keys, the browser keeps its own, such as F5. @param {KeyboardEvent} event */
+function isForBrowser(event) {
+  const isShortcut = event.ctrlKey || event.altKey || event.metaKey || /^F\d+$/.test(event.key);
+  return isShortcut && (!session.isOpen || Boolean(session.about?.viewOnly));
+}
+
+/** What the browser's layout makes of a key, if that is one character. @param {KeyboardEvent} event */
+const characterOf = ({ key }) => ([...key].length === 1 ? key.toWellFormed() : undefined);
+
 /** The key's place, or that of the usual key with its name. @param {KeyboardEvent} event */
 function placeOf({ code, key }) {
   // An on-screen keyboard may name a place, but presses no Shift.
@@ -87,7 +102,7 @@ function pressWithControl(code) {
  */
 function onKeyDownByMeaning(event) {
   if (event.isComposing || event.keyCode === COMPOSING || event.key === "Dead") return;
-  const [code, character] = [placeOf(event), [...event.key].length === 1 ? event.key.toWellFormed() : undefined];
+  const [code, character] = [placeOf(event), characterOf(event)];
   event.preventDefault();
   // Windows sends AltGr as left Control and right Alt.
   if (event.key === "AltGraph") key("ControlLeft", false);
@@ -98,6 +113,7 @@ function onKeyDownByMeaning(event) {
 
 /** @param {KeyboardEvent} event */
 function onKeyDown(event) {
+  if (isForBrowser(event)) return;
   if (session.about?.takesCharacters) return onKeyDownByMeaning(event);
   const [code, isComposing] = [placeOf(event), event.isComposing || event.keyCode === COMPOSING];
   isAccentOpen =
@@ -112,7 +128,7 @@ function onKeyDown(event) {
     // macOS reports the lock's state, not the key's.
     toggleLock(code);
   } else if (event.repeat) {
-    // The guest repeats a held key by itself.
+    if (session.about?.takesRepeats) repeat(code, characterOf(event));
   } else if (IS_MAC && event.metaKey && "CXV".includes(letterOf(event))) {
     pressWithControl(code);
     if (isPaste(event)) notePaste();
@@ -124,7 +140,7 @@ function onKeyDown(event) {
     // Windows sends AltGr as left Control and right Alt.
     if (event.key === "AltGraph") key("ControlLeft", false);
     else if (event.ctrlKey && !MODIFIER.test(code) && !event.getModifierState("AltGraph")) restoreControl();
-    key(code, true);
+    key(code, true, characterOf(event));
     if (isPaste(event)) {
       key(code, false);
       notePaste();

@@ -3,7 +3,7 @@
 import { desk } from "./desk.js";
 import { element, sentence } from "./dom.js";
 import { AccessError, TokenError, door, hasToken, request, setToken } from "./server.js";
-import { session } from "./session.js";
+import { RefusedError, StoppedError, session } from "./session.js";
 import { isLive, showOutage } from "./status.js";
 
 /** A gateway takes up to 10 s to say why it cannot reach a machine. */
@@ -12,9 +12,11 @@ const form = element("login", HTMLFormElement);
 const field = element("token", HTMLInputElement);
 let failures = 0;
 let wasLive = false;
+/** The backend has exited in good order, and no other has been reached since. */
+let isStopped = false;
 
 session.on("tick", () => {
-  if (isLive()) [failures, wasLive] = [0, true];
+  if (isLive()) [failures, wasLive, isStopped] = [0, true, false];
 });
 
 /** @param {boolean} wasRefused */
@@ -27,6 +29,14 @@ async function askForToken(wasRefused) {
   setToken(field.value);
   field.value = "";
   [failures, wasLive] = [0, false];
+  showOutage("Connecting…", "", "waiting");
+}
+
+/** @param {RefusedError} refusal */
+async function askToRetry(refusal) {
+  showOutage("Cannot connect", sentence(refusal), "refused");
+  element("retry").focus();
+  await new Promise((resolve) => (element("retry").onclick = resolve));
   showOutage("Connecting…", "", "waiting");
 }
 
@@ -54,6 +64,12 @@ export async function stayConnected() {
         if (error.needsLogin) return location.reload();
         desk.heads.forEach((head) => head.blank());
         return showOutage(wasLive ? "Your access has ended" : "No access", sentence(error), "ended");
+      } else if (error instanceof RefusedError) {
+        await askToRetry(error);
+      } else if (error instanceof StoppedError || isStopped) {
+        isStopped = true;
+        showOutage("This VM has stopped", "The page connects by itself if the VM is started again.", "ended");
+        await pause();
       } else {
         const advice =
           wasLive && !session.about?.viewOnly ? "Reconnecting; what you type meanwhile is not sent." : "Reconnecting…";

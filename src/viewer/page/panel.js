@@ -1,11 +1,11 @@
 // The clipboard's panel, for when the browser or the guest does not allow the usual keys.
 
-import { CLOSED, fetchFromGuest, giveToGuest, noteGuestIsCurrent } from "./clipboard.js";
+import { CLOSED, fetchFromGuest, giveToGuest, noteGuestHasCopied } from "./clipboard.js";
 import { element } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
-import { inTurn } from "./turns.js";
+import { inTurn, noteNewClipboard } from "./turns.js";
 import { isTyping, listed, standIn, typeOut, typist, untypable } from "./typing.js";
 
 /** More would freeze the panel. */
@@ -91,7 +91,8 @@ element("paste").onclick = () => openPanel();
 element("type").onclick = () => typeOut(takeText());
 element("give").onclick = async () => {
   const text = takeText();
-  noteGuestIsCurrent();
+  noteGuestHasCopied(false);
+  noteNewClipboard();
   if (await inTurn(() => giveToGuest(new Blob([text]))))
     notify("clipboard", "It is on the guest's clipboard. Paste it there.", { seconds: 4 });
   else outgoing.value ||= text;

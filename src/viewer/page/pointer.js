@@ -92,9 +92,9 @@ function onPointer(event) {
     (event.type === "pointermove" && event.buttons !== 0 && buttons === 0 && !isCaptured())
   )
     return;
-  // The DOM counts left, right, middle, back; RFB left, middle, right, and back last.
+  // The DOM counts left, right, middle, back, forward; RFB left, middle, right, the wheel, back, forward.
   const pressed =
-    (event.buttons & 1) | ((event.buttons & 4) >> 1) | ((event.buttons & 2) << 1) | ((event.buttons & 8) << 4);
+    (event.buttons & 1) | ((event.buttons & 4) >> 1) | ((event.buttons & 2) << 1) | ((event.buttons & 24) << 4);
   if (event.type === "pointerdown" && !isCaptured())
     /** @type {Element} */ (event.target).setPointerCapture(event.pointerId);
   if (isCaptured())

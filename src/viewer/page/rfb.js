@@ -18,6 +18,8 @@ const RELATIVE_POINTER = 0x56475052;
 const EXTENDED_CLIPBOARD = 0xc0a1e5ce;
 const CLIPBOARD_CAPS = 1 << 24;
 const FENCE_REQUEST = 2 ** 31;
+/** The reason for a new size, when another viewer has asked for it. */
+const BY_ANOTHER = 2;
 
 /** @param {number} value */
 const u16 = (value) => [(value >> 8) & 255, value & 255];
@@ -34,6 +36,8 @@ export class Connection {
   silence = 0;
   /** @type {{capsLock: boolean, numLock: boolean} | null} */
   lights = null;
+  /** The present size is one that somebody else has asked for. */
+  isSizedByAnother = false;
 
   #listeners;
   #ending = new AbortController();
@@ -98,6 +102,7 @@ export class Connection {
 
   /** @param {number} width @param {number} height */
   requestSize(width, height) {
+    this.isSizedByAnother = false;
     const size = [...u16(width), ...u16(height)];
     this.#send([251, 0, ...size, 1, 0, ...u32(1), ...u32(0), ...size, ...u32(0)]);
   }
@@ -194,7 +199,10 @@ export class Connection {
     const reader = this.#reader;
     if (encoding === DESKTOP_SIZE) {
       await reader.bytes(3 + 16 * (await reader.number(1)));
-      if (y === 0) this.#resize(width, height);
+      // `x` is the reason for this notice, and `y` is 0 unless it only answers a request.
+      if (y !== 0) return;
+      this.isSizedByAnother = x === BY_ANOTHER;
+      this.#resize(width, height);
     } else if (encoding === CURSOR) {
       const pixels = (await reader.bytes(4 + width * height * 4)).subarray(4);
       // A single pixel says that the guest has no cursor of its own.

@@ -8,6 +8,8 @@ const kept = new Stored("sessionStorage", "token");
 let token = "";
 /** How a gateway has let this page in, if one serves it. Then no token is needed. */
 export const door = /** @type {"login" | "link" | undefined} */ (document.documentElement.dataset.gateway);
+/** The machine's name in that gateway's list, which may not be the one that it gives itself. */
+export const listedName = decodeURIComponent(document.documentElement.dataset.machine ?? "");
 /** Tells a gateway which connections belong together. */
 const page = String(crypto.getRandomValues(new Uint32Array(1))[0]);
 

@@ -1,13 +1,13 @@
 // The WebSocket for input and for news of the VM. `message.rs` describes its messages.
 
-import { openSocket } from "./server.js";
+import { listedName, openSocket } from "./server.js";
 
 /**
  * @typedef {{
  *   name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
  *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean,
  *   toGuest: boolean, fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, hasPower: boolean,
- *   canReset: boolean, takesCharacters: boolean,
+ *   canReset: boolean, takesCharacters: boolean, takesRepeats: boolean,
  * }} About
  *
  * @typedef {{kind: "key", scancode: number, down: boolean, character?: string}
@@ -24,9 +24,12 @@ import { openSocket } from "./server.js";
  *   about: About,
  *   beat: {milliseconds: number | null},
  *   copied: {types: ("text" | "png")[]},
+ *   pasted: {},
  *   typing: {count: number},
  *   typed: {count: number | null, problem: string | null},
  *   powered: {problem: string | null},
+ *   failed: {problem: string, isFinal: boolean},
+ *   stopped: {},
  *   open: void, close: void, tick: void,
  * }} Events
  */
@@ -36,6 +39,12 @@ export const TICK = 250;
 export const DEAD_AFTER = 4000 + TICK;
 const OPEN_DEADLINE = 15_000;
 const REFUSED = "the WebSocket was refused; too many pages are open, or a proxy drops the header Upgrade";
+
+/** The machine has turned the page away, and only the user should try again. */
+export class RefusedError extends Error {}
+
+/** The backend has said that it is exiting. */
+export class StoppedError extends Error {}
 
 const events = new EventTarget();
 let ending = new AbortController();
@@ -117,7 +126,9 @@ function receive(message) {
     const characters = message.characters === null ? { has: () => true } : new Set(message.characters);
     session.layout = { name: message.name, characters };
   }
-  if (message.kind === "about") session.about = message;
+  if (message.kind === "about") session.about = Object.assign(message, { name: listedName || message.name });
+  if (message.kind === "failed") session.end(new (message.isFinal ? RefusedError : Error)(message.problem));
+  if (message.kind === "stopped") session.end(new StoppedError());
   const opens = message.kind === "about" && !session.isOpen;
   session.isOpen ||= opens;
   emit(message.kind, message);

@@ -23,9 +23,9 @@ let [chosen, isLarge] = [choice.value, largePixels.value === "true"];
 let [asked, isIgnored] = ["", false];
 let timer = 0;
 
-/** A phone's window, or half of a window, is no size to force on a desktop unasked. */
+/** Unasked, the page forces neither a phone's size on a desktop, nor any size on one of several heads. */
 function wish() {
-  const follows = session.about?.servesAgent && desk.heads.length === 1 && !matchMedia("(pointer: coarse)").matches;
+  const follows = session.about?.servesAgent && session.about.heads === 1 && !matchMedia("(pointer: coarse)").matches;
   const wish = chosen ?? (follows ? "follow" : "fit");
   return wish === "follow" && session.about?.viewOnly ? "fit" : wish;
 }
@@ -34,6 +34,8 @@ const hasFollowed = () =>
   shares().every(
     ({ head: { canvas }, width, height }) => canvas.height === height && Math.abs(canvas.width - width) < WIDTH_STEP,
   );
+
+const isSizedByAnother = () => desk.heads.some((head) => head.connection?.isSizedByAnother);
 
 /** @param {number} delay @param {() => void} action */
 function setTimer(delay, action) {
@@ -56,6 +58,7 @@ function follow() {
   const sizes = shares().map(({ head, width, height }) => `${head.index}: ${width}x${height}`);
   const wanted = [...sizes.sort(), about.canResize, about.hasAgent].join();
   if (wanted !== asked) setTimer(WINDOW_REST, ask);
+  else if (isSizedByAnother()) checkThatGuestFollowed();
   // The guest may also change its mode by itself.
   else if (!timer && !isIgnored && !hasFollowed()) setTimer(FOLLOW_DEADLINE, checkThatGuestFollowed);
   asked = wanted;
@@ -69,7 +72,14 @@ function ask() {
 function checkThatGuestFollowed() {
   if (!session.about?.canResize || isIgnored || hasFollowed()) return;
   isIgnored = true;
-  notify("size", "The guest has not followed the window's size, so its picture is scaled.", { seconds: 8 });
+  if (isSizedByAnother()) {
+    notify("size", "Another viewer has set the guest's size, so its picture is scaled.", {
+      seconds: 15,
+      action: ["Resize to this window", () => choose("follow")],
+    });
+  } else {
+    notify("size", "The guest has not followed the window's size, so its picture is scaled.", { seconds: 8 });
+  }
   refresh();
 }
 
@@ -79,7 +89,10 @@ function refresh() {
   view.pixelSize = isLarge ? Math.max(1, Math.round(devicePixelRatio)) : 1;
   layOut();
   follow();
-  isIgnored &&= !hasFollowed();
+  if (isIgnored && hasFollowed()) {
+    isIgnored = false;
+    dismiss("size");
+  }
   const canResize = Boolean(session.about?.canResize);
   const lit = wish() === "follow" && (isIgnored || !canResize) ? "fit" : wish();
   for (const id of ["fit", "actual", "follow"]) element(id).ariaPressed = String(id === lit);

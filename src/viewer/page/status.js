@@ -2,6 +2,7 @@
 
 import { desk } from "./desk.js";
 import { element } from "./dom.js";
+import { listedName } from "./server.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
 
@@ -10,6 +11,8 @@ const SLOW_AFTER = 1500;
 /** A picture's own link is asked for a sign of life only after a second. */
 const PICTURE_SLOW_AFTER = 3500;
 const FIGURES = ["codec", "rate", "bandwidth", "delay"];
+/** So many characters at the end of a name stay in view if the name does not fit. */
+const NAME_END = 12;
 const outage = element("outage");
 let figuresTime = performance.now();
 
@@ -23,13 +26,21 @@ function showState(state, label) {
   if (state !== "connected") for (const id of FIGURES) element(id).textContent = "";
 }
 
-/** @param {string} title @param {string} text @param {"waiting" | "login" | "ended"} kind */
+/** @param {string} title @param {string} text @param {"waiting" | "login" | "refused" | "ended"} kind */
 export function showOutage(title, text, kind) {
   showState("lost", "Not connected");
   element("outage-title").textContent = title;
   element("outage-text").textContent = text;
   outage.dataset.kind = kind;
   outage.hidden = false;
+}
+
+/** @param {string} name */
+function showName(name) {
+  const characters = [...name];
+  element("name").title = name;
+  element("name-start").textContent = characters.slice(0, -NAME_END).join("");
+  element("name-end").textContent = characters.slice(-NAME_END).join("");
 }
 
 function follow() {
@@ -55,6 +66,7 @@ function showFigures() {
   element("codec").textContent = all.find(({ codec }) => codec)?.codec ?? "Lossless";
 }
 
+if (listedName) showName((document.title = listedName));
 desk.addEventListener("change", follow);
 session.on("tick", follow);
 session.on("tick", showFigures);
@@ -62,7 +74,7 @@ session.on("beat", ({ milliseconds }) => {
   if (isLive() && milliseconds !== null) element("delay").textContent = `${milliseconds} ms`;
 });
 session.on("about", ({ name, renderer, viewOnly }) => {
-  element("name").textContent = element("name").title = name;
+  showName(name);
   element("renderer").textContent = renderer;
   document.body.classList.toggle("view-only", viewOnly);
 });

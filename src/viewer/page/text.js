@@ -2,7 +2,7 @@
 //
 // Those edit the text field, and may take back what they wrote. So the guest gets each difference.
 
-import { pasteText } from "./copypaste.js";
+import { pasteText } from "./pasting.js";
 import { element } from "./dom.js";
 import { characters, chord, holdsShortcutKey } from "./keyboard.js";
 import { accent } from "./keyevents.js";

@@ -2,12 +2,21 @@
 
 import { session } from "./session.js";
 
-/** A program fetches what it pastes only after the keys, and what is typed meanwhile would come first. */
-const PASTE_TIME = 300;
+/**
+ * A program fetches what it pastes only after the keys, and what is typed meanwhile would come first. So later keys
+ * wait until the guest has fetched it. It may never do so, since Ctrl-V is no paste in some programs, and others
+ * remember the clipboard. These are the milliseconds that it gets: for a new clipboard, for an old one, and at the most.
+ */
+const PATIENCE = { new: 3000, old: 300, most: 10_000 };
+/** The way back to the program is given as long as the way there has taken, within these limits. */
+const WAY_BACK = { least: 50, most: 500 };
 
 let [turn, waiting] = [Promise.resolve(true), 0];
 /** Until this has ended, the last paste may not have landed. @type {Promise<boolean> | null} */
 let landing = null;
+let isClipboardNew = false;
+/** How long the guest took to fetch the last paste, which tells how busy it is. */
+let lastDelay = 0;
 
 /** Fires `drop` after input has been dropped, among which there may have been releases. */
 export const turns = new EventTarget();
@@ -42,10 +51,29 @@ export function waitForPaste() {
   if (last) inTurn(() => last);
 }
 
-/** Call it after the keys of a paste. */
+/** The guest has been given something that no program there has seen. */
+export function noteNewClipboard() {
+  isClipboardNew = true;
+}
+
+/** Call it right after the keys of a paste. */
 export function notePaste() {
-  const own = (landing = inTurn(() => true).then(
-    () => new Promise((resolve) => setTimeout(resolve, PASTE_TIME, true)),
-  ));
+  /** @type {Promise<boolean>} */
+  const own = new Promise((resolve) => inTurn(() => (resolve(waitForGuest()), true)).then(() => resolve(true)));
+  landing = own;
   own.then(() => landing === own && (landing = null));
+}
+
+/** @param {number} milliseconds */
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+async function waitForGuest() {
+  const began = performance.now();
+  const least = isClipboardNew ? PATIENCE.new : PATIENCE.old;
+  const patience = Math.min(Math.max(least, 3 * lastDelay), PATIENCE.most);
+  isClipboardNew = false;
+  const isFetched = await Promise.race([session.next("pasted"), sleep(patience)]);
+  lastDelay = isFetched ? performance.now() - began : 0;
+  if (isFetched) await sleep(Math.min(Math.max(WAY_BACK.least, lastDelay), WAY_BACK.most));
+  return true;
 }

@@ -1,12 +1,13 @@
 // The page. Each of these modules takes charge of its part as it is loaded.
 
-import "./copypaste.js";
+import "./copying.js";
 import "./files.js";
 import "./fullscreen.js";
 import "./keyevents.js";
 import "./menus.js";
 import "./onscreen.js";
 import "./panel.js";
+import "./pasting.js";
 import "./pointer.js";
 import "./screenshot.js";
 import "./sizing.js";

@@ -27,10 +27,25 @@ impl Agent {
     /// Takes what a page has pasted. `before_answer` runs while the page waits to hear of that.
     #[track_caller]
     pub fn take_from_page(&mut self, kind: u32, before_answer: impl FnOnce()) -> Vec<u8> {
+        self.hear_from_page(kind, before_answer);
+        self.paste(kind).1
+    }
+
+    /// The same on a desktop that fetches nothing until a program pastes.
+    #[track_caller]
+    pub fn hear_from_page(&mut self, kind: u32, before_answer: impl FnOnce()) {
         assert_eq!([self.expect_words(GRAB), self.expect_words(REQUEST)], [[kind]; 2]);
         before_answer();
         self.send(CLIPBOARD, &[0], &[]);
-        self.paste(kind).1
+    }
+
+    /// A program pastes, while a page waits to hear of that.
+    #[track_caller]
+    pub fn paste_for_page(&mut self) -> String {
+        let text = String::from_utf8(self.paste(TEXT).1).unwrap();
+        let next = self.receive_any().unwrap();
+        assert!(self.refuse_if_empty(&next));
+        text
     }
 
     /// It is told that the host has nothing to paste any more, and then gets nothing.

@@ -81,7 +81,26 @@ impl Agent {
         self.socket.write_all(&encode(kind, &[selection, words].concat(), data)).unwrap();
     }
 
+    /// The next message that a test cares about.
     fn receive(&mut self) -> std::io::Result<(u32, Vec<u8>)> {
+        loop {
+            let message = self.receive_any()?;
+            if !self.refuse_if_empty(&message) {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// The console asks for no type at all, to learn that the agent has caught up.
+    fn refuse_if_empty(&mut self, (kind, body): &(u32, Vec<u8>)) -> bool {
+        let is_empty_request = *kind == REQUEST && body == &[0; 4];
+        if is_empty_request {
+            self.send(CLIPBOARD, &[0], &[]);
+        }
+        is_empty_request
+    }
+
+    fn receive_any(&mut self) -> std::io::Result<(u32, Vec<u8>)> {
         let mut bytes = Vec::new();
         while bytes.len() < 20 || bytes.len() < 20 + words_of(&bytes[..20])[4] as usize {
             let mut header = [0; 8];
@@ -98,7 +117,7 @@ impl Agent {
             assert!(body.drain(..4).eq([0; 4]));
         }
         if self.ignores_sizes && kind == MONITORS_CONFIG {
-            self.receive()
+            self.receive_any()
         } else {
             Ok((kind, body))
         }

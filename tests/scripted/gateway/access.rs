@@ -9,7 +9,7 @@ use rustix::process::Resource;
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::{PLAIN, expect_end, mock, open, start_vm, try_open};
+use super::{IDLE_MACHINE, PLAIN, expect_end, mock, open, start_vm, try_open};
 use crate::input::{Device, INPUT};
 use crate::limits::set_limit;
 use crate::remote::serve;
@@ -122,10 +122,7 @@ fn whatever_ends_a_right_ends_its_open_consoles() {
     let gateway = Gateway::start(&format!("{PLAIN}{rule}"));
     let (_backend, _vm, [mut keyboard, ..]) =
         start_vm(&gateway, "vm", &Picture::solid(64, 64, 1), "");
-    let share = |options: &str| {
-        let link = stdout(gateway.admin(&format!("share add vm --control {options}")));
-        link[link.find("/s/").unwrap() + 1..].trim().to_owned()
-    };
+    let share = |options: &str| gateway.link(&format!("vm --control {options}"));
     let mut check = |user: &str, place: &str, end: &dyn Fn()| {
         let mut session = open(&gateway, user, &format!("{place}session"));
         session.send(key(30, true)).unwrap();
@@ -144,19 +141,50 @@ fn whatever_ends_a_right_ends_its_open_consoles() {
     let link = share("--for 1h");
     check("", &link, &|| drop(stdout(gateway.admin(&format!("share revoke http://host/{link}")))));
     check("", &share("--for 4s"), &|| {});
-    for (user, command) in
-        [("a", "user remove a"), ("b", "user password b"), ("c", "user allow c --watch vm")]
-    {
+    for (user, command) in [
+        ("a", "user remove a"),
+        ("b", "user password b"),
+        ("c", "user allow c --watch vm --no-control"),
+    ] {
         gateway.log_in(user, "--control vm");
         check(user, "m/vm/", &|| drop(stdout(gateway.admin(command))));
     }
     gateway.log_in("leaver", "--control vm");
     check("leaver", "m/vm/", &|| drop(gateway.request("leaver", "api/login", &["-X", "DELETE"])));
     gateway.log_in("ruled", "");
-    let link = gateway
-        .post("ruled", "api/shares", json!({ "machine": "vm", "right": "control", "seconds": 900 }))
-        .json();
-    check("", link["path"].as_str().unwrap(), &|| gateway.reload(PLAIN));
+    check("", &gateway.link_by("ruled", "vm"), &|| gateway.reload(PLAIN));
+}
+
+#[test]
+fn a_machine_that_leaves_the_config_file_takes_its_consoles_and_links_with_it() {
+    let (backend, _vm) = serve(&Picture::test_card(200, 100), INPUT);
+    let [mut keyboard, ..] = Device::all(&backend);
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("token"), backend.url().split_once('=').unwrap().1).unwrap();
+    let config = format!(
+        "{PLAIN}[machine.far]\nurl = 'http://{}'\ntoken-file = 'token'\n",
+        backend.web_address()
+    );
+    let gateway = Gateway::start_in(folder, &config);
+    gateway.log_in("owner", "--control *");
+    let link = gateway.link("far --control");
+    let mut sessions = [("owner", "m/far/"), ("", &link)]
+        .map(|(user, place)| open(&gateway, user, &format!("{place}session")));
+
+    gateway.reload(&format!("{config}{IDLE_MACHINE}"));
+    for session in &mut sessions {
+        session.send(key(30, true)).unwrap();
+        session.send(key(30, false)).unwrap();
+        keyboard.expect_keys("+30 -30");
+    }
+    std::thread::scope(|scope| {
+        sessions.into_iter().for_each(|session| drop(scope.spawn(|| expect_end(session))));
+        gateway.reload(PLAIN);
+    });
+    gateway.wait_for_audit("cut-off owner far session");
+    gateway.reload(&config);
+    assert_eq!(gateway.get("owner", "m/far/about").status, 200);
+    assert_eq!(gateway.get("", &format!("{link}about")).status, 403);
 }
 
 #[test]
@@ -255,7 +283,7 @@ fn one_page_of_metrics_covers_all_machines() {
     let gone = mock(|_| Ok(()));
     let gateway = Gateway::start_in(
         folder,
-        &format!("metrics-token-file = 'token'\n[machine.gone]\nvnc = '{gone}'"),
+        &format!("metrics-token-file = 'token'\n[machine.gone]\nvnc = '{gone}'\nthumbnail = true"),
     );
     let _vms = (
         start_vm(&gateway, "a", &Picture::solid(64, 64, 1), ""),

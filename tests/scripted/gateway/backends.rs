@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::sync::mpsc;
 
-use super::{make_certificate, mock};
+use super::{make_certificate, mock, mock_api};
 use crate::agent::{AGENT, Agent};
 use crate::input::{Device, INPUT};
 use crate::support::{Backend, Browser, Gateway, PASSWORD, Picture, stdout};
@@ -44,10 +44,14 @@ fn one_is_reached_over_tls_and_its_token_stays_at_the_gateway() {
     let mut browser = Browser::start();
     browser.log_in(&gateway.url(), "alice");
     browser.wait_for_text("refused the gateway's token");
-    browser.wait_for_text("TLS has failed");
+    browser.wait_for_text("TLS has failed: its certificate is not trusted");
     browser.click("[title=far]>a");
     browser.wait_for_element("body.connected");
     browser.wait_for(&picture);
+    assert_eq!(
+        browser.evaluate("`${document.title} ${document.querySelector('h1').textContent}`"),
+        "far far"
+    );
     browser.press("a");
     keyboard.expect_keys("+30 -30");
     browser.run("await page.setInputFiles('#chooser', { name: 'a b.txt', mimeType: 'text/plain', buffer: Buffer.from('hello') })");
@@ -97,7 +101,34 @@ fn a_hostile_one_gets_no_cookie_and_serves_no_script() {
         "{head}"
     );
     assert!(!gateway.get("alice", "m/bad/viewer.js").text().contains("alert(1)"));
-    crate::support::wait_until("its endless status is cut off", || {
-        gateway.card("alice", "bad")["problem"].as_str().is_some_and(|it| it.contains("too long"))
+    gateway.wait_for_problem("alice", "bad", "too long");
+}
+
+#[test]
+fn what_is_no_backend_is_named_in_plain_words() {
+    let other_protocol = mock(|mut stream| {
+        stream.read_exact(&mut [0])?;
+        stream.write_all(b"SSH-2.0-OpenSSH_9.2\r\n")?;
+        std::io::copy(&mut stream, &mut std::io::sink()).map(drop)
     });
+    let cases = [
+        (
+            "page",
+            mock_api(|_, _| "a web page".into()),
+            "what answers there is not virtgpud, or is another version",
+        ),
+        ("ssh", other_protocol, "it does not answer in HTTP"),
+        ("rude", mock(|_| Ok(())), "it has hung up"),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("token"), TOKEN).unwrap();
+    let machines = cases.iter().map(|(name, address, _)| {
+        format!("[machine.{name}]\nurl = 'http://{address}'\ntoken-file = 'token'\n")
+    });
+    let gateway = Gateway::start_in(folder, &machines.collect::<String>());
+    gateway.log_in("alice", "--watch *");
+    for (name, _, problem) in cases {
+        gateway.wait_for_problem("alice", name, problem);
+        assert_eq!(gateway.card("alice", name)["problem"], problem);
+    }
 }

@@ -1,14 +1,9 @@
-//! Passwords, OpenID Connect, and a proxy's header.
+//! Passwords, and a proxy's header.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{make_certificate, start_vm};
-use crate::support::{
-    Browser, Gateway, PASSWORD, Picture, Process, SOURCE, artifact, stderr, stdout, wait_until,
-};
+use crate::support::{Gateway, PASSWORD, stderr, stdout, wait_until};
 
 #[test]
 fn a_strangers_guesses_lock_nobody_out() {
@@ -93,64 +88,15 @@ fn a_proxy_is_believed_and_nobody_else() {
     assert!(right(&["X-User: root"]).is_null());
     assert_eq!(ask("127.0.0.1", "api/machines", &["X-User: lee"]).status, 401);
     assert_eq!(ask("127.0.0.2", "api/machines", &["X-User: lee", "X-User: kim"]).status, 401);
-    ask("127.0.0.2", "m/vm/thumbnail", &["X-User: lee", "X-Forwarded-For: 192.0.2.66, 192.0.2.7"]);
-    assert!(
-        fs::read_to_string(gateway.path("state/audit.log"))
-            .unwrap()
-            .contains(r#""who":"proxy:lee","from":"192.0.2.7""#)
-    );
-}
-
-#[test]
-fn a_real_openid_provider_logs_people_in() {
-    let folder = tempfile::tempdir().unwrap();
-    make_certificate(folder.path(), "provider");
-    fs::write(folder.path().join("secret"), "the secret\n").unwrap();
-    let mut node = Command::new("node");
-    node.arg(format!("{SOURCE}/tests/browser/provider.js"))
-        .current_dir(&folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut provider =
-        Process::start(node.stderr(File::create(artifact("-provider.log")).unwrap()));
-    let mut lines = BufReader::new(provider.0.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let issuer = lines.find(|line| line.starts_with("https:")).unwrap();
-    let config = format!(
-        "[[rule]]\nusers = ['group:ops']\ncontrol = ['*']\n[openid]\nlabel = '<b>Example</b>'\nissuer = '{issuer}'\n\
-         client-id = 'vms'\nclient-secret-file = 'secret'\nca-file = 'provider.pem'"
-    );
-    let (gateway, card) = (Gateway::start_in(folder, &config), Picture::test_card(300, 200));
-    writeln!(provider.0.stdin.as_ref().unwrap(), "{}", gateway.url()).unwrap();
-    lines.find(|line| line == "ready").unwrap();
-    let _vm = start_vm(&gateway, "vm", &card, "");
-
-    let mut browser = Browser::start();
-    let log_in = |browser: &mut Browser, name: &str| {
-        browser.run("await page.context().clearCookies()");
-        browser.go_to(&format!("{}m/vm/", gateway.url()));
-        browser.wait_for_text("Log in with <b>Example</b>");
-        browser.click("#openid");
-        browser.run(&format!(
-            "await page.fill('[name=login]', '{name}'); await page.fill('[name=password]', 'any');
-             await page.click('button'); await page.click('button:text(\"Continue\")')"
-        ));
-    };
-    log_in(&mut browser, "impostor");
-    browser.wait_for_text("has not verified the address kim@example.org");
-    browser.save_page("unverified");
-    log_in(&mut browser, "kim");
-    browser.wait_for_element("body.connected");
-    browser.wait_for(&card);
-    gateway.wait_for_audit("open openid:kim@example.org vm pictures");
-
-    // Another browser's answer from the provider logs this one in neither with nor without an attempt of its own.
-    let answer =
-        browser.run("return tools.requests.findLast((url) => url.includes('/openid/callback?'))");
-    let answer = answer.as_str().unwrap().strip_prefix(&gateway.url()).unwrap();
-    for problem in ["taken too long", "begun another login"] {
-        gateway.get("thief", answer);
-        assert!(gateway.get("thief", "api/login").text().contains(problem));
-        assert_eq!(gateway.get("thief", "api/machines").status, 401);
-        gateway.get("thief", "openid/start");
+    for (hops, client) in [
+        ("192.0.2.66, 192.0.2.7", "192.0.2.7"),
+        ("198.51.100.7:50412", "198.51.100.7"),
+        ("[2001:db8::7]:50412, 127.0.0.2:80", "2001:db8::7"),
+        ("[2001:db8::8]", "2001:db8::8"),
+    ] {
+        let hops = format!("X-Forwarded-For: {hops}");
+        ask("127.0.0.2", "m/vm/clipboard", &["X-User: kim", "X-Groups: ops", &hops]);
+        let log = fs::read_to_string(gateway.path("state/audit.log")).unwrap();
+        assert!(log.contains(&format!(r#""who":"proxy:kim","from":"{client}""#)), "{log}");
     }
 }

@@ -1,15 +1,23 @@
-//! The gateway, with real backends, browsers, a TigerVNC server and an OpenID provider.
+//! The gateway, with real backends, browsers, VNC servers, a reverse proxy and an OpenID provider.
 
 mod access;
 mod backends;
+mod commands;
+mod host;
+mod links;
 mod logins;
+mod openid;
 mod page;
+mod pods;
 mod records;
 mod vnc;
+mod workstations;
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
+use serde_json::Value;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Error, HandshakeError, WebSocket};
 
@@ -19,6 +27,9 @@ use crate::vmm::{Flavour, Vm};
 
 /// For tests that open WebSockets by themselves.
 const PLAIN: &str = "plain-http = true\n";
+
+/// For tests that need a machine, but never open it.
+const IDLE_MACHINE: &str = "[machine.vm]\nvnc = 'unix:nowhere'\n";
 
 /// A VM in the gateway's list, which shows `picture`.
 fn start_vm(
@@ -75,4 +86,22 @@ fn mock(serve: impl Fn(TcpStream) -> std::io::Result<()> + Clone + Send + 'stati
         }
     });
     address
+}
+
+/// A web server that answers with the JSON that `answer` makes of a request's first line and its body.
+fn mock_api(answer: impl Fn(&str, &str) -> Value + Clone + Send + 'static) -> String {
+    mock(move |mut stream| {
+        let mut reader = BufReader::new(stream.try_clone()?);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let body = std::io::read_to_string(reader.take(length.unwrap_or(0)))?;
+        let content = answer(&head[0], &body).to_string();
+        let length = content.len();
+        write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{content}"
+        )
+    })
 }

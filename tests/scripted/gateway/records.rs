@@ -2,26 +2,29 @@
 
 use std::fs;
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::PLAIN;
-use crate::support::{Gateway, PASSWORD, SOURCE, signal, stderr, stdout, virtgpud, wait_until};
+use super::{IDLE_MACHINE, PLAIN};
+use crate::support::{
+    Gateway, PASSWORD, SOURCE, signal, stderr, stdout, virtgpud, virtgpud_behind,
+    virtgpud_in_namespace, wait_until,
+};
 
 #[test]
 fn a_kill_at_any_system_call_leaves_the_old_state_or_the_new() {
-    let gateway = Gateway::start("");
+    let gateway = Gateway::start(IDLE_MACHINE);
     gateway.log_in("alice", "--watch *");
     let count = || {
         let state: Value =
             serde_json::from_slice(&fs::read(gateway.path("state/state.json")).unwrap()).unwrap();
         state["shares"].as_object().unwrap().len()
     };
-    for call in ["flock", "openat", "write", "fsync", "rename", "close"] {
+    for call in ["flock", "openat", "write", "ftruncate", "fsync", "rename", "close"] {
         for time in 1.. {
-            let (before, mut strace) = (count(), std::process::Command::new("strace"));
+            let (before, mut strace) = (count(), Command::new("strace"));
             strace.args([
                 "-o/dev/null",
                 &format!("-einject=/^{call}:signal=KILL:when={time}"),
@@ -48,7 +51,7 @@ fn a_kill_at_any_system_call_leaves_the_old_state_or_the_new() {
 
 #[test]
 fn writers_at_the_same_time_lose_nothing() {
-    let gateway = Gateway::start("");
+    let gateway = Gateway::start(IDLE_MACHINE);
     let start = |_| {
         gateway.command(&Gateway::arguments("share add vm")).stdout(Stdio::null()).spawn().unwrap()
     };
@@ -87,13 +90,17 @@ fn state_of_version_1_opens_and_a_newer_or_broken_one_is_left_alone() {
     let _vm = gateway.backend("ci-1", "--renderer 2d");
     assert_eq!(gateway.try_password("alice", "alice", PASSWORD).status, 204);
     assert_eq!(gateway.card("alice", "ci-1")["right"], "control");
+    let stored = fs::read_to_string(&file).unwrap();
+    assert!(["95da50d11b", "5a997f036b", "c70b5163a6"].iter().all(|it| stored.contains(it)));
 
-    for (contents, complaint) in
-        [(r#"{"version": 2}"#, "needs a newer virtgpud"), ("{\"version\": 1, ", "cannot read")]
-    {
+    for (contents, complaint) in [
+        (r#"{"version": 2}"#, "needs a newer virtgpud"),
+        ("{\"version\": 1, ", "is damaged at line 1"),
+    ] {
         fs::write(&file, contents).unwrap();
         assert!(stderr(gateway.admin("user add bob"), 1).contains(complaint));
         assert_eq!(gateway.get("alice", "api/machines").status, 401);
+        assert_eq!(gateway.get("", "healthz").status, 503);
         assert_eq!(fs::read_to_string(&file).unwrap(), contents);
     }
 }
@@ -113,6 +120,71 @@ fn nobody_gets_in_off_the_record() {
         [500; 2]
     );
     assert!(super::open(&gateway, "alice", "m/vm/websockify").read().is_err());
+
+    let stored = || fs::read_to_string(gateway.path("state/state.json")).unwrap();
+    let before = stored();
+    assert_eq!(before.matches("\"person\"").count(), 1);
+    let order = serde_json::json!({ "machine": "vm", "right": "watch", "seconds": 60 });
+    assert_eq!(gateway.post("alice", "api/shares", order).status, 500);
+    for command in ["share add vm", "user add bob"] {
+        assert!(stderr(gateway.admin(command), 1).contains("audit.log"));
+    }
+    assert_eq!(stored(), before);
+    let withdrawal = gateway.admin("user allow alice --watch vm --no-control");
+    assert!(stderr(withdrawal, 0).contains(r#"it lacks the line {"version":1,"#));
+    assert!(stderr(gateway.admin("user allow alice --watch *"), 1).contains("audit.log"));
+}
+
+/// A gateway whose state is on a small disk of its own.
+fn start_on_small_disk(config: &str) -> Gateway {
+    let script = r#"mkdir -p inside/state && ln -s /proc/$$/cwd/state state && cd inside &&
+        mount -t tmpfs -o size=256k tmpfs state && ln -s ../gateway.toml && exec "$0" "$@""#;
+    Gateway::start_with(virtgpud_in_namespace(script), tempfile::tempdir().unwrap(), config)
+}
+
+#[test]
+fn on_a_full_disk_it_is_unhealthy_and_access_can_still_be_taken_away() {
+    let gateway = start_on_small_disk(&format!("{PLAIN}{IDLE_MACHINE}"));
+    ["alice", "bob", "carol"].iter().for_each(|user| gateway.log_in(user, "--control *"));
+    let links = [gateway.link("vm"), gateway.link_by("carol", "vm")];
+    assert_eq!(gateway.get("", "healthz").status, 200);
+    // Some other program takes each byte that comes free.
+    let fill = || {
+        let mut log =
+            fs::File::options().append(true).open(gateway.path("state/audit.log")).unwrap();
+        assert!(log.write_all(&[b' '; 1 << 20]).is_err());
+    };
+
+    fill();
+    assert!(gateway.get("", "healthz").text().contains("is the disk full?"));
+    let revoke = format!("share revoke https://host/{}", links[0]);
+    for command in [&revoke, "user remove alice", "user allow carol --watch vm --no-control"] {
+        fill();
+        stdout(gateway.admin(command));
+    }
+    fill();
+    let cookies = fs::read(gateway.path("bob.cookies")).unwrap();
+    assert_eq!(gateway.request("bob", "api/login", &["-XDELETE"]).status, 204);
+    fs::write(gateway.path("bob.cookies"), cookies).unwrap();
+    assert_eq!(["alice", "bob"].map(|user| gateway.get(user, "api/machines").status), [401; 2]);
+    assert_eq!(links.map(|link| gateway.get("", &format!("{link}about")).status), [403; 2]);
+
+    fs::write(gateway.path("state/audit.log"), "").unwrap();
+    assert_eq!(gateway.get("", "healthz").status, 200);
+}
+
+#[test]
+fn a_change_under_a_wrong_clock_deletes_no_login_and_no_link() {
+    let gateway = Gateway::start(IDLE_MACHINE);
+    gateway.log_in("alice", "--control *");
+    let link = gateway.link("vm");
+    for ahead in ["+1d", "+50y"] {
+        let mut command = virtgpud_behind(&format!(r#"exec faketime -f {ahead} "$0" "$@""#));
+        command.args(Gateway::arguments("share add vm")).current_dir(gateway.path(""));
+        stdout(command.output().unwrap());
+    }
+    assert_eq!(gateway.get("alice", "api/machines").status, 200);
+    assert_eq!(gateway.get("", &format!("{link}about")).status, 200);
 }
 
 #[test]

@@ -1,177 +1,15 @@
-//! Other VNC servers: TigerVNC's, and scripted ones that are old or hostile.
+//! Scripted VNC servers: old ones, hostile ones, and those with a habit that a real one has.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rustix::process::Signal;
-use x11rb::connection::Connection;
-use x11rb::protocol::Event;
-use x11rb::protocol::xproto::{
-    ChangeWindowAttributesAux, ConnectionExt, CreateGCAux, EventMask, ImageFormat, KeyButMask,
-};
-use x11rb::rust_connection::RustConnection;
+use flate2::write::ZlibEncoder;
 
-use super::{make_certificate, mock};
+use super::mock;
 use crate::rfb::shorts;
-use crate::support::{
-    Browser, DEADLINE, Gateway, Picture, Process, artifact, ensure, eventually, free_port, stdout,
-};
-
-const SECRET: &str = "s3same42";
-const SIZE: (u32, u32) = (480, 300);
-
-struct Workstation {
-    server: Process,
-    x11: RustConnection,
-    root: u32,
-    address: String,
-}
-
-impl Workstation {
-    fn start(folder: &Path) -> Self {
-        make_certificate(folder, "own");
-        fs::write(folder.join("password"), format!("\u{feff}{SECRET}\r\n")).unwrap();
-        let mut obscure = Command::new("sh");
-        obscure.args(["-c", &format!("echo {SECRET} | tigervncpasswd -f >obscured")]);
-        assert!(obscure.current_dir(folder).status().unwrap().success());
-        let port = free_port();
-        let options = format!(
-            "-displayfd 1 -noreset -nolisten tcp -localhost -rfbport {port} -geometry {}x{} -depth 24 -nocursor \
-             -SecurityTypes X509Vnc,VncAuth -PasswordFile obscured -X509Cert own.pem -X509Key own.key",
-            SIZE.0, SIZE.1
-        );
-        let mut command = Command::new("Xtigervnc");
-        command.args(options.split_whitespace()).current_dir(folder).stdout(Stdio::piped());
-        let mut server =
-            Process::start(command.stderr(File::create(artifact("-xvnc.log")).unwrap()));
-        let display =
-            BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let (x11, _) = x11rb::connect(Some(&format!(":{display}"))).unwrap();
-        let root = x11.setup().roots[0].root;
-        let events = ChangeWindowAttributesAux::new()
-            .event_mask(EventMask::KEY_PRESS | EventMask::BUTTON_PRESS);
-        x11.change_window_attributes(root, &events).unwrap().check().unwrap();
-        Self { server, x11, root, address: format!("127.0.0.1:{port}") }
-    }
-
-    fn show(&self, picture: &Picture) {
-        let (context, pixels) =
-            (self.x11.generate_id().unwrap(), bytemuck::cast_slice(&picture.pixels));
-        self.x11.create_gc(context, self.root, &CreateGCAux::new()).unwrap();
-        let (width, height) = (picture.width as u16, picture.height as u16);
-        self.x11
-            .put_image(
-                ImageFormat::Z_PIXMAP,
-                self.root,
-                context,
-                width,
-                height,
-                0,
-                0,
-                0,
-                24,
-                pixels,
-            )
-            .unwrap()
-            .check()
-            .unwrap();
-    }
-
-    /// The next character that a program there would get, or the place of the next click.
-    fn next_input(&self) -> String {
-        eventually(|| match self.x11.poll_for_event().unwrap() {
-            Some(Event::ButtonPress(click)) => Ok(format!("{},{}", click.root_x, click.root_y)),
-            Some(Event::KeyPress(key)) => {
-                let keysyms =
-                    self.x11.get_keyboard_mapping(key.detail, 1).unwrap().reply().unwrap().keysyms;
-                match keysyms[usize::from(key.state.contains(KeyButMask::SHIFT))] {
-                    0xff0d => Ok("Enter".into()),
-                    keysym => u8::try_from(keysym)
-                        .map(|it| char::from(it).into())
-                        .map_err(|_| "a modifier".into()),
-                }
-            }
-            _ => Err("nothing has come".into()),
-        })
-    }
-}
-
-impl Drop for Workstation {
-    /// Killed outright, it would leave its socket behind.
-    fn drop(&mut self) {
-        self.server.signal(Signal::TERM);
-        let _ = self.server.0.wait();
-    }
-}
-
-#[track_caller]
-fn wait_for_problem(gateway: &Gateway, name: &str, words: &str) {
-    eventually(|| {
-        let card = gateway.card("alice", name);
-        ensure(card["problem"].as_str().is_some_and(|it| it.contains(words)), || card.to_string())
-    });
-}
-
-#[test]
-fn tigervnc_is_seen_and_worked_without_its_password() {
-    let folder = tempfile::tempdir().unwrap();
-    let (workstation, card) =
-        (Workstation::start(folder.path()), Picture::test_card(SIZE.0, SIZE.1));
-    workstation.show(&card);
-    make_certificate(folder.path(), "other");
-    fs::write(folder.path().join("wrong"), "guess").unwrap();
-    let machines = [
-        ("plain", "password-file = 'password'"),
-        ("tls", "password-file = 'password'\nca-file = 'own.pem'"),
-        ("impostor", "password-file = 'password'\nca-file = 'other.pem'"),
-        ("wrong", "password-file = 'wrong'"),
-    ];
-    let machines = machines
-        .map(|(name, rest)| format!("[machine.{name}]\nvnc = '{}'\n{rest}\n", workstation.address));
-    let gateway = Gateway::start_in(folder, &machines.concat());
-    gateway.log_in("alice", "--watch * --control tls");
-    for name in ["plain", "tls"] {
-        Picture::from_png(&gateway.get("alice", &format!("m/{name}/thumbnail")).body)
-            .equals(&card)
-            .unwrap();
-    }
-    wait_for_problem(&gateway, "wrong", "refused the password");
-    wait_for_problem(&gateway, "impostor", "TLS has failed");
-
-    let mut browser = Browser::start();
-    browser.log_in(&format!("{}m/plain/", gateway.url()), "alice");
-    browser.wait_for_element("body.connected.view-only");
-    let is_shown = |browser: &mut Browser, picture: &Picture| {
-        eventually(|| {
-            browser.canvas().checked("-seen.png", |seen| {
-                seen.has_size(SIZE.0, SIZE.1)
-                    .and_then(|()| ensure(seen.psnr(picture) > 35.0, || "it differs".into()))
-            })
-        });
-    };
-    is_shown(&mut browser, &card);
-    browser.evaluate(
-        "import('./session.js').then(({ session }) => session.send({ kind: 'text', text: 'w' }))",
-    );
-    let waves = Picture::waves(SIZE.0, SIZE.1, 1);
-    workstation.show(&waves);
-    is_shown(&mut browser, &waves);
-
-    browser = browser.visit(&format!("{}m/tls/", gateway.url()));
-    browser.press("a Shift+KeyB Enter");
-    browser.run("await page.mouse.click(...await tools.at(123, 45))");
-    browser.paste_by_typing("é!");
-    assert_eq!([(); 6].map(|()| workstation.next_input()), ["a", "B", "Enter", "123,45", "é", "!"]);
-    browser.wait_for_text("Typed 2 of 2");
-    workstation.show(&card);
-    is_shown(&mut browser, &card);
-    browser.save_page("workstation");
-    browser.assert_no_errors();
-    assert!(!(gateway.get("alice", "api/machines").text() + &gateway.log()).contains(SECRET));
-}
+use crate::support::{Browser, DEADLINE, Gateway, Picture, stdout};
 
 /// All that a server of RFB 3.3 without a password says before its first update.
 fn greeting() -> Vec<u8> {
@@ -201,13 +39,29 @@ fn update(area: [u32; 4], encoding: i32, data: &[u8]) -> Vec<u8> {
     [&[0, 0, 0, 1][..], &shorts(&area), &encoding.to_be_bytes(), data].concat()
 }
 
+fn raw(picture: &Picture, area: [u32; 4]) -> Vec<u8> {
+    update(area, 0, bytemuck::cast_slice(&picture.crop(area).pixels))
+}
+
+/// A gateway with one machine, `desk`, which `alice` controls.
+fn gateway_for(address: &str, more: &str) -> Gateway {
+    let gateway = Gateway::start(&format!("[machine.desk]\nvnc = '{address}'\n{more}"));
+    gateway.log_in("alice", "--control *");
+    gateway
+}
+
+fn open_desk(gateway: &Gateway) -> Browser {
+    let mut browser = Browser::start();
+    browser.log_in(&format!("{}m/desk/", gateway.url()), "alice");
+    browser
+}
+
 #[test]
 fn an_old_server_is_shown_and_a_hostile_one_is_given_its_fault() {
     let (first, second) = (Picture::pattern(200, 100, 1), Picture::test_card(700, 500));
-    let raw =
-        |it: &Picture| update([0, 0, it.width, it.height], 0, bytemuck::cast_slice(&it.pixels));
+    let raw = |it: &Picture| raw(it, [0, 0, it.width, it.height]);
     let clipboard = b"\x03\0\0\0\0\0\0\x06secret\x02".to_vec();
-    let mut bomb = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::best());
+    let mut bomb = ZlibEncoder::new(Vec::new(), flate2::Compression::best());
     bomb.write_all(&[1; 1 << 20]).unwrap();
     let bomb = bomb.finish().unwrap();
     let faults = [
@@ -231,11 +85,13 @@ fn an_old_server_is_shown_and_a_hostile_one_is_given_its_fault() {
         .chain([("old", old)]);
     let gateway = Gateway::start(
         &servers
-            .map(|(name, address)| format!("[machine.{name}]\nvnc = '{address}'\n"))
+            .map(|(name, address)| {
+                format!("[machine.{name}]\nvnc = '{address}'\nthumbnail = true\n")
+            })
             .collect::<String>(),
     );
     gateway.log_in("alice", "--watch *");
-    faults.iter().for_each(|(name, _, words)| wait_for_problem(&gateway, name, words));
+    faults.iter().for_each(|(name, _, words)| gateway.wait_for_problem("alice", name, words));
     Picture::from_png(&gateway.get("alice", "m/old/thumbnail").body).equals(&first).unwrap();
     let mut browser = Browser::start();
     browser.log_in(&format!("{}m/old/", gateway.url()), "alice");
@@ -251,7 +107,7 @@ fn a_server_without_thumbnails_is_reached_once_and_keeps_no_key_down() {
         stream.write_all(&greeting())?;
         heard.send(stream).map_err(io::Error::other)
     });
-    let gateway = Gateway::start(&format!("[machine.shy]\nvnc = '{address}'\nthumbnail = false"));
+    let gateway = Gateway::start(&format!("[machine.shy]\nvnc = '{address}'"));
     gateway.log_in("alice", "--control *");
     assert_eq!(gateway.card("alice", "shy")["state"], "unknown");
     let mut browser = Browser::start();
@@ -271,4 +127,106 @@ fn a_server_without_thumbnails_is_reached_once_and_keeps_no_key_down() {
     stdout(gateway.admin("user remove alice"));
     expect_control(0);
     assert!(connections.try_recv().is_err());
+}
+
+#[test]
+fn a_screen_that_comes_in_parts_makes_a_whole_thumbnail() {
+    let picture = Picture::test_card(200, 100);
+    let [top, bottom] = [0, 50].map(|y| raw(&picture, [0, y, 200, 50]));
+    let address = scripted(vec![vec![0; 4], top.clone(), top.clone(), bottom]);
+    let gateway = gateway_for(&address, "thumbnail = true");
+    Picture::from_png(&gateway.get("alice", "m/desk/thumbnail").body).equals(&picture).unwrap();
+
+    let gateway = gateway_for(&scripted(vec![top]), "thumbnail = true");
+    let half = Picture::from_png(&gateway.get("alice", "m/desk/thumbnail").body);
+    half.crop([0, 0, 200, 50]).equals(&picture.crop([0, 0, 200, 50])).unwrap();
+}
+
+/// A whole picture in Tight, with the gradient filter.
+fn gradient(picture: &Picture) -> Vec<u8> {
+    let mut differences = ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    for (x, y) in (0..picture.height).flat_map(|y| (0..picture.width).map(move |x| (x, y))) {
+        for shift in [16, 8, 0] {
+            let at = |left: u32, up: u32| match x.checked_sub(left).zip(y.checked_sub(up)) {
+                Some((x, y)) => (picture.at(x, y) >> shift & 255) as i32,
+                None => 0,
+            };
+            let prediction = (at(1, 0) + at(0, 1) - at(1, 1)).clamp(0, 255);
+            differences.write_all(&[(at(0, 0) - prediction) as u8]).unwrap();
+        }
+    }
+    differences.flush().unwrap();
+    let packed = differences.get_ref();
+    let length =
+        [packed.len() as u8 | 128, (packed.len() >> 7) as u8 | 128, (packed.len() >> 14) as u8];
+    update([0, 0, picture.width, picture.height], 7, &[&[0x40, 2][..], &length, packed].concat())
+}
+
+#[test]
+fn qemu_s_gradient_filter_and_wayvnc_s_cursor_reach_the_page() {
+    let picture = Picture::noise(200, 100, 1);
+    // Nine pixels across, of which the mask shows the first and the last.
+    let cursor = [bytemuck::cast_slice(&[0xff0000u32; 9 * 2]), &[0x80, 0x80, 0, 0][..]].concat();
+    let address = scripted(vec![gradient(&picture), update([3, 1, 9, 2], -239, &cursor)]);
+    let gateway = gateway_for(&address, "");
+    let mut browser = open_desk(&gateway);
+    browser.wait_for_element("body.connected");
+    browser.wait_for(&picture);
+    let shape = browser.cursor("3 1");
+    assert_eq!((shape.count(0xff0000), shape.bounds_of(0xff0000)), (2, Some([0, 0, 9, 1])));
+}
+
+/// A server that says `words` to everyone, and counts them.
+fn counting(words: &'static [u8]) -> (String, Arc<AtomicUsize>) {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counter = count.clone();
+    let address = mock(move |mut stream| {
+        counter.fetch_add(1, Relaxed);
+        stream.write_all(words)?;
+        io::copy(&mut stream, &mut io::sink()).map(drop)
+    });
+    (address, count)
+}
+
+#[test]
+fn a_user_who_has_said_no_is_asked_again_only_on_request() {
+    let (address, count) =
+        counting(b"RFB 003.008\n\x01\x01\0\0\0\x01\0\0\0\x16rejected by local user");
+    let gateway = gateway_for(&address, "thumbnail = false");
+    let mut browser = open_desk(&gateway);
+    browser.wait_for_text("it has refused the connection: rejected by local user");
+    browser.save_page("declined");
+    gateway.wait_for_problem("alice", "desk", "rejected by local user");
+    browser.evaluate("['online', 'focus'].forEach((name) => dispatchEvent(new Event(name)))");
+    browser.click("#retry");
+    browser.wait_for_element("#retry");
+    assert_eq!(count.load(Relaxed), 2);
+}
+
+#[test]
+fn a_server_whose_password_is_missing_is_not_tried_again_and_again() {
+    let (address, count) = counting(b"RFB 003.008\n\x01\x02");
+    let gateway = gateway_for(&address, "thumbnail = true");
+    gateway.wait_for_problem("alice", "desk", "give it a password-file");
+    let mut browser = open_desk(&gateway);
+    for _ in 0..5 {
+        browser.wait_for_text("give it a password-file");
+        browser.run("await page.reload()");
+    }
+    assert_eq!(count.load(Relaxed), 1);
+}
+
+#[test]
+fn another_host_is_reached_unencrypted_only_if_its_entry_says_so() {
+    let (address, count) = counting(b"no VNC server");
+    // Linux takes this address for its own, but the gateway does not.
+    let address = address.replace("127.0.0.1", "0.0.0.0");
+    let gateway = gateway_for(&address, "thumbnail = true");
+    gateway.wait_for_problem("alice", "desk", "would not be encrypted");
+    open_desk(&gateway).wait_for_text("would not be encrypted");
+    assert!(count.load(Relaxed) == 0 && gateway.log().contains("the machine desk is not used"));
+    gateway.reload(&format!(
+        "[machine.desk]\nvnc = '{address}'\nthumbnail = true\nunencrypted = true"
+    ));
+    gateway.wait_for_problem("alice", "desk", "it is no VNC server");
 }

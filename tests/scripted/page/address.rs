@@ -1,16 +1,12 @@
 //! The token in the address, and proxies in front of the page.
 
-use std::env;
-use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::Command;
+use std::net::TcpListener;
 
 use serde_json::json;
 
 use super::{screen, start, url_at};
 use crate::agent::{AGENT, Agent};
-use crate::support::{Backend, Browser, Engine, Process, SOURCE, wait_until};
+use crate::support::{Backend, Browser, Engine, Process, nginx};
 
 in_both_browsers!(the_token_leaves_the_address_and_a_wrong_one_is_asked_for);
 
@@ -41,28 +37,13 @@ fn the_token_leaves_the_address_and_a_wrong_one_is_asked_for(engine: Engine) {
 
 /// nginx with the manual's `location`, and beside it two that people write by themselves.
 fn start_nginx(backend: &Backend, port: u16) -> Process {
-    let manual = fs::read_to_string(format!("{SOURCE}/docs/web.md")).unwrap();
-    let location = manual.split("```nginx\n").nth(1).unwrap().split("```").next().unwrap();
-    let (target, folder) = (backend.web_address(), backend.path("").display().to_string());
-    let location = location.replace("127.0.0.1:8080", &target);
+    let target = backend.web_address();
+    let location = nginx::from_manual("web.md").replace("127.0.0.1:8080", &target);
     let keeps_path =
         location.replace("/vm/", "/kept/path/").replace(&format!("{target}/"), &target);
-    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|name| format!("{name}_temp_path {folder};"));
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{ access_log off; {} server {{ listen 127.0.0.1:{port}; {location} {keeps_path}
-           location /bare/ {{ proxy_pass http://{target}/; }} }} }}",
-        folders.concat()
-    );
-    fs::write(backend.path("nginx.conf"), config).unwrap();
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map_or(env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let mut nginx = Command::new(cache.join("virtgpud/tools/nginx/usr/sbin/nginx"));
-    nginx.args(["-p", &folder, "-c", "nginx.conf", "-e", "stderr"]);
-    let nginx = Process::start(nginx.stderr(File::create(backend.path("nginx.log")).unwrap()));
-    wait_until("nginx listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    nginx
+    let bare = format!("location /bare/ {{ proxy_pass http://{target}/; }}");
+    let server = format!("listen 127.0.0.1:{port}; {location} {keeps_path} {bare}");
+    nginx::start(&backend.path(""), port, &server)
 }
 
 #[test]

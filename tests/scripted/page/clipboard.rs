@@ -184,3 +184,68 @@ fn the_server_keeps_closed_ways_closed() {
         assert_eq!(routes.map(|route| status(route, &format!("{}x", backend.url()))), ["401"; 4]);
     }
 }
+
+#[test]
+fn keys_and_later_pastes_wait_until_a_busy_guest_has_fetched_a_paste() {
+    let (backend, _vm, [mut keyboard, ..]) = start(AGENT);
+    let mut agent = Agent::ignoring_sizes(&backend);
+    let mut browser = Browser::open(&backend.url());
+    browser.wait_for_agent(true);
+    // The page gives up after 3 s, which a loaded host could take for this test's own steps.
+    browser.run(
+        "await page.evaluate(() => { const real = setTimeout; setTimeout = (action, time, ...rest) => real(action, time < 3000 ? time : 1e6, ...rest); });
+         for (const text of 'élèàe') await tools.command('Input.insertText', { text })",
+    );
+    for (pasted, keys) in [("é", "+38 -38"), ("è", ""), ("à", "+18 -18")] {
+        agent.hear_from_page(TEXT, || ());
+        keyboard.expect_keys(CONTROL_V);
+        // This is how busy the guest is. The page's keys would then come before these.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        std::thread::scope(|scope| {
+            scope.spawn(|| stdout(backend.run(&["key", "F1"])));
+            keyboard.expect_keys("+59 -59");
+        });
+        assert_eq!(agent.paste_for_page(), pasted);
+        keyboard.expect_keys(keys);
+    }
+}
+
+#[test]
+fn a_copy_that_arrives_after_its_user_has_left_is_not_lost() {
+    let (backend, _vm, [mut keyboard, ..]) = start(AGENT);
+    let mut agent = Agent::ignoring_sizes(&backend);
+    let mut window = Window::open(Engine::Chromium, &backend.url(), "us");
+    // A loaded host must not make these copies too late to be the user's.
+    window.browser.run(
+        "await page.evaluate(() => { const real = setTimeout; setTimeout = (action, time, ...rest) => real(action, time === 5000 ? 1e6 : time, ...rest); performance.now = () => 1; });
+         tools.other = await page.context().newPage()",
+    );
+    let turn_to = |window: &mut Window, tab: &str| {
+        window.browser.run(&format!("await {tab}.bringToFront()"));
+        wait_until("the focus has moved", || {
+            window.browser.evaluate("document.hasFocus()") == (tab == "page")
+        });
+    };
+    turn_to(&mut window, "page");
+    window.copy(UTF_8, b"earlier");
+    window.xdotool("keydown ctrl key c keyup ctrl");
+    keyboard.expect_keys("+29 +46 -46 -29");
+    turn_to(&mut window, "tools.other");
+    agent.copy_and_hand_over(TEXT, b"by keys");
+    wait_until("it is copied", || window.clipboard(UTF_8) == b"by keys");
+
+    // A copy from a menu cannot be foreseen, and so waits for the user.
+    turn_to(&mut window, "page");
+    window.xdotool("click 1");
+    turn_to(&mut window, "tools.other");
+    agent.copy_and_hand_over(TEXT, b"by mouse");
+    window.browser.wait_for_text("arrived after you had left");
+    turn_to(&mut window, "page");
+    // These keys would wait for the agent, if the page were giving it the older text.
+    window.xdotool("keydown ctrl key v keyup ctrl");
+    keyboard.expect_keys(CONTROL_V);
+    window.browser.save_page("late-copy");
+    window.browser.click(".notice>.action");
+    wait_until("it is copied", || window.clipboard(UTF_8) == b"by mouse");
+    window.browser.assert_no_errors();
+}

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{LEFT, screen, start};
+use crate::agent::AGENT;
 use crate::input::EV_ABS;
 use crate::support::{Browser, Engine, Picture, eventually, wait_until};
 
@@ -77,4 +78,15 @@ fn a_head_that_is_not_there_is_named_and_not_tried() {
     browser.save_page("no-head");
     let asked = "return tools.requests.filter((url) => url.includes('websockify')).map((url) => new URL(url).searchParams.get('head'))";
     assert_eq!(browser.run(asked), json!(["0", "0", "0"]));
+}
+
+#[test]
+fn choosing_one_does_not_resize_it_and_leaves_the_keys_to_the_guest() {
+    let (backend, _vm, [mut keyboard, ..]) = start(&format!("{TWO} {AGENT}"));
+    let mut browser = Browser::open(&backend.url());
+    browser.run("await page.focus('#head'); await page.selectOption('#head', '0')");
+    browser.wait_for(&screen());
+    assert_eq!(browser.evaluate("document.querySelector('#fit').ariaPressed"), "true");
+    browser.press("a");
+    keyboard.expect_keys("+30 -30");
 }

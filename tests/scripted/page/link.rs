@@ -126,3 +126,18 @@ fn it_reconnects_to_a_restarted_backend_and_asks_once_if_the_token_is_new() {
     assert_eq!(third.log().matches("refused a web request").count(), 1);
     browser.assert_no_errors();
 }
+
+#[test]
+fn a_backend_that_stops_is_no_lost_link_and_the_browser_gets_its_keys_back() {
+    let mut backend = start_at("127.0.0.1:0", "0123456789abcdef");
+    let mut browser = Browser::open(backend.status()["web"].as_str().unwrap());
+    let swallows_f5 = "!document.activeElement.dispatchEvent(new KeyboardEvent('keydown', { key: 'F5', code: 'F5', cancelable: true }))";
+    assert_eq!(browser.evaluate(swallows_f5), true);
+    backend.process.signal(Signal::TERM);
+    assert!(backend.process.wait().success());
+    browser.wait_for_text("This VM has stopped");
+    browser.save_page("stopped");
+    assert_eq!(browser.evaluate(swallows_f5), false);
+    let _next = start_at(&backend.web_address(), "0123456789abcdef");
+    browser.wait_for_element("body.connected");
+}

@@ -1,6 +1,6 @@
 //! Fingers, the on-screen keyboard, and a narrow screen.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::relay::{Fault, Relay};
 use super::{LEFT, RIGHT, start};
@@ -14,23 +14,6 @@ impl Browser {
     #[track_caller]
     fn tap(&mut self, selectors: &str) {
         self.run(&format!("for (const it of {}.split(' ')) await page.tap(it)", json!(selectors)));
-    }
-
-    /// Keeps a picture, and fails if anything on show sticks out of the screen.
-    #[track_caller]
-    fn check_fit(&mut self, state: &str) {
-        self.save_page(state);
-        let outside = self.evaluate(
-            "[...document.querySelectorAll('h1, h2, p, button, select, input, textarea, .notice, .badge')]
-               .filter((it) => it.checkVisibility() && !it.closest('figure'))
-               .filter((it) => { const box = it.getBoundingClientRect(); return box.left < 0 || box.top < 0 || box.right > innerWidth || box.bottom > innerHeight; })
-               .map((it) => it.outerHTML)",
-        );
-        assert_eq!(
-            (outside, self.evaluate("innerWidth === screen.width")),
-            (json!([]), Value::Bool(true)),
-            "{state}"
-        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{LEFT, RIGHT, start};
 use crate::input::EV_REL;
-use crate::support::{Browser, Engine, Picture};
+use crate::support::{Browser, Engine, Picture, stdout};
 use crate::vmm::command::update_cursor;
 
 in_both_browsers!(clicks_hit_their_pixel_and_the_wheel_keeps_its_distance);
@@ -52,11 +52,7 @@ fn the_cursor_has_the_guest_s_shape_and_a_captured_mouse_moves_relatively() {
     let mut browser = Browser::open(&backend.url());
     vm.create(3, &Picture::cursor());
     vm.cursor(update_cursor(0, 0, 0, 3, 5, 7));
-    let cursor = browser.run(
-        r#"const style = await (await page.waitForFunction(() => document.querySelector('canvas').style.cursor)).jsonValue();
-           return [...Buffer.from(style.match(/base64,(.*)"\) 1x\) 5 7/)[1], 'base64')]"#,
-    );
-    let shape = Picture::from_png(&serde_json::from_value::<Vec<u8>>(cursor).unwrap());
+    let shape = browser.cursor("5 7");
     assert_eq!(
         [shape.bounds_of(0xff0000), shape.bounds_of(0x0000ff)],
         [Some([0, 0, 40, 8]), Some([0, 8, 8, 16])]
@@ -69,4 +65,22 @@ fn the_cursor_has_the_guest_s_shape_and_a_captured_mouse_moves_relatively() {
     assert_eq!(mouse.until((EV_REL, 1, 9)).last(), Some(&(EV_REL, 0, -7)));
     browser.press("Control+Alt+Shift");
     browser.run("await page.waitForFunction(() => !document.pointerLockElement)");
+}
+
+#[test]
+fn back_and_forward_reach_the_guest() {
+    let (backend, _vm, [_, mut tablet, _]) = start("");
+    let mut browser = Browser::open(&backend.url());
+    for (button, bit, code) in [("back", 8, 0x113), ("forward", 16, 0x114)] {
+        browser.run(&format!(
+            "for (const [type, buttons] of [['mousePressed', {bit}], ['mouseReleased', 0]])
+               await tools.command('Input.dispatchMouseEvent', {{ type, buttons, button: '{button}', x: 700, y: 400 }})"
+        ));
+        tablet.button_at(code, true);
+        tablet.button_at(code, false);
+    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| stdout(backend.run(&["click", "5", "5", "--button", "forward"])));
+        assert_eq!(tablet.click_at(0x114), (5, 5));
+    });
 }

@@ -88,3 +88,29 @@ fn resize_is_lit_only_while_it_works() {
     drop(agent);
     browser.wait_for_element("#fit[aria-pressed=true]");
 }
+
+#[test]
+fn a_second_browser_has_the_size_only_until_it_leaves() {
+    let (backend, mut vm, _devices) = start(AGENT);
+    let mut agent = Agent::connect(&backend);
+    let mut browser = Browser::open(&backend.url());
+    let mut resources = 2..;
+    let mut follow = |width: u32| {
+        let size =
+            std::iter::repeat_with(|| agent.expect_size()).find(|size| size.0 == width).unwrap();
+        vm.show(0, resources.next().unwrap(), &checks(size.0, size.1));
+    };
+    follow(1400);
+    browser.run(&format!(
+        "tools.other = await page.context().newPage();
+         await tools.other.setViewportSize({{ width: 904, height: 600 }}); await tools.other.goto('{}')",
+        backend.url()
+    ));
+    follow(904);
+    browser.wait_for_text("Another viewer has set the guest's size");
+    browser.save_page("taken");
+    browser.run("await tools.other.close()");
+    follow(1400);
+    browser.wait_for_element("#follow[aria-pressed=true]");
+    assert_eq!(browser.run("return page.locator('.notice').count()"), 0);
+}

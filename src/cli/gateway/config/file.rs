@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::cli::values;
 use crate::ipc::gateway::Rule;
-use crate::net::{Address, Origin, SocketMode};
+use crate::net::{Address, Site, SocketMode};
 use crate::sandbox;
 
 #[derive(Default, Deserialize)]
@@ -24,7 +24,7 @@ pub struct File {
     pub socket_mode: Option<Choice<SocketMode>>,
     pub sandbox: Option<Choice<sandbox::Mode>>,
     pub state: Option<PathBuf>,
-    pub site: Option<Parsed<Origin>>,
+    pub site: Option<Parsed<Site>>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub plain_http: bool,
@@ -46,6 +46,7 @@ pub struct Machine {
     pub user: Option<String>,
     pub password_file: Option<PathBuf>,
     pub thumbnail: Option<bool>,
+    pub unencrypted: Option<bool>,
     pub ca_file: Option<PathBuf>,
 }
 
@@ -59,6 +60,7 @@ pub struct OpenId {
     pub scopes: Option<Vec<String>>,
     pub user_claim: Option<String>,
     pub groups_claim: Option<String>,
+    pub link_time: Option<Parsed<Time>>,
     pub ca_file: Option<PathBuf>,
 }
 
@@ -69,13 +71,14 @@ pub struct Proxy {
     pub from: Vec<Parsed<Network>>,
     pub user_header: Option<Parsed<HeaderName>>,
     pub groups_header: Option<Parsed<HeaderName>>,
+    pub link_time: Option<Parsed<Time>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Kubernetes {
-    pub token_file: PathBuf,
-    pub ca_file: PathBuf,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
     pub selector: Option<String>,
     pub namespace: Option<String>,
     pub api: Option<String>,

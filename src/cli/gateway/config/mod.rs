@@ -1,30 +1,32 @@
 //! The gateway's flags and config file, and the settings that they come to.
 
 mod file;
+mod sources;
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use log::warn;
+use toml::de::DeTable;
 
-use self::file::{File, Parsed};
+use self::file::{File, Parsed, Time};
 use super::certificate;
 use crate::cli::Usage;
 use crate::cli::config::{fault, path_in};
-use crate::files::{read_line, read_text};
-use crate::ipc::gateway::{Kubernetes, Machine, OpenId, Proxy, Settings, VncServer};
+use crate::files::read_text;
+use crate::gateway::url;
+use crate::ipc::gateway::{Machine, OpenId, Proxy, Rule, Settings};
 use crate::net::tls::{Identity, Trust};
-use crate::net::{Address, Origin, SocketMode};
+use crate::net::{Address, Site, SocketMode};
 use crate::sandbox;
 use crate::secret::{read_password, read_token};
+use crate::supervisor::GatewaySettings;
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/gateway.toml";
 const PORT: u16 = 8443;
-const VNC_PORT: u16 = 5900;
 const LOGIN_TIME: Duration = Duration::from_secs(12 * 3600);
-const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const POD_SELECTOR: &str = "app.kubernetes.io/name=virtgpud,app.kubernetes.io/component=vm";
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {
@@ -36,7 +38,7 @@ pub struct Flags {
     socket_mode: Option<SocketMode>,
     /// Where browsers find the gateway, such as https://vms.example.org; needed behind a proxy
     #[arg(long, value_name = "URL")]
-    site: Option<Origin>,
+    site: Option<Site>,
     /// A PEM certificate chain [default: one that the gateway makes]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -58,11 +60,15 @@ pub struct Config {
     path: PathBuf,
 }
 
+fn find(named: Option<&Path>) -> Option<PathBuf> {
+    let own = crate::paths::config_home().map(|home| home.join("virtgpud/gateway.toml"));
+    let usual = || own.into_iter().chain([SYSTEM_FILE.into()]).find(|path| path.exists());
+    named.map(PathBuf::from).or_else(usual)
+}
+
 impl Config {
     pub fn load(named: Option<&Path>, flags: &Flags) -> Result<Self> {
-        let own = crate::paths::config_home().map(|home| home.join("virtgpud/gateway.toml"));
-        let usual = || own.into_iter().chain([SYSTEM_FILE.into()]).find(|path| path.exists());
-        let Some(path) = named.map(PathBuf::from).or_else(usual) else {
+        let Some(path) = find(named) else {
             return Ok(Self { flags: flags.clone(), file: File::default(), path: PathBuf::new() });
         };
         let text = read_text(&path)
@@ -71,6 +77,16 @@ impl Config {
             fault(&path, &text, error.span().unwrap_or_default().start, error.message())
         })?;
         Ok(Self { flags: flags.clone(), file, path })
+    }
+
+    /// For a file that does not load. Only its key `state` is kept, if that can be made out.
+    pub fn salvage(named: Option<&Path>, flags: &Flags) -> Self {
+        let path = find(named).unwrap_or_default();
+        let text = read_text(&path).unwrap_or_default();
+        let (table, _mistakes) = DeTable::parse_recoverable(&text);
+        let state = table.get_ref().get("state").and_then(|value| value.get_ref().as_str());
+        let file = File { state: state.map(PathBuf::from), ..File::default() };
+        Self { flags: flags.clone(), file, path }
     }
 
     fn path(&self, written: &Path) -> PathBuf {
@@ -111,21 +127,27 @@ impl Config {
         self.flags.sandbox.or(written).unwrap_or(sandbox::Mode::Enforce)
     }
 
-    fn named_site(&self) -> Option<Origin> {
+    fn site(&self) -> Option<Site> {
         self.flags.site.clone().or(self.file.site.as_ref().map(|site| site.0.clone()))
     }
 
-    /// For links.
-    pub fn site(&self) -> String {
-        let scheme = if self.is_plain() { "http" } else { "https" };
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        self.named_site().map(|site| site.text).unwrap_or(match self.listen() {
-            Address::Tcp(address) if address.ip().is_unspecified() => {
-                format!("{scheme}://{host}:{}", address.port())
-            }
-            Address::Tcp(address) => format!("{scheme}://{address}"),
-            Address::Unix(_) => format!("{scheme}://{host}"),
-        })
+    /// What a link starts with. Flags of this command come first, and then the gateway that is running.
+    pub fn url(&self, state: &Path) -> String {
+        let has_flags = self.flags.site.is_some() || self.flags.listen.is_some();
+        let running = url::read(state).filter(|_| !has_flags);
+        running.unwrap_or_else(|| url::of(self.site().as_ref(), &self.listen(), !self.is_plain()))
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.file.rule
+    }
+
+    fn login_time(&self) -> Duration {
+        self.file.login_time.as_ref().map_or(LOGIN_TIME, |Parsed(Time(time))| *time)
+    }
+
+    fn link_time(&self, written: &Option<Parsed<Time>>) -> Duration {
+        written.as_ref().map_or(self.login_time(), |Parsed(Time(time))| *time)
     }
 
     fn is_plain(&self) -> bool {
@@ -138,32 +160,31 @@ impl Config {
     }
 
     /// Reads the files that the config file names.
-    pub fn settings(&self, state: &Path) -> Result<Settings> {
-        let (file, sites) = (&self.file, Vec::from_iter(self.named_site()));
-        let machine = |(name, machine): (&String, _)| {
-            let name = crate::list::parse_name(name).map_err(anyhow::Error::msg);
-            name.and_then(|name| Ok((name, self.machine(machine)?)))
-        };
-        let machines = file
-            .machine
-            .iter()
-            .map(|it| machine(it).with_context(|| format!("[machine.{}] is wrong", it.0)));
-        Ok(Settings {
-            login_time: file.login_time.as_ref().map_or(LOGIN_TIME, |time| time.0.0),
+    pub fn settings(&self, state: &Path) -> Result<GatewaySettings> {
+        let file = &self.file;
+        let certificate = self.certificate()?;
+        let settings = Settings {
+            site: self.site(),
+            login_time: self.login_time(),
             metrics_token: self.optional(&file.metrics_token_file, read_token)?,
             rules: file.rule.clone(),
-            machines: machines.collect::<Result<_>>()?,
+            sources: self.sources()?,
             openid: file.openid.as_ref().map(|it| self.openid(it)).transpose()?,
             proxy: file.proxy.as_ref().map(|it| self.proxy(it)).transpose()?,
-            kubernetes: file.kubernetes.as_ref().map(|it| self.kubernetes(it)).transpose()?,
-            identity: self.identity(state, &sites)?,
-            sites,
-        })
+            identity: match &certificate {
+                Some([chain, key]) => Some(Identity::load(chain, key)?),
+                None if self.is_plain() => None,
+                None => Some(certificate::own(state, self.site().as_ref())?),
+            },
+        };
+        warn_of_likely_mistakes(&settings);
+        Ok(GatewaySettings { settings, certificate })
     }
 
-    fn identity(&self, state: &Path, sites: &[Origin]) -> Result<Option<Identity>> {
+    /// The files of the certificate chain and of its key, if the user has given any.
+    fn certificate(&self) -> Result<Option<[PathBuf; 2]>> {
         if self.is_plain() {
-            let has_proxy = sites.iter().any(|site| site.text.starts_with("https:"));
+            let has_proxy = self.site().is_some_and(|site| site.url.starts_with("https:"));
             let advice = "other hosts could reach --plain-http, so it needs a proxy with TLS; name that with --site https://HOST";
             ensure!(self.listen().is_local() || has_proxy, Usage(advice.into()));
             return Ok(None);
@@ -172,69 +193,10 @@ impl Config {
             [&self.file.tls_cert, &self.file.tls_key].map(|it| it.as_ref().map(|it| self.path(it)));
         let given = [&self.flags.tls_cert, &self.flags.tls_key].map(Option::clone);
         match if given[0].is_some() { given } else { written } {
-            [Some(chain), Some(key)] => Identity::load(&chain, &key).map(Some),
-            [None, None] => certificate::own(state, sites).map(Some),
+            [Some(chain), Some(key)] => Ok(Some([chain, key])),
+            [None, None] => Ok(None),
             _ => bail!(Usage("tls-cert and tls-key go together".into())),
         }
-    }
-
-    fn machine(&self, machine: &file::Machine) -> Result<Machine> {
-        let file::Machine { url, token_file, vnc, user, password_file, thumbnail, ca_file } =
-            machine;
-        let trust = self.optional(ca_file, Trust::load)?;
-        match (url, vnc) {
-            (Some(url), None) => {
-                let is_mixed = user.is_some() || password_file.is_some() || thumbnail.is_some();
-                ensure!(
-                    !is_mixed,
-                    "user, password-file and thumbnail go with vnc, and not with url"
-                );
-                let token = self
-                    .optional(token_file, read_token)?
-                    .context("it needs a token-file, with the backend's --web-token-file")?;
-                Ok(Machine::Backend { url: url.clone(), token, trust: trust.unwrap_or_default() })
-            }
-            (None, Some(address)) => {
-                ensure!(
-                    token_file.is_none(),
-                    "token-file goes with url; a VNC server takes a password-file"
-                );
-                ensure!(
-                    user.is_none() || (trust.is_some() && password_file.is_some()),
-                    "a user needs a password-file and a ca-file"
-                );
-                let password = self.optional(password_file, read_password)?;
-                let (address, has_thumbnail) =
-                    (self.vnc_address(address.trim())?, thumbnail.unwrap_or(true));
-                Ok(Machine::Vnc(VncServer {
-                    address,
-                    user: user.clone(),
-                    password,
-                    trust,
-                    has_thumbnail,
-                }))
-            }
-            _ => bail!("it needs either a url, for a backend, or vnc, for a VNC server"),
-        }
-    }
-
-    /// Takes the forms that viewers take: `HOST`, `HOST:DISPLAY`, `HOST:PORT` and `HOST::PORT`.
-    fn vnc_address(&self, text: &str) -> Result<String> {
-        const FORMS: &str = "vnc takes HOST, HOST:PORT, [ADDRESS]:PORT or unix:PATH";
-        if let Some(path) = text.strip_prefix("unix:") {
-            return Ok(format!("unix:{}", self.path(path.as_ref()).display()));
-        }
-        let end =
-            text.rfind(']').map_or(text.find(':').unwrap_or(text.len()), |bracket| bracket + 1);
-        let (host, rest) = text.split_at(end);
-        let port = match (rest.strip_prefix("::"), rest.strip_prefix(':')) {
-            (Some(port), _) => port.parse::<u16>().ok(),
-            (_, Some(number)) => {
-                number.parse().ok().map(|it| if it < 100 { VNC_PORT + it } else { it })
-            }
-            _ => rest.is_empty().then_some(VNC_PORT),
-        };
-        Ok(format!("{host}:{}", port.filter(|_| !host.is_empty()).context(FORMS)?))
     }
 
     fn openid(&self, openid: &file::OpenId) -> Result<OpenId> {
@@ -249,6 +211,7 @@ impl Config {
             scopes: openid.scopes.clone().unwrap_or(vec!["email".into(), "profile".into()]),
             user_claim: or(&openid.user_claim, "email"),
             groups_claim: or(&openid.groups_claim, "groups"),
+            link_time: self.link_time(&openid.link_time),
             trust: self.optional(&openid.ca_file, Trust::load)?.unwrap_or_default(),
         })
     }
@@ -265,33 +228,22 @@ impl Config {
             networks: proxy.from.iter().map(|it| it.0.0).collect(),
             user_header,
             groups_header,
+            link_time: self.link_time(&proxy.link_time),
         })
     }
+}
 
-    fn kubernetes(&self, cluster: &file::Kubernetes) -> Result<Kubernetes> {
-        let account = cluster.account.as_ref().map_or(SERVICE_ACCOUNT.into(), |it| self.path(it));
-        let own_api = || {
-            let [host, port] =
-                ["HOST", "PORT"].map(|it| std::env::var(format!("KUBERNETES_SERVICE_{it}")).ok());
-            Some(format!(
-                "https://{}",
-                std::net::SocketAddr::new(host?.parse().ok()?, port?.parse().ok()?)
-            ))
-        };
-        let own_namespace =
-            || read_line(&account.join("namespace")).context("[kubernetes] needs a namespace");
-        Ok(Kubernetes {
-            api: cluster
-                .api
-                .clone()
-                .or_else(own_api)
-                .context("outside a Pod, [kubernetes] needs an api and an account")?,
-            api_trust: Trust::load(&account.join("ca.crt"))?,
-            namespace: cluster.namespace.clone().map_or_else(own_namespace, Ok)?,
-            selector: cluster.selector.clone().unwrap_or(POD_SELECTOR.into()),
-            token: read_token(&self.path(&cluster.token_file))?,
-            trust: Trust::load(&self.path(&cluster.ca_file))?,
-            account,
-        })
+/// Each of these costs one machine or one rule, and so does not keep the gateway from starting.
+fn warn_of_likely_mistakes(settings: &Settings) {
+    for (name, machine) in &settings.sources.machines {
+        if let Machine::Vnc(server) = machine
+            && let Err(reason) = server.check_encryption()
+        {
+            warn!("the machine {name} is not used: {reason}");
+        }
+    }
+    let patterns = settings.rules.iter().flat_map(|rule| rule.watch.iter().chain(&rule.control));
+    for pattern in patterns.filter(|pattern| pattern.contains(',')) {
+        warn!("a rule's {pattern:?} is one pattern; for several, give each its own quotes");
     }
 }

@@ -22,6 +22,7 @@ use super::quality::Quality;
 use super::roster::Entry;
 use super::wire::{self, SizeNews};
 use super::{Seat, Server};
+use crate::console::resize::Asker;
 use crate::control::Signal;
 use crate::net::Stream;
 use crate::screen::{Frame, Rect};
@@ -55,7 +56,17 @@ pub struct Viewer<'a> {
     last_update: Option<Flight>,
 }
 
+impl Drop for Viewer<'_> {
+    fn drop(&mut self) {
+        self.server.guest.resizer.forget(self.head, self.asker());
+    }
+}
+
 impl<'a> Viewer<'a> {
+    fn asker(&self) -> Asker {
+        Asker::Viewer(self.entry.id())
+    }
+
     pub async fn run(
         server: &'a Server,
         seat @ Seat { head, .. }: Seat,

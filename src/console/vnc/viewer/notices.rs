@@ -37,7 +37,9 @@ impl Viewer<'_> {
             self.continuous = self.continuous.map(|_| size.rect());
             // An answer that is still owed follows in the next update.
             self.size_news = news.filter(|owed| !matches!(owed, SizeNews::Current));
-            news = Some(SizeNews::Current);
+            let asker = self.server.guest.resizer.last_asker(self.head);
+            let is_by_another = asker.is_some_and(|asker| asker != self.asker());
+            news = Some(if is_by_another { SizeNews::ByAnother } else { SizeNews::Current });
         }
         news.map(|news| match self.supports(encoding::EXTENDED_DESKTOP_SIZE) {
             true => wire::extended_desktop_size(size, news),

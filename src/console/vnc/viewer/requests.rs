@@ -4,7 +4,6 @@ use std::io;
 use std::time::Instant;
 
 use super::Viewer;
-use crate::console::resize::WithoutAgent;
 use crate::console::vnc::controls::Request;
 use crate::console::vnc::encode::Preferences;
 use crate::console::vnc::message::Message;
@@ -66,7 +65,7 @@ impl Viewer<'_> {
                 self.size_news = Some(SizeNews::Prohibited)
             }
             Message::SetDesktopSize(size) => {
-                let resized = self.server.guest.resizer.resize(self.head, size, WithoutAgent::Keep);
+                let resized = self.server.guest.resizer.resize(self.head, size, self.asker());
                 self.size_news = Some(match resized.await? {
                     Ok(()) => SizeNews::Forwarded,
                     Err(ResizeError::Size) => SizeNews::Invalid,

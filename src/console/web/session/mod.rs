@@ -49,6 +49,8 @@ pub async fn serve(
             outcome = Link::run(socket, events, handle) => outcome,
             outcome = describe(&server, view_only, &page) => outcome,
             outcome = announce_copies(&server, &page), if !view_only => outcome,
+            outcome = announce_pastes(&server, &page), if !view_only => outcome,
+            outcome = announce_stop(&server, &page) => outcome,
         };
         if let Err(error) = outcome {
             warn!("closed the page of {peer}: {error:#}");
@@ -62,8 +64,10 @@ async fn describe(server: &Server, view_only: bool, page: &mpsc::Sender<Event>) 
     let (name, characters) = (input.layout_name().to_string(), Some(input.characters()));
     page.send(Event::Layout { name, characters }).await?;
     loop {
-        let about = server.about(view_only).await?;
-        if known.replace(about.clone()).as_ref() != Some(&about) {
+        // If the device has gone, the backend is stopping, and the page has yet to hear of that.
+        if let Ok(about) = server.about(view_only).await
+            && known.replace(about.clone()).as_ref() != Some(&about)
+        {
             page.send(Event::About(about)).await?;
         }
         sleep(PAGE_BEAT).await;
@@ -76,4 +80,23 @@ async fn announce_copies(server: &Server, page: &mpsc::Sender<Event>) -> Result<
         page.send(Event::Copied { types: copies.next().await }).await?;
         sleep(CLIPBOARD_GAP).await;
     }
+}
+
+/// The page holds its keys back after a paste, until it hears of this.
+async fn announce_pastes(server: &Server, page: &mpsc::Sender<Event>) -> Result<()> {
+    let agent = &server.guest.agent;
+    let mut pastes = agent.pastes();
+    loop {
+        pastes.changed().await?;
+        if agent.catch_up().await.is_ok() {
+            page.send(Event::Pasted).await?;
+        }
+    }
+}
+
+/// The page hangs up once it has read that.
+async fn announce_stop(server: &Server, page: &mpsc::Sender<Event>) -> Result<()> {
+    server.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await?;
+    page.send(Event::Stopped).await?;
+    std::future::pending().await
 }

@@ -4,6 +4,15 @@ import { Refusal, ask, consoleOf } from "./api.js";
 import { showMachines } from "./cards.js";
 import { element, sentence } from "./dom.js";
 import { logIn } from "./login.js";
+import { forgetPlace, scrollBack } from "./place.js";
+import { configureSharing } from "./sharing.js";
+
+/**
+ * @typedef {{
+ *   user: string, can_log_out: boolean, site: string | null, link_seconds: number,
+ *   machines: import("./cards.js").Machine[], problem: string | null,
+ * }} List
+ */
 
 const PAUSE = 2000;
 /** The machine whose console has sent its user here to log in. */
@@ -13,7 +22,7 @@ const next = new URLSearchParams(location.search).get("next");
 const showProblem = (problem) => (element("problem").textContent = problem ? sentence(problem) : "");
 
 async function refresh() {
-  /** @type {{user: string, can_log_out: boolean, machines: import("./cards.js").Machine[], problem: string | null}} */
+  /** @type {List} */
   const list = await ask("GET", "machines");
   if (next && !next.startsWith(".")) return location.replace(consoleOf(next));
   element("who").textContent = list.user.replace(/^(openid|proxy):/, "");
@@ -23,8 +32,10 @@ async function refresh() {
   element("home").hidden = false;
   document.body.classList.remove("lost");
   showMachines(list.machines);
+  configureSharing(list.site, list.link_seconds);
+  if (isFirst) scrollBack();
   // On a phone, that would bring up the keyboard.
-  if (isFirst && matchMedia("(pointer: fine)").matches) element("search").focus();
+  if (isFirst && matchMedia("(pointer: fine)").matches) element("search").focus({ preventScroll: true });
 }
 
 /** @param {unknown} error */
@@ -37,7 +48,10 @@ async function logInAfter(error) {
   await refresh();
 }
 
-element("log-out").onclick = () => ask("DELETE", "login").then(() => location.reload(), showProblem);
+element("log-out").onclick = () => {
+  forgetPlace();
+  ask("DELETE", "login").then(() => location.reload(), showProblem);
+};
 
 for (;;) {
   try {

@@ -7,15 +7,28 @@ const [user, password] = ["user", "password"].map((id) => element(id, HTMLInputE
 const submit = element("submit", HTMLButtonElement);
 const problem = element("login-problem");
 
-/** Ends once a password has been accepted. A login at a provider loads the page anew. */
-export async function logIn() {
+/** How often the page asks whether a first user has been added. */
+const PAUSE = 2000;
+
+/** Returns whether there are users with a password. */
+async function showWays() {
   /** @type {{password: boolean, openid: string | null, problem: string | null}} */
   const ways = await ask("GET", "login");
   element("password-form").hidden = !ways.password;
   element("no-way").hidden = ways.password || ways.openid !== null;
   Object.assign(element("openid"), { hidden: ways.openid === null, textContent: `Log in with ${ways.openid}` });
-  problem.textContent = ways.problem && sentence(ways.problem);
+  if (ways.problem) problem.textContent = sentence(ways.problem);
   element("login").hidden = false;
+  return ways.password;
+}
+
+/** Ends once a password has been accepted. A login at a provider loads the page anew. */
+export async function logIn() {
+  let hasUsers = await showWays();
+  while (!hasUsers) {
+    await new Promise((resolve) => setTimeout(resolve, PAUSE));
+    hasUsers = await showWays().catch(() => false);
+  }
   user.focus();
   while (!(await attempt())) password.select();
   password.value = "";

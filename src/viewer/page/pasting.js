@@ -1,22 +1,14 @@
-// Copying and pasting with the usual keys.
+// Pasting into the guest with the usual keys.
 
-import {
-  CLOSED,
-  fetchFromGuest,
-  giveToGuest,
-  isNewsToGuest,
-  noteGuestIsCurrent,
-  noteOursIsNewer,
-} from "./clipboard.js";
-import { sentence } from "./dom.js";
+import { CLOSED, giveToGuest, isNewsToGuest, isSameText, noteGuestIsCurrent, noteOursIsNewer } from "./clipboard.js";
 import { sendFiles } from "./files.js";
 import { chord, releaseAllButModifiers } from "./keyboard.js";
 import { isPaste } from "./keyevents.js";
-import { dismiss, notify } from "./notices.js";
-import { isPanelOpen, offerPanel, openPanel, showCopy } from "./panel.js";
+import { notify } from "./notices.js";
+import { offerPanel, openPanel } from "./panel.js";
 import { session } from "./session.js";
 import { keyField } from "./stage.js";
-import { inTurn, notePaste, waitForPaste } from "./turns.js";
+import { inTurn, noteNewClipboard, notePaste, waitForPaste } from "./turns.js";
 
 /** @typedef {{text: string, files: File[]}} Pasted */
 
@@ -25,12 +17,14 @@ const PASTE_DEADLINE = 150;
 
 /** @type {((pasted: Pasted | null) => void) | null} */
 let onPaste = null;
-let copies = 0;
 
 /** For characters that the guest has no keys for. @param {string} text */
 export function pasteText(text) {
   waitForPaste();
-  inTurn(() => giveToGuest(new Blob([text])));
+  inTurn(() => {
+    noteNewClipboard();
+    return giveToGuest(new Blob([text]));
+  });
   chord("ControlLeft", "KeyV");
   notePaste();
   noteOursIsNewer();
@@ -43,6 +37,7 @@ function share(pasted) {
   const { text, files } = pasted;
   // Otherwise the guest has the same, in more forms, or something newer.
   const isNews = isNewsToGuest(text);
+  if (isNews && !isSameText(text) && about.toGuest && about.hasAgent) noteNewClipboard();
   noteGuestIsCurrent(text);
   if (!isNews) return true;
   if (!about.toGuest) {
@@ -63,33 +58,6 @@ function share(pasted) {
     return giveToGuest(new Blob([text]));
   }
   return true;
-}
-
-/** @param {{types: string[]}} copied */
-async function takeFromGuest({ types }) {
-  const number = ++copies;
-  noteGuestIsCurrent();
-  // What the guest copies while the user is elsewhere, must not replace the user's clipboard.
-  if (types.length === 0 || !document.hasFocus()) return;
-  const copy = await fetchFromGuest().catch((error) => {
-    if (number === copies && session.isOpen)
-      notify("clipboard", `Nothing was copied. ${sentence(error)}`, { isProblem: true, seconds: 10 });
-  });
-  if (!copy || number !== copies) return;
-  if (isPanelOpen()) return showCopy(copy);
-  try {
-    const text = copy.type === "image/png" ? "" : await copy.text();
-    await (text
-      ? navigator.clipboard.writeText(text)
-      : navigator.clipboard.write([new ClipboardItem({ [copy.type]: copy })]));
-    noteGuestIsCurrent(text);
-    dismiss("clipboard");
-  } catch {
-    notify("clipboard", "The guest has copied something, but the browser keeps it from your clipboard.", {
-      seconds: 10,
-      action: ["Show it", () => openPanel()],
-    });
-  }
 }
 
 // This comes before the keyboard's own listener, so that the keys wait for the clipboard.
@@ -113,4 +81,3 @@ keyField.onpaste = (event) => {
   if (onPaste) onPaste({ text, files: [...(event.clipboardData?.files ?? [])] });
   else if (text) offerPanel(text);
 };
-session.on("copied", takeFromGuest);

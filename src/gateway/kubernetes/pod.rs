@@ -1,0 +1,113 @@
+//! The parts of a Pod that the gateway reads.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Deserialize;
+
+/// The name of the container's port with the web viewer.
+const PORT_NAME: &str = "viewer";
+/// Gives a VM another name than its Pod's.
+const NAME_LABEL: &str = "virtgpud/name";
+/// Names the Secret with the Pod's own token and certificate.
+const SECRET_ANNOTATION: &str = "virtgpud/secret";
+
+/// How a VM is reached. A change of it needs a new connection.
+#[derive(Clone, PartialEq)]
+pub struct Endpoint {
+    uid: String,
+    /// The address of the web viewer, or why there is none.
+    pub address: Result<SocketAddr, String>,
+    pub secret: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct PodList {
+    pub metadata: Metadata,
+    pub items: Vec<Pod>,
+}
+
+#[derive(Deserialize)]
+pub struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    name: String,
+    uid: String,
+    annotations: BTreeMap<String, String>,
+    pub resource_version: String,
+    labels: BTreeMap<String, String>,
+    pub r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    containers: Vec<Container>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    #[serde(default)]
+    ports: Vec<Port>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Port {
+    name: Option<String>,
+    container_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+    #[serde(rename = "podIP")]
+    address: Option<IpAddr>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    reason: Option<String>,
+    message: Option<String>,
+}
+
+impl Pod {
+    pub fn name(&self) -> &str {
+        self.metadata.labels.get(NAME_LABEL).unwrap_or(&self.metadata.name)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint {
+            uid: self.metadata.uid.clone(),
+            address: self.address(),
+            secret: self.metadata.annotations.get(SECRET_ANNOTATION).cloned(),
+        }
+    }
+
+    fn address(&self) -> Result<SocketAddr, String> {
+        let mut ports = self.spec.containers.iter().flat_map(|container| &container.ports);
+        let port = ports.find(|port| port.name.as_deref() == Some(PORT_NAME));
+        let port = port.ok_or(format!("its Pod has no port named {PORT_NAME}"))?.container_port;
+        let unplaced =
+            self.status.conditions.iter().find(|it| it.reason.as_deref() == Some("Unschedulable"));
+        let reason =
+            unplaced.and_then(|it| it.message.clone()).unwrap_or("its Pod is starting".into());
+        self.status
+            .address
+            .filter(|_| self.status.phase == "Running")
+            .map(|it| (it, port).into())
+            .ok_or(reason)
+    }
+}

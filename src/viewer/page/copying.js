@@ -1,0 +1,90 @@
+// Bringing what the guest copies to the user's clipboard.
+
+import { fetchFromGuest, noteGuestHasCopied, noteGuestIsCurrent } from "./clipboard.js";
+import { sentence } from "./dom.js";
+import { isCopy } from "./keyevents.js";
+import { dismiss, notify } from "./notices.js";
+import { isPanelOpen, openPanel, showCopy } from "./panel.js";
+import { session } from "./session.js";
+import { keyField } from "./stage.js";
+
+/** A copy that comes this soon after the user's last key or click is their doing. */
+const COPY_DEADLINE = 5000;
+
+let copies = 0;
+let lastInput = -Infinity;
+/**
+ * A browser lets a page write the clipboard only while it has the focus. So a write is begun at the keys of a copy, and
+ * gets its text if the user has left by the time that arrives.
+ * @type {{fill: (text: Blob) => void, cancel: () => void, written: Promise<void>} | null}
+ */
+let openWrite = null;
+
+function beginWrite() {
+  openWrite?.cancel();
+  /** @type {NonNullable<typeof openWrite>} */
+  const write = { fill: () => {}, cancel: () => {}, written: Promise.resolve() };
+  /** @type {Promise<Blob>} */
+  const text = new Promise((fill, cancel) => Object.assign(write, { fill, cancel }));
+  write.written = navigator.clipboard.write([new ClipboardItem({ "text/plain": text })]);
+  // Most of these writes are cancelled, and that changes nothing.
+  for (const promise of [text, write.written]) promise.catch(() => {});
+  setTimeout(write.cancel, COPY_DEADLINE);
+  openWrite = write;
+}
+
+/** Throws if the browser does not allow it. @param {Blob} copy */
+async function writeToClipboard(copy) {
+  const text = copy.type === "image/png" ? "" : await copy.text();
+  const begun = openWrite;
+  openWrite = null;
+  if (begun && text && !document.hasFocus()) {
+    begun.fill(new Blob([text], { type: "text/plain" }));
+    await begun.written;
+  } else {
+    begun?.cancel();
+    if (text) await navigator.clipboard.writeText(text);
+    else await navigator.clipboard.write([new ClipboardItem({ [copy.type]: copy })]);
+  }
+  noteGuestIsCurrent(text);
+  dismiss("clipboard");
+}
+
+/** @param {Blob} copy */
+function offerCopy(copy) {
+  if (document.hasFocus()) {
+    notify("clipboard", "The guest has copied something, but the browser keeps it from your clipboard.", {
+      seconds: 10,
+      action: ["Show it", () => openPanel()],
+    });
+  } else {
+    notify("copied", "What you copied in the guest arrived after you had left the page.", {
+      action: ["Copy it", () => (dismiss("copied"), writeToClipboard(copy).catch(() => openPanel()))],
+    });
+  }
+}
+
+/** @param {{types: string[]}} copied */
+async function takeFromGuest({ types }) {
+  const number = ++copies;
+  const isWanted = performance.now() - lastInput < COPY_DEADLINE;
+  noteGuestHasCopied(isWanted);
+  dismiss("copied");
+  // What the guest copies by itself while the user is elsewhere must not replace the user's clipboard.
+  if (types.length === 0 || !(isWanted || document.hasFocus())) return;
+  const copy = await fetchFromGuest().catch((error) => {
+    if (number === copies && session.isOpen)
+      notify("clipboard", `Nothing was copied. ${sentence(error)}`, { isProblem: true, seconds: 10 });
+  });
+  if (!copy || number !== copies) return;
+  if (isPanelOpen()) await showCopy(copy);
+  else await writeToClipboard(copy).catch(() => offerCopy(copy));
+}
+
+for (const name of ["keydown", "pointerup"])
+  addEventListener(name, () => (lastInput = performance.now()), { capture: true });
+keyField.addEventListener("keydown", (event) => {
+  const canCopy = session.isOpen && session.about?.hasAgent && session.about.fromGuest && !session.about.viewOnly;
+  if (canCopy && isCopy(event) && !event.repeat && isSecureContext) beginWrite();
+});
+session.on("copied", takeFromGuest);
