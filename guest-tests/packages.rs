@@ -118,7 +118,7 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
         });
     };
     turns_red(&mut browser);
-    host.run("virtgpud exec --name two -- test -e typed; virtgpud stop --name one; virtgpud stop --name three");
+    host.run("virtgpud exec --name two --workdir . -- test -e typed; virtgpud stop --name one; virtgpud stop --name three");
 
     // An upgrade keeps the VMs, the users and their logins.
     host.run("apt install -y --reinstall ./virtgpud_*.deb; systemctl reload virtgpud-gateway");
@@ -143,8 +143,9 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
     browser.go_to("https://127.0.0.1:8443/");
     browser.wait_for_element("[title=office][data-state=waiting]");
 
-    host.run("virtgpud stop --name two; test -z $(command -v cargo); virtgpud run --screenshot cube.png -- kmscube -c 10");
-    let cube = Picture::from_png(&fs::read(host.root.path().join("root/cube.png")).unwrap());
+    host.run("virtgpud stop --name two; test -z $(command -v cargo); mkdir project; cd project; virtgpud run --screenshot cube.png -- kmscube -c 10");
+    let cube =
+        Picture::from_png(&fs::read(host.root.path().join("root/project/cube.png")).unwrap());
     let colours = cube.checked("-cube.png", |_| Ok(())).unwrap().pixels;
     assert!(colours.iter().collect::<std::collections::HashSet<_>>().len() > 1000);
     host.run("virtgpud selftest; apt purge -y virtgpud; test ! -e /var/lib/virtgpud-gateway; ! systemctl is-active virtgpud-gateway");
