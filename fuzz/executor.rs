@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| virtgpud::fuzz::executor(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| virtgpud_launch::fuzz::executor(bytes));

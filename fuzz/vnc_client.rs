@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| virtgpud::fuzz::vnc_client(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| virtgpud_gateway::fuzz::vnc_client(bytes));

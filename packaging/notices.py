@@ -22,7 +22,8 @@ def main() -> None:
                 waiting.append(dependency["pkg"])
 
     users: defaultdict[str, list[str]] = defaultdict(list)
-    for package in sorted((packages[key] for key in linked), key=lambda it: str(it["id"])):
+    foreign = linked - set(metadata["workspace_members"])
+    for package in sorted((packages[key] for key in foreign), key=lambda it: str(it["id"])):
         name = f"{package['name']} {package['version']}"
         # Those further down belong to the C libraries that a crate builds.
         files = sorted(Path(package["manifest_path"]).parent.rglob("*"))

@@ -25,8 +25,8 @@ usage() {
 claim_build_cache() {
     local owner=$CARGO_TARGET_DIR/checkout
     if [[ -f $owner && $(<"$owner") != "$ROOT" ]]; then
-        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --package virtgpud
-        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --package virtgpud --release
+        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --workspace
+        cargo clean --quiet --manifest-path "$ROOT/Cargo.toml" --workspace --release
     fi
     mkdir -p "$CARGO_TARGET_DIR"
     echo "$ROOT" >"$owner"

@@ -2,7 +2,7 @@
 # The part of scripts/setup that provides virglrenderer.
 #
 # OpenGL needs its release 1.0, and Vulkan 1.2. On a Debian with an older one, we build 1.1 with the changes
-# in patches/. That build is static and has its own libepoxy and render server, so virtgpud then runs on
+# in crates/virgl-sys/patches. That build is static and has its own libepoxy and render server, so virtgpud then runs on
 # any host with a driver.
 
 VIRGL_SOURCE=v/virglrenderer/virglrenderer_1.1.0.orig.tar.bz2:5c680ab2dec434b28252fd2353f1e212d4d87beedbf6c1e74ae7e3d0f655b1bd
@@ -21,7 +21,7 @@ build_with_meson() {
     download "$archive" "${2#*:}" "$work"
     mkdir "$work/$name"
     tar -xf "$work/${archive##*/}" -C "$work/$name" --strip-components=1 --no-same-owner
-    for patch in "$ROOT/patches/$name"/*.patch; do
+    for patch in "$ROOT/crates/virgl-sys/patches/$name"/*.patch; do
         patch --silent --fuzz=0 --strip=1 --directory="$work/$name" --input="$patch"
     done
     (
@@ -47,7 +47,7 @@ END
 }
 
 virglrenderer_fingerprint() {
-    cat "${BASH_SOURCE[0]}" "$ROOT"/patches/*/*.patch | sha256sum
+    cat "${BASH_SOURCE[0]}" "$ROOT"/crates/virgl-sys/patches/*/*.patch | sha256sum
 }
 
 build_virglrenderer() {

@@ -9,14 +9,6 @@ pub mod support;
 #[path = "../../tests/scripted/vmm/mod.rs"]
 pub mod vmm;
 
-// The encoder, as the product has it.
-#[path = "../../src/console/h264.rs"]
-pub mod h264;
-#[path = "../../src/limits.rs"]
-pub mod limits;
-#[path = "../../src/screen/geometry.rs"]
-pub mod screen;
-
 mod baseline;
 mod boot;
 mod chart;

@@ -1,6 +1,7 @@
 //! Typing beside a playing video, over a link of 10 Mbit/s with a round trip of 80 ms.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crate::frames::{self, LETTER};

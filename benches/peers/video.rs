@@ -4,15 +4,15 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
+use virtgpud_console::h264::Encoder;
+use virtgpud_screen::{Rect, Size};
 use yuv::{
     YuvChromaSubsampling, YuvConversionMode, YuvPlanarImageMut, YuvRange, YuvStandardMatrix,
 };
 
 use crate::frames::{self, COUNT};
-use crate::h264::Encoder;
 use crate::meter::milliseconds;
 use crate::report::{Report, Samples, Target, in_turn};
-use crate::screen::{Rect, Size};
 use crate::support::{Picture, stdout};
 
 /// What the web viewer gets.

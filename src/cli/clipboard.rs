@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum::http::Method;
-
-use crate::control::requests::{ClipboardQuery, ClipboardType};
-use crate::files;
-use crate::limits::MAX_AGENT_CLIPBOARD_BYTES;
-use crate::stdio::Blocking;
+use virtgpud_base::files;
+use virtgpud_base::stdio::Blocking;
+use virtgpud_control::limits::MAX_AGENT_CLIPBOARD_BYTES;
+use virtgpud_control::requests::{ClipboardQuery, ClipboardType};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -25,14 +25,15 @@ pub type Settings = BTreeMap<String, Vec<OsString>>;
 /// Reads `file`, or else the system's and then the user's. Later files win, and in each file the
 /// table `[vm.NAME]` wins over the keys at the top.
 pub fn load(flags: &Command, file: Option<&Path>, name: Option<&str>) -> Result<Settings> {
-    let user_file = crate::paths::config_home().map(|home| home.join("virtgpud/config.toml"));
+    let user_file =
+        virtgpud_base::paths::config_home().map(|home| home.join("virtgpud/config.toml"));
     let paths = file.map_or_else(
         || [Some(SYSTEM_FILE.into()), user_file].into_iter().flatten().collect(),
         |file| vec![file.to_owned()],
     );
     let mut settings = Settings::new();
     for path in &paths {
-        let text = match crate::files::read_text(path) {
+        let text = match virtgpud_base::files::read_text(path) {
             Ok(text) => text,
             // libvirt runs us as a user who may not look into the home folder that it names.
             Err(error)

@@ -4,14 +4,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
-
-use crate::control::RendererInfo;
-use crate::host::kvm;
-use crate::host::{self, probe};
-use crate::launch::{
+use virtgpud_control::RendererInfo;
+use virtgpud_host::{kvm, probe};
+use virtgpud_launch::{
     ARCH, Abilities, Backend, BackendOptions, GpuDevice, ImageCache, Requirements, Wiring,
 };
-use crate::sandbox::Mode;
+use virtgpud_sandbox::Mode;
 
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
@@ -101,7 +99,7 @@ async fn start_renderer() -> Result<RendererInfo, String> {
 }
 
 fn check_gpus() -> Finding {
-    let gpus = host::gpus();
+    let gpus = virtgpud_host::gpus();
     let expected: Vec<_> = gpus.iter().filter(|gpu| gpu.should_render(&gpus)).collect();
     for gpu in &expected {
         let trial = gpu.open().and_then(|(device, _)| probe::try_gpu(&device, Mode::Enforce));

@@ -9,13 +9,14 @@ use anyhow::{Result, bail};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
+use virtgpud_control::limits::MAX_DURATION;
+use virtgpud_launch::limits::STOP_DEADLINE;
+use virtgpud_launch::protocol::{GRACE, Request, TerminalSize};
+use virtgpud_launch::{Ending, Guest, Process, Verb};
 
 use super::guest_flags::working_folder;
 use super::values::{self, Variables};
 use super::{Signals, Target};
-use crate::launch::protocol::{GRACE, Request, TerminalSize};
-use crate::launch::{Ending, Guest, Process, Verb};
-use crate::limits::{MAX_DURATION, STOP_DEADLINE};
 
 const SHELL: &str = "bash";
 const EXAMPLES: &str = "\

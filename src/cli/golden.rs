@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::time::sleep;
+use virtgpud_control::requests::Until;
+use virtgpud_launch::note;
+use virtgpud_screen::{Image, is_opaque, png};
 
 use super::look::{Look, Miss, read_reference};
-use crate::control::requests::Until;
-use crate::launch::note;
-use crate::limits::GOLDEN_SETTLE;
-use crate::screen::{Image, is_opaque, png};
+use crate::cli::limits::GOLDEN_SETTLE;
 
 /// Writes a picture that the screen still matches a moment after it was taken.
 pub async fn update(look: &Look, path: &Path, patience: Duration) -> Result<Result<(), Miss>> {

@@ -1,8 +1,7 @@
 //! `virtgpud gpus`, and the hidden subcommand that it and the backend try drivers with.
 
 use anyhow::Result;
-
-use crate::host::{self, GpuReport};
+use virtgpud_host::GpuReport;
 
 /// List the host's GPUs: whether they work, their VMs, and whether they can be passed through
 #[derive(clap::Args)]
@@ -14,7 +13,7 @@ pub struct Gpus {
 
 impl Gpus {
     pub fn run(self) -> Result<()> {
-        let gpus = host::report();
+        let gpus = virtgpud_host::report();
         super::print(if self.json {
             format!("{:#}\n", serde_json::json!({ "gpus": gpus }))
         } else if gpus.is_empty() {
@@ -32,6 +31,6 @@ pub struct Probe {
 
 impl Probe {
     pub fn run(self) -> Result<()> {
-        super::print(format!("\n{}\n", crate::renderer::probe(&self.question)?))
+        super::print(format!("\n{}\n", virtgpud_renderer::probe(&self.question)?))
     }
 }

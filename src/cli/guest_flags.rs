@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ArgMatches;
+use virtgpud_control::requests::Format;
+use virtgpud_host::kvm;
+use virtgpud_launch::{
+    Abilities, Capture, Desktop, Folders, GlDriver, ImageCache, Job, Kernel, Requirements, Session,
+    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
+};
 
 use super::forward;
 use super::image::RecipeFlags;
 use super::qemu::QemuFlags;
 use super::serve::DeviceFlags;
 use super::values::{ByteSize, Variables};
-use crate::control::requests::Format;
-use crate::host::kvm;
-use crate::launch::{
-    Abilities, Capture, Desktop, Folders, GlDriver, ImageCache, Job, Kernel, Requirements, Session,
-    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
-};
 
 #[derive(clap::Args)]
 pub struct GuestFlags {

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
+use virtgpud_launch::Guest;
 
 use super::Target;
-use crate::launch::Guest;
 
 /// List your running guests of `start` and `run`
 #[derive(clap::Args)]

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-
-use crate::launch::{ImageCache, Recipe};
+use virtgpud_launch::{ImageCache, Recipe};
 
 /// Manage the cached Debian guest images
 #[derive(clap::Args)]

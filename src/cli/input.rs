@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::Method;
+use virtgpud_base::files::{decode_text, read_all};
+use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
+use virtgpud_base::stdio::Blocking;
+use virtgpud_control::requests;
+use virtgpud_control::requests::HeldButton;
 
 use super::values;
-use crate::control::requests::{self, HeldButton};
-use crate::files::{decode_text, read_all};
-use crate::limits::MAX_TEXT_FILE_BYTES;
-use crate::stdio::Blocking;
 
 /// Press keys
 #[derive(clap::Args)]

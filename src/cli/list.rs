@@ -6,11 +6,10 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::time::timeout;
+use virtgpud_control::limits::GLANCE_DEADLINE;
+use virtgpud_control::{Client, State, Summary, list};
 
 use super::table;
-use crate::control::{Client, State, Summary};
-use crate::limits::GLANCE_DEADLINE;
-use crate::list;
 
 /// List this host's running VMs that have a name
 #[derive(clap::Args)]

@@ -7,14 +7,16 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use axum::http::{Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::sleep;
+use virtgpud_automation::ocr;
+use virtgpud_automation::ocr::{Phrase, Tesseract};
+use virtgpud_control::limits::MAX_REFERENCE_BYTES;
+use virtgpud_control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
+use virtgpud_control::{ApiError, STALE};
+use virtgpud_sandbox::Mode;
+use virtgpud_screen::{Rect, png};
 
 use super::HeadTarget;
-use crate::control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
-use crate::control::{ApiError, STALE};
-use crate::limits::{MAX_REFERENCE_BYTES, TEXT_POLL};
-use crate::ocr::{self, Phrase, Tesseract};
-use crate::sandbox::Mode;
-use crate::screen::{Rect, png};
+use crate::cli::limits::TEXT_POLL;
 
 #[derive(clap::Args)]
 pub struct Look {
@@ -71,7 +73,7 @@ impl Miss {
 }
 
 pub fn read_reference(path: &Path) -> Result<Vec<u8>> {
-    crate::files::read_bytes(path, MAX_REFERENCE_BYTES)
+    virtgpud_base::files::read_bytes(path, MAX_REFERENCE_BYTES)
         .with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -13,6 +13,7 @@ mod guest_flags;
 mod guests;
 mod image;
 mod input;
+mod limits;
 mod list;
 mod look;
 mod manual;
@@ -45,14 +46,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use virtgpud_base::output::Destination;
+use virtgpud_base::stdio::Blocking;
+use virtgpud_base::sync::block_on;
+use virtgpud_base::sys::Signals;
+use virtgpud_ipc::Role;
+use virtgpud_launch::{Ending, guest_writable_folders, note};
 
 use self::target::{HeadTarget, Target};
-use crate::ipc::Role;
-use crate::launch::{Ending, guest_writable_folders, note};
-use crate::output::Destination;
-use crate::stdio::Blocking;
-use crate::sync::block_on;
-use crate::sys::Signals;
 
 const EXAMPLES: &str = "\
 With no command, virtgpud serves one VM. Every option then also works as a key of the config file.
@@ -110,9 +111,9 @@ enum Command {
     Selftest(selftest::Selftest),
     Completions(manual::Completions),
     Man(manual::Man),
-    #[command(name = crate::host::probe::SUBCOMMAND, hide = true)]
+    #[command(name = virtgpud_host::probe::SUBCOMMAND, hide = true)]
     Probe(gpus::Probe),
-    #[command(name = crate::ocr::SUBCOMMAND, hide = true)]
+    #[command(name = virtgpud_automation::ocr::SUBCOMMAND, hide = true)]
     ConfinedTesseract(tesseract::ConfinedTesseract),
 }
 
@@ -176,17 +177,16 @@ pub fn run() -> u8 {
 }
 
 fn dispatch() -> Result<u8> {
-    #[cfg(has_render_server)]
-    if let Some(status) = crate::renderer::run_if_server() {
+    if let Some(status) = virtgpud_virgl_sys::render_server::run_if_server() {
         return Ok(status);
     }
     if let Some(role) = Role::of_this_process() {
-        crate::logging::init();
+        virtgpud_base::logging::init();
         return match role {
-            Role::Device => crate::device::main(),
-            Role::Renderer => crate::renderer::main(),
-            Role::Console => crate::console::main(),
-            Role::Gateway => crate::gateway::main(),
+            Role::Device => virtgpud_device::main(),
+            Role::Renderer => virtgpud_renderer::main(),
+            Role::Console => virtgpud_console::main(),
+            Role::Gateway => virtgpud_gateway::main(),
         }
         .map(|()| 0);
     }
@@ -198,7 +198,7 @@ fn dispatch() -> Result<u8> {
     rustix::thread::set_name(c"virtgpud")?;
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches)?;
-    crate::logging::init();
+    virtgpud_base::logging::init();
     match cli.command.zip(matches.subcommand()) {
         Some((command, (_, matches))) => block_on(command.run(matches)),
         None => cli.serve.with_config()?.run().map(|()| 0),

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::http::Method;
+use virtgpud_control::limits::DEFAULT_WAIT;
+use virtgpud_control::requests::{ModeAnswer, PlugQuery};
+use virtgpud_screen::Size;
 
 use super::{HeadTarget, values};
-use crate::control::requests::{ModeAnswer, PlugQuery};
-use crate::limits::DEFAULT_WAIT;
-use crate::screen::Size;
 
 /// Plug a monitor into a head
 #[derive(clap::Args)]

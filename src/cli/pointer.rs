@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use virtgpud_control::limits::DEFAULT_WAIT;
+use virtgpud_control::requests;
+use virtgpud_control::requests::{Button, Direction, HeldButton, Point};
 
 use super::look::{Look, Sought};
 use super::{HeadTarget, Usage, values};
-use crate::control::requests::{self, Button, Direction, HeldButton, Point};
-use crate::limits::DEFAULT_WAIT;
 
 const CLICK_EXAMPLES: &str = "\
 Examples:

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use axum::http::Method;
-
-use crate::control::requests::{self, PowerAction};
+use virtgpud_control::requests;
+use virtgpud_control::requests::PowerAction;
 
 /// Press the VM's power button, or reset it
 #[derive(clap::Args)]

@@ -8,16 +8,16 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use tokio::process::Command;
 use tokio::time::sleep;
+use virtgpud_host::kvm::GpuMemory;
+use virtgpud_ipc::device::AGENT_PORT_NAME;
+use virtgpud_launch::{
+    ARCH, Abilities, Backend, BackendLog, BackendOptions, GpuDevice, InputRoute, Requirements,
+    Wiring, note, shell, user_vm,
+};
 
 use super::serve::DeviceFlags;
 use super::{Signals, Usage, forward};
-use crate::host::kvm::GpuMemory;
-use crate::ipc::device::AGENT_PORT_NAME;
-use crate::launch::{
-    self, ARCH, Abilities, Backend, BackendLog, BackendOptions, GpuDevice, InputRoute,
-    Requirements, Wiring, note, shell, user_vm,
-};
-use crate::limits::QEMU_REMINDER;
+use crate::cli::limits::QEMU_REMINDER;
 
 const EXAMPLES: &str = "\
 Exits with QEMU's status.
@@ -165,7 +165,7 @@ impl Qemu {
         }
         added.add_devices(backend.folder.path(), backend.status.heads.len(), wiring);
         let outcome = async {
-            let mut qemu = launch::spawn(
+            let mut qemu = virtgpud_launch::spawn(
                 Command::new(self.qemu.program).args(self.arguments).args(added.words),
                 ARCH.qemu_package,
             )?;
@@ -175,10 +175,10 @@ impl Qemu {
                     status = qemu.wait() => break status?,
                     // It is never killed, since it may need long to write its disks.
                     _ = signals.next() => {
-                        launch::ask_to_end(&qemu);
+                        virtgpud_launch::ask_to_end(&qemu);
                         is_ending = true;
                     }
-                    () = sleep(QEMU_REMINDER), if is_ending => launch::ask_to_end(&qemu),
+                    () = sleep(QEMU_REMINDER), if is_ending => virtgpud_launch::ask_to_end(&qemu),
                     // The VM goes on: ending it could lose the user's work.
                     status = backend.exited(), if has_backend => {
                         note(format_args!("the backend ended ({}), so the VM has no display until it is restarted", status?));

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::sync::Notify;
+use virtgpud_control::requests::{Format, RecordQuery};
+use virtgpud_control::{Download, Sink};
+use virtgpud_launch::{Ending, note};
+use virtgpud_screen::Size;
 
 use super::{Signals, values};
-use crate::control::requests::{Format, RecordQuery};
-use crate::control::{Download, Sink};
-use crate::launch::{Ending, note};
-use crate::screen::Size;
 
 const EXAMPLES: &str = "\
 Examples:

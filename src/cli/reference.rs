@@ -81,6 +81,6 @@ fn the_reference_has_every_option() {
     }
     assert!(
         std::fs::read_to_string(PAGE).unwrap() == page,
-        "run `UPDATE_DOCS=1 cargo test --lib reference`"
+        "run `UPDATE_DOCS=1 cargo test --bins reference`"
     );
 }

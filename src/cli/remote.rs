@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use virtgpud_ipc::console::{ClipboardPolicy, Paste};
+use virtgpud_net::{Address, Origin};
+use virtgpud_supervisor::SecretFiles;
 
 use super::Usage;
-use crate::ipc::console::{ClipboardPolicy, Paste};
-use crate::net::{Address, Origin};
-use crate::supervisor::SecretFiles;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote display")]

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use virtgpud_host::limits::MAX_LEASES;
+use virtgpud_host::{GpuName, Preferences, RendererChoice};
+use virtgpud_ipc::device::VmmSocket;
+use virtgpud_ipc::renderer::VulkanChoice;
 
 use super::Usage;
-use crate::host::{GpuName, Preferences, RendererChoice};
-use crate::ipc::device::VmmSocket;
-use crate::ipc::renderer::VulkanChoice;
-use crate::limits::MAX_LEASES;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rendering")]
@@ -57,7 +57,7 @@ impl RenderFlags {
 
     /// Whether these flags leave the guest a chance of Vulkan on a GPU that nobody has asked for.
     pub fn may_offer_gpu_vulkan_unasked(&self) -> bool {
-        let gpus = crate::host::gpus();
+        let gpus = virtgpud_host::gpus();
         !self.vulkan
             && !self.no_vulkan
             && matches!(self.renderer, RendererChoice::Auto | RendererChoice::Gpu)

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::http::Method;
+use virtgpud_control::limits::DEFAULT_WAIT;
+use virtgpud_control::requests::ModeAnswer;
+use virtgpud_screen::Size;
 
 use super::values;
-use crate::control::requests::ModeAnswer;
-use crate::limits::DEFAULT_WAIT;
-use crate::screen::Size;
 
 /// Have the guest change a head's mode
 #[derive(clap::Args)]

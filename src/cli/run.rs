@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ArgMatches;
 use tokio::time::timeout;
+use virtgpud_control::limits::MAX_DURATION;
+use virtgpud_launch::Ending;
+use virtgpud_launch::protocol::Request;
 
 use super::guest_flags::GuestFlags;
 use super::values;
-use crate::launch::Ending;
-use crate::launch::protocol::Request;
-use crate::limits::MAX_DURATION;
 
 const EXAMPLES: &str = "\
 Exits with the command's status; with 124 after --timeout, and 125 if the guest or virtgpud failed

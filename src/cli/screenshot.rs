@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-
-use crate::control::STALE;
+use virtgpud_control::STALE;
 
 /// Save what a head shows as a PNG
 #[derive(clap::Args)]

@@ -1,10 +1,9 @@
 //! `virtgpud selftest`
 
 use anyhow::{Result, bail};
+use virtgpud_sandbox::Mode;
 
 use super::Signals;
-use crate::sandbox::Mode;
-use crate::selftest;
 
 /// Prove that virtgpud works on each of this host's GPUs and on software; it needs no VM, root or network
 #[derive(clap::Args)]
@@ -21,7 +20,7 @@ pub struct Selftest {
 impl Selftest {
     pub async fn run(self) -> Result<()> {
         let mut signals = Signals::new()?;
-        let test = selftest::run(self.sandbox, |renderer| {
+        let test = virtgpud_selftest::run(self.sandbox, |renderer| {
             if !self.json {
                 let _ = super::print(renderer.to_string());
             }

@@ -7,10 +7,10 @@ use std::pin::Pin;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::AsyncRead;
+use virtgpud_control::Client;
+use virtgpud_control::requests::FileQuery;
 
-use crate::control::Client;
-use crate::control::requests::FileQuery;
-use crate::limits::{MAX_UNSIZED_FILE_BYTES, SMALL_FILE_BYTES};
+use crate::cli::limits::{MAX_UNSIZED_FILE_BYTES, SMALL_FILE_BYTES};
 
 const BAR: &str = "{msg:30!} {wide_bar} {bytes:>10} of {total_bytes:10} {bytes_per_sec:>12}";
 
@@ -43,7 +43,7 @@ async fn send(client: &Client, path: &Path, name: String) -> Result<()> {
     let claimed_size = path.metadata()?.len();
     let is_small = claimed_size <= SMALL_FILE_BYTES;
     let (size, contents): (u64, Pin<Box<dyn AsyncRead + std::marker::Send>>) = if is_small {
-        let bytes = crate::files::read_bytes(path, MAX_UNSIZED_FILE_BYTES)?;
+        let bytes = virtgpud_base::files::read_bytes(path, MAX_UNSIZED_FILE_BYTES)?;
         (bytes.len() as u64, Box::pin(Cursor::new(bytes)))
     } else {
         (claimed_size, Box::pin(tokio::fs::File::open(path).await?))

@@ -8,18 +8,19 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{Args, Command, FromArgMatches};
+use virtgpud_base::descriptor::Fd;
+use virtgpud_ipc::console::LayoutName;
+use virtgpud_ipc::device::{VmmSocket, WindowFeed};
+use virtgpud_ipc::{console, device};
+use virtgpud_net::SocketMode;
+use virtgpud_screen::limits::{MAX_HEADS, MAX_REFRESH_RATE};
+use virtgpud_screen::{HeadLayout, Size};
+use virtgpud_supervisor::{Addresses, Settings};
 
 use super::remote::RemoteFlags;
 use super::rendering::RenderFlags;
 use super::values::{self, ByteSize};
 use super::{Usage, config, vm_name};
-use crate::descriptor::Fd;
-use crate::ipc::console::{self, LayoutName};
-use crate::ipc::device::{self, VmmSocket, WindowFeed};
-use crate::limits::{MAX_HEADS, MAX_REFRESH_RATE};
-use crate::net::SocketMode;
-use crate::screen::{HeadLayout, Size};
-use crate::supervisor::{self, Addresses, Settings};
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
@@ -87,7 +88,7 @@ pub struct DeviceFlags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The VM's name, for `list`, the gateway, window titles and the config file [default: as libvirt knows it]
-    #[arg(long, value_parser = crate::list::parse_name)]
+    #[arg(long, value_parser = virtgpud_control::list::parse_name)]
     pub name: Option<String>,
     /// Keep a VM with a name off the list, and so from other commands' --name and from the gateway
     #[arg(long)]
@@ -118,7 +119,7 @@ pub struct DeviceFlags {
     dmabuf: bool,
     /// Confine the processes with Landlock and seccomp
     #[arg(long, value_name = "MODE", default_value = "enforce", ignore_case = true)]
-    sandbox: crate::sandbox::Mode,
+    sandbox: virtgpud_sandbox::Mode,
     /// Serve the control API on this Unix socket
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
     pub control: Option<PathBuf>,
@@ -168,7 +169,7 @@ impl Serve {
     }
 
     pub fn run(self) -> Result<()> {
-        super::block_on(supervisor::run(self.settings()?))
+        super::block_on(virtgpud_supervisor::run(self.settings()?))
     }
 
     fn settings(self) -> Result<Settings> {
@@ -236,7 +237,7 @@ impl Serve {
 }
 
 fn connected_socket(fd: RawFd) -> Result<UnixStream> {
-    let socket = crate::sys::inherit_fd(fd).map(UnixStream::from);
+    let socket = virtgpud_base::sys::inherit_fd(fd).map(UnixStream::from);
     socket.and_then(|socket| socket.peer_addr().map(|_| socket)).map_err(|cause| {
         anyhow!("--fd {fd} is not a connected Unix socket ({cause}); to listen, use --socket-path")
     })
@@ -244,7 +245,7 @@ fn connected_socket(fd: RawFd) -> Result<UnixStream> {
 
 pub fn print_capabilities() -> Result<()> {
     // With "render-node" in this list, libvirt would refuse to start on a host that has none.
-    let features: &[&str] = match (cfg!(feature = "virgl"), crate::host::has_render_node()) {
+    let features: &[&str] = match (cfg!(feature = "virgl"), virtgpud_host::has_render_node()) {
         (true, true) => &["virgl", "render-node"],
         (true, false) => &["virgl"],
         (false, _) => &[],

@@ -18,13 +18,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::sleep;
+use virtgpud_control::limits::MAX_DURATION;
+use virtgpud_control::list;
+use virtgpud_launch::protocol::Request;
+use virtgpud_launch::{Ending, Session, ask_to_end, this_program};
 
 use super::guest_flags::GuestFlags;
 use super::{Signals, Usage, values};
-use crate::launch::protocol::Request;
-use crate::launch::{Ending, Session, ask_to_end, this_program};
-use crate::limits::MAX_DURATION;
-use crate::list;
 
 /// Set for the launcher that stays.
 const DETACHED: &str = "VIRTGPUD_DETACHED";
@@ -115,7 +115,7 @@ type Exit = AsyncFd<Arc<OwnedFd>>;
 fn exit_of(pid: i32) -> Result<Exit> {
     let process = pidfd_open(Pid::from_raw(pid).context("that is no pid")?, PidfdFlags::empty());
     let process = process.with_context(|| format!("cannot follow the process {pid}"))?;
-    Ok(crate::sys::readiness_of(Arc::new(process), Interest::READABLE)?)
+    Ok(virtgpud_base::sys::readiness_of(Arc::new(process), Interest::READABLE)?)
 }
 
 async fn detach() -> Result<u8> {
@@ -123,7 +123,7 @@ async fn detach() -> Result<u8> {
     let mut command = this_program();
     command.args(std::env::args_os().skip(1)).env(DETACHED, "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?);
-    crate::sys::detach(command.as_std_mut());
+    virtgpud_base::sys::detach(command.as_std_mut());
     let mut launcher = command.spawn()?;
     let mut output = launcher.stdout.take().context("the launcher has no output")?;
     let status = loop {

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-
-use crate::control::Client;
-use crate::launch::Guest;
+use virtgpud_control::Client;
+use virtgpud_launch::Guest;
 
 #[derive(Args)]
 pub struct Target {
     /// The VM, as `virtgpud list` shows it
-    #[arg(long, value_parser = crate::list::parse_name)]
+    #[arg(long, value_parser = virtgpud_control::list::parse_name)]
     pub name: Option<String>,
     /// The backend's control socket, unless --name is given
     #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH", required_unless_present = "name")]

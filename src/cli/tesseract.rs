@@ -1,8 +1,7 @@
 //! The hidden subcommand through which the commands that look for a text run Tesseract.
 
 use anyhow::Result;
-
-use crate::sandbox::Mode;
+use virtgpud_sandbox::Mode;
 
 #[derive(clap::Args)]
 pub struct ConfinedTesseract {
@@ -14,6 +13,6 @@ pub struct ConfinedTesseract {
 
 impl ConfinedTesseract {
     pub fn run(self) -> Result<()> {
-        match crate::ocr::run_confined(self.sandbox, &self.arguments)? {}
+        match virtgpud_automation::ocr::run_confined(self.sandbox, &self.arguments)? {}
     }
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::ipc::console::LayoutName;
-use crate::limits::MAX_DURATION;
+use virtgpud_control::limits::MAX_DURATION;
+use virtgpud_ipc::console::LayoutName;
 
 /// A number of bytes, such as `512M` or `2GiB`. Every unit is a power of 1024, as in QEMU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ fn variable(text: &str) -> Result<(String, Option<OsString>), String> {
 /// The name of a layout that this host has.
 pub fn layout(text: &str) -> Result<LayoutName, String> {
     let name = text.parse()?;
-    crate::console::check_layout(&name).map_err(|cause| cause.to_string())?;
+    virtgpud_console::check_layout(&name).map_err(|cause| cause.to_string())?;
     Ok(name)
 }
 

@@ -12,7 +12,7 @@ pub fn discover() -> Option<String> {
     names
         .next()
         .or_else(|| from_cgroup(&fs::read_to_string("/proc/self/cgroup").ok()?))
-        .and_then(|name| crate::list::parse_name(&name).ok())
+        .and_then(|name| virtgpud_control::list::parse_name(&name).ok())
 }
 
 /// `ID-NAME-ALIAS-vhost-user-gpu.pid`, where the alias is `videoN` or the user's `ua-...`.

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ArgGroup;
+use virtgpud_control::limits::DEFAULT_WAIT;
+use virtgpud_control::requests::{Found, Until};
+use virtgpud_launch::note;
 
 use super::look::{Look, Miss, Sought, read_reference};
 use super::{golden, values};
-use crate::control::requests::{Found, Until};
-use crate::launch::note;
-use crate::limits::DEFAULT_WAIT;
 
 const EXAMPLES: &str = "\
 With --text or --image it prints the centre of the match. On a timeout it exits with 1, and saves the

@@ -47,7 +47,7 @@ fn every_link_has_its_page_and_its_heading() {
 #[test]
 fn the_page_of_the_api_has_every_route() {
     let read = |file| fs::read_to_string(Path::new(SOURCE).join(file)).unwrap();
-    let (page, openapi) = (read("docs/api.md"), read("src/console/api/openapi.json"));
+    let (page, openapi) = (read("docs/api.md"), read("crates/console/src/api/openapi.json"));
     let openapi: serde_json::Value = serde_json::from_str(&openapi).unwrap();
     for (path, operations) in openapi["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys().filter(|key| *key != "parameters") {

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use rustix::process::Signal;
 
@@ -167,18 +168,17 @@ fn a_2d_backend_has_no_renderer() {
     assert_eq!(family(backend.process.0.id()).len(), 3);
 }
 
-/// The compiler keeps a process's modules private, but not its entry point and its settings.
+/// A process's crate exports its entry point and its settings, which only the program may use.
 #[test]
-fn only_the_command_line_names_the_folder_of_a_process() {
-    for role in ["supervisor", "device", "renderer", "console"] {
-        let mut grep = std::process::Command::new("grep");
-        grep.current_dir(SOURCE).args(["-rlE", &format!(r"crate::(\{{.*)?\b{role}\b"), "src"]);
-        let files = String::from_utf8(grep.output().unwrap().stdout).unwrap();
-        let is_foreign = |file: &&str| {
-            ![role, "cli", "fuzz"].iter().any(|it| file.starts_with(&format!("src/{it}")))
-        };
-        assert!(files.contains("src/cli/"));
-        assert_eq!(files.lines().filter(is_foreign).collect::<Vec<_>>(), [""; 0]);
+fn no_crate_depends_on_the_crate_of_a_process() {
+    let manifest = |folder: &Path| fs::read_to_string(folder.join("Cargo.toml")).unwrap();
+    for role in ["supervisor", "device", "renderer", "console", "gateway"] {
+        let dependency = format!("\nvirtgpud-{role}.workspace");
+        assert!(manifest(Path::new(SOURCE)).contains(&dependency));
+        for folder in fs::read_dir(Path::new(SOURCE).join("crates")).unwrap() {
+            let folder = folder.unwrap().path();
+            assert!(!manifest(&folder).contains(&dependency), "{folder:?} uses the {role}");
+        }
     }
 }
 

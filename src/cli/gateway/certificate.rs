@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use log::info;
-
-use crate::gateway::store::{in_turn, replace};
-use crate::net::Site;
-use crate::net::tls::{Identity, self_signed};
+use virtgpud_gateway::store::{in_turn, replace};
+use virtgpud_net::Site;
+use virtgpud_net::tls::{Identity, self_signed};
 
 /// With its key, so that one step replaces both.
 const FILE: &str = "certificate.pem";

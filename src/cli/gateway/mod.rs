@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use log::warn;
 use rustix::fs::{Access, access};
+use virtgpud_gateway::audit::Entry;
+use virtgpud_gateway::records::Records;
+use virtgpud_gateway::store::make_folder;
+use virtgpud_gateway::url::{self, UrlFile};
+use virtgpud_ipc::gateway::Settings;
+use virtgpud_net::Address;
+use virtgpud_supervisor::{GatewayPlan, run_gateway};
 
 use self::config::{Config, Flags};
-use crate::gateway::audit::Entry;
-use crate::gateway::records::Records;
-use crate::gateway::store::make_folder;
-use crate::supervisor::{GatewayPlan, run_gateway};
 
 /// Root's, and that of the package's service.
 const HOST_STATE: &str = "/var/lib/virtgpud-gateway";
@@ -95,7 +98,12 @@ impl Gateway {
                     ensure!(new.listen() == config.listen(), "a new `listen` needs a restart");
                     new.settings(&state)
                 };
-                run_gateway(plan, reload).await
+                let url_file = UrlFile { folder: state.clone() };
+                let publish = |settings: &Settings, address: &Address| {
+                    let has_tls = settings.identity.is_some();
+                    url_file.write(&url::of(settings.site.as_ref(), address, has_tls));
+                };
+                run_gateway(plan, reload, publish).await
             }
         }
     }
@@ -105,7 +113,7 @@ fn usual_state() -> Result<PathBuf> {
     if rustix::process::geteuid().is_root() || access(HOST_STATE, Access::WRITE_OK).is_ok() {
         return Ok(Path::new(HOST_STATE).into());
     }
-    Ok(crate::paths::state_home()
+    Ok(virtgpud_base::paths::state_home()
         .context("there is no home folder; give --state")?
         .join("virtgpud/gateway"))
 }

@@ -4,18 +4,18 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use virtgpud_gateway::Machines;
+use virtgpud_gateway::records::Records;
+use virtgpud_gateway::store::{Right, Share, after, digest, now, share_id};
 
 use super::{Config, entry};
 use crate::cli::{print, table, values};
-use crate::gateway::Machines;
-use crate::gateway::records::Records;
-use crate::gateway::store::{Right, Share, after, digest, now, share_id};
 
 #[derive(clap::Subcommand)]
 pub enum Shares {
     /// Make a link, and print it. Whoever has it may watch the machine, until that stops
     Add {
-        #[arg(value_parser = crate::list::parse_name)]
+        #[arg(value_parser = virtgpud_control::list::parse_name)]
         machine: String,
         /// How long it lasts
         #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = values::duration)]
@@ -38,7 +38,8 @@ impl Shares {
         match self {
             Self::Add { machine, time, control } => {
                 let right = if control { Right::Control } else { Right::Watch };
-                let machines = Machines::new(&config.sources()?, &crate::list::folders())?;
+                let machines =
+                    Machines::new(&config.sources()?, &virtgpud_control::list::folders())?;
                 let target = machines.target(&machine).await.map_err(anyhow::Error::msg)?;
                 let target = target.with_context(|| {
                     format!("no machine named {machine} is running, or is in the config file")

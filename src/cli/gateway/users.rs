@@ -3,18 +3,18 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, ensure};
+use virtgpud_base::files::{decode_text, read_all};
+use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
+use virtgpud_gateway::audit::Entry;
+use virtgpud_gateway::password;
+use virtgpud_gateway::records::Records;
+use virtgpud_gateway::rights::{OPENID, PROXY, end_links, right_of};
+use virtgpud_gateway::store::{Person, Right, Rights, State, User};
+use virtgpud_ipc::gateway::Rule;
+use virtgpud_launch::note;
 
 use super::entry;
 use crate::cli::{Usage, print, table};
-use crate::files::{decode_text, read_all};
-use crate::gateway::audit::Entry;
-use crate::gateway::password;
-use crate::gateway::records::Records;
-use crate::gateway::rights::{OPENID, PROXY, end_links, right_of};
-use crate::gateway::store::{Person, Right, Rights, State, User};
-use crate::ipc::gateway::Rule;
-use crate::launch::note;
-use crate::limits::MAX_TEXT_FILE_BYTES;
 
 #[derive(clap::Subcommand)]
 pub enum Users {

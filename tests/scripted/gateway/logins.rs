@@ -1,7 +1,8 @@
 //! Passwords, and a proxy's header.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::support::{Gateway, PASSWORD, stderr, stdout, wait_until};
 

@@ -142,7 +142,8 @@ impl Scene {
     };
 
     pub fn varied(random: &mut Random) -> Self {
-        use {Primitive::*, Query::*};
+        use Primitive::*;
+        use Query::*;
         Self {
             draw: Draw {
                 primitive: random.pick(&[Triangles, TriangleStrip, TriangleFan, LineLoop, Points]),

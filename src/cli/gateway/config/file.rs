@@ -11,18 +11,17 @@ use axum::http::HeaderName;
 use clap::ValueEnum;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
+use virtgpud_ipc::gateway::Rule;
+use virtgpud_net::{Address, Site, SocketMode};
 
 use crate::cli::values;
-use crate::ipc::gateway::Rule;
-use crate::net::{Address, Site, SocketMode};
-use crate::sandbox;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct File {
     pub listen: Option<Parsed<Address>>,
     pub socket_mode: Option<Choice<SocketMode>>,
-    pub sandbox: Option<Choice<sandbox::Mode>>,
+    pub sandbox: Option<Choice<virtgpud_sandbox::Mode>>,
     pub state: Option<PathBuf>,
     pub site: Option<Parsed<Site>>,
     pub tls_cert: Option<PathBuf>,

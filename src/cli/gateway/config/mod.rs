@@ -10,19 +10,18 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use log::warn;
 use toml::de::DeTable;
+use virtgpud_base::files::read_text;
+use virtgpud_base::secret::{read_password, read_token};
+use virtgpud_gateway::url;
+use virtgpud_ipc::gateway::{Machine, OpenId, Proxy, Rule, Settings};
+use virtgpud_net::tls::{Identity, Trust};
+use virtgpud_net::{Address, Site, SocketMode};
+use virtgpud_supervisor::GatewaySettings;
 
 use self::file::{File, Parsed, Time};
 use super::certificate;
 use crate::cli::Usage;
 use crate::cli::config::{fault, path_in};
-use crate::files::read_text;
-use crate::gateway::url;
-use crate::ipc::gateway::{Machine, OpenId, Proxy, Rule, Settings};
-use crate::net::tls::{Identity, Trust};
-use crate::net::{Address, Site, SocketMode};
-use crate::sandbox;
-use crate::secret::{read_password, read_token};
-use crate::supervisor::GatewaySettings;
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/gateway.toml";
 const PORT: u16 = 8443;
@@ -50,7 +49,7 @@ pub struct Flags {
     plain_http: bool,
     /// Confine the process with Landlock and seccomp [default: enforce]
     #[arg(long, value_name = "MODE", ignore_case = true)]
-    sandbox: Option<sandbox::Mode>,
+    sandbox: Option<virtgpud_sandbox::Mode>,
 }
 
 /// A flag wins over the file's key of the same name.
@@ -61,7 +60,7 @@ pub struct Config {
 }
 
 fn find(named: Option<&Path>) -> Option<PathBuf> {
-    let own = crate::paths::config_home().map(|home| home.join("virtgpud/gateway.toml"));
+    let own = virtgpud_base::paths::config_home().map(|home| home.join("virtgpud/gateway.toml"));
     let usual = || own.into_iter().chain([SYSTEM_FILE.into()]).find(|path| path.exists());
     named.map(PathBuf::from).or_else(usual)
 }
@@ -122,9 +121,9 @@ impl Config {
         self.flags.socket_mode.or(written).unwrap_or(SocketMode::User)
     }
 
-    pub fn sandbox(&self) -> sandbox::Mode {
+    pub fn sandbox(&self) -> virtgpud_sandbox::Mode {
         let written = self.file.sandbox.as_ref().map(|choice| choice.0);
-        self.flags.sandbox.or(written).unwrap_or(sandbox::Mode::Enforce)
+        self.flags.sandbox.or(written).unwrap_or(virtgpud_sandbox::Mode::Enforce)
     }
 
     fn site(&self) -> Option<Site> {

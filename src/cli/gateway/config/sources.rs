@@ -1,12 +1,12 @@
 //! The config file's machines and its cluster.
 
 use anyhow::{Context, Result, bail, ensure};
+use virtgpud_base::files::read_line;
+use virtgpud_base::secret::{read_password, read_token};
+use virtgpud_ipc::gateway::{Kubernetes, Machine, Sources, ViewerLogin, VncServer};
+use virtgpud_net::tls::Trust;
 
 use super::{Config, file};
-use crate::files::read_line;
-use crate::ipc::gateway::{Kubernetes, Machine, Sources, ViewerLogin, VncServer};
-use crate::net::tls::Trust;
-use crate::secret::{read_password, read_token};
 
 const VNC_PORT: u16 = 5900;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -17,8 +17,9 @@ impl Config {
     pub fn sources(&self) -> Result<Sources> {
         let machines = self.file.machine.iter().map(|(name, machine)| {
             let wrong = || format!("[machine.{name}] is wrong");
-            let name =
-                crate::list::parse_name(name).map_err(anyhow::Error::msg).with_context(wrong)?;
+            let name = virtgpud_control::list::parse_name(name)
+                .map_err(anyhow::Error::msg)
+                .with_context(wrong)?;
             Ok((name, self.machine(machine).with_context(wrong)?))
         });
         Ok(Sources {

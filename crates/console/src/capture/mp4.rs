@@ -1,0 +1,174 @@
+//! Fragmented MP4 with an H.264 track (ISO/IEC 14496-12 and -15), and perhaps an Opus one.
+//!
+//! Each frame is a fragment of its own, with its true start and length, so a file that is cut off
+//! plays up to the cut. The exception is a cut inside a `moof` box, which ffmpeg may refuse.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use mp4_atom::{
+    Audio, Avc1, Avcc, Codec, Dinf, Dops, Dref, Encode, Ftyp, Hdlr, Mdat, Mdhd, Mdia, Mfhd, Minf,
+    Moof, Moov, Mvex, Mvhd, Opus, Smhd, Stbl, Stco, Stsd, Tfdt, Tfhd, Tkhd, Traf, Trak, Trex, Trun,
+    TrunEntry, Url, Visual, Vmhd,
+};
+use virtgpud_ipc::device::Samples;
+use virtgpud_screen::Size;
+
+use crate::sound::PACKET_PAIRS;
+
+/// Ticks a second.
+const TIMESCALE: u32 = 90_000;
+const VIDEO_TRACK: u32 = 1;
+const SOUND_TRACK: u32 = 2;
+const SPS: u8 = 7;
+const PPS: u8 = 8;
+const STANDS_ALONE: u32 = 0x200_0000;
+const NEEDS_EARLIER_FRAMES: u32 = 0x101_0000;
+/// The delay of libopus in its low-delay mode, in samples.
+const OPUS_PRE_SKIP: u16 = 120;
+
+/// The start of the file. `key_frame` is the first frame, in Annex B.
+pub fn header(size: Size, key_frame: &[u8], has_sound: bool) -> Vec<u8> {
+    let trak: Vec<_> =
+        [video_track(size, key_frame)].into_iter().chain(has_sound.then(sound_track)).collect();
+    let trex = trak.iter().map(|track| Trex {
+        track_id: track.tkhd.track_id,
+        default_sample_description_index: 1,
+        ..Default::default()
+    });
+    let moov = Moov {
+        mvhd: Mvhd {
+            timescale: TIMESCALE,
+            rate: 1.into(),
+            volume: 1.into(),
+            next_track_id: trak.len() as u32 + 1,
+            ..Default::default()
+        },
+        mvex: Some(Mvex { mehd: None, trex: trex.collect() }),
+        trak,
+        ..Default::default()
+    };
+    let ftyp = Ftyp {
+        major_brand: b"iso6".into(),
+        minor_version: 0,
+        compatible_brands: vec![b"iso6".into(), b"avc1".into(), b"mp41".into()],
+    };
+    [encoded(&ftyp), encoded(&moov)].concat()
+}
+
+fn video_track(size: Size, key_frame: &[u8]) -> Trak {
+    let set = |kind| units(key_frame).find(|unit| unit[0] & 0x1f == kind).unwrap_or_default();
+    let (width, height) = (size.width as u16, size.height as u16);
+    let avc1 = Avc1 {
+        visual: Visual { data_reference_index: 1, width, height, ..Default::default() },
+        avcc: Avcc::new(set(SPS), set(PPS)).expect("a key frame has its parameter sets"),
+        ..Default::default()
+    };
+    let mut trak = track(VIDEO_TRACK, TIMESCALE, b"vide", avc1.into());
+    (trak.tkhd.width, trak.tkhd.height) = (width.into(), height.into());
+    trak.mdia.minf.vmhd = Some(Vmhd::default());
+    trak
+}
+
+fn sound_track() -> Trak {
+    let sample_rate = (Samples::RATE as u16).into();
+    let audio = Audio { data_reference_index: 1, channel_count: 2, sample_size: 16, sample_rate };
+    let dops = Dops {
+        output_channel_count: 2,
+        pre_skip: OPUS_PRE_SKIP,
+        input_sample_rate: Samples::RATE,
+        output_gain: 0,
+        channel_mapping: None,
+    };
+    let mut trak =
+        track(SOUND_TRACK, Samples::RATE, b"soun", Opus { audio, dops, btrt: None }.into());
+    trak.tkhd.volume = 1.into();
+    trak.mdia.minf.smhd = Some(Smhd::default());
+    trak
+}
+
+fn track(track_id: u32, timescale: u32, handler: &[u8; 4], codec: Codec) -> Trak {
+    let minf = Minf {
+        dinf: Dinf { dref: Dref { entries: vec![Url::default().into()] } },
+        stbl: Stbl {
+            stsd: Stsd { codecs: vec![codec] },
+            stco: Some(Stco::default()),
+            ..Default::default()
+        },
+        ..Default::default()
+    };
+    Trak {
+        tkhd: Tkhd { track_id, enabled: true, in_movie: true, ..Default::default() },
+        mdia: Mdia {
+            mdhd: Mdhd { timescale, language: "und".into(), ..Default::default() },
+            hdlr: Hdlr { handler: handler.into(), name: "virtgpud".into() },
+            minf,
+        },
+        ..Default::default()
+    }
+}
+
+/// One frame, in Annex B, that is shown from `start` to `end`. `number` counts the fragments from 1.
+pub fn frame(number: u32, start: Duration, end: Duration, frame: &[u8], is_key: bool) -> Vec<u8> {
+    let ticks = |time: Duration| (time.as_micros() * u128::from(TIMESCALE) / 1_000_000) as u64;
+    let slices = units(frame).filter(|unit| !matches!(unit[0] & 0x1f, SPS | PPS));
+    let data =
+        slices.flat_map(|unit| [&(unit.len() as u32).to_be_bytes(), unit].concat()).collect();
+    let flags = if is_key { STANDS_ALONE } else { NEEDS_EARLIER_FRAMES };
+    fragment(number, VIDEO_TRACK, ticks(start)..ticks(end), flags, &[data])
+}
+
+/// Opus packets, of which the track has had `earlier` before.
+pub fn sound(number: u32, earlier: u64, packets: &[Vec<u8>]) -> Vec<u8> {
+    let start = earlier * PACKET_PAIRS as u64;
+    fragment(number, SOUND_TRACK, start..start + PACKET_PAIRS as u64, STANDS_ALONE, packets)
+}
+
+/// `first` is the time of the first sample, in the track's ticks. The others are as long.
+fn fragment(
+    number: u32,
+    track_id: u32,
+    first: Range<u64>,
+    flags: u32,
+    samples: &[Vec<u8>],
+) -> Vec<u8> {
+    const MDAT_HEADER: i32 = 8;
+    let entry = |sample: &Vec<u8>| TrunEntry {
+        duration: Some((first.end - first.start) as u32),
+        size: Some(sample.len() as u32),
+        flags: Some(flags),
+        cts: None,
+    };
+    let moof = |offset| {
+        let traf = Traf {
+            tfhd: Tfhd { track_id, default_base_is_moof: true, ..Default::default() },
+            tfdt: Some(Tfdt { base_media_decode_time: first.start }),
+            trun: vec![Trun {
+                data_offset: Some(offset),
+                samples: Vec::from_iter(samples.iter().map(entry)).into(),
+            }],
+            ..Default::default()
+        };
+        encoded(&Moof { mfhd: Mfhd { sequence_number: number }, traf: vec![traf] })
+    };
+    // The samples' offset counts from the start of the box that holds the offset.
+    [moof(moof(0).len() as i32 + MDAT_HEADER), encoded(&Mdat { data: samples.concat() })].concat()
+}
+
+fn encoded(atom: &impl Encode) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    atom.encode(&mut bytes).expect("the boxes are well formed, and far below 4 GiB");
+    bytes
+}
+
+fn units(frame: &[u8]) -> impl Iterator<Item = &[u8]> {
+    openh264::nal_units(frame).map(without_start_code)
+}
+
+/// A unit never ends in zero, so trailing zeros belong to the next start code.
+fn without_start_code(mut unit: &[u8]) -> &[u8] {
+    while let [rest @ .., 0] = unit {
+        unit = rest;
+    }
+    &unit[unit.iter().position(|&byte| byte == 1).map_or(0, |one| one + 1)..]
+}

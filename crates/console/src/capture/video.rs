@@ -1,0 +1,132 @@
+//! Frames of any size, and sound, to an MP4 of one size.
+
+use std::io;
+use std::time::Duration;
+
+use virtgpud_screen::{Frame, Rect, Size};
+
+use super::mp4;
+use super::sound_track::SoundTrack;
+use crate::h264;
+use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
+
+/// Text stays legible, at a few megabits a second.
+const QUANTIZER: u8 = 22;
+
+pub struct Video {
+    size: Size,
+    encoder: h264::Encoder,
+    /// The last frame: its start, its bytes, and whether it is a key frame. Its end is not known yet.
+    pending: Option<(Duration, Vec<u8>, bool)>,
+    last_key_frame: Duration,
+    fragments: u32,
+    sound: Option<SoundTrack>,
+    sound_packets: u64,
+}
+
+impl Video {
+    /// The video is as large as `size`, if H.264 allows.
+    pub fn new(size: Size, sound: Option<SoundTrack>) -> io::Result<Self> {
+        let limit = if size.height > size.width {
+            Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
+        } else {
+            Size::new(MAX_VIDEO_WIDTH, MAX_VIDEO_HEIGHT)
+        };
+        let size = shrunk_to_fit(size, limit);
+        let size = Size::new(
+            size.width.next_multiple_of(2).max(16),
+            size.height.next_multiple_of(2).max(16),
+        );
+        Ok(Self {
+            size,
+            encoder: h264::Encoder::new(size, QUANTIZER)?,
+            pending: None,
+            last_key_frame: Duration::ZERO,
+            fragments: 0,
+            sound,
+            sound_packets: 0,
+        })
+    }
+
+    /// Shows `frame` from `time` on, or black without one. Returns the next bytes of the file.
+    pub fn show(&mut self, frame: Option<&Frame>, time: Duration) -> io::Result<Vec<u8>> {
+        if time >= self.last_key_frame + KEY_FRAME_INTERVAL {
+            self.encoder.force_key_frame();
+            self.last_key_frame = time;
+        }
+        let mut bytes = Vec::new();
+        let size = self.size;
+        let is_key =
+            self.encoder.encode(|band, pixels| letterbox(frame, size, band, pixels), &mut bytes)?;
+        let earlier = match self.pending {
+            Some(_) => self.fragments_until(time, false)?,
+            None => mp4::header(self.size, &bytes, self.sound.is_some()),
+        };
+        self.pending = Some((time, bytes, is_key));
+        Ok(earlier)
+    }
+
+    /// The last bytes of the file.
+    pub fn end_at(mut self, time: Duration) -> io::Result<Vec<u8>> {
+        self.fragments_until(time, true)
+    }
+
+    /// The fragment of the last frame, and that of the sound so far.
+    fn fragments_until(&mut self, time: Duration, is_last: bool) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if let Some((start, frame, is_key)) = self.pending.take() {
+            self.fragments += 1;
+            let end = time.max(start + Duration::from_millis(1));
+            bytes = mp4::frame(self.fragments, start, end, &frame, is_key);
+        }
+        let packets = self.sound.as_mut().map(|sound| sound.advance(time, is_last)).transpose()?;
+        if let Some(packets) = packets.filter(|packets| !packets.is_empty()) {
+            self.fragments += 1;
+            bytes.extend(mp4::sound(self.fragments, self.sound_packets, &packets));
+            self.sound_packets += packets.len() as u64;
+        }
+        Ok(bytes)
+    }
+}
+
+/// Draws `band` of a video of `size`. A smaller picture is centred as it is, and a larger one is
+/// scaled down.
+fn letterbox(frame: Option<&Frame>, size: Size, band: Rect, canvas: &mut [u32]) {
+    if let Some(frame) = frame.filter(|frame| frame.size() == size) {
+        return frame.read_into(band, canvas);
+    }
+    canvas.fill(0);
+    let Some(frame) = frame else { return };
+    let (whole, shown) = (frame.size(), shrunk_to_fit(frame.size(), size));
+    let place = Rect {
+        x: (size.width - shown.width) / 2,
+        y: (size.height - shown.height) / 2,
+        ..shown.rect()
+    };
+    let Some(part) = place.intersection(band) else { return };
+    // The source pixels that fall into one of ours, along one axis.
+    let span = |at: u32, from: u32, to: u32| {
+        (at * from / to, ((at + 1) * from).div_ceil(to) - at * from / to)
+    };
+    let mut source = Vec::new();
+    for (y, row) in (part.y - place.y..).zip(part.relative_to(band).rows(size.width)) {
+        let (top, height) = span(y, whole.height, shown.height);
+        frame.read(Rect::new(0, top, whole.width, height), &mut source);
+        for (x, pixel) in (0..).zip(&mut canvas[row]) {
+            let (left, width) = span(x, whole.width, shown.width);
+            let rows = Rect::new(left, 0, width, height).rows(whole.width);
+            let sums = rows
+                .flat_map(|row| &source[row])
+                .fold([0; 3], |sums, pixel| [0, 1, 2].map(|i| sums[i] + (pixel >> (8 * i) & 255)));
+            *pixel = (0..3).map(|i| (sums[i] / (width * height)) << (8 * i)).sum();
+        }
+    }
+}
+
+fn shrunk_to_fit(size: Size, limit: Size) -> Size {
+    let scale = (f64::from(limit.width) / f64::from(size.width))
+        .min(f64::from(limit.height) / f64::from(size.height))
+        .min(1.0);
+    let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(1);
+    Size::new(side(size.width), side(size.height))
+}

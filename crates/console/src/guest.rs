@@ -1,0 +1,50 @@
+//! The guest, as the console's three servers reach it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use virtgpud_control::ApiError;
+use virtgpud_control::requests::PowerAction;
+use virtgpud_ipc::qmp::Command;
+
+use super::agent::Agent;
+use super::device::Device;
+use super::input::Input;
+use super::qmp::Qmp;
+use super::resize::Resizer;
+use super::sound::Sound;
+
+#[derive(Clone)]
+pub struct Guest {
+    pub device: Arc<Device>,
+    pub input: Arc<Input>,
+    pub agent: Arc<Agent>,
+    pub resizer: Arc<Resizer>,
+    /// `None` without a sound card.
+    pub sound: Option<Arc<Sound>>,
+    /// `None` without a socket for QEMU's monitor.
+    pub qmp: Option<Arc<Qmp>>,
+}
+
+impl Guest {
+    /// QEMU's monitor, while QEMU is connected to it.
+    pub fn monitor(&self) -> Option<&Qmp> {
+        self.qmp.as_deref().filter(|qmp| qmp.is_connected())
+    }
+
+    /// Presses the power button or the reset switch.
+    pub async fn power(&self, action: PowerAction) -> Result<(), ApiError> {
+        match (self.monitor(), action) {
+            (Some(qmp), _) => Ok(qmp.execute(Command::Power(action)).await?),
+            // To Linux, this key is as good as the machine's button.
+            (None, PowerAction::Button) => {
+                Ok(self.input.press(&["XF86PowerOff".into()], Duration::ZERO).await?)
+            }
+            (None, PowerAction::Reset) => Err(ApiError::new(
+                StatusCode::CONFLICT,
+                "a reset needs QEMU's monitor, on the socket of --qmp; under cloud-hypervisor, use `ch-remote reboot`",
+            )),
+        }
+    }
+}

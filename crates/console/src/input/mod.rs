@@ -1,0 +1,147 @@
+//! The guest's keyboard, tablet and mouse, which virtio-gpu does not carry.
+//!
+//! A [`Keyboard`] and a [`Pointer`] turn what one person does into reports. A [`Port`] queues and
+//! paces those for one device, and a sink in another process hands them to the guest.
+
+mod chords;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod gestures;
+mod keyboard;
+mod keys;
+mod layout;
+mod pointer;
+mod port;
+mod report;
+mod sink;
+mod typing;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore, watch};
+use virtgpud_control::limits::MAX_TEXT_BYTES;
+use virtgpud_ipc::console::{LayoutName, Options};
+use virtgpud_ipc::evdev::{Event, Kind, Leds};
+
+pub use self::keyboard::Keyboard;
+pub use self::layout::{Layout, latin_twin};
+pub use self::pointer::{Buttons, Pointer};
+use self::port::Port;
+use self::report::Report;
+pub use self::typing::Typing;
+use super::screens::Screens;
+use crate::limits::MAX_WAITING_TEXTS;
+
+/// The way by which input reaches the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    Virtio,
+    Qmp,
+}
+
+impl Sink {
+    fn cure(self, kind: Kind) -> String {
+        match (self, kind.name()) {
+            (Self::Virtio, name) => format!(
+                "give virtgpud --{name}-socket, connect the VMM to it, and let the guest boot"
+            ),
+            (Self::Qmp, name) => format!(
+                "connect QEMU to the socket of --qmp-input, and give it a {name} such as `-device usb-{}`",
+                if kind == Kind::Keyboard { "kbd" } else { name }
+            ),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("the guest has no running {}: {}", .0.name(), .1.cure(*.0))]
+    NoDevice(Kind, Sink),
+    #[error("the {1} layout has no key for {0}, so nothing was typed; is --keyboard-layout right?")]
+    NoKey(String, LayoutName),
+    #[error("QEMU's keyboard has no key for {0:?}; a virtio keyboard has, with --keyboard-socket")]
+    NoScancode(String),
+    #[error(
+        "no key is called {0:?}; use a character, or an X11 keysym name such as Return, Page_Up or F5"
+    )]
+    UnknownKey(String),
+    #[error("the text is longer than {MAX_TEXT_BYTES} bytes")]
+    TooLong,
+    #[error("too many texts are waiting to be typed")]
+    Busy,
+    #[error("typing was stopped with the Escape key")]
+    Stopped,
+}
+
+pub struct Input {
+    /// By [`Sink`], and then by [`Kind`].
+    ports: [[Arc<Port>; 3]; 2],
+    /// Where the keyboard and the tablet are meant to be.
+    main_sink: Sink,
+    /// Those of the keyboard in use, and those of each sink.
+    leds: watch::Sender<Leds>,
+    sink_leds: [std::sync::Mutex<Leds>; 2],
+    layout: Layout,
+    screens: Arc<Screens>,
+    type_delay: Duration,
+    /// What scripts hold down from one request to the next.
+    held_keys: std::sync::Mutex<BTreeSet<u16>>,
+    held_buttons: std::sync::Mutex<Buttons>,
+    /// Held while a text is typed, so that two never mix.
+    typist: Mutex<()>,
+    waiting_texts: Arc<Semaphore>,
+    /// Each text listens here for as long as it lasts.
+    stop_typing: watch::Sender<()>,
+}
+
+impl Input {
+    pub fn new(screens: Arc<Screens>, layout: Layout, options: &Options) -> Arc<Self> {
+        Arc::new(Self {
+            ports: [Sink::Virtio, Sink::Qmp]
+                .map(|sink| Kind::ALL.map(|kind| Port::new(kind, sink))),
+            main_sink: if options.prefers_qmp { Sink::Qmp } else { Sink::Virtio },
+            leds: watch::Sender::default(),
+            sink_leds: Default::default(),
+            layout,
+            screens,
+            type_delay: options.type_delay,
+            held_keys: Default::default(),
+            held_buttons: Default::default(),
+            typist: Mutex::default(),
+            waiting_texts: Arc::new(Semaphore::new(MAX_WAITING_TEXTS)),
+            stop_typing: watch::Sender::default(),
+        })
+    }
+
+    /// The device of that kind that input goes to now. QEMU's own stands in until the guest has
+    /// started ours.
+    fn port(&self, kind: Kind) -> &Arc<Port> {
+        let ports = self.ports.each_ref().map(|ports| &ports[kind as usize]);
+        let meant = if kind == Kind::Mouse { Sink::Virtio } else { self.main_sink };
+        ports.into_iter().find(|port| port.is_listening()).unwrap_or(ports[meant as usize])
+    }
+
+    /// Whether the guest is reading that device.
+    pub fn is_listening(&self, kind: Kind) -> bool {
+        self.port(kind).is_listening()
+    }
+
+    pub fn leds(&self) -> watch::Receiver<Leds> {
+        self.leds.subscribe()
+    }
+
+    pub fn layout_name(&self) -> &LayoutName {
+        &self.layout.name
+    }
+
+    /// Every character that can be typed.
+    pub fn characters(&self) -> String {
+        self.layout.characters()
+    }
+
+    fn no_key(&self, wanted: impl std::fmt::Debug) -> InputError {
+        InputError::NoKey(format!("{wanted:?}"), self.layout.name.clone())
+    }
+}

@@ -1,0 +1,96 @@
+//! One person's pointer. What they hold is released when they leave.
+
+use std::sync::Arc;
+
+use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS};
+
+use super::{Event, Input, Kind, Port, Report};
+use crate::limits::KEY_GAP;
+
+/// As RFB has them: left, middle, right, the wheel up, down, left and right, back, and forward.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Buttons(pub u16);
+
+pub struct Pointer {
+    input: Arc<Input>,
+    buttons: Buttons,
+    /// The device on which `buttons` are down.
+    device: Arc<Port>,
+    position: Option<(u32, u32)>,
+}
+
+impl Pointer {
+    pub fn new(input: Arc<Input>) -> Self {
+        Self {
+            device: input.port(Kind::Tablet).clone(),
+            input,
+            buttons: Buttons(0),
+            position: None,
+        }
+    }
+
+    /// Points at a pixel of a head. With only a mouse, the pointer moves by as much as this did.
+    pub fn point(&mut self, head: usize, x: u32, y: u32, buttons: Buttons) {
+        let (old_x, old_y) = self.position.replace((x, y)).unwrap_or((x, y));
+        let tablet = self.input.port(Kind::Tablet).clone();
+        if !tablet.is_listening() && self.input.is_listening(Kind::Mouse) {
+            return self.slide(x as i32 - old_x as i32, y as i32 - old_y as i32, buttons);
+        }
+        if let Some((place, whole)) = self.input.screens.place(head) {
+            // Aim at the middle of the pixel, so that however the guest rounds it gets this one.
+            let scale = |at: u32, extent: u32| {
+                ((f64::from(at) + 0.5) * f64::from(TABLET_MAX + 1) / f64::from(extent)) as i32
+            };
+            let (x, y) = (place.x + x.min(place.width - 1), place.y + y.min(place.height - 1));
+            tablet.send(Report::motion(
+                Event::Absolute(AXIS_X, scale(x, whole.width)),
+                Event::Absolute(AXIS_Y, scale(y, whole.height)),
+            ));
+        }
+        self.press(tablet, buttons);
+    }
+
+    /// Moves the relative mouse.
+    pub fn slide(&mut self, dx: i32, dy: i32, buttons: Buttons) {
+        let mouse = self.input.port(Kind::Mouse).clone();
+        if (dx, dy) != (0, 0) {
+            mouse.send(Report::motion(Event::Relative(AXIS_X, dx), Event::Relative(AXIS_Y, dy)));
+        }
+        self.press(mouse, buttons);
+    }
+
+    fn press(&mut self, device: Arc<Port>, buttons: Buttons) {
+        if !Arc::ptr_eq(&device, &self.device) {
+            self.press(self.device.clone(), Buttons(0));
+            self.device = device;
+        }
+        let changed = std::mem::replace(&mut self.buttons, buttons).0 ^ buttons.0;
+        Buttons(changed).send(buttons, &self.device);
+    }
+}
+
+impl Buttons {
+    /// Tells `device` of these buttons: those that are in `down` are pressed, and the others released.
+    pub(super) fn send(self, down: Self, device: &Port) {
+        for bit in (0..=8).filter(|bit| self.0 >> bit & 1 != 0) {
+            let down = down.0 >> bit & 1 != 0;
+            let event = match bit {
+                0..=2 => Event::Key(BUTTONS[bit], down),
+                7 => Event::Key(BUTTONS[3], down),
+                8 => Event::Key(BUTTONS[4], down),
+                _ if !down => continue,
+                3 => Event::Relative(WHEEL, 1),
+                4 => Event::Relative(WHEEL, -1),
+                5 => Event::Relative(WHEEL_SIDEWAYS, -1),
+                _ => Event::Relative(WHEEL_SIDEWAYS, 1),
+            };
+            device.send(Report { events: vec![event, Event::Sync], gap: KEY_GAP });
+        }
+    }
+}
+
+impl Drop for Pointer {
+    fn drop(&mut self) {
+        self.press(self.device.clone(), Buttons(0));
+    }
+}

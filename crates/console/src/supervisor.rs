@@ -1,0 +1,42 @@
+//! The supervisor, as the console reaches it.
+
+use std::io;
+use std::sync::Arc;
+
+use virtgpud_control::Processes;
+use virtgpud_ipc::console::{Event, Request};
+use virtgpud_ipc::{AsyncReceiver, AsyncSender};
+
+use super::calls::Calls;
+use super::credentials::Credentials;
+
+pub struct Supervisor {
+    requests: AsyncSender<Request>,
+    calls: Calls<Processes>,
+}
+
+impl Supervisor {
+    pub fn new(requests: AsyncSender<Request>) -> Self {
+        Self { requests, calls: Calls::new("supervisor") }
+    }
+
+    pub async fn processes(&self) -> io::Result<Processes> {
+        self.calls.call(|| self.requests.post(&Request::Processes)).await
+    }
+
+    pub async fn listen(
+        self: Arc<Self>,
+        mut events: AsyncReceiver<Event>,
+        credentials: Arc<Credentials>,
+    ) -> io::Result<()> {
+        loop {
+            match events.receive().await? {
+                Event::Secrets(secrets) => {
+                    credentials.replace(secrets).map_err(io::Error::other)?
+                }
+                Event::Ping => self.requests.post(&Request::Pong),
+                Event::Processes(processes) => self.calls.answer(processes),
+            }
+        }
+    }
+}

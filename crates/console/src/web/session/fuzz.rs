@@ -1,0 +1,68 @@
+//! The messages of two pages at once, into a guest whose drivers come and go.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::yield_now;
+use virtgpud_fuzzing::Choices;
+
+use super::{Controls, Pastes};
+use crate::Tasks;
+use crate::fuzz::{guest, options};
+use crate::input::fuzz::Drivers;
+
+pub fn session(bytes: &[u8]) {
+    virtgpud_base::sync::block_on(serve(&mut Choices::new(bytes))).unwrap();
+}
+
+async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
+    let (options, mut tasks) = (options(choose), Tasks::new());
+    let (guest, pastes) = (guest(&options, &mut tasks)?, Arc::<Pastes>::default());
+    let (mut drivers, (page, mut events)) = (Drivers::start(&guest.input), mpsc::channel(1));
+    let open = || Controls::new(guest.clone(), options.clipboard, pastes.clone(), page.clone());
+    let mut pages = [open(), open()];
+    while choose.has_more() {
+        let controls = &mut pages[choose.below(2) as usize];
+        match choose.below(16) {
+            0..3 => drivers.read(),
+            3..5 => yield_now().await,
+            14 => drivers.reset(choose.below(3) as usize, choose.below(4) > 0),
+            _ => match serde_json::from_slice(&message(choose)) {
+                Ok(request) => controls.handle(request),
+                Err(_) => *controls = open(),
+            },
+        }
+        let _ = events.try_recv();
+    }
+    drop(pages);
+    // Their tasks let go of it once they have noticed.
+    while Arc::strong_count(&guest.input) > 1 {
+        yield_now().await;
+    }
+    drivers.read();
+    assert_eq!(drivers.held(), [0; 0], "the pages have left, and these are down");
+    Ok(())
+}
+
+/// It has the fields of every kind, and is then perhaps spoilt.
+fn message(choose: &mut Choices) -> Vec<u8> {
+    let kinds =
+        ["key", "key", "key", "text", "point", "slide", "type", "stopTyping", "recall", "power"];
+    // Escape, Ctrl, both Shifts, Alt, AltGr, Caps Lock and A.
+    let scancodes = [0x01, 0x1d, 0x2a, 0x36, 0x38, 0xb8, 0x3a, 0x1e, choose.word()];
+    let any_text = String::from_utf8_lossy(choose.bytes(8));
+    let message = json!({
+        "kind": choose.pick(&kinds),
+        "scancode": choose.pick(&scancodes),
+        "down": choose.below(3) > 0,
+        "text": choose.pick(&["a", "A@", "ê\r\n", "€É", &any_text]),
+        "head": choose.below(8) / 7,
+        "x": choose.word().cast_signed(),
+        "y": choose.word().cast_signed(),
+        "buttons": choose.word(),
+        "id": choose.word(),
+        "action": choose.pick(&["button", "reset"]),
+    });
+    choose.spoil(message.to_string().into_bytes())
+}

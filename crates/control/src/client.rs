@@ -1,0 +1,174 @@
+//! The client of the control API.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::body::{Body, Bytes};
+use axum::http::request::Builder;
+use axum::http::{Method, Request, Response, header};
+use futures_util::TryStreamExt;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustix::fs::{Mode, OFlags};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+use tokio_util::io::ReaderStream;
+use virtgpud_base::limits::CHILD_POLL;
+
+use super::Status;
+use super::error::{ApiError, ErrorBody};
+use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
+
+#[derive(Clone)]
+pub struct Client {
+    socket: PathBuf,
+    /// The VM's, if the user has given that in place of a socket.
+    name: Option<String>,
+    /// The socket's file itself, which holds whatever becomes of its path.
+    pinned: Option<Arc<OwnedFd>>,
+}
+
+impl Client {
+    pub fn new(socket: PathBuf) -> Self {
+        Self { socket, name: None, pinned: None }
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self { name: Some(name.into()), ..Self::new(crate::list::socket_of(name)) }
+    }
+
+    /// A client that reaches the same backend even once its socket has been removed or replaced.
+    pub fn pinned(socket: PathBuf) -> Result<Self> {
+        let file = rustix::fs::open(&socket, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .with_context(|| format!("cannot open {}", socket.display()))?;
+        Ok(Self { pinned: Some(file.into()), ..Self::new(socket) })
+    }
+
+    async fn connect(&self) -> io::Result<UnixStream> {
+        match &self.pinned {
+            Some(file) => UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await,
+            None => UnixStream::connect(&self.socket).await,
+        }
+    }
+
+    /// Returns once something listens on the socket, or after `patience`.
+    pub async fn wait_for_backend(&self, patience: Duration) {
+        let listening = async {
+            while self.connect().await.is_err() {
+                sleep(CHILD_POLL).await;
+            }
+        };
+        let _ = timeout(patience, listening).await;
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        serde_json::from_slice(&self.get("/v1/status").await?)
+            .context("the backend is of another version")
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Bytes> {
+        self.call(Method::GET, path, Vec::new(), Duration::ZERO).await
+    }
+
+    /// A PNG, and whether it is stale.
+    pub async fn screenshot(&self, head: usize, cursor: bool) -> Result<(Bytes, bool)> {
+        let path = format!("/v1/heads/{head}/screenshot?cursor={cursor}");
+        self.in_time(Duration::ZERO, async {
+            let response = self.send(Method::GET, &path, Vec::new()).await?;
+            let is_stale = response.headers().contains_key(super::STALE_HEADER);
+            Ok((read_body(response).await?, is_stale))
+        })
+        .await
+    }
+
+    /// Has the backend do something, which takes as long as the guest does.
+    pub async fn act(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<()> {
+        self.call(method, path, serde_json::to_vec(body)?, MAX_DURATION).await.map(drop)
+    }
+
+    /// `expected` is how long the request may rightly take.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+        expected: Duration,
+    ) -> Result<Bytes> {
+        self.in_time(expected, async { read_body(self.send(method, path, body).await?).await })
+            .await
+    }
+
+    /// Posts the first `size` bytes of `file`, as fast as the backend takes them.
+    pub async fn upload(
+        &self,
+        path: &str,
+        file: impl AsyncRead + Send + 'static,
+        size: u64,
+        on_progress: impl Fn(u64) + Send + 'static,
+    ) -> Result<()> {
+        let pieces = ReaderStream::with_capacity(file.take(size), FILE_PIECE_BYTES);
+        let pieces = pieces.inspect_ok(move |piece| on_progress(piece.len() as u64));
+        let request = Request::post(path).header(header::CONTENT_LENGTH, size);
+        self.exchange(request, Body::from_stream(pieces)).await.map(drop)
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        expected: Duration,
+        answer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout(expected + CLIENT_DEADLINE, answer)
+            .await
+            .map_err(|_| anyhow!("virtgpud at {} does not answer", self.socket.display()))?
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Incoming>> {
+        self.exchange(Request::builder().method(method).uri(path), body.into()).await
+    }
+
+    /// Sends a request, and turns a refusal into an [`ApiError`].
+    async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
+        let socket = self.socket.display();
+        let stream = self.connect().await.map_err(|cause| match &self.name {
+            Some(name) if crate::list::is_dead(&cause) => crate::list::missing(name),
+            _ => anyhow!(
+                "cannot reach virtgpud at {socket}: {cause}; is it running with this --control?"
+            ),
+        })?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let request = request.header(header::HOST, "localhost").header(header::TE, "trailers");
+        let request = request.body(body)?;
+        let response = sender.send_request(request).await.with_context(|| {
+            format!("{socket} did not answer as virtgpud's control socket does")
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = serde_json::from_slice::<ErrorBody>(&read_body(response).await?);
+        Err(ApiError::new(status, body.map_or_else(|_| status.to_string(), |body| body.error))
+            .into())
+    }
+}
+
+async fn read_body(response: Response<Incoming>) -> Result<Bytes> {
+    Ok(response.into_body().collect().await.context("virtgpud broke off its answer")?.to_bytes())
+}

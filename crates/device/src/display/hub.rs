@@ -1,0 +1,191 @@
+//! The hub between the gpu thread and those who show its screen: QEMU's window and the console.
+//!
+//! It holds the latest picture of each head, and no older one. A consumer keeps the last frame it
+//! took, asks the next one what changed, and skips frames when it is slow, so none can stall the
+//! guest. The hub also tells the gpu thread who is looking: with nobody, nothing needs capturing.
+//!
+//! The exceptions are the [`Taps`], which get every flush, and so may slow the guest.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use tokio::sync::watch;
+use virtgpud_screen::limits::MAX_HEADS;
+use virtgpud_screen::{BufferView, Cursor, Desktop, Frame, Screen};
+
+use super::taps::Taps;
+
+pub struct Hub {
+    desktop: watch::Sender<Desktop>,
+    has_vmm: watch::Sender<bool>,
+    screens: watch::Sender<[Screen; MAX_HEADS]>,
+    demand: [Demand; MAX_HEADS],
+    taps: Taps,
+    wake_device: Box<dyn Fn() + Send + Sync>,
+}
+
+/// What is wanted of one head.
+#[derive(Default)]
+struct Demand {
+    watchers: AtomicUsize,
+    /// Watchers that need pixels only where there is no dma-buf.
+    importers: AtomicUsize,
+    /// Captures are numbered as they are asked for, and `answered` follows.
+    asked: AtomicU64,
+    answered: AtomicU64,
+}
+
+/// The consumers' side.
+impl Hub {
+    /// `wake_device` is called whenever a consumer wants more than it did.
+    pub fn new(wake_device: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            desktop: watch::Sender::default(),
+            has_vmm: watch::Sender::default(),
+            screens: watch::Sender::default(),
+            demand: Default::default(),
+            taps: Taps::default(),
+            wake_device: Box::new(wake_device),
+        })
+    }
+
+    /// The last published state of `head`, which lags behind the guest if nobody watches it.
+    pub fn screen(&self, head: usize) -> Screen {
+        self.screens.borrow()[head].clone()
+    }
+
+    pub fn desktop(&self) -> watch::Receiver<Desktop> {
+        self.desktop.subscribe()
+    }
+
+    pub fn has_vmm(&self) -> watch::Receiver<bool> {
+        self.has_vmm.subscribe()
+    }
+
+    pub fn set_has_vmm(&self, has_vmm: bool) {
+        self.has_vmm.send_replace(has_vmm);
+    }
+
+    /// Asks for every flush that the guest has had answered, and returns the capture's number.
+    pub fn ask_capture(&self, head: usize) -> u64 {
+        let number = self.demand[head].asked.fetch_add(1, SeqCst) + 1;
+        (self.wake_device)();
+        number
+    }
+
+    /// The number of the last capture that is in [`Self::screen`].
+    pub fn answered_capture(&self, head: usize) -> u64 {
+        self.demand[head].answered.load(SeqCst)
+    }
+
+    pub fn taps(&self) -> &Taps {
+        &self.taps
+    }
+
+    /// Call it when a tap has made room, or has gone.
+    pub fn wake_device(&self) {
+        (self.wake_device)();
+    }
+
+    /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives. An
+    /// importer reads [`Screen::buffer`] where there is one. The frame is then not kept up to date.
+    pub fn subscribe(self: &Arc<Self>, heads: Range<usize>, is_importer: bool) -> Subscription {
+        let changes = self.screens.subscribe();
+        let subscription = Subscription { hub: self.clone(), heads, is_importer, changes };
+        subscription.counts().for_each(|count| _ = count.fetch_add(1, SeqCst));
+        (self.wake_device)();
+        subscription
+    }
+}
+
+/// The gpu thread's side.
+impl Hub {
+    pub fn is_watched(&self, head: usize) -> bool {
+        self.needs_pixels(head)
+            || (self.is_imported(head) && self.screens.borrow()[head].buffer.is_none())
+    }
+
+    /// Someone watches who has no use for a dma-buf.
+    pub fn needs_pixels(&self, head: usize) -> bool {
+        self.demand[head].watchers.load(SeqCst) > 0
+    }
+
+    pub fn is_imported(&self, head: usize) -> bool {
+        self.demand[head].importers.load(SeqCst) > 0
+    }
+
+    /// Gives the taps their picture of a flush, or none if it is lost. That wakes the subscriptions.
+    pub fn feed_taps(&self, head: usize, flush: u64, frame: Option<Frame>) {
+        let screen = frame.map(|frame| Screen { frame: Some(frame.into()), ..self.screen(head) });
+        self.taps.deliver(head, flush, screen);
+        self.screens.send_modify(|_| {});
+    }
+
+    /// The latest capture that was asked for, if it is still unanswered.
+    pub fn capture_request(&self, head: usize) -> Option<u64> {
+        let Demand { asked, answered, .. } = &self.demand[head];
+        Some(asked.load(SeqCst)).filter(|&asked| asked > answered.load(SeqCst))
+    }
+
+    pub fn answer_capture(&self, head: usize, request: u64, is_stale: bool) {
+        self.screens.send_modify(|screens| {
+            screens[head].is_stale = is_stale;
+            self.demand[head].answered.store(request, SeqCst);
+        });
+    }
+
+    pub fn publish_frame(&self, head: usize, frame: Option<Frame>) {
+        self.screens.send_modify(|screens| {
+            screens[head].frame = frame.map(Arc::new);
+            screens[head].serial += 1;
+        });
+    }
+
+    pub fn publish_buffer(&self, head: usize, buffer: Option<BufferView>) {
+        self.screens.send_modify(|screens| screens[head].buffer = buffer);
+    }
+
+    pub fn publish_cursor(&self, head: usize, cursor: Option<Cursor>) {
+        self.screens.send_if_modified(|screens| {
+            let changed = screens[head].cursor != cursor;
+            screens[head].cursor = cursor;
+            changed
+        });
+    }
+
+    pub fn change_desktop(&self, change: impl FnOnce(&mut Desktop)) {
+        self.desktop.send_if_modified(|desktop| {
+            let before = *desktop;
+            change(desktop);
+            *desktop != before
+        });
+    }
+}
+
+pub struct Subscription {
+    hub: Arc<Hub>,
+    heads: Range<usize>,
+    is_importer: bool,
+    changes: watch::Receiver<[Screen; MAX_HEADS]>,
+}
+
+impl Subscription {
+    fn counts(&self) -> impl Iterator<Item = &AtomicUsize> {
+        let heads = self.hub.demand[self.heads.clone()].iter();
+        heads.map(|head| if self.is_importer { &head.importers } else { &head.watchers })
+    }
+
+    /// Waits until some head has changed since this last returned.
+    pub async fn changed(&mut self) {
+        // The sender lives in the hub, which we hold, so this cannot fail.
+        let _ = self.changes.changed().await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.counts().for_each(|count| _ = count.fetch_sub(1, SeqCst));
+    }
+}

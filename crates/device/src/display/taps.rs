@@ -1,0 +1,120 @@
+//! Taps: consumers that get every flush of a head, in order, and so may slow the guest.
+//!
+//! A flush of a 3D picture comes back from the renderer some time later, or never. So flushes are
+//! numbered as they happen, and a tap knows which it is still owed and how many it has missed.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, Weak};
+
+use virtgpud_base::sync::lock;
+use virtgpud_screen::Screen;
+use virtgpud_screen::limits::MAX_HEADS;
+
+use crate::limits::TAP_FRAMES;
+
+#[derive(Default)]
+pub struct Taps(Mutex<Registry>);
+
+#[derive(Default)]
+struct Registry {
+    /// For each head, the number of its next flush.
+    flushes: [u64; MAX_HEADS],
+    queues: Vec<Weak<Mutex<Queue>>>,
+}
+
+struct Queue {
+    head: usize,
+    screens: VecDeque<Screen>,
+    /// The number of the flush that is due next.
+    next: u64,
+    /// Once it is closed, the number of the first flush that is not for it.
+    end: Option<u64>,
+    missed: u64,
+}
+
+/// Dropping it drops the flushes that it has not taken.
+pub struct Tap(Arc<Mutex<Queue>>);
+
+pub enum TapState {
+    Flush(Screen),
+    Waiting,
+    /// It is closed, and has had all that it will get.
+    Ended {
+        missed: u64,
+    },
+}
+
+impl Registry {
+    fn queues(&mut self) -> impl Iterator<Item = Arc<Mutex<Queue>>> {
+        self.queues.retain(|queue| queue.strong_count() > 0);
+        self.queues.iter().filter_map(Weak::upgrade)
+    }
+}
+
+/// The consumers' side.
+impl Taps {
+    pub fn open(&self, head: usize) -> Tap {
+        let mut registry = lock(&self.0);
+        let next = registry.flushes[head];
+        let queue = Queue { head, screens: VecDeque::new(), next, end: None, missed: 0 };
+        let queue = Arc::new(Mutex::new(queue));
+        registry.queues.push(Arc::downgrade(&queue));
+        Tap(queue)
+    }
+
+    /// The tap takes no further flushes. Those so far still come.
+    pub fn close(&self, tap: &Tap) {
+        let registry = lock(&self.0);
+        let queue = &mut *lock(&tap.0);
+        queue.end.get_or_insert(registry.flushes[queue.head]);
+    }
+}
+
+impl Tap {
+    pub fn next(&self) -> TapState {
+        let mut queue = lock(&self.0);
+        match queue.screens.pop_front() {
+            Some(screen) => TapState::Flush(screen),
+            None if queue.end == Some(queue.next) => TapState::Ended { missed: queue.missed },
+            None => TapState::Waiting,
+        }
+    }
+}
+
+/// The gpu thread's side.
+impl Taps {
+    /// Gives a flush its number, if any tap wants it. [`Self::deliver`] must follow.
+    pub fn number_flush(&self, head: usize) -> Option<u64> {
+        let mut registry = lock(&self.0);
+        let is_wanted = registry.queues().any(|queue| {
+            let queue = lock(&queue);
+            queue.head == head && queue.end.is_none()
+        });
+        let number = registry.flushes[head];
+        registry.flushes[head] += u64::from(is_wanted);
+        is_wanted.then_some(number)
+    }
+
+    /// Without `screen`, that flush is lost. So is any earlier one that has not been delivered.
+    pub fn deliver(&self, head: usize, number: u64, screen: Option<Screen>) {
+        for queue in lock(&self.0).queues() {
+            let queue = &mut *lock(&queue);
+            if queue.head != head || number < queue.next {
+                continue;
+            }
+            let next = (number + 1).min(queue.end.unwrap_or(u64::MAX));
+            let screen = screen.clone().filter(|_| number < next);
+            queue.missed += next - queue.next - u64::from(screen.is_some());
+            queue.screens.extend(screen);
+            queue.next = next;
+        }
+    }
+
+    /// While this is false, the device must take no command that could flush.
+    pub fn have_room(&self) -> bool {
+        lock(&self.0).queues().all(|queue| {
+            let queue = lock(&queue);
+            queue.end.is_some() || queue.screens.len() < TAP_FRAMES
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, mpsc};
+
+use log::warn;
+use virtgpud_base::sync::lock;
+use virtgpud_control::{RendererInfo, Stats};
+use virtgpud_ipc::device::Options;
+use virtgpud_screen::limits::MAX_HEADS;
+use virtgpud_screen::{ResizeError, Size};
+use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
+
+use super::aperture::Aperture;
+use super::events::DisplayEvent;
+use super::spec::{EVENT_DISPLAY, FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
+use super::state::{SavedState, StateError};
+use super::wakeup::{Kicks, Wakeup};
+use crate::display::{Hub, Monitors};
+use crate::limits::{DRAIN_DEADLINE, STATE_DEADLINE};
+use crate::virtio::{RING_FEATURES, Ring, config_range};
+
+/// What other threads ask of the gpu thread.
+pub enum Event {
+    Attach {
+        control: Arc<dyn Ring>,
+        cursor: Arc<dyn Ring>,
+    },
+    Aperture(Arc<dyn Aperture>),
+    Detach,
+    MachineReset,
+    Save(mpsc::Sender<Result<SavedState, StateError>>),
+    Restore(SavedState, mpsc::Sender<Result<(), StateError>>),
+    /// `done` is dropped once the queue owes nothing.
+    Drain {
+        queue: usize,
+        done: mpsc::Sender<()>,
+    },
+}
+
+/// The VMM's own window, where it has one.
+pub trait Window: Send + Sync {
+    /// Has its sizes put into the [`Monitors`], and then the device woken.
+    fn ask_sizes(&self);
+    fn is_asking(&self) -> bool;
+}
+
+pub struct Gpu {
+    hub: Arc<Hub>,
+    monitors: Arc<Monitors>,
+    renderer: Mutex<RendererInfo>,
+    /// The first renderer had it. What a guest is offered never changes.
+    has_venus: bool,
+    options: Options,
+    capsets: u32,
+    wakeup: Arc<Wakeup>,
+    events: mpsc::Sender<Event>,
+    window: Mutex<Option<Arc<dyn Window>>>,
+    report: Mutex<(Stats, [Option<Size>; MAX_HEADS])>,
+    display_event: Mutex<DisplayEvent>,
+    has_aperture: AtomicBool,
+    driver_features: AtomicU64,
+    /// The driver has set up the cursor queue.
+    has_cursor_queue: AtomicBool,
+}
+
+/// The gpu thread's side.
+impl Gpu {
+    pub(super) fn new(
+        options: Options,
+        renderer: RendererInfo,
+        capsets: u32,
+        events: mpsc::Sender<Event>,
+    ) -> io::Result<Self> {
+        let wakeup = Wakeup::new()?;
+        let for_hub = wakeup.clone();
+        Ok(Self {
+            hub: Hub::new(move || for_hub.wake()),
+            monitors: Arc::new(Monitors::new(
+                &options.resolutions,
+                options.heads,
+                options.exact_mode,
+                options.refresh_rate,
+            )),
+            has_venus: renderer.vulkan.device.is_some(),
+            renderer: Mutex::new(renderer),
+            options,
+            capsets,
+            wakeup,
+            events,
+            window: Mutex::default(),
+            report: Mutex::default(),
+            display_event: Mutex::default(),
+            has_aperture: AtomicBool::new(false),
+            driver_features: AtomicU64::new(0),
+            has_cursor_queue: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn wakeup(&self) -> &Wakeup {
+        &self.wakeup
+    }
+
+    pub(super) fn window(&self) -> Option<Arc<dyn Window>> {
+        lock(&self.window).clone()
+    }
+
+    pub(super) fn set_renderer(&self, mut new: RendererInfo) {
+        let mut old = lock(&self.renderer);
+        if !self.has_venus {
+            new.vulkan = old.vulkan.clone();
+        }
+        if new.gpu != old.gpu {
+            log::warn!("the renderer is now {new}");
+        }
+        *old = new;
+    }
+
+    pub(super) fn set_has_cursor_queue(&self, has_it: bool) {
+        self.has_cursor_queue.store(has_it, SeqCst);
+    }
+
+    pub(super) fn publish(&self, stats: &Stats, pictures: [Option<Size>; MAX_HEADS]) {
+        *lock(&self.report) = (stats.clone(), pictures);
+    }
+}
+
+impl Gpu {
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.hub
+    }
+
+    pub fn monitors(&self) -> &Arc<Monitors> {
+        &self.monitors
+    }
+
+    pub fn renderer(&self) -> RendererInfo {
+        lock(&self.renderer).clone()
+    }
+
+    pub fn has_venus(&self) -> bool {
+        self.has_venus
+    }
+
+    pub fn max_memory(&self) -> u64 {
+        self.options.max_memory
+    }
+
+    /// Whether the VMM may save and restore the device.
+    pub fn snapshots(&self) -> bool {
+        self.options.snapshots
+    }
+
+    /// The size of what each head shows, captured or not.
+    pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
+        lock(&self.report).1
+    }
+
+    pub fn stats(&self) -> Stats {
+        lock(&self.report).0.clone()
+    }
+
+    pub fn offered_features(&self) -> u64 {
+        let three_d = if self.capsets > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
+        RING_FEATURES | FEATURE_EDID | FEATURE_BLOB | three_d
+    }
+
+    pub fn driver_features(&self) -> u64 {
+        self.driver_features.load(SeqCst)
+    }
+
+    pub fn set_driver_features(&self, features: u64) {
+        self.driver_features.store(features, SeqCst);
+    }
+
+    pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        let hides_venus = self.has_venus && !self.offers_vulkan();
+        let capsets = self.capsets - u32::from(hides_venus);
+        let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
+        config_range(bytemuck::cast_slice(&config), offset, size)
+    }
+
+    /// Returns whether the transport must now raise a config interrupt.
+    #[must_use]
+    pub fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
+        const EVENTS_CLEAR: u32 = 4;
+        let cleared = EVENTS_CLEAR.checked_sub(offset).and_then(|index| bytes.get(index as usize));
+        cleared.is_some_and(|&bits| u32::from(bits) & EVENT_DISPLAY != 0)
+            && lock(&self.display_event).acknowledge()
+    }
+
+    /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
+    /// interrupt.
+    pub fn set_mode(&self, head: usize, size: Option<Size>) -> Result<bool, ResizeError> {
+        if size.is_some_and(|size| !size.is_mode()) {
+            return Err(ResizeError::Size);
+        }
+        let is_change = self.monitors.set_mode(head, size);
+        if is_change {
+            lock(&self.display_event).raise();
+        }
+        Ok(is_change)
+    }
+
+    pub fn set_window(&self, window: Option<Arc<dyn Window>>) {
+        *lock(&self.window) = window;
+    }
+
+    /// Venus needs host-visible memory, so a guest hears of it only after this.
+    pub fn set_aperture(&self, aperture: Arc<dyn Aperture>) {
+        self.has_aperture.store(true, SeqCst);
+        self.send(Event::Aperture(aperture));
+    }
+
+    pub fn offers_vulkan(&self) -> bool {
+        self.has_venus && self.has_aperture.load(SeqCst)
+    }
+
+    pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {
+        self.send(Event::Attach { control, cursor });
+    }
+
+    /// Resets the device and lets go of the rings and the guest's memory.
+    pub fn detach(&self) {
+        self.set_driver_features(0);
+        self.has_aperture.store(false, SeqCst);
+        self.send(Event::Detach);
+    }
+
+    /// OVMF accepts only `VERSION_1`, and sets up only the control queue. A system's driver may accept
+    /// as little, as Windows' does, but has a cursor.
+    pub fn is_driven_by_firmware(&self) -> bool {
+        self.driver_features() & self.offered_features() == 1 << VIRTIO_F_VERSION_1
+            && !self.has_cursor_queue.load(SeqCst)
+    }
+
+    /// The machine has been reset, which the VMM may not have told us.
+    pub fn note_machine_reset(&self) {
+        self.send(Event::MachineReset);
+    }
+
+    /// Has the device look at its rings, their epochs and the memory table.
+    pub fn wake(&self) {
+        self.wakeup.wake();
+    }
+
+    /// The same at each write to `eventfd`.
+    pub fn watch_kicks(&self, eventfd: OwnedFd) -> io::Result<Kicks> {
+        self.wakeup.watch(eventfd)
+    }
+
+    /// Waits until a queue (0 for control, 1 for cursor) owes no reply.
+    pub fn drain(&self, queue: usize) {
+        let (done, settled) = mpsc::channel();
+        self.send(Event::Drain { queue, done });
+        if settled.recv_timeout(DRAIN_DEADLINE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            warn!(
+                "the renderer is still busy after {DRAIN_DEADLINE:?}; its replies will follow when the VM resumes"
+            );
+        }
+    }
+
+    /// The rings must be stopped.
+    pub fn save(&self) -> Result<Vec<u8>, StateError> {
+        self.ask(Event::Save).map(|state| state.encode())
+    }
+
+    /// Replaces all of the device's state, or on failure leaves it empty. The rings must be stopped.
+    pub fn restore(&self, bytes: &[u8]) -> Result<(), StateError> {
+        let state = SavedState::decode(bytes)?;
+        self.ask(|answer| Event::Restore(state, answer))
+    }
+
+    fn ask<T>(
+        &self,
+        event: impl FnOnce(mpsc::Sender<Result<T, StateError>>) -> Event,
+    ) -> Result<T, StateError> {
+        let (answer, answered) = mpsc::channel();
+        self.send(event(answer));
+        answered.recv_timeout(STATE_DEADLINE).unwrap_or(Err(StateError::Busy))
+    }
+
+    fn send(&self, event: Event) {
+        // If the gpu thread is gone, the process is already ending.
+        let _ = self.events.send(event);
+        self.wakeup.wake();
+    }
+}

@@ -1,0 +1,335 @@
+//! Requests as they are on the wire (virtio 1.3, section 5.7.6), parsed into typed commands.
+
+use virtgpud_ipc::renderer::{Api, CAPSET_VENUS, Direction, HostBlob, Texture, Timeline, Transfer};
+use virtgpud_memory::Extent;
+use virtgpud_screen::{Rect, Size};
+
+use super::error::{Error, Result};
+use super::layout::Layout;
+use super::spec::*;
+use super::texture::pixel_format;
+use crate::limits::{MAX_BACKING_ENTRIES, MAX_RINGS};
+
+pub const HEADER_BYTES: usize = 24;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Header {
+    pub kind: u32,
+    pub flags: u32,
+    pub fence: u64,
+    pub context: u32,
+    pub ring: u8,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    GetDisplayInfo,
+    GetEdid {
+        scanout: u32,
+    },
+    GetCapsetInfo {
+        index: u32,
+    },
+    GetCapset {
+        id: u32,
+        version: u32,
+    },
+    Create2d {
+        resource: u32,
+        format: u32,
+        size: Size,
+    },
+    Unref {
+        resource: u32,
+    },
+    AttachBacking {
+        resource: u32,
+        extents: Vec<Extent>,
+    },
+    DetachBacking {
+        resource: u32,
+    },
+    Transfer2d {
+        resource: u32,
+        rect: Rect,
+        offset: u64,
+    },
+    /// Only a blob has a layout.
+    SetScanout {
+        scanout: u32,
+        resource: u32,
+        rect: Rect,
+        layout: Option<Layout>,
+    },
+    Flush {
+        resource: u32,
+        rect: Rect,
+    },
+    CreateGuestBlob {
+        resource: u32,
+        size: u64,
+        extents: Vec<Extent>,
+    },
+    MapBlob {
+        resource: u32,
+        offset: u64,
+    },
+    UnmapBlob {
+        resource: u32,
+    },
+    Virgl(VirglCommand),
+}
+
+/// The commands that need the VIRGL feature. Their context is in the header.
+#[derive(Debug)]
+pub enum VirglCommand {
+    CreateContext { api: Api, name: String },
+    DestroyContext,
+    AttachResource { resource: u32 },
+    DetachResource { resource: u32 },
+    Create3d { resource: u32, texture: Texture },
+    CreateHostBlob { resource: u32, blob: HostBlob },
+    Transfer3d { resource: u32, direction: Direction, transfer: Transfer },
+    Submit { stream: Vec<u32> },
+}
+
+#[derive(Debug)]
+pub struct CursorCommand {
+    pub scanout: u32,
+    pub x: i32,
+    pub y: i32,
+    /// `None` only moves the cursor.
+    pub shape: Option<NewShape>,
+}
+
+#[derive(Debug)]
+pub struct NewShape {
+    /// 0 hides the cursor.
+    pub resource: u32,
+    pub hot_x: u32,
+    pub hot_y: u32,
+}
+
+/// The part of a request that is still to be parsed.
+pub struct Body<'a>(&'a [u8]);
+
+impl Header {
+    pub fn parse(request: &[u8]) -> Result<(Self, Body<'_>)> {
+        let mut body = Body(request);
+        let (kind, flags, fence, context) = (body.u32()?, body.u32()?, body.u64()?, body.u32()?);
+        let ring = body.take(4)?[0];
+        Ok((Self { kind, flags, fence, context, ring }, body))
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.flags & FLAG_FENCE != 0
+    }
+
+    /// The timeline of the command's fence, if it has one.
+    pub fn timeline(&self) -> Option<Timeline> {
+        let has_ring = self.flags & FLAG_INFO_RING_IDX != 0 && self.ring < MAX_RINGS;
+        let ring = Timeline::Ring { context: self.context, ring: self.ring };
+        self.is_fenced().then_some(if has_ring { ring } else { Timeline::Global })
+    }
+}
+
+impl Command {
+    /// `features` are those that the driver accepted.
+    pub fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
+        let (virgl, blob) = (features & FEATURE_VIRGL != 0, features & FEATURE_BLOB != 0);
+        Ok(match kind {
+            CMD_GET_DISPLAY_INFO => Self::GetDisplayInfo,
+            CMD_RESOURCE_CREATE_2D => {
+                Self::Create2d { resource: body.u32()?, format: body.u32()?, size: body.size()? }
+            }
+            CMD_RESOURCE_UNREF => Self::Unref { resource: body.padded_u32()? },
+            CMD_SET_SCANOUT => Self::SetScanout {
+                rect: body.rect()?,
+                scanout: body.u32()?,
+                resource: body.u32()?,
+                layout: None,
+            },
+            CMD_RESOURCE_FLUSH => Self::Flush { rect: body.rect()?, resource: body.padded_u32()? },
+            CMD_TRANSFER_TO_HOST_2D => Self::Transfer2d {
+                rect: body.rect()?,
+                offset: body.u64()?,
+                resource: body.padded_u32()?,
+            },
+            CMD_RESOURCE_ATTACH_BACKING => {
+                let (resource, count) = (body.u32()?, body.u32()?);
+                Self::AttachBacking { resource, extents: body.extents(count)? }
+            }
+            CMD_RESOURCE_DETACH_BACKING => Self::DetachBacking { resource: body.padded_u32()? },
+            // Real drivers send these three whether or not they accepted VIRGL and EDID.
+            CMD_GET_CAPSET_INFO => Self::GetCapsetInfo { index: body.padded_u32()? },
+            CMD_GET_CAPSET => Self::GetCapset { id: body.u32()?, version: body.u32()? },
+            CMD_GET_EDID => Self::GetEdid { scanout: body.padded_u32()? },
+            CMD_RESOURCE_CREATE_BLOB if blob => Self::parse_create_blob(body, virgl)?,
+            CMD_SET_SCANOUT_BLOB if blob => {
+                let (rect, scanout, resource) = (body.rect()?, body.u32()?, body.u32()?);
+                let layout = if resource == 0 { None } else { Some(body.layout()?) };
+                Self::SetScanout { scanout, resource, rect, layout }
+            }
+            CMD_CTX_CREATE..=CMD_SUBMIT_3D if virgl => {
+                Self::Virgl(VirglCommand::parse(kind, body, features)?)
+            }
+            CMD_RESOURCE_MAP_BLOB if blob => {
+                Self::MapBlob { resource: body.padded_u32()?, offset: body.u64()? }
+            }
+            CMD_RESOURCE_UNMAP_BLOB if blob => Self::UnmapBlob { resource: body.padded_u32()? },
+            CMD_RESOURCE_ASSIGN_UUID..=CMD_SET_SCANOUT_BLOB
+            | CMD_CTX_CREATE..=CMD_RESOURCE_UNMAP_BLOB => return Err(NOT_NEGOTIATED),
+            _ => return Err(Error::Unspecified("it is not a command of the control queue")),
+        })
+    }
+
+    fn parse_create_blob(mut body: Body, virgl: bool) -> Result<Self> {
+        const KNOWN_FLAGS: u32 =
+            BLOB_FLAG_USE_MAPPABLE | BLOB_FLAG_USE_SHAREABLE | BLOB_FLAG_USE_CROSS_DEVICE;
+        let (resource, place, flags, count) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+        let (id, size) = (body.u64()?, body.u64()?);
+        if size == 0 || flags & !KNOWN_FLAGS != 0 {
+            return Err(Error::Parameter("the blob is empty, or has unknown flags"));
+        }
+        match place {
+            BLOB_MEM_GUEST => {
+                Ok(Self::CreateGuestBlob { resource, size, extents: body.extents(count)? })
+            }
+            BLOB_MEM_HOST3D if !virgl => Err(NOT_NEGOTIATED),
+            BLOB_MEM_HOST3D if count == 0 => Ok(Self::Virgl(VirglCommand::CreateHostBlob {
+                resource,
+                blob: HostBlob { id, size, flags },
+            })),
+            _ => Err(Error::Parameter("a blob lies either in the guest or in the host")),
+        }
+    }
+}
+
+impl VirglCommand {
+    fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
+        Ok(match kind {
+            CMD_CTX_CREATE => {
+                let (length, capset) = (body.u32()?, body.u32()?);
+                let api = match capset {
+                    0 => Api::OpenGl,
+                    _ if features & FEATURE_CONTEXT_INIT == 0 => return Err(NOT_NEGOTIATED),
+                    CAPSET_VIRGL | CAPSET_VIRGL2 => Api::OpenGl,
+                    CAPSET_VENUS => Api::Vulkan,
+                    _ => return Err(NO_CAPSET),
+                };
+                Self::CreateContext { api, name: body.context_name(length as usize)? }
+            }
+            CMD_CTX_DESTROY => Self::DestroyContext,
+            CMD_CTX_ATTACH_RESOURCE => Self::AttachResource { resource: body.padded_u32()? },
+            CMD_CTX_DETACH_RESOURCE => Self::DetachResource { resource: body.padded_u32()? },
+            CMD_RESOURCE_CREATE_3D => Self::Create3d {
+                resource: body.u32()?,
+                texture: Texture {
+                    target: body.u32()?,
+                    format: body.u32()?,
+                    bind: body.u32()?,
+                    size: body.size()?,
+                    depth: body.u32()?,
+                    array_size: body.u32()?,
+                    last_level: body.u32()?,
+                    samples: body.u32()?,
+                    flags: body.padded_u32()?,
+                },
+            },
+            CMD_TRANSFER_TO_HOST_3D | CMD_TRANSFER_FROM_HOST_3D => {
+                let direction = if kind == CMD_TRANSFER_TO_HOST_3D {
+                    Direction::ToHost
+                } else {
+                    Direction::FromHost
+                };
+                let (x, y, z, size, depth) =
+                    (body.u32()?, body.u32()?, body.u32()?, body.size()?, body.u32()?);
+                let rect = Rect::new(x, y, size.width, size.height);
+                let (offset, resource, level) = (body.u64()?, body.u32()?, body.u32()?);
+                let (stride, layer_stride) = (body.u32()?, body.u32()?);
+                let transfer = Transfer { rect, z, depth, level, offset, stride, layer_stride };
+                Self::Transfer3d { resource, direction, transfer }
+            }
+            _ => {
+                let length = body.padded_u32()? as usize;
+                if !length.is_multiple_of(4) {
+                    return Err(Error::Parameter("the command stream is not whole words"));
+                }
+                Self::Submit { stream: bytemuck::pod_collect_to_vec(body.take(length)?) }
+            }
+        })
+    }
+}
+
+impl CursorCommand {
+    pub fn parse(kind: u32, mut body: Body) -> Result<Self> {
+        if !matches!(kind, CMD_UPDATE_CURSOR | CMD_MOVE_CURSOR) {
+            return Err(Error::Unspecified("it is not a command of the cursor queue"));
+        }
+        let (scanout, x, y) =
+            (body.u32()?, body.u32()?.cast_signed(), body.padded_u32()?.cast_signed());
+        let shape =
+            NewShape { resource: body.u32()?, hot_x: body.u32()?, hot_y: body.padded_u32()? };
+        Ok(Self { scanout, x, y, shape: (kind == CMD_UPDATE_CURSOR).then_some(shape) })
+    }
+}
+
+pub const NO_CAPSET: Error = Error::Parameter("there is no such capset");
+const NOT_NEGOTIATED: Error = Error::Unspecified("its feature was not negotiated");
+const TOO_SHORT: Error = Error::Parameter("the request is shorter than its contents");
+
+impl<'a> Body<'a> {
+    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..length).ok_or(TOO_SHORT)
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        self.take(4).map(bytemuck::pod_read_unaligned)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.take(8).map(bytemuck::pod_read_unaligned)
+    }
+
+    fn padded_u32(&mut self) -> Result<u32> {
+        self.u64().map(|word| word as u32)
+    }
+
+    fn size(&mut self) -> Result<Size> {
+        Ok(Size::new(self.u32()?, self.u32()?))
+    }
+
+    fn rect(&mut self) -> Result<Rect> {
+        Ok(Rect::new(self.u32()?, self.u32()?, self.u32()?, self.u32()?))
+    }
+
+    /// All of our formats have one plane, so the other three strides and offsets mean nothing.
+    fn layout(&mut self) -> Result<Layout> {
+        let (size, format) = (self.size()?, self.padded_u32()?);
+        let [stride, _, _, _, offset, _, _, _]: [u32; 8] =
+            bytemuck::pod_read_unaligned(self.take(32)?);
+        let format = pixel_format(format).ok_or(Error::Parameter("the format is unknown"))?;
+        Ok(Layout { size, format, stride, offset })
+    }
+
+    fn extents(&mut self, count: u32) -> Result<Vec<Extent>> {
+        let count = count as usize;
+        if count > MAX_BACKING_ENTRIES {
+            return Err(Error::Parameter("the backing has too many entries"));
+        }
+        let mut list = Body(self.take(count * 16)?);
+        (0..count)
+            .map(|_| Ok(Extent { address: list.u64()?, length: list.padded_u32()? }))
+            .collect()
+    }
+
+    fn context_name(&mut self, length: usize) -> Result<String> {
+        let name = self
+            .take(64)?
+            .get(..length)
+            .ok_or(Error::Parameter("the name is longer than its field"))?;
+        let printable =
+            name.iter().take_while(|&&byte| byte != 0).filter(|byte| byte.is_ascii_graphic());
+        Ok(printable.map(|&byte| char::from(byte)).collect())
+    }
+}

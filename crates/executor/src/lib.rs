@@ -1,0 +1,100 @@
+//! The executor: a program of its own, which runs the host's commands in a guest of `run` or `start`.
+//!
+//! The guest's init starts it last, with the virtio port as its stdin, and with the environment that
+//! commands get. Its arguments are the root folder, the working folder, and a user and group id.
+//!
+//! The launcher uses this crate as a library, for its [`protocol`]. The launcher's build script also
+//! compiles this file as a program, with rustc alone, so this crate must depend on no other.
+
+mod command;
+pub mod protocol;
+mod sys;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use self::command::Running;
+use self::protocol::{GRACE, HEADER_BYTES, Header, Message};
+use self::sys::{SIGHUP, SIGKILL, User};
+
+struct Executor {
+    port: Mutex<File>,
+    user: User,
+    /// By their numbers.
+    commands: Mutex<HashMap<u32, Running>>,
+    command_ended: Condvar,
+}
+
+pub fn main() -> io::Result<()> {
+    let mut port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let [root, folder, user, group] = &arguments[..] else { return Err(io::Error::other("usage")) };
+    let id = |text: &std::ffi::OsStr| text.to_string_lossy().parse().map_err(io::Error::other);
+    std::os::unix::fs::chroot(root)?;
+    std::env::set_current_dir(folder)?;
+    let executor = Arc::new(Executor {
+        port: Mutex::new(port.try_clone()?),
+        user: User { id: id(user)?, group: id(group)? },
+        commands: Mutex::default(),
+        command_ended: Condvar::new(),
+    });
+    port.write_all(b"ready\n")?;
+    loop {
+        let mut header = [0; HEADER_BYTES];
+        port.read_exact(&mut header)?;
+        let header = Header::parse(header)?;
+        let mut body = vec![0; header.length];
+        port.read_exact(&mut body)?;
+        executor.handle(header.command, header.message(body)?);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Executor {
+    /// It never waits for a command, so that none can hold up another.
+    fn handle(self: &Arc<Self>, number: u32, message: Message) {
+        let (executor, mut commands) = (self.clone(), lock(&self.commands));
+        match (message, commands.get_mut(&number)) {
+            (Message::Start(request), None) => {
+                commands.extend(command::start(executor, number, &request).map(|it| (number, it)));
+            }
+            (Message::Finish(signal), _) => drop(thread::spawn(move || executor.finish(signal))),
+            (Message::Abandon, Some(command)) => {
+                command.detach();
+                command.signal(SIGHUP);
+                thread::spawn(move || {
+                    thread::sleep(GRACE);
+                    lock(&executor.commands).get(&number).map(|command| command.signal(SIGKILL))
+                });
+            }
+            (message, Some(command)) => command.handle(message),
+            (_, None) => {}
+        }
+    }
+
+    fn send(&self, number: u32, message: Message) {
+        // If the host has gone, so will this machine.
+        let _ = lock(&self.port).write_all(&message.encode(number));
+    }
+
+    fn forget(&self, number: u32) {
+        lock(&self.commands).remove(&number);
+        self.command_ended.notify_all();
+    }
+
+    fn finish(&self, signal: u8) {
+        let commands = lock(&self.commands);
+        commands.values().for_each(|command| command.ask_to_end(signal));
+        drop(self.command_ended.wait_timeout_while(commands, GRACE, |left| !left.is_empty()));
+        sys::kill_all_others();
+        sys::sync();
+        self.send(0, Message::Finished);
+    }
+}

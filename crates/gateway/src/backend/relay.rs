@@ -1,0 +1,84 @@
+//! Passing one WebSocket on between a page and a backend.
+//!
+//! Bytes go through as they are, pings included, so the backend's check for a dead link spans the
+//! whole way. Only what a watcher sends is taken apart.
+
+use anyhow::Result;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, empty, join, sink, split};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use virtgpud_control::limits::MAX_TEXT_BYTES;
+
+use crate::limits::RELAY_BYTES;
+use crate::sieve::{Part, Sieve};
+use crate::store::Right;
+use crate::web::Route;
+
+pub async fn run(
+    page: impl AsyncRead + AsyncWrite,
+    backend: impl AsyncRead + AsyncWrite,
+    route: Route,
+    right: Right,
+) -> Result<()> {
+    let ((from_page, to_page), (from_backend, mut to_backend)) = (split(page), split(backend));
+    let inward = async {
+        match right {
+            Right::Control => copy(from_page, &mut to_backend).await,
+            Right::Watch => {
+                sift(from_page, &mut to_backend, (route == Route::Pictures).then(Sieve::default))
+                    .await
+            }
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = inward => outcome,
+        outcome = copy(from_backend, to_page) => outcome,
+    };
+    // Without TLS's last word, the backend would warn of a broken link.
+    let _ = to_backend.shutdown().now_or_never();
+    outcome
+}
+
+async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
+    let mut buffer = Vec::with_capacity(RELAY_BYTES);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
+/// Passes on the answers to pings, and what the sieve lets through. Without one, that is nothing.
+async fn sift(
+    from: impl AsyncRead + Unpin,
+    to: impl AsyncWrite + Unpin,
+    mut sieve: Option<Sieve>,
+) -> Result<()> {
+    let config = WebSocketConfig::default().read_buffer_size(4096);
+    let config =
+        Some(config.max_message_size(Some(MAX_TEXT_BYTES)).max_frame_size(Some(MAX_TEXT_BYTES)));
+    let mut page = WebSocketStream::from_raw_socket(join(from, sink()), Role::Server, config).await;
+    let mut backend =
+        WebSocketStream::from_raw_socket(join(empty(), to), Role::Client, config).await;
+    while let Some(message) = page.next().await {
+        match (message?, &mut sieve) {
+            (Message::Binary(bytes), Some(sieve)) => {
+                let parts = sieve.pass(&bytes)?.into_iter();
+                let bytes: Vec<u8> =
+                    parts.flat_map(|(Part::Greeting(it) | Part::Message(it))| it).collect();
+                if !bytes.is_empty() {
+                    backend.send(Message::binary(bytes)).await?;
+                }
+            }
+            (pong @ Message::Pong(_), _) => backend.send(pong).await?,
+            (Message::Close(_), _) => break,
+            _ => {}
+        }
+        // A page that never stops sending must not keep the others waiting.
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}

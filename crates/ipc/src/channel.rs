@@ -1,0 +1,297 @@
+//! Typed messages, with their descriptors, over a Unix stream socket.
+//!
+//! A message is its length in four bytes, and then its value in postcard's format. Both ends are
+//! the same program, so there are no versions. The far end may be hostile all the same: a message
+//! that is too long or malformed is an error, and no call waits unless its name says so.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use virtgpud_base::descriptor::{Fd, with_descriptors};
+
+use crate::limits::{CHANNEL_BUFFER_BYTES, MAX_MESSAGE_DESCRIPTORS};
+
+const HEADER_BYTES: usize = 4;
+const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_MESSAGE_DESCRIPTORS));
+
+pub trait Message: Serialize + DeserializeOwned {
+    const MAX_BYTES: usize = 64 << 10;
+}
+
+/// One end of a channel that sends `Out` and receives `In`. It can itself be sent to a process.
+#[derive(Serialize, serde::Deserialize)]
+#[serde(bound = "")]
+pub struct Endpoint<Out, In>(Fd, PhantomData<(Out, In)>);
+
+pub fn pair<A, B>() -> io::Result<(Endpoint<A, B>, Endpoint<B, A>)> {
+    let (near, far) = UnixStream::pair()?;
+    Ok((OwnedFd::from(near).into(), OwnedFd::from(far).into()))
+}
+
+impl<Out, In> From<OwnedFd> for Endpoint<Out, In> {
+    fn from(socket: OwnedFd) -> Self {
+        Self(Fd(socket), PhantomData)
+    }
+}
+
+impl<Out, In> Endpoint<Out, In> {
+    pub fn into_fd(self) -> OwnedFd {
+        self.0.0
+    }
+
+    pub fn split(self) -> (Sender<Out>, Receiver<In>) {
+        let socket = Arc::new(self.into_fd());
+        let sender = Sender { socket: socket.clone(), outbox: VecDeque::new(), kind: PhantomData };
+        let (buffer, fds) = Default::default();
+        (sender, Receiver { socket, buffer, unread: 0..0, fds, kind: PhantomData })
+    }
+}
+
+pub struct Sender<T> {
+    pub(super) socket: Arc<OwnedFd>,
+    outbox: VecDeque<Batch>,
+    kind: PhantomData<fn(T)>,
+}
+
+/// Messages that leave in one system call. Only the first has descriptors.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    sent: usize,
+    fds: VecDeque<OwnedFd>,
+}
+
+impl<T: Message> Sender<T> {
+    /// Keeps `message` for the next flush.
+    pub fn queue(&mut self, message: &T) -> io::Result<()> {
+        let mut fds = VecDeque::new();
+        let encode = || postcard::to_io(message, vec![0; HEADER_BYTES]);
+        let mut bytes = with_descriptors(&mut fds, encode).map_err(io::Error::other)?;
+        let length = (bytes.len() - HEADER_BYTES) as u32;
+        bytes[..HEADER_BYTES].copy_from_slice(&length.to_ne_bytes());
+        match self.outbox.back_mut() {
+            Some(last)
+                if fds.is_empty() && last.bytes.len() + bytes.len() <= CHANNEL_BUFFER_BYTES =>
+            {
+                last.bytes.extend(bytes)
+            }
+            _ => self.outbox.push_back(Batch { bytes, sent: 0, fds }),
+        }
+        Ok(())
+    }
+
+    /// Sends `message`, and waits until the socket has taken it.
+    pub fn send_blocking(&mut self, message: &T) -> io::Result<()> {
+        self.queue(message)?;
+        self.flush_blocking()
+    }
+}
+
+impl<T> Sender<T> {
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty()
+    }
+
+    /// Sends as much as the socket takes now.
+    pub fn flush(&mut self) -> io::Result<()> {
+        while let Some(batch) = self.outbox.front_mut() {
+            let fds: Vec<_> = batch.fds.iter().map(AsFd::as_fd).collect();
+            let mut space = [MaybeUninit::uninit(); FD_SPACE];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&fds)) {
+                return Err(io::Error::other("a message has too many descriptors"));
+            }
+            let (rest, flags) = (
+                IoSlice::new(&batch.bytes[batch.sent..]),
+                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+            );
+            match retry_on_intr(|| sendmsg(&self.socket, &[rest], &mut control, flags)) {
+                Err(Errno::AGAIN) => break,
+                count => batch.sent += count?,
+            }
+            batch.fds.clear();
+            if batch.sent == batch.bytes.len() {
+                self.outbox.pop_front();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush_blocking(&mut self) -> io::Result<()> {
+        self.flush()?;
+        while !self.is_flushed() {
+            wait(&self.socket, PollFlags::OUT)?;
+            self.flush()?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Receiver<T> {
+    socket: Arc<OwnedFd>,
+    buffer: Vec<u8>,
+    unread: std::ops::Range<usize>,
+    fds: VecDeque<OwnedFd>,
+    kind: PhantomData<fn() -> T>,
+}
+
+impl<T: Message> Receiver<T> {
+    /// The next message, if it has come. The end of the channel is an error.
+    pub fn receive(&mut self) -> io::Result<Option<T>> {
+        loop {
+            if let Some(message) = self.buffered()? {
+                return Ok(Some(message));
+            } else if !self.fill()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    pub fn receive_blocking(&mut self) -> io::Result<T> {
+        loop {
+            match self.receive()? {
+                Some(message) => return Ok(message),
+                None => wait(&self.socket, PollFlags::IN)?,
+            }
+        }
+    }
+
+    /// The next message of those that [`Self::fill`] has read.
+    pub fn buffered(&mut self) -> io::Result<Option<T>> {
+        let end = self.unread.start + self.next_length()?;
+        if end > self.unread.end {
+            return Ok(None);
+        }
+        let bytes = &self.buffer[self.unread.start + HEADER_BYTES..end];
+        self.unread.start = end;
+        let message = with_descriptors(&mut self.fds, || postcard::from_bytes(bytes));
+        message.map(Some).map_err(|_| malformed("a message is malformed"))
+    }
+
+    /// Reads from the socket once, and returns whether there was anything.
+    pub fn fill(&mut self) -> io::Result<bool> {
+        let room = self.next_length()?.max(self.unread.len() + 1).max(CHANNEL_BUFFER_BYTES);
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        if self.buffer.len() < room || self.buffer.len() > 16 * room {
+            self.buffer.resize(room, 0);
+            self.buffer.shrink_to_fit();
+        }
+
+        let mut space = [MaybeUninit::uninit(); FD_SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut free = [IoSliceMut::new(&mut self.buffer[self.unread.end..])];
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let received = match retry_on_intr(|| recvmsg(&self.socket, &mut free, &mut control, flags))
+        {
+            Err(Errno::AGAIN) => return Ok(false),
+            received => received?,
+        };
+        for item in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(fds) = item {
+                self.fds.extend(fds);
+            }
+        }
+        self.unread.end += received.bytes;
+        if received.bytes == 0 {
+            Err(ErrorKind::UnexpectedEof.into())
+        } else if received.flags.contains(ReturnFlags::CTRUNC) {
+            Err(io::Error::other(
+                "there is no room for a message's descriptors; raise `ulimit -Hn`",
+            ))
+        } else if self.fds.len() > 2 * MAX_MESSAGE_DESCRIPTORS {
+            Err(malformed("descriptors have come without a message"))
+        } else {
+            Ok(true)
+        }
+    }
+
+    /// With its header, or that of a header alone while it has not come.
+    fn next_length(&self) -> io::Result<usize> {
+        let header = self.buffer[self.unread.clone()].first_chunk();
+        match header.map_or(0, |&header| u32::from_ne_bytes(header) as usize) {
+            length if length > T::MAX_BYTES => Err(malformed("a message is too long")),
+            length => Ok(HEADER_BYTES + length),
+        }
+    }
+}
+
+impl<T> AsFd for Receiver<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// The far end has broken the protocol.
+pub fn malformed(what: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, what)
+}
+
+/// Whether an error of a channel only means that its far end has gone.
+pub fn is_hangup(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset)
+}
+
+fn wait(socket: &OwnedFd, events: PollFlags) -> io::Result<()> {
+    Ok(retry_on_intr(|| poll(&mut [PollFd::new(socket, events)], None)).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Write;
+
+    use super::*;
+
+    type Parcel = (Vec<u8>, Option<Fd>);
+
+    impl Message for Parcel {
+        const MAX_BYTES: usize = 1 << 20;
+    }
+
+    #[test]
+    fn messages_keep_their_order_and_their_descriptors_through_a_full_socket() {
+        let (near, far) = pair::<Parcel, Parcel>().unwrap();
+        let ((mut sender, _), (_, mut receiver)) = (near.split(), far.split());
+        let lengths = (0..200).map(|index| index * index * 7 % 300_000);
+        for length in lengths.clone() {
+            let file = tempfile::tempfile().unwrap();
+            file.set_len(length).unwrap();
+            let fd = (length % 3 == 0).then(|| Fd(file.into()));
+            sender.queue(&(vec![7; length as usize], fd)).unwrap();
+        }
+        sender.flush().unwrap();
+        assert!(!sender.is_flushed());
+        std::thread::spawn(move || sender.flush_blocking());
+        for length in lengths {
+            let (bytes, fd) = receiver.receive_blocking().unwrap();
+            let file = fd.map(|fd| File::from(fd.0).metadata().unwrap().len());
+            assert_eq!((bytes.len() as u64, file), (length, (length % 3 == 0).then_some(length)));
+        }
+        assert!(is_hangup(&receiver.receive_blocking().err().unwrap()));
+    }
+
+    #[test]
+    fn a_message_that_is_too_long_or_lacks_its_descriptor_is_refused() {
+        for bytes in [&[0xff; 4][..], &[2, 0, 0, 0, 0, 1], &[1, 0, 0, 0, 99]] {
+            let (mut near, far) = UnixStream::pair().unwrap();
+            near.write_all(bytes).unwrap();
+            let (_, mut receiver) = Endpoint::<Parcel, Parcel>::from(OwnedFd::from(far)).split();
+            assert_eq!(receiver.receive().err().unwrap().kind(), ErrorKind::InvalidData);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! How a child of the supervisor begins: as `virtgpud child ROLE`, with its channel as stdin.
+
+use std::ffi::CStr;
+use std::io;
+
+use super::{Endpoint, Message, Receiver, Sender};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Device,
+    Renderer,
+    Console,
+    Gateway,
+}
+
+impl Role {
+    pub const SUBCOMMAND: &str = "child";
+
+    /// The role that this process was started in, if any.
+    pub fn of_this_process() -> Option<Self> {
+        let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        let roles = [Self::Device, Self::Renderer, Self::Console, Self::Gateway];
+        roles.into_iter().find(|role| arguments == [Self::SUBCOMMAND, role.name()])
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Renderer => "renderer",
+            Self::Console => "console",
+            Self::Gateway => "gateway",
+        }
+    }
+
+    /// As `ps` shows it. Only the supervisor is `virtgpud`, so that `pgrep` finds one process a VM.
+    fn process_name(self) -> &'static CStr {
+        match self {
+            Self::Device => c"vgpud-device",
+            Self::Renderer => c"vgpud-renderer",
+            Self::Console => c"vgpud-console",
+            Self::Gateway => c"vgpud-gateway",
+        }
+    }
+}
+
+/// Waits for the supervisor's first message. Call it before opening any file.
+pub fn join_supervisor<Setup: Message>(role: Role) -> io::Result<Setup> {
+    virtgpud_base::sys::close_inherited();
+    rustix::thread::set_name(role.process_name())?;
+    let (_, mut receiver): (Sender<()>, Receiver<Setup>) =
+        Endpoint::from(virtgpud_base::sys::inherit_fd(0)?).split();
+    receiver.receive_blocking()
+}

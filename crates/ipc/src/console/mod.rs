@@ -1,0 +1,163 @@
+//! Between the supervisor and the console.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use virtgpud_base::descriptor::Fd;
+use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
+use virtgpud_control::Processes;
+use virtgpud_net::tls::Identity;
+use virtgpud_net::{BoundSocket, Origin};
+use virtgpud_sandbox::SandboxStatus;
+use virtgpud_screen::HeadLayout;
+
+use super::device::{AgentConnection, Samples};
+use super::{Endpoint, Message, input, qmp, screens};
+
+mod layout_name;
+
+pub use layout_name::LayoutName;
+
+/// The supervisor's first message, together with a channel to itself.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub options: Options,
+    pub sockets: Sockets,
+    pub secrets: Secrets,
+    /// The supervisor's process id, which is the one that users know.
+    pub pid: u32,
+    /// The same for all consoles of one backend.
+    pub instance: String,
+    /// The device's tiles, opened only for reading.
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub screens: Endpoint<screens::Request, screens::Event>,
+    pub virtio_input: Endpoint<input::Report, input::SinkState>,
+    pub qmp: Option<qmp::Link>,
+    /// If the device serves the agent's port.
+    pub agent_port: Option<Endpoint<(), AgentConnection>>,
+    /// If it serves a sound card.
+    pub sound: Option<Endpoint<(), Samples>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Options {
+    pub name: Option<String>,
+    pub layout: LayoutName,
+    pub type_delay: Duration,
+    /// Input goes through QEMU's monitor by choice, and not only until the guest has virtio-input.
+    pub prefers_qmp: bool,
+    pub view_only: bool,
+    pub paste: Paste,
+    pub clipboard: ClipboardPolicy,
+    pub head_layout: HeadLayout,
+    /// A monitor is unplugged for a moment at each resize.
+    pub replugs: bool,
+    /// VNC viewers that do not use TLS are turned away.
+    pub requires_tls: bool,
+    pub web_origins: Vec<Origin>,
+}
+
+impl Options {
+    /// For viewers' windows.
+    pub fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or("virtgpud")
+    }
+}
+
+/// When a viewer's clipboard is typed into the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Paste {
+    /// When its user presses Ctrl-Alt-V
+    Hotkey,
+    /// As soon as it arrives, unless the agent takes it; most viewers send it whenever they get the focus
+    Immediate,
+}
+
+/// Which way the clipboard may cross.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum ClipboardPolicy {
+    Both,
+    ToGuest,
+    FromGuest,
+    Off,
+}
+
+impl ClipboardPolicy {
+    pub fn allows_to_guest(self) -> bool {
+        matches!(self, Self::Both | Self::ToGuest)
+    }
+
+    pub fn allows_from_guest(self) -> bool {
+        matches!(self, Self::Both | Self::FromGuest)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sockets {
+    /// One for each head, or none.
+    pub vnc: Vec<BoundSocket>,
+    pub web: Option<BoundSocket>,
+    pub control: Option<BoundSocket>,
+    /// In the list of VMs.
+    pub listed: Option<BoundSocket>,
+    pub agent: Option<BoundSocket>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secrets {
+    pub identity: Option<Identity>,
+    pub password: Option<String>,
+    /// The password was made at this start, and is in no file of the user's.
+    pub is_password_random: bool,
+    pub token: String,
+    /// The same for the token.
+    pub is_token_random: bool,
+    /// With the token in it.
+    pub web_url: Option<String>,
+}
+
+impl Secrets {
+    /// The VNC password, if the user has no other way to learn it.
+    pub fn random_password(&self) -> Option<String> {
+        self.password.clone().filter(|_| self.is_password_random)
+    }
+
+    /// The web viewer's URL as it may be printed. A token from a file is good for later starts too, so
+    /// it must stay out of logs.
+    pub fn printable_url(&self) -> Option<String> {
+        let url = self.web_url.as_deref()?;
+        let shown = if self.is_token_random { url } else { url.split('?').next()? };
+        Some(shown.into())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The console serves, or says why it cannot.
+    Started(Result<(), String>),
+    Processes,
+    /// The answer to [`Event::Ping`].
+    Pong,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// The files were read again.
+    Secrets(Secrets),
+    /// The answer to [`Request::Processes`].
+    Processes(Processes),
+    /// A console that does not answer this is replaced.
+    Ping,
+}
+
+impl Message for (Setup, Endpoint<Request, Event>) {
+    const MAX_BYTES: usize = 8 * MAX_TEXT_FILE_BYTES;
+}
+impl Message for Request {}
+impl Message for Event {
+    const MAX_BYTES: usize = 8 * MAX_TEXT_FILE_BYTES;
+}
+
+/// Tells a console that the backend is stopping. It ignores SIGTERM, as all children do.
+pub const STOP_SIGNAL: rustix::process::Signal = rustix::process::Signal::USR2;

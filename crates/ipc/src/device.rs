@@ -1,0 +1,121 @@
+//! Between the supervisor and the device, and the device's sound and agent port for the console.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use virtgpud_base::descriptor::Fd;
+use virtgpud_control::RendererInfo;
+use virtgpud_sandbox::SandboxStatus;
+use virtgpud_screen::Size;
+
+use super::renderer::{Order, RenderOptions};
+use super::{Endpoint, Message, input, screens};
+use crate::limits::MAX_SOUND_PERIOD_BYTES;
+
+/// The supervisor's first message, together with a channel to itself.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub options: Options,
+    pub vmm: VmmSocket<Fd>,
+    /// Listeners for the keyboard, the tablet and the mouse.
+    pub inputs: [Option<Fd>; 3],
+    /// Listeners for the sound card, and for the agent's port over vfio-user.
+    pub sound: Option<Fd>,
+    pub agent_port: Option<Fd>,
+    pub renderer: RenderOptions,
+    pub renderer_orders: Endpoint<Order, ()>,
+    /// The file in which the device keeps its tiles, for the console to read.
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub relays: Endpoint<RelayRequest, RelaySockets>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Options {
+    pub max_memory: u64,
+    /// How long the renderer may make no progress before it is replaced.
+    pub renderer_timeout: Duration,
+    pub heads: usize,
+    /// One for each head that begins with a monitor. With none, the first follows QEMU's window.
+    pub resolutions: Vec<Size>,
+    pub exact_mode: bool,
+    pub refresh_rate: u32,
+    /// The VMM may save and restore the device.
+    pub snapshots: bool,
+    /// Over vfio-user, the function says that it is a VGA controller.
+    pub is_vga_class: bool,
+    pub window: WindowFeed,
+}
+
+/// Where the VMM is. A listener is first a path, and once it is bound a descriptor.
+#[derive(Serialize, Deserialize)]
+pub enum VmmSocket<Listener> {
+    VhostUser(Listener),
+    VfioUser(Listener),
+    /// A vhost-user connection, as libvirt arranges it.
+    Connected(Fd),
+}
+
+/// What QEMU's window is sent.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WindowFeed {
+    /// It only tells us its size.
+    Nothing,
+    Pixels,
+    /// Pixels only where the renderer has no dma-buf.
+    DmaBufs,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    /// The device serves, or says why it cannot.
+    Started(Result<RendererInfo, String>),
+}
+
+/// The channels of a console that has just started.
+#[derive(Serialize, Deserialize)]
+pub struct NewConsole {
+    pub screens: Endpoint<screens::Event, screens::Request>,
+    pub input: Endpoint<input::SinkState, input::Report>,
+    pub agent_port: Option<Endpoint<AgentConnection, ()>>,
+    pub sound: Option<Endpoint<Samples, ()>>,
+}
+
+/// spice-vdagent looks for the virtio-serial port of this name.
+pub const AGENT_PORT_NAME: &str = "com.redhat.spice.0";
+
+/// The guest has opened the agent's port. The socket carries its bytes until either side closes.
+#[derive(Serialize, Deserialize)]
+pub struct AgentConnection(pub Fd);
+
+/// Sound that begins to play now: pairs of a left and a right sample.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Samples(pub Vec<[i16; 2]>);
+
+impl Samples {
+    /// Pairs a second. The guest is offered no other rate, and this is Opus's own.
+    pub const RATE: u32 = 48_000;
+
+    pub fn duration(pairs: usize) -> Duration {
+        Duration::from_secs(pairs as u64) / Self::RATE
+    }
+}
+
+/// `vhost-user-backend` serves only what it has accepted itself, and the device may neither bind
+/// nor connect. So for each VMM it asks the supervisor for [`RelaySockets`].
+#[derive(Serialize, Deserialize)]
+pub struct RelayRequest;
+
+/// A listener, and the one connection that waits on it; or why there are none.
+#[derive(Serialize, Deserialize)]
+pub struct RelaySockets(pub Result<[Fd; 2], String>);
+
+impl Message for (Setup, Endpoint<Notice, NewConsole>) {}
+impl Message for Notice {}
+impl Message for NewConsole {}
+impl Message for AgentConnection {}
+impl Message for Samples {
+    const MAX_BYTES: usize = 2 * MAX_SOUND_PERIOD_BYTES;
+}
+impl Message for RelayRequest {}
+impl Message for RelaySockets {}

@@ -1,0 +1,120 @@
+//! What the requests to the renderer speak of.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use virtgpud_screen::{Rect, Size};
+use virtio_bindings::virtio_gpu;
+
+pub const CAPSET_VENUS: u32 = virtio_gpu::VIRTIO_GPU_CAPSET_VENUS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Api {
+    OpenGl,
+    Vulkan,
+}
+
+/// Fences pass in order on a timeline, and in any order across timelines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Timeline {
+    Global,
+    Ring { context: u32, ring: u8 },
+}
+
+/// Memory of a Vulkan context, which becomes a resource.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HostBlob {
+    /// The context's name for the memory. 0 asks for new, plain memory.
+    pub id: u64,
+    pub size: u64,
+    pub flags: u32,
+}
+
+impl HostBlob {
+    pub const MAPPABLE: u32 = virtio_gpu::VIRTIO_GPU_BLOB_FLAG_USE_MAPPABLE;
+}
+
+/// Where another process can map a host blob.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SharedMemory {
+    #[serde(with = "virtgpud_base::descriptor::shared_file")]
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub length: u64,
+    /// How the guest must cache it, as `VIRTIO_GPU_MAP_CACHE_*`.
+    pub caching: u32,
+}
+
+/// How a picture of four bytes a pixel lies in a dma-buf or a host blob.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BufferLayout {
+    pub size: Size,
+    pub stride: u32,
+    pub offset: u32,
+    pub fourcc: u32,
+    pub modifier: u64,
+}
+
+/// A description of the 3D protocol that the guest's driver reads.
+#[derive(Serialize, Deserialize)]
+pub struct Capset {
+    pub id: u32,
+    /// The contents for each version from 0 up.
+    pub versions: Vec<Vec<u8>>,
+}
+
+/// A 3D resource as the guest describes it, in Gallium's terms.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Texture {
+    pub target: u32,
+    pub format: u32,
+    pub bind: u32,
+    pub size: Size,
+    pub depth: u32,
+    pub array_size: u32,
+    pub last_level: u32,
+    pub samples: u32,
+    pub flags: u32,
+}
+
+/// A box of one mipmap level, and where its bytes lie in the backing.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Transfer {
+    pub rect: Rect,
+    pub z: u32,
+    pub depth: u32,
+    pub level: u32,
+    pub offset: u64,
+    /// Bytes a row, or 0 for the level's own.
+    pub stride: u32,
+    /// Bytes a layer, or 0 for the level's own.
+    pub layer_stride: u32,
+}
+
+impl Transfer {
+    pub fn flat(rect: Rect, offset: u64, stride: u32) -> Self {
+        Self { rect, z: 0, depth: 1, level: 0, offset, stride, layer_stride: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    ToHost,
+    FromHost,
+}
+
+/// A command stream or pixels. It travels as plain bytes, where a list would be coded word by word.
+pub struct Words(pub Vec<u32>);
+
+impl Serialize for Words {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_bytes(bytemuck::cast_slice(&self.0))
+    }
+}
+
+impl<'a> Deserialize<'a> for Words {
+    fn deserialize<D: Deserializer<'a>>(input: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(input).map(|bytes| Self(bytemuck::pod_collect_to_vec(bytes)))
+    }
+}

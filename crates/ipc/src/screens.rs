@@ -1,0 +1,184 @@
+//! Between the console and the device: pictures, modes and figures.
+//!
+//! Pixels do not pass through the channel. The device keeps its tiles in a file that the console
+//! maps read-only, and a picture is a list of places in that file. Each tile on such a list is a
+//! loan: the device leaves it unchanged until the console has returned it.
+//!
+//! The device sends a head's next picture only while the console has little left to take, so a slow
+//! or dead console costs the guest nothing.
+
+use serde::{Deserialize, Serialize};
+use virtgpud_control::{HeadStatus, RendererInfo, Stats, VmmStatus};
+use virtgpud_screen::{CursorShape, Desktop, Modes, ResizeError, Size, Slot};
+
+use super::Message;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Starts or ends updates of a head, at the refresh rate.
+    Watch {
+        head: usize,
+        is_watched: bool,
+    },
+    /// Asks for an update with every flush so far.
+    Capture {
+        head: usize,
+    },
+    /// Makes room for further updates of a watched head. `weight` is that of those that were taken.
+    Taken {
+        head: usize,
+        weight: usize,
+    },
+    Return {
+        tiles: Vec<Slot>,
+    },
+
+    /// Starts an update for every flush, which the guest waits for. It has an answer.
+    OpenTap {
+        tap: u64,
+        head: usize,
+    },
+    /// Allows the next of those.
+    TakenFromTap {
+        tap: u64,
+    },
+    /// Takes no further flushes. Those so far still come, and then [`Event::TapEnded`].
+    CloseTap {
+        tap: u64,
+    },
+    /// The same, but drops those so far.
+    DropTap {
+        tap: u64,
+    },
+
+    /// This and the next two are answered with [`Answer::Resized`].
+    Resize {
+        head: usize,
+        size: Size,
+        /// The monitor takes the size even if the VMM cannot tell the guest.
+        is_kept: bool,
+    },
+    /// Without a size, the monitor gets the one that it had last.
+    Plug {
+        head: usize,
+        size: Option<Size>,
+    },
+    /// It lasts until a `Resize` or a `Plug`. A brief one also ends when this console does.
+    Unplug {
+        head: usize,
+        is_brief: bool,
+    },
+    /// It has an answer.
+    Status,
+    /// QEMU's monitor has told of a reset.
+    MachineReset,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    Layout(Box<Layout>),
+    /// `captures` counts the head's [`Request::Capture`]s that the update answers, from the first on.
+    Screen {
+        update: Update,
+        captures: u64,
+    },
+    Flush {
+        tap: u64,
+        update: Update,
+    },
+    TapEnded {
+        tap: u64,
+        /// The flushes whose pictures the renderer has lost.
+        missed: u64,
+    },
+    /// Answers come in the order of their requests.
+    Answer(Answer),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    TapOpened,
+    Resized(Result<(), ResizeError>),
+    Status(Box<DeviceStatus>),
+}
+
+/// The heads that there are, and their sizes.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub modes: Modes,
+    pub desktop: Desktop,
+    pub has_vmm: bool,
+    /// The driver is the firmware's.
+    pub is_firmware: bool,
+}
+
+/// What a head shows, as changes to the last update of that head.
+#[derive(Serialize, Deserialize)]
+pub struct Update {
+    pub head: usize,
+    pub frame: Option<FrameUpdate>,
+    pub cursor: Option<CursorUpdate>,
+    pub serial: u64,
+    pub is_stale: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FrameUpdate {
+    pub size: Size,
+    /// By their index in the frame. All of them, if the size is new.
+    pub tiles: Vec<(u32, Slot)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CursorUpdate {
+    pub x: i32,
+    pub y: i32,
+    /// Only if it is new.
+    pub shape: Option<CursorShape>,
+}
+
+/// The device's part of `status`.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceStatus {
+    pub renderer: RendererInfo,
+    pub vmm: VmmStatus,
+    pub heads: Vec<HeadStatus>,
+    pub max_memory_bytes: u64,
+    pub stats: Stats,
+}
+
+impl Update {
+    /// What it counts for against [`UPDATE_CREDIT`](crate::limits::UPDATE_CREDIT).
+    pub fn weight(&self) -> usize {
+        self.frame.as_ref().map_or(0, |frame| frame.tiles.len()).max(1)
+    }
+}
+
+impl Request {
+    /// The most tiles in one [`Self::Return`].
+    pub const MAX_TILES: usize = Self::MAX_BYTES / 8;
+
+    /// The head that it names, which need not exist.
+    pub fn head(&self) -> Option<usize> {
+        match *self {
+            Self::Watch { head, .. }
+            | Self::Capture { head }
+            | Self::Taken { head, .. }
+            | Self::OpenTap { head, .. }
+            | Self::Resize { head, .. }
+            | Self::Plug { head, .. }
+            | Self::Unplug { head, .. } => Some(head),
+            Self::Return { .. }
+            | Self::TakenFromTap { .. }
+            | Self::CloseTap { .. }
+            | Self::DropTap { .. }
+            | Self::Status
+            | Self::MachineReset => None,
+        }
+    }
+}
+
+impl Message for Request {}
+impl Message for Event {
+    const MAX_BYTES: usize = 1 << 20;
+}

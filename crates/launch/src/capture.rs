@@ -1,0 +1,135 @@
+//! What a throw-away guest leaves behind: the recordings that were asked for, and evidence of a failure.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use virtgpud_base::output::Destination;
+use virtgpud_control::limits::CLIENT_DEADLINE;
+use virtgpud_control::requests::{Format, RecordQuery};
+use virtgpud_control::{Client, Download, Sink};
+
+use super::guest_log::GuestLog;
+use super::{Backend, Ending, note};
+
+#[derive(Default)]
+pub struct Capture {
+    /// The recordings that have yet to begin.
+    sinks: Vec<(Format, Sink)>,
+    cursor: bool,
+    /// When a command's window closes, a desktop shows its black background again.
+    has_desktop: bool,
+    /// If the user has named it, a command's own failure leaves evidence too.
+    failure_folder: Option<PathBuf>,
+    /// The folders that this guest or another can write to.
+    guest_folders: Vec<PathBuf>,
+    saving: Vec<(Format, Saving)>,
+    /// The last picture that was shown, for a command that has failed and taken its window with it.
+    last_picture: Option<(PathBuf, Saving)>,
+    /// The screen at the moment when the guest's life was cut short.
+    screen_at_end: Option<Vec<u8>>,
+    /// Dropped to end the recordings.
+    stop: watch::Sender<()>,
+}
+
+/// Gives the number of pieces that were saved.
+type Saving = JoinHandle<Result<u64>>;
+
+impl Capture {
+    pub fn new(
+        files: impl Iterator<Item = (Format, PathBuf)>,
+        cursor: bool,
+        has_desktop: bool,
+        failure_folder: Option<PathBuf>,
+        guest_folders: Vec<PathBuf>,
+    ) -> Result<Self> {
+        let mut sinks = Vec::new();
+        for (format, path) in files {
+            sinks.push((format, Sink::new(format, Destination::new(path, guest_folders.clone()))?));
+        }
+        Ok(Self { sinks, cursor, has_desktop, failure_folder, guest_folders, ..Self::default() })
+    }
+
+    pub async fn begin(&mut self, backend: &Backend, has_command: bool) -> Result<()> {
+        for (format, sink) in std::mem::take(&mut self.sinks) {
+            self.saving.push((format, self.record(&backend.client, format, sink).await?));
+        }
+        if has_command && self.failure_folder.is_some() {
+            let path = backend.folder.path().join("last.png");
+            let sink = Sink::new(Format::Last, Destination::new(&path, Vec::new()))?;
+            self.last_picture =
+                Some((path, self.record(&backend.client, Format::Last, sink).await?));
+        }
+        Ok(())
+    }
+
+    async fn record(&self, client: &Client, format: Format, sink: Sink) -> Result<Saving> {
+        let background = self.has_desktop.then(|| "000000".into());
+        let query = RecordQuery { format, cursor: self.cursor, background, ..Default::default() };
+        let (download, mut stop) =
+            (Download::start(client, 0, &query).await?, self.stop.subscribe());
+        Ok(tokio::spawn(download.save(sink, async move { drop(stop.changed().await) })))
+    }
+
+    /// After a failure, it first takes a screenshot. Call it before the commands are ended.
+    pub async fn stop_recordings(&mut self, outcome: &Result<u8>, client: &Client) {
+        if self.is_failure(outcome) {
+            let screen = client.screenshot(0, self.cursor).await;
+            self.screen_at_end = screen.ok().map(|(picture, _)| picture.into());
+        }
+        // Nobody wants to see the programs being closed.
+        drop(std::mem::take(&mut self.stop));
+    }
+
+    fn is_failure(&self, outcome: &Result<u8>) -> bool {
+        match outcome {
+            Ok(status) => *status != 0 && self.failure_folder.is_some(),
+            Err(_) => !matches!(Ending::of(outcome), Some(Ending::OutputClosed | Ending::Stopped)),
+        }
+    }
+
+    /// Waits for the recordings, and after a failure keeps the evidence.
+    pub async fn conclude(mut self, mut outcome: Result<u8>, log: &GuestLog) -> Result<u8> {
+        for (format, saving) in std::mem::take(&mut self.saving) {
+            let problem = match timeout(CLIENT_DEADLINE, saving).await {
+                Ok(Ok(Ok(0))) if format == Format::Last => {
+                    anyhow!("the command showed no picture, so there is no screenshot")
+                }
+                Ok(Ok(Ok(_))) => continue,
+                Ok(Ok(Err(error))) => error,
+                _ => anyhow!("a recording did not finish"),
+            };
+            // A command's own failure is the more telling status.
+            match (&outcome, Ending::of(&outcome)) {
+                (Ok(0), _) | (_, Some(Ending::Stopped)) => outcome = Err(problem),
+                _ => note(format_args!("{problem:#}")),
+            }
+        }
+        if self.is_failure(&outcome) {
+            let mut last = None;
+            if let Some((path, saving)) = self.last_picture.take() {
+                let _ = timeout(CLIENT_DEADLINE, saving).await;
+                last = fs::read(path).ok();
+            }
+            let at_end = self.screen_at_end.take();
+            self.keep("virtgpud-console.log", &log.contents());
+            match if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) } {
+                Some(picture) => self.keep("virtgpud-screen.png", &picture),
+                None => note("the screen was off, so there is no picture of it"),
+            }
+        }
+        outcome
+    }
+
+    fn keep(&self, name: &str, contents: &[u8]) {
+        let folder = self.failure_folder.clone().unwrap_or(".".into());
+        let file = Destination::new(folder.join(name), self.guest_folders.clone());
+        match file.make_parent().and_then(|()| file.write(contents)) {
+            Ok(()) => note(format_args!("kept {}", file.path().display())),
+            Err(error) => note(format_args!("{error:#}")),
+        }
+    }
+}

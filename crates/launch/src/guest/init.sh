@@ -1,0 +1,104 @@
+#!/bin/sh
+# The init of a guest of `virtgpud run` or `start`. It sets the guest up, and then leaves the virtio
+# port to the executor. It never exits; the host ends the VM.
+#
+# Each program that starts costs an emulated CPU up to a tenth of a second, so few are used, and
+# where it will do, the initrd's busybox.
+export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
+folder='' shares='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
+host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
+# shellcheck source=/dev/null
+. /run/virtgpud/settings
+root=${host_root:+/host/root}
+# shellcheck source=crates/launch/src/guest/files.sh
+. /run/virtgpud/files.sh
+# shellcheck source=crates/launch/src/guest/desktop.sh
+. /run/virtgpud/desktop.sh
+# For programs that read the keyboard without a desktop.
+export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
+
+quick() { /run/busybox "$@"; }
+
+# Tells the host, and waits for the end.
+fail() {
+    echo "$*" >&3
+    while :; do /usr/bin/sleep 1000; done
+}
+
+# Starts a server, whose output goes to the console, and waits for its socket.
+serve() {
+    socket=$1
+    shift
+    "$@" 3>&- &
+    wait_for_socket "$socket" $! "$1"
+}
+
+wait_for_socket() {
+    until [ -S "$1" ]; do
+        kill -0 "$2" || fail "$3 did not start"
+        quick sleep 0.02
+    done
+}
+
+# libinput and Xorg find devices through udev. Rules that only start programs are masked, and so are
+# the long ones for hardware that this machine lacks.
+start_udev() {
+    for rules in 65-libwacom 80-drivers 80-libinput-device-groups 90-libinput-fuzz-override \
+        60-autosuspend 60-persistent-storage 60-persistent-storage-mtd 60-persistent-storage-tape 60-sensor 78-sound-card; do
+        : >"/run/udev/rules.d/$rules.rules"
+    done
+    # A program that drops its rights would otherwise render on the guest's CPU, without a word.
+    echo 'SUBSYSTEM=="drm|input", MODE="0666"' >/run/udev/rules.d/99-access.rules
+    [ "$desktop" != x11 ] ||
+        echo 'SUBSYSTEM=="drm", ACTION=="change", RUN+="/run/virtgpud/follow-monitors"' >/run/udev/rules.d/99-follow.rules
+    /usr/lib/systemd/systemd-udevd --daemon --resolve-names=never --children-max=1 3>&-
+    for device in /sys/class/drm/card? /sys/class/drm/renderD* /sys/class/input/input* /sys/class/input/event*; do
+        echo add >"$device/uevent"
+    done
+}
+
+wait_for_udev() {
+    for device in /sys/class/drm/renderD* /sys/class/input/event*; do
+        read -r number <"$device/dev" || continue
+        until [ -e "/run/udev/data/c$number" ]; do quick sleep 0.02; done
+    done
+}
+
+start_network() {
+    modprobe virtio_net &&
+        quick ip address add 10.0.2.15/24 dev eth0 &&
+        quick ip link set eth0 up &&
+        quick ip route add default via 10.0.2.2 &&
+        rm -f "$root/etc/resolv.conf" &&
+        echo 'nameserver 10.0.2.3' >"$root/etc/resolv.conf"
+}
+
+until set -- /dev/vport*p1 && [ -c "$1" ]; do quick sleep 0.02; done
+exec 3<>"$1"
+quick mkdir -p /run/udev/rules.d
+quick mkdir -m 1777 /tmp/.X11-unix
+quick mkdir -m 700 /run/user
+start_udev
+echo guest >/proc/sys/kernel/hostname
+quick ip link set lo up
+
+[ -z "$host_root" ] || mount_host_root || fail "the host's root did not mount"
+[ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"
+[ -z "$host_root" ] || HOME=$host_home
+[ -z "$user" ] || add_user || fail "the user could not be added"
+eval "mount_shared_folders $shares" || fail "a shared folder did not mount"
+[ -z "$network" ] || start_network || fail "the network did not start"
+serve /run/seatd.sock seatd
+wait_for_udev
+[ -z "$desktop" ] || start_desktop
+[ -z "$user" ] || chown -R "$uid:$gid" /run/user /run/seatd.sock
+# Programs would otherwise take the guest's own lavapipe, on the guest's CPU.
+set -- "$root"/usr/share/vulkan/icd.d/virtio_*
+[ -z "$needs_vulkan" ] || [ ! -e "$1" ] || export VK_LOADER_DRIVERS_SELECT='virtio_*'
+
+(
+    # shellcheck source=/dev/null
+    . /run/virtgpud/environment
+    exec /run/virtgpud/executor "$root/" "$folder" "$uid" "$gid" <&3 3>&-
+)
+fail "the program that runs commands has ended"

@@ -1,0 +1,24 @@
+//! The end of what a guest's console, its background commands and its backend have printed.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use virtgpud_base::sync::lock;
+
+use crate::limits::MAX_CONSOLE_BYTES;
+
+#[derive(Default)]
+pub struct GuestLog(Mutex<VecDeque<u8>>);
+
+impl GuestLog {
+    pub fn add(&self, text: &[u8]) {
+        let mut log = lock(&self.0);
+        log.extend(text);
+        let excess = log.len().saturating_sub(MAX_CONSOLE_BYTES);
+        log.drain(..excess);
+    }
+
+    pub fn contents(&self) -> Vec<u8> {
+        lock(&self.0).iter().copied().collect()
+    }
+}

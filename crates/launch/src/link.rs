@@ -1,0 +1,233 @@
+//! The launcher's end of the port to the guest's executor. It carries every command at once.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, bail};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+use virtgpud_base::sync::lock;
+
+use super::guest_log::GuestLog;
+use super::protocol::{HEADER_BYTES, Header, Message, WINDOW};
+use crate::limits::MAX_GUEST_LINE;
+
+/// What an executor that keeps to its windows can have on the way for one command.
+const MESSAGES_IN_FLIGHT: usize = 2 * WINDOW + 2;
+
+pub struct Link {
+    outgoing: mpsc::Sender<Vec<u8>>,
+    /// Where each command's messages go, by its number.
+    commands: Mutex<HashMap<u32, mpsc::Sender<Message>>>,
+    last_number: AtomicU32,
+    stage: watch::Sender<Stage>,
+    /// The variables that every command gets, as `NAME=VALUE`.
+    environment: Vec<OsString>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Booting,
+    Ready,
+    Finished,
+    /// With the reason.
+    Closed(String),
+}
+
+/// Returns it with its command's number.
+pub async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u32, Message)> {
+    let mut header = [0; HEADER_BYTES];
+    from.read_exact(&mut header).await?;
+    let header = Header::parse(header)?;
+    let mut body = vec![0; header.length];
+    from.read_exact(&mut body).await?;
+    Ok((header.command, header.message(body)?))
+}
+
+impl Link {
+    /// The future works the port, and fails if the guest does.
+    pub fn new(
+        port: UnixStream,
+        environment: Vec<OsString>,
+        log: Arc<GuestLog>,
+    ) -> (Arc<Self>, impl Future<Output = Result<()>>) {
+        let (outgoing, queue) = mpsc::channel(WINDOW);
+        let link = Arc::new(Self {
+            outgoing,
+            commands: Mutex::default(),
+            last_number: AtomicU32::new(0),
+            stage: watch::Sender::new(Stage::Booting),
+            environment,
+        });
+        (link.clone(), async move { link.work(port, queue, &log).await })
+    }
+
+    async fn work(
+        &self,
+        port: UnixStream,
+        mut queue: mpsc::Receiver<Vec<u8>>,
+        log: &GuestLog,
+    ) -> Result<()> {
+        let (reader, mut writer) = port.into_split();
+        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        let _ = (&mut reader).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await;
+        match String::from_utf8_lossy(&line).trim() {
+            "" => return Ok(()),
+            "ready" => drop(self.stage.send_replace(Stage::Ready)),
+            failure => bail!("in the guest, {}", failure.replace(char::is_control, " ")),
+        }
+        let writing = async {
+            while let Some(bytes) = queue.recv().await
+                && writer.write_all(&bytes).await.is_ok()
+            {}
+            Ok(())
+        };
+        tokio::select! {
+            outcome = self.listen(reader, log) => outcome,
+            outcome = writing => outcome,
+        }
+    }
+
+    async fn listen(&self, mut port: impl AsyncRead + Unpin, log: &GuestLog) -> Result<()> {
+        const BROKEN: &str = "the program that runs commands in the guest has ended or gone wrong";
+        loop {
+            match read_message(&mut port).await {
+                Ok((_, Message::Log(text))) => log.add(&text),
+                Ok((_, Message::Finished)) => drop(self.stage.send_replace(Stage::Finished)),
+                Ok((number, message)) if is_from_a_command(&message) => {
+                    let sent = lock(&self.commands).get(&number).map(|it| it.try_send(message));
+                    if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
+                        bail!(BROKEN);
+                    }
+                }
+                Err(error) if error.kind() != io::ErrorKind::InvalidData => return Ok(()),
+                _ => bail!(BROKEN),
+            }
+        }
+    }
+
+    pub async fn ready(&self) {
+        let _ = self.stage.subscribe().wait_for(|stage| *stage != Stage::Booting).await;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.stage.borrow() == Stage::Ready
+    }
+
+    /// Ends every command with `signal`, and returns when the guest's files are written.
+    pub async fn finish(&self, signal: u8) {
+        let _ = self.outgoing.send(Message::Finish(signal).encode(0)).await;
+        let _ = self.stage.subscribe().wait_for(|stage| *stage != Stage::Ready).await;
+    }
+
+    /// Tells those whose commands have not ended why they never will.
+    pub fn close(&self, reason: String) {
+        self.stage.send_replace(Stage::Closed(reason));
+        lock(&self.commands).clear();
+    }
+
+    /// Carries one command between a client and the guest. It waits for the guest to boot.
+    pub async fn relay(self: Arc<Self>, client: UnixStream) {
+        let number = self.last_number.fetch_add(1, Relaxed) + 1;
+        let (sender, messages) = mpsc::channel(MESSAGES_IN_FLIGHT);
+        if !matches!(*self.stage.borrow(), Stage::Closed(_)) {
+            lock(&self.commands).insert(number, sender);
+        } else {
+            drop(sender);
+        }
+        let (reader, writer) = client.into_split();
+        let has_exited = tokio::select! {
+            has_exited = self.to_client(messages, writer) => has_exited,
+            () = self.to_guest(number, reader) => false,
+        };
+        lock(&self.commands).remove(&number);
+        if !has_exited {
+            let _ = self.outgoing.send(Message::Abandon.encode(number)).await;
+        }
+    }
+
+    async fn to_guest(&self, number: u32, mut client: impl AsyncRead + Unpin) {
+        while let Ok((_, mut message)) = read_message(&mut client).await {
+            if let Message::Start(request) = &mut message {
+                // The command's own come last, and so count.
+                request.environment.splice(..0, self.environment.iter().cloned());
+            }
+            let _ = self.outgoing.send(message.encode(number)).await;
+        }
+    }
+
+    /// Returns whether the command has exited.
+    async fn to_client(
+        &self,
+        mut messages: mpsc::Receiver<Message>,
+        mut client: impl AsyncWrite + Unpin,
+    ) -> bool {
+        while let Some(message) = messages.recv().await {
+            let is_last = matches!(message, Message::Exited(_));
+            if client.write_all(&message.encode(0)).await.is_err() || is_last {
+                return is_last;
+            }
+        }
+        let reason = match &*self.stage.borrow() {
+            Stage::Closed(reason) => reason.clone(),
+            _ => String::new(),
+        };
+        let _ = client.write_all(&Message::Lost(reason).encode(0)).await;
+        false
+    }
+}
+
+fn is_from_a_command(message: &Message) -> bool {
+    use Message::{Exited, InputTaken, Stderr, Stdout};
+    matches!(message, Stdout(_) | Stderr(_) | InputTaken | Exited(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{PIECE_BYTES, Request};
+
+    /// What the link says to a guest that sends `bytes` while command 1 has a client that never reads.
+    async fn verdict(bytes: Vec<u8>) -> String {
+        let ((port, mut guest), (client, _silent)) =
+            (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+        let (link, work) = Link::new(port, Vec::new(), Arc::default());
+        tokio::spawn(link.relay(client));
+        tokio::spawn(async move { guest.write_all(&bytes).await });
+        work.await.unwrap_err().to_string()
+    }
+
+    #[tokio::test]
+    async fn a_guest_that_breaks_the_protocol_is_an_error_and_costs_no_memory() {
+        let piece = |length| Message::Stdout(vec![0; length]).encode(1);
+        for bad in [
+            piece(PIECE_BYTES).repeat(100),
+            piece(PIECE_BYTES + 1),
+            Message::Lost("made up".into()).encode(1),
+            vec![0xff; HEADER_BYTES],
+            vec![0; HEADER_BYTES],
+        ] {
+            assert!(verdict([b"ready\n".into(), bad].concat()).await.contains("gone wrong"));
+        }
+        assert_eq!(verdict(b"it\x1b[2Jbroke\n".into()).await, "in the guest, it [2Jbroke");
+    }
+
+    #[tokio::test]
+    async fn a_request_comes_through_whole() {
+        let request = || Request {
+            arguments: vec!["a b".into(), "".into(), "é".into()],
+            environment: vec!["A=b=c".into()],
+            folder: "".into(),
+            terminal: Some([0, 256]),
+            is_background: true,
+            is_root: true,
+        };
+        let bytes = Message::Start(request()).encode(7);
+        assert_eq!(read_message(&mut &bytes[..]).await.unwrap(), (7, Message::Start(request())));
+    }
+}

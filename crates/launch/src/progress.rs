@@ -1,0 +1,45 @@
+//! Telling the user, on stderr, what a long job is doing.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::time::Instant;
+
+use virtgpud_base::stdio::Blocking;
+
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+pub fn note(text: impl std::fmt::Display) {
+    let _ = Blocking(stderr()).write_all(format!("virtgpud: {text}\n").as_bytes());
+}
+
+/// Stages get a line each. On a terminal, the latest detail stands below them.
+pub struct Progress {
+    start: Instant,
+    is_terminal: bool,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self { start: Instant::now(), is_terminal: stderr().is_terminal() }
+    }
+
+    pub fn stage(&self, text: &str) {
+        let clear = if self.is_terminal { CLEAR_LINE } else { "" };
+        let _ = writeln!(stderr(), "{clear}[{:3} s] {text}", self.start.elapsed().as_secs());
+    }
+
+    pub fn detail(&self, text: &str) {
+        if self.is_terminal {
+            let text: String = text.chars().filter(|c| !c.is_control()).take(68).collect();
+            let _ =
+                write!(stderr(), "{CLEAR_LINE}[{:3} s]   {text}", self.start.elapsed().as_secs());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_terminal {
+            let _ = write!(stderr(), "{CLEAR_LINE}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The parts of QEMU's command line that wire the backend in.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use virtgpud_ipc::device::AGENT_PORT_NAME;
+
+use super::backend::{AGENT_SOCKET, GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET, SOUND_SOCKET};
+use super::{BootCard, DesktopDevices, GpuDevice, InputRoute, Wiring};
+
+#[derive(Default)]
+pub struct Arguments {
+    pub words: Vec<OsString>,
+    /// QEMU makes the devices that are given as JSON after all others. With this, ours are given so
+    /// too, and take no PCI address that one of the user's has named.
+    pub puts_devices_last: bool,
+}
+
+impl Arguments {
+    /// Adds words that are separated by spaces.
+    pub fn add(&mut self, words: &str) {
+        self.words.extend(words.split(' ').map(OsString::from));
+    }
+
+    /// Adds `option SETTINGS`, with a path at the end of the settings. There, a comma is written twice.
+    pub fn add_with_path(&mut self, option: &str, settings: &str, path: impl AsRef<OsStr>) {
+        let escaped = path
+            .as_ref()
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .collect::<Vec<_>>()
+            .join(&b",,"[..]);
+        self.words
+            .extend([option.into(), OsString::from_vec([settings.as_bytes(), &escaped].concat())]);
+    }
+
+    /// A character device that connects to a socket.
+    pub fn add_socket(&mut self, id: &str, path: &Path) {
+        self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
+    }
+
+    /// A folder of the host, which the guest mounts by its tag.
+    pub fn add_9p(&mut self, tag: &str, path: &Path, is_writable: bool) {
+        let read_only = if is_writable { "off" } else { "on" };
+        let settings = format!(
+            "local,id={tag},security_model=none,multidevs=remap,readonly={read_only},path="
+        );
+        self.add_with_path("-fsdev", &settings, path);
+        self.add(&format!("-device virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+    }
+
+    /// Guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
+    pub fn add_shared_memory(&mut self, size: &str) {
+        self.words.extend([
+            "-object".into(),
+            format!("memory-backend-memfd,id=virtgpud-ram,share=on,size={size}").into(),
+        ]);
+        self.add("-machine memory-backend=virtgpud-ram");
+    }
+
+    fn add_json_device(&mut self, device: Value) {
+        self.words.extend(["-device".into(), device.to_string().into()]);
+    }
+
+    /// No value in `properties` may have a comma or a space.
+    fn add_device(&mut self, driver: &str, properties: &[(&str, Value)]) {
+        if self.puts_devices_last {
+            let driver = [("driver", driver.into())];
+            return self.add_json_device(driver.iter().chain(properties).cloned().collect());
+        }
+        let property = |(key, value): &(&str, Value)| match value {
+            Value::String(text) => format!(",{key}={text}"),
+            number => format!(",{key}={number}"),
+        };
+        let properties: String = properties.iter().map(property).collect();
+        self.add(&format!("-device {driver}{properties}"));
+    }
+
+    /// QEMU makes devices that are given as JSON last, so these take no other's PCI address.
+    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices) {
+        let settings = format!("socket,id=virtgpud-agent,{},path=", desktop.reconnect);
+        self.add_with_path("-chardev", &settings, folder.join(AGENT_SOCKET));
+        self.add_json_device(
+            json!({ "driver": "virtio-serial-pci", "id": "virtgpud-serial", "max_ports": 2 }),
+        );
+        self.add_json_device(json!({
+            "driver": "virtserialport",
+            // Without an id, the monitor would not tell when the agent leaves.
+            "id": "virtgpud-agent",
+            "bus": "virtgpud-serial.0",
+            "chardev": "virtgpud-agent",
+            "name": AGENT_PORT_NAME,
+        }));
+        if desktop.has_sound {
+            self.add_socket("virtgpud-sound", &folder.join(SOUND_SOCKET));
+            self.add_json_device(
+                json!({ "driver": DesktopDevices::SOUND_DRIVER, "chardev": "virtgpud-sound" }),
+            );
+        }
+    }
+
+    fn add_gpu(&mut self, wiring: Wiring, socket: &Path, heads: usize) {
+        let mut driver = wiring.gpu.driver();
+        match (wiring.gpu, wiring.boot_card) {
+            (_, None) => {}
+            // It is the same device with a VGA card built in, which every firmware can use.
+            (GpuDevice::VhostUserGpu, _) => driver = "vhost-user-vga",
+            // On q35 this card hides the memory of SMM, and SeaBIOS would hang there.
+            (_, Some(BootCard::IsaVga)) => self.add("-device isa-vga -machine smm=off"),
+            (_, Some(BootCard::Ramfb)) => self.add("-device ramfb"),
+        }
+        let mut properties = vec![("chardev", json!("virtgpud-gpu"))];
+        match wiring.gpu {
+            GpuDevice::VhostUserGpu => properties.push(("max_outputs", json!(heads))),
+            GpuDevice::Generic => properties.extend([
+                ("virtio-id", json!(16)),
+                ("num_vqs", json!(2)),
+                ("vq_size", json!(256)),
+                ("config_size", json!(20)),
+            ]),
+            // Only JSON can give this device its address.
+            GpuDevice::VfioUser => {
+                let address = json!({ "type": "unix", "path": socket.to_string_lossy() });
+                return self.add_json_device(json!({ "driver": driver, "socket": address }));
+            }
+        }
+        self.add_socket("virtgpud-gpu", socket);
+        self.add_device(driver, &properties);
+    }
+
+    fn add_input(&mut self, folder: &Path, route: InputRoute) {
+        if let InputRoute::Qmp { needs_keyboard } = route {
+            let on_our_bus = [("bus", json!("virtgpud-usb.0"))];
+            self.add_device("qemu-xhci", &[("id", json!("virtgpud-usb"))]);
+            self.add_device("usb-tablet", &on_our_bus);
+            if needs_keyboard {
+                self.add_device("usb-kbd", &on_our_bus);
+            }
+            return;
+        }
+        for name in INPUT_DEVICES {
+            let id = format!("virtgpud-{name}");
+            self.add_socket(&id, &folder.join(format!("{name}.sock")));
+            self.add_device("vhost-user-input-pci", &[("chardev", json!(id))]);
+        }
+    }
+
+    /// The devices of a backend whose sockets are in `folder`.
+    pub fn add_devices(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
+        self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
+        self.add_input(folder, wiring.input);
+        if let Some(desktop) = wiring.desktop {
+            self.add_desktop(folder, desktop);
+        }
+        if wiring.has_monitor {
+            self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));
+            self.add("-qmp chardev:virtgpud-qmp");
+        }
+    }
+}

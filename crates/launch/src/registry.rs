@@ -1,0 +1,172 @@
+//! Finding a running guest, and asking things of its launcher.
+//!
+//! The launcher's socket lies in its private folder. Symbolic links lead there: one beside each of the
+//! backend's control sockets, and one in the cache, which outlasts a working folder that has been removed.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use virtgpud_control::limits::CLIENT_DEADLINE;
+use virtgpud_control::list;
+
+use super::folders::{Folders, holds_a_home};
+use super::service::{Description, Farewell, SOCKET, Verb};
+use crate::limits::{GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
+
+fn beside(control: &Path) -> PathBuf {
+    let mut name = control.as_os_str().to_owned();
+    name.push(".guest");
+    name.into()
+}
+
+fn folder() -> Option<PathBuf> {
+    Some(virtgpud_base::paths::cache_home()?.join("virtgpud/guests"))
+}
+
+/// The folders in which a guest may have left something: those that the user's guests can write to
+/// now, and the current one, which is what an earlier guest had.
+pub fn guest_writable_folders() -> Vec<PathBuf> {
+    let current = std::env::current_dir().ok().filter(|folder| !holds_a_home(folder));
+    let sockets = links().filter_map(|link| fs::read_link(link).ok());
+    let guests = sockets.filter_map(|socket| Folders::load(socket.parent()?).ok());
+    let shared = guests.flat_map(|folders| folders.writable().collect::<Vec<_>>());
+    shared.chain(current).collect()
+}
+
+/// One for each of the user's guests.
+fn links() -> impl Iterator<Item = PathBuf> {
+    let entries = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
+}
+
+/// The links to a socket. Dropping it removes them.
+pub struct Entry {
+    socket: PathBuf,
+    links: Vec<PathBuf>,
+}
+
+impl Entry {
+    /// The caller's backend holds `controls`, so a link beside one is a dead launcher's.
+    pub fn add(socket: PathBuf, controls: &[PathBuf]) -> Result<Self> {
+        let links: Vec<_> = controls.iter().map(|control| beside(control)).collect();
+        for link in &links {
+            if link.is_symlink() {
+                let _ = fs::remove_file(link);
+            }
+            std::os::unix::fs::symlink(&socket, link)
+                .with_context(|| format!("cannot make {}", link.display()))?;
+        }
+        // A cache that cannot be written only keeps the guest off the list.
+        let listed = folder().zip(socket.parent().and_then(Path::file_name)).map(|(all, name)| {
+            let _ = fs::create_dir_all(&all);
+            let _ = std::os::unix::fs::symlink(&socket, all.join(name));
+            all.join(name)
+        });
+        Ok(Self { socket, links: links.into_iter().chain(listed).collect() })
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // Another guest may have taken the control socket's place already.
+        let is_ours = |link: &&PathBuf| fs::read_link(link).is_ok_and(|to| to == self.socket);
+        self.links.iter().filter(is_ours).for_each(|link| drop(fs::remove_file(link)));
+    }
+}
+
+/// A running guest, as other processes reach it.
+pub struct Guest {
+    socket: PathBuf,
+    /// How the user has named it.
+    name: String,
+}
+
+impl Guest {
+    pub fn at(control: &Path) -> Result<Self> {
+        let name = control.display().to_string();
+        // The link may lie where the guest can change it.
+        match fs::read_link(beside(control)).ok().filter(|socket| socket.ends_with(SOCKET)) {
+            Some(socket) => Ok(Self { socket, name }),
+            None if control.exists() => {
+                bail!("{name} is not the control socket of a guest of `start` or `run`")
+            }
+            None => Err(gone(&name)),
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let socket = list::find(&list::folders(), name).ok_or_else(|| list::missing(name))?;
+        let guest =
+            Self::at(&socket).map_err(|_| anyhow!("{name} is not a guest of `start` or `run`"))?;
+        Ok(Self { name: name.into(), ..guest })
+    }
+
+    /// This user's guests, oldest first. It removes the links of launchers that were killed.
+    pub async fn all() -> Vec<(Self, Description)> {
+        let mut guests = Vec::new();
+        for link in links() {
+            let Ok(socket) = fs::read_link(&link) else { continue };
+            if let Err(ErrorKind::NotFound | ErrorKind::ConnectionRefused) =
+                UnixStream::connect(&socket).await.map_err(|cause| cause.kind())
+            {
+                let _ = fs::remove_file(&link);
+                continue;
+            }
+            let guest = Self { socket, name: link.display().to_string() };
+            let answer = guest.ask(Verb::Describe, STOP_DEADLINE).await.unwrap_or_default();
+            if let Ok(description) = serde_json::from_slice::<Description>(&answer) {
+                guests.push((Self { name: description.control.clone(), ..guest }, description));
+            }
+        }
+        guests.sort_by_key(|(_, description)| (description.started, description.pid));
+        guests
+    }
+
+    pub async fn connect(&self, verb: Verb) -> Result<UnixStream> {
+        let mut stream =
+            UnixStream::connect(&self.socket).await.map_err(|cause| match cause.kind() {
+                ErrorKind::PermissionDenied => {
+                    anyhow!("the guest at {} is another user's", self.name)
+                }
+                _ => gone(&self.name),
+            })?;
+        stream.write_u8(verb as u8).await.map_err(|_| gone(&self.name))?;
+        Ok(stream)
+    }
+
+    pub fn folders(&self) -> Result<Folders> {
+        let private_folder = self.socket.parent().unwrap_or(&self.socket);
+        Folders::load(private_folder)
+            .with_context(|| format!("cannot learn which folders the guest at {} has", self.name))
+    }
+
+    pub async fn log(&self) -> Result<Vec<u8>> {
+        self.ask(Verb::Log, CLIENT_DEADLINE).await
+    }
+
+    /// Returns when the guest has ended, and its recordings are whole.
+    pub async fn stop(&self) -> Result<()> {
+        let answer = self.ask(Verb::Stop, GUEST_STOP_DEADLINE).await?;
+        let farewell: Farewell = serde_json::from_slice(&answer)
+            .map_err(|_| anyhow!("the guest at {} was killed while it stopped", self.name))?;
+        farewell.map_or(Ok(()), |problem| Err(anyhow!(problem)))
+    }
+
+    async fn ask(&self, verb: Verb, patience: std::time::Duration) -> Result<Vec<u8>> {
+        let mut answer = Vec::new();
+        let mut stream = self.connect(verb).await?.take(MAX_CONSOLE_BYTES as u64);
+        let read = timeout(patience, stream.read_to_end(&mut answer)).await;
+        read.map_err(|_| anyhow!("the guest at {} does not answer", self.name))?
+            .map_err(|_| gone(&self.name))?;
+        Ok(answer)
+    }
+}
+
+fn gone(name: &str) -> anyhow::Error {
+    anyhow!("no guest is running at {name}; `virtgpud guests` lists those that are")
+}

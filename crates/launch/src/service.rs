@@ -1,0 +1,129 @@
+//! The socket on which a launcher serves `exec`, `shell`, `log`, `guests` and `stop`.
+//!
+//! It is not part of the control API, since the console faces the network and this gives root in a
+//! guest that can write to the working folder. A client sends one letter, a [`Verb`].
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use virtgpud_base::limits::ACCEPT_RETRY;
+
+use super::guest_log::GuestLog;
+use super::link::Link;
+use super::registry::Entry;
+
+pub const SOCKET: &str = "virtgpud-guest.sock";
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Verb {
+    /// The executor's messages follow.
+    Exec = b'x',
+    /// Answered with a [`Description`].
+    Describe = b'd',
+    /// Answered with the guest's log.
+    Log = b'l',
+    /// Answered with a [`Farewell`], and closed when the launcher has ended.
+    Stop = b's',
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Description {
+    /// The launcher's.
+    pub pid: u32,
+    /// In seconds since 1970.
+    pub started: u64,
+    pub control: String,
+    pub folder: String,
+}
+
+/// What went wrong in the guest's life, or while it was stopped.
+pub type Farewell = Option<String>;
+
+pub struct Service {
+    accepting: JoinHandle<()>,
+    /// The clients that have asked for the end.
+    stop_requests: mpsc::UnboundedReceiver<UnixStream>,
+    stoppers: Vec<UnixStream>,
+    _entry: Entry,
+}
+
+struct Answers {
+    link: Arc<Link>,
+    log: Arc<GuestLog>,
+    description: Vec<u8>,
+    stop_requests: mpsc::UnboundedSender<UnixStream>,
+}
+
+impl Service {
+    /// Listens on `socket`, and lets clients find that from the backend's `controls`.
+    pub fn start(
+        socket: PathBuf,
+        controls: &[PathBuf],
+        folder: &Path,
+        link: Arc<Link>,
+        log: Arc<GuestLog>,
+    ) -> Result<Self> {
+        let listener = UnixListener::bind(&socket)?;
+        let description = serde_json::to_vec(&Description {
+            pid: std::process::id(),
+            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            control: folder.join(&controls[0]).display().to_string(),
+            folder: folder.display().to_string(),
+        })?;
+        let (requests, stop_requests) = mpsc::unbounded_channel();
+        let answers = Arc::new(Answers { link, log, description, stop_requests: requests });
+        let accepting = tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) => drop(tokio::spawn(answers.clone().serve(client))),
+                    Err(_) => sleep(ACCEPT_RETRY).await,
+                }
+            }
+        });
+        let _entry = Entry::add(socket, controls)?;
+        Ok(Self { accepting, stop_requests, stoppers: Vec::new(), _entry })
+    }
+
+    pub async fn stop_requested(&mut self) {
+        match self.stop_requests.recv().await {
+            Some(client) => self.stoppers.push(client),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Call it last: those who asked for the end go on when this has answered them.
+    pub async fn end(self, farewell: Farewell) {
+        let Self { accepting, mut stop_requests, mut stoppers, _entry } = self;
+        accepting.abort();
+        drop(_entry);
+        stoppers.extend(std::iter::from_fn(|| stop_requests.try_recv().ok()));
+        for mut client in stoppers {
+            let _ = client.write_all(&serde_json::to_vec(&farewell).unwrap_or_default()).await;
+        }
+    }
+}
+
+impl Answers {
+    async fn serve(self: Arc<Self>, mut client: UnixStream) -> io::Result<()> {
+        let letter = client.read_u8().await?;
+        let verbs = [Verb::Exec, Verb::Describe, Verb::Log, Verb::Stop];
+        match verbs.into_iter().find(|&verb| verb as u8 == letter) {
+            Some(Verb::Exec) => self.link.clone().relay(client).await,
+            Some(Verb::Describe) => client.write_all(&self.description).await?,
+            Some(Verb::Log) => client.write_all(&self.log.contents()).await?,
+            Some(Verb::Stop) => drop(self.stop_requests.send(client)),
+            None => {}
+        }
+        Ok(())
+    }
+}

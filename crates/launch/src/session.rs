@@ -1,0 +1,190 @@
+//! One throw-away guest with its backend, from their start to their end.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+use virtgpud_base::limits::CHILD_POLL;
+use virtgpud_base::sys::Signals;
+use virtgpud_control::limits::DEFAULT_WAIT;
+use virtgpud_control::{Client, HeadStatus, Status};
+
+use super::capture::Capture;
+use super::guest_log::GuestLog;
+use super::machine::Machine;
+use super::protocol::{GRACE, Request};
+use super::service::{SOCKET, Service};
+use super::{Backend, BackendLog, BackendOptions, Ending, Job, Process, note};
+use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
+
+pub struct Session {
+    backend: Backend,
+    machine: Machine,
+    service: Service,
+    capture: Capture,
+    signals: Signals,
+    has_desktop: bool,
+}
+
+impl Session {
+    pub async fn start(
+        job: &Job,
+        backend_flags: &[OsString],
+        control: Option<PathBuf>,
+        capture: Capture,
+    ) -> Result<Self> {
+        let signals = Signals::new()?;
+        let log = Arc::<GuestLog>::default();
+        let options = BackendOptions {
+            control,
+            log: BackendLog::Kept(log.clone()),
+            guest_folders: job.folders.writable().collect(),
+        };
+        let backend = Backend::start(backend_flags, job.wiring, options).await?;
+        backend.announce();
+        let guest = async {
+            let machine = Machine::start(job, &backend, log).await?;
+            let service = Service::start(
+                backend.folder.path().join(SOCKET),
+                &backend.control_sockets().await,
+                &job.working_folder,
+                machine.link.clone(),
+                machine.log.clone(),
+            )?;
+            Ok((machine, service))
+        };
+        match guest.await {
+            Ok((machine, service)) => {
+                let has_desktop = job.desktop.is_some();
+                Ok(Self { backend, machine, service, capture, signals, has_desktop })
+            }
+            Err(error) => {
+                backend.stop().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Does `work`, unless the guest ends or is asked to first.
+    pub async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            outcome = work => outcome,
+            failure = self.machine.failed() => Err(failure),
+            status = self.backend.exited() => Err(anyhow!("the backend ended ({})", status?)),
+            number = self.signals.next() => Err(Ending::Signal(number).into()),
+            () = self.service.stop_requested() => Err(Ending::Stopped.into()),
+        }
+    }
+
+    /// Waits until the guest takes commands, and begins the recordings. With `has_command`, the guest
+    /// ends when one command does.
+    pub async fn boot(&mut self, has_command: bool) -> Result<()> {
+        let link = self.machine.link.clone();
+        let booted = timeout(BOOT_DEADLINE, link.ready());
+        let too_slow = |_| anyhow!("the guest has not booted in {BOOT_DEADLINE:?}");
+        self.guard(async { booted.await.map_err(too_slow) }).await?;
+        self.capture.begin(&self.backend, has_command).await
+    }
+
+    /// Weston takes clients before it has drawn, and the pointer has no place on a dark screen.
+    pub async fn wait_for_desktop(&mut self) -> Result<()> {
+        let (client, has_desktop) = (self.backend.client.clone(), self.has_desktop);
+        let is_dark = |head: &HeadStatus| head.mode.is_some() && head.picture.is_none();
+        let shown = timeout(BOOT_DEADLINE, async {
+            while has_desktop && client.status().await?.heads.first().is_some_and(is_dark) {
+                sleep(CHILD_POLL).await;
+            }
+            Ok(())
+        });
+        let too_slow = |_| anyhow!("the desktop has shown nothing in {BOOT_DEADLINE:?}");
+        self.guard(async { shown.await.map_err(too_slow)? }).await
+    }
+
+    pub fn spawn(&self, request: Request, has_input: bool) -> Result<Process> {
+        let (ours, theirs) = UnixStream::pair()?;
+        tokio::spawn(self.machine.link.clone().relay(theirs));
+        Ok(Process::start(ours, request, has_input)?)
+    }
+
+    /// Ends the guest, whose life has had `outcome`, and returns what that comes to in the end.
+    pub async fn end(mut self, outcome: Result<u8>, command: Option<Process>) -> Result<u8> {
+        let signal = Ending::signal_after(&outcome);
+        let outcome = check_renderer(outcome, &self.backend.client).await;
+        self.capture.stop_recordings(&outcome, &self.backend.client).await;
+        let link = self.machine.link.clone();
+        if let Some(signal) = signal.filter(|_| link.is_ready()) {
+            let finishing = async {
+                link.finish(signal).await;
+                if let Some(mut command) = command {
+                    // Its traps may have had something to say.
+                    let _ = command.wait().await;
+                }
+            };
+            tokio::select! {
+                _ = timeout(GRACE + STOP_DEADLINE, finishing) => {}
+                _ = self.machine.failed() => {}
+                _ = self.signals.next_anew() => {}
+            }
+        }
+        let reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        link.close(reason.unwrap_or("the guest's own command has ended".into()));
+
+        let outcome = self.capture.conclude(outcome, &self.machine.log).await;
+        self.machine.stop().await;
+        self.backend.stop().await;
+        let is_as_asked = matches!(Ending::of(&outcome), Some(Ending::Stopped));
+        let problem = outcome.as_ref().err().filter(|_| !is_as_asked);
+        self.service.end(problem.map(|error| format!("{error:#}"))).await;
+        outcome
+    }
+}
+
+/// After a GPU reset, neither the command's status nor its pictures can be believed.
+async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
+    let is_success =
+        matches!((&outcome, Ending::of(&outcome)), (Ok(0), _) | (_, Some(Ending::Stopped)));
+    if let Some(Ending::Signal(_) | Ending::OutputClosed) = Ending::of(&outcome) {
+        return outcome;
+    }
+    let patience = if is_success { DEFAULT_WAIT } else { Duration::ZERO };
+    let problem = match settled_status(client, patience).await {
+        Ok((status, _)) if status.device.gpu_resets > 0 => {
+            let cause = status.processes.renderer.last_failure.unwrap_or("failed".into());
+            anyhow!("the GPU was reset during the run, as the renderer {cause}")
+        }
+        // A failure that is known already says more than a doubt.
+        _ if !is_success => return outcome,
+        Ok((_, true)) => return outcome,
+        Ok((_, false)) => {
+            anyhow!("the renderer is stuck, so the guest's last 3D work was never done")
+        }
+        Err(cause) => cause.context("cannot tell whether the GPU has worked to the end"),
+    };
+    let _ = outcome.inspect_err(|error| note(format_args!("{error:#}")));
+    Err(problem)
+}
+
+/// Waits for up to `patience` until the renderer is seen to be idle, to make progress, or to have
+/// been replaced. Returns the last status, and whether that was seen.
+async fn settled_status(client: &Client, patience: Duration) -> Result<(Status, bool)> {
+    let (deadline, mut stalled_before) = (Instant::now() + patience, 0.0);
+    loop {
+        let status = match client.status().await {
+            Ok(status) => status,
+            // A console that has died just now is replaced at once.
+            Err(_) => client.status().await?,
+        };
+        let stalled = status.device.stalled_seconds;
+        let has_settled =
+            stalled == 0.0 || stalled < stalled_before || status.device.gpu_resets > 0;
+        if has_settled || Instant::now() >= deadline {
+            return Ok((status, has_settled));
+        }
+        stalled_before = stalled;
+        sleep(CHILD_POLL).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! The renderer process: OpenGL and Vulkan, through virglrenderer and the host's drivers.
+//!
+//! It gives the guest's command streams to C libraries, so it may crash or hang at any time. The
+//! device then has another started. It maps the guest memory behind its resources, and has no
+//! network, no secret and no connection to the VMM.
+
+#[cfg(not(feature = "virgl"))]
+mod absent;
+mod backend;
+#[cfg(feature = "virgl")]
+mod egl;
+mod events;
+mod ledger;
+mod limits;
+mod probe;
+mod profile;
+mod readback;
+mod server;
+#[cfg(feature = "virgl")]
+mod venus;
+#[cfg(feature = "virgl")]
+mod virgl;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::bail;
+use virtgpud_control::RendererInfo;
+use virtgpud_ipc::Role;
+use virtgpud_ipc::renderer::{Capabilities, Event, Link, Setup, Target, VulkanChoice};
+
+#[cfg(not(feature = "virgl"))]
+use self::absent as library;
+use self::backend::{Backend, Listener, Started};
+use self::events::Events;
+pub use self::probe::probe;
+use self::server::Server;
+#[cfg(feature = "virgl")]
+use self::virgl as library;
+
+/// Returns when the device has gone, or has been told why this renderer cannot go on.
+pub fn main() -> anyhow::Result<()> {
+    let (setup, Link { channel, readback }) =
+        virtgpud_ipc::join_supervisor::<(Setup, _)>(Role::Renderer)?;
+    let (sender, requests) = channel.split();
+    let events = Arc::new(Events::new(sender));
+    let Err(cause) = start(&setup, events.clone()).and_then(|(backend, capabilities)| {
+        let server = Server::new(backend, &setup, readback.0.into())?;
+        events.send(&Event::Started(capabilities))?;
+        server.serve(requests, &events)
+    });
+    events.fail(cause.to_string());
+    Ok(())
+}
+
+fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>, Capabilities)> {
+    let cache = setup.cache.as_deref().map(Path::new);
+    library::prepare_environment(&setup.target);
+    library::use_shader_cache(cache);
+    profile::starting(&setup.target, cache).enter_like(&setup.sandbox)?;
+    let Started { backend, name, vulkan, capsets } =
+        library::start(&setup.target, &setup.vulkan, events)?;
+    if let (Some(cause), VulkanChoice::Needed) = (&vulkan.problem, &setup.vulkan) {
+        bail!("there is no Vulkan: {cause}");
+    }
+    setup.sandbox.narrow(&profile::serving(&setup.target))?;
+    let (kind, gpu) = match &setup.target {
+        Target::Gpu(device) => ("gpu".into(), Some(device.id.clone())),
+        Target::Software | Target::SoftwareEglDevice => ("software".into(), None),
+    };
+    let info = RendererInfo { kind, name: Some(name), gpu, reason: setup.reason.clone(), vulkan };
+    Ok((backend, Capabilities { info, capsets }))
+}

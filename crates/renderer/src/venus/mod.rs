@@ -1,0 +1,9 @@
+//! Vulkan: virglrenderer's render server, which runs each Venus context in a process of its own.
+
+mod memory;
+mod probe;
+mod server;
+
+pub use memory::{Export, locate};
+pub use probe::probe;
+pub use server::Server;

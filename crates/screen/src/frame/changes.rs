@@ -1,0 +1,116 @@
+//! Where two frames differ.
+
+use super::{Frame, Part, SIDE};
+use crate::{Rect, TILE, Tile};
+
+impl Frame {
+    /// Disjoint rectangles that cover every pixel that differs from `earlier`, and little else.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<Rect> {
+        if self.size != earlier.size {
+            return vec![self.size.rect()];
+        }
+        let mut runs: Vec<Rect> = Vec::new();
+        for (index, tile) in self.tiles_since(Some(earlier)) {
+            let part = Part::whole(self.size, index);
+            let inner = difference(tile, earlier.tile(&part));
+            let Some(inner) = inner.and_then(|inner| inner.intersection(part.in_tile)) else {
+                continue;
+            };
+            let change = Rect { x: part.in_area.x + inner.x, y: part.in_area.y + inner.y, ..inner };
+            match runs.last_mut() {
+                Some(run)
+                    if run.y / TILE == change.y / TILE
+                        && (run.right() - 1) / TILE + 1 == change.x / TILE =>
+                {
+                    *run = run.union(change);
+                }
+                _ => runs.push(change),
+            }
+        }
+        join_vertically(runs)
+    }
+}
+
+/// The bounds of the pixels in which two tiles differ.
+fn difference(a: &Tile, b: &Tile) -> Option<Rect> {
+    let (a, b) = (a.as_chunks::<SIDE>().0, b.as_chunks::<SIDE>().0);
+    let top = (0..SIDE).find(|&y| a[y] != b[y])?;
+    let bottom = (top..SIDE).rfind(|&y| a[y] != b[y])?;
+    // The bits that differ anywhere in each column.
+    let mut columns = [0; SIDE];
+    for (a, b) in a[top..=bottom].iter().zip(&b[top..=bottom]) {
+        (0..SIDE).for_each(|x| columns[x] |= a[x] ^ b[x]);
+        if columns[0] != 0 && columns[SIDE - 1] != 0 {
+            break;
+        }
+    }
+    let left = columns.iter().position(|&bits| bits != 0)?;
+    let right = columns.iter().rposition(|&bits| bits != 0)?;
+    Some(Rect::new(left as u32, top as u32, (right + 1 - left) as u32, (bottom + 1 - top) as u32))
+}
+
+/// Joins rectangles that touch and span the same columns of tiles.
+fn join_vertically(runs: Vec<Rect>) -> Vec<Rect> {
+    let columns = |rect: Rect| (rect.x / TILE, rect.right().div_ceil(TILE));
+    let mut joined: Vec<Rect> = Vec::with_capacity(runs.len());
+    for run in runs {
+        let touches =
+            |above: &&mut Rect| above.bottom() == run.y && columns(**above) == columns(run);
+        match joined.iter_mut().rev().find(touches) {
+            Some(above) => *above = above.union(run),
+            None => joined.push(run),
+        }
+    }
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{Pixels, Size};
+
+    fn fill(frame: &mut Frame, area: Rect, colour: u32) -> bool {
+        let data = vec![colour; area.area()];
+        frame.update(area, Pixels::packed(&data, area.width))
+    }
+
+    #[test]
+    fn padding_is_not_a_change() {
+        let mut frame = Frame::solid(Size::new(100, 70), 0);
+        assert!(!fill(&mut frame, Rect::new(0, 0, 100, 70), 0xff00_0000));
+    }
+
+    #[test]
+    fn a_change_across_tiles_is_one_tight_rectangle() {
+        let before = Frame::solid(Size::new(300, 200), 0);
+        let mut after = before.clone();
+        let area = Rect::new(50, 60, 100, 90);
+        assert!(fill(&mut after, area, 7));
+        assert_eq!(after.changes_since(&before), [area]);
+        fill(&mut after, area, 0);
+        assert_eq!(after.changes_since(&before), []);
+    }
+
+    proptest! {
+        #[test]
+        fn changes_are_disjoint_and_complete(
+            fills in prop::collection::vec((0..260u32, 0..200u32, 1..130u32, 1..130u32, 0..3u32), 0..8),
+        ) {
+            let size = Size::new(260, 200);
+            let before = Frame::solid(size, 0);
+            let mut after = before.clone();
+            for (x, y, width, height, colour) in fills {
+                fill(&mut after, Rect::new(x, y, width, height).intersection(size.rect()).unwrap(), colour);
+            }
+            let mut covered = vec![0; size.area()];
+            for row in after.changes_since(&before).iter().flat_map(|rect| rect.rows(size.width)) {
+                covered[row].iter_mut().for_each(|count| *count += 1);
+            }
+            for (pixel, count) in after.to_image().pixels.into_iter().zip(covered) {
+                prop_assert!(count == 1 || (count == 0 && pixel == 0));
+            }
+        }
+    }
+}

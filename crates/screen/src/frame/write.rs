@@ -1,0 +1,221 @@
+//! Writing into a frame, such that the tiles which stay the same stay shared.
+
+use std::sync::Arc;
+
+use virtgpud_base::sys::{prefetch, with_wide_vectors};
+
+use super::{Frame, SIDE, tiles_in};
+use crate::PixelFormat::{Abgr, Argb, Bgra, Rgba};
+use crate::tile::TilePixels;
+use crate::{PixelFormat, Pixels, Rect, TILE, Tile};
+
+const RGB: u32 = 0x00ff_ffff;
+/// Pixels that are read at once: few enough to be worked on while the next are fetched.
+pub const PIECE: u32 = 8 * TILE;
+
+/// A tile of the band that is being written.
+enum Target<'a> {
+    /// No row has differed so far.
+    Kept(&'a mut Tile),
+    Changed(&'a mut TilePixels),
+}
+
+/// Where a piece of a row goes.
+#[derive(Clone, Copy)]
+struct Row {
+    x: u32,
+    y: u32,
+    may_differ: bool,
+    /// The rows below it will follow, down to the end of its tiles.
+    has_all_below: bool,
+}
+
+impl Frame {
+    /// Writes `source` over `area`, replacing only the tiles that differ. Returns whether any did.
+    pub fn update(&mut self, area: Rect, source: Pixels) -> bool {
+        self.update_from(area, source.format, |x, y, piece| {
+            let start = (y - area.y) as usize * source.stride as usize + (x - area.x) as usize;
+            piece.copy_from_slice(&source.data[start..][..piece.len()]);
+        })
+    }
+
+    /// The same from a source that must be copied to be read. `read` fills in the pixels from an `x`
+    /// and a `y` on. It is asked row by row, and never across a multiple of [`PIECE`].
+    pub fn update_from(
+        &mut self,
+        area: Rect,
+        format: PixelFormat,
+        mut read: impl FnMut(u32, u32, &mut [u32]),
+    ) -> bool {
+        self.update_with_hints(area, format, |x, y, piece| {
+            read(x, y, piece);
+            true
+        })
+    }
+
+    /// The same, where `read` returns false if it knows that the frame has those pixels already.
+    pub fn update_with_hints(
+        &mut self,
+        area: Rect,
+        format: PixelFormat,
+        mut read: impl FnMut(u32, u32, &mut [u32]) -> bool,
+    ) -> bool {
+        assert!(self.size.rect().contains(area), "{area} is outside a frame of {}", self.size);
+        let (mut buffer, mut is_changed) = ([0; PIECE as usize], false);
+        let first = area.x / TILE;
+        for band in cuts(area.y, area.bottom(), TILE) {
+            let tiles = Arc::make_mut(&mut self.rows[band.start as usize / SIDE]);
+            let tiles = &mut tiles[first as usize..area.right().div_ceil(TILE) as usize];
+            let mut targets: Vec<_> =
+                tiles.iter_mut().map(|tile| Some(Target::Kept(tile))).collect();
+            for y in band.clone() {
+                for piece in cuts(area.x, area.right(), PIECE) {
+                    let (pixels, columns) = (
+                        &mut buffer[..piece.len()],
+                        piece.start / TILE - first..piece.end.div_ceil(TILE) - first,
+                    );
+                    let may_differ = read(piece.start, y, pixels);
+                    let targets = &mut targets[columns.start as usize..columns.end as usize];
+                    if !may_differ && targets.iter().all(|it| matches!(it, Some(Target::Kept(_)))) {
+                        continue;
+                    }
+                    // A copy of the loops for each format lets the compiler vectorise them.
+                    let row = Row {
+                        x: piece.start,
+                        y,
+                        may_differ,
+                        has_all_below: band.end.is_multiple_of(TILE),
+                    };
+                    with_wide_vectors(
+                        #[inline(always)]
+                        || match format {
+                            Bgra => row.write(targets, pixels, |it| Bgra.to_argb(it) & RGB),
+                            Argb => row.write(targets, pixels, |it| Argb.to_argb(it) & RGB),
+                            Rgba => row.write(targets, pixels, |it| Rgba.to_argb(it) & RGB),
+                            Abgr => row.write(targets, pixels, |it| Abgr.to_argb(it) & RGB),
+                        },
+                    );
+                }
+            }
+            is_changed |= targets.iter().any(|it| matches!(it, Some(Target::Changed(_))));
+        }
+        is_changed
+    }
+
+    /// Makes `area` the same as in `source`, which has the same size, and returns whether that was a
+    /// change. The two then share those tiles, so that the next time they need not be compared.
+    pub fn adopt(&mut self, area: Rect, source: &mut Self) -> bool {
+        let mut changed = false;
+        for part in tiles_in(self.size, area) {
+            let (ours, theirs) = (self.tile(&part), source.tile(&part));
+            if ours.is_same(theirs) {
+                continue;
+            }
+            let differs = part.in_tile.rows(TILE).any(|row| ours[row.clone()] != theirs[row]);
+            match (part.is_whole, differs) {
+                (true, true) => *self.tile_mut(&part) = theirs.clone(),
+                (true, false) => *source.tile_mut(&part) = ours.clone(),
+                (false, true) => {
+                    let ours = self.tile_mut(&part).make_mut();
+                    part.in_tile
+                        .rows(TILE)
+                        .for_each(|row| ours[row.clone()].copy_from_slice(&theirs[row]));
+                }
+                (false, false) => {}
+            }
+            changed |= differs;
+        }
+        changed
+    }
+}
+
+impl Row {
+    /// `targets` are the tiles that `pixels` reach into.
+    #[inline(always)]
+    fn write(
+        self,
+        targets: &mut [Option<Target>],
+        pixels: &[u32],
+        convert: impl Fn(u32) -> u32 + Copy,
+    ) {
+        let (mut skip, mut pixels) = (self.x as usize % SIDE, pixels);
+        for target in targets {
+            let (at, new) = (self.y as usize % SIDE * SIDE + skip, pixels);
+            // With a fixed length, the loops become a few vector instructions.
+            pixels = if let (0, Some((new, rest))) = (skip, new.split_first_chunk::<SIDE>()) {
+                self.write_tile(target, at, new, convert);
+                rest
+            } else {
+                let (new, rest) = new.split_at(new.len().min(SIDE - skip));
+                self.write_tile(target, at, new, convert);
+                rest
+            };
+            skip = 0;
+        }
+    }
+
+    #[inline(always)]
+    fn write_tile(
+        self,
+        target: &mut Option<Target>,
+        at: usize,
+        new: &[u32],
+        convert: impl Fn(u32) -> u32,
+    ) {
+        let differs = |target: &mut Target| match target {
+            Target::Kept(tile) if self.may_differ => {
+                let pairs = tile[at..][..new.len()].iter().zip(new);
+                pairs.fold(0, |bits, (&old, &new)| bits | (old ^ convert(new))) != 0
+            }
+            _ => false,
+        };
+        if let Some(Target::Kept(tile)) = target.take_if(differs) {
+            let is_covered = self.has_all_below && new.len() == SIDE;
+            *target = Some(Target::Changed(if is_covered {
+                tile.make_mut_keeping(at)
+            } else {
+                tile.make_mut()
+            }));
+        }
+        if let Some(Target::Changed(tile)) = target {
+            // Stores to so many tiles in turn would each wait for their line of memory.
+            prefetch(tile.as_ptr().wrapping_add(at + SIDE).cast(), size_of_val(new));
+            tile[at..][..new.len()].iter_mut().zip(new).for_each(|(old, &new)| *old = convert(new));
+        }
+    }
+}
+
+/// `start..end`, cut at each multiple of `step`.
+fn cuts(start: u32, end: u32, step: u32) -> impl Iterator<Item = std::ops::Range<u32>> {
+    (start / step..end.div_ceil(step))
+        .map(move |index| start.max(index * step)..end.min((index + 1) * step))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Size;
+
+    proptest! {
+        /// Each update begins to differ at some row of its own.
+        #[test]
+        fn an_update_changes_its_area_and_no_clone(
+            steps in prop::collection::vec((0..600u32, 0..200u32, 0..600u32, 0..200u32, 0..200u32), 1..6),
+        ) {
+            let size = Size::new(600, 200);
+            let (mut frame, mut expected) = (Frame::solid(size, 7), vec![7; size.area()]);
+            for (x, y, width, height, first) in steps {
+                let area = Rect::new(x, y, width.min(600 - x), height.min(200 - y));
+                let (clone, before) = (frame.clone(), expected.clone());
+                for row in area.rows(600).skip(first as usize) {
+                    row.for_each(|at| expected[at] = at as u32 + first);
+                }
+                let source = Pixels::packed(&expected[(y * 600 + x) as usize..], 600);
+                prop_assert_eq!(frame.update(area, source), expected != before);
+                prop_assert!(frame.to_image().pixels == expected && clone.to_image().pixels == before);
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What is on the screen: frames, the cursor, and the sizes of heads.
+
+mod buffer;
+mod cursor;
+mod desktop;
+mod format;
+mod frame;
+mod geometry;
+mod head_layout;
+pub mod limits;
+mod modes;
+pub mod png;
+mod thumbnail;
+mod tile;
+
+use std::sync::Arc;
+
+pub use buffer::{BufferView, DmaBuf};
+pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
+pub use desktop::Desktop;
+pub use format::{PixelFormat, Pixels};
+pub use frame::{Frame, Image, PIECE, is_opaque};
+pub use geometry::{Rect, Size};
+pub use head_layout::HeadLayout;
+pub use modes::{DEFAULT_MODE, Modes, ResizeError};
+pub use thumbnail::Thumbnail;
+pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
+
+/// What one head shows.
+#[derive(Clone, Default)]
+pub struct Screen {
+    /// `None` while the head is off.
+    pub frame: Option<Arc<Frame>>,
+    /// `None` while the pointer is hidden.
+    pub cursor: Option<Cursor>,
+    /// The picture as a dma-buf, if an importer wants it and the device can give it.
+    pub buffer: Option<BufferView>,
+    /// Counts the changes of `frame`.
+    pub serial: u64,
+    /// The renderer is stuck or was reset, so the guest may mean to show a newer picture.
+    pub is_stale: bool,
+}
+
+impl Screen {
+    pub fn frame_with_cursor(&self) -> Option<Arc<Frame>> {
+        let mut frame = self.frame.clone()?;
+        if let Some(cursor) = &self.cursor {
+            cursor.draw(Arc::make_mut(&mut frame));
+        }
+        Some(frame)
+    }
+}

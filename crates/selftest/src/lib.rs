@@ -1,0 +1,90 @@
+//! `virtgpud selftest`: the real backend on each GPU and on software, with this process as its VMM
+//! and its guest.
+
+mod checks;
+mod command;
+mod limits;
+mod report;
+mod ring;
+mod scene;
+mod vmm;
+mod vulkan;
+mod window;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use virtgpud_host::{MESA_CURE, MESA_VENDOR_FILE};
+use virtgpud_ipc::renderer::HostDevice;
+use virtgpud_launch::{Backend, BackendOptions, GpuDevice, Wiring};
+use virtgpud_sandbox::Mode;
+use virtgpud_screen::limits::MAX_REFRESH_RATE;
+
+use self::checks::Subject;
+pub use self::report::Report;
+use self::report::{Check, Outcome, Renderer};
+
+const START: &str = "start";
+
+/// Tests one renderer after another, and gives each to `on_progress`.
+pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
+    let (gpus, mut renderers) = (virtgpud_host::gpus(), Vec::new());
+    for gpu in &gpus {
+        let mut renderer = Renderer::new(&gpu.id, gpu.driver.clone());
+        match (gpu.open(), gpu.should_render(&gpus)) {
+            (Ok((device, _)), true) => test(&mut renderer, Some(device), sandbox).await,
+            (Err(problem), true) => {
+                renderer.checks.push(Check::new(START, Outcome::Failed, problem))
+            }
+            (opened, false) => {
+                let reason = opened.err().unwrap_or("it has no 3D".into());
+                renderer.checks.push(Check::new(START, Outcome::Skipped, reason));
+            }
+        }
+        on_progress(&renderer);
+        renderers.push(renderer);
+    }
+
+    let mut software = Renderer::new("software", None);
+    // A host with a vendor's driver need not have Mesa too.
+    if Path::new(MESA_VENDOR_FILE).exists() || renderers.iter().all(|gpu| gpu.opengl.is_none()) {
+        test(&mut software, None, sandbox).await;
+    } else {
+        software.checks.push(Check::new(START, Outcome::Skipped, format!("for this, {MESA_CURE}")));
+    }
+    on_progress(&software);
+    renderers.push(software);
+    Report::new(renderers)
+}
+
+async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backend> {
+    let flags = [
+        gpu.map_or("--renderer=software".into(), |gpu| format!("--gpu={}", gpu.id)),
+        format!("--sandbox={}", sandbox.name()),
+        format!("--refresh-rate={MAX_REFRESH_RATE}"),
+        "--dmabuf".into(),
+        "--config=/dev/null".into(),
+    ];
+    let wiring = Wiring::plain(GpuDevice::Generic);
+    Backend::start(&flags.map(OsString::from), wiring, BackendOptions::default()).await
+}
+
+async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
+    let backend = match start(gpu.as_ref(), sandbox).await {
+        Ok(backend) => backend,
+        Err(error) => {
+            return renderer.checks.push(Check::new(START, Outcome::Failed, format!("{error:#}")));
+        }
+    };
+    let status = &backend.status;
+    renderer.opengl = status.renderer.name.clone();
+    renderer.vulkan = status.renderer.vulkan.device.clone();
+    let gaps = status.sandbox.gaps.iter().map(|gap| format!("; it does not confine {gap}"));
+    let confinement = format!("sandbox: {}{}", sandbox.name(), gaps.collect::<String>());
+    renderer.checks.push(Check::new(START, Outcome::Passed, confinement));
+    renderer.checks.extend(Subject { backend: &backend, gpu }.check_all().await);
+    let log = backend.stop_for_log().await;
+    if renderer.has_failed() {
+        renderer.log = log;
+    }
+}

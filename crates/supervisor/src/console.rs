@@ -1,0 +1,177 @@
+//! Keeping a console running.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::pin;
+
+use anyhow::{Result, bail};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use virtgpud_base::descriptor::Fd;
+use virtgpud_control::Processes;
+use virtgpud_ipc::console::{Event, Options, Request, STOP_SIGNAL, Setup, Sockets};
+use virtgpud_ipc::device::NewConsole;
+use virtgpud_ipc::{AsyncSender, Endpoint, Role};
+use virtgpud_net::BoundSocket;
+use virtgpud_sandbox::SandboxStatus;
+
+use super::child::{Backoff, Child, silence};
+use super::qmp::{self, Qmp};
+use super::secrets::Secrets;
+use super::usage::Meter;
+use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
+
+pub struct Consoles<'a> {
+    pub options: Options,
+    pub instance: String,
+    pub sockets: Sockets,
+    pub tiles: Fd,
+    pub sandbox: SandboxStatus,
+    pub device: AsyncSender<NewConsole>,
+    pub qmp: Option<&'a Qmp>,
+    /// The device serves these.
+    pub has_sound: bool,
+    pub has_agent_port: bool,
+    pub processes: &'a RefCell<Processes>,
+    pub meter: &'a Meter,
+    /// Notified when the first console serves.
+    pub started: &'a Notify,
+}
+
+/// The supervisor's ends of one console's channels.
+struct Channels {
+    control: Endpoint<Event, Request>,
+    qmp: Option<qmp::Channels>,
+}
+
+impl Consoles<'_> {
+    /// Fails only if the first console does not start.
+    pub async fn run(&self, mut secrets: Secrets) -> Result<()> {
+        let Sockets { vnc, web, control, listed, .. } = &self.sockets;
+        if vnc.is_empty() && web.is_none() && control.is_none() && listed.is_none() {
+            self.started.notify_one();
+            return Ok(());
+        }
+        let (mut backoff, mut has_served) = (Backoff::new(Role::Console, CONSOLE_BACKOFF), false);
+        loop {
+            let (child, cause) = match self.start(&secrets) {
+                Ok((mut child, channels)) => {
+                    self.processes.borrow_mut().console.pid = Some(child.pid());
+                    let cause =
+                        self.serve(&mut child, channels, &mut secrets, &mut has_served).await;
+                    (Some(child), cause)
+                }
+                Err(cause) => (None, format!("did not start: {cause:#}")),
+            };
+            if !has_served {
+                bail!("the console {cause}");
+            }
+            let pause =
+                backoff.after(child.as_ref(), cause, &mut self.processes.borrow_mut().console);
+            sleep(pause).await;
+        }
+    }
+
+    fn start(&self, secrets: &Secrets) -> Result<(Child, Channels)> {
+        let ((control, far_control), (screens, far_screens)) =
+            (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
+        let (input, far_input) = virtgpud_ipc::pair()?;
+        let (qmp, far_qmp) = self.qmp.map(Qmp::link).transpose()?.unzip();
+        let (sound, far_sound) = self.has_sound.then(virtgpud_ipc::pair).transpose()?.unzip();
+        let (agent_port, far_agent_port) =
+            self.has_agent_port.then(virtgpud_ipc::pair).transpose()?.unzip();
+        let copy =
+            |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
+        let sockets = Sockets {
+            vnc: self.sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
+            web: copy(&self.sockets.web)?,
+            control: copy(&self.sockets.control)?,
+            listed: copy(&self.sockets.listed)?,
+            agent: copy(&self.sockets.agent)?,
+        };
+        let setup = Setup {
+            options: self.options.clone(),
+            sockets,
+            secrets: secrets.current(),
+            pid: std::process::id(),
+            instance: self.instance.clone(),
+            tiles: Fd(self.tiles.0.try_clone()?),
+            sandbox: self.sandbox.clone(),
+            screens: far_screens,
+            virtio_input: far_input,
+            qmp: far_qmp,
+            agent_port: far_agent_port,
+            sound: far_sound,
+        };
+        let mut child = Child::start(Role::Console, (setup, far_control))?;
+        child.stop_signal = Some(STOP_SIGNAL);
+        self.device.post(&NewConsole { screens, input, agent_port, sound });
+        Ok((child, Channels { control, qmp }))
+    }
+
+    /// Returns when the console has ended, with what became of it.
+    async fn serve(
+        &self,
+        child: &mut Child,
+        Channels { control, qmp }: Channels,
+        secrets: &mut Secrets,
+        has_served: &mut bool,
+    ) -> String {
+        let qmp = async { Some(self.qmp?.serve_console(qmp?).await) };
+        let error = tokio::select! {
+            Err(error) = self.answer(control, secrets, has_served) => error,
+            Some(error) = qmp => error,
+        };
+        self.qmp.inspect(|qmp| qmp.release_keys());
+        if virtgpud_ipc::is_hangup(&error) {
+            return child.end_after_hangup().await;
+        }
+        child.end().await;
+        format!("failed: {error}")
+    }
+
+    async fn answer(
+        &self,
+        console: Endpoint<Event, Request>,
+        secrets: &mut Secrets,
+        has_served: &mut bool,
+    ) -> io::Result<()> {
+        let (events, mut requests) = console.split_async()?;
+        // The first console may have to wait long for the device, so the pings begin once it serves.
+        let answered = Notify::new();
+        let mut watchdog = pin!(async {
+            answered.notified().await;
+            loop {
+                sleep(PING_INTERVAL).await;
+                events.post(&Event::Ping);
+                tokio::select! {
+                    () = answered.notified() => {}
+                    error = silence() => return error,
+                }
+            }
+        });
+        loop {
+            tokio::select! {
+                error = &mut watchdog => return Err(error),
+                () = secrets.reloaded() => events.post(&Event::Secrets(secrets.current())),
+                request = requests.receive() => match request? {
+                    Request::Started(outcome) => {
+                        outcome.map_err(io::Error::other)?;
+                        *has_served = true;
+                        self.started.notify_one();
+                        answered.notify_one();
+                    }
+                    Request::Pong => answered.notify_one(),
+                    Request::Processes => {
+                        let renderer_memory_bytes = self.meter.read().total();
+                        events.post(&Event::Processes(Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }))
+                    },
+                },
+            }
+            tokio::select! {
+                error = &mut watchdog => return Err(error),
+                outcome = events.flushed() => outcome?,
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The supervisor: the process that users start. It binds the sockets, leases the GPU, reads the
+//! secrets, and starts the other three, which end with it. It restarts the renderer and the console.
+//!
+//! It holds QEMU's monitor, and so parses nothing from a guest or a viewer.
+
+mod child;
+mod console;
+mod gateway;
+mod limits;
+mod memory_file;
+mod profile;
+mod qmp;
+mod relay;
+mod renderer;
+mod secrets;
+mod settings;
+mod shader_cache;
+mod sockets;
+mod usage;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use log::{info, warn};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::Notify;
+use virtgpud_base::descriptor::Fd;
+use virtgpud_base::sys::{Signals, SystemdNotifier};
+use virtgpud_control::Processes;
+use virtgpud_host::Pool;
+use virtgpud_ipc::device::Notice;
+use virtgpud_ipc::{Role, device};
+use virtgpud_net::SocketFiles;
+
+use self::child::Child;
+use self::console::Consoles;
+pub use self::gateway::{GatewayPlan, GatewaySettings, run_gateway};
+use self::memory_file::MemoryFile;
+use self::qmp::Qmp;
+use self::relay::supply_relays;
+use self::renderer::Renderers;
+pub use self::secrets::SecretFiles;
+pub use self::settings::{Addresses, Settings};
+use self::sockets::Sockets;
+use self::usage::Meter;
+
+/// Serves until a signal, until the only VMM leaves, or until the device fails.
+pub async fn run(settings: Settings) -> Result<()> {
+    until_signal(supervise(settings)).await
+}
+
+async fn until_signal(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut signals = Signals::new()?;
+    // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    tokio::select! {
+        biased;
+        _ = signals.next() => Ok(()),
+        outcome = work => outcome,
+    }
+}
+
+async fn supervise(settings: Settings) -> Result<()> {
+    let Settings { addresses, device: options, console, renderer, secrets, sandbox } = settings;
+    let mut secrets = secrets.read()?;
+    // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
+    // waits until the advertised features are known.
+    let mut files = SocketFiles::new(addresses.socket_mode);
+    let is_under_libvirt = addresses.is_under_libvirt;
+    let sockets = Sockets::bind(addresses, options.heads, &mut files)?;
+    let banner = sockets.banner();
+    secrets.serve_at(sockets.console.web.as_ref());
+    let systemd = SystemdNotifier::connect();
+    if is_under_libvirt {
+        // libvirt moves this one process into the domain's cgroup, just before it lets QEMU run.
+        // Only children that are started after that are in the cgroup too.
+        info!("waiting for libvirt to start QEMU");
+        sockets.wait_for_vmm().await?;
+    }
+
+    let pool =
+        Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
+    let (renderer, lease) = pool.place()?;
+    let listed_name = console.name.as_deref().filter(|_| sockets.console.listed.is_some());
+    let cache = listed_name.filter(|_| renderer.target.is_some()).and_then(shader_cache::folder);
+    let tiles = MemoryFile::new("tiles")?;
+    let read_only_tiles = Fd(tiles.read_only()?.into());
+    let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
+    let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox)?;
+    sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
+
+    let ((channel, far_channel), (relays, far_relays)) =
+        (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
+    let (orders, far_orders) = virtgpud_ipc::pair()?;
+    let (processes, meter) = (RefCell::new(Processes::default()), Meter::default());
+    let renderers = renderer.target.clone().map(|target| {
+        let (vulkan, cache) = (renderer.vulkan.clone(), cache.map(PathBuf::into_os_string));
+        let setup = virtgpud_ipc::renderer::Setup {
+            target,
+            reason: renderer.reason.clone(),
+            vulkan,
+            cache,
+            max_memory: options.max_memory,
+            sandbox: sandbox.clone(),
+        };
+        Renderers::new(setup, pool, lease, &processes, &meter)
+    });
+    let (has_sound, has_agent_port) = (sockets.sound.is_some(), sockets.agent_port.is_some());
+    let setup = device::Setup {
+        options,
+        vmm: sockets.vmm,
+        inputs: sockets.inputs,
+        sound: sockets.sound,
+        agent_port: sockets.agent_port,
+        renderer,
+        renderer_orders: far_orders,
+        tiles: Fd(tiles.0),
+        sandbox: sandbox.clone(),
+        relays: far_relays,
+    };
+    let mut device = Child::start(Role::Device, (setup, far_channel))?;
+    let (to_device, mut notices) = channel.split_async()?;
+    processes.borrow_mut().device.pid = Some(device.pid());
+
+    let (first_secrets, console_started) = (secrets.current(), Notify::new());
+    let consoles = Consoles {
+        options: console,
+        instance: virtgpud_base::secret::new_token()?,
+        sockets: sockets.console,
+        tiles: read_only_tiles,
+        sandbox,
+        device: to_device,
+        qmp: qmp.as_ref(),
+        has_sound,
+        has_agent_port,
+        processes: &processes,
+        meter: &meter,
+        started: &console_started,
+    };
+    let serve_device = async {
+        // If the device has gone, its exit says why.
+        let Ok(Notice::Started(outcome)) = notices.receive().await else { return Ok(()) };
+        let renderer = outcome.map_err(anyhow::Error::msg)?;
+        info!("renderer: {renderer}");
+        renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
+        console_started.notified().await;
+        banner.show(&first_secrets);
+        systemd.announce();
+        let _ = supply_relays(relays).await;
+        while notices.receive().await.is_ok() {}
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        outcome = serve_device => outcome?,
+        Some(Err(error)) = async { Some(renderers?.run(orders).await) } => return Err(error.into()),
+        Err(error) = consoles.run(secrets) => return Err(error),
+        Some(()) = async { qmp.as_ref()?.serve().await } => {}
+    }
+    match device.wait().await? {
+        status if status.success() => Ok(()),
+        status => bail!("the device {}, so the VM has lost its screen", child::describe(status)),
+    }
+}

@@ -1,0 +1,41 @@
+//! What the supervisor is started with.
+
+use std::path::PathBuf;
+
+use virtgpud_ipc::device::VmmSocket;
+use virtgpud_ipc::{console, device};
+use virtgpud_net::{Address, SocketMode};
+
+use super::SecretFiles;
+
+pub struct Settings {
+    pub addresses: Addresses,
+    pub device: device::Options,
+    pub console: console::Options,
+    pub renderer: virtgpud_host::Preferences,
+    pub secrets: SecretFiles,
+    pub sandbox: virtgpud_sandbox::Mode,
+}
+
+pub struct Addresses {
+    pub vmm: VmmSocket<PathBuf>,
+    /// For the keyboard, the tablet and the mouse.
+    pub inputs: [Option<PathBuf>; 3],
+    /// Where QEMU connects its monitor.
+    pub qmp: Option<PathBuf>,
+    /// Where QEMU connects the agent's port.
+    pub agent: Option<PathBuf>,
+    /// Where we serve that port ourselves, over vfio-user.
+    pub agent_port: Option<PathBuf>,
+    pub sound: Option<PathBuf>,
+    /// That of the first head.
+    pub vnc: Option<Address>,
+    pub web: Option<Address>,
+    pub control: Option<PathBuf>,
+    /// The name in the list of VMs.
+    pub listed_as: Option<String>,
+    /// Who may connect to the Unix sockets.
+    pub socket_mode: SocketMode,
+    /// libvirt has started us, and has chosen the name.
+    pub is_under_libvirt: bool,
+}

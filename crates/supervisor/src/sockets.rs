@@ -1,0 +1,124 @@
+//! Binding every socket, which no child may do.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_util::future::select_all;
+use log::{info, warn};
+use tokio::io::Interest;
+use virtgpud_base::descriptor::Fd;
+use virtgpud_base::sys::readiness_of;
+use virtgpud_control::list::NameError;
+use virtgpud_ipc::console;
+use virtgpud_ipc::device::VmmSocket;
+use virtgpud_net::{Address, BoundSocket, SocketFiles};
+
+use super::Addresses;
+
+pub struct Sockets {
+    pub vmm: VmmSocket<Fd>,
+    pub inputs: [Option<Fd>; 3],
+    pub qmp: Option<Fd>,
+    pub agent_port: Option<Fd>,
+    pub sound: Option<Fd>,
+    pub console: console::Sockets,
+    vmm_path: Option<PathBuf>,
+}
+
+impl Sockets {
+    /// The VMM's socket comes last, so whoever sees its file knows that the others are there.
+    pub fn bind(addresses: Addresses, heads: usize, files: &mut SocketFiles) -> Result<Self> {
+        let mut bind_unix = |path: Option<PathBuf>| {
+            path.map(|path| files.bind(&path).map(|listener| Fd(listener.into()))).transpose()
+        };
+        let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_unix);
+        let (inputs, qmp) = ([keyboard?, tablet?, mouse?], bind_unix(addresses.qmp)?);
+        let (agent_port, sound) = (bind_unix(addresses.agent_port)?, bind_unix(addresses.sound)?);
+        let mut bind = |address: Option<Address>| {
+            address.map(|address| BoundSocket::bind(&address, files)).transpose()
+        };
+        let mut vnc = Vec::new();
+        for address in
+            addresses.vnc.iter().flat_map(|first| (0..heads).map(|head| first.for_head(head)))
+        {
+            let address =
+                address.context("--vnc leaves no port for the last head; choose a lower one")?;
+            vnc.extend(bind(Some(address))?);
+        }
+        let (web, control) = (bind(addresses.web)?, bind(addresses.control.map(Address::Unix))?);
+        let agent = bind(addresses.agent.map(Address::Unix))?;
+        let listed = match addresses.listed_as {
+            Some(name) => enter_list(&name, addresses.is_under_libvirt, files)?,
+            None => None,
+        };
+        let console = console::Sockets { vnc, web, control, listed, agent };
+        let (vmm, vmm_path) = match addresses.vmm {
+            VmmSocket::VhostUser(path) => {
+                (VmmSocket::VhostUser(Fd(files.bind(&path)?.into())), Some(path))
+            }
+            VmmSocket::VfioUser(path) => {
+                (VmmSocket::VfioUser(Fd(files.bind(&path)?.into())), Some(path))
+            }
+            VmmSocket::Connected(stream) => (VmmSocket::Connected(stream), None),
+        };
+        Ok(Self { vmm, inputs, qmp, agent_port, sound, console, vmm_path })
+    }
+
+    /// Returns when the VMM has sent something or has connected to any socket, or has gone.
+    pub async fn wait_for_vmm(&self) -> io::Result<()> {
+        let (VmmSocket::VhostUser(gpu) | VmmSocket::VfioUser(gpu) | VmmSocket::Connected(gpu)) =
+            &self.vmm;
+        // QEMU waits for each device in turn, and the GPU need not be the first.
+        let others = self.inputs.iter().chain([&self.sound]).flatten();
+        let mut sockets = Vec::new();
+        for Fd(socket) in others.chain([gpu]) {
+            sockets.push(readiness_of(Arc::new(socket.try_clone()?), Interest::READABLE)?);
+        }
+        let (first, ..) = select_all(sockets.iter().map(|it| Box::pin(it.readable()))).await;
+        first.map(drop)
+    }
+
+    pub fn banner(&self) -> Banner {
+        let vnc = self.console.vnc.iter().map(|socket| socket.name.clone()).collect();
+        Banner { vnc, vmm: self.vmm_path.clone() }
+    }
+}
+
+/// A name that is taken or too long is the user's to change, unless libvirt has given it. With any
+/// other problem, no command can reach the wrong VM, and the screen matters more than the list.
+fn enter_list(
+    name: &str,
+    is_under_libvirt: bool,
+    files: &mut SocketFiles,
+) -> Result<Option<BoundSocket>> {
+    match virtgpud_control::list::announce(name, files) {
+        Ok(socket) => Ok(Some(socket)),
+        Err(cause) if cause.is::<NameError>() && !is_under_libvirt => Err(cause),
+        Err(cause) => {
+            warn!("{name} is not in the list of VMs: {cause:#}");
+            Ok(None)
+        }
+    }
+}
+
+/// What users are told once all is served.
+pub struct Banner {
+    vnc: Vec<String>,
+    vmm: Option<PathBuf>,
+}
+
+impl Banner {
+    pub fn show(&self, secrets: &console::Secrets) {
+        for (head, address) in self.vnc.iter().enumerate() {
+            info!("serving head {head} over VNC on {address}");
+        }
+        // Whoever started us may have closed stdout; `status` has these too.
+        let password = secrets.random_password().map(|text| format!("VNC password: {text}"));
+        for line in secrets.printable_url().into_iter().chain(password) {
+            let _ = writeln!(std::io::stdout(), "{line}");
+        }
+        self.vmm.iter().for_each(|path| info!("waiting for a VMM on {}", path.display()));
+    }
+}
