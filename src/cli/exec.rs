@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_launch::limits::STOP_DEADLINE;
 use virtgpud_launch::protocol::{GRACE, Request, TerminalSize};
-use virtgpud_launch::{Ending, Guest, Process, Verb};
+use virtgpud_launch::{EarlyExit, Guest, GuestCommand, Verb};
 
 use super::guest_flags::working_folder;
 use super::values::{self, Variables};
@@ -75,7 +75,7 @@ struct Place {
 }
 
 impl Place {
-    async fn start(&self, mut request: Request, has_input: bool) -> Result<Process> {
+    async fn start(&self, mut request: Request, has_input: bool) -> Result<GuestCommand> {
         let guest = self.target.guest()?;
         let link = guest.connect(Verb::Exec).await?;
         let folder = match &self.workdir {
@@ -90,7 +90,7 @@ impl Place {
         request.environment.extend(self.variables.assignments());
         request.folder = folder.into();
         request.is_root = self.root;
-        Ok(Process::start(link, request, has_input)?)
+        Ok(GuestCommand::start(link, request, has_input)?)
     }
 }
 
@@ -131,7 +131,7 @@ impl Exec {
                     status = process.wait() => return status,
                     () = sleep_until(deadline) => {}
                     // Our leaving ends the command.
-                    number = signals.next_anew() => bail!(Ending::Signal(number)),
+                    number = signals.next_anew() => bail!(EarlyExit::Signal(number)),
                 }
             }
         }
@@ -141,7 +141,7 @@ impl Exec {
                 break;
             }
         }
-        bail!(Ending::Timeout(limit))
+        bail!(EarlyExit::Timeout(limit))
     }
 }
 
@@ -161,7 +161,7 @@ impl Shell {
             tokio::select! {
                 status = process.wait() => return status,
                 _ = resizes.recv() => process.resize(terminal_size()),
-                number = signals.next() => bail!(Ending::Signal(number)),
+                number = signals.next() => bail!(EarlyExit::Signal(number)),
             }
         }
     }

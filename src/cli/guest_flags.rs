@@ -8,8 +8,8 @@ use clap::ArgMatches;
 use virtgpud_control::requests::Format;
 use virtgpud_host::kvm;
 use virtgpud_launch::{
-    Abilities, Capture, Desktop, Folders, GlDriver, ImageCache, Job, Kernel, Requirements, Session,
-    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
+    Abilities, Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, Requirements,
+    Session, ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
 };
 
 use super::forward;
@@ -103,7 +103,8 @@ impl GuestFlags {
         let folders = self.folders()?;
         let guest_folders = folders.writable().chain(guest_writable_folders()).collect();
         let (has_desktop, failure_folder) = (self.desktop.is_some(), self.failure_dir.clone());
-        let capture = Capture::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
+        let capture =
+            Artifacts::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
         let job = self.job(folders).await?;
 
         let mut flags = forward::device_flags(matches);
@@ -140,7 +141,7 @@ impl GuestFlags {
         self.desktop.map_or(own, |desktop| (desktop == Desktop::Wayland).then_some("weston"))
     }
 
-    async fn job(&self, folders: Folders) -> Result<Job> {
+    async fn job(&self, folders: Folders) -> Result<GuestSpec> {
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
         let (qemu, needs_vulkan) = (Abilities::of(&self.qemu.program), self.needs_vulkan());
@@ -153,7 +154,7 @@ impl GuestFlags {
         }
         let cores =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4) as u32);
-        Ok(Job {
+        Ok(GuestSpec {
             environment: self.variables.assignments().collect(),
             working_folder: working_folder()?,
             folders,

@@ -51,7 +51,7 @@ use virtgpud_base::stdio::Blocking;
 use virtgpud_base::sync::block_on;
 use virtgpud_base::sys::Signals;
 use virtgpud_ipc::Role;
-use virtgpud_launch::{Ending, guest_writable_folders, note};
+use virtgpud_launch::{EarlyExit, guest_writable_folders, note};
 
 use self::target::{HeadTarget, Target};
 
@@ -121,10 +121,10 @@ impl Command {
     /// Returns the exit status.
     async fn run(self, matches: &ArgMatches) -> Result<u8> {
         match self {
-            Self::Run(command) => return Ok(Ending::report(command.run(matches).await)),
-            Self::Start(command) => return Ok(Ending::report(command.run(matches).await)),
-            Self::Exec(command) => return Ok(Ending::report(command.run().await)),
-            Self::Shell(command) => return Ok(Ending::report(command.run().await)),
+            Self::Run(command) => return Ok(EarlyExit::report(command.run(matches).await)),
+            Self::Start(command) => return Ok(EarlyExit::report(command.run(matches).await)),
+            Self::Exec(command) => return Ok(EarlyExit::report(command.run().await)),
+            Self::Shell(command) => return Ok(EarlyExit::report(command.run().await)),
             Self::Qemu(command) => return command.run(matches).await,
             Self::List(command) => command.run().await,
             Self::Gateway(command) => command.run().await,

@@ -175,10 +175,10 @@ impl Qemu {
                     status = qemu.wait() => break status?,
                     // It is never killed, since it may need long to write its disks.
                     _ = signals.next() => {
-                        virtgpud_launch::ask_to_end(&qemu);
+                        virtgpud_launch::terminate(&qemu);
                         is_ending = true;
                     }
-                    () = sleep(QEMU_REMINDER), if is_ending => virtgpud_launch::ask_to_end(&qemu),
+                    () = sleep(QEMU_REMINDER), if is_ending => virtgpud_launch::terminate(&qemu),
                     // The VM goes on: ending it could lose the user's work.
                     status = backend.exited(), if has_backend => {
                         note(format_args!("the backend ended ({}), so the VM has no display until it is restarted", status?));

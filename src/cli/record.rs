@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use tokio::sync::Notify;
 use virtgpud_control::requests::{Format, RecordQuery};
 use virtgpud_control::{Download, Sink};
-use virtgpud_launch::{Ending, note};
+use virtgpud_launch::{EarlyExit, note};
 use virtgpud_screen::Size;
 
 use super::{Signals, values};
@@ -52,7 +52,7 @@ impl Record {
         let client = self.target.target.client();
         let download = tokio::select! {
             download = Download::start(&client, self.target.head, &query) => download?,
-            number = signals.next() => bail!(Ending::Signal(number)),
+            number = signals.next() => bail!(EarlyExit::Signal(number)),
         };
         note(format_args!("recording to {}", self.path.display()));
         let stop = Notify::new();
@@ -63,7 +63,7 @@ impl Record {
         };
         tokio::select! {
             outcome = download.save(sink, stop.notified()) => outcome.map(drop),
-            number = second_signal => bail!(Ending::Signal(number)),
+            number = second_signal => bail!(EarlyExit::Signal(number)),
         }
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::ArgMatches;
 use tokio::time::timeout;
 use virtgpud_control::limits::MAX_DURATION;
-use virtgpud_launch::Ending;
+use virtgpud_launch::EarlyExit;
 use virtgpud_launch::protocol::Request;
 
 use super::guest_flags::GuestFlags;
@@ -48,7 +48,7 @@ impl Run {
             session.boot(true).await?;
             let request = Request { arguments: self.command, ..Request::default() };
             let ended = timeout(limit, command.insert(session.spawn(request, self.stdin)?).wait());
-            session.guard(async { ended.await.map_err(|_| Ending::Timeout(limit))? }).await
+            session.guard(async { ended.await.map_err(|_| EarlyExit::Timeout(limit))? }).await
         };
         let outcome = outcome.await;
         session.end(outcome, command).await

@@ -21,7 +21,7 @@ use tokio::time::sleep;
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_control::list;
 use virtgpud_launch::protocol::Request;
-use virtgpud_launch::{Ending, Session, ask_to_end, this_program};
+use virtgpud_launch::{EarlyExit, Session, terminate, this_program};
 
 use super::guest_flags::GuestFlags;
 use super::{Signals, Usage, values};
@@ -101,8 +101,8 @@ impl Start {
         let limit = self.timeout.unwrap_or(MAX_DURATION);
         let over = async {
             tokio::select! {
-                () = sleep(limit) => bail!(Ending::Expired(limit)),
-                Some(_) = OptionFuture::from(owner.as_ref().map(Exit::readable)) => bail!(Ending::Stopped),
+                () = sleep(limit) => bail!(EarlyExit::Expired(limit)),
+                Some(_) = OptionFuture::from(owner.as_ref().map(Exit::readable)) => bail!(EarlyExit::Stopped),
             }
         };
         session.guard(over).await
@@ -133,7 +133,7 @@ async fn detach() -> Result<u8> {
                 Ok(_) => {}
                 Err(_) => break launcher.wait().await?.code().context("the launcher was killed")?,
             },
-            _ = signals.next() => ask_to_end(&launcher),
+            _ = signals.next() => terminate(&launcher),
         }
     };
     // Reading it as a stream would move the place where the launcher writes.

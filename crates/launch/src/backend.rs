@@ -19,7 +19,7 @@ use virtgpud_control::limits::{CLIENT_DEADLINE, GLANCE_DEADLINE};
 use virtgpud_control::{Client, Status};
 
 use super::guest_log::GuestLog;
-use super::{DesktopDevices, GpuDevice, ask_to_end, spawn, this_program};
+use super::{DesktopDevices, GpuDevice, spawn, terminate, this_program};
 use crate::limits::{MAX_GUEST_LINE, STOP_DEADLINE};
 
 pub const GPU_SOCKET: &str = "gpu.sock";
@@ -222,7 +222,7 @@ impl Backend {
     }
 
     pub async fn stop(mut self) {
-        ask_to_end(&self.process);
+        terminate(&self.process);
         if timeout(STOP_DEADLINE, self.process.wait()).await.is_err() {
             let _ = self.process.kill().await;
         }

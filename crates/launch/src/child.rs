@@ -34,7 +34,7 @@ fn start(command: &mut Command, package: &str, at_our_end: Signal) -> Result<Chi
     }
 }
 
-pub fn ask_to_end(child: &Child) {
+pub fn terminate(child: &Child) {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
         let _ = kill_process(pid, Signal::TERM);
     }

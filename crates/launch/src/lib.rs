@@ -2,25 +2,25 @@
 //! commands in a throw-away guest.
 
 mod arch;
+mod artifacts;
 mod backend;
 mod blank_cursor;
 mod build;
-mod capture;
 mod child;
 mod device;
-mod ending;
+mod early_exit;
+mod executor_link;
 mod folders;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod guest_command;
 mod guest_log;
+mod guest_spec;
 mod image;
-mod job;
 mod kernel;
 pub mod limits;
-mod link;
 mod machine;
 mod options;
-mod process;
 mod progress;
 mod qemu;
 mod registry;
@@ -32,16 +32,16 @@ mod user;
 pub mod user_vm;
 
 pub use arch::ARCH;
+pub use artifacts::Artifacts;
 pub use backend::{Backend, BackendLog, BackendOptions, BootCard, InputRoute, Wiring};
-pub use capture::Capture;
-pub use child::{ask_to_end, spawn, this_program};
+pub use child::{spawn, terminate, this_program};
 pub use device::{Abilities, DesktopDevices, GpuDevice, Requirements};
-pub use ending::Ending;
+pub use early_exit::EarlyExit;
 pub use folders::{Folders, ShareRequest};
+pub use guest_command::GuestCommand;
+pub use guest_spec::{Desktop, GlDriver, GuestSpec};
 pub use image::{ImageCache, Recipe};
-pub use job::{Desktop, GlDriver, Job};
 pub use kernel::Kernel;
-pub use process::Process;
 pub use progress::note;
 pub use registry::{Guest, guest_writable_folders};
 pub use service::Verb;

@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 
 use super::arch::ARCH;
 use super::child::spawn_disposable;
+use super::executor_link::ExecutorLink;
 use super::guest_log::GuestLog;
-use super::job::{CONSOLE, Job, PORT};
-use super::link::Link;
+use super::guest_spec::{CONSOLE, GuestSpec, PORT};
 use super::share::Share;
-use super::{Backend, Ending};
+use super::{Backend, EarlyExit};
 use crate::limits::MAX_GUEST_LINE;
 
 const PANIC_START: &str = "Kernel panic - not syncing";
@@ -28,12 +28,12 @@ pub struct Machine {
     /// They end only with bad news.
     watchers: JoinSet<Error>,
     share: Share,
-    pub link: Arc<Link>,
+    pub link: Arc<ExecutorLink>,
     pub log: Arc<GuestLog>,
 }
 
 impl Machine {
-    pub async fn start(job: &Job, backend: &Backend, log: Arc<GuestLog>) -> Result<Self> {
+    pub async fn start(job: &GuestSpec, backend: &Backend, log: Arc<GuestLog>) -> Result<Self> {
         let (folder, qemu_log) = (backend.folder.path(), backend.folder.path().join("qemu.log"));
         let share = Share::start(job, folder).await?;
         job.write(folder, &share, &backend.status)?;
@@ -55,7 +55,7 @@ impl Machine {
         };
         let (console, port) = (accept(console?).await?, accept(port?).await?);
         let mut watchers = JoinSet::new();
-        let (link, work) = Link::new(port, job.environment.clone(), log.clone());
+        let (link, work) = ExecutorLink::new(port, job.environment.clone(), log.clone());
         watchers.spawn(until_bad_news(watch_console(console, log.clone())));
         watchers.spawn(until_bad_news(work));
         Ok(Self { qemu, qemu_log, watchers, share, link, log })
@@ -81,7 +81,7 @@ impl Machine {
 
 fn qemu_ending(status: ExitStatus, log: &Path) -> Error {
     if status.success() {
-        return Ending::Shutdown.into();
+        return EarlyExit::Shutdown.into();
     }
     anyhow!(
         "QEMU failed ({status}); `virtgpud doctor` may know why. {}",
@@ -104,7 +104,7 @@ async fn watch_console(serial: UnixStream, log: Arc<GuestLog>) -> Result<()> {
         let text = String::from_utf8_lossy(&line);
         if let Some((_, reason)) = text.split_once(PANIC_START).filter(|_| text.contains(PANIC_END))
         {
-            bail!(Ending::Panic(
+            bail!(EarlyExit::Panic(
                 reason.trim_matches([':', ' ', ']', '-', '\r', '\n']).escape_debug().to_string()
             ));
         }

@@ -17,8 +17,8 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use virtgpud_base::limits::ACCEPT_RETRY;
 
+use super::executor_link::ExecutorLink;
 use super::guest_log::GuestLog;
-use super::link::Link;
 use super::registry::Entry;
 
 pub const SOCKET: &str = "virtgpud-guest.sock";
@@ -58,7 +58,7 @@ pub struct Service {
 }
 
 struct Answers {
-    link: Arc<Link>,
+    link: Arc<ExecutorLink>,
     log: Arc<GuestLog>,
     description: Vec<u8>,
     stop_requests: mpsc::UnboundedSender<UnixStream>,
@@ -70,7 +70,7 @@ impl Service {
         socket: PathBuf,
         controls: &[PathBuf],
         folder: &Path,
-        link: Arc<Link>,
+        link: Arc<ExecutorLink>,
         log: Arc<GuestLog>,
     ) -> Result<Self> {
         let listener = UnixListener::bind(&socket)?;

@@ -13,29 +13,29 @@ use virtgpud_base::sys::Signals;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::{Client, HeadStatus, Status};
 
-use super::capture::Capture;
+use super::artifacts::Artifacts;
 use super::guest_log::GuestLog;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
 use super::service::{SOCKET, Service};
-use super::{Backend, BackendLog, BackendOptions, Ending, Job, Process, note};
+use super::{Backend, BackendLog, BackendOptions, EarlyExit, GuestCommand, GuestSpec, note};
 use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
 
 pub struct Session {
     backend: Backend,
     machine: Machine,
     service: Service,
-    capture: Capture,
+    capture: Artifacts,
     signals: Signals,
     has_desktop: bool,
 }
 
 impl Session {
     pub async fn start(
-        job: &Job,
+        job: &GuestSpec,
         backend_flags: &[OsString],
         control: Option<PathBuf>,
-        capture: Capture,
+        capture: Artifacts,
     ) -> Result<Self> {
         let signals = Signals::new()?;
         let log = Arc::<GuestLog>::default();
@@ -75,8 +75,8 @@ impl Session {
             outcome = work => outcome,
             failure = self.machine.failed() => Err(failure),
             status = self.backend.exited() => Err(anyhow!("the backend ended ({})", status?)),
-            number = self.signals.next() => Err(Ending::Signal(number).into()),
-            () = self.service.stop_requested() => Err(Ending::Stopped.into()),
+            number = self.signals.next() => Err(EarlyExit::Signal(number).into()),
+            () = self.service.stop_requested() => Err(EarlyExit::Stopped.into()),
         }
     }
 
@@ -104,15 +104,15 @@ impl Session {
         self.guard(async { shown.await.map_err(too_slow)? }).await
     }
 
-    pub fn spawn(&self, request: Request, has_input: bool) -> Result<Process> {
+    pub fn spawn(&self, request: Request, has_input: bool) -> Result<GuestCommand> {
         let (ours, theirs) = UnixStream::pair()?;
         tokio::spawn(self.machine.link.clone().relay(theirs));
-        Ok(Process::start(ours, request, has_input)?)
+        Ok(GuestCommand::start(ours, request, has_input)?)
     }
 
     /// Ends the guest, whose life has had `outcome`, and returns what that comes to in the end.
-    pub async fn end(mut self, outcome: Result<u8>, command: Option<Process>) -> Result<u8> {
-        let signal = Ending::signal_after(&outcome);
+    pub async fn end(mut self, outcome: Result<u8>, command: Option<GuestCommand>) -> Result<u8> {
+        let signal = EarlyExit::signal_after(&outcome);
         let outcome = check_renderer(outcome, &self.backend.client).await;
         self.capture.stop_recordings(&outcome, &self.backend.client).await;
         let link = self.machine.link.clone();
@@ -136,7 +136,7 @@ impl Session {
         let outcome = self.capture.conclude(outcome, &self.machine.log).await;
         self.machine.stop().await;
         self.backend.stop().await;
-        let is_as_asked = matches!(Ending::of(&outcome), Some(Ending::Stopped));
+        let is_as_asked = matches!(EarlyExit::of(&outcome), Some(EarlyExit::Stopped));
         let problem = outcome.as_ref().err().filter(|_| !is_as_asked);
         self.service.end(problem.map(|error| format!("{error:#}"))).await;
         outcome
@@ -146,8 +146,8 @@ impl Session {
 /// After a GPU reset, neither the command's status nor its pictures can be believed.
 async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
     let is_success =
-        matches!((&outcome, Ending::of(&outcome)), (Ok(0), _) | (_, Some(Ending::Stopped)));
-    if let Some(Ending::Signal(_) | Ending::OutputClosed) = Ending::of(&outcome) {
+        matches!((&outcome, EarlyExit::of(&outcome)), (Ok(0), _) | (_, Some(EarlyExit::Stopped)));
+    if let Some(EarlyExit::Signal(_) | EarlyExit::OutputClosed) = EarlyExit::of(&outcome) {
         return outcome;
     }
     let patience = if is_success { DEFAULT_WAIT } else { Duration::ZERO };

@@ -14,7 +14,7 @@ use virtgpud_control::limits::CLIENT_DEADLINE;
 
 use super::folders::{Folders, SharedFolder};
 use super::qemu::Arguments;
-use super::{Job, note};
+use super::{GuestSpec, note};
 
 /// Where Debian and Fedora, and Arch, keep it.
 const PLACES: [&str; 2] = ["/usr/libexec/virtiofsd", "/usr/lib/virtiofsd"];
@@ -46,7 +46,7 @@ pub fn tag(index: usize) -> String {
 
 impl Share {
     /// The servers' sockets and logs go into `private_folder`.
-    pub async fn start(job: &Job, private_folder: &Path) -> Result<Self> {
+    pub async fn start(job: &GuestSpec, private_folder: &Path) -> Result<Self> {
         let has_driver = job.kernel.as_ref().is_none_or(|kernel| kernel.has("virtiofs"));
         let installed = PLACES.map(Path::new).into_iter().find(|path| path.exists());
         let serve_all = async |program: &OsStr| {

@@ -54,7 +54,7 @@ pub enum GlDriver {
     Zink,
 }
 
-pub struct Job {
+pub struct GuestSpec {
     /// The user's variables, as `NAME=VALUE`. They may be secrets, so they go with each command and
     /// into no file.
     pub environment: Vec<OsString>,
@@ -90,7 +90,7 @@ fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
     [name.as_bytes(), b"=", &shell::quote(value), b"\n"].concat()
 }
 
-impl Job {
+impl GuestSpec {
     /// Writes into `folder` what the guest boots with, beyond its image.
     pub fn write(&self, folder: &Path, share: &Share, backend: &Status) -> Result<()> {
         self.folders.save(folder)?;

@@ -13,10 +13,10 @@ use virtgpud_control::requests::{Format, RecordQuery};
 use virtgpud_control::{Client, Download, Sink};
 
 use super::guest_log::GuestLog;
-use super::{Backend, Ending, note};
+use super::{Backend, EarlyExit, note};
 
 #[derive(Default)]
-pub struct Capture {
+pub struct Artifacts {
     /// The recordings that have yet to begin.
     sinks: Vec<(Format, Sink)>,
     cursor: bool,
@@ -38,7 +38,7 @@ pub struct Capture {
 /// Gives the number of pieces that were saved.
 type Saving = JoinHandle<Result<u64>>;
 
-impl Capture {
+impl Artifacts {
     pub fn new(
         files: impl Iterator<Item = (Format, PathBuf)>,
         cursor: bool,
@@ -87,7 +87,10 @@ impl Capture {
     fn is_failure(&self, outcome: &Result<u8>) -> bool {
         match outcome {
             Ok(status) => *status != 0 && self.failure_folder.is_some(),
-            Err(_) => !matches!(Ending::of(outcome), Some(Ending::OutputClosed | Ending::Stopped)),
+            Err(_) => !matches!(
+                EarlyExit::of(outcome),
+                Some(EarlyExit::OutputClosed | EarlyExit::Stopped)
+            ),
         }
     }
 
@@ -103,8 +106,8 @@ impl Capture {
                 _ => anyhow!("a recording did not finish"),
             };
             // A command's own failure is the more telling status.
-            match (&outcome, Ending::of(&outcome)) {
-                (Ok(0), _) | (_, Some(Ending::Stopped)) => outcome = Err(problem),
+            match (&outcome, EarlyExit::of(&outcome)) {
+                (Ok(0), _) | (_, Some(EarlyExit::Stopped)) => outcome = Err(problem),
                 _ => note(format_args!("{problem:#}")),
             }
         }

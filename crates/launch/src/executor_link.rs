@@ -20,7 +20,7 @@ use crate::limits::MAX_GUEST_LINE;
 /// What an executor that keeps to its windows can have on the way for one command.
 const MESSAGES_IN_FLIGHT: usize = 2 * WINDOW + 2;
 
-pub struct Link {
+pub struct ExecutorLink {
     outgoing: mpsc::Sender<Vec<u8>>,
     /// Where each command's messages go, by its number.
     commands: Mutex<HashMap<u32, mpsc::Sender<Message>>>,
@@ -49,7 +49,7 @@ pub async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u3
     Ok((header.command, header.message(body)?))
 }
 
-impl Link {
+impl ExecutorLink {
     /// The future works the port, and fails if the guest does.
     pub fn new(
         port: UnixStream,
@@ -196,7 +196,7 @@ mod tests {
     async fn verdict(bytes: Vec<u8>) -> String {
         let ((port, mut guest), (client, _silent)) =
             (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
-        let (link, work) = Link::new(port, Vec::new(), Arc::default());
+        let (link, work) = ExecutorLink::new(port, Vec::new(), Arc::default());
         tokio::spawn(link.relay(client));
         tokio::spawn(async move { guest.write_all(&bytes).await });
         work.await.unwrap_err().to_string()

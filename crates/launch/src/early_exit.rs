@@ -13,7 +13,7 @@ const BY_SIGNAL: u8 = 128;
 const SIGTERM: u8 = libc::SIGTERM as u8;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Ending {
+pub enum EarlyExit {
     #[error("the guest's kernel panicked: {0}")]
     Panic(String),
     #[error("the guest shut down before the command ended")]
@@ -30,7 +30,7 @@ pub enum Ending {
     Stopped,
 }
 
-impl Ending {
+impl EarlyExit {
     pub fn of<T>(outcome: &Result<T>) -> Option<&Self> {
         outcome.as_ref().err().and_then(Error::downcast_ref)
     }

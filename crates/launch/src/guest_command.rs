@@ -13,21 +13,21 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinHandle, spawn_blocking};
 use virtgpud_base::stdio::Blocking;
 
-use super::Ending;
-use super::link::read_message;
+use super::EarlyExit;
+use super::executor_link::read_message;
 use super::protocol::{Message, PIECE_BYTES, Request, TerminalSize, WINDOW};
 
 /// The windows bound what waits here.
 type Outgoing = mpsc::UnboundedSender<Message>;
 
-pub struct Process {
+pub struct GuestCommand {
     outgoing: Outgoing,
     /// `None` once it has been waited for.
     output: Option<JoinHandle<Result<u8>>>,
 }
 
-impl Process {
-    /// `link` leads to [`super::link::Link::relay`]. Without `has_input`, the command's stdin stays
+impl GuestCommand {
+    /// `link` leads to [`super::executor_link::ExecutorLink::relay`]. Without `has_input`, the command's stdin stays
     /// open and silent: kmscube and its like quit when it is readable.
     pub fn start(link: UnixStream, request: Request, has_input: bool) -> io::Result<Self> {
         let ((reader, mut writer), (outgoing, mut queue)) =
@@ -120,7 +120,7 @@ async fn pass_on(
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                 let _ = outgoing.send(Message::Signal(libc::SIGPIPE as u8));
                 let _ = outgoing.send(Message::Abandon);
-                bail!(Ending::OutputClosed)
+                bail!(EarlyExit::OutputClosed)
             }
             outcome => outcome.context("cannot pass the command's output on")?,
         }
