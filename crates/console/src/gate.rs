@@ -28,7 +28,7 @@ pub struct Gate {
 impl Gate {
     /// Judges a login. During a lockout even a right one fails, or guessing could go on.
     pub fn login(&self, peer: Peer, is_right: bool) -> Result<(), LoginError> {
-        self.login_at(peer.origin(), is_right, Instant::now())
+        self.login_at(peer.host(), is_right, Instant::now())
     }
 
     fn login_at(&self, origin: IpAddr, is_right: bool, now: Instant) -> Result<(), LoginError> {

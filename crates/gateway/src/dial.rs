@@ -12,7 +12,7 @@ use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use virtgpud_net::limits::HTTP_BUFFER_BYTES;
 use virtgpud_net::tls::Connector;
-use virtgpud_net::{MAX_SOCKET_PATH_BYTES, Stream, is_local_host, tune};
+use virtgpud_net::{MAX_SOCKET_PATH_BYTES, Stream, fits_socket_address, is_local_host, tune};
 
 use crate::limits::DIAL_DEADLINE;
 
@@ -50,7 +50,7 @@ impl Server {
             match self {
                 Self::Unix(path) => {
                     ensure!(
-                        path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES,
+                        fits_socket_address(path),
                         "its socket's path is longer than the {MAX_SOCKET_PATH_BYTES} bytes that Linux allows"
                     );
                     Ok(Box::new(UnixStream::connect(path).await?) as Stream)

@@ -112,9 +112,9 @@ async fn visit(choose: &mut Choices<'_>) -> anyhow::Result<()> {
 
     let (mut browser, stream) = tokio::io::duplex(1 << 20);
     let routes = web::router(&start(state.path())?);
-    let pass = virtgpud_net::Places::new(1, 1).admit(Peer::default(), true).unwrap();
+    let pass = virtgpud_net::Limiter::new(1, 1).admit(Peer::default(), true).unwrap();
     let served =
-        virtgpud_net::http::serve_stranger(Box::new(stream), Peer::default(), pass, None, routes);
+        virtgpud_net::http::serve_untrusted(Box::new(stream), Peer::default(), pass, None, routes);
     let server = tokio::spawn(served);
     browser.write_all(&request).await?;
     let mut status = Vec::new();

@@ -12,6 +12,7 @@ use virtgpud_base::sys::readiness_of;
 use super::{Endpoint, Message, Receiver, Sender};
 
 impl<Out, In> Endpoint<Out, In> {
+    /// Like [`Self::split`], for a tokio runtime.
     pub fn split_async(self) -> io::Result<(AsyncSender<Out>, AsyncReceiver<In>)> {
         let (sender, receiver) = self.split();
         // With an interest in writing, each read at the far end would wake this process.
@@ -20,6 +21,7 @@ impl<Out, In> Endpoint<Out, In> {
     }
 }
 
+/// The sending half of a channel. Its clones share one queue.
 pub struct AsyncSender<T>(Arc<Mutex<Sender<T>>>);
 
 impl<T> Clone for AsyncSender<T> {
@@ -37,11 +39,12 @@ impl<T: Message + 'static> AsyncSender<T> {
         if sender.queue(message).and_then(|()| sender.flush()).is_err() {
             let _ = rustix::net::shutdown(&sender.socket, rustix::net::Shutdown::Both);
         } else if was_flushed && !sender.is_flushed() {
-            let rest = self.clone();
-            tokio::spawn(async move { rest.flushed().await });
+            let this = self.clone();
+            tokio::spawn(async move { this.flushed().await });
         }
     }
 
+    /// Whether the socket has taken every posted message.
     pub fn is_flushed(&self) -> bool {
         lock(&self.0).is_flushed()
     }
@@ -52,23 +55,25 @@ impl<T: Message + 'static> AsyncSender<T> {
         if self.is_flushed() {
             return Ok(());
         }
-        let socket = readiness_of(Arc::new(lock(&self.0).socket.try_clone()?), Interest::WRITABLE)?;
+        let socket = lock(&self.0).socket.try_clone()?;
+        let socket = readiness_of(Arc::new(socket), Interest::WRITABLE)?;
         let flush = |_: &_| {
             let mut sender = lock(&self.0);
             sender.flush()?;
-            sender.is_flushed().then_some(()).ok_or(io::ErrorKind::WouldBlock.into())
+            if sender.is_flushed() { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
         };
         socket.async_io(Interest::WRITABLE, flush).await
     }
 }
 
+/// The receiving half of a channel.
 pub struct AsyncReceiver<T> {
     receiver: Receiver<T>,
     readiness: AsyncFd<Arc<OwnedFd>>,
 }
 
 impl<T: Message> AsyncReceiver<T> {
-    /// Cancelling it loses nothing.
+    /// Waits for the next message. Cancelling the wait loses nothing.
     pub async fn receive(&mut self) -> io::Result<T> {
         // A far end that never stops sending must not keep the other tasks waiting.
         tokio::task::coop::consume_budget().await;

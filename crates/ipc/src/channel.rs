@@ -24,10 +24,15 @@ use virtgpud_base::descriptor::{Fd, with_descriptors};
 
 use crate::limits::{CHANNEL_BUFFER_BYTES, MAX_MESSAGE_DESCRIPTORS};
 
-const HEADER_BYTES: usize = 4;
+const HEADER_BYTES: usize = size_of::<u32>();
+/// A receiver gives its buffer back once that is this many times larger than it needs.
+const SHRINK_FACTOR: usize = 16;
+/// The size of the ancillary data that carries one message's descriptors.
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_MESSAGE_DESCRIPTORS));
 
+/// A type that may be sent over a channel.
 pub trait Message: Serialize + DeserializeOwned {
+    /// The longest encoding that a receiver accepts.
     const MAX_BYTES: usize = 64 << 10;
 }
 
@@ -36,6 +41,7 @@ pub trait Message: Serialize + DeserializeOwned {
 #[serde(bound = "")]
 pub struct Endpoint<Out, In>(Fd, PhantomData<(Out, In)>);
 
+/// Makes a channel, and returns its two ends.
 pub fn pair<A, B>() -> io::Result<(Endpoint<A, B>, Endpoint<B, A>)> {
     let (near, far) = UnixStream::pair()?;
     Ok((OwnedFd::from(near).into(), OwnedFd::from(far).into()))
@@ -52,14 +58,22 @@ impl<Out, In> Endpoint<Out, In> {
         self.0.0
     }
 
+    /// Separates the two directions. The channel stays open until both halves are dropped.
     pub fn split(self) -> (Sender<Out>, Receiver<In>) {
         let socket = Arc::new(self.into_fd());
         let sender = Sender { socket: socket.clone(), outbox: VecDeque::new(), kind: PhantomData };
-        let (buffer, fds) = Default::default();
-        (sender, Receiver { socket, buffer, unread: 0..0, fds, kind: PhantomData })
+        let receiver = Receiver {
+            socket,
+            buffer: Vec::new(),
+            unread: 0..0,
+            fds: VecDeque::new(),
+            kind: PhantomData,
+        };
+        (sender, receiver)
     }
 }
 
+/// The sending half of a channel. It queues what the socket does not take at once.
 pub struct Sender<T> {
     pub(super) socket: Arc<OwnedFd>,
     outbox: VecDeque<Batch>,
@@ -70,6 +84,7 @@ pub struct Sender<T> {
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
+    /// How many of the bytes the socket has taken.
     sent: usize,
     fds: VecDeque<OwnedFd>,
 }
@@ -101,6 +116,7 @@ impl<T: Message> Sender<T> {
 }
 
 impl<T> Sender<T> {
+    /// Whether the socket has taken every queued message.
     pub fn is_flushed(&self) -> bool {
         self.outbox.is_empty()
     }
@@ -114,10 +130,8 @@ impl<T> Sender<T> {
             if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&fds)) {
                 return Err(io::Error::other("a message has too many descriptors"));
             }
-            let (rest, flags) = (
-                IoSlice::new(&batch.bytes[batch.sent..]),
-                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-            );
+            let rest = IoSlice::new(&batch.bytes[batch.sent..]);
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             match retry_on_intr(|| sendmsg(&self.socket, &[rest], &mut control, flags)) {
                 Err(Errno::AGAIN) => break,
                 count => batch.sent += count?,
@@ -130,6 +144,7 @@ impl<T> Sender<T> {
         Ok(())
     }
 
+    /// Waits until the socket has taken every queued message.
     pub fn flush_blocking(&mut self) -> io::Result<()> {
         self.flush()?;
         while !self.is_flushed() {
@@ -140,10 +155,13 @@ impl<T> Sender<T> {
     }
 }
 
+/// The receiving half of a channel.
 pub struct Receiver<T> {
     socket: Arc<OwnedFd>,
     buffer: Vec<u8>,
+    /// The part of `buffer` that has been read from the socket, but not yet decoded.
     unread: std::ops::Range<usize>,
+    /// The descriptors of the messages in that part.
     fds: VecDeque<OwnedFd>,
     kind: PhantomData<fn() -> T>,
 }
@@ -154,12 +172,14 @@ impl<T: Message> Receiver<T> {
         loop {
             if let Some(message) = self.buffered()? {
                 return Ok(Some(message));
-            } else if !self.fill()? {
+            }
+            if !self.fill()? {
                 return Ok(None);
             }
         }
     }
 
+    /// Waits for the next message. The end of the channel is an error.
     pub fn receive_blocking(&mut self) -> io::Result<T> {
         loop {
             match self.receive()? {
@@ -186,7 +206,7 @@ impl<T: Message> Receiver<T> {
         let room = self.next_length()?.max(self.unread.len() + 1).max(CHANNEL_BUFFER_BYTES);
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
-        if self.buffer.len() < room || self.buffer.len() > 16 * room {
+        if self.buffer.len() < room || self.buffer.len() > SHRINK_FACTOR * room {
             self.buffer.resize(room, 0);
             self.buffer.shrink_to_fit();
         }
@@ -219,7 +239,7 @@ impl<T: Message> Receiver<T> {
         }
     }
 
-    /// With its header, or that of a header alone while it has not come.
+    /// The length of the next message with its header. Until the header has come, the length of a header.
     fn next_length(&self) -> io::Result<usize> {
         let header = self.buffer[self.unread.clone()].first_chunk();
         match header.map_or(0, |&header| u32::from_ne_bytes(header) as usize) {
@@ -235,7 +255,7 @@ impl<T> AsFd for Receiver<T> {
     }
 }
 
-/// The far end has broken the protocol.
+/// The error for a far end that has broken the protocol.
 pub fn malformed(what: &'static str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, what)
 }
@@ -247,7 +267,8 @@ pub fn is_hangup(error: &io::Error) -> bool {
 }
 
 fn wait(socket: &OwnedFd, events: PollFlags) -> io::Result<()> {
-    Ok(retry_on_intr(|| poll(&mut [PollFd::new(socket, events)], None)).map(drop)?)
+    retry_on_intr(|| poll(&mut [PollFd::new(socket, events)], None))?;
+    Ok(())
 }
 
 #[cfg(test)]

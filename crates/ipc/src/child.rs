@@ -5,6 +5,7 @@ use std::io;
 
 use super::{Endpoint, Message, Receiver, Sender};
 
+/// Which of the supervisor's children a process is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Device,
@@ -14,6 +15,7 @@ pub enum Role {
 }
 
 impl Role {
+    /// The hidden command that starts a child.
     pub const SUBCOMMAND: &str = "child";
 
     /// The role that this process was started in, if any.
@@ -23,6 +25,7 @@ impl Role {
         roles.into_iter().find(|role| arguments == [Self::SUBCOMMAND, role.name()])
     }
 
+    /// The role's name, on the command line and in the log.
     pub fn name(self) -> &'static str {
         match self {
             Self::Device => "device",
@@ -32,7 +35,8 @@ impl Role {
         }
     }
 
-    /// As `ps` shows it. Only the supervisor is `virtgpud`, so that `pgrep` finds one process a VM.
+    /// The name that `ps` shows. Only the supervisor is `virtgpud`, so that `pgrep` finds one process
+    /// for each VM.
     fn process_name(self) -> &'static CStr {
         match self {
             Self::Device => c"vgpud-device",

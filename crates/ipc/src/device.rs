@@ -19,8 +19,9 @@ pub struct Setup {
     pub vmm: VmmSocket<Fd>,
     /// Listeners for the keyboard, the tablet and the mouse.
     pub inputs: [Option<Fd>; 3],
-    /// Listeners for the sound card, and for the agent's port over vfio-user.
+    /// The listener for the sound card.
     pub sound: Option<Fd>,
+    /// The listener for the agent's port over vfio-user.
     pub agent_port: Option<Fd>,
     pub renderer: RenderOptions,
     pub renderer_orders: Endpoint<Order, ()>,
@@ -30,13 +31,14 @@ pub struct Setup {
     pub relays: Endpoint<RelayRequest, RelaySockets>,
 }
 
+/// The device's settings.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Options {
     pub max_memory: u64,
     /// How long the renderer may make no progress before it is replaced.
     pub renderer_timeout: Duration,
     pub heads: usize,
-    /// One for each head that begins with a monitor. With none, the first follows QEMU's window.
+    /// A size for each head that begins with a monitor. With none, the first head follows QEMU's window.
     pub resolutions: Vec<Size>,
     pub exact_mode: bool,
     pub refresh_rate: u32,
@@ -59,20 +61,21 @@ pub enum VmmSocket<Listener> {
 /// What QEMU's window is sent.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WindowFeed {
-    /// It only tells us its size.
+    /// The window gets no picture, and only tells us its size.
     Nothing,
     Pixels,
-    /// Pixels only where the renderer has no dma-buf.
+    /// Dma-bufs, and pixels only where the renderer has no dma-buf.
     DmaBufs,
 }
 
+/// What the device tells the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
     /// The device serves, or says why it cannot.
     Started(Result<RendererInfo, String>),
 }
 
-/// The channels of a console that has just started.
+/// The device's ends of the channels to a console that has just started.
 #[derive(Serialize, Deserialize)]
 pub struct NewConsole {
     pub screens: Endpoint<screens::Event, screens::Request>,
@@ -93,9 +96,10 @@ pub struct AgentConnection(pub Fd);
 pub struct Samples(pub Vec<[i16; 2]>);
 
 impl Samples {
-    /// Pairs a second. The guest is offered no other rate, and this is Opus's own.
+    /// Pairs of samples a second. The guest is offered no other rate, and this is Opus's own.
     pub const RATE: u32 = 48_000;
 
+    /// How long that many pairs of samples play.
     pub fn duration(pairs: usize) -> Duration {
         Duration::from_secs(pairs as u64) / Self::RATE
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// One of the input devices that the guest gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Keyboard,
@@ -23,12 +24,16 @@ impl Kind {
     }
 }
 
+/// One evdev event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
+    /// `EV_KEY`: the code of a key or button, and whether it is down.
     Key(u16, bool),
+    /// `EV_REL`: an axis or wheel, and how far it has moved.
     Relative(u16, i32),
+    /// `EV_ABS`: an axis, and the position on it.
     Absolute(u16, i32),
-    /// Ends the events that happen at once.
+    /// `SYN_REPORT`: ends a group of events that happen at once.
     Sync,
 }
 
@@ -40,12 +45,17 @@ pub struct Leds {
     pub scroll: bool,
 }
 
+/// `ABS_X` and `REL_X`.
 pub const AXIS_X: u16 = 0;
+/// `ABS_Y` and `REL_Y`.
 pub const AXIS_Y: u16 = 1;
+/// `REL_HWHEEL`.
 pub const WHEEL_SIDEWAYS: u16 = 6;
+/// `REL_WHEEL`.
 pub const WHEEL: u16 = 8;
-/// Left, middle, right, back and forward.
+/// `BTN_LEFT`, `BTN_MIDDLE`, `BTN_RIGHT`, `BTN_SIDE` (back) and `BTN_EXTRA` (forward).
 pub const BUTTONS: [u16; 5] = [0x110, 0x112, 0x111, 0x113, 0x114];
+/// The highest position on each of the tablet's axes.
 pub const TABLET_MAX: u32 = 32767;
 
 pub const KEY_ESC: u16 = 1;
@@ -69,7 +79,8 @@ pub const KEY_RIGHTMETA: u16 = 126;
 /// The last key that our keyboard has.
 pub const KEY_LAST: u16 = 248;
 
-/// The XT scancodes that differ from their key's code. One with the prefix 0xe0 has its top bit set.
+/// The XT scancodes that differ from their key's code, each with that code. A scancode with the prefix
+/// 0xe0 has its top bit set.
 #[rustfmt::skip]
 const SCANCODES: [(u32, u16); 54] = [
     // Alt-Print, keypad equals, F13 to F15, and the keys of Japanese, Brazilian and Korean keyboards.
@@ -89,11 +100,13 @@ const SCANCODES: [(u32, u16); 54] = [
 /// The key with a scancode, in the numbering of QEMU's extended key event.
 pub fn from_scancode(scancode: u32) -> Option<u16> {
     match scancode {
+        // Linux took the codes of these keys from the XT keyboard.
         1..=0x53 | 0x56..=0x58 => Some(scancode as u16),
-        _ => SCANCODES.iter().find(|entry| entry.0 == scancode).map(|entry| entry.1),
+        _ => SCANCODES.iter().find(|&&(code, _)| code == scancode).map(|&(_, key)| key),
     }
 }
 
+/// The scancode of a key, in the numbering of [`from_scancode`].
 pub fn to_scancode(key: u16) -> Option<u32> {
     // Where a key has two, the later is the usual one.
     (1..=0xff).rfind(|&scancode| from_scancode(scancode) == Some(key))

@@ -17,6 +17,7 @@ use super::{Endpoint, Message};
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub socket: BoundSocket,
+    /// The folder with the users, the share links and the audit log.
     pub state: PathBuf,
     /// Where this host's backends announce themselves.
     pub lists: Vec<PathBuf>,
@@ -27,9 +28,11 @@ pub struct Setup {
 /// All that can change while the gateway runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
-    /// `None` for plain HTTP.
+    /// The gateway's certificate. `None` for plain HTTP.
     pub identity: Option<Identity>,
+    /// Where browsers find the gateway, if the config file says so.
     pub site: Option<Site>,
+    /// How long a login lasts.
     pub login_time: Duration,
     pub metrics_token: Option<String>,
     pub rules: Vec<Rule>,
@@ -41,7 +44,7 @@ pub struct Settings {
 /// Where machines are found, apart from this host's list.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sources {
-    /// By their names.
+    /// The machines in the config file, by their names.
     pub machines: BTreeMap<String, Machine>,
     pub kubernetes: Option<Kubernetes>,
 }
@@ -55,7 +58,7 @@ impl Sources {
         })
     }
 
-    /// Whether `name` leads to the same machine, in the same way, under both.
+    /// Whether `name` leads to the same machine, in the same way, under both sets of sources.
     pub fn agrees_with(&self, other: &Self, name: &str) -> bool {
         let entry = self.machines.get(name);
         entry == other.machines.get(name)
@@ -63,6 +66,8 @@ impl Sources {
     }
 }
 
+/// Grants `users` the right to watch or to control machines.
+///
 /// Each list has patterns, in which `*` stands for any text and `?` for one character.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,6 +79,7 @@ pub struct Rule {
     pub control: Vec<String>,
 }
 
+/// A machine that the config file names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Machine {
     /// The web viewer of a backend.
@@ -85,13 +91,14 @@ pub enum Machine {
     Vnc(VncServer),
 }
 
+/// A VNC server that is not a backend, and how to log in to it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct VncServer {
     /// `HOST:PORT`, or `unix:PATH`.
     pub address: String,
     pub user: Option<String>,
     pub password: Option<String>,
-    /// With this, only VeNCrypt with a certificate is accepted.
+    /// The certificates to trust. With any, only VeNCrypt with a certificate is accepted.
     pub trust: Option<Trust>,
     /// The gateway may connect while nobody has the console open.
     pub has_thumbnail: bool,
@@ -99,7 +106,7 @@ pub struct VncServer {
 }
 
 impl VncServer {
-    /// `None` for a Unix socket.
+    /// The host part of the server's address. `None` for a Unix socket.
     pub fn host(&self) -> Option<&str> {
         if self.address.starts_with("unix:") {
             return None;
@@ -117,9 +124,10 @@ impl VncServer {
     }
 }
 
+/// An OpenID Connect provider that people may log in with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OpenId {
-    /// For the login button.
+    /// The text of the login button.
     pub label: String,
     pub issuer: String,
     pub client_id: String,
@@ -132,9 +140,10 @@ pub struct OpenId {
     pub trust: Trust,
 }
 
+/// A reverse proxy in front of the gateway, which may also say who the user is.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Proxy {
-    /// Whoever can reach a Unix socket is trusted too.
+    /// The networks that the proxy connects from. Whoever can reach a Unix socket is trusted too.
     pub networks: Vec<IpNet>,
     pub user_header: Option<String>,
     pub groups_header: Option<String>,
@@ -142,15 +151,18 @@ pub struct Proxy {
     pub link_time: Duration,
 }
 
+/// A cluster in which Pods that run backends are looked for.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
+    /// The URL of the API server.
     pub api: String,
     /// The service account's folder, with `token`, which Kubernetes replaces from time to time.
     pub account: PathBuf,
     pub api_trust: Trust,
     pub namespace: String,
+    /// The label selector that the Pods must match.
     pub selector: String,
-    /// For the Pods that name no Secret of their own.
+    /// The login for the Pods that name no Secret of their own.
     pub shared_login: Option<ViewerLogin>,
 }
 
@@ -161,7 +173,7 @@ pub struct ViewerLogin {
     pub trust: Trust,
 }
 
-/// From the supervisor. Each is answered with [`Started`].
+/// A message from the supervisor. Each is answered with [`Started`].
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Reload(Box<Settings>),
@@ -169,7 +181,7 @@ pub enum Order {
     Ping,
 }
 
-/// The gateway serves, or says why it cannot.
+/// The gateway's answer to its setup and to each [`Order`]: it serves, or says why it cannot.
 #[derive(Serialize, Deserialize)]
 pub struct Started(pub Result<(), String>);
 

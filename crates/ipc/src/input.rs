@@ -15,27 +15,31 @@ use virtgpud_base::sync::lock;
 use super::{Endpoint, Message, malformed};
 use crate::evdev::{Event, Kind, Leds};
 
+/// Events for one input device, which the console sends and waits for as a unit.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub kind: Kind,
     /// Counts from 1 for each device.
     pub number: u64,
-    /// As the console last heard it. A report from before a reset is dropped.
+    /// [`DeviceState::resets`] as the console last heard it. A report from before a reset is dropped.
     pub resets: u64,
     pub events: Vec<Event>,
 }
 
+/// What the sink tells the console, at first and at each change.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkState {
-    /// By [`Kind`].
+    /// Indexed by [`Kind`].
     pub devices: [DeviceState; 3],
     pub leds: Leds,
 }
 
+/// The state of one input device.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceState {
     /// A guest is taking events.
     pub is_listening: bool,
+    /// How often the device has been reset.
     pub resets: u64,
     /// The number of the last report that the guest has.
     pub delivered: u64,
@@ -44,7 +48,7 @@ pub struct DeviceState {
 impl Message for Report {}
 impl Message for SinkState {}
 
-/// The sink's end, which outlives consoles.
+/// The sink's end of the channel, which holds the reports until they are delivered. It outlives consoles.
 #[derive(Default)]
 pub struct Inbox {
     state: watch::Sender<SinkState>,
@@ -52,9 +56,12 @@ pub struct Inbox {
     arrived: [Notify; 3],
 }
 
+/// The number of a report that no console waits for.
+const UNNUMBERED: u64 = 0;
+
 #[derive(Default)]
 struct Queue {
-    /// Each with its number, or 0 if no console waits for it.
+    /// The number and the events of each report that is yet to be delivered.
     reports: VecDeque<(u64, Vec<Event>)>,
     /// The number of the report that is being delivered.
     taken: u64,
@@ -76,10 +83,14 @@ impl Inbox {
             let held = std::mem::take(&mut queue.held).into_iter();
             let releases: Vec<_> =
                 held.flat_map(|key| [Event::Key(key, false), Event::Sync]).collect();
-            queue.reports.extend((!releases.is_empty()).then_some((0, releases)));
-            queue.reports.iter_mut().for_each(|(number, _)| *number = 0);
-            queue.taken = 0;
-            self.change(|state| state.devices[kind as usize].delivered = 0);
+            if !releases.is_empty() {
+                queue.reports.push_back((UNNUMBERED, releases));
+            }
+            for (number, _) in &mut queue.reports {
+                *number = UNNUMBERED;
+            }
+            queue.taken = UNNUMBERED;
+            self.change(|state| state.devices[kind as usize].delivered = UNNUMBERED);
             self.arrived[kind as usize].notify_one();
         }
     }
@@ -88,7 +99,8 @@ impl Inbox {
         &self,
         console: Endpoint<SinkState, Report>,
     ) -> io::Result<std::convert::Infallible> {
-        let ((sender, mut receiver), mut state) = (console.split_async()?, self.state.subscribe());
+        let (sender, mut receiver) = console.split_async()?;
+        let mut state = self.state.subscribe();
         state.mark_changed();
         loop {
             tokio::select! {
@@ -103,7 +115,9 @@ impl Inbox {
         let mut queue = lock(&self.queues[kind as usize]);
         if resets != self.state.borrow().devices[kind as usize].resets {
             return Ok(());
-        } else if number == 0 || queue.reports.back().is_some_and(|&(other, _)| other != 0) {
+        }
+        let is_one_waiting = queue.reports.back().is_some_and(|&(last, _)| last != UNNUMBERED);
+        if number == UNNUMBERED || is_one_waiting {
             return Err(malformed("a report has come before the last was delivered"));
         }
         for event in &events {
@@ -126,10 +140,12 @@ impl Inbox {
         });
     }
 
+    /// Changes the lock lights, and tells the console if they differ afterwards.
     pub fn change_leds(&self, action: impl FnOnce(&mut Leds)) {
         self.change(|state| action(&mut state.leds));
     }
 
+    /// The handle with which one device takes its reports.
     pub fn device(self: &Arc<Self>, kind: Kind) -> InputDevice {
         InputDevice { inbox: self.clone(), kind }
     }
@@ -146,6 +162,7 @@ impl InputDevice {
         self.inbox.change(|state| action(&mut state.devices[self.kind as usize]));
     }
 
+    /// Tells the console whether a guest is taking events.
     pub fn set_listening(&self, is_listening: bool) {
         self.change(|state| state.is_listening = is_listening);
     }
@@ -154,7 +171,10 @@ impl InputDevice {
     pub fn reset(&self) {
         let mut queue = lock(&self.inbox.queues[self.kind as usize]);
         *queue = Queue::default();
-        self.change(|state| (state.is_listening, state.resets) = (false, state.resets + 1));
+        self.change(|state| {
+            state.is_listening = false;
+            state.resets += 1;
+        });
     }
 
     /// Takes the next report. Call it once the last one has been delivered.

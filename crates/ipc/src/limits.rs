@@ -4,26 +4,28 @@ use std::time::Duration;
 
 use virtgpud_screen::limits::MAX_HEADS;
 
-/// Mesa submits at most 264 KiB at once. The longest backing list takes 16 MiB.
+/// The longest command of a guest. Mesa submits at most 264 KiB at once, and the longest backing list
+/// takes 16 MiB.
 pub const MAX_COMMAND_BYTES: usize = 17 << 20;
-/// A smaller `--max-memory` counts as this here, since a context and its shaders need some room.
+/// For the renderer's memory limits, a smaller `--max-memory` counts as this, since a context and its
+/// shaders need some room.
 pub const MIN_RENDERER_MEMORY: u64 = 128 << 20;
-/// In percent of `--max-memory`: past this, new contexts are refused.
+/// When the renderer holds this percentage of `--max-memory`, new contexts are refused.
 pub const NEW_CONTEXT_PERCENT: u64 = 125;
-/// Past this, the context that holds the most beside its resources is ended.
+/// At this percentage of `--max-memory`, the context that holds the most beside its resources is ended.
 pub const END_CONTEXT_PERCENT: u64 = 150;
-/// Past this, the whole renderer is replaced.
+/// At this percentage of `--max-memory`, the whole renderer is replaced.
 pub const END_RENDERER_PERCENT: u64 = 175;
 /// What a channel reads at once, and the most that it gathers for one write.
 pub const CHANNEL_BUFFER_BYTES: usize = 32 << 10;
-/// The console's first message has the most: a listener for each head, and a few more.
-pub const MAX_MESSAGE_DESCRIPTORS: usize = MAX_HEADS + 16;
+/// The most descriptors in one message. The console's setup has a listener for each head, and a few more.
+pub(crate) const MAX_MESSAGE_DESCRIPTORS: usize = MAX_HEADS + 16;
 /// The device sends a head's updates ahead until they come to this many tiles, so that it need not be
 /// woken to hear of each typed letter again.
 pub const UPDATE_CREDIT: usize = 16;
 /// How long a backend that is stopping gives its console to tell the pages so.
 pub const STOP_NOTICE_DEADLINE: Duration = Duration::from_millis(250);
-/// Over a second. Linux makes periods of 10 to 80 ms.
+/// The longest period of sound, which is over a second. Linux makes periods of 10 to 80 ms.
 pub const MAX_SOUND_PERIOD_BYTES: usize = 256 << 10;
-/// Each costs an encoder.
+/// The most recordings at once. Each costs an encoder.
 pub const MAX_RECORDINGS: usize = 8;

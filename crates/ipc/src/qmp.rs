@@ -7,16 +7,16 @@ use virtgpud_control::requests::PowerAction;
 
 use super::{Endpoint, Message, input};
 
-/// The console's ends.
+/// The console's ends of its channels to QEMU's monitor.
 #[derive(Serialize, Deserialize)]
-pub struct Link {
+pub struct MonitorChannels {
     pub commands: Endpoint<Command, Event>,
     pub input: Endpoint<input::Report, input::SinkState>,
     /// The file that [`Command::Screendump`] fills, opened only for reading.
     pub screendump: Fd,
 }
 
-/// Each has an [`Event::Answer`], in order.
+/// What the console asks of QEMU. Each command gets an [`Event::Answer`], in order.
 #[derive(Serialize, Deserialize)]
 pub enum Command {
     /// Writes the boot screen as a binary PPM.
@@ -24,6 +24,7 @@ pub enum Command {
     Power(PowerAction),
 }
 
+/// What the supervisor tells the console about QEMU.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     /// Comes first, and at each change.
@@ -31,6 +32,7 @@ pub enum Event {
     Answer(Result<(), String>),
 }
 
+/// What the supervisor knows about QEMU.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct State {
     pub is_connected: bool,
@@ -38,7 +40,7 @@ pub struct State {
     pub has_boot_screen: bool,
     /// How often the machine has been reset.
     pub resets: u64,
-    /// How often the agent's port has been closed, by that or by the guest.
+    /// How often the agent's port has been closed, by a reset or by the guest.
     pub agent_closings: u64,
 }
 

@@ -1,7 +1,7 @@
 //! Between the console and the device: pictures, modes and figures.
 //!
 //! Pixels do not pass through the channel. The device keeps its tiles in a file that the console
-//! maps read-only, and a picture is a list of places in that file. Each tile on such a list is a
+//! maps read-only, and a picture is a list of slots in that file. Each tile on such a list is a
 //! loan: the device leaves it unchanged until the console has returned it.
 //!
 //! The device sends a head's next picture only while the console has little left to take, so a slow
@@ -13,67 +13,49 @@ use virtgpud_screen::{CursorShape, Desktop, Modes, ResizeError, Size, Slot};
 
 use super::Message;
 
+/// What the console asks of the device.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Starts or ends updates of a head, at the refresh rate.
-    Watch {
-        head: usize,
-        is_watched: bool,
-    },
+    Watch { head: usize, is_watched: bool },
     /// Asks for an update with every flush so far.
-    Capture {
-        head: usize,
-    },
-    /// Makes room for further updates of a watched head. `weight` is that of those that were taken.
-    Taken {
-        head: usize,
-        weight: usize,
-    },
-    Return {
-        tiles: Vec<Slot>,
-    },
+    Capture { head: usize },
+    /// Makes room for further updates of a watched head. `weight` is the sum of [`Update::weight`]
+    /// over the updates that were taken.
+    Taken { head: usize, weight: usize },
+    /// Ends the loan of these tiles.
+    Return { tiles: Vec<Slot> },
 
-    /// Starts an update for every flush, which the guest waits for. It has an answer.
-    OpenTap {
-        tap: u64,
-        head: usize,
-    },
-    /// Allows the next of those.
-    TakenFromTap {
-        tap: u64,
-    },
+    /// Opens a *tap*: an update for every flush, which the guest waits for. It is answered with
+    /// [`Answer::TapOpened`].
+    OpenTap { tap: u64, head: usize },
+    /// Allows a tap's next update.
+    TakenFromTap { tap: u64 },
     /// Takes no further flushes. Those so far still come, and then [`Event::TapEnded`].
-    CloseTap {
-        tap: u64,
-    },
-    /// The same, but drops those so far.
-    DropTap {
-        tap: u64,
-    },
+    CloseTap { tap: u64 },
+    /// Like [`Self::CloseTap`], but drops the flushes that have not been sent yet.
+    DropTap { tap: u64 },
 
-    /// This and the next two are answered with [`Answer::Resized`].
+    /// Changes the size of a head's monitor. It is answered with [`Answer::Resized`].
     Resize {
         head: usize,
         size: Size,
         /// The monitor takes the size even if the VMM cannot tell the guest.
         is_kept: bool,
     },
-    /// Without a size, the monitor gets the one that it had last.
-    Plug {
-        head: usize,
-        size: Option<Size>,
-    },
-    /// It lasts until a `Resize` or a `Plug`. A brief one also ends when this console does.
-    Unplug {
-        head: usize,
-        is_brief: bool,
-    },
-    /// It has an answer.
+    /// Plugs a monitor in. Without a size, it gets the one that it had last. It is answered with
+    /// [`Answer::Resized`].
+    Plug { head: usize, size: Option<Size> },
+    /// Unplugs a monitor until a `Resize` or a `Plug`. A brief unplugging also ends when this console
+    /// does. It is answered with [`Answer::Resized`].
+    Unplug { head: usize, is_brief: bool },
+    /// Asks for [`Answer::Status`].
     Status,
     /// QEMU's monitor has told of a reset.
     MachineReset,
 }
 
+/// What the device tells the console.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Layout(Box<Layout>),
@@ -82,6 +64,7 @@ pub enum Event {
         update: Update,
         captures: u64,
     },
+    /// One flush, for a tap.
     Flush {
         tap: u64,
         update: Update,
@@ -95,6 +78,7 @@ pub enum Event {
     Answer(Answer),
 }
 
+/// The answer to a [`Request`] that has one.
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     TapOpened,
@@ -122,18 +106,20 @@ pub struct Update {
     pub is_stale: bool,
 }
 
+/// The changes to a head's picture.
 #[derive(Serialize, Deserialize)]
 pub struct FrameUpdate {
     pub size: Size,
-    /// By their index in the frame. All of them, if the size is new.
+    /// The tiles that have changed, each with its index in the frame. All tiles, if the size is new.
     pub tiles: Vec<(u32, Slot)>,
 }
 
+/// Where a head's cursor is, and what it looks like.
 #[derive(Serialize, Deserialize)]
 pub struct CursorUpdate {
     pub x: i32,
     pub y: i32,
-    /// Only if it is new.
+    /// The cursor's shape, only if it has changed.
     pub shape: Option<CursorShape>,
 }
 
@@ -148,7 +134,7 @@ pub struct DeviceStatus {
 }
 
 impl Update {
-    /// What it counts for against [`UPDATE_CREDIT`](crate::limits::UPDATE_CREDIT).
+    /// What the update counts for against [`UPDATE_CREDIT`](crate::limits::UPDATE_CREDIT).
     pub fn weight(&self) -> usize {
         self.frame.as_ref().map_or(0, |frame| frame.tiles.len()).max(1)
     }
@@ -158,7 +144,7 @@ impl Request {
     /// The most tiles in one [`Self::Return`].
     pub const MAX_TILES: usize = Self::MAX_BYTES / 8;
 
-    /// The head that it names, which need not exist.
+    /// The head that the request names, which need not exist.
     pub fn head(&self) -> Option<usize> {
         match *self {
             Self::Watch { head, .. }

@@ -1,16 +1,24 @@
 //! Listening sockets, TLS and HTTP, which the supervisor prepares and its children serve.
 
+mod address;
+mod descriptor_share;
 pub mod http;
+mod limiter;
 pub mod limits;
 mod listener;
 mod origin;
-mod places;
-mod share;
+mod peer;
 mod socket_file;
+mod stream;
 pub mod tls;
 
-pub use listener::{Address, BoundSocket, Listener, Peer, Stream, is_local_host, tune};
+pub use address::{Address, is_local_host};
+pub use descriptor_share::DescriptorShare;
+pub use limiter::{Limiter, Permit, Protector};
+pub use listener::{BoundSocket, Listener};
 pub use origin::{Origin, Site, Sites, host_of};
-pub use places::{Pass, Places, Protector};
-pub use share::DescriptorShare;
-pub use socket_file::{BindError, MAX_SOCKET_PATH_BYTES, SocketFiles, SocketMode, is_live};
+pub use peer::Peer;
+pub use socket_file::{
+    BindError, MAX_SOCKET_PATH_BYTES, SocketFiles, SocketMode, fits_socket_address, is_live,
+};
+pub use stream::{Stream, tune};

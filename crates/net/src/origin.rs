@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 /// A site such as `https://console.example.org`, as browsers name it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
+    /// As in a browser's `Origin` header: in lower case, and without the scheme's default port.
     pub text: String,
     pub host: String,
 }
@@ -18,15 +19,25 @@ impl FromStr for Origin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let uri = text.trim().to_lowercase().parse::<Uri>().ok().filter(|uri| uri.path() == "/");
-        let origin = uri.and_then(|uri| {
-            let (scheme, host) = (uri.scheme_str()?, uri.host()?.to_owned());
-            let usual_port = if scheme == "https" { 443 } else { 80 };
-            let port =
-                uri.port_u16().filter(|&port| port != usual_port).map(|port| format!(":{port}"));
-            Some(Self { text: format!("{scheme}://{host}{}", port.unwrap_or_default()), host })
-        });
-        origin.ok_or_else(|| "expected a site, such as https://vm.example.org:8443".into())
+        Self::parse(text)
+            .ok_or_else(|| "expected a site, such as https://vm.example.org:8443".into())
+    }
+}
+
+impl Origin {
+    fn parse(text: &str) -> Option<Self> {
+        let uri: Uri = text.trim().to_lowercase().parse().ok()?;
+        if uri.path() != "/" {
+            return None;
+        }
+        let scheme = uri.scheme_str()?;
+        let host = uri.host()?.to_owned();
+        let default_port = if scheme == "https" { 443 } else { 80 };
+        let text = match uri.port_u16() {
+            Some(port) if port != default_port => format!("{scheme}://{host}:{port}"),
+            _ => format!("{scheme}://{host}"),
+        };
+        Some(Self { text, host })
     }
 }
 
@@ -36,6 +47,13 @@ pub struct Site {
     pub origin: Origin,
     /// The whole address, without a slash at its end.
     pub url: String,
+}
+
+impl Site {
+    /// Whether browsers reach the site over TLS, be it ours or a proxy's.
+    pub fn is_https(&self) -> bool {
+        self.url.starts_with("https:")
+    }
 }
 
 impl FromStr for Site {
@@ -54,27 +72,30 @@ impl FromStr for Site {
 pub struct Sites<'a>(pub &'a [Origin]);
 
 impl Sites<'_> {
-    /// Another site can point its own name at us, but never an address or `localhost`.
+    /// Whether the request's `Host` is one of ours, which defeats DNS rebinding. Another site can point
+    /// its own name at us, but never an address or `localhost`.
     pub fn knows_host(&self, headers: &HeaderMap) -> bool {
-        host_of(headers).is_some_and(|authority| {
-            let name = authority.host();
-            name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-                || name == "localhost"
-                || self.0.iter().any(|known| known.host == name)
-        })
+        let Some(authority) = host_of(headers) else { return false };
+        let name = authority.host();
+        name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || name == "localhost"
+            || self.0.iter().any(|known| known.host == name)
     }
 
-    /// A request that names no origin is not from another site's script.
+    /// Whether the request's `Origin` is the site that it is addressed to, or an allowed one. A request
+    /// that names no origin is not from another site's script, so it passes.
     pub fn allows_origin(&self, headers: &HeaderMap) -> bool {
-        headers.get(header::ORIGIN).is_none_or(|origin| {
-            let origin = origin.to_str().unwrap_or_default();
-            let pair = origin.split_once("://").zip(host_of(headers));
-            pair.is_some_and(|((_, site), host)| site == host)
-                || self.0.iter().any(|known| known.text == origin)
-        })
+        let Some(origin) = headers.get(header::ORIGIN) else { return true };
+        let origin = origin.to_str().unwrap_or_default();
+        let is_same_site = match (origin.split_once("://"), host_of(headers)) {
+            (Some((_scheme, authority)), Some(host)) => authority == host,
+            _ => false,
+        };
+        is_same_site || self.0.iter().any(|known| known.text == origin)
     }
 }
 
+/// A request's `Host` header, in lower case.
 pub fn host_of(headers: &HeaderMap) -> Option<Authority> {
     headers.get(header::HOST)?.to_str().ok()?.to_lowercase().parse().ok()
 }

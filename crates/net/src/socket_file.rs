@@ -11,9 +11,15 @@ use rustix::fs::Mode;
 use rustix::process::umask;
 use virtgpud_base::limits::{CHILD_POLL, KILL_DEADLINE};
 
-/// What `sockaddr_un` holds.
+/// The longest path that `sockaddr_un` holds.
 pub const MAX_SOCKET_PATH_BYTES: usize = 107;
 
+/// Whether `path` is short enough for a Unix socket.
+pub fn fits_socket_address(path: &Path) -> bool {
+    path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES
+}
+
+/// Why we cannot listen on a Unix socket's path.
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
     #[error("cannot listen on {}: a socket's path has at most {MAX_SOCKET_PATH_BYTES} bytes", .0.display())]
@@ -53,7 +59,7 @@ impl SocketMode {
 /// The files of listening sockets. Dropping it removes those that have not been replaced.
 pub struct SocketFiles {
     mode: SocketMode,
-    /// Each with its inode.
+    /// The path and the inode of each file.
     files: Vec<(PathBuf, u64)>,
 }
 
@@ -62,33 +68,37 @@ impl SocketFiles {
         Self { mode, files: Vec::new() }
     }
 
-    /// No other thread may make a file meanwhile.
+    /// Listens on `path`, and replaces a socket file that nobody listens on. It changes the umask for
+    /// a moment, so no other thread may make a file meanwhile.
     pub fn bind(&mut self, path: &Path) -> Result<UnixListener, BindError> {
         self.bind_with_mode(path, self.mode)
     }
 
+    /// Like [`Self::bind`], for a socket that needs a mode of its own.
     pub fn bind_with_mode(
         &mut self,
         path: &Path,
         mode: SocketMode,
     ) -> Result<UnixListener, BindError> {
-        if path.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
+        if !fits_socket_address(path) {
             return Err(BindError::TooLong(path.to_owned()));
         }
         let failed = |cause| BindError::Io(path.to_owned(), cause);
         // A chmod afterwards would leave a moment in which anybody could connect.
-        let usual = umask(mode.umask());
-        let bound = when_free(|| bind_over_stale(path));
-        umask(usual);
+        let old_umask = umask(mode.umask());
+        let bound = retry_while_in_use(|| bind_over_stale(path));
+        umask(old_umask);
         let listener = bound.map_err(|cause| match cause.kind() {
             ErrorKind::AddrInUse => BindError::InUse(path.to_owned()),
             ErrorKind::AlreadyExists => BindError::NotASocket(path.to_owned()),
             _ => failed(cause),
         })?;
-        self.files.push((path.to_owned(), fs::symlink_metadata(path).map_err(failed)?.ino()));
+        let inode = fs::symlink_metadata(path).map_err(failed)?.ino();
+        self.files.push((path.to_owned(), inode));
         Ok(listener)
     }
 
+    /// The folders that the files are in, from which the sandbox must let us remove them.
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|(path, _)| folder_of(path))
     }
@@ -104,8 +114,9 @@ impl Drop for SocketFiles {
     }
 }
 
-/// The children of a backend that was killed hold its sockets a moment longer than it does.
-pub(super) fn when_free<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+/// Calls `bind` again for a while if its address is in use. The children of a backend that was killed
+/// hold its sockets a moment longer than it does.
+pub(crate) fn retry_while_in_use<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         match bind() {
@@ -127,19 +138,26 @@ fn bind_over_stale(path: &Path) -> io::Result<UnixListener> {
     match UnixListener::bind(path) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             // Two processes must not both find the file stale, and remove each other's socket.
-            let _turn = File::open(folder_of(path)).inspect(|folder| drop(folder.lock()));
+            let folder = File::open(folder_of(path));
+            if let Ok(folder) = &folder {
+                let _ = folder.lock();
+            }
             if !fs::symlink_metadata(path)?.file_type().is_socket() {
                 return Err(ErrorKind::AlreadyExists.into());
-            } else if is_live(path)? {
+            }
+            if is_live(path)? {
                 return Err(error);
             }
-            fs::remove_file(path).and_then(|()| UnixListener::bind(path))
+            fs::remove_file(path)?;
+            UnixListener::bind(path)
         }
         outcome => outcome,
     }
 }
 
-/// Asks with the wrong kind of socket, which the kernel answers by itself. A real connection would
+/// Whether a process listens on the socket at `path`.
+///
+/// It asks with the wrong kind of socket, which the kernel answers by itself. A real connection would
 /// reach the owner, and many vhost-user backends exit when their one client leaves.
 pub fn is_live(path: &Path) -> io::Result<bool> {
     match UnixDatagram::unbound()?.connect(path) {

@@ -32,7 +32,7 @@ use tokio::time::timeout;
 use virtgpud_control::ViewerStatus;
 use virtgpud_ipc::console::{Options, Paste};
 use virtgpud_net::limits::LOGIN_DEADLINE;
-use virtgpud_net::{Listener, Pass, Peer, Places, Stream};
+use virtgpud_net::{Limiter, Listener, Peer, Permit, Stream};
 use virtgpud_viewer::limits::MAX_QUEUED_MESSAGES;
 
 use self::controls::Subscriptions;
@@ -55,7 +55,7 @@ pub struct Seat {
 pub struct Server {
     guest: Guest,
     gate: Gate,
-    handshakes: Arc<Places>,
+    handshakes: Arc<Limiter>,
     roster: Arc<Roster>,
     /// The title of viewers' windows.
     name: String,
@@ -71,7 +71,7 @@ impl Server {
         Ok(Self {
             guest,
             gate: Gate::default(),
-            handshakes: Places::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
+            handshakes: Limiter::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
             roster: Arc::default(),
             name: options.title().into(),
             view_only: options.view_only,
@@ -87,7 +87,7 @@ impl Server {
     }
 
     /// A place for a connection that has not logged in yet, if there is one.
-    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Pass> {
+    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Permit> {
         self.handshakes.admit(peer, has_descriptors)
     }
 
@@ -116,7 +116,7 @@ impl Server {
         peer: Peer,
         seat @ Seat { head, view_only }: Seat,
         security: &Security,
-        pass: Pass,
+        pass: Permit,
     ) {
         let login = timeout(LOGIN_DEADLINE, security::handshake(stream, peer, security, self));
         let Some(login) = pass.hold_during(login).await else { return };

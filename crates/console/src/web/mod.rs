@@ -92,7 +92,7 @@ impl Server {
             let (stream, peer) = listener.accept().await;
             let Some(pass) = self.vnc.admit(peer, listener.has_room()) else { continue };
             let tls = self.credentials.security().tls.clone();
-            tokio::spawn(http::serve_stranger(stream, peer, pass, tls, routes.clone()));
+            tokio::spawn(http::serve_untrusted(stream, peer, pass, tls, routes.clone()));
         }
     }
 }

@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use cookie::{Cookie, SameSite};
 use virtgpud_control::ApiError;
-use virtgpud_net::{Peer, Sites, host_of};
+use virtgpud_net::{Peer, Site, Sites, host_of};
 
 use super::Shared;
 use crate::access::{Credential, Visitor};
@@ -50,8 +50,7 @@ fn check_site(config: &Config, method: &Method, headers: &HeaderMap) -> Result<(
 impl Config {
     /// Whether browsers come over HTTPS, to us or to a proxy.
     fn is_secure(&self) -> bool {
-        self.tls.is_some()
-            || self.settings.site.as_ref().is_some_and(|site| site.url.starts_with("https:"))
+        self.tls.is_some() || self.settings.site.as_ref().is_some_and(Site::is_https)
     }
 
     /// The gateway, as the browser that has sent `headers` reaches it.

@@ -75,7 +75,7 @@ pub async fn with_password(
     let (config, mark) = (gateway.config(), hash.as_deref().map(digest));
     let line = match config.cookie(&headers, KNOWN_COOKIE).zip(mark.as_ref()) {
         Some((given, mark)) if is_same(&given, mark) => Line::User(name.clone()),
-        _ => Line::Host(from.origin()),
+        _ => Line::Host(from.host()),
     };
     let crowded = "too many logins from your address are waiting; try again";
     let is_right = gateway.pacer.attempt(line, check).await;

@@ -27,7 +27,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use virtgpud_control::ApiError;
 use virtgpud_net::limits::REQUEST_DEADLINE;
-use virtgpud_net::{Listener, Peer, Places, http};
+use virtgpud_net::{Limiter, Listener, Peer, http};
 use virtgpud_viewer::{HEADERS, assets};
 
 pub use self::channel::{Channel, Channels};
@@ -52,14 +52,14 @@ type Shared = State<Arc<Gateway>>;
 
 pub async fn listen(gateway: Arc<Gateway>, listener: Listener) {
     let routes = router(&gateway);
-    let places = Places::new(MAX_GATEWAY_CONNECTIONS, MAX_GATEWAY_CONNECTIONS_PER_HOST);
+    let places = Limiter::new(MAX_GATEWAY_CONNECTIONS, MAX_GATEWAY_CONNECTIONS_PER_HOST);
     loop {
         let (stream, peer) = listener.accept().await;
         let config = gateway.config();
         let is_proxy = config.settings.proxy.as_ref().is_some_and(|it| proxy::is_trusted(it, peer));
         let counted_as = if is_proxy { Peer::default() } else { peer };
         let Some(pass) = places.admit(counted_as, listener.has_room()) else { continue };
-        tokio::spawn(http::serve_stranger(stream, peer, pass, config.tls.clone(), routes.clone()));
+        tokio::spawn(http::serve_untrusted(stream, peer, pass, config.tls.clone(), routes.clone()));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A layout's name, as XKB writes it.
+//! A keyboard layout's name, as XKB writes it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use std::str::FromStr;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LayoutName {
     pub layout: String,
-    /// Empty for the layout's usual one.
+    /// Empty for the layout's default variant.
     pub variant: String,
 }
 
@@ -17,7 +17,10 @@ impl FromStr for LayoutName {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let parts = text.strip_suffix(')').and_then(|text| text.split_once('('));
-        let (layout, variant) = parts.map_or((text, ""), |(a, b)| (a.trim(), b.trim()));
+        let (layout, variant) = match parts {
+            Some((layout, variant)) => (layout.trim(), variant.trim()),
+            None => (text, ""),
+        };
         let is_plain =
             |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
         if layout.is_empty() || !is_plain(layout) || !is_plain(variant) {

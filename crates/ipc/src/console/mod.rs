@@ -26,23 +26,25 @@ pub struct Setup {
     pub secrets: Secrets,
     /// The supervisor's process id, which is the one that users know.
     pub pid: u32,
-    /// The same for all consoles of one backend.
+    /// A random id that all consoles of one backend share.
     pub instance: String,
     /// The device's tiles, opened only for reading.
     pub tiles: Fd,
     pub sandbox: SandboxStatus,
     pub screens: Endpoint<screens::Request, screens::Event>,
     pub virtio_input: Endpoint<input::Report, input::SinkState>,
-    pub qmp: Option<qmp::Link>,
-    /// If the device serves the agent's port.
+    pub qmp: Option<qmp::MonitorChannels>,
+    /// Present if the device serves the agent's port.
     pub agent_port: Option<Endpoint<(), AgentConnection>>,
-    /// If it serves a sound card.
+    /// Present if the device serves a sound card.
     pub sound: Option<Endpoint<(), Samples>>,
 }
 
+/// The console's settings.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Options {
     pub name: Option<String>,
+    /// The guest's keyboard layout.
     pub layout: LayoutName,
     pub type_delay: Duration,
     /// Input goes through QEMU's monitor by choice, and not only until the guest has virtio-input.
@@ -55,11 +57,12 @@ pub struct Options {
     pub replugs: bool,
     /// VNC viewers that do not use TLS are turned away.
     pub requires_tls: bool,
+    /// Further sites that may reach the web viewer.
     pub web_origins: Vec<Origin>,
 }
 
 impl Options {
-    /// For viewers' windows.
+    /// The title of viewers' windows.
     pub fn title(&self) -> &str {
         self.name.as_deref().unwrap_or("virtgpud")
     }
@@ -93,17 +96,19 @@ impl ClipboardPolicy {
     }
 }
 
+/// The sockets that the console listens on.
 #[derive(Serialize, Deserialize)]
 pub struct Sockets {
     /// One for each head, or none.
     pub vnc: Vec<BoundSocket>,
     pub web: Option<BoundSocket>,
     pub control: Option<BoundSocket>,
-    /// In the list of VMs.
+    /// The control socket in the list of VMs.
     pub listed: Option<BoundSocket>,
     pub agent: Option<BoundSocket>,
 }
 
+/// The console's certificate, VNC password and web token.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secrets {
     pub identity: Option<Identity>,
@@ -111,16 +116,16 @@ pub struct Secrets {
     /// The password was made at this start, and is in no file of the user's.
     pub is_password_random: bool,
     pub token: String,
-    /// The same for the token.
+    /// The token was made at this start, and is in no file of the user's.
     pub is_token_random: bool,
-    /// With the token in it.
+    /// The web viewer's URL, with the token in it.
     pub web_url: Option<String>,
 }
 
 impl Secrets {
     /// The VNC password, if the user has no other way to learn it.
     pub fn random_password(&self) -> Option<String> {
-        self.password.clone().filter(|_| self.is_password_random)
+        if self.is_password_random { self.password.clone() } else { None }
     }
 
     /// The web viewer's URL as it may be printed. A token from a file is good for later starts too, so
@@ -132,18 +137,21 @@ impl Secrets {
     }
 }
 
+/// What the console sends to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// The console serves, or says why it cannot.
     Started(Result<(), String>),
+    /// Asks for [`Event::Processes`].
     Processes,
     /// The answer to [`Event::Ping`].
     Pong,
 }
 
+/// What the supervisor sends to the console.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// The files were read again.
+    /// The secrets' files were read again.
     Secrets(Secrets),
     /// The answer to [`Request::Processes`].
     Processes(Processes),

@@ -26,7 +26,7 @@ pub struct Identity {
 impl Identity {
     /// Both files are PEM. The first holds the chain, our own certificate first.
     pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
-        let chain = super::read_certificates(certificate)?;
+        let chain = super::pem::read_certificates(certificate)?;
         let private = virtgpud_base::files::read_text(key)
             .map_err(anyhow::Error::from)
             .and_then(|text| Ok(PrivateKeyDer::from_pem_slice(text.as_bytes())?))

@@ -16,7 +16,8 @@ use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
-use crate::Stream;
+use super::pem::{parse_certificates, read_certificates};
+use crate::stream::Stream;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| roots(rustls_native_certs::load_native_certs().certs));
@@ -32,39 +33,45 @@ fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
     Arc::new(roots)
 }
 
-/// Certificates in DER, each an authority or a server's own. Without any, the system's authorities count.
+/// The certificates to trust for a server, in DER. Each is an authority or the server's own. Without
+/// any, the system's authorities count.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trust(Vec<Vec<u8>>);
 
 impl Trust {
+    /// Trusts the certificates in a PEM file.
     pub fn load(file: &Path) -> Result<Self> {
-        super::read_certificates(file).map(Self)
+        read_certificates(file).map(Self)
     }
 
+    /// Trusts the certificates in a PEM text.
     pub fn parse(pem: &[u8]) -> Result<Self> {
-        super::parse_certificates(pem).map(Self)
+        parse_certificates(pem).map(Self)
     }
 
+    /// Builds a connector. That parses every certificate, so keep the result.
     pub fn connector(&self) -> Result<Connector> {
         let own = self.0.iter().cloned().map(CertificateDer::from).collect();
         let roots = if self.0.is_empty() { SYSTEM_ROOTS.clone() } else { roots(own) };
-        let usual = WebPkiServerVerifier::builder_with_provider(roots, super::provider()).build();
-        let usual = usual.context(
+        let webpki = WebPkiServerVerifier::builder_with_provider(roots, super::provider()).build();
+        let webpki = webpki.context(
             "there is no certificate to trust; install ca-certificates, or give a ca-file",
         )?;
         let config = ClientConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { known: self.0.clone(), usual }))
+            .with_custom_certificate_verifier(Arc::new(Verifier { pinned: self.0.clone(), webpki }))
             .with_no_client_auth();
         Ok(Connector(Arc::new(config).into()))
     }
 }
 
+/// The client's side of TLS. Its clones share one configuration.
 #[derive(Clone)]
 pub struct Connector(TlsConnector);
 
 impl Connector {
+    /// Begins TLS on `stream`, with a server that must prove to be `host`.
     pub async fn connect(&self, host: &str, stream: Stream) -> Result<Stream> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
         let secured = self.0.connect(name, stream).await;
@@ -94,48 +101,48 @@ fn explain(cause: io::Error) -> anyhow::Error {
     })
 }
 
-/// A certificate that is itself in the file passes under any name. The usual check would refuse one
-/// from `openssl req -x509`, which calls itself an authority.
+/// Accepts a certificate that is itself trusted under any name, and leaves all others to webpki. That
+/// would refuse one from `openssl req -x509`, which calls itself an authority.
 #[derive(Debug)]
 struct Verifier {
-    known: Vec<Vec<u8>>,
-    usual: Arc<WebPkiServerVerifier>,
+    pinned: Vec<Vec<u8>>,
+    webpki: Arc<WebPkiServerVerifier>,
 }
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.known.iter().any(|known| known == own.as_ref()) {
-            true => Ok(ServerCertVerified::assertion()),
-            false => self.usual.verify_server_cert(own, chain, name, ocsp, now),
+        if self.pinned.iter().any(|pinned| pinned == certificate.as_ref()) {
+            return Ok(ServerCertVerified::assertion());
         }
+        self.webpki.verify_server_cert(certificate, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, own, signature)
+        self.webpki.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, own, signature)
+        self.webpki.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }

@@ -23,7 +23,7 @@ use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::AGENT_PORT_NAME;
 use virtgpud_ipc::evdev::{Kind, Leds};
 use virtgpud_ipc::input::{Inbox, Report, SinkState};
-use virtgpud_ipc::qmp::{Command, Event, Link, State};
+use virtgpud_ipc::qmp::{Command, Event, MonitorChannels, State};
 
 use self::connection::Connection;
 use self::input::Devices;
@@ -42,7 +42,7 @@ pub struct Qmp {
     screendump: (File, File),
 }
 
-/// The supervisor's ends of a [`Link`].
+/// The supervisor's ends of a [`MonitorChannels`].
 pub struct Channels {
     commands: Endpoint<Event, Command>,
     input: Endpoint<SinkState, Report>,
@@ -135,13 +135,13 @@ impl Qmp {
     }
 
     /// The channels for a new console.
-    pub fn link(&self) -> io::Result<(Channels, Link)> {
+    pub fn link(&self) -> io::Result<(Channels, MonitorChannels)> {
         let ((commands, far_commands), (input, far_input)) =
             (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
         let screendump = Fd(self.screendump.1.try_clone()?.into());
         Ok((
             Channels { commands, input },
-            Link { commands: far_commands, input: far_input, screendump },
+            MonitorChannels { commands: far_commands, input: far_input, screendump },
         ))
     }
 

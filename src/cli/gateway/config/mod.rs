@@ -183,7 +183,7 @@ impl Config {
     /// The files of the certificate chain and of its key, if the user has given any.
     fn certificate(&self) -> Result<Option<[PathBuf; 2]>> {
         if self.is_plain() {
-            let has_proxy = self.site().is_some_and(|site| site.url.starts_with("https:"));
+            let has_proxy = self.site().is_some_and(|site| site.is_https());
             let advice = "other hosts could reach --plain-http, so it needs a proxy with TLS; name that with --site https://HOST";
             ensure!(self.listen().is_local() || has_proxy, Usage(advice.into()));
             return Ok(None);

@@ -10,27 +10,28 @@ use std::task::{Context, Poll};
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Stream;
 use crate::limits::DESCRIPTOR_SHARES;
+use crate::stream::Stream;
 
 /// Counts the open connections of one or more listeners.
 #[derive(Clone, Default)]
 pub struct DescriptorShare(Arc<AtomicU64>);
 
 impl DescriptorShare {
-    /// The limit is read each time, since `prlimit` may change it while we run.
-    pub(super) fn has_room(&self) -> bool {
+    /// Whether one more connection fits. The limit is read each time, since `prlimit` may change it while we run.
+    pub(crate) fn has_room(&self) -> bool {
         let open = self.0.load(Relaxed);
         getrlimit(Resource::Nofile).current.is_none_or(|limit| open < limit / DESCRIPTOR_SHARES)
     }
 
     /// Counts `stream` for as long as it is open, whatever it is wrapped in.
-    pub(super) fn count(&self, stream: Stream) -> Stream {
+    pub(crate) fn count(&self, stream: Stream) -> Stream {
         self.0.fetch_add(1, Relaxed);
         Box::new(Counted { stream, share: self.clone() })
     }
 }
 
+/// A stream that counts against a share until it is dropped.
 struct Counted {
     stream: Stream,
     share: DescriptorShare,
