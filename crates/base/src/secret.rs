@@ -4,8 +4,6 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use des::Des;
-use des::cipher::{BlockCipherEncrypt, KeyInit};
 use subtle::ConstantTimeEq;
 
 use crate::files::read_line;
@@ -54,15 +52,4 @@ pub fn read_token(path: &Path) -> Result<String> {
         );
     }
     Ok(token.into())
-}
-
-/// What proves a VNC password, of which only eight bytes count.
-pub fn vnc_response(password: &str, mut challenge: [u8; 16]) -> [u8; 16] {
-    // VNC's DES takes the bits of each byte in reverse.
-    let key: [u8; 8] = std::array::from_fn(|index| {
-        password.as_bytes().get(index).map_or(0, |it| it.reverse_bits())
-    });
-    let cipher = Des::new(&key.into());
-    challenge.as_chunks_mut::<8>().0.iter_mut().for_each(|it| cipher.encrypt_block(it.into()));
-    challenge
 }

@@ -36,8 +36,6 @@ pub const LOGIN_LOCKOUT: RangeInclusive<Duration> =
 
 // Viewers
 
-/// Real viewers list about thirty.
-pub const MAX_ENCODINGS: usize = 1024;
 /// A viewer's message with its clipboard, which may be compressed.
 pub const MAX_CLIPBOARD_BYTES: usize = 1 << 20;
 /// A text on its way from or to a viewer.
@@ -119,8 +117,6 @@ pub const MAX_SOUND_PERIODS: usize = 256;
 pub const SOUND_LAG: Duration = Duration::from_millis(500);
 /// A period that is this late means that the guest has stopped playing.
 pub const SILENCE_AFTER: Duration = Duration::from_millis(200);
-/// The rates that a VNC viewer may ask for.
-pub const VIEWER_SOUND_RATES: RangeInclusive<u32> = 4000..=192_000;
 
 // Waiting and recording
 

@@ -11,10 +11,10 @@ use tokio::sync::{mpsc, watch};
 use virtgpud_control::AgentStatus;
 use virtgpud_ipc::console::Paste;
 use virtgpud_ipc::evdev::{KEY_LEFTALT, KEY_LEFTCTRL, KEY_M, KEY_RIGHTCTRL, KEY_V, Kind};
+use virtgpud_rfb::SoundFormat;
 use virtgpud_rfb::encoding::{EXTENDED_CLIPBOARD, POINTER_MODE, RELATIVE_POINTER};
 
-use super::message::Message;
-use super::sound::SoundFormat;
+use super::message::{self, Message};
 use super::{Seat, Server};
 use crate::agent::{Content, Giver, Presence};
 use crate::input::{Buttons, Keyboard, Pointer, latin_twin};
@@ -95,7 +95,7 @@ pub async fn run(
             return Ok(());
         }
         let mut rest = &buffer[..];
-        while let Some(message) = Message::parse(&mut rest)? {
+        while let Some(message) = message::parse(&mut rest)? {
             let was_relative = controls.is_relative;
             let message = controls.handle(message).map(|it| Request::Message(it, Instant::now()));
             let change = (controls.is_relative != was_relative)

@@ -12,7 +12,6 @@ mod encode;
 mod message;
 mod no_signal;
 mod pacing;
-mod pixel;
 mod plan;
 mod quality;
 mod roster;

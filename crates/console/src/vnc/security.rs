@@ -5,12 +5,11 @@ use std::io;
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use virtgpud_base::secret::vnc_response;
 use virtgpud_net::limits::REQUEST_DEADLINE;
 use virtgpud_net::tls::TlsAcceptor;
 use virtgpud_net::{Peer, Stream};
 use virtgpud_rfb::VERSION;
-use virtgpud_rfb::security::{NONE, VENCRYPT, VNC_AUTH, X509_NONE, X509_VNC};
+use virtgpud_rfb::security::{NONE, VENCRYPT, VNC_AUTH, X509_NONE, X509_VNC, vnc_response};
 
 use super::roster::Entry;
 use super::{Server, malformed};

@@ -7,51 +7,15 @@ use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters, WindowFu
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use virtgpud_ipc::device::Samples;
+use virtgpud_rfb::SoundFormat;
 
 use super::controls::Subscriptions;
-use super::{Server, malformed, send, wire};
-use crate::limits::VIEWER_SOUND_RATES;
+use super::{Server, send, wire};
 use crate::sound::{Listener, PACKET_PAIRS, Pair, TRAILING_SILENCE};
 
 const FILTER_TAPS: usize = 64;
 /// This silence before a sound is the viewer's reserve against a late period.
 const LEAD: [Pair; 2 * PACKET_PAIRS] = [[0; 2]; _];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SoundFormat {
-    sample_bytes: usize,
-    is_signed: bool,
-    is_stereo: bool,
-    rate: u32,
-}
-
-/// QEMU's.
-impl Default for SoundFormat {
-    fn default() -> Self {
-        Self { sample_bytes: 2, is_signed: true, is_stereo: true, rate: 44_100 }
-    }
-}
-
-impl SoundFormat {
-    pub fn new(sample_format: u8, channels: u8, rate: u32) -> io::Result<Self> {
-        if sample_format > 5 || !matches!(channels, 1 | 2) || !VIEWER_SOUND_RATES.contains(&rate) {
-            return Err(malformed(format!(
-                "it wants sound in format {sample_format}, with {channels} channels at {rate} Hz"
-            )));
-        }
-        let (sample_bytes, is_signed) = (1 << (sample_format / 2), sample_format % 2 == 1);
-        Ok(Self { sample_bytes, is_signed, is_stereo: channels == 2, rate })
-    }
-
-    /// Little-endian, which the extension leaves open, and QEMU and its viewers use.
-    fn put(self, [left, right]: Pair, out: &mut Vec<u8>) {
-        let samples: &[i16] = if self.is_stereo { &[left, right] } else { &[left.midpoint(right)] };
-        for &sample in samples {
-            let wide = i32::from(sample) << 16 ^ if self.is_signed { 0 } else { i32::MIN };
-            out.extend(&wide.to_le_bytes()[4 - self.sample_bytes..]);
-        }
-    }
-}
 
 struct Converter {
     format: SoundFormat,

@@ -5,16 +5,15 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use virtgpud_ipc::evdev::Leds;
+use virtgpud_rfb::clipboard_flag::{
+    CAPS as CLIPBOARD_CAPS, NOTIFY as CLIPBOARD_NOTIFY, PROVIDE as CLIPBOARD_PROVIDE,
+    REQUEST as CLIPBOARD_REQUEST, TEXT as CLIPBOARD_TEXT,
+};
 use virtgpud_rfb::encoding::{
     ALPHA_CURSOR, COPY_RECT, CURSOR, EXTENDED_DESKTOP_SIZE, LEDS, POINTER_MODE, RAW,
 };
-use virtgpud_rfb::rect_header;
+use virtgpud_rfb::{PixelFormat, rect_header};
 use virtgpud_screen::{CURSOR_SIZE, CursorShape, Rect, Size};
-
-use super::message::{
-    CLIPBOARD_CAPS, CLIPBOARD_NOTIFY, CLIPBOARD_PROVIDE, CLIPBOARD_REQUEST, CLIPBOARD_TEXT,
-};
-use super::pixel::PixelFormat;
 
 /// BlockBefore and BlockAfter, which hold by themselves because we act on messages in order.
 pub const FENCE_BLOCKING: u32 = 0b11;

@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use virtgpud_base::secret::vnc_response;
 use virtgpud_net::Stream;
 use virtgpud_rfb::from_viewer::{SET_ENCODINGS, SET_PIXEL_FORMAT};
 use virtgpud_rfb::security;
-use virtgpud_rfb::security::{X509_NONE, X509_PLAIN, X509_VNC};
+use virtgpud_rfb::security::{X509_NONE, X509_PLAIN, X509_VNC, vnc_response};
 use virtgpud_screen::Size;
 
 use super::Workstation;

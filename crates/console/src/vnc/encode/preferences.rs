@@ -1,10 +1,10 @@
 //! What a viewer's list of encodings and its pixel format come to.
 
+use virtgpud_rfb::PixelFormat;
 use virtgpud_rfb::encoding::{COMPRESSION_0, H264, QUALITY_0, RAW, TIGHT, ZLIB, ZRLE};
 use virtgpud_screen::{Rect, Size};
 
 use crate::vnc::damage::{Content, Lossy};
-use crate::vnc::pixel::PixelFormat;
 
 /// Tight allows no wider rectangle, and some decoders no larger one.
 const MAX_WIDTH: u32 = 2048;

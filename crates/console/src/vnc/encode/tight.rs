@@ -2,6 +2,7 @@
 
 use std::io;
 
+use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::Size;
 
 use super::Preferences;
@@ -9,7 +10,6 @@ use super::coder::Coded;
 use super::deflate::{Deflaters, Stream};
 use super::palette::Palette;
 use crate::vnc::damage::Content;
-use crate::vnc::pixel::PixelFormat;
 
 const FILL: u8 = 0x80;
 const HAS_FILTER: u8 = 0x40;

@@ -1,9 +1,9 @@
 //! ZRLE's tiles, before they are compressed (RFC 6143, section 7.7.6).
 
+use virtgpud_rfb::Packing;
 use virtgpud_screen::Size;
 
 use super::palette::Palette;
-use crate::vnc::pixel::Packing;
 
 const TILE: Size = Size::new(64, 64);
 const RUN_LENGTH: u8 = 128;

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep_until;
 use virtgpud_control::Signal;
 use virtgpud_net::Stream;
+use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::{Frame, Rect};
 
 use self::notices::Announced;
@@ -20,7 +21,6 @@ use super::controls::Request;
 use super::damage::Damage;
 use super::encode::{Encoder, Preferences};
 use super::pacing::{Flight, Opening, Pacer};
-use super::pixel::PixelFormat;
 use super::quality::Quality;
 use super::roster::Entry;
 use super::wire::{self, SizeNews};
