@@ -12,7 +12,7 @@ use log::warn;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Usage;
+use super::Mistake;
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/config.toml";
 const NAME_PLACEHOLDER: &str = "{name}";
@@ -41,7 +41,7 @@ pub fn load(flags: &Command, file: Option<&Path>, name: Option<&str>) -> Result<
             {
                 continue;
             }
-            Err(error) => bail!(Usage(format!("cannot read {}: {error}", path.display()))),
+            Err(error) => bail!(Mistake(format!("cannot read {}: {error}", path.display()))),
         };
         settings.extend(File { path, text: &text, flags, name }.parse()?);
     }
@@ -231,7 +231,7 @@ pub fn fault(path: &Path, text: &str, offset: usize, complaint: &str) -> anyhow:
     } else {
         ""
     };
-    Usage(format!("{}, line {line}: {complaint}{hint}", path.display())).into()
+    Mistake(format!("{}, line {line}: {complaint}{hint}", path.display())).into()
 }
 
 fn reason(flag: &Arg, error: &clap::Error) -> String {

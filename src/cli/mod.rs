@@ -50,6 +50,7 @@ use virtgpud_base::output::Destination;
 use virtgpud_base::stdio::Blocking;
 use virtgpud_base::sync::block_on;
 use virtgpud_base::sys::Signals;
+use virtgpud_config::file::Mistake;
 use virtgpud_ipc::Role;
 use virtgpud_launch::{EarlyExit, guest_writable_folders, note};
 
@@ -163,16 +164,11 @@ impl Command {
     }
 }
 
-/// A mistake in how the program was called, which exits with status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// Returns the exit status.
 pub fn run() -> u8 {
     dispatch().unwrap_or_else(|error| {
         note(format_args!("{error:#}"));
-        if error.is::<Usage>() { 2 } else { 1 }
+        if error.is::<Mistake>() { 2 } else { 1 }
     })
 }
 

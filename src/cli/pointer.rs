@@ -8,7 +8,7 @@ use virtgpud_control::requests;
 use virtgpud_control::requests::{Button, Direction, HeldButton, Point};
 
 use super::look::{Look, Sought};
-use super::{HeadTarget, Usage, values};
+use super::{HeadTarget, Mistake, values};
 
 const CLICK_EXAMPLES: &str = "\
 Examples:
@@ -51,7 +51,7 @@ impl Click {
                 let found = self.look.wait_for(&self.sought, patience).await?;
                 found.map(|at| (at.x, at.y)).map_err(|miss| miss.into_error(patience))?
             }
-            None => bail!(Usage("say where to click, with X Y, --text or --image".into())),
+            None => bail!(Mistake("say where to click, with X Y, --text or --image".into())),
         };
         let click = requests::Click { x, y, button: self.button, count: Some(self.count) };
         self.look.target.post("click", &click).await

@@ -16,7 +16,7 @@ use virtgpud_launch::{
 };
 
 use super::serve::DeviceFlags;
-use super::{Signals, Usage, forward};
+use super::{Mistake, Signals, forward};
 use crate::cli::limits::QEMU_REMINDER;
 
 const EXAMPLES: &str = "\
@@ -72,7 +72,7 @@ impl QemuFlags {
 impl Qemu {
     async fn wiring(&self, vm: &user_vm::Completion) -> Result<Wiring> {
         if self.desktop && vm.has_agent_port {
-            bail!(Usage(format!(
+            bail!(Mistake(format!(
                 "--desktop adds the port {AGENT_PORT_NAME}, and a VM can have only one; leave yours out"
             )));
         }
@@ -116,7 +116,7 @@ impl Qemu {
     }
 
     pub async fn run(mut self, matches: &ArgMatches) -> Result<u8> {
-        let vm = user_vm::complete(&self.arguments).map_err(Usage)?;
+        let vm = user_vm::complete(&self.arguments).map_err(Mistake)?;
         vm.warnings.iter().for_each(note);
         let mut flags = forward::device_flags(matches);
         if let Some(problem) = self.vulkan_risk(&vm).await? {

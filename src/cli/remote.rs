@@ -7,7 +7,7 @@ use virtgpud_ipc::console::{ClipboardPolicy, Paste};
 use virtgpud_net::{Address, Origin};
 use virtgpud_supervisor::SecretFiles;
 
-use super::Usage;
+use super::Mistake;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote display")]
@@ -59,7 +59,7 @@ impl RemoteFlags {
     /// Fails if they are too few for what other hosts could reach.
     pub fn secret_files(&self) -> Result<SecretFiles> {
         if self.tls_cert.is_some() != self.tls_key.is_some() {
-            bail!(Usage("--tls-cert and --tls-key go together".into()));
+            bail!(Mistake("--tls-cert and --tls-key go together".into()));
         }
         let tls = self.tls_cert.clone().zip(self.tls_key.clone());
         if self.vnc_requires_tls() && (tls.is_none() || self.password_file.is_none()) {
@@ -78,8 +78,8 @@ impl RemoteFlags {
     }
 }
 
-fn exposed(flag: &str, needs: &str) -> Usage {
-    Usage(format!(
+fn exposed(flag: &str, needs: &str) -> Mistake {
+    Mistake(format!(
         "other hosts could reach {flag}, so it needs {needs}; or use 127.0.0.1 and a tunnel, or pass --insecure"
     ))
 }

@@ -9,7 +9,7 @@ use virtgpud_host::{GpuName, Preferences, RendererChoice};
 use virtgpud_ipc::device::VmmSocket;
 use virtgpud_ipc::renderer::VulkanChoice;
 
-use super::Usage;
+use super::Mistake;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rendering")]
@@ -68,16 +68,16 @@ impl RenderFlags {
         let need_3d = self.virgl || self.vulkan;
         if need_3d && self.renderer == RendererChoice::TwoD {
             let flag = if self.virgl { "virgl" } else { "vulkan" };
-            bail!(Usage(format!("--{flag} asks for 3D, but --renderer 2d turns it off")));
+            bail!(Mistake(format!("--{flag} asks for 3D, but --renderer 2d turns it off")));
         }
         let node = self.render_node.clone().filter(|_| !self.ignore_render_node);
         let gpu = node.map(GpuName::Node).or(self.gpu.clone().map(GpuName::Id));
         if gpu.is_some() && !matches!(self.renderer, RendererChoice::Auto | RendererChoice::Gpu) {
-            bail!(Usage("a GPU is named, but --renderer asks for none; under libvirt, set ignore-render-node".into()));
+            bail!(Mistake("a GPU is named, but --renderer asks for none; under libvirt, set ignore-render-node".into()));
         }
         let vulkan = match vmm {
             VmmSocket::VfioUser(_) if self.vulkan => {
-                bail!(Usage(
+                bail!(Mistake(
                     "--vulkan needs host-visible memory, which vfio-user lacks; use --socket-path"
                         .into()
                 ))

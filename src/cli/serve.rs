@@ -20,7 +20,7 @@ use virtgpud_supervisor::{Addresses, Settings};
 use super::remote::RemoteFlags;
 use super::rendering::RenderFlags;
 use super::values::{self, ByteSize};
-use super::{Usage, config, vm_name};
+use super::{Mistake, config, vm_name};
 
 const INPUT: &str = "Input";
 /// Settings that exclude each other, so that one as a flag overrules the others in a file.
@@ -178,13 +178,13 @@ impl Serve {
             (Some(path), ..) => VmmSocket::VhostUser(path),
             (_, Some(fd), _) => VmmSocket::Connected(Fd(connected_socket(fd)?.into())),
             (.., Some(path)) => VmmSocket::VfioUser(path),
-            _ => bail!(Usage(
+            _ => bail!(Mistake(
                 "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud --help`".into()
             )),
         };
         let renderer = self.device.rendering.preferences(&vmm)?;
         if self.device.resolution.len() > MAX_HEADS {
-            bail!(Usage(format!(
+            bail!(Mistake(format!(
                 "--resolution makes a head each time, and {MAX_HEADS} are the most"
             )));
         }

@@ -24,7 +24,7 @@ use virtgpud_launch::protocol::Request;
 use virtgpud_launch::{EarlyExit, Session, terminate, this_program};
 
 use super::guest_flags::GuestFlags;
-use super::{Signals, Usage, values};
+use super::{Mistake, Signals, values};
 
 /// Set for the launcher that stays.
 const DETACHED: &str = "VIRTGPUD_DETACHED";
@@ -80,7 +80,7 @@ impl Start {
             return Ok(());
         }
         if device.unlisted {
-            bail!(Usage("a guest that is --unlisted needs --control".into()));
+            bail!(Mistake("a guest that is --unlisted needs --control".into()));
         }
         list::own_folder().context("cannot put the guest in the list of VMs").map(drop)
     }

@@ -1,5 +1,6 @@
 //! How the guest's desktop arranges its heads, where the device cannot see that.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -62,5 +63,20 @@ impl FromStr for HeadLayout {
             }
         }
         Ok(Self { rows, maps_tablet_to_first_head: false })
+    }
+}
+
+/// Writes the layout in a form that parses to the same.
+impl fmt::Display for HeadLayout {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.maps_tablet_to_first_head {
+            return out.write_str("weston");
+        }
+        if self.rows[0].iter().copied().eq((0..MAX_HEADS).rev()) {
+            return out.write_str("sway");
+        }
+        let row =
+            |heads: &Vec<usize>| heads.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
+        out.write_str(&self.rows.iter().map(row).collect::<Vec<_>>().join("/"))
     }
 }

@@ -14,7 +14,7 @@ use virtgpud_ipc::gateway::Rule;
 use virtgpud_launch::note;
 
 use super::entry;
-use crate::cli::{Usage, print, table};
+use crate::cli::{Mistake, print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Users {
@@ -138,7 +138,7 @@ fn allow(records: &Records, rules: &[Rule], change: &Change) -> Result<()> {
             let patterns = earlier.join(",");
             ensure!(
                 earlier.is_empty() || is_named,
-                Usage(format!("{name} may {flag} {patterns}; add --{flag} '{patterns}' to keep that, or --no-{flag}"))
+                Mistake(format!("{name} may {flag} {patterns}; add --{flag} '{patterns}' to keep that, or --no-{flag}"))
             );
         }
 

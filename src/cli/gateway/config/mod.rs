@@ -20,7 +20,7 @@ use virtgpud_supervisor::GatewaySettings;
 
 use self::file::{File, Parsed, Time};
 use super::certificate;
-use crate::cli::Usage;
+use crate::cli::Mistake;
 use crate::cli::config::{fault, path_in};
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/gateway.toml";
@@ -71,7 +71,7 @@ impl Config {
             return Ok(Self { flags: flags.clone(), file: File::default(), path: PathBuf::new() });
         };
         let text = read_text(&path)
-            .map_err(|cause| Usage(format!("cannot read {}: {cause}", path.display())))?;
+            .map_err(|cause| Mistake(format!("cannot read {}: {cause}", path.display())))?;
         let file = toml::from_str(&text).map_err(|error| {
             fault(&path, &text, error.span().unwrap_or_default().start, error.message())
         })?;
@@ -185,7 +185,7 @@ impl Config {
         if self.is_plain() {
             let has_proxy = self.site().is_some_and(|site| site.is_https());
             let advice = "other hosts could reach --plain-http, so it needs a proxy with TLS; name that with --site https://HOST";
-            ensure!(self.listen().is_local() || has_proxy, Usage(advice.into()));
+            ensure!(self.listen().is_local() || has_proxy, Mistake(advice.into()));
             return Ok(None);
         }
         let written =
@@ -194,7 +194,7 @@ impl Config {
         match if given[0].is_some() { given } else { written } {
             [Some(chain), Some(key)] => Ok(Some([chain, key])),
             [None, None] => Ok(None),
-            _ => bail!(Usage("tls-cert and tls-key go together".into())),
+            _ => bail!(Mistake("tls-cert and tls-key go together".into())),
         }
     }
 
