@@ -177,6 +177,11 @@ fn dispatch() -> Result<u8> {
         return Ok(status);
     }
     if let Some(role) = Role::of_this_process() {
+        #[allow(unsafe_code)]
+        // SAFETY: the process has only just started, and has opened nothing.
+        unsafe {
+            virtgpud_base::sys::close_inherited()
+        };
         virtgpud_base::logging::init();
         return match role {
             Role::Device => virtgpud_device::main(),

@@ -237,7 +237,9 @@ impl Serve {
 }
 
 fn connected_socket(fd: RawFd) -> Result<UnixStream> {
-    let socket = virtgpud_base::sys::inherit_fd(fd).map(UnixStream::from);
+    #[allow(unsafe_code)]
+    // SAFETY: the settings are read before the runtime starts, while no file of ours is open.
+    let socket = unsafe { virtgpud_base::sys::inherit_fd(fd) }.map(UnixStream::from);
     socket.and_then(|socket| socket.peer_addr().map(|_| socket)).map_err(|cause| {
         anyhow!("--fd {fd} is not a connected Unix socket ({cause}); to listen, use --socket-path")
     })

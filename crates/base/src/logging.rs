@@ -1,5 +1,5 @@
 //! The log on stderr. Much of what it reports is caused or worded by the guest or a viewer, so each
-//! part of the program has a budget of lines, and every message stays on one short line.
+//! module has a budget of lines, and every message stays on one short line.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -14,9 +14,11 @@ use crate::sync::lock;
 /// The environment variable that chooses what is logged, in `env_logger`'s syntax.
 pub const FILTER_VARIABLE: &str = "VIRTGPUD_LOG";
 
+const DEFAULT_FILTER: &str = "info,rutabaga_gfx=warn,vfio_user=warn";
+
+/// Installs the logger of this process.
 pub fn init() {
-    let env =
-        env_logger::Env::new().filter_or(FILTER_VARIABLE, "info,rutabaga_gfx=warn,vfio_user=warn");
+    let env = env_logger::Env::new().filter_or(FILTER_VARIABLE, DEFAULT_FILTER);
     let inner = env_logger::Builder::from_env(env)
         .format(|out, record| {
             let text = one_line(&record.args().to_string());
@@ -31,6 +33,7 @@ pub fn init() {
 
 struct Logger {
     inner: env_logger::Logger,
+    /// The budget of each log target, which is a module's path.
     budgets: Mutex<HashMap<String, Budget>>,
 }
 
@@ -67,9 +70,12 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
+/// A token bucket of log lines.
 struct Budget {
+    /// How many lines may be written now.
     lines: u32,
     refilled: Instant,
+    /// How many lines have been dropped since the last one that was written.
     dropped: u64,
 }
 
@@ -94,7 +100,7 @@ impl Budget {
     }
 }
 
-/// Makes text from a stranger safe to show.
+/// Makes untrusted text safe to show: it escapes control characters, and cuts what is too long.
 pub fn one_line(message: &str) -> String {
     let mut line = String::new();
     for character in message.trim_end().chars() {

@@ -14,10 +14,13 @@ use anyhow::{Context, Result};
 use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::secret::new_token;
 use crate::stdio::Blocking;
 
-/// As many links as Linux follows in one path.
+/// The most symbolic links that we follow in one path, which is Linux's own limit.
 const MAX_LINKS: u32 = 40;
+/// The permissions to read and write, for everyone. The umask narrows them.
+const FILE_MODE: u32 = 0o666;
 
 /// A path that the user has named, for a file or for a folder of files.
 #[derive(Clone)]
@@ -28,25 +31,27 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// The paths of `guest_folders`, which a guest may have written to, must have no links in them.
     pub fn new(path: impl Into<PathBuf>, guest_folders: Vec<PathBuf>) -> Self {
         Self { path: path.into(), guest_folders }
     }
 
+    /// The path as the user gave it.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// A file in this folder.
+    /// The destination of the file `name` in this folder.
     pub fn join(&self, name: &str) -> Self {
         Self::new(self.path.join(name), self.guest_folders.clone())
     }
 
-    /// The context for an error.
+    /// The words that begin the message of any failure to write here.
     pub fn cannot_write(&self) -> String {
         format!("cannot write {}", self.path.display())
     }
 
-    /// Finds out before any long work whether the file could be made. It changes nothing.
+    /// Checks that the file could be made, so that long work does not begin in vain. Changes nothing.
     pub fn check(&self) -> Result<()> {
         let check = || -> io::Result<()> {
             let (folder, name) = self.locate()?;
@@ -83,33 +88,36 @@ impl Destination {
         write().with_context(|| self.cannot_write())
     }
 
-    /// Begins the file. What is there stays until [`NewFile::publish`].
+    /// Opens a new file for writing. A file that is already there stays until [`NewFile::publish`].
     pub fn create(&self) -> io::Result<NewFile> {
         let (folder_path, name) = self.locate()?;
         if is_system_folder(&folder_path) {
             return Ok(NewFile { file: File::create(folder_path.join(name))?, draft: None });
         }
         let folder = open_folder(&folder_path)?;
-        let old = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-        let old = old.map(|old| (FileType::from_raw_mode(old.st_mode), old.st_mode));
-        let old_mode = match old {
-            Some((FileType::Fifo, _)) => {
-                return Ok(NewFile { file: open_fifo(&folder, name)?, draft: None });
+        let mut old_mode = None;
+        if let Ok(old) = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+            match FileType::from_raw_mode(old.st_mode) {
+                FileType::Fifo => {
+                    return Ok(NewFile { file: open_fifo(&folder, name)?, draft: None });
+                }
+                FileType::RegularFile => {
+                    old_mode = Some(Mode::from_raw_mode(old.st_mode & FILE_MODE))
+                }
+                // Anything else is replaced, and never opened.
+                _ => {}
             }
-            Some((FileType::RegularFile, mode)) => Some(Mode::from_raw_mode(mode & 0o666)),
-            // Anything else is replaced, and never opened.
-            _ => None,
-        };
-        let draft_name = format!(".unfinished{}", crate::secret::new_token()?);
+        }
+        let draft_name = format!(".unfinished{}", new_token()?);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = old_mode.unwrap_or(Mode::from_raw_mode(0o666));
+        let mode = old_mode.unwrap_or(Mode::from_raw_mode(FILE_MODE));
         let file = rustix::fs::openat(&folder, &draft_name, flags, mode)?.into();
         let replaces_file = old_mode.is_some();
         let draft = Draft { folder, draft_name, name: name.into(), replaces_file };
         Ok(NewFile { file, draft: Some(draft) })
     }
 
-    /// The file's folder, without links, and its name there.
+    /// Returns the path of the file's folder, without links, and the file's name in that folder.
     fn locate(&self) -> io::Result<(PathBuf, &OsStr)> {
         let name = self.path.file_name().ok_or(Errno::ISDIR)?;
         Ok((self.resolve(self.path.parent().unwrap_or(&self.path))?, name))
@@ -121,7 +129,8 @@ impl Destination {
         self.follow(start, folder, &mut 0)
     }
 
-    /// Goes from the folder `start` along `path`. `links` counts the links that were followed.
+    /// Walks from the folder `start` along `path`, and refuses a link that leads out of a guest's
+    /// folder. `links` counts the links that have been followed.
     fn follow(&self, start: PathBuf, path: &Path, links: &mut u32) -> io::Result<PathBuf> {
         let mut reached = start;
         for component in path.components() {
@@ -153,10 +162,11 @@ impl Destination {
 /// A file that is being written. If it is dropped before it is published, nothing of it stays.
 pub struct NewFile {
     pub file: File,
-    /// `None` once it is published, and for a device or a FIFO.
+    /// `None` once the file is published, and for a device or a FIFO, which is written in place.
     draft: Option<Draft>,
 }
 
+/// A file under a temporary name, in the folder where it will be published.
 struct Draft {
     folder: OwnedFd,
     draft_name: String,
@@ -193,12 +203,13 @@ fn is_system_folder(folder: &Path) -> bool {
     folder.starts_with("/proc") || (folder.starts_with("/dev") && !folder.starts_with("/dev/shm"))
 }
 
-/// Fails if a link has appeared in the path since it was resolved.
+/// Opens a folder by a resolved path. Fails if a link has appeared in the path since it was resolved.
 fn open_folder(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
+/// Makes the folder `path` and any that are missing above it, without following a link.
 fn make_folders(path: &Path) -> io::Result<()> {
     match (open_folder(path), path.parent().zip(path.file_name())) {
         (Err(error), Some((parent, name))) if error.kind() == ErrorKind::NotFound => {
@@ -212,7 +223,8 @@ fn make_folders(path: &Path) -> io::Result<()> {
     }
 }
 
-/// It does not wait for a reader, since a FIFO that a guest has made would never get one.
+/// Opens a FIFO for writing. This does not wait for a reader, since a FIFO that a guest has made
+/// would never get one.
 fn open_fifo(folder: &OwnedFd, name: &OsStr) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = match rustix::fs::openat(folder, name, flags, Mode::empty()) {

@@ -9,13 +9,15 @@ use subtle::ConstantTimeEq;
 use crate::files::read_line;
 use crate::limits::MIN_TOKEN_LENGTH;
 
+/// Makes a token of 128 random bits, in hexadecimal.
 pub fn new_token() -> io::Result<String> {
     let mut random = [0; 16];
     getrandom::fill(&mut random).map_err(io::Error::other)?;
     Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }
 
-/// As long as VNC allows, which is 46 bits of these characters. None can be misread for another.
+/// Makes a random password of eight characters, the most that VNC allows. That is 46 bits, since it
+/// uses no character that can be misread for another.
 pub fn new_vnc_password() -> io::Result<String> {
     const CHARACTERS: &[u8] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnpqrstuvwxyz";
     let pick = |_| {
@@ -25,11 +27,12 @@ pub fn new_vnc_password() -> io::Result<String> {
     (0..8).map(pick).collect()
 }
 
-/// Takes the same time wherever they differ.
+/// Compares a guess with a secret, in a time that does not reveal where they differ.
 pub fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
 }
 
+/// Reads a password from the first line of a file that is not blank.
 pub fn read_password(path: &Path) -> Result<String> {
     let text = read_line(path)
         .with_context(|| format!("cannot read a password from {}", path.display()))?;
@@ -39,6 +42,7 @@ pub fn read_password(path: &Path) -> Result<String> {
     Ok(text)
 }
 
+/// Reads a token from a file. It must be hard to guess, and safe to put in a URL.
 pub fn read_token(path: &Path) -> Result<String> {
     let line =
         read_line(path).with_context(|| format!("cannot read a token from {}", path.display()))?;

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-/// Waits where the stream inside it would fail with `WouldBlock`.
+/// A stream that blocks: it waits where the stream inside it would fail with `WouldBlock`.
 pub struct Blocking<T>(pub T);
 
 impl<T: AsFd> Blocking<T> {

@@ -6,11 +6,12 @@ use std::{io, panic};
 
 use tokio::sync::mpsc;
 
-/// Locks `mutex` even if a holder panicked: that is reported elsewhere, once.
+/// Locks `mutex`, even if an earlier holder panicked. That panic is reported elsewhere, once.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Starts a thread with a name, which `ps` and panic messages show.
 pub fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
@@ -18,7 +19,8 @@ pub fn spawn<T: Send + 'static>(
     thread::Builder::new().name(name.to_owned()).spawn(body)
 }
 
-/// Runs `work` with this thread as the only one of its runtime. Heavy work goes to the blocking pool.
+/// Runs `work` on a tokio runtime that has only this thread, so heavy work belongs in the blocking
+/// pool. Tasks that are still in that pool afterwards are not waited for.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
@@ -26,7 +28,10 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     outcome
 }
 
-/// For threads that come and go, or that a library starts: without one, a VM would hang in silence.
+/// Makes a panic in any thread with one of these `names` end the process.
+///
+/// This is for threads that [`VitalThreads`] cannot watch, since they come and go, or a library starts
+/// them. If one of those died alone, the VM would hang in silence.
 pub fn end_process_at_panic_of(names: &'static [&str]) {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
@@ -52,6 +57,7 @@ impl Default for VitalThreads {
 }
 
 impl VitalThreads {
+    /// Starts a thread whose end, by return or by panic, is reported by [`Self::ended`].
     pub fn spawn(
         &self,
         name: &'static str,
@@ -67,7 +73,7 @@ impl VitalThreads {
         .map(drop)
     }
 
-    /// Waits for the first thread to end, and returns how it did.
+    /// Waits for the first thread to end, and returns its outcome.
     pub async fn ended(&mut self) -> io::Result<()> {
         self.ended.recv().await.unwrap_or(Ok(()))
     }

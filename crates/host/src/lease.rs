@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use virtgpud_base::limits::CHILD_POLL;
-use virtgpud_base::sys::{lock_length, set_lock};
+use virtgpud_base::sys::{lock_length, try_lock_range, unlock_range};
 use virtgpud_ipc::renderer::{HostDevice, Route};
 
 use super::inventory::sysfs_entry;
@@ -70,7 +70,7 @@ impl Leases {
     }
 
     fn write(&self, row: u32, field: u64, number: u32) -> bool {
-        set_lock(&self.file, self.start(row, field), u64::from(number) + 1, true)
+        try_lock_range(&self.file, self.start(row, field), u64::from(number) + 1)
     }
 
     fn read(&self, row: u32, field: u64) -> Option<u32> {
@@ -111,11 +111,11 @@ impl Leases {
     /// limit does not depend on it, so a process that is stuck in its turn is not waited for.
     pub fn in_turn<T>(&self, action: impl FnOnce() -> T) -> T {
         let (turn, began) = (self.start(MAX_LEASES, 0), Instant::now());
-        while !set_lock(&self.file, turn, 1, true) && began.elapsed() < POOL_DEADLINE {
+        while !try_lock_range(&self.file, turn, 1) && began.elapsed() < POOL_DEADLINE {
             std::thread::sleep(CHILD_POLL);
         }
         let outcome = action();
-        set_lock(&self.file, turn, 1, false);
+        unlock_range(&self.file, turn, 1);
         outcome
     }
 }

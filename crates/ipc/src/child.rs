@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::AsFd;
 
 use super::{Endpoint, Message, Receiver, Sender};
 
@@ -47,11 +48,10 @@ impl Role {
     }
 }
 
-/// Waits for the supervisor's first message. Call it before opening any file.
+/// Waits for the supervisor's first message.
 pub fn join_supervisor<Setup: Message>(role: Role) -> io::Result<Setup> {
-    virtgpud_base::sys::close_inherited();
     rustix::thread::set_name(role.process_name())?;
     let (_, mut receiver): (Sender<()>, Receiver<Setup>) =
-        Endpoint::from(virtgpud_base::sys::inherit_fd(0)?).split();
+        Endpoint::from(io::stdin().as_fd().try_clone_to_owned()?).split();
     receiver.receive_blocking()
 }

@@ -1,4 +1,7 @@
 //! The guest's memory, as the device and the renderer map it.
+//!
+//! The VMM shares that memory as regions of files, and a [`Memory`] is the table of those regions.
+//! A [`Mapping`] is one of the guest's buffers, looked up in that table.
 
 mod limits;
 mod mapping;
@@ -6,9 +9,5 @@ mod region;
 mod table;
 
 pub use mapping::{Extent, Mapping, Region, Unmappable};
-use region::map_region;
 pub use region::release_blocks;
-pub use table::{check_memory_file, with_region, without_regions};
-
-/// One version of the guest's memory table. Holding it keeps its regions mapped.
-pub type Memory = std::sync::Arc<vm_memory::GuestMemoryMmap>;
+pub use table::{Memory, check_memory_file, with_region, without_regions};

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use virtgpud_base::sys::prefetch;
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MmapRegion};
 
-use super::Memory;
+use crate::table::Memory;
 
+/// The most that a read asks the CPU to fetch beyond its own end.
 const PREFETCH_BYTES: usize = 2048;
 
-/// One piece of a buffer, as the guest names it.
+/// One contiguous piece of a buffer, by its guest-physical address.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Extent {
     pub address: u64,
@@ -30,6 +31,7 @@ pub struct Region {
 }
 
 impl Region {
+    /// Whether `memory` has this very mapping, and not merely another at the same address.
     pub fn is_in(&self, memory: &Memory) -> bool {
         memory.find_region(self.start).is_some_and(|region| {
             region.start_addr() == self.start && Arc::ptr_eq(&region.get_mmap(), &self.mapped)
@@ -37,11 +39,15 @@ impl Region {
     }
 }
 
+/// Why a list of extents cannot be made into a [`Mapping`].
 pub enum Unmappable {
+    /// A part of the buffer lies in no region.
     OutsideMemory,
+    /// The buffer has more pieces than the caller allows.
     TooScattered,
 }
 
+/// A buffer that the guest shares with us. It stays mapped while this or a clone of it lives.
 #[derive(Clone)]
 pub struct Mapping(Rc<Resolved>);
 
@@ -53,6 +59,7 @@ struct Resolved {
     regions: Vec<Region>,
 }
 
+/// A part of a buffer that is contiguous in the host's address space.
 struct Span {
     /// Where in the buffer this span begins.
     offset: u64,
@@ -61,26 +68,30 @@ struct Span {
 }
 
 impl Mapping {
+    /// Looks up `extents` in `memory`. `max_pieces` is the most that [`Self::pieces`] may be.
     pub fn new(memory: &Memory, extents: &[Extent], max_pieces: usize) -> Result<Self, Unmappable> {
         use Unmappable::{OutsideMemory, TooScattered};
         let mut resolved =
             Resolved { spans: Vec::new(), length: 0, pieces: extents.len(), regions: Vec::new() };
         for extent in extents {
-            let (mut address, mut left) = (extent.address, u64::from(extent.length));
+            let mut address = extent.address;
+            let mut left = u64::from(extent.length);
             while left > 0 && resolved.pieces <= max_pieces {
                 let (region, within) =
                     memory.to_region_addr(GuestAddress(address)).ok_or(OutsideMemory)?;
                 let length = left.min(region.len() - within.0);
                 let host = region.get_host_address(within).map_err(|_| OutsideMemory)?;
                 resolved.push(host, length as usize);
-                if !resolved.regions.iter().any(|known| known.start == region.start_addr()) {
-                    resolved
-                        .regions
-                        .push(Region { start: region.start_addr(), mapped: region.get_mmap() });
+                let start = region.start_addr();
+                if !resolved.regions.iter().any(|known| known.start == start) {
+                    resolved.regions.push(Region { start, mapped: region.get_mmap() });
                 }
                 address = address.checked_add(length).ok_or(OutsideMemory)?;
                 left -= length;
-                resolved.pieces += usize::from(left > 0);
+                if left > 0 {
+                    // The extent goes on in the next region.
+                    resolved.pieces += 1;
+                }
             }
         }
         if resolved.pieces > max_pieces {
@@ -90,11 +101,10 @@ impl Mapping {
         Ok(Self(Rc::new(resolved)))
     }
 
-    /// Memory of the host that the guest has mapped too.
+    /// Maps a part of a host file that the guest has mapped too, such as a blob's memory.
     pub fn of_file(file: &Arc<File>, offset: u64, length: u64) -> Option<Self> {
-        let region =
-            MmapRegion::from_file(FileOffset::from_arc(file.clone(), offset), length as usize)
-                .ok()?;
+        let start = FileOffset::from_arc(file.clone(), offset);
+        let region = MmapRegion::from_file(start, length as usize).ok()?;
         let spans = vec![Span { offset: 0, host: region.as_ptr(), length: region.size() }];
         Some(Self(Rc::new(Resolved {
             spans,
@@ -109,26 +119,30 @@ impl Mapping {
         self.regions().iter().all(|region| region.is_in(memory))
     }
 
-    /// Those that it lies in.
+    /// The regions of guest memory that this mapping lies in.
     pub fn regions(&self) -> &[Region] {
         &self.0.regions
     }
 
-    /// What bounds the size of its lists: each extent counts once for every region that it lies in.
+    /// The number of pieces in the buffer, where an extent counts once for every region that it lies
+    /// in. This bounds the host memory that the mapping's own lists take.
     pub fn pieces(&self) -> usize {
         self.0.pieces
     }
 
+    /// The size of the buffer in bytes.
     pub fn length(&self) -> u64 {
         self.0.length
     }
 
-    /// Pointers and lengths, valid while this mapping or a clone of it lives.
+    /// The host address and length of each part of the buffer, in order. The addresses are valid
+    /// while this mapping or a clone of it lives.
     pub fn spans(&self) -> impl Iterator<Item = (*mut u8, usize)> {
         self.0.spans.iter().map(|span| (span.host, span.length))
     }
 
-    /// Fills `out` from `offset`. What lies past the end of the buffer is left as it was.
+    /// Copies the buffer from `offset` into `out`. If the buffer ends first, the rest of `out` is left
+    /// as it was.
     pub fn read(&self, mut offset: u64, mut out: &mut [u8]) {
         let spans = &self.0.spans;
         let first = spans.partition_point(|span| span.offset + span.length as u64 <= offset);
@@ -152,6 +166,7 @@ impl Mapping {
 }
 
 impl Resolved {
+    /// Appends host memory to the buffer, as a part of the last span if it follows that directly.
     fn push(&mut self, host: *mut u8, length: usize) {
         match self.spans.last_mut() {
             Some(last) if last.host.wrapping_add(last.length) == host => last.length += length,

@@ -12,24 +12,33 @@ use virtgpud_base::sync::lock;
 use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{FileOffset, MmapRegion};
 
-/// Each view, and the mapping that it lies in.
+/// Each view that has been made, and the mapping of the whole blocks that it lies in.
 static BLOCKS: Mutex<Vec<(Weak<MmapRegion>, MmapRegion)>> = Mutex::new(Vec::new());
 
-/// Maps `length` bytes from `offset`, which must be a multiple of the system's page size.
+/// Maps `length` bytes of `file` from `offset`, which must be a multiple of the system's page size.
 pub fn map_region(file: File, offset: u64, length: u64) -> io::Result<Arc<MmapRegion>> {
-    let system = rustix::fs::fstatfs(&file)?;
-    let is_huge = system.f_type as u32 == libc::HUGETLBFS_MAGIC as u32;
-    map_in_blocks(file, offset, length, if is_huge { system.f_bsize as u64 } else { 1 })
+    let file_system = rustix::fs::fstatfs(&file)?;
+    let is_huge = file_system.f_type as u32 == libc::HUGETLBFS_MAGIC as u32;
+    let block_bytes = if is_huge { file_system.f_bsize as u64 } else { 1 };
+    map_in_blocks(file, offset, length, block_bytes)
 }
 
-fn map_in_blocks(file: File, offset: u64, length: u64, block: u64) -> io::Result<Arc<MmapRegion>> {
-    let (file, skip) = (Arc::new(file), offset % block);
-    let whole = length.checked_add(skip).and_then(|end| end.checked_next_multiple_of(block));
-    let whole = whole.ok_or(io::ErrorKind::InvalidInput)?;
+fn map_in_blocks(
+    file: File,
+    offset: u64,
+    length: u64,
+    block_bytes: u64,
+) -> io::Result<Arc<MmapRegion>> {
+    let file = Arc::new(file);
+    let skip = offset % block_bytes;
+    let padded_length = length
+        .checked_add(skip)
+        .and_then(|end| end.checked_next_multiple_of(block_bytes))
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let first_block = FileOffset::from_arc(file.clone(), offset - skip);
     let blocks =
-        MmapRegion::from_file(FileOffset::from_arc(file.clone(), offset - skip), whole as usize)
-            .map_err(io::Error::other)?;
-    if whole == length {
+        MmapRegion::from_file(first_block, padded_length as usize).map_err(io::Error::other)?;
+    if padded_length == length {
         return Ok(Arc::new(blocks));
     }
     let start = blocks.as_ptr().wrapping_add(skip as usize);
@@ -42,7 +51,8 @@ fn map_in_blocks(file: File, offset: u64, length: u64, block: u64) -> io::Result
     Ok(view)
 }
 
-/// Unmaps the blocks of the views that have gone.
+/// Unmaps the huge pages around the regions that have been dropped. Call it after dropping what may
+/// have been the last [`Memory`](crate::Memory) or [`Mapping`](crate::Mapping) to hold a region.
 pub fn release_blocks() {
     lock(&BLOCKS).retain(|(view, _)| view.strong_count() > 0);
 }

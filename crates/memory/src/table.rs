@@ -7,11 +7,18 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::fs::FileType;
-use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion, GuestRegionMmap};
+use vm_memory::{
+    GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
+};
 
-use super::{Memory, map_region};
 use crate::limits::MAX_MEMORY_REGIONS;
+use crate::region::map_region;
 
+/// One version of the guest's memory table. Holding it keeps its regions mapped.
+pub type Memory = Arc<GuestMemoryMmap>;
+
+/// Returns `memory` with one more region: `length` bytes of `file` from `offset`, at the guest's
+/// `address`.
 pub fn with_region(
     memory: &Memory,
     address: u64,
@@ -23,23 +30,27 @@ pub fn with_region(
         return Err(io::Error::other("guest memory has too many regions"));
     }
     check_memory_file(&file, offset, length)?;
-    let region =
-        GuestRegionMmap::with_arc(map_region(file, offset, length)?, GuestAddress(address))
-            .ok_or_else(|| io::Error::other("a region ends past the last address"))?;
+    let mapped = map_region(file, offset, length)?;
+    let region = GuestRegionMmap::with_arc(mapped, GuestAddress(address))
+        .ok_or_else(|| io::Error::other("a region ends past the last address"))?;
     Ok(Arc::new(memory.insert_region(Arc::new(region)).map_err(io::Error::other)?))
 }
 
-/// Leaves out every region that begins in `range`.
+/// Returns `memory` without the regions that begin in `range`.
 pub fn without_regions(memory: &Memory, range: RangeInclusive<u64>) -> io::Result<Memory> {
-    let mut doomed = memory.iter().filter(|region| range.contains(&region.start_addr().0));
-    doomed.try_fold(memory.clone(), |rest, region| {
-        Ok(Arc::new(
-            rest.remove_region(region.start_addr(), region.len()).map_err(io::Error::other)?.0,
-        ))
-    })
+    let mut rest = memory.clone();
+    for region in memory.iter() {
+        let start = region.start_addr();
+        if range.contains(&start.0) {
+            let (smaller, _) = rest.remove_region(start, region.len()).map_err(io::Error::other)?;
+            rest = Arc::new(smaller);
+        }
+    }
+    Ok(rest)
 }
 
-/// Touching a mapping past the end of its file would kill the process.
+/// Checks that `file` has `length` bytes from `offset`. Touching a mapping past the end of its file
+/// would kill the process with SIGBUS.
 pub fn check_memory_file(file: impl AsFd, offset: u64, length: u64) -> io::Result<()> {
     let status = rustix::fs::fstat(file)?;
     if FileType::from_raw_mode(status.st_mode).is_file()

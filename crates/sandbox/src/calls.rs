@@ -3,20 +3,21 @@
 use libc::*;
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq};
 
-/// An argument's index, and what it is compared with.
-pub(super) type Test = (u8, SeccompCmpOp, c_int);
-/// A call, when all of the tests hold.
-pub(super) type Case = (c_long, Vec<Test>);
+/// A condition on a call: the index of an argument, a comparison, and the value to compare with.
+pub(super) type Condition = (u8, SeccompCmpOp, c_int);
+/// Allows the call with this number, if all of the conditions hold.
+pub(super) type Rule = (c_long, Vec<Condition>);
 
+/// A group of system calls, named for the work that needs them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Calls {
     /// Taking connections from listeners that are already open.
     Accepting,
     /// Making, sizing and passing on shared memory, and pairs of sockets.
     Sharing,
-    /// Mesa, LLVM and their shader cache. Landlock decides which files.
+    /// Running Mesa and LLVM, with their shader cache. Landlock decides which files they may open.
     Rendering,
-    /// What the drivers of GPUs need beyond that.
+    /// What the driver of a GPU needs beyond [`Self::Rendering`].
     Gpu,
     /// Becoming another program.
     Executing,
@@ -103,10 +104,16 @@ const STORING: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] SYS_rename,
 ];
 
-/// Not `F_SETOWN` and its like, which have the kernel signal another process.
+/// The commands of `fcntl` that every process has. `F_SETOWN` and its like are not among them, since
+/// they make the kernel signal another process.
 const DESCRIPTOR_COMMANDS: [c_int; 6] =
     [F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD, F_DUPFD_CLOEXEC];
+/// Compares a socket's type without its flags, such as `SOCK_CLOEXEC`.
 const SOCKET_KIND: SeccompCmpOp = MaskedEq(0xf);
+/// The bits of an ioctl's number that hold its family.
+const IOC_TYPE_MASK: u64 = 0xff << IOC_TYPE_SHIFT;
+const IOC_TYPE_SHIFT: u32 = 8;
+/// The flags of `clone` that make a new namespace.
 const NAMESPACES: c_int = CLONE_NEWUSER
     | CLONE_NEWNS
     | CLONE_NEWNET
@@ -115,20 +122,24 @@ const NAMESPACES: c_int = CLONE_NEWUSER
     | CLONE_NEWUTS
     | CLONE_NEWCGROUP;
 
-fn whole(calls: &[c_long]) -> impl Iterator<Item = Case> {
+/// Allows `calls` with any arguments.
+fn outright(calls: &[c_long]) -> impl Iterator<Item = Rule> {
     calls.iter().map(|&call| (call, Vec::new()))
 }
 
-fn without(index: u8, flags: c_int) -> Test {
+/// Holds if the argument at `index` has none of `flags`.
+fn without(index: u8, flags: c_int) -> Condition {
     (index, MaskedEq(flags.cast_unsigned().into()), 0)
 }
 
-fn fcntl(commands: &[c_int]) -> impl Iterator<Item = Case> {
+/// Allows `fcntl` with these `commands`.
+fn fcntl(commands: &[c_int]) -> impl Iterator<Item = Rule> {
     commands.iter().map(|&command| (SYS_fcntl, vec![(1, Eq, command)]))
 }
 
-/// Never a datagram socket, which can send anywhere without connecting.
-fn unix(call: c_long, kind: c_int) -> Case {
+/// Allows `call` to make Unix sockets of one `kind`. That must never be a datagram socket, which can
+/// send anywhere without connecting.
+fn unix(call: c_long, kind: c_int) -> Rule {
     (call, vec![(0, Eq, AF_UNIX), (1, SOCKET_KIND, kind)])
 }
 
@@ -137,7 +148,7 @@ fn this_process() -> c_int {
 }
 
 /// What every process may do.
-pub(super) fn always() -> Vec<Case> {
+pub(super) fn always() -> Vec<Rule> {
     let thread = (0, MaskedEq((CLONE_THREAD | NAMESPACES) as u64), CLONE_THREAD);
     let conditional = [
         (SYS_mmap, vec![without(2, PROT_EXEC)]),
@@ -152,44 +163,47 @@ pub(super) fn always() -> Vec<Case> {
         (SYS_setpriority, vec![(0, Eq, PRIO_PROCESS as c_int), (1, Eq, 0)]),
         (SYS_ioctl, vec![(1, Eq, FIONBIO as c_int)]),
     ];
-    whole(ALWAYS).chain(fcntl(&DESCRIPTOR_COMMANDS)).chain(conditional).collect()
+    outright(ALWAYS).chain(fcntl(&DESCRIPTOR_COMMANDS)).chain(conditional).collect()
 }
 
 impl Calls {
-    pub(super) fn cases(self) -> Vec<Case> {
+    /// What this group allows beyond [`always`].
+    pub(super) fn rules(self) -> Vec<Rule> {
         match self {
-            Self::Accepting => whole(ACCEPTING).collect(),
-            Self::Sharing => whole(SHARING)
+            Self::Accepting => outright(ACCEPTING).collect(),
+            Self::Sharing => outright(SHARING)
                 .chain(fcntl(&[F_ADD_SEALS, F_GET_SEALS]))
                 .chain([unix(SYS_socketpair, SOCK_STREAM)])
                 .collect(),
             Self::Rendering => {
-                whole(RENDERING).chain(fcntl(&[F_GETLK, F_SETLK, F_SETLKW])).collect()
+                outright(RENDERING).chain(fcntl(&[F_GETLK, F_SETLK, F_SETLKW])).collect()
             }
             Self::Gpu => {
-                let ioctl =
-                    |family| (SYS_ioctl, vec![(1, MaskedEq(0xff00), c_int::from(family) << 8)]);
+                let ioctl = |family| {
+                    let bits = c_int::from(family) << IOC_TYPE_SHIFT;
+                    (SYS_ioctl, vec![(1, MaskedEq(IOC_TYPE_MASK), bits)])
+                };
                 // Mesa asks whether two of its descriptors are one file.
                 let compare = (SYS_kcmp, vec![(0, Eq, this_process()), (1, Eq, this_process())]);
-                whole(GPU).chain(GPU_IOCTLS.map(ioctl)).chain([compare]).collect()
+                outright(GPU).chain(GPU_IOCTLS.map(ioctl)).chain([compare]).collect()
             }
-            Self::Executing => whole(EXECUTING).collect(),
+            Self::Executing => outright(EXECUTING).collect(),
             Self::Spawning => {
                 let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
                 let conditional = [fork, unix(SYS_socketpair, SOCK_SEQPACKET)];
-                whole(EXECUTING).chain(whole(SPAWNING)).chain(conditional).collect()
+                outright(EXECUTING).chain(outright(SPAWNING)).chain(conditional).collect()
             }
             Self::Connecting => {
                 let socket = |family| (SYS_socket, vec![(0, Eq, family)]);
                 // The resolver asks how long an answer is.
                 let pending = (SYS_ioctl, vec![(1, Eq, FIONREAD as c_int)]);
-                whole(CONNECTING)
+                outright(CONNECTING)
                     .chain([AF_UNIX, AF_INET, AF_INET6].map(socket))
                     .chain([pending])
                     .collect()
             }
-            Self::Storing => whole(STORING).collect(),
-            Self::Supervising => whole(SUPERVISING)
+            Self::Storing => outright(STORING).collect(),
+            Self::Supervising => outright(SUPERVISING)
                 .chain(fcntl(&[F_OFD_GETLK, F_OFD_SETLK]))
                 .chain([unix(SYS_socket, SOCK_STREAM)])
                 .collect(),

@@ -7,17 +7,27 @@ use landlock::{
     RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
 
-const WANTED: ABI = ABI::V6;
+use crate::gap::Gap;
 
+/// The version of Landlock whose rights we ask for. An older kernel enforces those that it knows.
+const WANTED: ABI = ABI::V6;
+/// From this version on, Landlock also stops signals to processes outside the sandbox.
+pub const FIRST_ABI_WITH_SIGNALS: ABI = ABI::V6;
+
+/// What a process may do with a path, and with all that is beneath it.
 #[derive(Clone, Copy)]
 pub enum Access {
-    /// The names in a folder.
+    /// Listing the names in a folder.
     List,
+    /// Reading files, and listing folders.
     Read,
+    /// Running programs.
     Run,
+    /// Reading and writing a device file, and making its ioctls.
     Device,
-    /// Making, changing and removing plain files.
+    /// Making, reading, changing and removing plain files, and making folders.
     Write,
+    /// Removing files.
     Remove,
 }
 
@@ -37,21 +47,11 @@ impl Access {
     }
 }
 
-/// What the kernel's Landlock does beyond files.
-pub struct Landlock {
-    pub limits_signals: bool,
-}
-
-/// Fails with the gap, if files stay open to the process.
-pub fn restrict(files: &[(PathBuf, Access)], may_connect: bool) -> Result<Landlock, String> {
-    match apply(files, may_connect) {
-        Ok(LandlockStatus::Available { effective_abi, .. }) => {
-            Ok(Landlock { limits_signals: effective_abi >= ABI::V6 })
-        }
-        Ok(_) => {
-            Err("files, which needs Landlock (Linux 5.13, with landlock in its lsm= list)".into())
-        }
-        Err(cause) => Err(format!("files, as Landlock failed: {cause}")),
+/// Leaves this thread only `files`, and returns the version of Landlock that enforces that.
+pub fn restrict(files: &[(PathBuf, Access)], may_connect: bool) -> Result<ABI, Gap> {
+    match apply(files, may_connect).map_err(Gap::LandlockFailed)? {
+        LandlockStatus::Available { effective_abi, .. } => Ok(effective_abi),
+        _ => Err(Gap::NoLandlock),
     }
 }
 

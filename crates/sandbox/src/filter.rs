@@ -5,40 +5,49 @@
 use std::collections::BTreeMap;
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter,
+    SeccompRule,
 };
 
-use super::Mode;
-use super::calls::{self, Calls, Test};
+use crate::calls::{self, Calls, Condition};
+use crate::gap::Gap;
+use crate::mode::Mode;
 
-/// Applies to every thread, and sets no-new-privileges. Returns the gap, if it fails.
-pub fn restrict(mode: Mode, groups: &[Calls]) -> Option<String> {
+/// Leaves every thread of this process only the calls of `groups`, and sets no-new-privileges.
+pub fn restrict(mode: Mode, groups: &[Calls]) -> Result<(), Gap> {
     let unlisted = match mode {
-        Mode::Off => return None,
+        Mode::Off => return Ok(()),
         Mode::Log => SeccompAction::Log,
         Mode::Enforce | Mode::BestEffort => SeccompAction::Errno(libc::ENOSYS as u32),
     };
-    let apply = |filter: BpfProgram| seccompiler::apply_filter_all_threads(&filter);
-    let cause = compile(groups, unlisted).and_then(apply).err()?;
-    Some(format!("system calls, as seccomp failed: {cause}"))
+    let filter = compile(groups, unlisted).map_err(Gap::SeccompFailed)?;
+    seccompiler::apply_filter_all_threads(&filter).map_err(Gap::SeccompFailed)
 }
 
+/// Makes a filter that allows the calls of `groups`, and answers any other with `unlisted`.
 fn compile(groups: &[Calls], unlisted: SeccompAction) -> Result<BpfProgram, seccompiler::Error> {
-    let mut cases = calls::always();
-    cases.extend(groups.iter().flat_map(|group| group.cases()));
-    // To seccompiler, a call with no rules always matches.
-    let mut rules: BTreeMap<_, _> = cases.iter().map(|(call, _)| (*call, Vec::new())).collect();
-    for (call, tests) in cases.iter().filter(|(call, _)| !cases.contains(&(*call, Vec::new()))) {
-        let condition = |(index, comparison, value): &Test| {
-            let value = value.cast_unsigned().into();
-            SeccompCondition::new(*index, SeccompCmpArgLen::Dword, comparison.clone(), value)
-        };
-        let conditions = tests.iter().map(condition).collect::<Result<_, _>>()?;
-        rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
+    let mut allowed = calls::always();
+    allowed.extend(groups.iter().flat_map(|group| group.rules()));
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    for (call, conditions) in &allowed {
+        let alternatives = rules.entry(*call).or_default();
+        // To seccompiler, a call with no rules always matches. So if one group allows a call outright,
+        // the conditions of the other groups must be left out.
+        if allowed.contains(&(*call, Vec::new())) {
+            continue;
+        }
+        let conditions = conditions.iter().map(compile_condition).collect::<Result<_, _>>()?;
+        alternatives.push(SeccompRule::new(conditions)?);
     }
     let architecture = std::env::consts::ARCH.try_into()?;
     let filter = SeccompFilter::new(rules, unlisted, SeccompAction::Allow, architecture)?;
     Ok(filter.try_into()?)
+}
+
+fn compile_condition(condition: &Condition) -> Result<SeccompCondition, BackendError> {
+    let (argument, comparison, value) = condition;
+    let value = value.cast_unsigned().into();
+    SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, comparison.clone(), value)
 }
 
 #[cfg(test)]
@@ -48,7 +57,8 @@ mod tests {
 
     use super::*;
 
-    /// Those of `calls` that get past the filter. Each has a second argument, and -1 for the rest.
+    /// Returns the `calls` that get past the filter of `groups`. Each is a call's number and its second
+    /// argument; the other arguments are -1.
     fn let_through(
         groups: &'static [Calls],
         calls: Vec<(c_long, c_long)>,

@@ -5,6 +5,8 @@
 mod calls;
 mod files;
 mod filter;
+mod gap;
+mod mode;
 
 use std::io;
 use std::path::PathBuf;
@@ -14,98 +16,96 @@ use serde::{Deserialize, Serialize};
 
 pub use self::calls::Calls;
 pub use self::files::Access;
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// Refuse what a backend has no need of, and do not start on a kernel that cannot
-    Enforce,
-    /// The same, as far as this kernel can
-    BestEffort,
-    /// Refuse nothing, and have the kernel log the system calls that would be
-    Log,
-    Off,
-}
-
-impl Mode {
-    /// As `--sandbox` takes it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Enforce => "enforce",
-            Self::BestEffort => "best-effort",
-            Self::Log => "log",
-            Self::Off => "off",
-        }
-    }
-
-    /// Whether anything is refused.
-    pub fn confines(self) -> bool {
-        matches!(self, Self::Enforce | Self::BestEffort)
-    }
-}
+use self::gap::Gap;
+pub use self::mode::Mode;
 
 /// All that a process may do, beyond working with its memory, its threads and its open descriptors.
 #[derive(Default)]
 pub struct Profile {
+    /// The groups of system calls that the process may make.
     pub calls: Vec<Calls>,
-    /// Each path stands for all that is beneath it too.
+    /// The paths that the process may open, and how. A folder stands for all that is beneath it.
     pub files: Vec<(PathBuf, Access)>,
 }
 
+/// How a process has been confined. `virtgpud status` shows the supervisor's.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxStatus {
     pub mode: Mode,
-    /// What this kernel cannot enforce.
+    /// What this kernel cannot enforce, in words for the user.
     pub gaps: Vec<String>,
 }
 
 impl Profile {
+    /// Grants `access` to each of `paths`. A path that does not exist is ignored.
     pub fn allow<P: Into<PathBuf>>(&mut self, access: Access, paths: impl IntoIterator<Item = P>) {
         self.files.extend(paths.into_iter().map(|path| (path.into(), access)));
     }
 
-    /// Confines this process, which must have only one thread.
+    /// Confines this process, which must have only one thread: Landlock would miss any other.
+    ///
+    /// With [`Mode::Enforce`], this fails if the kernel cannot confine files or system calls.
     pub fn enter(&self, mode: Mode) -> io::Result<SandboxStatus> {
-        let (mut gaps, mut limits_signals) = (Vec::new(), true);
+        let gaps = self.confine(mode);
+        let fatal: Vec<_> =
+            gaps.iter().filter(|gap| !gap.is_tolerated()).map(Gap::to_string).collect();
+        if mode == Mode::Enforce && !fatal.is_empty() {
+            return Err(io::Error::other(format!(
+                "the sandbox cannot confine {}; to run all the same, choose the sandbox mode best-effort",
+                fatal.join("; and ")
+            )));
+        }
+        Ok(SandboxStatus { mode, gaps: gaps.iter().map(Gap::to_string).collect() })
+    }
+
+    /// Confines a child of the supervisor, in the supervisor's mode.
+    ///
+    /// This fails if the child has a gap that the supervisor has not, since nobody would show that gap
+    /// to the user.
+    pub fn enter_like(&self, supervisor: &SandboxStatus) -> io::Result<()> {
+        let own = self.enter(supervisor.mode)?;
+        own.gaps.iter().try_for_each(|gap| supervisor.check_reported(gap))
+    }
+
+    /// Applies as much of the profile as the kernel can, and returns what is left open.
+    fn confine(&self, mode: Mode) -> Vec<Gap> {
+        let mut gaps = Vec::new();
+        let mut can_signal_others = false;
         if mode.confines() {
             // Other processes of the same user, ours among them, can then not read this one's memory.
             if let Err(cause) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
-                gaps.push(format!("tracing, as prctl failed: {cause}"));
+                gaps.push(Gap::Tracing(cause));
             }
-            let landlock = files::restrict(&self.files, self.calls.contains(&Calls::Connecting));
-            limits_signals = landlock.as_ref().is_ok_and(|it| it.limits_signals);
-            gaps.extend(landlock.err());
+            match files::restrict(&self.files, self.calls.contains(&Calls::Connecting)) {
+                Ok(abi) => can_signal_others = abi < files::FIRST_ABI_WITH_SIGNALS,
+                Err(gap) => {
+                    gaps.push(gap);
+                    can_signal_others = true;
+                }
+            }
         }
-        gaps.extend(filter::restrict(mode, &self.calls));
-        if mode == Mode::Enforce && !gaps.is_empty() {
-            return Err(io::Error::other(format!(
-                "the sandbox cannot confine {}; to run all the same, choose the sandbox mode best-effort",
-                gaps.join("; and ")
-            )));
+        if let Err(gap) = filter::restrict(mode, &self.calls) {
+            gaps.push(gap);
         }
-        // This gap stops no start, since the kernels of Debian 12 and Ubuntu 24.04 have it.
-        if !limits_signals && self.calls.contains(&Calls::Spawning) {
-            gaps.push("the signals of Venus's render server, which needs Linux 6.12".into());
+        // Without this group, seccomp refuses `kill` whatever Landlock can do.
+        if can_signal_others && self.calls.contains(&Calls::Spawning) {
+            gaps.push(Gap::Signals);
         }
-        Ok(SandboxStatus { mode, gaps })
-    }
-
-    /// The same for a child, which fails rather than have a gap that `status` would not show.
-    pub fn enter_like(&self, supervisor: &SandboxStatus) -> io::Result<()> {
-        supervisor.check(self.enter(supervisor.mode)?.gaps)
+        gaps
     }
 }
 
 impl SandboxStatus {
-    /// Leaves all threads of a confined process only `calls`.
+    /// Narrows the system calls of a confined process, in all of its threads, to `calls`.
     pub fn narrow(&self, calls: &[Calls]) -> io::Result<()> {
-        self.check(filter::restrict(self.mode, calls))
+        filter::restrict(self.mode, calls).or_else(|gap| self.check_reported(&gap.to_string()))
     }
 
-    fn check(&self, gaps: impl IntoIterator<Item = String>) -> io::Result<()> {
-        match gaps.into_iter().find(|gap| !self.gaps.contains(gap)) {
-            Some(gap) => Err(io::Error::other(format!("the sandbox cannot confine {gap}"))),
-            None => Ok(()),
+    /// Fails unless this status already tells the user of `gap`.
+    fn check_reported(&self, gap: &str) -> io::Result<()> {
+        if self.gaps.iter().any(|reported| reported == gap) {
+            return Ok(());
         }
+        Err(io::Error::other(format!("the sandbox cannot confine {gap}")))
     }
 }
