@@ -1,16 +1,17 @@
 //! 2D page flips at 60 Hz, delivered to a GPU socket, against QEMU's vhost-user-gpu.
 
-use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use virtgpud_test_vmm::gpu_socket::{GpuSocket, Message};
+
 use crate::harness::peers;
 use crate::meter::{beat, cpu_milliseconds, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
-use crate::support::{Backend, Picture, wait_until};
+use crate::support::{Backend, DEADLINE, Picture, wait_until};
 use crate::vmm::command::*;
-use crate::vmm::{Flavour, Vm, bytes_of, words_of};
+use crate::vmm::{Flavour, Vm};
 
 const WARM_UP: u32 = 20;
 const FLIPS: u32 = 180;
@@ -31,22 +32,18 @@ struct Seen {
 }
 
 /// Reads as QEMU does: a whole message, and then a copy into the surface.
-fn watch(mut socket: UnixStream, seen: &Mutex<Seen>) -> std::io::Result<()> {
-    let (mut header, mut body) = ([0; 12], Vec::<u32>::new());
+fn watch(socket: UnixStream, seen: &Mutex<Seen>) -> virtgpud_test_vmm::Result<()> {
+    let mut socket = GpuSocket::try_new(socket, 0, DEADLINE)?;
     loop {
-        socket.read_exact(&mut header)?;
-        let [request, _, bytes] = words_of(&header)[..] else { unreachable!() };
-        body.resize(body.len().max(bytes as usize / 4), 0);
-        let body = &mut body[..bytes as usize / 4];
-        socket.read_exact(bytemuck::cast_slice_mut(body))?;
+        let message = socket.try_receive(&[])?;
         let seen = &mut *seen.lock().unwrap();
-        seen.bytes += 12 + bytes as usize;
-        match (request, &*body) {
-            (1, _) => socket.write_all(&bytes_of(&[1, 4, 8, 0, 0]))?,
-            (7, &[_, width, height]) if seen.surface.has_size(width, height).is_err() => {
+        match message {
+            Message::Scanout { width, height, .. }
+                if seen.surface.has_size(width, height).is_err() =>
+            {
                 seen.surface = Picture::solid(width, height, 0)
             }
-            (8, &[_, x, y, width, _, ref pixels @ ..]) => {
+            Message::Update { rect: [x, y, width, _], pixels, .. } => {
                 let mark = seen.surface.at(300, 300);
                 for (y, row) in (y..).zip(pixels.chunks(width as usize)) {
                     seen.surface.pixels[(y * seen.surface.width + x) as usize..][..row.len()]
@@ -56,6 +53,7 @@ fn watch(mut socket: UnixStream, seen: &Mutex<Seen>) -> std::io::Result<()> {
             }
             _ => {}
         }
+        seen.bytes = socket.bytes_received();
     }
 }
 

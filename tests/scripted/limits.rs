@@ -206,7 +206,7 @@ fn a_failed_accept_only_keeps_the_vmm_waiting() {
         wait_until("an accept fails", || backend.log().contains("cannot accept a VMM"));
         set(1024);
         match transport {
-            "--vfio-user" => PciVm::connect(&backend).start(),
+            "--vfio-user" => PciVm::connect_to(&backend.path("gpu.sock")).start(),
             _ => check_picture_after_reset(&backend, &mut Vm::connect(&backend, Flavour::Qemu)),
         }
     }

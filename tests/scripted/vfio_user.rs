@@ -16,7 +16,7 @@ use crate::vmm::{RAM_BYTES, bytes_of};
 
 fn start() -> (Backend, PciVm) {
     let backend = Backend::start_on("--vfio-user", tempfile::tempdir().unwrap(), "--renderer 2d");
-    let vm = PciVm::connect(&backend);
+    let vm = PciVm::connect_to(&backend.path("gpu.sock"));
     (backend, vm)
 }
 
@@ -88,7 +88,7 @@ fn resets_new_memory_and_new_vmms_are_followed() {
     check_picture(&backend, &mut vm, 2);
     drop(vm);
     wait_until("it has noticed", || backend.status()["vmm"]["connected"] == false);
-    check_picture(&backend, &mut PciVm::connect(&backend), 3);
+    check_picture(&backend, &mut PciVm::connect_to(&backend.path("gpu.sock")), 3);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_client_that_talks_nonsense_is_dropped() {
     // A greeting whose text lacks its closing zero.
     stranger.write_all(&bytes_of(&[1 << 16, 24, 0, 0, 0, !0])).unwrap();
     assert_eq!(stranger.read(&mut [0]).unwrap_or(0), 0);
-    check_picture(&backend, &mut PciVm::connect(&backend), 0);
+    check_picture(&backend, &mut PciVm::connect_to(&backend.path("gpu.sock")), 0);
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn a_driver_that_kicks_before_driver_ok_is_answered() {
 #[test]
 fn huge_pages_are_mapped_from_any_offset_and_released() {
     let backend = Backend::start_on("--vfio-user", tempfile::tempdir().unwrap(), &inspectable(""));
-    let mut vm = PciVm::connect(&backend);
+    let mut vm = PciVm::connect_to(&backend.path("gpu.sock"));
     vm.start();
     // Mapping it takes no pages, so the host need not have any.
     let file = memfd_create("huge", MemfdFlags::HUGETLB).expect("this kernel lacks hugetlbfs");

@@ -1,8 +1,8 @@
-//! The checks of one backend.
+//! The checks that each renderer goes through, once its backend has started.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 use virtgpud_base::limits::CHILD_POLL;
@@ -13,18 +13,23 @@ use virtgpud_launch::Backend;
 use virtgpud_sandbox::Mode;
 use virtgpud_screen::limits::MAX_REFRESH_RATE;
 use virtgpud_screen::{Image, Size, png};
+use virtgpud_test_vmm::command::{self, BGRX};
 
-use super::report::{Check, Outcome};
-use super::scene::{self, Scene, compare};
-use super::vmm::Vmm;
-use super::window::Window;
-use super::{command, vulkan};
+use crate::guest::{Guest, flip, whole};
 use crate::limits::SELFTEST_DEADLINE;
+use crate::picture::{RGB_MASK, compare, pattern, texel};
+use crate::report::{Check, Outcome};
+use crate::scene::{self, Scene};
+use crate::vulkan;
+use crate::window::Window;
 
+/// The size of the pictures whose every pixel is checked.
 const SMALL: Size = Size::new(256, 256);
-/// A frame that takes this long is not done by the time that a read without a wait would come.
+/// A frame that takes this long is still being drawn when a read that does not wait would come.
 const SLOW_FRAME: Duration = Duration::from_millis(20);
-const MOST_REPEATS: u32 = 1 << 20;
+/// The search for a slow frame gives up at this many triangles.
+const MAX_REPEATS: u32 = 1 << 20;
+/// How long a frame rate is measured.
 const RATE_TIME: Duration = Duration::from_millis(700);
 
 #[derive(Clone, Copy)]
@@ -39,6 +44,7 @@ enum Kind {
     Restart,
 }
 
+/// The checks in the order in which they run, with their names in the report.
 const CHECKS: [(&str, Kind); 9] = [
     ("2d", Kind::TwoD),
     ("opengl", Kind::OpenGl),
@@ -51,6 +57,7 @@ const CHECKS: [(&str, Kind); 9] = [
     ("4k", Kind::Rate(Size::new(3840, 2160))),
 ];
 
+/// What a check has found, if it has not failed.
 enum Finding {
     Works(String),
     FramesPerSecond(u32),
@@ -61,20 +68,24 @@ fn works(detail: &str) -> Result<Finding> {
     Ok(Finding::Works(detail.into()))
 }
 
+/// A running backend to check.
 pub struct Subject<'a> {
     pub backend: &'a Backend,
-    /// `None` for software.
+    /// The GPU that the backend renders on, or `None` for software.
     pub gpu: Option<HostDevice>,
 }
 
 impl Subject<'_> {
+    /// Runs every check. After one has hung, the rest are skipped, since they would hang too.
     pub async fn check_all(&self) -> Vec<Check> {
-        let (mut checks, mut vmm, mut slow_failure) = (Vec::new(), None, None);
+        let mut checks = Vec::new();
+        let mut guest = None;
+        let mut hung_check = None;
         for (name, kind) in CHECKS {
             let began = Instant::now();
-            let finding = match slow_failure {
+            let finding = match hung_check {
                 Some(other) => Ok(Finding::Skipped(format!("the check {other} has hung"))),
-                None => self.check(kind, &mut vmm).await,
+                None => self.check(kind, &mut guest).await,
             };
             checks.push(match finding {
                 Ok(Finding::Works(detail)) => Check::new(name, Outcome::Passed, detail),
@@ -86,7 +97,7 @@ impl Subject<'_> {
                     check
                 }
                 Err(error) => {
-                    slow_failure = (began.elapsed() >= SELFTEST_DEADLINE).then_some(name);
+                    hung_check = (began.elapsed() >= SELFTEST_DEADLINE).then_some(name);
                     Check::new(name, Outcome::Failed, format!("{error:#}"))
                 }
             });
@@ -94,20 +105,24 @@ impl Subject<'_> {
         checks
     }
 
-    /// Only a VMM whose check has passed is kept for the next. A new one gets a fresh renderer.
-    async fn check(&self, kind: Kind, kept: &mut Option<Vmm>) -> Result<Finding> {
-        let mut vmm = kept.take().map_or_else(|| Vmm::connect(&self.backend.gpu_socket()), Ok)?;
+    /// Runs one check in the guest `kept`, or else in a new one, which gets a fresh renderer.
+    /// The guest is kept for the next check only if this one does not fail.
+    async fn check(&self, kind: Kind, kept: &mut Option<Guest>) -> Result<Finding> {
+        let mut guest = match kept.take() {
+            Some(guest) => guest,
+            None => Guest::connect(&self.backend.gpu_socket())?,
+        };
         let finding = match kind {
-            Kind::TwoD => self.two_d(&mut vmm).await,
-            Kind::OpenGl => self.opengl(&mut vmm).await,
-            Kind::Fences => fences(&mut vmm),
-            Kind::Readback => self.readback(&mut vmm).await,
-            Kind::DmaBuf => self.dmabuf(&mut vmm),
-            Kind::Vulkan => self.vulkan(&mut vmm).await,
-            Kind::Restart => self.restart(&mut vmm).await,
-            Kind::Rate(size) => rate(&mut vmm, size),
+            Kind::TwoD => self.two_d(&mut guest).await,
+            Kind::OpenGl => self.opengl(&mut guest).await,
+            Kind::Fences => fences(&mut guest),
+            Kind::Readback => self.readback(&mut guest).await,
+            Kind::DmaBuf => self.dmabuf(&mut guest),
+            Kind::Vulkan => self.vulkan(&mut guest).await,
+            Kind::Restart => self.restart(&mut guest).await,
+            Kind::Rate(size) => rate(&mut guest, size),
         }?;
-        *kept = Some(vmm);
+        *kept = Some(guest);
         Ok(finding)
     }
 
@@ -115,49 +130,50 @@ impl Subject<'_> {
         Ok(png::decode(&self.backend.client.screenshot(0, false).await?.0)?)
     }
 
-    async fn two_d(&self, vmm: &mut Vmm) -> Result<Finding> {
-        let resource = vmm.new_id();
-        let backing = vmm.back(resource, &scene::pattern(SMALL))?;
-        vmm.run([
-            command::create_2d(resource, SMALL),
-            backing,
-            command::upload_2d(resource, SMALL),
+    async fn two_d(&self, guest: &mut Guest) -> Result<Finding> {
+        let resource = guest.new_id();
+        let backing = guest.store(&pattern(SMALL))?;
+        guest.run([
+            command::create_2d(resource, BGRX, SMALL.width, SMALL.height),
+            backing.attach_to(resource),
+            command::transfer_2d(resource, whole(SMALL), 0),
         ])?;
-        vmm.run(command::flip(resource, SMALL))?;
-        compare(&self.screenshot().await?, SMALL, |x, y| Some(scene::texel(x, y)))?;
+        guest.run(flip(resource, SMALL))?;
+        compare(&self.screenshot().await?, SMALL, |x, y| Some(texel(x, y)))?;
         works("a picture in guest memory reaches a screenshot")
     }
 
-    /// Each of the `frames` has another background.
-    async fn show_scene(&self, vmm: &mut Vmm, frames: u32) -> Result<Scene> {
-        let mut scene = Scene::new(vmm, SMALL)?;
-        vmm.run((1..=frames).map(|fence| scene.draw(1).fenced(fence)))?;
-        vmm.run(scene.flip())?;
-        scene.check(&self.screenshot().await?).map(|()| scene)
+    /// Draws `frames` frames of a new scene, and checks that a screenshot shows the last.
+    async fn show_scene(&self, guest: &mut Guest, frames: u64) -> Result<Scene> {
+        let mut scene = Scene::new(guest, SMALL)?;
+        guest.run((1..=frames).map(|fence| scene.draw(1).fenced(fence)))?;
+        guest.run(scene.flip())?;
+        scene.check(&self.screenshot().await?)?;
+        Ok(scene)
     }
 
-    async fn opengl(&self, vmm: &mut Vmm) -> Result<Finding> {
-        self.show_scene(vmm, 1).await?;
+    async fn opengl(&self, guest: &mut Guest) -> Result<Finding> {
+        self.show_scene(guest, 1).await?;
         works("shaders draw a textured triangle exactly")
     }
 
-    async fn readback(&self, vmm: &mut Vmm) -> Result<Finding> {
-        let (mut scene, repeats) = slow_scene(vmm)?;
+    async fn readback(&self, guest: &mut Guest) -> Result<Finding> {
+        let (mut scene, repeats) = slow_scene(guest)?;
         for _ in 0..3 {
-            vmm.run([scene.draw(repeats), scene.draw(1)].into_iter().chain(scene.flip()))?;
+            guest.run([scene.draw(repeats), scene.draw(1)].into_iter().chain(scene.flip()))?;
             scene.check(&self.screenshot().await?)?;
         }
         works("a screenshot waits for drawing that has no fence")
     }
 
-    fn dmabuf(&self, vmm: &mut Vmm) -> Result<Finding> {
+    fn dmabuf(&self, guest: &mut Guest) -> Result<Finding> {
         let Some(gpu) = &self.gpu else {
             return Ok(Finding::Skipped("the CPU has no dma-bufs".into()));
         };
-        let mut scene = Scene::new(vmm, scene::TEXTURE)?;
-        let mut window = Window::open(vmm, true)?;
-        vmm.run([scene.draw(1).fenced(1)])?;
-        vmm.run(scene.flip())?;
+        let mut scene = Scene::new(guest, scene::TEXTURE)?;
+        let mut window = Window::open(guest, true)?;
+        guest.run([scene.draw(1).fenced(1)])?;
+        guest.run(scene.flip())?;
         let Some((file, layout)) = window.next_dmabuf(scene.size)? else {
             let reason = "the driver exports none that QEMU can take, so a window gets pixels";
             return Ok(Finding::Skipped(reason.into()));
@@ -167,6 +183,7 @@ impl Subject<'_> {
         works(&format!("another process imports one, with the modifier {:#x}", layout.modifier))
     }
 
+    /// Whether a second backend, without the sandbox, finds a Vulkan device.
     async fn has_vulkan_unconfined(&self) -> bool {
         let Ok(backend) = super::start(self.gpu.as_ref(), Mode::Off).await else { return false };
         let has_vulkan = backend.status.renderer.vulkan.device.is_some();
@@ -174,7 +191,7 @@ impl Subject<'_> {
         has_vulkan
     }
 
-    async fn vulkan(&self, vmm: &mut Vmm) -> Result<Finding> {
+    async fn vulkan(&self, guest: &mut Guest) -> Result<Finding> {
         let found = &self.backend.status.renderer.vulkan;
         match &found.problem {
             Some(lack) if lack == NO_DRIVER && self.has_vulkan_unconfined().await => {
@@ -184,17 +201,22 @@ impl Subject<'_> {
             Some(problem) => bail!("{problem}"),
             None => {}
         }
-        let (blob, picture) = vulkan::draw(vmm)?;
+        let (blob, picture) = vulkan::draw(guest)?;
         let check = |picture| compare(&picture, vulkan::SIZE, |_, y| Some(vulkan::colour(y)));
         check(picture).context("in the guest's mapping")?;
-        vmm.run(command::flip_blob(blob, vulkan::SIZE))?;
+        let Size { width, height } = vulkan::SIZE;
+        guest.run([
+            command::scanout_blob(blob, width, height, vulkan::STRIDE, 0),
+            command::flush(blob, whole(vulkan::SIZE)),
+        ])?;
         check(self.screenshot().await?).context("on the screen")?;
         let device = found.device.as_deref().unwrap_or_default();
         works(&format!("{device} fills memory that the guest maps and shows"))
     }
 
-    async fn restart(&self, vmm: &mut Vmm) -> Result<Finding> {
-        let (scene, client) = (self.show_scene(vmm, 1).await?, &self.backend.client);
+    async fn restart(&self, guest: &mut Guest) -> Result<Finding> {
+        let scene = self.show_scene(guest, 1).await?;
+        let client = &self.backend.client;
         let before = client.status().await?;
         let pid = before.processes.renderer.pid.and_then(|pid| Pid::from_raw(pid.cast_signed()));
         kill_process(pid.context("there is no renderer")?, Signal::KILL)?;
@@ -204,58 +226,67 @@ impl Subject<'_> {
             sleep(CHILD_POLL).await;
         }
         scene.check(&self.screenshot().await?).context("the last picture has not stayed")?;
-        self.show_scene(vmm, 2).await?;
+        self.show_scene(guest, 2).await?;
         let time = began.elapsed().as_millis();
         works(&format!("after the renderer is killed, a new one draws in {time} ms"))
     }
 }
 
-/// Also returns how many triangles make a frame slow.
-fn slow_scene(vmm: &mut Vmm) -> Result<(Scene, u32)> {
-    let (mut scene, mut repeats) = (Scene::new(vmm, SMALL)?, 1);
+/// Creates a scene, and finds how many repeats of its triangle make a frame slow.
+fn slow_scene(guest: &mut Guest) -> Result<(Scene, u32)> {
+    let mut scene = Scene::new(guest, SMALL)?;
     // This frame compiles the shaders.
-    vmm.run([scene.draw(1).fenced(1)])?;
+    guest.run([scene.draw(1).fenced(1)])?;
+    let mut repeats = 1;
     loop {
         let began = Instant::now();
-        vmm.run([scene.draw(repeats).fenced(1)])?;
-        if began.elapsed() >= SLOW_FRAME || repeats >= MOST_REPEATS {
+        guest.run([scene.draw(repeats).fenced(1)])?;
+        if began.elapsed() >= SLOW_FRAME || repeats >= MAX_REPEATS {
             return Ok((scene, repeats));
         }
         repeats *= 2;
     }
 }
 
-fn fences(vmm: &mut Vmm) -> Result<Finding> {
-    let (mut scene, repeats) = slow_scene(vmm)?;
-    let reader = vmm.new_id();
-    vmm.run([
-        command::create_context(reader, 0),
+fn fences(guest: &mut Guest) -> Result<Finding> {
+    let (mut scene, repeats) = slow_scene(guest)?;
+    let reader = guest.new_id();
+    let backing = guest.store(&pattern(SMALL))?;
+    guest.run([
+        command::create_context(reader),
         command::attach_resource(reader, scene.resource),
-        vmm.back(scene.resource, &scene::pattern(SMALL))?,
+        backing.attach_to(scene.resource),
     ])?;
+    // A quick frame after a slow one would overtake it, if fences could pass out of order.
     let frames = [(1, repeats), (2, 1), (3, repeats), (4, 1)];
-    let replies = vmm.run(frames.map(|(fence, repeats)| scene.draw(repeats).fenced(fence)))?;
-    let order: Vec<_> = replies.iter().map(|[_, _, fence]| *fence).collect();
+    let replies = guest.run(frames.map(|(fence, repeats)| scene.draw(repeats).fenced(fence)))?;
+    let order: Vec<_> = replies.iter().map(|reply| reply.fence.unwrap_or_default()).collect();
     ensure!(order == [1, 2, 3, 4], "they have passed in the order {order:?}");
-    vmm.run([command::download_3d(reader, scene.resource, SMALL).fenced(5)])?;
-    scene.check(&vmm.read_backing(scene.resource, SMALL)?)?;
+    let download = command::transfer_3d(false, reader, scene.resource, whole(SMALL), 0);
+    guest.run([download.fenced(5)])?;
+    scene.check(&guest.load(backing)?)?;
     works("they pass in order, and another context then reads the finished frame")
 }
 
-/// Frames that are drawn, read back and delivered to a window, one after the other.
-fn rate(vmm: &mut Vmm, size: Size) -> Result<Finding> {
-    let (mut scene, mut window) = (Scene::new(vmm, size)?, Window::open(vmm, false)?);
-    let mut deliver = || {
-        vmm.run([scene.draw(1)].into_iter().chain(scene.flip()))?;
-        let (found, right) = (window.next_corner(size)? & 0xffffff, scene.background());
-        let wrong = || anyhow!("the background is #{found:06x}, and not #{right:06x}");
-        (found == right).then_some(()).ok_or_else(wrong)
+/// Measures how fast frames are drawn, read back and delivered to a window, one after the other.
+fn rate(guest: &mut Guest, size: Size) -> Result<Finding> {
+    let mut scene = Scene::new(guest, size)?;
+    let mut window = Window::open(guest, false)?;
+    let mut deliver_frame = || {
+        guest.run([scene.draw(1)].into_iter().chain(scene.flip()))?;
+        let found = window.next_corner(size)? & RGB_MASK;
+        let right = scene.background();
+        ensure!(found == right, "the background is #{found:06x}, and not #{right:06x}");
+        Ok(())
     };
-    deliver()?;
-    let (began, mut frames) = (Instant::now(), 0);
+    // The first frame compiles the shaders, so it is not timed.
+    deliver_frame()?;
+    let began = Instant::now();
+    let mut frames = 0;
     while began.elapsed() < RATE_TIME {
-        deliver()?;
+        deliver_frame()?;
         frames += 1;
     }
-    Ok(Finding::FramesPerSecond((f64::from(frames) / began.elapsed().as_secs_f64()).round() as u32))
+    let rate = f64::from(frames) / began.elapsed().as_secs_f64();
+    Ok(Finding::FramesPerSecond(rate.round() as u32))
 }

@@ -2,12 +2,11 @@
 //! and its guest.
 
 mod checks;
-mod command;
+mod guest;
 mod limits;
+mod picture;
 mod report;
-mod ring;
 mod scene;
-mod vmm;
 mod vulkan;
 mod window;
 
@@ -24,11 +23,13 @@ use self::checks::Subject;
 pub use self::report::Report;
 use self::report::{Check, Outcome, Renderer};
 
+/// The name of the first check, which is that the backend starts at all.
 const START: &str = "start";
 
-/// Tests one renderer after another, and gives each to `on_progress`.
+/// Tests each GPU and then the software renderer. `on_progress` gets each result as soon as it is known.
 pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
-    let (gpus, mut renderers) = (virtgpud_host::gpus(), Vec::new());
+    let gpus = virtgpud_host::gpus();
+    let mut renderers = Vec::new();
     for gpu in &gpus {
         let mut renderer = Renderer::new(&gpu.id, gpu.driver.clone());
         match (gpu.open(), gpu.should_render(&gpus)) {
@@ -69,6 +70,7 @@ async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backen
     Backend::start(&flags.map(OsString::from), wiring, BackendOptions::default()).await
 }
 
+/// Runs every check on `gpu`, or with `None` on software, and notes the results in `renderer`.
 async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
     let backend = match start(gpu.as_ref(), sandbox).await {
         Ok(backend) => backend,
@@ -79,8 +81,10 @@ async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
     let status = &backend.status;
     renderer.opengl = status.renderer.name.clone();
     renderer.vulkan = status.renderer.vulkan.device.clone();
-    let gaps = status.sandbox.gaps.iter().map(|gap| format!("; it does not confine {gap}"));
-    let confinement = format!("sandbox: {}{}", sandbox.name(), gaps.collect::<String>());
+    let mut confinement = format!("sandbox: {}", sandbox.name());
+    for gap in &status.sandbox.gaps {
+        confinement += &format!("; it does not confine {gap}");
+    }
     renderer.checks.push(Check::new(START, Outcome::Passed, confinement));
     renderer.checks.extend(Subject { backend: &backend, gpu }.check_all().await);
     let log = backend.stop_for_log().await;

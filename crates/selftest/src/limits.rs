@@ -1,6 +1,6 @@
-//! This crate's caps and deadlines, each with its reason.
+//! The self-test's deadline.
 
 use std::time::Duration;
 
-/// How long the self-test waits for any one answer.
+/// How long the self-test waits for any one answer. A check that fails after this long has hung.
 pub const SELFTEST_DEADLINE: Duration = Duration::from_secs(20);

@@ -4,38 +4,45 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// The whole self-test's result. Its fields are those of `virtgpud selftest --json`.
 #[derive(Serialize)]
 pub struct Report {
     version: &'static str,
     kernel: String,
     architecture: &'static str,
+    /// No check has failed on any renderer.
     pub passed: bool,
     renderers: Vec<Renderer>,
 }
 
+/// The results for one GPU, or for the software renderer.
 #[derive(Serialize)]
 pub struct Renderer {
     /// `software`, or a GPU as `virtgpud gpus` names it.
     id: String,
-    /// The kernel's.
+    /// The GPU's kernel driver.
     driver: Option<String>,
-    /// What each of the two calls it.
+    /// The renderer's name in OpenGL.
     pub opengl: Option<String>,
+    /// The renderer's name in Vulkan.
     pub vulkan: Option<String>,
     pub checks: Vec<Check>,
     /// The backend's warnings, if a check has failed.
     pub log: String,
 }
 
+/// The result of one check on one renderer.
 #[derive(Serialize)]
 pub struct Check {
     name: String,
     pub outcome: Outcome,
+    /// What works, what went wrong, or why the check was skipped.
     pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames_per_second: Option<u32>,
 }
 
+/// How a check has ended.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -45,7 +52,7 @@ pub enum Outcome {
 }
 
 impl Report {
-    pub fn new(renderers: Vec<Renderer>) -> Self {
+    pub(crate) fn new(renderers: Vec<Renderer>) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
@@ -55,14 +62,13 @@ impl Report {
         }
     }
 
-    /// The line that follows the renderers.
+    /// The text report's last line, which counts the outcomes.
     pub fn summary(&self) -> String {
         let Self { version, kernel, architecture, renderers, .. } = self;
+        let checks = || renderers.iter().flat_map(|renderer| &renderer.checks);
+        let count = |outcome| checks().filter(|check| check.outcome == outcome).count();
         let [passed, failed, skipped] =
-            [Outcome::Passed, Outcome::Failed, Outcome::Skipped].map(|outcome| {
-                let checks = renderers.iter().flat_map(|renderer| &renderer.checks);
-                checks.filter(|check| check.outcome == outcome).count()
-            });
+            [Outcome::Passed, Outcome::Failed, Outcome::Skipped].map(count);
         format!(
             "virtgpud {version} on Linux {kernel}, {architecture}: {passed} passed, {failed} failed, {skipped} skipped\n"
         )
@@ -71,8 +77,14 @@ impl Report {
 
 impl Renderer {
     pub fn new(id: &str, driver: Option<String>) -> Self {
-        let (checks, log) = Default::default();
-        Self { id: id.into(), driver, opengl: None, vulkan: None, checks, log }
+        Self {
+            id: id.into(),
+            driver,
+            opengl: None,
+            vulkan: None,
+            checks: Vec::new(),
+            log: String::new(),
+        }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -99,7 +111,9 @@ impl fmt::Display for Renderer {
             };
             writeln!(out, "  {mark}  {name:9} {detail}")?;
         }
-        self.log.lines().try_for_each(|line| writeln!(out, "  log   {line}"))?;
+        for line in self.log.lines() {
+            writeln!(out, "  log   {line}")?;
+        }
         writeln!(out)
     }
 }

@@ -215,7 +215,7 @@ fn a_resize_reaches_the_guest_as_a_config_change() {
     let mut viewer = Viewer::connect(&backend, &[EXTENDED_SIZE]);
     let expect_interrupt = |vm: &Vm| {
         let mut message = [0; 12];
-        vm.vmm.requests.as_ref().unwrap().read_exact(&mut message).unwrap();
+        vm.vmm.requests.as_ref().unwrap().socket().read_exact(&mut message).unwrap();
         assert_eq!(
             (words_of(&message), words_of(&vm.vmm.read_config(0, 4))),
             (vec![2, 1, 0], vec![1])

@@ -1,22 +1,27 @@
-//! QEMU's end of the GPU socket. It reads only while a test waits for it, so in between it is a
-//! window that has stopped reading.
+//! What QEMU's window would show, from the messages on the GPU socket.
 
 use std::fs::File;
-use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use vmm_sys_util::sock_ctrl_msg::ScmSocket;
+use virtgpud_test_vmm::gpu_socket::{
+    DmabufScanout, GpuSocket, Message, PROTOCOL_F_DMABUF2, PROTOCOL_F_EDID,
+};
+use virtgpud_test_vmm::virtio_gpu::MAX_SCANOUTS;
 
-use super::{bytes_of, words_of};
 use crate::support::{DEADLINE, Picture};
 
+const CURSOR_SIDE: u32 = 64;
+
+/// QEMU's window. It reads only while a test waits for it, so in between it is a window that has
+/// stopped reading.
 pub struct Window {
-    socket: UnixStream,
+    socket: GpuSocket,
+    /// The sizes that the window reports for its heads.
     pub sizes: Vec<(u32, u32)>,
-    pub surfaces: [Option<Picture>; 16],
+    pub surfaces: [Option<Picture>; MAX_SCANOUTS],
     /// Where the cursor is, unless it is hidden.
     pub cursor_position: Option<(i32, i32)>,
-    /// The shape, and its hotspot.
+    /// The cursor's shape, and its hotspot.
     pub cursor: Option<(Picture, u32, u32)>,
     /// Head 0's dma-buf, with the words of the message that brought it.
     pub dmabuf: Option<(File, Vec<u32>)>,
@@ -26,13 +31,13 @@ pub struct Window {
 }
 
 impl Window {
+    /// Serves the VMM's end of a GPU socket.
     pub fn new(socket: UnixStream, sizes: &[(u32, u32)]) -> Self {
-        socket.set_read_timeout(Some(DEADLINE)).unwrap();
-        let (sizes, surfaces) = (sizes.to_vec(), Default::default());
+        let features = PROTOCOL_F_EDID | PROTOCOL_F_DMABUF2;
         Self {
-            socket,
-            sizes,
-            surfaces,
+            socket: GpuSocket::try_new(socket, features, DEADLINE).unwrap(),
+            sizes: sizes.to_vec(),
+            surfaces: Default::default(),
             cursor_position: None,
             cursor: None,
             dmabuf: None,
@@ -42,6 +47,7 @@ impl Window {
         }
     }
 
+    /// Serves messages until `condition` holds.
     #[track_caller]
     pub fn wait_until(&mut self, condition: impl Fn(&Self) -> bool) {
         while !condition(self) {
@@ -49,77 +55,51 @@ impl Window {
         }
     }
 
+    /// Serves messages until a head shows exactly `picture`.
     #[track_caller]
     pub fn wait_for(&mut self, head: usize, picture: &Picture) {
         self.wait_until(|window| window.surfaces[head].as_ref() == Some(picture));
     }
 
+    /// Serves the next message, and panics at one that QEMU would get wrong.
     #[track_caller]
     pub fn serve_one(&mut self) {
-        let mut header = [0; 12];
-        let (length, file) =
-            self.socket.recv_with_fd(&mut header).expect("the window is waiting for a message");
-        self.socket.read_exact(&mut header[length..]).unwrap();
-        let header = words_of(&header);
-        let body = self.read(header[2]);
-        match header[0] {
-            1 => self.socket.write_all(&bytes_of(&[1, 4, 8, 3, 0])).unwrap(),
-            2 => {}
-            3 => {
-                let mut reply = vec![3, 4, 408, 0x1101, 0, 0, 0, 0, 0];
-                reply.extend(
-                    self.sizes.iter().flat_map(|&(width, height)| [0, 0, width, height, 1, 0]),
-                );
-                reply.resize(3 + 408 / 4, 0);
-                self.socket.write_all(&bytes_of(&reply)).unwrap();
+        match self.socket.try_receive(&self.sizes).expect("the window is waiting for a message") {
+            Message::GetProtocolFeatures
+            | Message::SetProtocolFeatures
+            | Message::GetDisplayInfo => {}
+            Message::CursorPosition { x, y } => self.cursor_position = Some((x, y)),
+            Message::CursorHide => self.cursor_position = None,
+            Message::CursorUpdate { x, y, hot_x, hot_y, pixels } => {
+                let shape =
+                    Picture { width: CURSOR_SIDE, height: CURSOR_SIDE, pixels: pixels.into() };
+                self.cursor = Some((shape, hot_x, hot_y));
+                self.cursor_position = Some((x, y));
             }
-            4 => self.cursor_position = Some((body[1] as i32, body[2] as i32)),
-            5 => self.cursor_position = None,
-            6 => {
-                self.cursor_position = Some((body[1] as i32, body[2] as i32));
-                self.cursor = Some((
-                    Picture { width: 64, height: 64, pixels: body[5..].to_vec() },
-                    body[3],
-                    body[4],
-                ));
-            }
-            7 => {
-                self.surfaces[body[0] as usize] =
-                    (body[1] != 0).then(|| Picture::solid(body[1], body[2], 0));
+            Message::Scanout { head, width, height } => {
+                self.surfaces[head as usize] =
+                    (width != 0).then(|| Picture::solid(width, height, 0));
                 self.scanout_messages += 1;
             }
-            8 => {
-                let update =
-                    Picture { width: body[3], height: body[4], pixels: body[5..].to_vec() };
-                assert_eq!(update.pixels.len() as u32, update.width * update.height);
-                let surface = self.surfaces[body[0] as usize]
-                    .as_mut()
-                    .expect("an update with no surface crashes QEMU");
-                assert!(
-                    body[1] + update.width <= surface.width
-                        && body[2] + update.height <= surface.height
-                );
-                surface.paste(body[1], body[2], &update);
-                self.pixels_received += update.pixels.len();
+            Message::Update { head, rect: [x, y, width, height], pixels } => {
+                assert_eq!(pixels.len() as u32, width * height);
+                let surface = self.surfaces[head as usize].as_mut();
+                let surface = surface.expect("an update with no surface crashes QEMU");
+                assert!(x + width <= surface.width && y + height <= surface.height);
+                surface.paste(x, y, &Picture { width, height, pixels: pixels.into() });
+                self.pixels_received += pixels.len();
             }
-            9 | 12 => {
-                assert_eq!(body[..3], [0; 3], "QEMU takes no notice of a place in a dma-buf");
-                self.dmabuf = file.map(|file| (file, body));
+            Message::DmabufScanout(DmabufScanout {
+                file, head, rect: [x, y, ..], payload, ..
+            }) => {
+                assert_eq!([head, x, y], [0; 3], "QEMU takes no notice of a place in a dma-buf");
+                self.dmabuf = file.map(|file| (file, payload.into()));
                 self.surfaces[0] = None;
             }
-            10 => {
+            Message::DmabufUpdate => {
                 assert!(self.dmabuf.is_some());
                 self.dmabuf_updates += 1;
-                self.socket.write_all(&bytes_of(&[10, 4, 0])).unwrap();
             }
-            other => panic!("unexpected message {other} on the GPU socket"),
         }
-    }
-
-    #[track_caller]
-    fn read(&mut self, length: u32) -> Vec<u32> {
-        let mut bytes = vec![0; length as usize];
-        self.socket.read_exact(&mut bytes).expect("the window is waiting for a message");
-        words_of(&bytes)
     }
 }
