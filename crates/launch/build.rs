@@ -8,14 +8,14 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=../executor/src");
-    let setting = |name| var_os(name).expect("cargo sets this for build scripts");
-    let mut rustc = Command::new(setting("RUSTC"));
+    let variable = |name| var_os(name).expect("cargo sets this for build scripts");
+    let mut rustc = Command::new(variable("RUSTC"));
     rustc.args(["../executor/src/lib.rs", "--crate-type=bin", "--crate-name=executor"]);
-    rustc.args(["--edition=2024", "--target"]).arg(setting("TARGET"));
+    rustc.args(["--edition=2024", "--target"]).arg(variable("TARGET"));
     rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Clto"]);
     rustc.args(["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]);
     rustc.args(var_os("RUSTC_LINKER").map(|linker| format!("-Clinker={}", linker.display())));
-    rustc.arg("-o").arg(Path::new(&setting("OUT_DIR")).join("executor"));
+    rustc.arg("-o").arg(Path::new(&variable("OUT_DIR")).join("executor"));
     assert!(
         rustc.status().is_ok_and(|status| status.success()),
         "the guest's executor did not build; it needs the static C library (Debian: libc6-dev; Fedora: glibc-static)"

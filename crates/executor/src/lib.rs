@@ -21,14 +21,18 @@ use self::command::Running;
 use self::protocol::{GRACE, HEADER_BYTES, Header, Message};
 use self::sys::{SIGHUP, SIGKILL, User};
 
+/// What the threads of all commands share.
 struct Executor {
+    /// The virtio port to the host. The lock keeps each message in one piece.
     port: Mutex<File>,
+    /// Who runs a command that does not ask for root.
     user: User,
-    /// By their numbers.
+    /// The commands that have not exited, by their numbers.
     commands: Mutex<HashMap<u32, Running>>,
     command_ended: Condvar,
 }
 
+/// Serves the host's messages, until the port fails.
 pub fn main() -> io::Result<()> {
     let mut port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -58,12 +62,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Executor {
-    /// It never waits for a command, so that none can hold up another.
+    /// Acts on a message about the command `number`. This never waits for a command, so that none can
+    /// hold up another.
     fn handle(self: &Arc<Self>, number: u32, message: Message) {
-        let (executor, mut commands) = (self.clone(), lock(&self.commands));
+        let executor = self.clone();
+        let mut commands = lock(&self.commands);
         match (message, commands.get_mut(&number)) {
             (Message::Start(request), None) => {
-                commands.extend(command::start(executor, number, &request).map(|it| (number, it)));
+                if let Some(command) = command::start(executor, number, &request) {
+                    commands.insert(number, command);
+                }
             }
             (Message::Finish(signal), _) => drop(thread::spawn(move || executor.finish(signal))),
             (Message::Abandon, Some(command)) => {
@@ -71,7 +79,9 @@ impl Executor {
                 command.signal(SIGHUP);
                 thread::spawn(move || {
                     thread::sleep(GRACE);
-                    lock(&executor.commands).get(&number).map(|command| command.signal(SIGKILL))
+                    if let Some(command) = lock(&executor.commands).get(&number) {
+                        command.signal(SIGKILL);
+                    }
                 });
             }
             (message, Some(command)) => command.handle(message),
@@ -80,18 +90,23 @@ impl Executor {
     }
 
     fn send(&self, number: u32, message: Message) {
-        // If the host has gone, so will this machine.
+        // A failure means that the host has gone, and then this VM is about to end too.
         let _ = lock(&self.port).write_all(&message.encode(number));
     }
 
+    /// Removes a command that has exited.
     fn forget(&self, number: u32) {
         lock(&self.commands).remove(&number);
         self.command_ended.notify_all();
     }
 
+    /// Ends every process in the guest, and writes out its files. Commands get `signal` first, and
+    /// [`GRACE`] to act on it.
     fn finish(&self, signal: u8) {
         let commands = lock(&self.commands);
-        commands.values().for_each(|command| command.ask_to_end(signal));
+        for command in commands.values() {
+            command.ask_to_end(signal);
+        }
         drop(self.command_ended.wait_timeout_while(commands, GRACE, |left| !left.is_empty()));
         sys::kill_all_others();
         sys::sync();

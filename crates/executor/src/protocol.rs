@@ -8,25 +8,46 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
+/// The size of a [`Header`].
 pub const HEADER_BYTES: usize = 12;
-/// Twice what Linux allows for a command line and its environment.
+/// The longest body: twice what Linux allows for a command line and its environment.
 const MAX_BODY_BYTES: usize = 4 << 20;
 /// The most that a message carries of a stream.
 pub const PIECE_BYTES: usize = 32 << 10;
-/// Pieces of a command's input, or of its output, that may be on their way. So a reader that is slow
-/// holds up only its own command.
+/// How many pieces of a command's input, or of its output, may be on their way unacknowledged. Thanks
+/// to this limit, a slow reader holds up only its own command.
 pub const WINDOW: usize = 8;
 /// How long a command has for its traps, from a signal to SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(10);
 
+/// The number by which a header names each variant of [`Message`].
+mod kind {
+    pub const START: u32 = 1;
+    pub const INPUT: u32 = 2;
+    pub const OUTPUT_TAKEN: u32 = 3;
+    pub const SIGNAL: u32 = 4;
+    pub const RESIZE: u32 = 5;
+    pub const ABANDON: u32 = 6;
+    pub const FINISH: u32 = 7;
+    pub const STDOUT: u32 = 8;
+    pub const STDERR: u32 = 9;
+    pub const INPUT_TAKEN: u32 = 10;
+    pub const EXITED: u32 = 11;
+    pub const LOG: u32 = 12;
+    pub const FINISHED: u32 = 13;
+    pub const LOST: u32 = 14;
+}
+
+/// A message about one command, or about the whole guest.
 #[derive(Debug, PartialEq)]
 pub enum Message {
     // To the guest.
     Start(Request),
-    /// An empty piece is the end.
+    /// A piece of the command's stdin. An empty piece is the end.
     Input(Vec<u8>),
+    /// Acknowledges a piece of output, and so allows one more.
     OutputTaken,
-    /// For the command's process group.
+    /// A signal for the command's process group.
     Signal(u8),
     Resize(TerminalSize),
     /// Nobody waits for the command any more, so it is ended.
@@ -37,36 +58,45 @@ pub enum Message {
     // From the guest.
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
+    /// Acknowledges a piece of input, and so allows one more.
     InputTaken,
-    /// As a shell gives it.
+    /// The command's status, as a shell would report it.
     Exited(u8),
     /// Output that nobody waits for.
     Log(Vec<u8>),
+    /// The answer to [`Self::Finish`].
     Finished,
 
     /// From the launcher: why the command will not report its end.
     Lost(String),
 }
 
-/// Rows and columns.
+/// A terminal's rows and columns.
 pub type TerminalSize = [u16; 2];
 
+/// A command to run.
 #[derive(Debug, Default, PartialEq)]
 pub struct Request {
+    /// The program, and then its arguments. There is at least the program.
     pub arguments: Vec<OsString>,
-    /// `NAME=VALUE`, on top of the guest's own.
+    /// Variables as `NAME=VALUE`, on top of the guest's own.
     pub environment: Vec<OsString>,
-    /// A path in the guest. A relative one starts at the guest's working folder.
+    /// The working folder, as a path in the guest. A relative path starts at the guest's working folder.
     pub folder: OsString,
+    /// The size of the terminal to run on, or `None` for pipes.
     pub terminal: Option<TerminalSize>,
-    /// The answer is its process id, and its output goes to the log.
+    /// Whether to answer at once with the process id as stdout. The command's own output goes to the log.
     pub is_background: bool,
+    /// Whether to run as root, even in a guest that has an ordinary user.
     pub is_root: bool,
 }
 
+/// The start of a message.
 pub struct Header {
+    /// The number of the command that the message is about.
     pub command: u32,
     kind: u32,
+    /// The bytes in the body.
     pub length: usize,
 }
 
@@ -75,52 +105,58 @@ fn garbled() -> io::Error {
 }
 
 impl Header {
+    /// Parses a header. It refuses a length that would be unsafe to allocate.
     pub fn parse(bytes: [u8; HEADER_BYTES]) -> io::Result<Self> {
         let [command, kind, length] =
             [0, 1, 2].map(|at| u32::from_le_bytes(bytes.as_chunks().0[at]));
         let length = length as usize;
-        (length <= MAX_BODY_BYTES).then_some(Self { command, kind, length }).ok_or_else(garbled)
+        if length > MAX_BODY_BYTES {
+            return Err(garbled());
+        }
+        Ok(Self { command, kind, length })
     }
 
+    /// Parses the body that has followed this header.
     pub fn message(&self, body: Vec<u8>) -> io::Result<Message> {
         let is_piece = body.len() <= PIECE_BYTES;
         Ok(match (self.kind, &body[..]) {
-            (1, _) => Message::Start(Request::parse(&body).ok_or_else(garbled)?),
-            (2, _) if is_piece => Message::Input(body),
-            (3, []) => Message::OutputTaken,
-            (4, &[signal]) => Message::Signal(signal),
-            (5, _) => Message::Resize(parse_size(&body).ok_or_else(garbled)?),
-            (6, []) => Message::Abandon,
-            (7, &[signal]) => Message::Finish(signal),
-            (8, _) if is_piece => Message::Stdout(body),
-            (9, _) if is_piece => Message::Stderr(body),
-            (10, []) => Message::InputTaken,
-            (11, &[status]) => Message::Exited(status),
-            (12, _) if is_piece => Message::Log(body),
-            (13, []) => Message::Finished,
-            (14, _) => Message::Lost(String::from_utf8_lossy(&body).into_owned()),
+            (kind::START, _) => Message::Start(Request::parse(&body).ok_or_else(garbled)?),
+            (kind::INPUT, _) if is_piece => Message::Input(body),
+            (kind::OUTPUT_TAKEN, []) => Message::OutputTaken,
+            (kind::SIGNAL, &[signal]) => Message::Signal(signal),
+            (kind::RESIZE, _) => Message::Resize(parse_size(&body).ok_or_else(garbled)?),
+            (kind::ABANDON, []) => Message::Abandon,
+            (kind::FINISH, &[signal]) => Message::Finish(signal),
+            (kind::STDOUT, _) if is_piece => Message::Stdout(body),
+            (kind::STDERR, _) if is_piece => Message::Stderr(body),
+            (kind::INPUT_TAKEN, []) => Message::InputTaken,
+            (kind::EXITED, &[status]) => Message::Exited(status),
+            (kind::LOG, _) if is_piece => Message::Log(body),
+            (kind::FINISHED, []) => Message::Finished,
+            (kind::LOST, _) => Message::Lost(String::from_utf8_lossy(&body).into_owned()),
             _ => return Err(garbled()),
         })
     }
 }
 
 impl Message {
+    /// The header and the body of this message, as one about the command with this number.
     pub fn encode(self, command: u32) -> Vec<u8> {
         let (kind, body) = match self {
-            Self::Start(request) => (1, request.encode()),
-            Self::Input(piece) => (2, piece),
-            Self::OutputTaken => (3, Vec::new()),
-            Self::Signal(signal) => (4, vec![signal]),
-            Self::Resize(size) => (5, encode_size(size)),
-            Self::Abandon => (6, Vec::new()),
-            Self::Finish(signal) => (7, vec![signal]),
-            Self::Stdout(piece) => (8, piece),
-            Self::Stderr(piece) => (9, piece),
-            Self::InputTaken => (10, Vec::new()),
-            Self::Exited(status) => (11, vec![status]),
-            Self::Log(piece) => (12, piece),
-            Self::Finished => (13, Vec::new()),
-            Self::Lost(reason) => (14, reason.into_bytes()),
+            Self::Start(request) => (kind::START, request.encode()),
+            Self::Input(piece) => (kind::INPUT, piece),
+            Self::OutputTaken => (kind::OUTPUT_TAKEN, Vec::new()),
+            Self::Signal(signal) => (kind::SIGNAL, vec![signal]),
+            Self::Resize(size) => (kind::RESIZE, encode_size(size)),
+            Self::Abandon => (kind::ABANDON, Vec::new()),
+            Self::Finish(signal) => (kind::FINISH, vec![signal]),
+            Self::Stdout(piece) => (kind::STDOUT, piece),
+            Self::Stderr(piece) => (kind::STDERR, piece),
+            Self::InputTaken => (kind::INPUT_TAKEN, Vec::new()),
+            Self::Exited(status) => (kind::EXITED, vec![status]),
+            Self::Log(piece) => (kind::LOG, piece),
+            Self::Finished => (kind::FINISHED, Vec::new()),
+            Self::Lost(reason) => (kind::LOST, reason.into_bytes()),
         };
         [[command, kind, body.len() as u32].map(u32::to_le_bytes).as_flattened(), &body].concat()
     }

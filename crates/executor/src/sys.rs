@@ -1,4 +1,4 @@
-//! The calls that Rust's library lacks. Their numbers are the same on x86-64 and on AArch64.
+//! The system calls that Rust's standard library lacks. Their numbers are the same on x86-64 and on AArch64.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_long, c_short, c_ulong, c_void};
@@ -41,6 +41,7 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
+/// The ids with which a command runs.
 #[derive(Clone, Copy)]
 pub struct User {
     pub id: u32,
@@ -51,7 +52,8 @@ impl User {
     pub const ROOT: Self = Self { id: 0, group: 0 };
 }
 
-/// Has the child lead a session of its own, as `user`. Its stdin may be that session's terminal.
+/// Has the child lead a session of its own, as `user`. With `has_terminal`, its stdin becomes that
+/// session's controlling terminal.
 pub fn start_session(command: &mut Command, user: User, has_terminal: bool) {
     // SAFETY: the closure makes only system calls, and that ioctl takes a number.
     unsafe {
@@ -62,16 +64,17 @@ pub fn start_session(command: &mut Command, user: User, has_terminal: bool) {
     };
 }
 
+/// Sends a signal to the process group that `leader` leads.
 pub fn signal_group(leader: u32, signal: u8) {
     kill(-leader.cast_signed(), signal.into());
 }
 
-/// All but init and this process.
+/// Kills every process except init and this one.
 pub fn kill_all_others() {
     kill(-1, SIGKILL.into());
 }
 
-/// Our end and the command's.
+/// Opens a pseudo-terminal. Returns our end, and then the command's.
 pub fn open_terminal([rows, columns]: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let (mut ours, mut theirs) = (0, 0);
     // SAFETY: the two pointers may be null, and on success both descriptors are new.
@@ -81,17 +84,18 @@ pub fn open_terminal([rows, columns]: TerminalSize) -> io::Result<(OwnedFd, Owne
         }
         [OwnedFd::from_raw_fd(ours), OwnedFd::from_raw_fd(theirs)]
     };
-    // Unlike these, copies are closed when a program starts.
+    // openpty does not set close-on-exec, but `try_clone` does.
     Ok((ours.try_clone()?, theirs.try_clone()?))
 }
 
+/// Sets the size of a pseudo-terminal.
 pub fn resize(terminal: &File, [rows, columns]: TerminalSize) {
     // SAFETY: the array has the layout of `struct winsize`.
     unsafe { ioctl(terminal.as_raw_fd(), TIOCSWINSZ, &[rows, columns, 0, 0]) };
 }
 
 /// A descriptor that is readable once `child` has ended.
-pub fn exit_of(child: &Child) -> io::Result<OwnedFd> {
+pub fn pidfd_of(child: &Child) -> io::Result<OwnedFd> {
     // SAFETY: the call takes two numbers, and on success the descriptor is new.
     unsafe {
         match syscall(SYS_PIDFD_OPEN, c_long::from(child.id()), 0 as c_long) {
@@ -101,7 +105,7 @@ pub fn exit_of(child: &Child) -> io::Result<OwnedFd> {
     }
 }
 
-/// For each file, whether a read would return at once.
+/// Tells for each file whether a read would return at once. With `may_wait`, it sleeps until one would.
 pub fn readable(files: &[BorrowedFd], may_wait: bool) -> Vec<bool> {
     let watch = |file: &BorrowedFd| PollFd { fd: file.as_raw_fd(), events: POLLIN, revents: 0 };
     let mut watched: Vec<_> = files.iter().map(watch).collect();

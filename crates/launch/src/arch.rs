@@ -1,21 +1,26 @@
-//! What differs between the kinds of host. A guest has its host's architecture.
+//! What differs between x86-64 and AArch64 hosts. A guest has its host's architecture.
 
+/// The names and settings that depend on the architecture.
 pub struct Arch {
-    /// As Debian calls it.
+    /// Debian's name for the architecture.
     pub debian: &'static str,
+    /// The QEMU program.
     pub qemu: &'static str,
+    /// The Debian package that has the QEMU program.
     pub qemu_package: &'static str,
-    /// The machine of a throw-away guest.
+    /// QEMU's `-machine` for a throw-away guest.
     pub machine: &'static str,
-    /// Without the features that cost more to emulate than they give.
+    /// QEMU's `-cpu` without KVM. It leaves out the features that cost more to emulate than they give.
     pub emulated_cpu: &'static str,
+    /// Linux's name for the guest's first serial port.
     pub serial_port: &'static str,
     /// Where a build of Linux leaves the kernel.
     pub kernel_in_tree: &'static str,
-    /// A user's own VM may be a PC, with its VGA cards and its PS/2 keyboard.
+    /// Whether a VM can be a PC, with VGA cards and a PS/2 keyboard.
     pub is_pc: bool,
 }
 
+/// The architecture that this program was built for.
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") {
     Arch {
         debian: "arm64",

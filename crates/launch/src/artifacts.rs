@@ -12,33 +12,41 @@ use virtgpud_control::limits::CLIENT_DEADLINE;
 use virtgpud_control::requests::{Format, RecordQuery};
 use virtgpud_control::{Client, Download, Sink};
 
+use super::backend::Backend;
+use super::early_exit::EarlyExit;
 use super::guest_log::GuestLog;
-use super::{Backend, EarlyExit, note};
+use super::progress::note;
 
+/// The files that a throw-away guest leaves on the host.
 #[derive(Default)]
 pub struct Artifacts {
     /// The recordings that have yet to begin.
     sinks: Vec<(Format, Sink)>,
+    /// Whether pictures show the pointer.
     cursor: bool,
-    /// When a command's window closes, a desktop shows its black background again.
+    /// Whether the guest has a desktop. When a command's window closes, a desktop shows its black
+    /// background again, which must not count as the command's last picture.
     has_desktop: bool,
-    /// If the user has named it, a command's own failure leaves evidence too.
+    /// Where the evidence of a failure goes, if the user has said. Only then does a command's own
+    /// failure leave evidence too.
     failure_folder: Option<PathBuf>,
     /// The folders that this guest or another can write to.
     guest_folders: Vec<PathBuf>,
-    saving: Vec<(Format, Saving)>,
+    /// The recordings that have begun.
+    saving: Vec<(Format, SaveTask)>,
     /// The last picture that was shown, for a command that has failed and taken its window with it.
-    last_picture: Option<(PathBuf, Saving)>,
+    last_picture: Option<(PathBuf, SaveTask)>,
     /// The screen at the moment when the guest's life was cut short.
     screen_at_end: Option<Vec<u8>>,
     /// Dropped to end the recordings.
     stop: watch::Sender<()>,
 }
 
-/// Gives the number of pieces that were saved.
-type Saving = JoinHandle<Result<u64>>;
+/// The task that saves a recording. It returns the number of pieces that it has saved.
+type SaveTask = JoinHandle<Result<u64>>;
 
 impl Artifacts {
+    /// Prepares a recording for each of `files`. None begins before [`Self::begin`].
     pub fn new(
         files: impl Iterator<Item = (Format, PathBuf)>,
         cursor: bool,
@@ -53,6 +61,7 @@ impl Artifacts {
         Ok(Self { sinks, cursor, has_desktop, failure_folder, guest_folders, ..Self::default() })
     }
 
+    /// Begins the recordings. `has_command` says that the guest ends when one command does.
     pub async fn begin(&mut self, backend: &Backend, has_command: bool) -> Result<()> {
         for (format, sink) in std::mem::take(&mut self.sinks) {
             self.saving.push((format, self.record(&backend.client, format, sink).await?));
@@ -66,24 +75,26 @@ impl Artifacts {
         Ok(())
     }
 
-    async fn record(&self, client: &Client, format: Format, sink: Sink) -> Result<Saving> {
+    async fn record(&self, client: &Client, format: Format, sink: Sink) -> Result<SaveTask> {
         let background = self.has_desktop.then(|| "000000".into());
         let query = RecordQuery { format, cursor: self.cursor, background, ..Default::default() };
-        let (download, mut stop) =
-            (Download::start(client, 0, &query).await?, self.stop.subscribe());
+        let download = Download::start(client, 0, &query).await?;
+        let mut stop = self.stop.subscribe();
         Ok(tokio::spawn(download.save(sink, async move { drop(stop.changed().await) })))
     }
 
-    /// After a failure, it first takes a screenshot. Call it before the commands are ended.
+    /// Ends the recordings, and after a failure first takes a screenshot.
+    ///
+    /// Call this before the commands are ended, so that no recording shows their windows closing.
     pub async fn stop_recordings(&mut self, outcome: &Result<u8>, client: &Client) {
         if self.is_failure(outcome) {
             let screen = client.screenshot(0, self.cursor).await;
             self.screen_at_end = screen.ok().map(|(picture, _)| picture.into());
         }
-        // Nobody wants to see the programs being closed.
         drop(std::mem::take(&mut self.stop));
     }
 
+    /// Whether `outcome` calls for evidence to be kept.
     fn is_failure(&self, outcome: &Result<u8>) -> bool {
         match outcome {
             Ok(status) => *status != 0 && self.failure_folder.is_some(),
@@ -95,6 +106,8 @@ impl Artifacts {
     }
 
     /// Waits for the recordings, and after a failure keeps the evidence.
+    ///
+    /// Returns `outcome`, except that a recording which has failed turns a success into an error.
     pub async fn conclude(mut self, mut outcome: Result<u8>, log: &GuestLog) -> Result<u8> {
         for (format, saving) in std::mem::take(&mut self.saving) {
             let problem = match timeout(CLIENT_DEADLINE, saving).await {
@@ -119,7 +132,9 @@ impl Artifacts {
             }
             let at_end = self.screen_at_end.take();
             self.keep("virtgpud-console.log", &log.contents());
-            match if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) } {
+            // A command that has exited has taken its window with it. One that was cut short has not.
+            let picture = if outcome.is_ok() { last.or(at_end) } else { at_end.or(last) };
+            match picture {
                 Some(picture) => self.keep("virtgpud-screen.png", &picture),
                 None => note("the screen was off, so there is no picture of it"),
             }
@@ -127,6 +142,7 @@ impl Artifacts {
         outcome
     }
 
+    /// Writes one file of evidence, and tells the user where it is.
     fn keep(&self, name: &str, contents: &[u8]) {
         let folder = self.failure_folder.clone().unwrap_or(".".into());
         let file = Destination::new(folder.join(name), self.guest_folders.clone());

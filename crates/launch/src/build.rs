@@ -9,14 +9,16 @@ use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::Recipe;
 use super::arch::ARCH;
+use super::child::spawn;
 use super::progress::{Progress, note};
+use super::recipe::Recipe;
 
 /// The file in an image that names its extra packages.
 pub const PACKAGE_LIST: &str = "packages";
 /// The file in an image that names its Debian release.
 pub const SUITE_FILE: &str = "suite";
+/// The packages that every image has.
 const PACKAGES: &[&str] = &[
     // To boot.
     "tiny-initramfs,busybox-static,zstd,kmod,udev,bindfs,ca-certificates",
@@ -26,6 +28,7 @@ const PACKAGES: &[&str] = &[
     "weston,xwayland,seatd,xserver-xorg-core,xserver-xorg-input-libinput,x11-xserver-utils",
     "dbus-daemon,dbus-bin,fonts-dejavu-core",
 ];
+/// mmdebstrap's options. The hooks run [`SCRIPTS`] in the new system, and fetch what they make.
 const OPTIONS: &[&str] = &[
     "--verbose",
     "--variant=apt",
@@ -44,14 +47,14 @@ const OPTIONS: &[&str] = &[
     "--customize-hook=download /virtgpud/initrd initrd",
     r#"--customize-hook=rm -r "$1/virtgpud""#,
 ];
-/// LZ4 in small blocks is what an emulated CPU unpacks fastest.
+/// tar2sqfs's options. LZ4 in small blocks is what an emulated CPU unpacks fastest.
 const PACK_OPTIONS: &[&str] =
     &["--quiet", "--compressor=lz4", "--block-size=65536", "--no-xattr", "root.squashfs"];
 const SCRIPTS: [(&str, &str); 2] = [
     ("customize.sh", include_str!("guest/customize.sh")),
     ("initrd.sh", include_str!("guest/initrd.sh")),
 ];
-/// How mmdebstrap announces each stage, and how we do.
+/// For each stage: how mmdebstrap's line about it starts, and what we tell the user.
 const STAGES: [(&str, &str); 5] = [
     ("I: running apt-get update", "reading Debian's package lists"),
     ("I: downloading packages", "installing the base system"),
@@ -59,14 +62,17 @@ const STAGES: [(&str, &str); 5] = [
     ("I: running special hook: copy-in", "making the initrd"),
     ("I: creating tarball", "packing the image"),
 ];
-const LINES_OF_FAILURE: usize = 15;
+/// How many of mmdebstrap's last lines an error quotes.
+const QUOTED_LINES: usize = 15;
 
-/// All that decides what an image contains, apart from its recipe.
+/// Everything that decides what an image contains, apart from its recipe. It goes into the image's
+/// name, so any change to these strings makes every user build anew.
 pub fn fingerprint<'a>() -> impl Iterator<Item = &'a str> {
     let scripts = SCRIPTS.map(|(_, text)| text);
     [&[ARCH.debian], PACKAGES, OPTIONS, PACK_OPTIONS, &scripts].concat().into_iter()
 }
 
+/// Builds an image in the empty `folder`, by piping mmdebstrap into tar2sqfs.
 pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
     note("building a Debian guest image; this takes a few minutes, once");
     for (name, text) in SCRIPTS {
@@ -78,30 +84,13 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
         "squashfs-tools-ng",
     )?;
     let tarball: Stdio = pack.stdin.take().context("tar2sqfs has no input")?.try_into()?;
-    let packages = PACKAGES.iter().copied().chain(recipe.packages.iter().map(String::as_str));
-    let mut bootstrap = {
-        let mut command = Command::new("mmdebstrap");
-        let base = recipe.suite.strip_suffix("-backports");
-        if let Some(base) = base {
-            let add_source = format!("1{{p;s/ {base} / {base}-backports /}}");
-            command.arg(format!(r#"--setup-hook=sed -i '{add_source}' "$1/etc/apt/sources.list""#));
-            command.arg(format!(r#"--aptopt=APT::Default-Release "{base}-backports""#));
-        }
-        command
-            .args(OPTIONS)
-            .arg(format!("--architectures={}", ARCH.debian))
-            .arg(format!("--include=linux-image-{}", ARCH.debian))
-            .args(packages.map(|names| format!("--include={names}")))
-            .args([base.unwrap_or(&recipe.suite), "-"]);
-        // The tree takes over a gigabyte, and /tmp is often in RAM.
-        command.env("TMPDIR", "/var/tmp").env("LC_ALL", "C").stdin(Stdio::null()).stdout(tarball);
-        start(&mut command, folder, "mmdebstrap")?
-    };
+    let mut bootstrap = start_mmdebstrap(recipe, folder, tarball)?;
 
     let progress = Progress::new();
     let (last_lines, packed) =
         tokio::join!(follow(&mut bootstrap, &progress), pack.wait_with_output());
-    let (last_lines, packed) = (last_lines?, packed?);
+    let last_lines = last_lines?;
+    let packed = packed?;
     if !bootstrap.wait().await?.success() || !packed.status.success() {
         bail!(
             "cannot build the guest image:\n{last_lines}\n{}",
@@ -124,11 +113,34 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn start(command: &mut Command, folder: &Path, package: &str) -> Result<Child> {
-    super::spawn(command.current_dir(folder).stderr(Stdio::piped()), package)
+/// Starts mmdebstrap, which writes the new system to `tarball`.
+fn start_mmdebstrap(recipe: &Recipe, folder: &Path, tarball: Stdio) -> Result<Child> {
+    let packages = PACKAGES.iter().copied().chain(recipe.packages.iter().map(String::as_str));
+    let mut command = Command::new("mmdebstrap");
+    // A suite of backports is not whole: it is added to its base release, and preferred.
+    let base = recipe.suite.strip_suffix("-backports");
+    if let Some(base) = base {
+        let add_source = format!("1{{p;s/ {base} / {base}-backports /}}");
+        command.arg(format!(r#"--setup-hook=sed -i '{add_source}' "$1/etc/apt/sources.list""#));
+        command.arg(format!(r#"--aptopt=APT::Default-Release "{base}-backports""#));
+    }
+    command
+        .args(OPTIONS)
+        .arg(format!("--architectures={}", ARCH.debian))
+        .arg(format!("--include=linux-image-{}", ARCH.debian))
+        .args(packages.map(|names| format!("--include={names}")))
+        .args([base.unwrap_or(&recipe.suite), "-"]);
+    // The tree takes over a gigabyte, and /tmp is often in RAM.
+    command.env("TMPDIR", "/var/tmp").env("LC_ALL", "C").stdin(Stdio::null()).stdout(tarball);
+    start(&mut command, folder, "mmdebstrap")
 }
 
-/// Shows mmdebstrap's progress, and returns the last things that it said.
+/// Starts a program of the Debian package `package` in `folder`, with its stderr piped to us.
+fn start(command: &mut Command, folder: &Path, package: &str) -> Result<Child> {
+    spawn(command.current_dir(folder).stderr(Stdio::piped()), package)
+}
+
+/// Shows mmdebstrap's progress, and returns its last lines.
 async fn follow(bootstrap: &mut Child, progress: &Progress) -> Result<String> {
     let mut lines =
         BufReader::new(bootstrap.stderr.take().context("mmdebstrap has no output")?).split(b'\n');
@@ -139,7 +151,7 @@ async fn follow(bootstrap: &mut Child, progress: &Progress) -> Result<String> {
             Some((_, stage)) => progress.stage(stage),
             None => progress.detail(&line),
         }
-        if last.len() == LINES_OF_FAILURE {
+        if last.len() == QUOTED_LINES {
             last.pop_front();
         }
         last.push_back(line);

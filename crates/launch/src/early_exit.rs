@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 
-use super::note;
+use super::progress::note;
 
-/// These follow timeout(1), since the lower ones belong to the command.
+// Our exit statuses follow timeout(1), since the lower ones belong to the command.
 const TIMED_OUT: u8 = 124;
 const FAILED: u8 = 125;
+/// A signal's number is added to this.
 const BY_SIGNAL: u8 = 128;
 const SIGTERM: u8 = libc::SIGTERM as u8;
 
+/// A reason why a guest or a command has ended early. It travels inside an [`anyhow::Error`].
 #[derive(Debug, thiserror::Error)]
 pub enum EarlyExit {
     #[error("the guest's kernel panicked: {0}")]
@@ -31,11 +33,13 @@ pub enum EarlyExit {
 }
 
 impl EarlyExit {
+    /// The early exit that `outcome` has failed with, if that is its error.
     pub fn of<T>(outcome: &Result<T>) -> Option<&Self> {
         outcome.as_ref().err().and_then(Error::downcast_ref)
     }
 
-    /// The signal for the commands that still run. `None` if the guest is past hearing of it.
+    /// The signal for the commands that still run after `outcome`, or `None` if the guest can no
+    /// longer receive one.
     pub fn signal_after<T>(outcome: &Result<T>) -> Option<u8> {
         match Self::of(outcome) {
             Some(Self::Signal(number)) => Some(*number),
@@ -45,7 +49,7 @@ impl EarlyExit {
         }
     }
 
-    /// Says what went wrong, if anything did, and returns the exit status.
+    /// Prints the error of `outcome`, if it has one, and returns the program's exit status.
     pub fn report(outcome: Result<u8>) -> u8 {
         let status = match Self::of(&outcome) {
             Some(Self::OutputClosed) => return BY_SIGNAL + libc::SIGPIPE as u8,
@@ -54,6 +58,12 @@ impl EarlyExit {
             Some(Self::Stopped) => BY_SIGNAL + SIGTERM,
             _ => FAILED,
         };
-        outcome.inspect_err(|error| note(format_args!("{error:#}"))).unwrap_or(status)
+        match outcome {
+            Ok(own_status) => own_status,
+            Err(error) => {
+                note(format_args!("{error:#}"));
+                status
+            }
+        }
     }
 }

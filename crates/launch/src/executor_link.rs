@@ -17,10 +17,13 @@ use super::guest_log::GuestLog;
 use super::protocol::{HEADER_BYTES, Header, Message, WINDOW};
 use crate::limits::MAX_GUEST_LINE;
 
-/// What an executor that keeps to its windows can have on the way for one command.
+/// The most messages that an executor can have on the way for one command, if it keeps to [`WINDOW`]
+/// in both directions.
 const MESSAGES_IN_FLIGHT: usize = 2 * WINDOW + 2;
 
+/// The connection to a guest's executor. It multiplexes the commands of any number of clients.
 pub struct ExecutorLink {
+    /// Encoded messages on their way to the guest.
     outgoing: mpsc::Sender<Vec<u8>>,
     /// Where each command's messages go, by its number.
     commands: Mutex<HashMap<u32, mpsc::Sender<Message>>>,
@@ -34,12 +37,13 @@ pub struct ExecutorLink {
 enum Stage {
     Booting,
     Ready,
+    /// The executor has ended every command, and written out the files.
     Finished,
-    /// With the reason.
+    /// The guest is gone, for this reason.
     Closed(String),
 }
 
-/// Returns it with its command's number.
+/// Reads one message, and returns it with its command's number.
 pub async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u32, Message)> {
     let mut header = [0; HEADER_BYTES];
     from.read_exact(&mut header).await?;
@@ -50,7 +54,8 @@ pub async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u3
 }
 
 impl ExecutorLink {
-    /// The future works the port, and fails if the guest does.
+    /// Returns the link, and the future that serves its port. The future fails if the guest reports a
+    /// failure or breaks the protocol, and succeeds if the port merely closes.
     pub fn new(
         port: UnixStream,
         environment: Vec<OsString>,
@@ -64,17 +69,19 @@ impl ExecutorLink {
             stage: watch::Sender::new(Stage::Booting),
             environment,
         });
-        (link.clone(), async move { link.work(port, queue, &log).await })
+        (link.clone(), async move { link.serve_port(port, queue, &log).await })
     }
 
-    async fn work(
+    async fn serve_port(
         &self,
         port: UnixStream,
         mut queue: mpsc::Receiver<Vec<u8>>,
         log: &GuestLog,
     ) -> Result<()> {
         let (reader, mut writer) = port.into_split();
-        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        let mut reader = BufReader::new(reader);
+        // The first line is the executor's greeting, or else what has gone wrong in the guest's init.
+        let mut line = Vec::new();
         let _ = (&mut reader).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await;
         match String::from_utf8_lossy(&line).trim() {
             "" => return Ok(()),
@@ -93,6 +100,7 @@ impl ExecutorLink {
         }
     }
 
+    /// Hands each message from the guest to its command, until the port closes.
     async fn listen(&self, mut port: impl AsyncRead + Unpin, log: &GuestLog) -> Result<()> {
         const BROKEN: &str = "the program that runs commands in the guest has ended or gone wrong";
         loop {
@@ -100,6 +108,7 @@ impl ExecutorLink {
                 Ok((_, Message::Log(text))) => log.add(&text),
                 Ok((_, Message::Finished)) => drop(self.stage.send_replace(Stage::Finished)),
                 Ok((number, message)) if is_from_a_command(&message) => {
+                    // A command without an entry has lost its client. A full queue breaks the window.
                     let sent = lock(&self.commands).get(&number).map(|it| it.try_send(message));
                     if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
                         bail!(BROKEN);
@@ -111,10 +120,12 @@ impl ExecutorLink {
         }
     }
 
+    /// Waits until the guest is no longer booting.
     pub async fn ready(&self) {
         let _ = self.stage.subscribe().wait_for(|stage| *stage != Stage::Booting).await;
     }
 
+    /// Whether the guest takes commands.
     pub fn is_ready(&self) -> bool {
         *self.stage.borrow() == Stage::Ready
     }
@@ -125,7 +136,7 @@ impl ExecutorLink {
         let _ = self.stage.subscribe().wait_for(|stage| *stage != Stage::Ready).await;
     }
 
-    /// Tells those whose commands have not ended why they never will.
+    /// Tells the clients whose commands have not ended why they never will.
     pub fn close(&self, reason: String) {
         self.stage.send_replace(Stage::Closed(reason));
         lock(&self.commands).clear();
@@ -135,10 +146,11 @@ impl ExecutorLink {
     pub async fn relay(self: Arc<Self>, client: UnixStream) {
         let number = self.last_number.fetch_add(1, Relaxed) + 1;
         let (sender, messages) = mpsc::channel(MESSAGES_IN_FLIGHT);
-        if !matches!(*self.stage.borrow(), Stage::Closed(_)) {
-            lock(&self.commands).insert(number, sender);
-        } else {
+        if matches!(*self.stage.borrow(), Stage::Closed(_)) {
+            // With no sender, `to_client` tells the client the reason at once.
             drop(sender);
+        } else {
+            lock(&self.commands).insert(number, sender);
         }
         let (reader, writer) = client.into_split();
         let has_exited = tokio::select! {
@@ -151,17 +163,18 @@ impl ExecutorLink {
         }
     }
 
+    /// Passes a client's messages on to the guest, until the client hangs up.
     async fn to_guest(&self, number: u32, mut client: impl AsyncRead + Unpin) {
         while let Ok((_, mut message)) = read_message(&mut client).await {
             if let Message::Start(request) = &mut message {
-                // The command's own come last, and so count.
+                // The command's own variables come last, and so override the guest's.
                 request.environment.splice(..0, self.environment.iter().cloned());
             }
             let _ = self.outgoing.send(message.encode(number)).await;
         }
     }
 
-    /// Returns whether the command has exited.
+    /// Passes a command's messages on to its client. Returns whether the command has exited.
     async fn to_client(
         &self,
         mut messages: mpsc::Receiver<Message>,
@@ -192,10 +205,10 @@ mod tests {
     use super::*;
     use crate::protocol::{PIECE_BYTES, Request};
 
-    /// What the link says to a guest that sends `bytes` while command 1 has a client that never reads.
-    async fn verdict(bytes: Vec<u8>) -> String {
-        let ((port, mut guest), (client, _silent)) =
-            (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    /// The error of a link to a guest that sends `bytes` while command 1 has a client that never reads.
+    async fn link_error(bytes: Vec<u8>) -> String {
+        let (port, mut guest) = UnixStream::pair().unwrap();
+        let (client, _silent) = UnixStream::pair().unwrap();
         let (link, work) = ExecutorLink::new(port, Vec::new(), Arc::default());
         tokio::spawn(link.relay(client));
         tokio::spawn(async move { guest.write_all(&bytes).await });
@@ -212,9 +225,9 @@ mod tests {
             vec![0xff; HEADER_BYTES],
             vec![0; HEADER_BYTES],
         ] {
-            assert!(verdict([b"ready\n".into(), bad].concat()).await.contains("gone wrong"));
+            assert!(link_error([b"ready\n".into(), bad].concat()).await.contains("gone wrong"));
         }
-        assert_eq!(verdict(b"it\x1b[2Jbroke\n".into()).await, "in the guest, it [2Jbroke");
+        assert_eq!(link_error(b"it\x1b[2Jbroke\n".into()).await, "in the guest, it [2Jbroke");
     }
 
     #[tokio::test]

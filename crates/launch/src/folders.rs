@@ -1,5 +1,6 @@
 //! Which folders of the host a throw-away guest gets, and where they are in the guest.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,7 @@ const EMPTY_FOLDER: &str = "/scratch";
 /// The file in a launcher's private folder from which other processes learn its [`Folders`].
 const TABLE: &str = "folders";
 
-/// The value of a `--share`.
+/// The value of a `--share`: a path, which may end in `:ro` or `:rw`.
 #[derive(Clone)]
 pub struct ShareRequest {
     path: PathBuf,
@@ -32,35 +33,40 @@ impl From<OsString> for ShareRequest {
     }
 }
 
+/// A folder of the host that the guest mounts.
 pub struct SharedFolder {
-    /// Without links.
+    /// The folder's path on the host, without symbolic links.
     pub host: PathBuf,
+    /// Where the guest mounts the folder.
     pub guest: PathBuf,
     pub is_writable: bool,
 }
 
+/// All the folders that a guest shares with the host, and its working folder.
 pub struct Folders {
-    /// A folder comes before those that lie in it.
+    /// In the order of mounting: a folder comes before the folders that lie in it.
     pub shared: Vec<SharedFolder>,
     /// Where commands start, as a path in the guest.
     pub start: PathBuf,
 }
 
-/// [`Folders`] as it is stored. serde takes a `PathBuf` only if it is UTF-8.
+/// [`Folders`] as it is stored, with `OsString`s because serde takes a `PathBuf` only if it is UTF-8.
 type Table = (Vec<(OsString, OsString, bool)>, OsString);
 
 impl Folders {
-    /// With `shares_working_folder`, the folder `working` is added to those that were requested.
+    /// Checks the requested folders, and gives each its place in the guest.
+    ///
+    /// With `shares_working_folder`, the folder `working` is shared too, unless it holds a home folder.
     pub fn choose(
         working: &Path,
         shares_working_folder: bool,
         requests: &[ShareRequest],
     ) -> Result<Self> {
-        let mut wanted = std::collections::BTreeMap::new();
+        let mut wanted = BTreeMap::new();
         for ShareRequest { path, is_writable } in requests {
-            let failed = || format!("cannot share {}", path.display());
-            let host = path.canonicalize().with_context(failed)?;
-            ensure!(host.is_dir(), "{}: it is no folder", failed());
+            let context = || format!("cannot share {}", path.display());
+            let host = path.canonicalize().with_context(context)?;
+            ensure!(host.is_dir(), "{}: it is no folder", context());
             wanted.insert(host, *is_writable);
         }
         if shares_working_folder && !holds_a_home(working) {
@@ -119,12 +125,14 @@ impl Folders {
         self.shared.iter().filter(|folder| folder.is_writable).map(|folder| folder.host.clone())
     }
 
+    /// Stores the folders in a launcher's private folder, for [`Self::load`] in other processes.
     pub fn save(&self, private_folder: &Path) -> Result<()> {
         let row = |it: &SharedFolder| ((&it.host).into(), (&it.guest).into(), it.is_writable);
         let table: Table = (self.shared.iter().map(row).collect(), (&self.start).into());
         Ok(fs::write(private_folder.join(TABLE), postcard::to_stdvec(&table)?)?)
     }
 
+    /// Reads the folders of the launcher that has this private folder.
     pub fn load(private_folder: &Path) -> Result<Self> {
         let (rows, start): Table = postcard::from_bytes(&fs::read(private_folder.join(TABLE))?)?;
         let folder = |(host, guest, is_writable): (OsString, OsString, bool)| SharedFolder {
@@ -136,7 +144,9 @@ impl Folders {
     }
 }
 
-/// Whether `folder` is somebody's home, or has one in it. Under sudo, `HOME` is root's.
+/// Whether `folder` is somebody's home, or has one in it.
+///
+/// Everybody's home counts, because under sudo `HOME` is root's and not the user's.
 pub fn holds_a_home(folder: &Path) -> bool {
     let own = std::env::home_dir().filter(|home| home.is_absolute());
     let others = fs::read_dir("/home").into_iter().flatten().flatten().map(|entry| entry.path());
@@ -144,13 +154,16 @@ pub fn holds_a_home(folder: &Path) -> bool {
     homes.map(|home| home.canonicalize().unwrap_or(home)).any(|home| home.starts_with(folder))
 }
 
-/// A folder keeps its path, unless it would hide a part of the guest's own system.
+/// Chooses where the guest mounts a folder: at its path on the host, unless it would there hide a part
+/// of the guest's own system.
 fn place_in_guest(host: &Path, working: &Path) -> PathBuf {
-    const HIDDEN_WHOLE: [&str; 4] = ["/tmp", "/var", "/host", EMPTY_FOLDER];
-    const HIDDEN_IN_PART: [&str; 8] =
+    /// A mount may lie inside these folders, but not cover one.
+    const NO_MOUNT_AT: [&str; 4] = ["/tmp", "/var", "/host", EMPTY_FOLDER];
+    /// A mount may neither lie inside these folders nor cover one.
+    const NO_MOUNT_NEAR: [&str; 8] =
         ["/dev", "/proc", "/sys", "/run", "/etc", "/usr/bin", "/usr/lib", "/usr/sbin"];
     let overlaps = |system: &str| host.starts_with(system) || Path::new(system).starts_with(host);
-    if !HIDDEN_WHOLE.map(Path::new).contains(&host) && !HIDDEN_IN_PART.into_iter().any(overlaps) {
+    if !NO_MOUNT_AT.map(Path::new).contains(&host) && !NO_MOUNT_NEAR.into_iter().any(overlaps) {
         host.into()
     } else if host == working {
         "/work".into()

@@ -13,53 +13,58 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinHandle, spawn_blocking};
 use virtgpud_base::stdio::Blocking;
 
-use super::EarlyExit;
+use super::early_exit::EarlyExit;
 use super::executor_link::read_message;
 use super::protocol::{Message, PIECE_BYTES, Request, TerminalSize, WINDOW};
 
-/// The windows bound what waits here.
+/// The queue of messages to the guest. It needs no bound of its own, since [`WINDOW`] limits them.
 type Outgoing = mpsc::UnboundedSender<Message>;
 
+/// A command that runs in a guest, with our stdin, stdout and stderr as its own.
 pub struct GuestCommand {
     outgoing: Outgoing,
-    /// `None` once it has been waited for.
+    /// The task that passes the command's streams and returns its status. `None` once it has ended.
     output: Option<JoinHandle<Result<u8>>>,
 }
 
 impl GuestCommand {
-    /// `link` leads to [`super::executor_link::ExecutorLink::relay`]. Without `has_input`, the command's stdin stays
+    /// Starts a command. The other end of `link` is served by the launcher's `ExecutorLink::relay`.
+    ///
+    /// Without `has_input`, the command's stdin stays
     /// open and silent: kmscube and its like quit when it is readable.
     pub fn start(link: UnixStream, request: Request, has_input: bool) -> io::Result<Self> {
-        let ((reader, mut writer), (outgoing, mut queue)) =
-            (link.into_split(), mpsc::unbounded_channel::<Message>());
+        let (reader, mut writer) = link.into_split();
+        let (outgoing, mut queue) = mpsc::unbounded_channel::<Message>();
         let _ = outgoing.send(Message::Start(request));
         tokio::spawn(async move {
             while let Some(message) = queue.recv().await
                 && writer.write_all(&message.encode(0)).await.is_ok()
             {}
         });
-        let room = Arc::new(Semaphore::new(WINDOW));
-        let feeding = feed(own(io::stdin())?, outgoing.clone(), room.clone());
-        let streams = [own(io::stdout())?, own(io::stderr())?];
-        let passing = pass_on(reader, streams, outgoing.clone(), room);
+        let input_credits = Arc::new(Semaphore::new(WINDOW));
+        let sending = send_input(duplicate(io::stdin())?, outgoing.clone(), input_credits.clone());
+        let streams = [duplicate(io::stdout())?, duplicate(io::stderr())?];
+        let receiving = receive_output(reader, streams, outgoing.clone(), input_credits);
         let output = tokio::spawn(async move {
             tokio::select! {
-                status = passing => status,
-                Err(error) = feeding, if has_input => Err(error).context("cannot read stdin"),
+                status = receiving => status,
+                Err(error) = sending, if has_input => Err(error).context("cannot read stdin"),
             }
         });
         Ok(Self { outgoing, output: Some(output) })
     }
 
+    /// Sends a signal to the command's process group.
     pub fn signal(&self, signal: u8) {
         let _ = self.outgoing.send(Message::Signal(signal));
     }
 
+    /// Changes the size of the command's terminal, if it has one.
     pub fn resize(&self, size: TerminalSize) {
         let _ = self.outgoing.send(Message::Resize(size));
     }
 
-    /// Returns the command's status, once all its output has been passed on. It may be cancelled.
+    /// Returns the command's status, once all its output has been passed on. This is cancel safe.
     pub async fn wait(&mut self) -> Result<u8> {
         let outcome = self.output.as_mut().context("the command has ended")?.await;
         self.output = None;
@@ -67,16 +72,21 @@ impl GuestCommand {
     }
 }
 
-fn own(stream: impl AsFd) -> io::Result<Arc<File>> {
+fn duplicate(stream: impl AsFd) -> io::Result<Arc<File>> {
     Ok(Arc::new(stream.as_fd().try_clone_to_owned()?.into()))
 }
 
-async fn feed(input: Arc<File>, outgoing: Outgoing, room: Arc<Semaphore>) -> io::Result<()> {
-    while let Ok(place) = room.acquire().await {
+/// Sends `input` to the command, a piece for each credit, up to its end.
+async fn send_input(
+    input: Arc<File>,
+    outgoing: Outgoing,
+    input_credits: Arc<Semaphore>,
+) -> io::Result<()> {
+    while let Ok(credit) = input_credits.acquire().await {
         let input = input.clone();
         let piece = spawn_blocking(move || read_piece(&input)).await??;
         let is_end = piece.is_empty();
-        place.forget();
+        credit.forget();
         let _ = outgoing.send(Message::Input(piece));
         if is_end {
             break;
@@ -85,7 +95,7 @@ async fn feed(input: Arc<File>, outgoing: Outgoing, room: Arc<Semaphore>) -> io:
     Ok(())
 }
 
-/// The piece is empty at the end of the input.
+/// Reads one piece, which is empty at the end of the input.
 fn read_piece(input: &File) -> io::Result<Vec<u8>> {
     let mut piece = vec![0; PIECE_BYTES];
     let length = match Blocking(input).read(&mut piece) {
@@ -97,11 +107,12 @@ fn read_piece(input: &File) -> io::Result<Vec<u8>> {
     Ok(piece)
 }
 
-async fn pass_on(
+/// Writes the command's output to our streams until it exits, and returns its status.
+async fn receive_output(
     link: OwnedReadHalf,
     [stdout, stderr]: [Arc<File>; 2],
     outgoing: Outgoing,
-    room: Arc<Semaphore>,
+    input_credits: Arc<Semaphore>,
 ) -> Result<u8> {
     let mut link = BufReader::new(link);
     loop {
@@ -109,7 +120,8 @@ async fn pass_on(
             Ok(Message::Stdout(piece)) => (stdout.clone(), piece),
             Ok(Message::Stderr(piece)) => (stderr.clone(), piece),
             Ok(Message::InputTaken) => {
-                room.add_permits(usize::from(room.available_permits() < WINDOW));
+                // The guest is untrusted, so it cannot grant more than the window.
+                input_credits.add_permits(usize::from(input_credits.available_permits() < WINDOW));
                 continue;
             }
             Ok(Message::Exited(status)) => return Ok(status),

@@ -7,10 +7,12 @@ use virtgpud_base::sync::lock;
 
 use crate::limits::MAX_CONSOLE_BYTES;
 
+/// A log that keeps only its last [`MAX_CONSOLE_BYTES`].
 #[derive(Default)]
 pub struct GuestLog(Mutex<VecDeque<u8>>);
 
 impl GuestLog {
+    /// Appends `text`, and drops the oldest bytes if the log is then too long.
     pub fn add(&self, text: &[u8]) {
         let mut log = lock(&self.0);
         log.extend(text);
@@ -18,6 +20,7 @@ impl GuestLog {
         log.drain(..excess);
     }
 
+    /// A copy of all that the log holds.
     pub fn contents(&self) -> Vec<u8> {
         lock(&self.0).iter().copied().collect()
     }

@@ -1,43 +1,38 @@
-//! A throw-away guest as the user has asked for it: the files that tell it so, and the VM around it.
+//! A throw-away guest as the user has asked for it, and QEMU's command line for it.
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::PermissionsExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use virtgpud_control::Status;
 use virtgpud_host::kvm::{GpuMemory, HONOR_PAT};
-use virtgpud_ipc::console::LayoutName;
 
 use super::arch::ARCH;
+use super::backend::Wiring;
+use super::folders::Folders;
+use super::kernel::Kernel;
 use super::qemu::Arguments;
-use super::share::{self, Share};
-use super::{Folders, Kernel, User, Virtiofsd, Wiring, blank_cursor, shell};
+use super::share::{SharedFs, Virtiofsd};
+use super::user::User;
 
-/// The sockets of the executor's virtio port and of the serial console.
+/// The socket of the executor's virtio port, in the private folder.
 pub const PORT: &str = "port";
+/// The socket of the serial console, in the private folder.
 pub const CONSOLE: &str = "console";
 /// The folder that the guest sees as `/run/virtgpud`.
-const SETUP: &str = "setup";
-const OWN_INITRD: &str = "initrd";
-const PROGRAMS: [(&str, &[u8]); 5] = [
-    ("init", include_bytes!("guest/init.sh")),
-    ("files.sh", include_bytes!("guest/files.sh")),
-    ("desktop.sh", include_bytes!("guest/desktop.sh")),
-    ("follow-monitors", include_bytes!("guest/follow-monitors.sh")),
-    ("executor", include_bytes!(concat!(env!("OUT_DIR"), "/executor"))),
-];
-const GUEST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/games";
+pub const SETUP: &str = "setup";
+/// The initrd that is made for a kernel of the user's own.
+pub const OWN_INITRD: &str = "initrd";
 /// With no framebuffer console, a head shows only what the command puts there.
 const KERNEL_OPTIONS: &str = "quiet drm_kms_helper.fbdev_emulation=0 net.ifnames=0";
-/// These protect nothing in a guest that is thrown away, and cost an emulated one over a second.
+/// These turn off protections and self-tests, which gain nothing in a guest that is thrown away, and
+/// cost an emulated one over a second.
 const QUICK_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests init_on_alloc=0 rodata=off lsm=landlock noreplace-smp \
      rcupdate.rcu_expedited=1 no_timer_check audit=0 nowatchdog";
-/// The image's kernel has no use for these. The user's own may insist on signed modules.
+/// These skip slow steps that the image's kernel has no use for. A kernel of the user's own does not get
+/// them, since it may insist on signed modules.
 const IMAGE_KERNEL_OPTIONS: &str = "initcall_blacklist=jent_mod_init,load_system_certificate_list";
 
+/// The built-in desktop that a guest runs.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Desktop {
     /// Weston with Xwayland, which gives each window the whole screen
@@ -46,6 +41,7 @@ pub enum Desktop {
     X11,
 }
 
+/// The Mesa driver that gives a guest OpenGL.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum GlDriver {
     /// OpenGL goes to the host's OpenGL; up to 4.3
@@ -54,6 +50,7 @@ pub enum GlDriver {
     Zink,
 }
 
+/// Everything that decides what a throw-away guest is like.
 pub struct GuestSpec {
     /// The user's variables, as `NAME=VALUE`. They may be secrets, so they go with each command and
     /// into no file.
@@ -64,14 +61,16 @@ pub struct GuestSpec {
     pub virtiofsd: Virtiofsd,
     pub desktop: Option<Desktop>,
     pub gl: GlDriver,
+    /// Whether the user has asked for Vulkan.
     pub needs_vulkan: bool,
-    /// QEMU can give the guest Vulkan, if the backend has it.
+    /// Whether QEMU can give the guest Vulkan, if the backend has it.
     pub has_vulkan_route: bool,
-    /// The pointer is wanted in pictures.
+    /// Whether pictures should show the pointer.
     pub cursor: bool,
-    /// `None` is root.
+    /// Who runs the commands. `None` is root.
     pub user: Option<User>,
     pub network: bool,
+    /// Whether commands see the host's root file system in place of the image's.
     pub host_root: bool,
     pub memory_bytes: u64,
     pub cpus: u32,
@@ -81,126 +80,30 @@ pub struct GuestSpec {
     pub wiring: Wiring,
     /// The folder of the guest image.
     pub image: PathBuf,
-    /// `None` is the image's.
+    /// A kernel of the user's own. `None` is the image's kernel.
     pub kernel: Option<Kernel>,
+    /// The user's additions to the kernel's command line.
     pub kernel_options: Vec<String>,
 }
 
-fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
-    [name.as_bytes(), b"=", &shell::quote(value), b"\n"].concat()
-}
-
 impl GuestSpec {
-    /// Writes into `folder` what the guest boots with, beyond its image.
-    pub fn write(&self, folder: &Path, share: &Share, backend: &Status) -> Result<()> {
-        self.folders.save(folder)?;
-        let setup = folder.join(SETUP);
-        fs::create_dir(&setup)?;
-        fs::set_permissions(&setup, PermissionsExt::from_mode(0o755))?;
-        for (name, contents) in PROGRAMS {
-            fs::write(setup.join(name), contents)?;
-            fs::set_permissions(setup.join(name), PermissionsExt::from_mode(0o755))?;
-        }
-        fs::write(setup.join("settings"), self.settings(share, backend)?)?;
-        fs::write(setup.join("environment"), self.exports(share, backend))?;
-        let has_3d = backend.renderer.name.is_some();
-        if self.desktop == Some(Desktop::Wayland) && !has_3d && !self.cursor {
-            blank_cursor::write_theme(&setup.join("icons"))?;
-        }
-        if let Some(kernel) = &self.kernel {
-            kernel.write_initrd(&self.image.join("initrd"), &folder.join(OWN_INITRD))?;
-            if kernel.modules.is_some() {
-                kernel.write_index(&setup.join("modules"))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The variables that steer `guest/init.sh`.
-    fn settings(&self, share: &Share, backend: &Status) -> Result<Vec<u8>> {
-        let switch = |is_on: bool| OsString::from(if is_on { "yes" } else { "" });
-        let desktop = self.desktop.map(|it| if it == Desktop::X11 { "x11" } else { "wayland" });
-        let LayoutName { layout, variant } =
-            backend.keyboard_layout.parse().map_err(anyhow::Error::msg)?;
-        let mut settings = vec![
-            ("folder", self.folders.start.clone().into()),
-            ("shares", OsString::from_vec(shell::line(self.mounts()))),
-            ("virtiofs", switch(share.is_virtiofs())),
-            ("desktop", desktop.unwrap_or_default().into()),
-            ("has_3d", switch(backend.renderer.name.is_some())),
-            ("needs_vulkan", switch(self.needs_vulkan)),
-            ("layout", layout.into()),
-            ("variant", variant.into()),
-            ("network", switch(self.network)),
-            ("host_root", switch(self.host_root)),
-            ("host_uid", rustix::process::getuid().as_raw().to_string().into()),
-            ("host_home", std::env::home_dir().unwrap_or("/root".into()).into()),
-        ];
-        if let Some(account) = self.user.as_ref().map(|user| user.account(&self.working_folder)) {
-            settings.extend([
-                ("user", account.key.into()),
-                ("name", account.name.into()),
-                ("uid", account.id.to_string().into()),
-                ("gid", account.group.to_string().into()),
-                ("has_own_group", switch(account.has_own_group)),
-            ]);
-        }
-        Ok(settings.iter().flat_map(|(name, value)| assignment(name, value)).collect())
-    }
-
-    /// Three words for each shared folder: its tag, its place in the guest, and `rw` or `ro`.
-    fn mounts(&self) -> impl Iterator<Item = OsString> {
-        self.folders.shared.iter().enumerate().flat_map(|(index, folder)| {
-            let access = if folder.is_writable { "rw" } else { "ro" };
-            [share::tag(index).into(), folder.guest.clone().into(), access.into()]
-        })
-    }
-
-    fn mesa_variables(&self, backend: &Status) -> impl Iterator<Item = (&str, &str)> {
-        let is_zink = self.gl == GlDriver::Zink;
-        let variables = [
-            // The compositor's OpenGL may be unable to import what Venus draws, so that goes as pixels.
-            (true, "MESA_VK_WSI_DEBUG", "sw"),
-            (is_zink, "MESA_LOADER_DRIVER_OVERRIDE", "zink"),
-            // Only then does zink accept a Vulkan device that is a CPU.
-            (is_zink && backend.renderer.gpu.is_none(), "LIBGL_ALWAYS_SOFTWARE", "1"),
-        ];
-        variables.into_iter().filter_map(|(is_set, name, value)| is_set.then_some((name, value)))
-    }
-
-    /// What commands get beyond the variables of `guest/init.sh`.
-    fn exports(&self, share: &Share, backend: &Status) -> Vec<u8> {
-        let path = std::env::var_os("PATH").filter(|_| self.host_root).unwrap_or(GUEST_PATH.into());
-        let mut variables = vec![("PATH", path)];
-        variables.extend(self.mesa_variables(backend).map(|(name, value)| (name, value.into())));
-        let host_user = rustix::process::getuid();
-        if !host_user.is_root() && self.user.is_none() {
-            // The command is root on the user's behalf, as under sudo, so git trusts the user's files.
-            variables.push(("SUDO_UID", host_user.as_raw().to_string().into()));
-            // tar as root gives files away, which 9p cannot do with the user's rights.
-            variables
-                .extend((!share.is_virtiofs()).then(|| ("TAR_OPTIONS", "--no-same-owner".into())));
-        }
-        let export =
-            |(name, value): (_, OsString)| [b"export ", &assignment(name, &value)[..]].concat();
-        variables.into_iter().flat_map(export).collect()
-    }
-
+    /// What KVM must do for the guest to map the memory of the backend's GPU, if the guest will map any.
     pub fn gpu_memory(&self, backend: &Status) -> Option<GpuMemory> {
         GpuMemory::of(&backend.renderer).filter(|_| self.has_vulkan_route)
     }
 
-    /// `folder` holds the sockets, and what [`Self::write`] has made.
-    pub fn qemu_arguments(&self, folder: &Path, share: &Share, backend: &Status) -> Arguments {
+    /// QEMU's command line for this guest. `folder` holds the sockets, and the files from
+    /// [`Self::write_setup`].
+    pub fn qemu_arguments(&self, folder: &Path, share: &SharedFs, backend: &Status) -> Arguments {
         let mut qemu = Arguments::default();
         let memory = format!("{}M", self.memory_bytes >> 20);
         qemu.add("-nodefaults -no-user-config -no-reboot -display none");
         let has_vulkan = self.has_vulkan_route && backend.renderer.vulkan.device.is_some();
         // QEMU makes an emulated CPU's atomic instructions atomic only if the VM could have two.
         // Venus shares its rings with the host through them.
-        let room = if has_vulkan && !self.has_kvm { self.cpus.max(2) } else { self.cpus };
+        let max_cpus = if has_vulkan && !self.has_kvm { self.cpus.max(2) } else { self.cpus };
         qemu.add(&format!(
-            "-machine {} -m {memory} -smp {},maxcpus={room}",
+            "-machine {} -m {memory} -smp {},maxcpus={max_cpus}",
             ARCH.machine, self.cpus
         ));
         qemu.add(&match (self.has_kvm, self.gpu_memory(backend)) {
@@ -223,7 +126,9 @@ impl GuestSpec {
             qemu.add_9p("modules", modules, false);
         }
 
-        [CONSOLE, PORT].iter().for_each(|name| qemu.add_socket(name, &folder.join(name)));
+        for name in [CONSOLE, PORT] {
+            qemu.add_socket(name, &folder.join(name));
+        }
         qemu.add(&format!("-serial chardev:{CONSOLE} -device virtio-serial-pci,max_ports=2"));
         qemu.add(&format!("-device virtserialport,chardev={PORT},nr=1"));
         if self.network {
@@ -233,13 +138,16 @@ impl GuestSpec {
     }
 
     fn add_kernel(&self, qemu: &mut Arguments, folder: &Path) {
-        let (kernel, initrd, more) = match &self.kernel {
+        let (kernel, initrd, image_options) = match &self.kernel {
             Some(kernel) => (kernel.file.clone(), folder.join(OWN_INITRD), ""),
             None => (self.image.join("vmlinux"), self.image.join("initrd"), IMAGE_KERNEL_OPTIONS),
         };
-        // The user's come last, and so count.
-        let (port, own) = (ARCH.serial_port, self.kernel_options.join(" "));
-        let options = format!("console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {more} {own}");
+        let port = ARCH.serial_port;
+        // The user's options come last, and so override ours.
+        let user_options = self.kernel_options.join(" ");
+        let options = format!(
+            "console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {image_options} {user_options}"
+        );
         qemu.words.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
         qemu.words.extend(["-append".into(), options.into()]);
     }

@@ -4,69 +4,45 @@
 //! `initrd` and `root.squashfs`. It is built under another name and then renamed, so a folder with
 //! an image's name is always whole.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
 
+use super::recipe::Recipe;
 use super::{build, progress};
 
-/// What goes into an image.
-pub struct Recipe {
-    /// Beyond the default ones.
-    pub packages: BTreeSet<String>,
-    /// The Debian release.
-    pub suite: String,
+/// The name of the image for `recipe`. It changes with the recipe, and with how this version of
+/// virtgpud builds images.
+fn image_name(recipe: &Recipe) -> String {
+    let mut hash = Sha256::new();
+    for part in build::fingerprint().chain(recipe.packages.iter().map(String::as_str)) {
+        hash.update(part);
+        hash.update([0]);
+    }
+    hash.update(&recipe.suite);
+    let label = recipe.packages.first().map_or("default", String::as_str);
+    format!("{label}-{:.10x}", hash.finalize())
 }
 
-impl Recipe {
-    pub fn new(packages: impl IntoIterator<Item = String>, suite: &str) -> Result<Self> {
-        let packages: BTreeSet<_> =
-            packages.into_iter().map(|name| name.trim().to_owned()).collect();
-        let is_valid = |name: &str| {
-            name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name.bytes().all(|byte| {
-                    byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"+-.".contains(&byte)
-                })
-        };
-        if let Some(name) = packages.iter().find(|name| !is_valid(name)) {
-            bail!("`{name}` is not the name of a Debian package");
-        }
-        if !is_valid(suite) {
-            bail!("`{suite}` is not the name of a Debian release");
-        }
-        Ok(Self { packages, suite: suite.into() })
-    }
-
-    /// Changes with the packages, and with how this version of virtgpud builds images.
-    fn name(&self) -> String {
-        let mut hash = Sha256::new();
-        for part in build::fingerprint().chain(self.packages.iter().map(String::as_str)) {
-            hash.update(part);
-            hash.update([0]);
-        }
-        hash.update(&self.suite);
-        let label = self.packages.first().map_or("default", String::as_str);
-        format!("{label}-{:.10x}", hash.finalize())
-    }
-}
-
+/// One image in the cache, as `virtgpud image list` shows it.
 pub struct CachedImage {
     pub name: String,
     pub bytes: u64,
     pub suite: String,
     pub packages: Vec<String>,
-    /// This version of virtgpud would use it.
+    /// Whether this version of virtgpud would use the image for the same recipe.
     pub is_current: bool,
 }
 
+/// The folder that holds the user's guest images.
 pub struct ImageCache {
     pub folder: PathBuf,
 }
 
 impl ImageCache {
+    /// Opens the cache, and creates its folder if need be.
     pub fn open() -> Result<Self> {
         let home = virtgpud_base::paths::cache_home()
             .context("there is no home folder for the image cache; set XDG_CACHE_HOME")?;
@@ -76,13 +52,14 @@ impl ImageCache {
         Ok(Self { folder })
     }
 
-    /// Returns the image's folder.
+    /// Returns the folder of the image for `recipe`, after building the image if it is missing.
     pub async fn get_or_build(&self, recipe: &Recipe) -> Result<PathBuf> {
-        let image = self.folder.join(recipe.name());
+        let image = self.folder.join(image_name(recipe));
         if image.exists() {
             return Ok(image);
         }
-        let _turn = self.lock().await?;
+        let _lock = self.lock().await?;
+        // Whoever held the lock may have built this very image.
         if !image.exists() {
             let work = self.workspace()?;
             build::build(recipe, work.path()).await?;
@@ -91,6 +68,7 @@ impl ImageCache {
         Ok(image)
     }
 
+    /// Describes every image in the cache, in the order of their names.
     pub fn list(&self) -> Result<Vec<CachedImage>> {
         let mut images = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
@@ -98,17 +76,15 @@ impl ImageCache {
             let Ok(list) = fs::read_to_string(entry.path().join(build::PACKAGE_LIST)) else {
                 continue;
             };
-            let (name, packages) = (
-                entry.file_name().to_string_lossy().into_owned(),
-                list.lines().map(String::from).collect::<Vec<_>>(),
-            );
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let packages: Vec<_> = list.lines().map(String::from).collect();
             let bytes = fs::read_dir(entry.path())?
                 .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
                 .sum();
             let suite =
                 fs::read_to_string(entry.path().join(build::SUITE_FILE)).unwrap_or_default();
-            let is_current =
-                Recipe::new(packages.clone(), &suite).is_ok_and(|recipe| recipe.name() == name);
+            let is_current = Recipe::new(packages.clone(), &suite)
+                .is_ok_and(|recipe| image_name(&recipe) == name);
             images.push(CachedImage { name, bytes, suite, packages, is_current });
         }
         images.sort_by(|a, b| a.name.cmp(&b.name));
@@ -117,21 +93,22 @@ impl ImageCache {
 
     /// Removes all of `names` or, if one is unknown, none. Guests that are running carry on.
     pub async fn remove(&self, names: &[String]) -> Result<()> {
-        let _turn = self.lock().await?;
+        let _lock = self.lock().await?;
         let known = self.list()?;
         if let Some(name) =
             names.iter().find(|&name| !known.iter().any(|image| image.name == *name))
         {
             bail!("there is no image {name:?}; see `virtgpud image list`");
         }
-        let bin = self.workspace()?;
+        let trash = self.workspace()?;
         for image in known.iter().filter(|image| names.contains(&image.name)) {
-            fs::rename(self.folder.join(&image.name), bin.path().join(&image.name))?;
+            fs::rename(self.folder.join(&image.name), trash.path().join(&image.name))?;
         }
-        Ok(bin.close()?)
+        Ok(trash.close()?)
     }
 
-    /// A folder for work in progress. The caller holds the lock, so any other was left by a kill.
+    /// Makes a folder for work in progress. The caller holds the lock, so any other such folder was
+    /// left by a process that was killed, and is removed.
     fn workspace(&self) -> Result<tempfile::TempDir> {
         let parent = self.folder.join(".unfinished");
         let _ = fs::remove_dir_all(&parent);
@@ -139,7 +116,7 @@ impl ImageCache {
         Ok(tempfile::tempdir_in(parent)?)
     }
 
-    /// The kernel releases the lock however its holder ends.
+    /// Locks the cache until the file is dropped. The kernel releases the lock however its holder ends.
     async fn lock(&self) -> Result<File> {
         let folder = File::open(&self.folder)?;
         match folder.try_lock() {

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 
 use super::arch::ARCH;
 
-/// A guest cannot boot without these.
-const NEEDED: [&str; 8] = [
+/// The drivers without which a guest cannot boot.
+const REQUIRED_DRIVERS: [&str; 8] = [
     "virtio_pci",
     "virtio_blk",
     "virtio_console",
@@ -23,31 +23,40 @@ const NEEDED: [&str; 8] = [
     "9pnet_virtio",
     "virtio_input",
 ];
-const WANTED: [&str; 3] = ["virtio_gpu", "evdev", "virtiofs"];
+/// The drivers that the initrd loads too, if the kernel has them.
+const OPTIONAL_DRIVERS: [&str; 3] = ["virtio_gpu", "evdev", "virtiofs"];
 /// Where the guest mounts the modules' folder.
-const IN_GUEST: &str = "/run/modules";
-/// depmod wants a version in the path, and does nothing else with it.
+const MODULES_IN_GUEST: &str = "/run/modules";
+/// Where depmod writes its index. It wants a version in the path, and does nothing else with it.
 const INDEX: &str = "lib/modules/0.0";
+/// For each suffix of a compressed module, the program that unpacks it.
 const UNPACKERS: [(&str, &str); 3] = [("xz", "xz"), ("zst", "zstd"), ("gz", "gzip")];
 
+// The modes of the initrd's entries.
+const FOLDER_MODE: u32 = libc::S_IFDIR | 0o755;
+const FILE_MODE: u32 = libc::S_IFREG | 0o644;
+
+/// A kernel that the user has named, with what is known of its drivers.
 pub struct Kernel {
     pub file: PathBuf,
-    /// `None` if all its drivers are built in.
+    /// The folder of its modules, or `None` if all its drivers are built in.
     pub modules: Option<PathBuf>,
-    /// What depmod has made, for a folder without a `modules.dep`.
+    /// The index that depmod has made, if the modules' folder has no `modules.dep`.
     index: Option<TempDir>,
     /// The lines of `modules.dep`: a module's file, then the files of all that it needs.
     dependencies: Vec<Vec<PathBuf>>,
-    /// `None` if that is not known.
+    /// The names of the built-in drivers, or `None` if they are not known.
     built_in: Option<HashSet<String>>,
 }
 
+/// The name of the module in `file`, as the kernel spells it.
 fn module_name(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     name.split('.').next().unwrap_or_default().replace('-', "_")
 }
 
-/// The build tree that `file` lies in, or the folder in which its package has put its modules.
+/// Finds the modules of the kernel `file`: where its package has put them, or in the build tree that
+/// it lies in.
 fn modules_of(file: &Path) -> Option<PathBuf> {
     let name = file.file_name()?.to_str()?;
     let installed = name.split_once('-').into_iter().flat_map(|(_, version)| {
@@ -58,21 +67,24 @@ fn modules_of(file: &Path) -> Option<PathBuf> {
 }
 
 impl Kernel {
-    /// `path` is a kernel, or the tree in which one was built.
+    /// Checks that a guest can boot with the kernel at `path`, which may also be the tree in which
+    /// one was built. Without `modules`, they are looked for near the kernel.
     pub fn open(path: &Path, modules: Option<&Path>) -> Result<Self> {
-        let real = |path: &Path| {
+        let canonical = |path: &Path| {
             path.canonicalize().with_context(|| format!("cannot read {}", path.display()))
         };
-        let file = real(&if path.is_dir() { path.join(ARCH.kernel_in_tree) } else { path.into() })?;
+        let file = if path.is_dir() { path.join(ARCH.kernel_in_tree) } else { path.into() };
+        let file = canonical(&file)?;
         check_format(&file)?;
         let modules = modules.map(PathBuf::from).or_else(|| modules_of(&file));
-        let modules = modules.as_deref().map(real).transpose()?;
+        let modules = modules.as_deref().map(canonical).transpose()?;
         let mut kernel =
             Self { file, modules, index: None, dependencies: Vec::new(), built_in: None };
         if let Some(folder) = kernel.modules.clone() {
             kernel.read_modules(&folder)?;
         }
-        let missing: Vec<_> = NEEDED.into_iter().filter(|name| !kernel.has(name)).collect();
+        let missing: Vec<_> =
+            REQUIRED_DRIVERS.into_iter().filter(|name| !kernel.has(name)).collect();
         if kernel.built_in.is_some() && !missing.is_empty() {
             bail!(
                 "a guest needs drivers that this kernel was built without: {}",
@@ -98,29 +110,33 @@ impl Kernel {
         Ok(())
     }
 
+    /// Whether the kernel has a driver, built in or as a module.
     pub fn has(&self, driver: &str) -> bool {
-        self.files_of(driver).is_some() || self.built_in.iter().any(|all| all.contains(driver))
+        self.files_of(driver).is_some()
+            || self.built_in.as_ref().is_some_and(|names| names.contains(driver))
     }
 
+    /// The file of a driver's module, followed by the files of the modules that it needs.
     fn files_of(&self, driver: &str) -> Option<&Vec<PathBuf>> {
-        let is_it =
+        let is_driver =
             |files: &&Vec<PathBuf>| files.first().is_some_and(|it| module_name(it) == driver);
-        self.dependencies.iter().find(is_it)
+        self.dependencies.iter().find(is_driver)
     }
 
     /// Writes the image's initrd, followed by the modules that this kernel needs to boot.
     pub fn write_initrd(&self, image_initrd: &Path, to: &Path) -> Result<()> {
         let mut initrd = File::create(to)?;
         std::io::copy(&mut File::open(image_initrd)?, &mut initrd)?;
-        cpio::NewcBuilder::new("own-modules").mode(0o040_755).write(&mut initrd, 0).finish()?;
-        let drivers = NEEDED.iter().chain(&WANTED).filter_map(|name| self.files_of(name));
+        cpio::NewcBuilder::new("own-modules").mode(FOLDER_MODE).write(&mut initrd, 0).finish()?;
+        let drivers =
+            REQUIRED_DRIVERS.iter().chain(&OPTIONAL_DRIVERS).filter_map(|name| self.files_of(name));
         let mut seen = HashSet::new();
         let files = drivers.flat_map(|files| files.iter().rev()).filter(|&file| seen.insert(file));
         // The guest loads them in the order of their names.
         for (place, file) in (100..).zip(files) {
-            let (name, bytes) =
-                (format!("own-modules/{place}-{}", module_name(file)), unpack(file)?);
-            let entry = cpio::NewcBuilder::new(&name).mode(0o100_644);
+            let name = format!("own-modules/{place}-{}", module_name(file));
+            let bytes = unpack(file)?;
+            let entry = cpio::NewcBuilder::new(&name).mode(FILE_MODE);
             let mut entry = entry.write(&mut initrd, bytes.len().try_into()?);
             entry.write_all(&bytes)?;
             entry.finish()?;
@@ -130,30 +146,33 @@ impl Kernel {
 
     /// Makes `to` what the guest's `/lib/modules/VERSION` should be.
     pub fn write_index(&self, to: &Path) -> Result<()> {
-        let Some(index) = &self.index else { return Ok(symlink(IN_GUEST, to)?) };
+        let Some(index) = &self.index else { return Ok(symlink(MODULES_IN_GUEST, to)?) };
         fs::create_dir(to)?;
         for entry in fs::read_dir(index.path().join(INDEX))? {
-            let (entry, from) = entry.map(|entry| (entry.file_name(), entry.path()))?;
-            match from.is_dir() {
-                true => symlink(IN_GUEST, to.join(entry))?,
-                false => drop(fs::copy(from, to.join(entry))?),
+            let entry = entry?;
+            let target = to.join(entry.file_name());
+            if entry.path().is_dir() {
+                symlink(MODULES_IN_GUEST, target)?;
+            } else {
+                fs::copy(entry.path(), target)?;
             }
         }
         Ok(())
     }
 }
 
-/// QEMU would boot any other file, and hang.
+/// Checks that `file` is a kernel for this architecture. QEMU would boot any other file, and hang.
 fn check_format(file: &Path) -> Result<()> {
     let mut start = Vec::new();
     let read = File::open(file).and_then(|file| file.take(1024).read_to_end(&mut start));
     read.with_context(|| format!("cannot read {}", file.display()))?;
-    let marks: &[(usize, &[u8])] = match ARCH.is_pc {
+    // The offset and the bytes of the magic number in each format that QEMU boots.
+    let magics: &[(usize, &[u8])] = match ARCH.is_pc {
         true => &[(0x202, b"HdrS"), (0, b"\x7fELF")],
         false => &[(0x38, b"ARMd"), (4, b"zimg"), (0, b"\x1f\x8b")],
     };
     ensure!(
-        marks.iter().any(|(at, mark)| start.get(*at..at + mark.len()) == Some(mark)),
+        magics.iter().any(|(at, magic)| start.get(*at..at + magic.len()) == Some(magic)),
         "{} is not a Linux kernel for {}",
         file.display(),
         ARCH.debian
@@ -161,6 +180,7 @@ fn check_format(file: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Has depmod index a folder of modules, without writing into that folder.
 fn make_index(modules: &Path) -> Result<TempDir> {
     let base = tempfile::tempdir()?;
     let index = base.path().join(INDEX);
@@ -175,6 +195,7 @@ fn make_index(modules: &Path) -> Result<TempDir> {
     Ok(base)
 }
 
+/// Reads a module, and decompresses it if need be.
 fn unpack(module: &Path) -> Result<Vec<u8>> {
     match UNPACKERS.iter().find(|(suffix, _)| module.extension().is_some_and(|it| it == *suffix)) {
         Some((_, program)) => output_of(Command::new(program).arg("-dc").arg(module), program),
@@ -182,6 +203,7 @@ fn unpack(module: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// Runs a program of the Debian package `package`, and returns its stdout.
 fn output_of(command: &mut Command, package: &str) -> Result<Vec<u8>> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program} of {package}"))?;

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-/// A guest and its desktop, under emulation on a crowded runner.
+/// How long a guest and its desktop may take to start. It allows for emulation on a crowded runner.
 pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
-/// From SIGTERM to SIGKILL.
+/// How long a process has to end, from SIGTERM to SIGKILL.
 pub const STOP_DEADLINE: Duration = Duration::from_secs(5);
 /// How long `stop` waits: for the commands' traps, three recordings, QEMU and the backend.
 pub const GUEST_STOP_DEADLINE: Duration = Duration::from_secs(180);
-/// The end of a guest's console that is kept for a failure.
+/// How much of the end of a guest's console is kept, as evidence of a failure.
 pub const MAX_CONSOLE_BYTES: usize = 4 << 20;
-/// Folders that a guest shares with the host. Each takes one of 31 PCI slots.
+/// How many folders a guest may share with the host. Each takes one of 31 PCI slots.
 pub const MAX_SHARED_FOLDERS: usize = 16;
-/// A line of the console, or of the guest's init.
+/// The longest line that is read in one piece from the guest's console or its init.
 pub const MAX_GUEST_LINE: u64 = 4096;

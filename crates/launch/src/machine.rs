@@ -11,38 +11,45 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 use super::arch::ARCH;
+use super::backend::Backend;
 use super::child::spawn_disposable;
+use super::early_exit::EarlyExit;
 use super::executor_link::ExecutorLink;
 use super::guest_log::GuestLog;
 use super::guest_spec::{CONSOLE, GuestSpec, PORT};
-use super::share::Share;
-use super::{Backend, EarlyExit};
+use super::progress::note;
+use super::share::SharedFs;
 use crate::limits::MAX_GUEST_LINE;
 
-const PANIC_START: &str = "Kernel panic - not syncing";
+// The last line of a kernel's panic has both of these.
+const PANIC_REASON: &str = "Kernel panic - not syncing";
 const PANIC_END: &str = "---[ end Kernel panic";
 
+/// A throw-away guest's running QEMU, with the processes and connections that belong to it.
 pub struct Machine {
     qemu: Child,
     qemu_log: PathBuf,
-    /// They end only with bad news.
+    /// The tasks that read the console and the executor's port. One ends only if the guest fails.
     watchers: JoinSet<Error>,
-    share: Share,
+    share: SharedFs,
     pub link: Arc<ExecutorLink>,
     pub log: Arc<GuestLog>,
 }
 
 impl Machine {
-    pub async fn start(job: &GuestSpec, backend: &Backend, log: Arc<GuestLog>) -> Result<Self> {
-        let (folder, qemu_log) = (backend.folder.path(), backend.folder.path().join("qemu.log"));
-        let share = Share::start(job, folder).await?;
-        job.write(folder, &share, &backend.status)?;
-        if let Some(problem) = job.gpu_memory(&backend.status).and_then(|it| it.problem(true)) {
-            super::note(problem);
+    /// Starts QEMU, and returns once it has connected to our sockets. The guest has not booted yet.
+    pub async fn start(spec: &GuestSpec, backend: &Backend, log: Arc<GuestLog>) -> Result<Self> {
+        let folder = backend.folder.path();
+        let qemu_log = folder.join("qemu.log");
+        let has_driver = spec.kernel.as_ref().is_none_or(|kernel| kernel.has("virtiofs"));
+        let share = SharedFs::start(&spec.virtiofsd, has_driver, &spec.folders, folder).await?;
+        spec.write_setup(folder, &share, &backend.status)?;
+        if let Some(problem) = spec.gpu_memory(&backend.status).and_then(|it| it.problem(true)) {
+            note(problem);
         }
         let [console, port] = [CONSOLE, PORT].map(|name| UnixListener::bind(folder.join(name)));
-        let mut command = Command::new(&job.qemu);
-        command.args(job.qemu_arguments(folder, &share, &backend.status).words);
+        let mut command = Command::new(&spec.qemu);
+        command.args(spec.qemu_arguments(folder, &share, &backend.status).words);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(std::fs::File::create(&qemu_log)?);
         let mut qemu = spawn_disposable(command.process_group(0), ARCH.qemu_package)?;
@@ -50,36 +57,38 @@ impl Machine {
         let mut accept = async |listener: UnixListener| {
             tokio::select! {
                 connection = listener.accept() => Ok(connection?.0),
-                status = qemu.wait() => Err(qemu_ending(status?, &qemu_log)),
+                status = qemu.wait() => Err(qemu_exit_error(status?, &qemu_log)),
             }
         };
-        let (console, port) = (accept(console?).await?, accept(port?).await?);
+        let console = accept(console?).await?;
+        let port = accept(port?).await?;
         let mut watchers = JoinSet::new();
-        let (link, work) = ExecutorLink::new(port, job.environment.clone(), log.clone());
-        watchers.spawn(until_bad_news(watch_console(console, log.clone())));
-        watchers.spawn(until_bad_news(work));
+        let (link, serving) = ExecutorLink::new(port, spec.environment.clone(), log.clone());
+        watchers.spawn(until_failure(watch_console(console, log.clone())));
+        watchers.spawn(until_failure(serving));
         Ok(Self { qemu, qemu_log, watchers, share, link, log })
     }
 
-    /// Waits until the guest has failed or ended.
+    /// Waits until the guest has failed or ended, and returns why.
     pub async fn failed(&mut self) -> Error {
         tokio::select! {
-            Some(news) = self.watchers.join_next() => news.unwrap_or_else(Error::from),
+            Some(failure) = self.watchers.join_next() => failure.unwrap_or_else(Error::from),
             failure = self.share.failed() => failure,
             status = self.qemu.wait() => {
-                status.map_or_else(Error::from, |status| qemu_ending(status, &self.qemu_log))
+                status.map_or_else(Error::from, |status| qemu_exit_error(status, &self.qemu_log))
             }
         }
     }
 
-    /// The guest keeps nothing that needs a clean shutdown.
+    /// Kills QEMU and the file servers. The guest keeps nothing that needs a clean shutdown.
     pub async fn stop(mut self) {
         let _ = self.qemu.kill().await;
         self.share.stop().await;
     }
 }
 
-fn qemu_ending(status: ExitStatus, log: &Path) -> Error {
+/// Explains QEMU's exit, which is never expected: we end QEMU ourselves.
+fn qemu_exit_error(status: ExitStatus, log: &Path) -> Error {
     if status.success() {
         return EarlyExit::Shutdown.into();
     }
@@ -89,24 +98,27 @@ fn qemu_ending(status: ExitStatus, log: &Path) -> Error {
     )
 }
 
-/// A stream that merely ends is no news: QEMU's exit says more.
-async fn until_bad_news(watcher: impl Future<Output = Result<()>>) -> Error {
+/// Returns the error of `watcher`. If its stream merely ends, this waits for ever, because QEMU's
+/// exit will say more.
+async fn until_failure(watcher: impl Future<Output = Result<()>>) -> Error {
     match watcher.await {
         Ok(()) => std::future::pending().await,
-        Err(news) => news,
+        Err(failure) => failure,
     }
 }
 
+/// Copies the guest's console into `log`, and fails if the kernel panics.
 async fn watch_console(serial: UnixStream, log: Arc<GuestLog>) -> Result<()> {
-    let (mut serial, mut line) = (BufReader::new(serial), Vec::new());
+    let mut serial = BufReader::new(serial);
+    let mut line = Vec::new();
     while let Ok(1..) = (&mut serial).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await {
         log.add(&line);
         let text = String::from_utf8_lossy(&line);
-        if let Some((_, reason)) = text.split_once(PANIC_START).filter(|_| text.contains(PANIC_END))
+        if text.contains(PANIC_END)
+            && let Some((_, reason)) = text.split_once(PANIC_REASON)
         {
-            bail!(EarlyExit::Panic(
-                reason.trim_matches([':', ' ', ']', '-', '\r', '\n']).escape_debug().to_string()
-            ));
+            let reason = reason.trim_matches([':', ' ', ']', '-', '\r', '\n']);
+            bail!(EarlyExit::Panic(reason.escape_debug().to_string()));
         }
         line.clear();
     }

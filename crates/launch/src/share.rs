@@ -1,4 +1,4 @@
-//! The shared folders' way into the guest: virtiofsd where the host has it, and else QEMU's 9p.
+//! How the shared folders reach the guest: through virtiofsd where the host has it, and else through QEMU's 9p.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -12,28 +12,32 @@ use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_control::limits::CLIENT_DEADLINE;
 
+use super::child::spawn;
 use super::folders::{Folders, SharedFolder};
+use super::progress::note;
 use super::qemu::Arguments;
-use super::{GuestSpec, note};
 
-/// Where Debian and Fedora, and Arch, keep it.
-const PLACES: [&str; 2] = ["/usr/libexec/virtiofsd", "/usr/lib/virtiofsd"];
-/// The line of its log after which it has nothing left to fail at.
+/// Where virtiofsd is installed: on Debian and Fedora, and on Arch.
+const VIRTIOFSD_PATHS: [&str; 2] = ["/usr/libexec/virtiofsd", "/usr/lib/virtiofsd"];
+/// The line that virtiofsd logs once it has started successfully.
 const SERVING: &str = "Waiting for vhost-user socket connection";
 
-/// The user's choice.
+/// The user's choice of whether to use virtiofsd, and which one.
 pub enum Virtiofsd {
     IfInstalled,
     Never,
     Program(OsString),
 }
 
-pub enum Share {
-    /// One server for each folder.
+/// The file system that carries a guest's shared folders.
+pub enum SharedFs {
+    /// virtio-fs, with one server for each folder.
     Virtiofs(Vec<Server>),
+    /// 9p, which QEMU serves itself.
     NineP,
 }
 
+/// A running virtiofsd.
 pub struct Server {
     process: Child,
     log: PathBuf,
@@ -44,19 +48,26 @@ pub fn tag(index: usize) -> String {
     format!("share{index}")
 }
 
-impl Share {
-    /// The servers' sockets and logs go into `private_folder`.
-    pub async fn start(job: &GuestSpec, private_folder: &Path) -> Result<Self> {
-        let has_driver = job.kernel.as_ref().is_none_or(|kernel| kernel.has("virtiofs"));
-        let installed = PLACES.map(Path::new).into_iter().find(|path| path.exists());
+impl SharedFs {
+    /// Starts the servers, if `choice` calls for virtio-fs. Their sockets and logs go into
+    /// `private_folder`. `has_driver` says whether the guest's kernel can mount virtio-fs.
+    ///
+    /// If a virtiofsd that the user has not named fails to start, this falls back on 9p.
+    pub async fn start(
+        choice: &Virtiofsd,
+        has_driver: bool,
+        folders: &Folders,
+        private_folder: &Path,
+    ) -> Result<Self> {
+        let installed = VIRTIOFSD_PATHS.map(Path::new).into_iter().find(|path| path.exists());
         let serve_all = async |program: &OsStr| {
             let mut servers = Vec::new();
-            for (index, folder) in job.folders.shared.iter().enumerate() {
+            for (index, folder) in folders.shared.iter().enumerate() {
                 servers.push(serve(program, folder, &private_folder.join(tag(index))).await?);
             }
             anyhow::Ok(Self::Virtiofs(servers))
         };
-        match (&job.virtiofsd, installed.filter(|_| has_driver)) {
+        match (choice, installed.filter(|_| has_driver)) {
             (Virtiofsd::Program(program), _) => serve_all(program).await,
             (Virtiofsd::IfInstalled, Some(program)) => {
                 Ok(serve_all(program.as_ref()).await.unwrap_or_else(|error| {
@@ -72,6 +83,7 @@ impl Share {
         matches!(self, Self::Virtiofs(_))
     }
 
+    /// Adds a device for each of `folders` to QEMU's command line.
     pub fn add_to(&self, qemu: &mut Arguments, folders: &Folders, private_folder: &Path) {
         for (index, folder) in folders.shared.iter().enumerate() {
             let tag = tag(index);
@@ -91,6 +103,7 @@ impl Share {
         }
     }
 
+    /// Waits until a server fails, and returns why. If none does, it waits for ever.
     pub async fn failed(&mut self) -> Error {
         let exits = self.servers().iter_mut().map(async |Server { process, log }| {
             // A server ends by itself when QEMU does, whose exit says more.
@@ -103,6 +116,7 @@ impl Share {
         }
     }
 
+    /// Kills the servers, and waits for their end.
     pub async fn stop(mut self) {
         for server in self.servers() {
             let _ = server.process.kill().await;
@@ -110,6 +124,7 @@ impl Share {
     }
 }
 
+/// Starts a virtiofsd for `folder`, and waits until it listens on `socket`.
 async fn serve(program: &OsStr, folder: &SharedFolder, socket: &Path) -> Result<Server> {
     let log = socket.with_extension("log");
     let mut command = Command::new(program);
@@ -125,14 +140,14 @@ async fn serve(program: &OsStr, folder: &SharedFolder, socket: &Path) -> Result<
         // The guest has no business making device files on the host.
         command.arg("--modcaps=-mknod");
     } else {
-        // Every user of the guest is ours, so a change of owner succeeds and changes nothing.
+        // Every user of the guest is mapped to our user, so a change of owner succeeds and changes nothing.
         for (kind, id) in [("uid", geteuid().as_raw()), ("gid", getegid().as_raw())] {
             command.arg(format!("--translate-{kind}=squash-guest:0:{id}:{}", u32::MAX));
         }
     }
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(std::fs::File::create(&log)?);
     command.env("RUST_LOG", "info").process_group(0).kill_on_drop(true);
-    let mut process = super::spawn(&mut command, "virtiofsd")?;
+    let mut process = spawn(&mut command, "virtiofsd")?;
     let serving = timeout(CLIENT_DEADLINE, async {
         while !std::fs::read_to_string(&log).is_ok_and(|text| text.contains(SERVING)) {
             sleep(CHILD_POLL).await;
@@ -145,6 +160,7 @@ async fn serve(program: &OsStr, folder: &SharedFolder, socket: &Path) -> Result<
     Ok(Server { process, log })
 }
 
+/// Explains from its log why a virtiofsd has ended.
 fn failure(log: &Path) -> Error {
     let text = std::fs::read_to_string(log).unwrap_or_default();
     if text.contains("unexpected argument") || text.contains("wasn't expected") {

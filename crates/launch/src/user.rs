@@ -7,7 +7,7 @@ use std::str::FromStr;
 /// The first id that Debian gives to a person.
 const ORDINARY_ID: u32 = 1000;
 
-/// As `--user` names one. The guest makes the account unless it has it.
+/// The value of `--user`. The guest creates the account if it has none like it.
 #[derive(Clone)]
 pub enum User {
     /// Whoever owns the working folder, unless that is root.
@@ -21,12 +21,12 @@ pub enum User {
 
 /// What the guest looks for in `/etc/passwd`, and what it writes there if that is missing.
 pub struct Account {
-    /// A name or an id.
+    /// The name or the id to look for.
     pub key: String,
     pub name: String,
     pub id: u32,
     pub group: u32,
-    /// The group counts even if the account exists.
+    /// Whether the user has named the group, which then overrides that of an existing account.
     pub has_own_group: bool,
 }
 
@@ -34,7 +34,10 @@ impl FromStr for User {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (id, group) = text.split_once(':').map_or((text, None), |(id, it)| (id, Some(it)));
+        let (id, group) = match text.split_once(':') {
+            Some((id, group)) => (id, Some(group)),
+            None => (text, None),
+        };
         let is_name = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         match (id.parse(), group.map(str::parse).transpose()) {
@@ -50,9 +53,13 @@ impl FromStr for User {
 }
 
 impl User {
+    /// The account to find or create. Unless the user has given ids, it has those of the owner of
+    /// `working_folder`.
     pub fn account(&self, working_folder: &Path) -> Account {
-        let owner = working_folder.metadata().ok().filter(|folder| folder.uid() != 0);
-        let (id, group) = owner.map_or((ORDINARY_ID, ORDINARY_ID), |it| (it.uid(), it.gid()));
+        let (id, group) = match working_folder.metadata() {
+            Ok(folder) if folder.uid() != 0 => (folder.uid(), folder.gid()),
+            _ => (ORDINARY_ID, ORDINARY_ID),
+        };
         let numbered = |id: u32, group, has_own_group| Account {
             key: id.to_string(),
             name: "user".into(),

@@ -20,10 +20,10 @@ END
     fi
     renderer=pixman
     [ -z "$has_3d" ] || renderer=gl
-    # Linux offers a virtual GPU's cursor plane only to the older interface. Without that plane, weston
+    # Linux offers a virtual GPU's cursor plane only to the legacy KMS interface. Without that plane, weston
     # would draw the pointer into the picture.
     export WESTON_DISABLE_ATOMIC=1
-    # Without OpenGL it does so all the same, so the pointer gets a shape that shows nothing.
+    # Without OpenGL, weston draws the pointer into the picture anyway, so it gets an invisible theme.
     [ ! -d /run/virtgpud/icons ] || export XCURSOR_PATH=/run/virtgpud/icons
     serve /run/user/wayland-0 weston --shell=kiosk --renderer="$renderer" --socket=wayland-0 --config=/run/weston.ini
     unset WESTON_DISABLE_ATOMIC
@@ -41,10 +41,11 @@ Option "XkbVariant" "$variant"
 EndSection
 END
     serve /tmp/.X11-unix/X0 Xorg :0 -noreset -br -s 0 -dpms vt1
-    # This returns once Xorg serves its clients. Until one has chosen a shape, it has no pointer.
+    # This returns once Xorg serves its clients. Xorg shows no pointer until a client has chosen a shape.
     DISPLAY=:0 xsetroot -cursor_name left_ptr || fail "Xorg did not start"
 }
 
+# Starts the session bus and $desktop, and exports the variables by which programs find them.
 start_desktop() {
     variables="DISPLAY=:0 XDG_SESSION_TYPE=$desktop DBUS_SESSION_BUS_ADDRESS=unix:path=/run/user/bus"
     [ "$desktop" = x11 ] || variables="$variables WAYLAND_DISPLAY=wayland-0"
@@ -56,7 +57,7 @@ start_desktop() {
             dbus-daemon --session --nosyslog --address=unix:path=/run/user/bus 3>&-
     ) &
     bus=$!
-    # These run as root, and must leave nothing of root's in the user's home.
+    # The display servers run as root, and must leave nothing of root's in the user's home.
     home=$HOME HOME=/root
     if [ "$desktop" = x11 ]; then start_xorg; else start_weston; fi
     HOME=$home

@@ -2,11 +2,13 @@
 # shellcheck disable=SC2154 # init.sh sets the variables
 # A part of init.sh: the folders that come from the host, and the user who works in them.
 
+# share TAG MOUNT_POINT OPTIONS
+# Mounts a folder that QEMU serves over 9p.
 share() {
     quick mkdir -p "$2" && quick mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
 }
 
-# The host's files, under a RAM disk that takes the guest's changes.
+# Mounts the host's files at $root, under an overlay in RAM that takes the guest's changes.
 mount_host_root() {
     share host /host/files ro,cache=loose &&
         mkdir /run/changes /run/changes/upper /run/changes/work "$root" &&
@@ -16,7 +18,7 @@ mount_host_root() {
         done
 }
 
-# The modules of the user's own kernel, in place of the image's and the host's.
+# Mounts the modules of the user's own kernel, in place of the image's and the host's.
 mount_modules() {
     share modules /run/modules ro,cache=mmap || return
     for place in /usr/lib/modules ${root:+"$root/usr/lib/modules"}; do
@@ -25,7 +27,8 @@ mount_modules() {
     done
 }
 
-# Sets the name and the ids from a list of accounts, if the user is in it.
+# find_user PASSWD_FILE
+# Sets $name, $uid and $gid from the file, if $user is in it.
 find_user() {
     while IFS=: read -r its_name _ its_uid its_gid _; do
         [ "$user" = "$its_name" ] || [ "$user" = "$its_uid" ] || continue
@@ -36,6 +39,7 @@ find_user() {
     return 1
 }
 
+# Gives $user an account, a group and a home folder, where they are missing.
 add_user() {
     find_user "$root/etc/passwd"
     if [ "$uid" != 0 ] && { [ -z "$host_root" ] || [ "$uid" != "$host_uid" ]; }; then
@@ -50,7 +54,7 @@ add_user() {
     done
 }
 
-# Takes a folder's tag, its place in the guest, and rw or ro.
+# mount_shared_folder TAG MOUNT_POINT rw|ro
 mount_shared_folder() {
     place=$root$2
     if [ -n "$virtiofs" ]; then
@@ -61,17 +65,18 @@ mount_shared_folder() {
     [ "$uid" != 0 ] || return 0
     owner=$(stat -c %u "$place") group=$(stat -c %g "$place")
     [ "$owner" != "$uid" ] || return 0
-    # The user takes the owner's place, and what they make is the owner's on the host.
+    # bindfs shows the owner's files as the user's, and gives the user's new files to the owner.
     mkdir "/run/$1" && mount --bind "$place" "/run/$1" && mount --make-private "/run/$1" && umount "$place" &&
         modprobe fuse && bindfs --map="$owner/$uid:@$group/@$gid" -o attr_timeout=0,entry_timeout=0 "/run/$1" "$place" 3>&-
 }
 
-# The way to a shared folder may lead through a private one, such as /root.
+# Lets everybody pass through the parents of a path. One of them may be private, such as /root.
 open_way_to() {
     path=$1
     while path=${path%/*} && [ -n "$path" ]; do chmod o+x "$root$path"; done
 }
 
+# Makes the mount point of each shared folder, and opens the way to it.
 open_ways() {
     while [ $# != 0 ]; do
         mkdir -p "$root$2" && open_way_to "$2" || return
@@ -79,7 +84,7 @@ open_ways() {
     done
 }
 
-# Takes the three words of mount_shared_folder for each folder.
+# Mounts every shared folder. It takes the three arguments of mount_shared_folder for each.
 mount_shared_folders() {
     # This comes before the mounts, so that it changes no folder of the host's.
     [ -z "$user" ] || open_ways "$@" || return

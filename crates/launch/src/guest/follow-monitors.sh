@@ -1,7 +1,7 @@
 #!/bin/sh
 # udev runs this under the X11 desktop when a monitor has changed. Each gets its preferred mode, side by side.
 export DISPLAY=:0 PATH=/usr/bin
-# Only a question has Xorg, and with it the kernel, look at the monitors again.
+# Xorg, and with it the kernel, probes the monitors again only when a client queries them.
 xrandr --query >/dev/null
 previous=''
 for connector in /sys/class/drm/card?-*; do

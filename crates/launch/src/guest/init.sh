@@ -2,13 +2,17 @@
 # The init of a guest of `virtgpud run` or `start`. It sets the guest up, and then leaves the virtio
 # port to the executor. It never exits; the host ends the VM.
 #
-# Each program that starts costs an emulated CPU up to a tenth of a second, so few are used, and
-# where it will do, the initrd's busybox.
+# Each program that starts costs an emulated CPU up to a tenth of a second, so this starts few, and
+# prefers the initrd's busybox.
+#
+# Descriptor 3 is the virtio port. Servers start with `3>&-`, so that only the executor holds it.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
+# The defaults of the settings, which the launcher writes in guest_setup.rs.
 folder='' shares='' virtiofs='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
 host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
+# The prefix of the tree in which commands run. It is empty unless they get the host's root.
 root=${host_root:+/host/root}
 # shellcheck source=crates/launch/src/guest/files.sh
 . /run/virtgpud/files.sh
@@ -17,14 +21,16 @@ root=${host_root:+/host/root}
 # For programs that read the keyboard without a desktop.
 export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
 
+# Runs a program of busybox, which starts faster than the image's.
 quick() { /run/busybox "$@"; }
 
-# Tells the host, and waits for the end.
+# Tells the host what has failed, and waits for it to end the VM.
 fail() {
     echo "$*" >&3
     while :; do /usr/bin/sleep 1000; done
 }
 
+# serve SOCKET COMMAND...
 # Starts a server, whose output goes to the console, and waits for its socket.
 serve() {
     socket=$1
@@ -33,6 +39,8 @@ serve() {
     wait_for_socket "$socket" $! "$1"
 }
 
+# wait_for_socket SOCKET PID NAME
+# Waits until a server has made its socket, and fails if the server ends first.
 wait_for_socket() {
     until [ -S "$1" ]; do
         kill -0 "$2" || fail "$3 did not start"
@@ -47,7 +55,7 @@ start_udev() {
         60-autosuspend 60-persistent-storage 60-persistent-storage-mtd 60-persistent-storage-tape 60-sensor 78-sound-card; do
         : >"/run/udev/rules.d/$rules.rules"
     done
-    # A program that drops its rights would otherwise render on the guest's CPU, without a word.
+    # A program that drops its rights would otherwise render on the guest's CPU, with no warning.
     echo 'SUBSYSTEM=="drm|input", MODE="0666"' >/run/udev/rules.d/99-access.rules
     [ "$desktop" != x11 ] ||
         echo 'SUBSYSTEM=="drm", ACTION=="change", RUN+="/run/virtgpud/follow-monitors"' >/run/udev/rules.d/99-follow.rules
@@ -57,6 +65,7 @@ start_udev() {
     done
 }
 
+# Waits until udev has handled the render nodes and the input devices.
 wait_for_udev() {
     for device in /sys/class/drm/renderD* /sys/class/input/event*; do
         read -r number <"$device/dev" || continue
@@ -64,6 +73,7 @@ wait_for_udev() {
     done
 }
 
+# Sets the fixed addresses of QEMU's user-mode network.
 start_network() {
     modprobe virtio_net &&
         quick ip address add 10.0.2.15/24 dev eth0 &&
