@@ -3,118 +3,146 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::evdev::{
     AXIS_X, AXIS_Y, BUTTONS, Event, KEY_LAST, Kind, Leds, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS,
 };
 use virtgpud_ipc::input::InputDevice;
+use virtio_bindings::virtio_ids::VIRTIO_ID_INPUT;
 
-use crate::limits::{COMMAND_BATCH, INPUT_EVENT_BYTES, INPUT_RETURN_DEADLINE};
-use crate::virtio::{Ring, Virtqueue, config_range};
+use crate::limits::{COMMAND_BATCH, INPUT_RETURN_DEADLINE};
+use crate::virtio::{QueueSet, Ring, VirtioDevice, Virtqueue, config_range};
 
-const EV_SYN: u16 = 0;
-const EV_KEY: u16 = 1;
-const EV_REL: u16 = 2;
-const EV_ABS: u16 = 3;
+// Event types and codes, from Linux's `input-event-codes.h`.
+const EV_SYN: u16 = 0x00;
+const EV_KEY: u16 = 0x01;
+const EV_REL: u16 = 0x02;
+const EV_ABS: u16 = 0x03;
 const EV_LED: u16 = 0x11;
 const EV_REP: u16 = 0x14;
+const SYN_REPORT: u16 = 0;
+const LED_NUML: u16 = 0;
+const LED_CAPSL: u16 = 1;
+const LED_SCROLLL: u16 = 2;
 
 // What the config space's `select` can ask for.
-const CFG_ID_NAME: u8 = 0x01;
-const CFG_ID_DEVIDS: u8 = 0x03;
-const CFG_EV_BITS: u8 = 0x11;
-const CFG_ABS_INFO: u8 = 0x12;
+const VIRTIO_INPUT_CFG_ID_NAME: u8 = 0x01;
+const VIRTIO_INPUT_CFG_ID_DEVIDS: u8 = 0x03;
+const VIRTIO_INPUT_CFG_EV_BITS: u8 = 0x11;
+const VIRTIO_INPUT_CFG_ABS_INFO: u8 = 0x12;
 
+const BUS_VIRTUAL: u16 = 0x06;
+const VENDOR_RED_HAT: u16 = 0x1af4;
+
+/// The size of `virtio_input_event`, which is all that goes either way: a type, a code and a value.
+const EVENT_BYTES: usize = 8;
+/// `eventq`, which goes to the guest, and `statusq`, which brings the keyboard's LEDs.
+const NUM_QUEUES: usize = 2;
+
+/// A keyboard, a tablet or a mouse.
 pub struct VirtioInput {
+    /// This device's reports from the console, and its state for the console.
     console: InputDevice,
     /// The config space's `select` and `subsel`.
     selection: Mutex<[u8; 2]>,
-    /// Events and status.
-    queues: Mutex<Option<[Virtqueue; 2]>>,
-    woken: Notify,
+    queues: QueueSet<NUM_QUEUES>,
 }
 
-/// The transport's side.
-impl VirtioInput {
-    pub fn new(console: InputDevice) -> Arc<Self> {
-        Arc::new(Self {
-            console,
-            selection: Mutex::default(),
-            queues: Mutex::default(),
-            woken: Notify::new(),
-        })
+impl VirtioDevice for VirtioInput {
+    fn name(&self) -> &'static str {
+        self.console.kind.name()
     }
 
-    pub fn kind(&self) -> Kind {
-        self.console.kind
+    fn device_id(&self) -> u32 {
+        VIRTIO_ID_INPUT
     }
 
-    pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let [select, subselect] = *lock(&self.selection);
-        let answer = self.describe(select, subselect.into());
-        let config =
-            [&[select, subselect, answer.len() as u8, 0, 0, 0, 0, 0], answer.as_slice()].concat();
+    fn num_queues(&self) -> usize {
+        NUM_QUEUES
+    }
+
+    fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        let [select, subsel] = *lock(&self.selection);
+        let answer = describe(self.console.kind, select, subsel.into());
+        let reserved = [0; 5];
+        let config = [&[select, subsel, answer.len() as u8][..], &reserved, &answer].concat();
         config_range(&config, offset, size)
     }
 
-    pub fn write_config(&self, offset: u32, bytes: &[u8]) {
+    fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
         for (field, &byte) in lock(&self.selection).iter_mut().skip(offset as usize).zip(bytes) {
             *field = byte;
         }
+        false
     }
 
-    pub fn set_rings(&self, rings: Option<[Arc<dyn Ring>; 2]>) {
-        *lock(&self.queues) = rings.map(|rings| rings.map(Virtqueue::new));
+    fn activate(&self, rings: &[Arc<dyn Ring>]) {
         self.console.reset();
-        self.wake();
+        self.queues.activate(rings);
     }
 
-    pub fn wake(&self) {
-        self.woken.notify_one();
+    fn wake(&self) {
+        self.queues.wake();
     }
 
-    fn describe(&self, select: u8, subselect: u16) -> Vec<u8> {
-        let kind = self.console.kind;
-        match (select, subselect, kind) {
-            // Under X11, GTK takes a device with absolute positions for a touchscreen, unless its name
-            // has the word "pointer" or "mouse".
-            (CFG_ID_NAME, 0, Kind::Tablet) => b"virtgpud tablet pointer".into(),
-            (CFG_ID_NAME, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
-            // The virtual bus, Red Hat's vendor id, a product and a version.
-            (CFG_ID_DEVIDS, 0, _) => {
-                [0x06, 0x1af4, kind as u16 + 1, 1].map(u16::to_le_bytes).concat()
-            }
-            (CFG_EV_BITS, EV_KEY, Kind::Keyboard) => bitmap(1..=KEY_LAST),
-            (CFG_EV_BITS, EV_LED, Kind::Keyboard) => bitmap(0..3),
-            // Any answer has the guest repeat held keys.
-            (CFG_EV_BITS, EV_REP, Kind::Keyboard) => vec![0],
-            (CFG_EV_BITS, EV_KEY, _) => bitmap(BUTTONS),
-            (CFG_EV_BITS, EV_REL, Kind::Tablet) => bitmap([WHEEL, WHEEL_SIDEWAYS]),
-            (CFG_EV_BITS, EV_REL, Kind::Mouse) => bitmap([AXIS_X, AXIS_Y, WHEEL, WHEEL_SIDEWAYS]),
-            (CFG_EV_BITS, EV_ABS, Kind::Tablet) => bitmap([AXIS_X, AXIS_Y]),
-            (CFG_ABS_INFO, AXIS_X | AXIS_Y, Kind::Tablet) => {
-                [0, TABLET_MAX, 0, 0, 0].map(u32::to_le_bytes).concat()
-            }
-            _ => Vec::new(),
-        }
+    fn vmm_disconnected(&self) {
+        self.queues.deactivate();
+        self.console.reset();
     }
 }
 
-/// What is on its way to the guest.
+/// What a device of this `kind` answers to a query of its config space. Empty means "not supported".
+fn describe(kind: Kind, select: u8, subsel: u16) -> Vec<u8> {
+    match (select, subsel, kind) {
+        // Under X11, GTK takes a device with absolute positions for a touchscreen, unless its name
+        // has the word "pointer" or "mouse".
+        (VIRTIO_INPUT_CFG_ID_NAME, 0, Kind::Tablet) => b"virtgpud tablet pointer".into(),
+        (VIRTIO_INPUT_CFG_ID_NAME, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
+        (VIRTIO_INPUT_CFG_ID_DEVIDS, 0, _) => {
+            let product = kind as u16 + 1;
+            let version = 1;
+            [BUS_VIRTUAL, VENDOR_RED_HAT, product, version].map(u16::to_le_bytes).concat()
+        }
+        (VIRTIO_INPUT_CFG_EV_BITS, event_type, _) => supported_codes(kind, event_type),
+        // The minimum and the maximum; then no fuzz, flat or resolution.
+        (VIRTIO_INPUT_CFG_ABS_INFO, AXIS_X | AXIS_Y, Kind::Tablet) => {
+            [0, TABLET_MAX, 0, 0, 0].map(u32::to_le_bytes).concat()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A bitmap of the codes that a device of this `kind` has for one type of event.
+fn supported_codes(kind: Kind, event_type: u16) -> Vec<u8> {
+    match (kind, event_type) {
+        (Kind::Keyboard, EV_KEY) => bitmap(1..=KEY_LAST),
+        (Kind::Keyboard, EV_LED) => bitmap([LED_NUML, LED_CAPSL, LED_SCROLLL]),
+        // Any answer that is not empty makes the guest repeat held keys.
+        (Kind::Keyboard, EV_REP) => vec![0],
+        (Kind::Tablet | Kind::Mouse, EV_KEY) => bitmap(BUTTONS),
+        (Kind::Tablet, EV_REL) => bitmap([WHEEL, WHEEL_SIDEWAYS]),
+        (Kind::Tablet, EV_ABS) => bitmap([AXIS_X, AXIS_Y]),
+        (Kind::Mouse, EV_REL) => bitmap([AXIS_X, AXIS_Y, WHEEL, WHEEL_SIDEWAYS]),
+        _ => Vec::new(),
+    }
+}
+
+/// The progress of the report that is on its way to the guest.
 #[derive(Default)]
 struct Delivery {
+    /// The report's events that are not in the ring yet.
     events: VecDeque<Event>,
+    /// The run of the driver that all of this belongs to.
     epoch: Option<u64>,
-    /// The most buffers that this driver has had on the ring at once.
-    buffers: usize,
-    /// How many it has on the ring now.
-    room: usize,
-    /// Until when the driver is given to hand the buffers of the last report back.
+    /// The most empty buffers that this driver has had on the ring at once.
+    most_buffers: usize,
+    /// The empty buffers that it has on the ring now.
+    free_buffers: usize,
+    /// How long we wait for the driver to hand the buffers of the last report back.
     ///
-    /// Only then has the guest really taken the report, and given its events their time. Pauses that
-    /// counted from any earlier would shrink whenever the host keeps the guest's CPU waiting.
+    /// Only then has the guest really taken the report, and stamped its events. A pause that counted
+    /// from an earlier moment would shrink whenever the host keeps the guest's CPU waiting.
     return_deadline: Option<Instant>,
 }
 
@@ -122,106 +150,119 @@ impl Delivery {
     fn begin(&mut self, events: Vec<Event>) {
         self.events = events.into();
         // A driver that still owes buffers of an earlier report is not waited for again.
-        let is_up_to_date = self.room == self.buffers;
+        let is_up_to_date = self.free_buffers == self.most_buffers;
         self.return_deadline = is_up_to_date.then(|| Instant::now() + INPUT_RETURN_DEADLINE);
     }
 
-    fn note_room(&mut self, room: usize) {
-        (self.room, self.buffers) = (room, self.buffers.max(room));
-        if self.events.is_empty() && room == self.buffers {
+    /// Writes as many events as fit into `eventq`, and notes when the guest has taken them all.
+    fn advance(&mut self, eventq: &mut Virtqueue) {
+        while let Some(&event) = self.events.front()
+            && self.next_event_fits(eventq.waiting())
+            && eventq.exchange(&encode(event), 0).is_some()
+        {
+            self.events.pop_front();
+        }
+        eventq.notify();
+
+        self.free_buffers = eventq.waiting();
+        self.most_buffers = self.most_buffers.max(self.free_buffers);
+        if self.events.is_empty() && self.free_buffers == self.most_buffers {
             self.return_deadline = None;
         }
     }
 
-    /// Whether the next event can go into a ring with `room` buffers. A key's press waits for room
-    /// for its release too: a guest that stalls between the two would repeat the key.
-    fn fits(&mut self, room: usize) -> bool {
-        const TAP_EVENTS: usize = 4;
-        self.buffers = self.buffers.max(room);
-        let is_tap = matches!(
+    /// Whether the next event may go into a ring with `free_buffers`. A key's press waits until its
+    /// release fits too, since a guest that stalls between the two would repeat the key.
+    fn next_event_fits(&mut self, free_buffers: usize) -> bool {
+        /// A press and a release, each followed by a sync.
+        const KEYSTROKE_EVENTS: usize = 4;
+        self.most_buffers = self.most_buffers.max(free_buffers);
+        let is_keystroke = matches!(
             (self.events.front(), self.events.get(2)),
             (Some(Event::Key(pressed, true)), Some(Event::Key(released, false))) if pressed == released
         );
-        !is_tap || room >= TAP_EVENTS.min(self.buffers)
+        !is_keystroke || free_buffers >= KEYSTROKE_EVENTS.min(self.most_buffers)
     }
 }
 
 impl VirtioInput {
-    /// Delivers reports forever.
+    pub fn new(console: InputDevice) -> Arc<Self> {
+        Arc::new(Self { console, selection: Mutex::default(), queues: QueueSet::default() })
+    }
+
+    /// The device's task, which delivers the console's reports forever.
     pub async fn run(self: Arc<Self>) {
         let mut delivery = Delivery::default();
         loop {
             self.serve(&mut delivery);
-            let (is_in_ring, deadline) = (delivery.events.is_empty(), delivery.return_deadline);
+            let is_written = delivery.events.is_empty();
+            let deadline = delivery.return_deadline;
             tokio::select! {
-                () = self.woken.notified() => {}
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if is_in_ring && deadline.is_some() => {
+                () = self.queues.woken() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if is_written && deadline.is_some() => {
                     delivery.return_deadline = None
                 }
-                events = self.console.next(), if is_in_ring && deadline.is_none() => delivery.begin(events),
+                events = self.console.next(), if is_written && deadline.is_none() => delivery.begin(events),
             }
             // A guest that keeps kicking must not keep the other tasks waiting.
             tokio::task::yield_now().await;
         }
     }
 
+    /// Does one round of work on the queues.
     fn serve(&self, delivery: &mut Delivery) {
-        let mut queues = lock(&self.queues);
-        let epoch = queues.as_ref().map(|[events, _]| events.epoch());
+        let mut queues = self.queues.lock();
+        let epoch = queues.as_ref().map(|[eventq, _]| eventq.epoch());
         if delivery.epoch != epoch {
             *delivery = Delivery { epoch, ..Delivery::default() };
             self.console.reset();
-            self.set_leds(|leds| *leds = Leds::default());
+            self.change_leds(|leds| *leds = Leds::default());
         }
-        let Some([events, status]) = &mut *queues else { return };
-        self.console.set_listening(events.is_running());
+        let Some([eventq, statusq]) = &mut *queues else { return };
+        self.console.set_listening(eventq.is_running());
+        delivery.advance(eventq);
+        self.read_status(statusq);
+        statusq.notify();
+    }
 
-        while let Some(&event) = delivery.events.front()
-            && delivery.fits(events.waiting())
-            && events.exchange(&encode(event), 0).is_some()
-        {
-            delivery.events.pop_front();
-        }
-        events.notify();
-        delivery.note_room(events.waiting());
-
-        for count in 1.. {
-            let Some(message) = status.exchange(&[], INPUT_EVENT_BYTES) else { break };
-            if let Some(bytes) = message.first_chunk::<INPUT_EVENT_BYTES>()
-                && let [EV_LED, light, value, _] = bytemuck::cast::<_, [u16; 4]>(*bytes)
+    /// Takes one batch of the guest's events, and follows those that set an LED.
+    fn read_status(&self, statusq: &mut Virtqueue) {
+        for _ in 0..COMMAND_BATCH {
+            let Some(event) = statusq.exchange(&[], EVENT_BYTES) else { return };
+            if let Some(bytes) = event.first_chunk::<EVENT_BYTES>()
+                && let [EV_LED, led, value, _] = bytemuck::cast::<_, [u16; 4]>(*bytes)
             {
-                self.set_leds(|leds| match light {
-                    0 => leds.num = value != 0,
-                    1 => leds.caps = value != 0,
-                    2 => leds.scroll = value != 0,
+                self.change_leds(|leds| match led {
+                    LED_NUML => leds.num = value != 0,
+                    LED_CAPSL => leds.caps = value != 0,
+                    LED_SCROLLL => leds.scroll = value != 0,
                     _ => {}
                 });
             }
-            if count == COMMAND_BATCH {
-                self.wake();
-                break;
-            }
         }
-        status.notify();
+        // More may be waiting.
+        self.wake();
     }
 
-    fn set_leds(&self, change: impl FnOnce(&mut Leds)) {
+    fn change_leds(&self, change: impl FnOnce(&mut Leds)) {
         if self.console.kind == Kind::Keyboard {
             self.console.inbox.change_leds(change);
         }
     }
 }
 
+/// An event as a `virtio_input_event`.
 fn encode(event: Event) -> Vec<u8> {
-    let (kind, code, value) = match event {
-        Event::Sync => (EV_SYN, 0, 0),
+    let (event_type, code, value) = match event {
+        Event::Sync => (EV_SYN, SYN_REPORT, 0),
         Event::Key(code, down) => (EV_KEY, code, down.into()),
         Event::Relative(code, value) => (EV_REL, code, value),
         Event::Absolute(code, value) => (EV_ABS, code, value),
     };
-    [&kind.to_le_bytes()[..], &code.to_le_bytes(), &value.to_le_bytes()].concat()
+    [&event_type.to_le_bytes()[..], &code.to_le_bytes(), &value.to_le_bytes()].concat()
 }
 
+/// The shortest bitmap in which these bits are set.
 fn bitmap(bits: impl IntoIterator<Item = u16>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for bit in bits.into_iter().map(usize::from) {

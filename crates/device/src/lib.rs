@@ -3,8 +3,13 @@
 //! It holds the VMM's connections and the guest's memory. No VMM reconnects, so if it ends the VM
 //! has lost its screen. For that reason it calls no C library, opens no file, and never waits for
 //! the renderer or the console.
+//!
+//! Each device (`gpu`, `input`, `sound`, `agent_port`) implements the trait in `virtio`, through which
+//! a `transport` serves it to the VMM. The GPU publishes its pictures in `display`, and `console`
+//! passes them on to the console process.
 
 mod agent_port;
+mod console;
 mod display;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -12,6 +17,8 @@ mod gpu;
 mod input;
 mod limits;
 mod sound;
+#[cfg(any(test, fuzzing))]
+mod testing;
 mod transport;
 mod virtio;
 
@@ -21,36 +28,41 @@ use std::sync::Arc;
 use anyhow::Result;
 use log::warn;
 use tokio::task::JoinSet;
-use virtgpud_base::sync::VitalThreads;
+use virtgpud_base::descriptor::Fd;
+use virtgpud_base::sync::{VitalThreads, block_on, end_process_at_panic_of};
 use virtgpud_ipc::device::{NewConsole, Notice, Setup};
 use virtgpud_ipc::evdev::Kind;
 use virtgpud_ipc::input::Inbox;
-use virtgpud_ipc::{AsyncReceiver, Role};
+use virtgpud_ipc::{AsyncReceiver, Endpoint, Role, is_hangup, join_supervisor};
 use virtgpud_sandbox::{Calls, Profile};
+use virtgpud_screen::{share_tiles, trim_tiles};
 
 use self::agent_port::AgentPort;
 use self::gpu::Gpu;
 use self::input::VirtioInput;
 use self::sound::VirtioSound;
-use self::transport::Transport;
+use self::transport::GpuTransport;
 use self::transport::vfio_user::{self, Function};
-use self::transport::vhost_user::{self, Relays, VmmSource};
+use self::transport::vhost_user::{self, RelaySupply, VmmSource};
+use self::virtio::VirtioDevice;
 
+/// The parts of the devices that each new console is connected to.
 struct Devices {
     gpu: Arc<Gpu>,
-    transport: Arc<dyn Transport>,
+    transport: Arc<dyn GpuTransport>,
     input: Arc<Inbox>,
     sound: Arc<VirtioSound>,
     agent_port: Arc<AgentPort>,
 }
 
-/// Returns when the supervisor or the only VMM has left, or when something vital has failed.
+/// Runs the device process, until the supervisor or the only VMM has left, or something vital has failed.
 pub fn main() -> Result<()> {
-    let (setup, channel) = virtgpud_ipc::join_supervisor::<(Setup, _)>(Role::Device)?;
-    virtgpud_base::sync::end_process_at_panic_of(vhost_user::THREADS);
-    virtgpud_base::sync::block_on(async {
-        let (supervisor, consoles) = virtgpud_ipc::Endpoint::split_async(channel)?;
-        let (mut threads, mut tasks) = (VitalThreads::default(), JoinSet::new());
+    let (setup, channel) = join_supervisor::<(Setup, _)>(Role::Device)?;
+    end_process_at_panic_of(vhost_user::THREADS);
+    block_on(async {
+        let (supervisor, consoles) = Endpoint::split_async(channel)?;
+        let mut threads = VitalThreads::default();
+        let mut tasks = JoinSet::new();
         let devices = match Devices::start(setup, &threads, &mut tasks) {
             Ok(devices) => devices,
             Err(cause) => {
@@ -68,58 +80,65 @@ pub fn main() -> Result<()> {
 }
 
 impl Devices {
+    /// Enters the sandbox, and starts each device that has a socket in `setup`.
     fn start(setup: Setup, threads: &VitalThreads, tasks: &mut JoinSet<()>) -> io::Result<Self> {
         let profile = Profile { calls: vec![Calls::Accepting, Calls::Sharing], files: Vec::new() };
         profile.enter_like(&setup.sandbox)?;
-        virtgpud_screen::share_tiles(setup.tiles.0.into());
+        share_tiles(setup.tiles.0.into());
 
         let gpu =
             gpu::start(setup.options.clone(), setup.renderer, setup.renderer_orders, threads)?;
-        let (input, relays) = (Arc::<Inbox>::default(), Relays::new(setup.relays));
+        let relays = RelaySupply::new(setup.relays);
+        let serve_vhost_user = |thread_name, Fd(listener), device: Arc<dyn VirtioDevice>| {
+            let server = vhost_user::Server::new(device, relays.clone());
+            threads.spawn(thread_name, move || server.serve(VmmSource::Listener(listener.into())))
+        };
+
+        let input = Arc::<Inbox>::default();
         for (kind, listener) in Kind::ALL.into_iter().zip(setup.inputs) {
             let Some(listener) = listener else { continue };
-            let (device, relays) = (VirtioInput::new(input.device(kind)), relays.clone());
+            let device = VirtioInput::new(input.device(kind));
             tasks.spawn(device.clone().run());
-            let source = VmmSource::Listener(listener.0.into());
-            threads.spawn(kind.name(), move || vhost_user::serve(source, &device, &relays))?;
+            serve_vhost_user(kind.name(), listener, device)?;
         }
-        let (sound, agent_port) = (Arc::<VirtioSound>::default(), Arc::<AgentPort>::default());
+        let sound = Arc::<VirtioSound>::default();
         if let Some(listener) = setup.sound {
             tasks.spawn(sound.clone().run());
-            let (source, card, relays) =
-                (VmmSource::Listener(listener.0.into()), sound.clone(), relays.clone());
-            threads.spawn("sound", move || vhost_user::serve(source, &card, &relays))?;
+            serve_vhost_user("sound", listener, sound.clone())?;
         }
-        if let Some(listener) = setup.agent_port {
+        let agent_port = Arc::<AgentPort>::default();
+        if let Some(Fd(listener)) = setup.agent_port {
             tasks.spawn(agent_port.clone().run());
-            let function = Function::of_agent_port(agent_port.clone());
-            threads.spawn("agent", move || vfio_user::serve(listener.0.into(), &function))?;
+            let function = Function::new(agent_port.clone());
+            threads.spawn("agent", move || vfio_user::serve(listener.into(), &function))?;
         }
-        let transport = transport::start(setup.vmm, &gpu, &setup.options, relays, threads)?;
+        let transport = transport::serve_gpu(setup.vmm, &gpu, &setup.options, relays, threads)?;
         Ok(Self { gpu, transport, input, sound, agent_port })
     }
 
-    /// Serves one console after another. Hanging up on one has it replaced.
+    /// Serves one console after another. When we hang up on one, the supervisor replaces it.
     async fn serve_consoles(&self, mut consoles: AsyncReceiver<NewConsole>) -> io::Result<()> {
         loop {
             let NewConsole { screens, input, sound, agent_port } = match consoles.receive().await {
                 // The supervisor is ending.
-                Err(error) if virtgpud_ipc::is_hangup(&error) => return Ok(()),
+                Err(error) if is_hangup(&error) => return Ok(()),
                 received => received?,
             };
             if let Some(channel) = sound {
-                self.sound.set_console(channel.split_async()?.0);
+                let (sender, _) = channel.split_async()?;
+                self.sound.set_console(sender);
             }
             if let Some(channel) = agent_port {
-                self.agent_port.set_console(channel.split_async()?.0);
+                let (sender, _) = channel.split_async()?;
+                self.agent_port.set_console(sender);
             }
             let error = tokio::select! {
-                error = display::serve_console(screens, &self.gpu, &*self.transport) => error,
+                error = console::serve(screens, &self.gpu, &*self.transport) => error,
                 error = self.input.serve(input) => error,
             };
             self.input.release_keys();
-            virtgpud_screen::trim_tiles();
-            if !virtgpud_ipc::is_hangup(&error) {
+            trim_tiles();
+            if !is_hangup(&error) {
                 warn!("dropped the console: {error}");
             }
         }

@@ -17,6 +17,9 @@ pub const BLANK_DELAY: Duration = Duration::from_millis(150);
 
 /// crosvm's default, and the most that virtio allows.
 pub const MAX_QUEUE_SIZE: u16 = 32768;
+/// The entries of each queue over vfio-user, as many as QEMU gives a control queue with 3D. Drivers
+/// take all that they are offered.
+pub const PCI_QUEUE_SIZE: u16 = 256;
 /// Enough for a 4 GiB resource scattered in single pages.
 pub const MAX_BACKING_ENTRIES: usize = 1 << 20;
 /// Backing entries of all resources together: 16 GiB of scattered pages, in 224 MiB of lists. An
@@ -104,8 +107,6 @@ pub const STALE_AFTER: Duration = Duration::from_secs(2);
 
 // Input
 
-/// An event of virtio-input, which is all that a guest sends such a device.
-pub const INPUT_EVENT_BYTES: usize = 8;
 /// How long a report counts as under way if the guest's driver does not hand its buffers back.
 pub const INPUT_RETURN_DEADLINE: Duration = Duration::from_secs(1);
 

@@ -1,11 +1,9 @@
-//! What the device shows, and to whom.
+//! What the GPU shows, shared between the gpu thread and those who look at it.
 
-mod console;
 mod hub;
-mod loans;
 mod monitors;
 mod taps;
 
-pub use console::serve_console;
-pub use hub::Hub;
+pub use hub::{Hub, Subscription};
 pub use monitors::Monitors;
+pub use taps::{Tap, TapState};

@@ -1,8 +1,7 @@
-//! The fuzz targets of the device.
+//! The fuzz targets of the device. Each takes the fuzzer's bytes, and panics if it finds a fault.
 
 mod commands;
 mod messages;
-mod peers;
 mod rig;
 mod sound;
 mod state;

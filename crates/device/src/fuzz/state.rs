@@ -1,13 +1,22 @@
 //! Saved state with a valid checksum, as anyone can make it.
 
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 use virtgpud_fuzzing::Choices;
 
-use super::rig::{MAX_MEMORY, Rig};
+use super::rig::{Rig, header};
+use crate::gpu::spec::{CMD_RESOURCE_FLUSH, CMD_TRANSFER_TO_HOST_2D, FORMAT_B8G8R8X8};
+use crate::testing::gpu::{CONTROL_QUEUE, HEADS, MAX_MEMORY};
 
+/// The magic word, and format 1 as a little-endian number.
+const FILE_HEADER: &[u8] = b"virtgpud\x01\0\0\0";
+
+/// Fuzzes the restoring of saved state, and the guest's first commands after that.
 pub fn state(bytes: &[u8]) {
-    let (choose, mut rig) = (&mut Choices::new(bytes), Rig::take(false));
-    let mut file = [&b"virtgpud\x01\0\0\0"[..], &payload(choose)].concat();
+    let choose = &mut Choices::new(bytes);
+    let rig = Rig::take(false);
+    let mut file = [FILE_HEADER, &payload(choose)].concat();
+    // A few bytes are replaced, here and there.
     while choose.below(4) == 3 {
         let at = choose.below(file.len() as u32) as usize;
         let end = file.len().min(at + choose.below(3) as usize);
@@ -16,14 +25,17 @@ pub fn state(bytes: &[u8]) {
     }
     file.extend(Sha256::digest(&file));
 
-    let _watcher = rig.gpu.hub().subscribe(0..2, false);
+    let _watcher = rig.gpu.hub().subscribe(0..HEADS, false);
     if rig.restore(&file) {
         assert!(rig.gpu.stats().memory_bytes <= MAX_MEMORY);
         rig.check_snapshot();
         // The guest goes on with what was restored.
         for resource in 1..4 {
-            rig.ask(0, &[0x105, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0, resource, 0]);
-            rig.ask(0, &[0x104, 0, 0, 0, 0, 0, 0, 0, 1, 1, resource, 0]);
+            let rect = [0, 0, 1, 1];
+            let transfer = [&header(CMD_TRANSFER_TO_HOST_2D)[..], &rect, &[0, 0, resource, 0]];
+            rig.ask(CONTROL_QUEUE, &transfer.concat());
+            let flush = [&header(CMD_RESOURCE_FLUSH)[..], &rect, &[resource, 0]];
+            rig.ask(CONTROL_QUEUE, &flush.concat());
         }
     } else {
         assert_eq!(rig.gpu.stats().resources, 0, "a refusal has left something");
@@ -31,36 +43,45 @@ pub fn state(bytes: &[u8]) {
     rig.check_recovery();
 }
 
-/// Format 1, as tuples.
+/// Makes the contents of a file in format 1. Tuples stand for its structures, which postcard writes
+/// the same way.
 fn payload(choose: &mut Choices) -> Vec<u8> {
-    let usually =
-        |choose: &mut Choices, value: u32| if choose.below(8) < 7 { value } else { choose.word() };
-    let resources: Vec<_> = (1..=choose.below(4))
-        .map(|id| {
-            let (width, height) = (choose.pick(&[1, 64, 65]), choose.pick(&[1, 3, 64]));
-            let pixels = vec![7u8; usually(choose, width * height * 4).min(1 << 16) as usize];
-            let address = |choose: &mut Choices| u64::from(choose.word()) << choose.pick(&[0, 32]);
-            let backing: Vec<_> =
-                (0..choose.below(3)).map(|_| (address(choose), choose.word())).collect();
-            let size = [usually(choose, width), usually(choose, height)];
-            (usually(choose, id), usually(choose, 2), size, pixels, backing)
-        })
-        .collect();
-    let heads: Vec<_> = (0..usually(choose, 2).min(20))
-        .map(|_| {
-            let mode = (choose.below(2) == 1).then(|| [usually(choose, 640), usually(choose, 480)]);
-            let scanout = (choose.below(2) == 1)
-                .then(|| (usually(choose, 1), [0, 0, 1, 1].map(|value| usually(choose, value))));
-            let cursor = (choose.below(4) == 1).then(|| {
-                let pixels = vec![1u32; usually(choose, 4096).min(5000) as usize];
-                (
-                    pixels,
-                    [choose.word(), choose.word()],
-                    [choose.word() as i32, choose.word() as i32],
-                )
-            });
-            (mode, scanout, cursor)
-        })
-        .collect();
+    let resources: Vec<_> = (1..=choose.below(4)).map(|id| resource(choose, id)).collect();
+    let num_heads = usually(choose, HEADS as u32).min(20);
+    let heads: Vec<_> = (0..num_heads).map(|_| head(choose)).collect();
     postcard::to_allocvec(&(resources, heads)).unwrap()
+}
+
+fn resource(choose: &mut Choices, id: u32) -> impl Serialize + use<> {
+    let width = choose.pick(&[1, 64, 65]);
+    let height = choose.pick(&[1, 3, 64]);
+    let pixels = vec![7u8; usually(choose, width * height * 4).min(1 << 16) as usize];
+    let mut backing = Vec::new();
+    for _ in 0..choose.below(3) {
+        let address = u64::from(choose.word()) << choose.pick(&[0, 32]);
+        backing.push((address, choose.word()));
+    }
+    let size = [usually(choose, width), usually(choose, height)];
+    (usually(choose, id), usually(choose, FORMAT_B8G8R8X8), size, pixels, backing)
+}
+
+fn head(choose: &mut Choices) -> impl Serialize + use<> {
+    let mode = (choose.below(2) == 1).then(|| [usually(choose, 640), usually(choose, 480)]);
+    let scanout = (choose.below(2) == 1).then(|| {
+        let resource = usually(choose, 1);
+        let rect = [0, 0, 1, 1].map(|value| usually(choose, value));
+        (resource, rect)
+    });
+    let cursor = (choose.below(4) == 1).then(|| {
+        let pixels = vec![1u32; usually(choose, 64 * 64).min(5000) as usize];
+        let hotspot = [choose.word(), choose.word()];
+        let position = [choose.word() as i32, choose.word() as i32];
+        (pixels, hotspot, position)
+    });
+    (mode, scanout, cursor)
+}
+
+/// Returns `value` seven times in eight, and otherwise any number.
+fn usually(choose: &mut Choices, value: u32) -> u32 {
+    if choose.below(8) < 7 { value } else { choose.word() }
 }

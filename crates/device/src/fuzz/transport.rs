@@ -1,63 +1,100 @@
 //! What a guest can write by itself: its rings, and the registers of the PCI function.
 
+use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 use virtgpud_fuzzing::Choices;
 use vm_memory::{Bytes, GuestAddress};
 
-use super::rig::{AVAILABLE, BAR, QUEUE, QUEUE_SIZE, REGION, Rig, settle};
+use super::rig::{REGION_BYTES, Rig};
+use crate::gpu::spec::{CMD_GET_DISPLAY_INFO, FORMAT_B8G8R8X8};
+use crate::testing::driver::{
+    DESCRIPTOR_BYTES, GuestRing, QUEUE_SIZE, REQUEST, RING_BYTES, RING_ENTRIES, RING_IDX,
+};
+use crate::transport::vfio_user::layout::{DEVICE_CFG, ISR_CFG, MSIX_BAR, NOTIFY_CFG, VIRTIO_BAR};
 
+/// A table of descriptors that an indirect descriptor may point at.
+const INDIRECT_TABLE: u64 = 0x2000;
+/// Where virtio's capabilities begin in the PCI configuration space.
+const VIRTIO_CAPABILITIES: u64 = 0x4c;
+
+/// Fuzzes raw descriptors and indices.
 pub fn rings(bytes: &[u8]) {
-    let (choose, mut rig) = (&mut Choices::new(bytes), Rig::take(false));
+    let choose = &mut Choices::new(bytes);
+    let rig = Rig::take(false);
     rig.restart(choose.pick(&[u32::MAX, 0]));
     while choose.has_more() {
-        scribble(&rig, choose);
+        write_to_ring(&rig, choose);
     }
     rig.check_recovery();
 }
 
-fn scribble(rig: &Rig, choose: &mut Choices) {
-    let base = u64::from(choose.below(2)) * QUEUE;
+/// Makes one change to a ring, or to the memory that it points at.
+fn write_to_ring(rig: &Rig, choose: &mut Choices) {
+    let ring = GuestRing::of_queue(choose.below(2) as usize);
     let slot = u64::from(choose.below(QUEUE_SIZE.into()));
     match choose.below(6) {
-        // A descriptor, in the ring or in a table that an indirect one may point at.
+        // A descriptor, whose buffer may cross the end of a region or of all memory.
         0 | 1 => {
-            let address =
-                choose.pick(&[0x1000, 0x2000, 0, REGION as u32 - 8, 3 * REGION as u32 - 8]);
-            let (high, length) = (choose.pick(&[0, 0, 0, u32::MAX]), choose.pick(&[0, 24, 48]));
+            let places = [REQUEST, INDIRECT_TABLE, 0, REGION_BYTES - 8, 3 * REGION_BYTES - 8];
+            let address = choose.pick(&places) as u32;
+            let address_high = choose.pick(&[0, 0, 0, u32::MAX]);
+            let length = choose.pick(&[0, 24, 48]);
             let flags_and_next = choose.below(8) | choose.below(18) << 16;
             let descriptor = [
                 address + choose.below(3),
-                high,
+                address_high,
                 choose.word().wrapping_add(length),
                 flags_and_next,
             ];
-            rig.put(choose.pick(&[base, 0x2000]) + slot * 16, descriptor);
+            let table = choose.pick(&[ring.descriptors, INDIRECT_TABLE]);
+            rig.put(table + slot * DESCRIPTOR_BYTES, descriptor);
         }
-        2 => rig.put(base + AVAILABLE + 4 + slot * 2, choose.word() as u16),
-        3 => rig.put(0x1000, [0x100 + choose.below(12), choose.word(), 1, 0, 0, 0, 1, 2, 8, 8]),
+        // An entry of the available ring.
+        2 => rig.put(ring.available + RING_ENTRIES + slot * 2, choose.word() as u16),
+        // A 2D command, with the body of one that makes a resource.
+        3 => {
+            let command = CMD_GET_DISPLAY_INFO + choose.below(12);
+            rig.put(REQUEST, [command, choose.word(), 1, 0, 0, 0, 1, FORMAT_B8G8R8X8, 8, 8]);
+        }
+        // Any bytes, anywhere in either ring.
         4 => {
-            let address = GuestAddress(choose.below(2 * QUEUE as u32).into());
+            let address = GuestAddress(choose.below(2 * RING_BYTES as u32).into());
             rig.memory.write_slice(choose.bytes(32), address).unwrap();
         }
+        // The available index, which sets the device to work.
         _ => {
-            rig.put(base + AVAILABLE + 2, choose.word() as u16);
-            settle(&rig.gpu);
+            rig.put(ring.available + RING_IDX, choose.word() as u16);
+            rig.settle();
         }
     }
 }
 
+/// Fuzzes accesses to the registers.
 pub fn pci(bytes: &[u8]) {
-    let (choose, mut rig) = (&mut Choices::new(bytes), Rig::take(false));
+    const BAR: u32 = VIRTIO_BAR.index;
+    const CONFIG: u32 = VFIO_PCI_CONFIG_REGION_INDEX;
+    const REGIONS: [u32; 8] = [BAR, BAR, BAR, CONFIG, CONFIG, MSIX_BAR.index, 0, u32::MAX];
+    const STARTS: [u64; 8] = [
+        0,
+        0,
+        0,
+        VIRTIO_CAPABILITIES,
+        ISR_CFG.start,
+        DEVICE_CFG.start,
+        NOTIFY_CFG.start,
+        u64::MAX - 63,
+    ];
+    let choose = &mut Choices::new(bytes);
+    let rig = Rig::take(false);
     while choose.has_more() {
-        let region = choose.pick(&[BAR, BAR, BAR, 7, 7, 1, 0, u32::MAX]);
-        let page = choose.pick(&[0, 0, 0, 0x4c, 0x1000, 0x2000, 0x3000, u64::MAX - 63]);
-        let offset = page + u64::from(choose.below(64));
-        let length = choose.pick(&[4, 2, 1, 8, 0, 3, 300]);
+        let region = choose.pick(&REGIONS);
+        let offset = choose.pick(&STARTS) + u64::from(choose.below(64));
+        let length: usize = choose.pick(&[4, 2, 1, 8, 0, 3, 300]);
         match choose.below(8) {
-            0 => scribble(&rig, choose),
-            1 | 2 => rig.function.read(region, offset, &mut vec![0; length]),
+            0 => write_to_ring(&rig, choose),
+            1 | 2 => rig.function().read(region, offset, &mut vec![0; length]),
             _ => {
-                let data = [choose.word(), choose.word()].repeat(38);
-                rig.function.write(region, offset, &bytemuck::cast_slice(&data)[..length]);
+                let data = [choose.word(), choose.word()].repeat(length.div_ceil(8));
+                rig.function().write(region, offset, &bytemuck::cast_slice(&data)[..length]);
             }
         }
     }

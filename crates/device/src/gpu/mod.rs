@@ -20,14 +20,14 @@ mod reply;
 mod request;
 mod resources;
 mod scanouts;
-mod spec;
+pub mod spec;
 mod state;
 mod texture;
+mod virtio_device;
 mod wakeup;
 mod worker;
 
 pub use aperture::Aperture;
 pub use handle::{Gpu, Window};
 pub use spec::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
-pub use wakeup::{Kicks, new_eventfd};
 pub use worker::start;

@@ -5,6 +5,11 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
 
 use crate::limits::{MAX_REPLY_BUFFERS, MAX_REPLY_BYTES};
 
+/// How much is read of the buffer that makes a request too long: enough for the header, which a
+/// refusal needs.
+const OVERSIZED_PREFIX_BYTES: usize = 64;
+
+/// A descriptor chain that has been taken off a ring.
 pub struct Chain {
     /// The request. If it is not `intact`, as much of its start as could be read.
     pub bytes: Vec<u8>,
@@ -13,8 +18,10 @@ pub struct Chain {
     pub reply: ReplySlot,
 }
 
-/// Kept as guest addresses, since a reply may be written after the memory table has changed.
+/// The buffers for a request's reply. They are kept as guest addresses, since a reply may be written
+/// after the memory table has changed.
 pub struct ReplySlot {
+    /// The index of the chain's first descriptor, by which it is handed back.
     pub(super) head: u16,
     pub(super) epoch: u64,
     buffers: Vec<(GuestAddress, usize)>,
@@ -22,6 +29,7 @@ pub struct ReplySlot {
 }
 
 impl Chain {
+    /// Copies a request of up to `max_bytes` out of guest memory, and notes its reply's buffers.
     pub(super) fn read(
         descriptors: DescriptorChain<&GuestMemoryMmap>,
         memory: &GuestMemoryMmap,
@@ -32,7 +40,8 @@ impl Chain {
             ReplySlot { head: descriptors.head_index(), epoch, buffers: Vec::new(), capacity: 0 };
         let mut chain = Self { bytes: Vec::new(), intact: true, reply };
         for descriptor in descriptors {
-            let (address, length) = (descriptor.addr(), descriptor.len() as usize);
+            let address = descriptor.addr();
+            let length = descriptor.len() as usize;
             if descriptor.is_write_only() {
                 let length = length.min(MAX_REPLY_BYTES - chain.reply.capacity);
                 if !memory.check_range(address, length) {
@@ -46,8 +55,8 @@ impl Chain {
             } else if chain.intact {
                 let start = chain.bytes.len();
                 let fits = length <= max_bytes - start;
-                // Of a request that is too long, the header is still needed to refuse it.
-                chain.bytes.resize(start + if fits { length } else { length.min(64) }, 0);
+                let wanted = if fits { length } else { length.min(OVERSIZED_PREFIX_BYTES) };
+                chain.bytes.resize(start + wanted, 0);
                 let copied = memory.read(&mut chain.bytes[start..], address).unwrap_or(0);
                 chain.bytes.truncate(start + copied);
                 chain.intact = fits && copied == length;
@@ -58,6 +67,7 @@ impl Chain {
 }
 
 impl ReplySlot {
+    /// The most bytes that the reply can have.
     pub fn capacity(&self) -> usize {
         self.capacity
     }

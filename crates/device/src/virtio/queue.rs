@@ -6,31 +6,16 @@ use std::sync::atomic::Ordering;
 use log::warn;
 use virtgpud_ipc::limits::MAX_COMMAND_BYTES;
 use virtgpud_memory::Memory;
-use virtio_queue::{Queue, QueueOwnedT, QueueT};
+use virtio_queue::{QueueOwnedT, QueueT};
 use vm_memory::{GuestAddress, GuestMemoryBackend};
 
-use super::{Chain, ReplySlot, UNSHARED_MEMORY};
+use super::chain::{Chain, ReplySlot};
+use super::ring::{Ring, RingState, UNSHARED_MEMORY};
 
-/// A transport's ring.
-pub trait Ring: Send + Sync {
-    /// Runs `action` while nothing else can change the ring.
-    fn locked(&self, action: &mut dyn FnMut(RingState));
-    fn interrupt(&self);
-}
-
-pub struct RingState<'a> {
-    pub queue: &'a mut Queue,
-    pub memory: Memory,
-    /// Changes when a driver starts afresh, but not over a pause.
-    pub epoch: u64,
-    /// Requests may be taken.
-    pub running: bool,
-    /// Replies may be written: the ring runs, or the VMM is waiting for it to drain.
-    pub writable: bool,
-}
-
+/// The device's side of a ring.
 pub struct Virtqueue {
     ring: Arc<dyn Ring>,
+    /// A request has been handed back since the last call of [`Self::notify`].
     interrupt_owed: bool,
 }
 
@@ -39,40 +24,45 @@ impl Virtqueue {
         Self { ring, interrupt_owed: false }
     }
 
+    /// Runs `action` on the locked ring, and returns its result.
     fn with<T: Default>(&self, mut action: impl FnMut(RingState) -> T) -> T {
         let mut outcome = T::default();
         self.ring.locked(&mut |state| outcome = action(state));
         outcome
     }
 
+    /// The current run of the driver; see [`RingState::epoch`].
     pub fn epoch(&self) -> u64 {
         self.with(|ring| ring.epoch)
     }
 
+    /// Whether requests may be taken.
     pub fn is_running(&self) -> bool {
         self.with(|ring| ring.running)
     }
 
+    /// The current table of guest memory.
     pub fn memory(&self) -> Option<Memory> {
         self.with(|ring| Some(ring.memory))
     }
 
-    /// The next request. Once this has returned `None`, the guest will kick for the one after.
+    /// Takes the next request. Once this has returned `None`, the guest will kick for the one after.
     pub fn pop(&mut self) -> Option<Chain> {
         self.with(|mut ring| ring.pop(MAX_COMMAND_BYTES))
     }
 
-    /// How many requests wait. The guest will kick for the next one that it adds.
+    /// Counts the requests on the ring, which is none while it is stopped. The guest will kick for the next one that it adds.
     pub fn waiting(&mut self) -> usize {
         self.with(|mut ring| if ring.running { ring.waiting().unwrap_or(0).into() } else { 0 })
     }
 
     /// Takes a request and hands it back with `reply` in one step, so that no stop comes between.
+    /// Returns the bytes of the request, which may have up to `max_bytes`; see [`Chain::bytes`].
     pub fn exchange(&mut self, reply: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
         self.answer(max_bytes, |_| reply)
     }
 
-    /// The same, with a reply that depends on the request.
+    /// Like [`Self::exchange`], with a reply that is computed from the request.
     pub fn answer<R: AsRef<[u8]>>(
         &mut self,
         max_bytes: usize,
@@ -90,16 +80,19 @@ impl Virtqueue {
     /// Hands a request back with `reply`. Returns false if the ring is stopped: try again when it
     /// runs. A reply to a driver that is gone is dropped.
     pub fn complete(&mut self, slot: &ReplySlot, reply: &[u8]) -> bool {
-        let mut used = false;
-        let settled = self.with(|mut ring| {
-            used = ring.epoch == slot.epoch && ring.writable;
-            if used {
-                ring.complete(slot, reply);
+        let mut is_written = false;
+        let is_settled = self.with(|mut ring| {
+            if ring.epoch != slot.epoch {
+                return true;
             }
-            ring.epoch != slot.epoch || ring.writable
+            if ring.writable {
+                ring.complete(slot, reply);
+                is_written = true;
+            }
+            ring.writable
         });
-        self.interrupt_owed |= used;
-        settled
+        self.interrupt_owed |= is_written;
+        is_settled
     }
 
     /// Interrupts the guest once for all that was completed since the last call, if it wants that.
@@ -117,15 +110,14 @@ impl RingState<'_> {
         if !self.running {
             return None;
         }
-        let outcome = self.next_chain(max_bytes);
-        match &outcome {
+        match self.next_chain(max_bytes) {
+            Ok(chain) => return chain,
             Err(_) if !self.memory.address_in_range(GuestAddress(self.queue.avail_ring())) => {
                 warn!("{UNSHARED_MEMORY}")
             }
             Err(error) => warn!("the guest has corrupted a ring: {error}"),
-            Ok(_) => {}
         }
-        outcome.ok()?
+        None
     }
 
     fn next_chain(&mut self, max_bytes: usize) -> Result<Option<Chain>, virtio_queue::Error> {
@@ -139,9 +131,11 @@ impl RingState<'_> {
     }
 
     fn waiting(&mut self) -> Result<u16, virtio_queue::Error> {
-        let (memory, taken) = (&*self.memory, self.queue.next_avail());
+        let memory = &*self.memory;
+        let taken = self.queue.next_avail();
         let mut offered = taken;
-        // The crate asks for a kick at `next_avail`, and tells whether the guest is past it already.
+        // `enable_notification` asks for a kick at `next_avail`, and tells whether the guest is past that
+        // already. We want a kick after the last waiting request, so `next_avail` moves there meanwhile.
         for _ in 0..=self.queue.size() {
             offered = self.queue.avail_idx(memory, Ordering::Acquire)?.0;
             self.queue.set_next_avail(offered);

@@ -6,93 +6,88 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
-use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX as CONFIG_REGION;
+use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 use virtgpud_base::sync::lock;
 use virtgpud_memory::{Memory, release_blocks};
-use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_RING_RESET};
+use virtio_bindings::virtio_config::VIRTIO_F_RING_RESET;
 
-use super::common::STATUS;
-use super::pci::{COMMON, ConfigSpace, DEVICE, ISR, Identity, NOTIFY, VIRTIO_BAR, WINDOW_DATA};
-use super::state::{PciRing, Registers};
-use crate::virtio::Ring;
+use super::config_space::{ConfigSpace, default_class};
+use super::layout::{
+    COMMON_CFG, DEVICE_CFG, DEVICE_STATUS, ISR_CFG, MAX_QUEUES, NOTIFY_CFG, VIRTIO_BAR,
+};
+use super::state::{PciRing, State};
+use crate::virtio::{Ring, VirtioDevice};
 
-/// A virtio device, as its PCI function drives it. Only `drain` may wait.
-pub trait Device: Send + Sync + 'static {
-    const NAME: &str;
-    const VIRTIO_ID: u16;
-    const QUEUES: usize;
-
-    fn features(&self) -> u64;
-    fn read_config(&self, offset: u32, size: u32) -> Vec<u8>;
-    /// Returns whether the guest must be told of a change.
-    fn write_config(&self, _offset: u32, _bytes: &[u8]) -> bool {
-        false
-    }
-    fn set_driver_features(&self, _features: u64) {}
-    /// A VMM has connected. `ring` gives the ring of each queue.
-    fn attach(&self, ring: impl Fn(usize) -> Arc<dyn Ring>);
-    /// A ring has been kicked, or the rings or the memory have changed.
-    fn wake(&self);
-    /// Lets go of the guest's memory after a reset.
-    fn drain(&self);
-    fn detach(&self);
-}
-
-pub struct Function<D> {
-    pub(super) device: Arc<D>,
-    identity: Identity,
+/// The PCI function of one device. It outlives the connections of VMMs.
+pub struct Function {
+    pub(super) device: Arc<dyn VirtioDevice>,
+    class: u16,
     config: Mutex<ConfigSpace>,
-    pub(super) state: Arc<Mutex<Registers>>,
-    pub(super) connected: AtomicBool,
+    pub(super) state: Arc<Mutex<State>>,
+    is_connected: AtomicBool,
 }
 
-/// Fills `out` from `offset` in `bytes`, with zeros past their end.
-fn copy_out(bytes: &[u8], offset: u64, out: &mut [u8]) {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    let length = rest.len().min(out.len());
-    out[..length].copy_from_slice(&rest[..length]);
-}
-
-impl<D: Device> Function<D> {
-    pub fn new(device: Arc<D>, class: u16) -> Arc<Self> {
-        let identity = Identity { virtio_id: D::VIRTIO_ID, class, queues: D::QUEUES };
-        let (config, state) =
-            (ConfigSpace::new(identity).into(), Mutex::new(Registers::new(D::QUEUES, 0)).into());
-        Arc::new(Self { device, identity, config, state, connected: AtomicBool::new(false) })
+impl Function {
+    /// A function of the PCI class that is usual for such a device.
+    pub fn new(device: Arc<dyn VirtioDevice>) -> Self {
+        let class = default_class(device.device_id());
+        Self::with_class(device, class)
     }
 
-    /// Returns whether that is news.
-    pub fn connect(&self) -> bool {
-        let is_new = !self.connected.swap(true, SeqCst);
-        if is_new {
-            self.device.attach(|index| Arc::new(PciRing { state: self.state.clone(), index }));
+    pub(super) fn with_class(device: Arc<dyn VirtioDevice>, class: u16) -> Self {
+        let num_queues = device.num_queues();
+        assert!(num_queues <= MAX_QUEUES, "the {} has too many queues", device.name());
+        Self {
+            config: Mutex::new(ConfigSpace::new(device.device_id(), class, num_queues)),
+            state: Arc::new(Mutex::new(State::new(num_queues, 0))),
+            is_connected: AtomicBool::new(false),
+            device,
+            class,
         }
-        is_new
     }
 
-    /// Returns whether there was a connection.
+    pub(super) fn is_connected(&self) -> bool {
+        self.is_connected.load(SeqCst)
+    }
+
+    /// Activates the device for a VMM. Returns false, and does nothing, if it has one already.
+    pub fn connect(&self) -> bool {
+        if self.is_connected.swap(true, SeqCst) {
+            return false;
+        }
+        let ring = |index| Arc::new(PciRing { state: self.state.clone(), index }) as Arc<dyn Ring>;
+        let rings: Vec<_> = (0..self.device.num_queues()).map(ring).collect();
+        self.device.vmm_connected();
+        self.device.activate(&rings);
+        true
+    }
+
+    /// Drops all that the VMM has given us. Returns whether a VMM was connected.
     pub fn disconnect(&self) -> bool {
         self.reset();
-        self.device.detach();
+        self.device.vmm_disconnected();
         let mut state = lock(&self.state);
-        *state = Registers::new(D::QUEUES, state.epoch);
+        *state = State::new(self.device.num_queues(), state.epoch);
         release_blocks();
-        self.connected.swap(false, SeqCst)
+        self.is_connected.swap(false, SeqCst)
     }
 
-    /// A reset of the whole function, as at a reboot.
+    /// Resets the whole function, as a reboot does.
     pub fn reset(&self) {
-        *lock(&self.config) = ConfigSpace::new(self.identity);
+        *lock(&self.config) =
+            ConfigSpace::new(self.device.device_id(), self.class, self.device.num_queues());
         self.reset_device();
     }
 
+    /// Resets the virtio device, and leaves the PCI configuration as it is.
     fn reset_device(&self) {
         lock(&self.state).reset();
-        self.device.set_driver_features(0);
+        self.device.ack_features(0);
         // The guest may reuse its memory as soon as it reads the status back.
-        self.device.drain();
+        self.device.drain(0);
     }
 
+    /// Replaces the table of guest memory with what `change` makes of it.
     pub fn change_memory(
         &self,
         change: impl FnOnce(&Memory) -> io::Result<Memory>,
@@ -103,64 +98,85 @@ impl<D: Device> Function<D> {
         Ok(())
     }
 
-    pub fn set_vector(&self, index: usize, event: Option<File>) {
+    /// Sets or removes the eventfd of an MSI-X vector.
+    pub fn set_vector(&self, index: usize, eventfd: Option<File>) {
         if let Some(vector) = lock(&self.state).vectors.get_mut(index) {
-            *vector = event;
+            *vector = eventfd;
         }
     }
 
-    fn features(&self) -> u64 {
+    /// The features that the guest is offered. RING_RESET would need the `queue_reset` register,
+    /// which this function lacks.
+    fn device_features(&self) -> u64 {
         self.device.features() & !(1 << VIRTIO_F_RING_RESET)
     }
 
-    /// `out` is zeroed, and stays so wherever there is no register.
+    /// Reads from a vfio region into `out`, which keeps its zeros wherever there is no register.
     pub fn read(&self, region: u32, offset: u64, out: &mut [u8]) {
-        if region == CONFIG_REGION {
-            let window = lock(&self.config).window().filter(|_| offset == WINDOW_DATA as u64);
-            match window.and_then(|(offset, length)| Some((offset, out.get_mut(..length)?))) {
-                Some((offset, out)) => self.read(VIRTIO_BAR.0, offset, out),
+        if region == VIRTIO_BAR.index {
+            self.read_virtio_bar(offset, out);
+        } else if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            let redirected = lock(&self.config).redirect_to_bar(offset, out.len());
+            match redirected {
+                Some((offset, length)) => self.read_virtio_bar(offset, &mut out[..length]),
                 None => copy_out(lock(&self.config).bytes(), offset, out),
             }
-        } else if region != VIRTIO_BAR.0 {
-            // No other region has a register of ours.
-        } else if COMMON.contains(&offset) {
-            copy_out(&lock(&self.state).driver.read_common(self.features()), offset, out);
-        } else if offset == ISR.start {
-            copy_out(&[std::mem::take(&mut lock(&self.state).driver.isr)], 0, out);
-        } else if DEVICE.contains(&offset) {
-            copy_out(
-                &self.device.read_config(0, (DEVICE.end - DEVICE.start) as u32),
-                offset - DEVICE.start,
-                out,
-            );
         }
     }
 
+    /// Writes to a vfio region. The write is ignored wherever there is no register.
     pub fn write(&self, region: u32, offset: u64, data: &[u8]) {
-        if region == CONFIG_REGION {
-            let window = lock(&self.config).window().filter(|_| offset == WINDOW_DATA as u64);
-            match window.and_then(|(offset, length)| Some((offset, data.get(..length)?))) {
-                Some((offset, data)) => self.write(VIRTIO_BAR.0, offset, data),
+        if region == VIRTIO_BAR.index {
+            self.write_virtio_bar(offset, data);
+        } else if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            let redirected = lock(&self.config).redirect_to_bar(offset, data.len());
+            match redirected {
+                Some((offset, length)) => self.write_virtio_bar(offset, &data[..length]),
                 None => lock(&self.config).write(offset as usize, data),
             }
-        } else if region != VIRTIO_BAR.0 {
-            // No other region has a register of ours.
-        } else if NOTIFY.contains(&offset) {
-            lock(&self.state).driver.kick();
-            self.device.wake();
-        } else if (offset, data) == (STATUS, &[0]) {
-            self.reset_device();
-        } else if COMMON.contains(&offset) {
-            let driver = &mut lock(&self.state).driver;
-            driver.write_common(offset, data, self.features());
-            if u32::from(driver.status) & VIRTIO_CONFIG_S_FEATURES_OK != 0 {
-                self.device.set_driver_features(driver.features);
-            }
-            self.device.wake();
-        } else if DEVICE.contains(&offset)
-            && self.device.write_config((offset - DEVICE.start) as u32, data)
-        {
-            lock(&self.state).announce_config_change();
         }
     }
+
+    fn read_virtio_bar(&self, offset: u64, out: &mut [u8]) {
+        if COMMON_CFG.contains(&offset) {
+            let common_cfg = lock(&self.state).registers.read_common_cfg(self.device_features());
+            copy_out(&common_cfg, offset, out);
+        } else if offset == ISR_CFG.start {
+            // A read clears the ISR status.
+            let isr_status = std::mem::take(&mut lock(&self.state).registers.isr_status);
+            copy_out(&[isr_status], 0, out);
+        } else if DEVICE_CFG.contains(&offset) {
+            let config = self.device.read_config(0, (DEVICE_CFG.end - DEVICE_CFG.start) as u32);
+            copy_out(&config, offset - DEVICE_CFG.start, out);
+        }
+    }
+
+    fn write_virtio_bar(&self, offset: u64, data: &[u8]) {
+        if NOTIFY_CFG.contains(&offset) {
+            lock(&self.state).registers.note_kick();
+            self.device.wake();
+        } else if offset == DEVICE_STATUS && data == [0] {
+            self.reset_device();
+        } else if COMMON_CFG.contains(&offset) {
+            let registers = &mut lock(&self.state).registers;
+            registers.write_common_cfg(offset, data, self.device_features());
+            if registers.are_features_ok() {
+                self.device.ack_features(registers.driver_features);
+            }
+            self.device.wake();
+        } else if DEVICE_CFG.contains(&offset) {
+            let needs_interrupt =
+                self.device.write_config((offset - DEVICE_CFG.start) as u32, data);
+            if needs_interrupt {
+                lock(&self.state).announce_config_change();
+            }
+        }
+    }
+}
+
+/// Copies from `offset` in `bytes` to `out`, as much as both have room for.
+fn copy_out(bytes: &[u8], offset: u64, out: &mut [u8]) {
+    let rest = bytes.get(offset as usize..).unwrap_or_default();
+    let length = rest.len().min(out.len());
+    out[..length].copy_from_slice(&rest[..length]);
 }

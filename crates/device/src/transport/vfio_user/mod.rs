@@ -1,12 +1,16 @@
 //! The vfio-user transport. We are the whole virtio-pci function, so the VMM can mask no feature.
+//!
+//! `server` speaks the protocol, and passes each register access to the `function`. That routes it
+//! by the `layout` of the BARs: to PCI's `config_space`, to virtio's `common_cfg`, or to the device.
 
-mod agent_port;
-mod common;
+mod common_cfg;
+mod config_space;
 mod function;
 mod gpu;
-mod pci;
+pub mod layout;
 mod server;
 mod state;
 
 pub use function::Function;
+pub use gpu::VfioUserGpu;
 pub use server::serve;

@@ -12,55 +12,67 @@ use vfio_bindings::bindings::vfio::{
     VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use virtgpud_memory::{with_region, without_regions};
 
-use super::function::{Device, Function};
-use super::pci::{CONFIG_BYTES, MSIX_BAR, VIRTIO_BAR, vectors};
-use crate::transport::pause_after_failed_accept;
+use super::config_space::PCI_CFG_SPACE_SIZE;
+use super::function::Function;
+use super::layout::{MSIX_BAR, VIRTIO_BAR, num_vectors};
+use crate::transport::accept::pause_after_failed_accept;
 
-pub fn serve<D: Device>(listener: UnixListener, function: &Function<D>) -> ! {
+/// Serves `function` to each VMM that connects to `listener`, one at a time.
+pub fn serve(listener: UnixListener, function: &Function) -> ! {
+    let name = function.device.name();
+    let num_vectors = num_vectors(function.device.num_queues());
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| {
-        let count = if index == VFIO_PCI_MSIX_IRQ_INDEX { vectors(D::QUEUES) as u32 } else { 0 };
+        let count = if index == VFIO_PCI_MSIX_IRQ_INDEX { num_vectors as u32 } else { 0 };
         IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count }
     });
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
+    let regions = (0..VFIO_PCI_NUM_REGIONS).map(describe_region).collect();
     let server = Server::from_owned_fd(listener.into(), true, irqs.collect(), regions);
     loop {
-        // The crate panics at some malformed greetings. That is the end of one connection only.
+        // The `vfio_user` crate panics at some malformed greetings, which must end only that connection.
         match catch_unwind(AssertUnwindSafe(|| server.run(&mut Connection(function)))) {
             Ok(Ok(())) => {}
             Ok(Err(vfio_user::Error::SocketAccept(error))) => pause_after_failed_accept(&error),
-            Ok(Err(error)) => warn!("dropped the VMM from the {}: {error}", D::NAME),
+            Ok(Err(error)) => warn!("dropped the VMM from the {name}: {error}"),
             Err(_) => warn!("dropped a client that does not speak vfio-user"),
         }
         if function.disconnect() {
-            info!("the VMM has disconnected from the {}", D::NAME);
+            info!("the VMM has disconnected from the {name}");
         }
     }
 }
 
-fn region(index: u32) -> ServerRegion {
-    let sizes = [MSIX_BAR, VIRTIO_BAR, (VFIO_PCI_CONFIG_REGION_INDEX, CONFIG_BYTES as u32)];
-    let size = sizes.iter().find(|(known, _)| *known == index).map_or(0, |&(_, size)| size.into());
+/// The description of a vfio region that the VMM gets. A region that we lack has size 0.
+fn describe_region(index: u32) -> ServerRegion {
+    let size = match index {
+        VFIO_PCI_CONFIG_REGION_INDEX => PCI_CFG_SPACE_SIZE as u64,
+        _ if index == MSIX_BAR.index => MSIX_BAR.size.into(),
+        _ if index == VIRTIO_BAR.index => VIRTIO_BAR.size.into(),
+        _ => 0,
+    };
     let flags = if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
     let argsz = size_of::<vfio_region_info>() as u32;
     let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
     ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
 }
 
-struct Connection<'a, D>(&'a Function<D>);
+/// Carries out the requests of one VMM.
+struct Connection<'a>(&'a Function);
 
-impl<D: Device> Connection<'_, D> {
-    /// The crate does not say when a VMM has connected, so the first request does.
-    fn function(&self) -> &Function<D> {
+impl Connection<'_> {
+    /// The function, connected. The `vfio_user` crate does not report a new VMM, so its first
+    /// request counts as its arrival.
+    fn function(&self) -> &Function {
         if self.0.connect() {
-            info!("a VMM has connected to the {}", D::NAME);
+            info!("a VMM has connected to the {}", self.0.device.name());
         }
         self.0
     }
 }
 
 /// No access to a register fails, since the short reply would hang cloud-hypervisor's vCPU.
-impl<D: Device> ServerBackend for Connection<'_, D> {
+impl ServerBackend for Connection<'_> {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.function().read(region, offset, data);
         Ok(())
@@ -80,23 +92,22 @@ impl<D: Device> ServerBackend for Connection<'_, D> {
         file: Option<File>,
     ) -> io::Result<()> {
         // QEMU also announces ROMs and memory that is not shared. Nothing of ours can lie there.
-        let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE)) else {
+        let Some(file) = file else { return Ok(()) };
+        if !flags.contains(DmaMapFlags::READ_WRITE) {
             return Ok(());
-        };
-        self.function().change_memory(|memory| {
-            virtgpud_memory::with_region(memory, address, size, file, offset)
-        })
+        }
+        self.function().change_memory(|memory| with_region(memory, address, size, file, offset))
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
-        // VMMs and the crate differ on which flag means "all". It is the only one without a size.
+        // VMMs and the crate differ on which flag means "all", but only that request has no size.
         let is_all = size == 0 && !flags.is_empty();
         let range = if is_all {
             0..=u64::MAX
         } else {
             address..=address.saturating_add(size.saturating_sub(1))
         };
-        self.function().change_memory(|memory| virtgpud_memory::without_regions(memory, range))
+        self.function().change_memory(|memory| without_regions(memory, range))
     }
 
     fn reset(&mut self) -> io::Result<()> {
@@ -110,19 +121,21 @@ impl<D: Device> ServerBackend for Connection<'_, D> {
         flags: u32,
         start: u32,
         count: u32,
-        events: Vec<File>,
+        eventfds: Vec<File>,
     ) -> io::Result<()> {
         if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
             return Ok(());
         }
+        let num_vectors = num_vectors(self.0.device.num_queues());
         let (start, count) = match count {
-            0 => (0, vectors(D::QUEUES)),
+            // A count of zero turns every vector off.
+            0 => (0, num_vectors),
             _ if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0 => (start as usize, count as usize),
             _ => return Ok(()),
         };
-        let mut events = events.into_iter();
-        for vector in (start..vectors(D::QUEUES)).take(count) {
-            self.function().set_vector(vector, events.next());
+        let mut eventfds = eventfds.into_iter();
+        for vector in (start..num_vectors).take(count) {
+            self.function().set_vector(vector, eventfds.next());
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! What the guest's driver has set up, shared between the VMM's thread and the device's.
+//! What the VMM and the guest's driver have set up. The thread that serves the VMM writes it, and
+//! the device reads it through its rings.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,113 +10,136 @@ use virtgpud_memory::Memory;
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK};
 use virtio_queue::{Queue, QueueT};
 
-use super::pci::vectors;
+use super::layout::num_vectors;
+use crate::limits::PCI_QUEUE_SIZE;
 use crate::virtio::{Ring, RingState};
 
-pub const NO_VECTOR: u16 = 0xffff;
-/// What QEMU gives a control queue with 3D. Drivers take all that they are offered.
-const QUEUE_SIZE: u16 = 256;
-const ISR_QUEUE: u8 = 1;
-const ISR_CONFIG: u8 = 2;
+pub const VIRTIO_MSI_NO_VECTOR: u16 = 0xffff;
 
-pub struct Registers {
-    pub driver: Driver,
+// Bits of `device_status`.
+pub const FEATURES_OK: u8 = VIRTIO_CONFIG_S_FEATURES_OK as u8;
+const DRIVER_OK: u8 = VIRTIO_CONFIG_S_DRIVER_OK as u8;
+
+// Bits of the ISR status, which tell the cause of an interrupt.
+const VIRTIO_PCI_ISR_QUEUE: u8 = 1 << 0;
+const VIRTIO_PCI_ISR_CONFIG: u8 = 1 << 1;
+
+/// The state of one function.
+pub struct State {
+    pub registers: Registers,
     pub memory: Memory,
-    /// The VMM's descriptor for each MSI-X vector.
+    /// The VMM's eventfd for each MSI-X vector. A write to it interrupts the guest.
     pub vectors: Vec<Option<File>>,
+    /// Counts resets; see [`RingState::epoch`].
     pub epoch: u64,
 }
 
-/// All that a reset clears.
-pub struct Driver {
-    pub status: u8,
-    pub features: u64,
-    pub offered_page: u32,
-    pub accepted_page: u32,
-    pub config_vector: u16,
+/// The virtio registers, all of which a reset clears. They have the specification's names.
+pub struct Registers {
+    pub device_feature_select: u32,
+    pub driver_feature_select: u32,
+    /// Both words of `driver_feature`.
+    pub driver_features: u64,
+    pub config_msix_vector: u16,
+    pub device_status: u8,
     pub config_generation: u8,
-    pub selected_queue: u16,
-    pub queues: Vec<(Queue, u16)>,
-    pub isr: u8,
+    pub queue_select: u16,
+    pub queues: Vec<PciQueue>,
+    pub isr_status: u8,
+    /// The driver has kicked a queue since it set FEATURES_OK.
     has_kicked: bool,
 }
 
-impl Driver {
-    fn new(queues: usize) -> Self {
-        let queue = || (Queue::new(QUEUE_SIZE).expect("it is a power of two"), NO_VECTOR);
+/// The registers of one queue.
+pub struct PciQueue {
+    pub queue: Queue,
+    pub msix_vector: u16,
+}
+
+impl Registers {
+    fn new(num_queues: usize) -> Self {
+        let new_queue = || PciQueue {
+            queue: Queue::new(PCI_QUEUE_SIZE).expect("the size is a power of two"),
+            msix_vector: VIRTIO_MSI_NO_VECTOR,
+        };
         Self {
-            status: 0,
-            features: 0,
-            offered_page: 0,
-            accepted_page: 0,
-            config_vector: NO_VECTOR,
+            device_feature_select: 0,
+            driver_feature_select: 0,
+            driver_features: 0,
+            config_msix_vector: VIRTIO_MSI_NO_VECTOR,
+            device_status: 0,
             config_generation: 0,
-            selected_queue: 0,
-            queues: std::iter::repeat_with(queue).take(queues).collect(),
-            isr: 0,
+            queue_select: 0,
+            queues: std::iter::repeat_with(new_queue).take(num_queues).collect(),
+            isr_status: 0,
             has_kicked: false,
         }
     }
 
-    pub fn is_running(&self) -> bool {
-        let started = (VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK) as u8;
-        self.has_kicked || self.status & started == started
+    /// Whether the negotiation of features is over, and has succeeded.
+    pub fn are_features_ok(&self) -> bool {
+        self.device_status & FEATURES_OK != 0
     }
 
-    /// FreeBSD sends its first commands, and waits for their replies, before it sets DRIVER_OK. The
-    /// specification forbids that, but QEMU's own device allows it.
-    pub fn kick(&mut self) {
-        self.has_kicked |= u32::from(self.status) & VIRTIO_CONFIG_S_FEATURES_OK != 0;
+    /// Whether the driver has started the device.
+    pub fn is_running(&self) -> bool {
+        self.has_kicked || (self.are_features_ok() && self.device_status & DRIVER_OK != 0)
+    }
+
+    /// Lets a kick start the device. FreeBSD sends its first commands, and waits for their replies,
+    /// before it sets DRIVER_OK. The specification forbids that, but QEMU's own device allows it.
+    pub fn note_kick(&mut self) {
+        self.has_kicked |= self.are_features_ok();
     }
 }
 
-impl Registers {
-    pub fn new(queues: usize, epoch: u64) -> Self {
-        let vectors = (0..vectors(queues)).map(|_| None).collect();
-        Self { driver: Driver::new(queues), memory: Memory::default(), vectors, epoch }
+impl State {
+    /// The state without a VMM.
+    pub fn new(num_queues: usize, epoch: u64) -> Self {
+        let vectors = (0..num_vectors(num_queues)).map(|_| None).collect();
+        Self { registers: Registers::new(num_queues), memory: Memory::default(), vectors, epoch }
     }
 
+    /// Forgets the driver. The VMM's memory and vectors stay.
     pub fn reset(&mut self) {
-        self.driver = Driver::new(self.driver.queues.len());
+        self.registers = Registers::new(self.registers.queues.len());
         self.epoch += 1;
     }
 
+    /// Tells the guest that the device's config space has changed.
     pub fn announce_config_change(&mut self) {
-        self.driver.config_generation = self.driver.config_generation.wrapping_add(1);
-        self.interrupt(self.driver.config_vector, ISR_CONFIG);
+        self.registers.config_generation = self.registers.config_generation.wrapping_add(1);
+        self.interrupt(self.registers.config_msix_vector, VIRTIO_PCI_ISR_CONFIG);
     }
 
     fn interrupt(&mut self, vector: u16, cause: u8) {
-        self.driver.isr |= cause;
-        if let Some(Some(event)) = self.vectors.get_mut(usize::from(vector)) {
+        self.registers.isr_status |= cause;
+        if let Some(Some(eventfd)) = self.vectors.get_mut(usize::from(vector)) {
             // This fails only once the VMM has gone, which the connection notices by itself.
-            let _ = event.write(&1u64.to_ne_bytes());
+            let _ = eventfd.write(&1u64.to_ne_bytes());
         }
     }
 }
 
+/// The ring of a function's queue number `index`.
 pub struct PciRing {
-    pub state: Arc<Mutex<Registers>>,
+    pub state: Arc<Mutex<State>>,
     pub index: usize,
 }
 
 impl Ring for PciRing {
     fn locked(&self, action: &mut dyn FnMut(RingState)) {
-        let Registers { driver, memory, epoch, .. } = &mut *lock(&self.state);
-        let running = driver.is_running() && driver.queues[self.index].0.ready();
-        let queue = &mut driver.queues[self.index].0;
-        action(RingState {
-            queue,
-            memory: memory.clone(),
-            epoch: *epoch,
-            running,
-            writable: running,
-        });
+        let State { registers, memory, epoch, .. } = &mut *lock(&self.state);
+        let is_device_running = registers.is_running();
+        let queue = &mut registers.queues[self.index].queue;
+        let running = is_device_running && queue.ready();
+        let memory = memory.clone();
+        action(RingState { queue, memory, epoch: *epoch, running, writable: running });
     }
 
     fn interrupt(&self) {
         let mut state = lock(&self.state);
-        let vector = state.driver.queues[self.index].1;
-        state.interrupt(vector, ISR_QUEUE);
+        let vector = state.registers.queues[self.index].msix_vector;
+        state.interrupt(vector, VIRTIO_PCI_ISR_QUEUE);
     }
 }

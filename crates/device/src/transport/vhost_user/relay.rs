@@ -1,125 +1,133 @@
-//! Passes vhost-user messages, with their descriptors, from one socket to another.
+//! The relay between the VMM and the daemon of `vhost-user-backend`.
 //!
-//! `vhost-user-backend` cannot serve a socket that is already connected, and keeps some descriptors
-//! to itself. Standing in front of it solves both, and only set-up messages come this way.
+//! Only set-up messages come this way, and no request of the guest. The relay exists for what
+//! `vhost-user-backend` 0.24 and `vhost` 0.18 lack:
+//!
+//! | What they lack | What the relay does |
+//! |---|---|
+//! | A daemon only accepts on a listener or connects to a path, but libvirt gives us a connected socket. `BackendReqHandler::from_stream` takes one, but needs a request handler, and the daemon's is private. | Lets the daemon accept a private connection; see [`RelaySupply`] |
+//! | `Backend` cannot send CONFIG_CHANGE_MSG. Neither it nor `GpuBackend` gives its socket out, for a shutdown that would end a blocked call. | Copies both sockets; see `VhostUserGpu::inspect` |
+//! | No callback reports the accepted protocol features. | Reads them, in the same place |
+//! | The daemon's own thread waits for each kick, and no callback offers the eventfd. | Swaps the eventfd; see `Server::divert_kicks` |
+//! | The daemon puts memory to use without checking its file's length, and refuses some messages without a reason. | Checks them first; see `checks` |
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
-use vhost::vhost_user::message::{MAX_ATTACHED_FD_ENTRIES, MAX_MSG_SIZE};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use vhost::vhost_user::message::MAX_MSG_SIZE;
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::device::{RelayRequest, RelaySockets};
 use virtgpud_ipc::{Endpoint, Receiver, Sender};
 
-const HEADER_BYTES: usize = 12;
-const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_ATTACHED_FD_ENTRIES));
+use super::message::{HEADER_BYTES, Message};
 
-pub struct Message {
-    pub request: u32,
-    pub fds: Vec<OwnedFd>,
-    bytes: Vec<u8>,
-}
-
-impl Message {
-    pub fn payload(&self) -> &[u8] {
-        &self.bytes[HEADER_BYTES..]
-    }
-
-    /// The payload, if it is one number.
-    pub fn number(&self) -> Option<u64> {
-        Some(u64::from_ne_bytes(self.payload().try_into().ok()?))
-    }
-}
-
-/// Where each relay gets the sockets between itself and the crate.
+/// The source of the sockets between a relay and its daemon. The supervisor makes them, because
+/// the sandbox lets this process neither bind nor connect.
 #[derive(Clone)]
-pub struct Relays(Arc<Mutex<(Sender<RelayRequest>, Receiver<RelaySockets>)>>);
+pub struct RelaySupply(Arc<Mutex<(Sender<RelayRequest>, Receiver<RelaySockets>)>>);
 
-impl Relays {
+impl RelaySupply {
     pub fn new(supervisor: Endpoint<RelayRequest, RelaySockets>) -> Self {
         Self(Arc::new(Mutex::new(supervisor.split())))
     }
 
-    /// A listener, and the only connection that it will ever be asked to accept.
-    pub fn sockets(&self) -> io::Result<(UnixListener, UnixStream)> {
+    /// Returns a listener for the daemon, and our end of the one connection that waits on it.
+    pub(super) fn sockets(&self) -> io::Result<(UnixListener, UnixStream)> {
         let (requests, answers) = &mut *lock(&self.0);
         requests.send_blocking(&RelayRequest)?;
-        let [listener, stream] = answers.receive_blocking()?.0.map_err(io::Error::other)?;
+        let RelaySockets(sockets) = answers.receive_blocking()?;
+        let [listener, stream] = sockets.map_err(io::Error::other)?;
         Ok((listener.0.into(), stream.0.into()))
     }
 }
 
-/// Relays until either side is gone, or until `on_message`, which sees each message first, fails.
+/// Passes the VMM's messages to the daemon and its replies back, on the caller's thread.
+///
+/// `intercept` sees each message first. The relay ends when that fails or when either side hangs
+/// up, and then shuts both sockets down.
 pub fn relay(
-    from: &UnixStream,
-    to: &UnixStream,
-    mut on_message: impl FnMut(&mut Message) -> io::Result<()>,
+    vmm: &UnixStream,
+    daemon: &UnixStream,
+    intercept: impl FnMut(&mut Message) -> io::Result<()>,
 ) -> io::Result<()> {
-    let outcome = (|| {
-        while let Some(mut message) = receive(from)? {
-            on_message(&mut message)?;
-            send(to, &message)?;
-        }
-        Ok(())
-    })();
-    let _ = to.shutdown(Shutdown::Both);
-    outcome.or_else(|error: io::Error| match error.kind() {
-        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Ok(()),
+    let outcome = pass_messages(vmm, daemon, intercept);
+    let _ = daemon.shutdown(Shutdown::Both);
+    let _ = vmm.shutdown(Shutdown::Both);
+    outcome.or_else(|error| match error.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Ok(()),
         _ => Err(error),
     })
 }
 
-fn receive(mut socket: &UnixStream) -> io::Result<Option<Message>> {
-    let mut bytes = vec![0; HEADER_BYTES];
-    let mut space = [MaybeUninit::uninit(); FD_SPACE];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::io::retry_on_intr(|| {
-        net::recvmsg(
-            socket,
-            &mut [IoSliceMut::new(&mut bytes)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )
-    })?;
-    if received.bytes == 0 {
-        return Ok(None);
-    }
-    if received.flags.contains(ReturnFlags::CTRUNC) {
-        return Err(io::Error::other("there is no room for its descriptors; raise `ulimit -Hn`"));
-    }
-    let mut fds = Vec::new();
-    for item in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(rights) = item {
-            fds.extend(rights);
+fn pass_messages(
+    mut vmm: &UnixStream,
+    daemon: &UnixStream,
+    mut intercept: impl FnMut(&mut Message) -> io::Result<()>,
+) -> io::Result<()> {
+    // None of our replies has a descriptor, so they pass as plain bytes.
+    let mut reply = [0; HEADER_BYTES + MAX_MSG_SIZE];
+    loop {
+        match wait_for_sender(vmm, daemon)? {
+            Side::Daemon => match retry_on_intr(|| rustix::io::read(daemon, &mut reply))? {
+                0 => return Ok(()),
+                length => vmm.write_all(&reply[..length])?,
+            },
+            Side::Vmm => {
+                let Some(mut message) = Message::receive(vmm)? else { return Ok(()) };
+                intercept(&mut message)?;
+                message.send(daemon)?;
+            }
         }
     }
-    socket.read_exact(&mut bytes[received.bytes..])?;
-    let [request, _flags, size] = bytemuck::pod_read_unaligned::<[u32; 3]>(&bytes);
-    if size as usize > MAX_MSG_SIZE || fds.len() > MAX_ATTACHED_FD_ENTRIES {
-        return Err(io::Error::other("it sent something that is not a vhost-user message"));
-    }
-    bytes.resize(HEADER_BYTES + size as usize, 0);
-    socket.read_exact(&mut bytes[HEADER_BYTES..])?;
-    Ok(Some(Message { request, fds, bytes }))
 }
 
-fn send(mut socket: &UnixStream, message: &Message) -> io::Result<()> {
-    let fds: Vec<_> = message.fds.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); FD_SPACE];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if !fds.is_empty() {
-        control.push(SendAncillaryMessage::ScmRights(&fds));
+enum Side {
+    Vmm,
+    Daemon,
+}
+
+/// Waits until one side has sent something, or has hung up.
+///
+/// The daemon goes first, and the VMM only while the daemon's socket has room for its message.
+/// Otherwise the relay and the daemon could both block, each in a write to the other.
+fn wait_for_sender(vmm: &UnixStream, daemon: &UnixStream) -> io::Result<Side> {
+    let mut reply_or_room = [PollFd::new(daemon, PollFlags::IN | PollFlags::OUT)];
+    retry_on_intr(|| poll(&mut reply_or_room, None))?;
+    let mut senders = [PollFd::new(daemon, PollFlags::IN), PollFd::new(vmm, PollFlags::IN)];
+    retry_on_intr(|| poll(&mut senders, None))?;
+    Ok(if senders[0].revents().is_empty() { Side::Vmm } else { Side::Daemon })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_flood_of_requests_with_long_replies_does_not_deadlock() {
+        const REQUESTS: usize = 2000;
+        let (vmm, to_vmm) = UnixStream::pair().unwrap();
+        let (daemon, to_daemon) = UnixStream::pair().unwrap();
+        vmm.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let relay = thread::spawn(move || relay(&to_vmm, &to_daemon, |_| Ok(())));
+        thread::spawn(move || {
+            while Message::receive(&daemon).unwrap().is_some() {
+                (&daemon).write_all(&[7; MAX_MSG_SIZE]).unwrap();
+            }
+        });
+
+        (&vmm).write_all(&[0; REQUESTS * HEADER_BYTES]).unwrap();
+        let mut replies = vec![0; REQUESTS * MAX_MSG_SIZE];
+        (&vmm).read_exact(&mut replies).unwrap();
+        assert!(replies.iter().all(|&byte| byte == 7));
+        drop(vmm);
+        relay.join().unwrap().unwrap();
     }
-    let sent = rustix::io::retry_on_intr(|| {
-        net::sendmsg(socket, &[IoSlice::new(&message.bytes)], &mut control, SendFlags::NOSIGNAL)
-    })?;
-    socket.write_all(&message.bytes[sent..])
 }

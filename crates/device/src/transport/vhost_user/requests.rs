@@ -14,26 +14,31 @@ use vhost::vhost_user::message::{
     BackendReq, VhostUserHeaderFlag, VhostUserMMap, VhostUserMMapFlags,
 };
 use vhost::vhost_user::{Backend, VhostUserFrontendReqHandler};
-use virtgpud_base::sync::lock;
+use virtgpud_base::sync::{lock, spawn};
 use virtgpud_ipc::renderer::SharedMemory;
+use virtio_bindings::virtio_gpu::virtio_gpu_shm_id_VIRTIO_GPU_SHM_ID_HOST_VISIBLE;
 
+use super::message::HEADER_BYTES;
 use crate::gpu::{Aperture, Gpu};
 use crate::limits::APERTURE_BYTES;
 use crate::virtio::Virtqueue;
 
-/// virtio-gpu's number for the host-visible memory.
-pub const HOST_VISIBLE: u8 = 1;
+/// virtio-gpu's number for the host-visible memory, among a device's regions of shared memory.
+pub const SHM_ID_HOST_VISIBLE: u8 = virtio_gpu_shm_id_VIRTIO_GPU_SHM_ID_HOST_VISIBLE as u8;
 
 enum Request {
     ConfigChange,
+    /// Maps a blob at `offset` in the host-visible memory. `answer` learns whether that worked.
     Map {
         offset: u64,
         memory: SharedMemory,
         answer: mpsc::Sender<bool>,
     },
-    /// QEMU answers a mapping before the guest can use it, and the next request only after that.
-    /// Of the requests that every VMM takes, a config change is the one that alters nothing.
-    Settle {
+    /// Waits until the guest can use the last mapping, and then tells `answer`.
+    ///
+    /// QEMU answers a mapping before it takes effect, but the next request only after that. Of the
+    /// requests that every VMM takes, a config change is the one that alters nothing.
+    ConfirmMap {
         answer: mpsc::Sender<bool>,
     },
     Unmap {
@@ -42,18 +47,20 @@ enum Request {
     },
 }
 
-/// Lasts for one connection.
+/// The queue of requests to one VMM.
 pub struct Requests {
     gpu: Arc<Gpu>,
     state: Mutex<Backlog>,
+    /// Wakes the thread when it may have something to send, or must end.
     changed: Condvar,
 }
 
 #[derive(Default)]
 struct Backlog {
     socket: Option<Arc<UnixStream>>,
+    /// Tells whether the device is running, and when it has been reset.
     control_queue: Option<Virtqueue>,
-    /// Each with the run of the driver that it is for.
+    /// The requests to send, each with the epoch that it was made in. A reset makes them void.
     waiting: VecDeque<(u64, Request)>,
     closed: bool,
 }
@@ -69,10 +76,11 @@ impl Backlog {
 }
 
 impl Requests {
+    /// Starts the thread that sends the requests. It runs until [`Self::close`].
     pub fn start(gpu: Arc<Gpu>) -> io::Result<Arc<Self>> {
         let requests = Arc::new(Self { gpu, state: Mutex::default(), changed: Condvar::new() });
         let sender = requests.clone();
-        virtgpud_base::sync::spawn("requests", move || {
+        spawn("requests", move || {
             while let Some((socket, epoch, request)) = sender.next() {
                 if let Err(error) = sender.send(&socket, epoch, request) {
                     warn!("the VMM has refused a request: {error}");
@@ -82,11 +90,12 @@ impl Requests {
         Ok(requests)
     }
 
-    /// cloud-hypervisor sends a new one each time that the device starts.
+    /// Sets the socket for requests. cloud-hypervisor sends a new one each time that the device starts.
     pub fn set_socket(&self, socket: UnixStream) {
         self.replace_socket(Some(Arc::new(socket)));
     }
 
+    /// Ends the thread, even if it is waiting for the VMM.
     pub fn close(&self) {
         lock(&self.state).closed = true;
         self.replace_socket(None);
@@ -107,17 +116,19 @@ impl Requests {
         lock(&self.state).socket.is_some()
     }
 
+    /// Whether the device's control queue is running.
     pub fn is_running(&self) -> bool {
         lock(&self.state).is_running()
     }
 
-    /// The device may have started.
+    /// Makes the thread check whether the device has started, if any request waits for that.
     pub fn wake(&self) {
         if !lock(&self.state).waiting.is_empty() {
             self.changed.notify_one();
         }
     }
 
+    /// Queues a config interrupt, in place of any that is still waiting.
     pub fn announce_config_change(&self) {
         lock(&self.state).waiting.retain(|(_, request)| !matches!(request, Request::ConfigChange));
         self.push(Request::ConfigChange);
@@ -130,12 +141,15 @@ impl Requests {
         self.changed.notify_one();
     }
 
+    /// Waits until a request can be sent, and returns it with its socket and its epoch. Returns
+    /// `None` once the queue is closed.
     fn next(&self) -> Option<(Arc<UnixStream>, u64, Request)> {
         let mut state = lock(&self.state);
         while !state.closed {
             let epoch = state.epoch();
             state.waiting.retain(|(made_in, _)| *made_in == epoch);
-            if let Some(socket) = state.socket.clone().filter(|_| state.is_running())
+            if state.is_running()
+                && let Some(socket) = state.socket.clone()
                 && let Some((_, request)) = state.waiting.pop_front()
             {
                 return Some((socket, epoch, request));
@@ -146,58 +160,65 @@ impl Requests {
     }
 
     fn send(&self, mut socket: &UnixStream, epoch: u64, request: Request) -> io::Result<()> {
-        let place = |shm_offset, len| VhostUserMMap {
-            shmid: HOST_VISIBLE,
-            shm_offset,
-            len,
-            ..Default::default()
-        };
         match request {
             Request::ConfigChange => send_config_change(socket, VhostUserHeaderFlag::empty()),
             Request::Map { offset, memory, answer } => {
-                let flags = VhostUserMMapFlags::WRITABLE.bits();
-                let message = VhostUserMMap {
-                    fd_offset: memory.offset,
-                    flags,
-                    ..place(offset, memory.length)
-                };
-                let outcome =
-                    acknowledged(socket).and_then(|vmm| vmm.shmem_map(&message, &*memory.file));
-                match outcome {
-                    Ok(_) => {
-                        lock(&self.state).waiting.push_front((epoch, Request::Settle { answer }))
-                    }
-                    Err(_) => self.answer(&answer, false),
+                if let Err(error) = send_map(socket, offset, &memory) {
+                    self.answer(&answer, false);
+                    return Err(error);
                 }
-                outcome.map(drop)
+                lock(&self.state).waiting.push_front((epoch, Request::ConfirmMap { answer }));
+                Ok(())
             }
-            Request::Settle { answer } => {
-                // A header and a status, which says nothing about the mapping.
+            Request::ConfirmMap { answer } => {
+                // The reply is a header and a status, which says nothing about the mapping.
+                let mut reply = [0; HEADER_BYTES + size_of::<u64>()];
                 let outcome = send_config_change(socket, VhostUserHeaderFlag::NEED_REPLY)
-                    .and_then(|()| socket.read_exact(&mut [0; 12 + 8]));
+                    .and_then(|()| socket.read_exact(&mut reply));
                 self.answer(&answer, true);
                 outcome
             }
             Request::Unmap { offset, length } => {
-                acknowledged(socket)?.shmem_unmap(&place(offset, length)).map(drop)
+                shmem_client(socket)?.shmem_unmap(&host_visible_range(offset, length)).map(drop)
             }
         }
     }
 
+    /// Tells the gpu thread whether a blob has been mapped.
     fn answer(&self, asker: &mpsc::Sender<bool>, is_mapped: bool) {
         let _ = asker.send(is_mapped);
         self.gpu.wake();
     }
 }
 
-/// The crate cannot send this one. It is a bare header.
+/// Sends CONFIG_CHANGE_MSG, which is a bare header. The `vhost` crate has no call for it.
 fn send_config_change(mut socket: &UnixStream, flags: VhostUserHeaderFlag) -> io::Result<()> {
     const VERSION: u32 = 1;
     let header = [BackendReq::CONFIG_CHANGE_MSG as u32, VERSION | flags.bits(), 0];
     socket.write_all(bytemuck::cast_slice(&header))
 }
 
-fn acknowledged(socket: &UnixStream) -> io::Result<Backend> {
+/// Asks the VMM to map `memory` at `offset` in the host-visible memory, and waits for its answer.
+fn send_map(socket: &UnixStream, offset: u64, memory: &SharedMemory) -> io::Result<()> {
+    let message = VhostUserMMap {
+        fd_offset: memory.offset,
+        flags: VhostUserMMapFlags::WRITABLE.bits(),
+        ..host_visible_range(offset, memory.length)
+    };
+    shmem_client(socket)?.shmem_map(&message, &*memory.file).map(drop)
+}
+
+fn host_visible_range(offset: u64, length: u64) -> VhostUserMMap {
+    VhostUserMMap {
+        shmid: SHM_ID_HOST_VISIBLE,
+        shm_offset: offset,
+        len: length,
+        ..Default::default()
+    }
+}
+
+/// A client for mapping and unmapping, whose calls wait for the VMM's answer.
+fn shmem_client(socket: &UnixStream) -> io::Result<Backend> {
     let vmm = Backend::from_stream(socket.try_clone()?);
     vmm.set_shmem_flag(true);
     vmm.set_reply_ack_flag(true);
@@ -205,7 +226,7 @@ fn acknowledged(socket: &UnixStream) -> io::Result<Backend> {
 }
 
 impl Aperture for Requests {
-    /// It sizes a PCI BAR, so it is a power of two.
+    /// The host-visible memory is a PCI BAR, so its size is a power of two.
     fn size(&self) -> u64 {
         self.gpu
             .max_memory()

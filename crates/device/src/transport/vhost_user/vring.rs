@@ -1,4 +1,4 @@
-//! The crate's ring, with what it does not report: whether a restart is a reset or a resume.
+//! The daemon's ring, extended to tell whether a restart follows a reset or a pause.
 //!
 //! Only recent QEMU sends RESET_DEVICE. Other VMMs just stop the rings, exactly as for a pause. But a
 //! resumed ring continues where it stopped, and a reset one starts somewhere else.
@@ -15,18 +15,22 @@ use vm_memory::{GuestAddressSpace, GuestMemoryAtomic, GuestMemoryMmap};
 
 use crate::virtio::{Ring, RingState};
 
+/// The table of guest memory, which the daemon replaces whenever the VMM changes it.
 pub type MemoryTable = GuestMemoryAtomic<GuestMemoryMmap>;
 
+/// A handle to one ring, which the daemon and the device share.
 #[derive(Clone)]
 pub struct Vring {
     inner: VringMutex,
     memory: MemoryTable,
+    /// See [`RingState::epoch`].
     epoch: Arc<AtomicU64>,
+    /// The VMM has stopped the ring, and is waiting for the last replies.
     draining: Arc<AtomicBool>,
 }
 
 impl Vring {
-    /// Disowns every request taken so far.
+    /// Notes a reset: replies to the requests that were taken so far will be dropped.
     pub fn begin_epoch(&self) {
         let _no_reply_under_way = self.get_ref();
         self.epoch.fetch_add(1, SeqCst);
@@ -40,6 +44,7 @@ impl Vring {
         self.draining.store(false, SeqCst);
     }
 
+    /// The guest addresses of the descriptor table, the available ring and the used ring.
     fn addresses(&self) -> [u64; 3] {
         let state = self.get_ref();
         let queue = state.get_queue();
@@ -74,6 +79,7 @@ impl<'a> VringStateMutGuard<'a, MemoryTable> for Vring {
     type G = MutexGuard<'a, VringState>;
 }
 
+/// Implements methods of `VringT` by calling those of `self.inner`.
 macro_rules! delegate {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {
         $(fn $name(&self, $($argument: $type),*) $(-> $result)? {
@@ -111,7 +117,8 @@ impl VringT<MemoryTable> for Vring {
         }
     }
 
-    /// The crate ends its worker at an error here, and a kick that vanished is no reason for that.
+    /// Never fails. An error would end the daemon's worker thread, and a kick that has vanished is
+    /// no reason for that.
     fn read_kick(&self) -> io::Result<bool> {
         self.inner.read_kick().or(Ok(true))
     }

@@ -1,7 +1,10 @@
-//! Threads that stand for the supervisor and the renderer.
+//! Threads that stand in for the supervisor and the renderer.
 
+use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
 use virtgpud_base::descriptor::Fd;
@@ -12,35 +15,39 @@ use virtgpud_ipc::renderer::{
     Capabilities, Capset, Event, Link, Order, Outcome, Request, Timeline,
 };
 
-use crate::transport::vhost_user::Relays;
+use crate::transport::vhost_user::RelaySupply;
 
-pub fn relays() -> Relays {
+/// Stands in for the supervisor as the source of the relays' sockets.
+pub fn relays() -> RelaySupply {
+    static LISTENERS_MADE: AtomicU64 = AtomicU64::new(0);
     let (near, far) = virtgpud_ipc::pair().unwrap();
     thread::spawn(move || -> io::Result<()> {
         let (mut answers, mut requests) = Endpoint::split(far);
-        for number in 0.. {
+        loop {
             requests.receive_blocking()?;
+            let number = LISTENERS_MADE.fetch_add(1, Relaxed);
             let name = format!("virtgpud-fuzz-{}-{number}", std::process::id());
             let address = SocketAddr::from_abstract_name(name)?;
-            let (listener, stream) =
-                (UnixListener::bind_addr(&address)?, UnixStream::connect_addr(&address)?);
+            let listener = UnixListener::bind_addr(&address)?;
+            let stream = UnixStream::connect_addr(&address)?;
             answers.send_blocking(&RelaySockets(Ok([Fd(listener.into()), Fd(stream.into())])))?;
         }
-        Ok(())
     });
-    Relays::new(near)
+    RelaySupply::new(near)
 }
 
-/// Its renderers draw nothing, refuse some requests, and go wrong at some streams.
+/// Stands in for the supervisor as the one who starts renderers. Each is a thread in [`render`].
 pub fn supervisor() -> Endpoint<Order, ()> {
     let (near, far) = virtgpud_ipc::pair().unwrap();
     thread::spawn(move || -> io::Result<()> {
-        let ((_, mut orders), mut last) = (Endpoint::<(), Order>::split(far), None::<UnixStream>);
+        let (_, mut orders) = Endpoint::<(), Order>::split(far);
+        let mut current: Option<UnixStream> = None;
         loop {
             if let Order::Start { link: Link { channel, .. }, .. } = orders.receive_blocking()? {
                 let socket = channel.into_fd();
-                last.replace(socket.try_clone()?.into())
-                    .map(|old| old.shutdown(std::net::Shutdown::Both));
+                if let Some(replaced) = current.replace(socket.try_clone()?.into()) {
+                    let _ = replaced.shutdown(Shutdown::Both);
+                }
                 thread::spawn(|| render(socket.into()));
             }
         }
@@ -48,15 +55,19 @@ pub fn supervisor() -> Endpoint<Order, ()> {
     near
 }
 
+/// A renderer that draws nothing, refuses some requests, and breaks the protocol at some streams.
 fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
     let (mut events, mut requests) = device.split();
     let started = || {
-        let (vulkan, capsets) = (
-            VulkanInfo { device: None, problem: None },
-            vec![Capset { id: 1, versions: vec![vec![0; 8]] }],
-        );
-        let (kind, name, reason) = (String::new(), Some(String::new()), String::new());
-        let info = RendererInfo { kind, name, gpu: None, reason, vulkan };
+        let vulkan = VulkanInfo { device: None, problem: None };
+        let capsets = vec![Capset { id: 1, versions: vec![vec![0; 8]] }];
+        let info = RendererInfo {
+            kind: String::new(),
+            name: Some(String::new()),
+            gpu: None,
+            reason: String::new(),
+            vulkan,
+        };
         Event::Started(Capabilities { info, capsets })
     };
     let refusal = || Event::Done(Outcome::Refused(String::new()));
@@ -69,6 +80,7 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
             }
             Request::CreateResource { texture, .. } if texture.size.width == 3 => refusal(),
             Request::ReadPixels { area, .. } if area.x == 1 => refusal(),
+            // A stream's first word chooses the fault.
             Request::Submit { stream, .. } => match stream.0.first() {
                 Some(1) => Event::Failed("\n".into()),
                 Some(2) => started(),

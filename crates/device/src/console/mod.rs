@@ -1,5 +1,7 @@
 //! Serving the console: a consumer of the hub in another process, which is not trusted.
 
+mod loans;
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
@@ -11,15 +13,14 @@ use virtgpud_ipc::{AsyncSender, Endpoint, malformed};
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{Cursor, ResizeError, Size, trim_tiles};
 
-use super::hub::Subscription;
-use super::loans::Loans;
-use super::taps::{Tap, TapState};
+use self::loans::Loans;
+use crate::display::{Subscription, Tap, TapState};
 use crate::gpu::Gpu;
-use crate::transport::Transport;
+use crate::transport::GpuTransport;
 
 struct Session<'a> {
     gpu: &'a Gpu,
-    transport: &'a dyn Transport,
+    transport: &'a dyn GpuTransport,
     console: AsyncSender<Event>,
     heads: [Head; MAX_HEADS],
     taps: HashMap<u64, OpenTap>,
@@ -55,19 +56,19 @@ struct OpenTap {
 }
 
 /// Returns when the console has gone, or has broken the protocol.
-pub async fn serve_console(
+pub async fn serve(
     console: Endpoint<Event, Request>,
     gpu: &Gpu,
-    transport: &dyn Transport,
+    transport: &dyn GpuTransport,
 ) -> io::Error {
-    let Err(error) = serve(console, gpu, transport).await;
+    let Err(error) = run_session(console, gpu, transport).await;
     error
 }
 
-async fn serve(
+async fn run_session(
     console: Endpoint<Event, Request>,
     gpu: &Gpu,
-    transport: &dyn Transport,
+    transport: &dyn GpuTransport,
 ) -> io::Result<Infallible> {
     let (console, mut requests) = console.split_async()?;
     let (heads, taps, loans) = Default::default();

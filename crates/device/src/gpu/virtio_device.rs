@@ -1,0 +1,67 @@
+//! The GPU as a transport sees it.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use virtio_bindings::virtio_ids::VIRTIO_ID_GPU;
+
+use super::handle::Gpu;
+use crate::virtio::{KickGuard, Ring, VirtioDevice};
+
+impl VirtioDevice for Gpu {
+    fn name(&self) -> &'static str {
+        "GPU"
+    }
+
+    fn device_id(&self) -> u32 {
+        VIRTIO_ID_GPU
+    }
+
+    /// The control queue and the cursor queue.
+    fn num_queues(&self) -> usize {
+        2
+    }
+
+    fn features(&self) -> u64 {
+        self.offered_features()
+    }
+
+    fn ack_features(&self, features: u64) {
+        self.set_driver_features(features);
+    }
+
+    fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        Gpu::read_config(self, offset, size)
+    }
+
+    fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
+        Gpu::write_config(self, offset, bytes)
+    }
+
+    fn vmm_connected(&self) {
+        self.hub().set_has_vmm(true);
+    }
+
+    fn activate(&self, rings: &[Arc<dyn Ring>]) {
+        self.attach(rings[0].clone(), rings[1].clone());
+    }
+
+    fn watch_kicks(&self, eventfd: BorrowedFd) -> io::Result<Option<KickGuard>> {
+        let kicks = Gpu::watch_kicks(self, eventfd.try_clone_to_owned()?)?;
+        Ok(Some(Box::new(kicks)))
+    }
+
+    fn wake(&self) {
+        Gpu::wake(self);
+    }
+
+    fn drain(&self, queue: usize) {
+        Gpu::drain(self, queue);
+    }
+
+    fn vmm_disconnected(&self) {
+        self.hub().set_has_vmm(false);
+        self.detach();
+    }
+}
