@@ -7,49 +7,53 @@ use virtgpud_screen::limits::MAX_HEADS;
 
 // The display
 
-/// Flushed rectangles kept apart on a head. One more captures them, since merging would show
-/// pixels between them that were never flushed.
+/// The flushed rectangles that a head keeps apart. One more forces a capture, since merging them
+/// would show pixels between them that were never flushed.
 pub const MAX_DAMAGE_RECTS: usize = 32;
-/// Linux turns a head off for a moment at every mode change; viewers should not see that.
+/// How long a head stays lit after it was turned off. Linux turns a head off for a moment at every
+/// mode change, and viewers should not see that.
 pub const BLANK_DELAY: Duration = Duration::from_millis(150);
 
 // The guest
 
-/// crosvm's default, and the most that virtio allows.
+/// The entries of a queue over vhost-user. This is crosvm's default, and the most that virtio allows.
 pub const MAX_QUEUE_SIZE: u16 = 32768;
 /// The entries of each queue over vfio-user, as many as QEMU gives a control queue with 3D. Drivers
 /// take all that they are offered.
 pub const PCI_QUEUE_SIZE: u16 = 256;
-/// Enough for a 4 GiB resource scattered in single pages.
+/// The entries of one resource's backing: enough for a 4 GiB resource scattered in single pages.
 pub const MAX_BACKING_ENTRIES: usize = 1 << 20;
 /// Backing entries of all resources together: 16 GiB of scattered pages, in 224 MiB of lists. An
 /// entry counts once for each region of guest memory that it lies in.
 pub const MAX_TOTAL_BACKING_ENTRIES: usize = 4 << 20;
-/// Width or height of a 2D resource: four of the largest heads side by side.
+/// The width or height of a 2D resource: four of the largest heads side by side.
 pub const MAX_RESOURCE_SIDE: u32 = 32768;
-/// Large games hold a few tens of thousands.
+/// The resources that a guest may have. Large games hold a few tens of thousands.
 pub const MAX_RESOURCES: usize = 1 << 18;
-/// One for each guest process that opens the GPU.
+/// The contexts that a guest may have. It makes one for each process that opens the GPU.
 pub const MAX_CONTEXTS: usize = 512;
-/// Each is a process, with the threads of a Vulkan driver.
+/// How many of the contexts may be for Vulkan. Each of those is a process, with the threads of a Vulkan driver.
 pub const MAX_VULKAN_CONTEXTS: usize = 64;
-/// Fence timelines of a context, as virtio-gpu defines them.
+/// The fence timelines of a context, as virtio-gpu defines them.
 pub const MAX_RINGS: u8 = 64;
-/// Each holds a descriptor, in the device and in the renderer. Vulkan promises programs 4096 allocations.
+/// The host blobs that a guest may have. Each holds a descriptor, in the device and in the renderer.
+/// Vulkan promises programs 4096 allocations.
 pub const MAX_HOST_BLOBS: usize = 8192;
-/// QEMU sends each back as a region of guest memory, and vhost-user has 509 of those in all.
+/// The blobs that may be mapped at once. QEMU sends each mapping back as a region of guest memory,
+/// and vhost-user has 509 of those in all.
 pub const MAX_BLOB_MAPPINGS: usize = 448;
 /// The unit in which a VMM maps blobs.
 pub const PAGE_BYTES: u64 = 4096;
-/// Resources attached to contexts: each resource is in one or two.
+/// The attachments of resources to contexts, all together. A resource is usually in one or two.
 pub const MAX_ATTACHMENTS: usize = 4 * MAX_RESOURCES;
 /// Replies that wait for a fence or a stopped ring. Past this the control queue waits its turn.
 pub const MAX_HELD_REPLIES: usize = 4096;
-/// Replies are at most a few KiB, so buffer space past this is never written.
+/// The room that is used for one reply. Replies have a few KiB at most, so no more is ever written.
 pub const MAX_REPLY_BYTES: usize = 64 << 10;
-/// Drivers give a reply one or two buffers. Any past this many are left unused.
+/// The buffers that are used for one reply. Drivers give it one or two.
 pub const MAX_REPLY_BUFFERS: usize = 64;
-/// Commands between two looks at fences, captures and the VMM's requests.
+/// The requests that a device takes from one queue before it turns to other work, such as fences,
+/// captures and the VMM's requests.
 pub const COMMAND_BATCH: usize = 64;
 
 // The VMM
@@ -59,10 +63,11 @@ pub const COMMAND_BATCH: usize = 64;
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 /// How long the guest's question about modes waits for the size of QEMU's window. Linux waits 5 s.
 pub const WINDOW_DEADLINE: Duration = Duration::from_secs(1);
-/// Pixels in one message to QEMU, which holds its global lock while it reads one. They should
-/// stay in the cache from our copy to the kernel's.
+/// The pixels in one message to QEMU's window. QEMU holds its global lock while it reads one, and they
+/// should stay in the cache from our copy to the kernel's.
 pub const WINDOW_UPDATE_BYTES: usize = 256 << 10;
-/// What that socket may hold, so that its two ends seldom wait for each other.
+/// The send buffer of the socket to QEMU's window, large enough that its two ends seldom wait for
+/// each other.
 pub const WINDOW_BUFFER_BYTES: usize = 1 << 20;
 /// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
 /// SeaBIOS would lay a smaller one over the memory of the ISA card that shows the boot screen.
@@ -76,32 +81,28 @@ pub const STATE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// How long a new renderer may take to say that it works, with the longest backoff and Venus's probe.
 pub const RENDERER_START_DEADLINE: Duration = Duration::from_secs(90);
-/// How often the device looks at a renderer that owes it something.
+/// How often the device checks on a renderer that owes it an answer or a fence.
 pub const STALL_TICK: Duration = Duration::from_millis(250);
-/// Requests that the renderer has not done, and their bytes. Past either, commands wait in the ring.
+/// The requests that the renderer has not done yet. Past this, commands wait in the ring.
 pub const MAX_RENDERER_REQUESTS: usize = 1 << 16;
+/// The bytes of the requests that the renderer has not done yet. Past this, commands wait too.
 pub const MAX_RENDERER_BACKLOG_BYTES: usize = 64 << 20;
 /// Readbacks that may be under way at once, unless one alone is larger: two frames of 1080p.
 pub const READBACK_BYTES: u64 = 16 << 20;
 /// A 2D resource moves into the renderer in bands of this many pixels.
 pub const UPLOAD_PIXELS: u32 = 1 << 18;
-/// How old the last picture of a 3D guest may get while nobody watches. It is what a hang leaves.
+/// How old the last picture of a 3D guest may get while nobody watches. After a hang of the
+/// renderer, that picture is all that is left.
 pub const UNWATCHED_INTERVAL: Duration = Duration::from_secs(1);
 /// Resources that are dma-bufs for a window, each with a descriptor. A head flips between a few.
 pub const MAX_EXPORTS: usize = 8 * MAX_HEADS;
-
-// The renderer's memory, which is what it holds beyond what it needs to start
-
-/// It stops looking when the renderer has had nothing to do for this long.
+/// The renderer's memory is no longer measured once it has had nothing to do for this long.
 pub const QUIET_AFTER: Duration = Duration::from_secs(1);
 
-// Our processes
+// The console
 
 /// Tiles that the console may hold: 4 GiB, or a different 5K frame for every viewer.
 pub const MAX_LENT_TILES: usize = 1 << 18;
-
-// The control API
-
 /// How long a capture waits for a busy renderer, before the last picture is given as stale.
 pub const STALE_AFTER: Duration = Duration::from_secs(2);
 
@@ -112,17 +113,18 @@ pub const INPUT_RETURN_DEADLINE: Duration = Duration::from_secs(1);
 
 // The guest's agent
 
-/// What the guest writes to our port at once. Linux stays below 32 KiB.
+/// The most that the guest may write to the agent's port at once. Linux stays below 32 KiB.
 pub const MAX_PORT_WRITE_BYTES: usize = 1 << 20;
 
 // Sound
 
-/// The card makes up for this much lateness. More at once would empty the guest's buffer.
+/// How late a period may begin and still be made up for. Catching up on more at once would empty
+/// the guest's buffer.
 pub const SOUND_CATCH_UP: Duration = Duration::from_millis(40);
 
-// Waiting and recording
+// Taps, which get every flush for a wait or a recording
 
-/// Flushes that wait for a consumer of every frame. Past this the guest waits.
+/// The flushes that may wait in a tap. Past this, the guest waits.
 pub const TAP_FRAMES: usize = 4;
-/// Flushes for such a consumer that a stuck renderer may owe. Past this the guest waits too.
+/// The flushes for a tap that a stuck renderer may owe. Past this, the guest waits too.
 pub const MAX_OWED_FLUSHES: usize = 32;

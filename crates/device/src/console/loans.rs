@@ -1,7 +1,9 @@
-//! Turning screens into updates for the console, and keeping the tiles that those have lent it.
+//! Turning screens into updates for the console.
+//!
+//! An update holds no pixels. It lends the console tiles in shared memory, which must stay as they
+//! are until the console returns them.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::io;
 
 use virtgpud_ipc::malformed;
@@ -11,21 +13,25 @@ use virtgpud_screen::{CursorShape, Screen, Slot, Tile};
 
 use crate::limits::MAX_LENT_TILES;
 
+/// The tiles that one console has on loan.
 #[derive(Default)]
 pub struct Loans {
-    /// What the last update of each head stood for.
+    /// The screen that the last update of each head described.
     sent: [Screen; MAX_HEADS],
-    /// Each with the number of its loans.
+    /// The lent tiles, each with the number of its loans. Holding a tile keeps its slot from reuse.
     tiles: HashMap<Slot, (Tile, u64)>,
 }
 
 impl Loans {
+    /// Describes how `screen` differs from the last one of this head, and lends the tiles that are
+    /// new. Fails if the console then holds too many.
     pub fn update(&mut self, head: usize, screen: Screen) -> io::Result<Update> {
         let sent = &self.sent[head];
         let frame = screen.frame.as_ref().map(|frame| {
             let lend = |(index, tile): (u32, &Tile)| {
                 let slot = tile.slot()?;
-                self.tiles.entry(slot).or_insert_with(|| (tile.clone(), 0)).1 += 1;
+                let (_, loans) = self.tiles.entry(slot).or_insert_with(|| (tile.clone(), 0));
+                *loans += 1;
                 Some((index, slot))
             };
             let tiles = frame.tiles_since(sent.frame.as_deref()).filter_map(lend).collect();
@@ -45,13 +51,14 @@ impl Loans {
         Ok(update)
     }
 
+    /// Ends one loan of the tile in `slot`.
     pub fn take_back(&mut self, slot: Slot) -> io::Result<()> {
-        match self.tiles.entry(slot) {
-            Entry::Vacant(_) => {
-                return Err(malformed("it has returned a tile that it was not lent"));
-            }
-            Entry::Occupied(loan) if loan.get().1 == 1 => drop(loan.remove()),
-            Entry::Occupied(mut loan) => loan.get_mut().1 -= 1,
+        let Some((_, loans)) = self.tiles.get_mut(&slot) else {
+            return Err(malformed("it has returned a tile that it was not lent"));
+        };
+        *loans -= 1;
+        if *loans == 0 {
+            self.tiles.remove(&slot);
         }
         Ok(())
     }

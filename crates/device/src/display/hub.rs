@@ -1,8 +1,8 @@
-//! The hub between the gpu thread and those who show its screen: QEMU's window and the console.
+//! The hub between the gpu thread and the consumers of its pictures: QEMU's window and the console.
 //!
 //! It holds the latest picture of each head, and no older one. A consumer keeps the last frame it
 //! took, asks the next one what changed, and skips frames when it is slow, so none can stall the
-//! guest. The hub also tells the gpu thread who is looking: with nobody, nothing needs capturing.
+//! guest. The hub also tells the gpu thread who is watching, since an unwatched head needs no captures.
 //!
 //! The exceptions are the [`Taps`], which get every flush, and so may slow the guest.
 
@@ -17,23 +17,28 @@ use virtgpud_screen::{BufferView, Cursor, Desktop, Frame, Screen};
 
 use super::taps::Taps;
 
+/// The latest picture of each head, and what the consumers want of it.
 pub struct Hub {
+    /// Where the heads lie relative to each other.
     desktop: watch::Sender<Desktop>,
     has_vmm: watch::Sender<bool>,
     screens: watch::Sender<[Screen; MAX_HEADS]>,
     demand: [Demand; MAX_HEADS],
     taps: Taps,
+    /// Wakes the gpu thread.
     wake_device: Box<dyn Fn() + Send + Sync>,
 }
 
-/// What is wanted of one head.
+/// What the consumers want of one head.
 #[derive(Default)]
 struct Demand {
+    /// The subscriptions that need pixels.
     watchers: AtomicUsize,
-    /// Watchers that need pixels only where there is no dma-buf.
+    /// The subscriptions that can import a dma-buf, and so need pixels only when there is none.
     importers: AtomicUsize,
-    /// Captures are numbered as they are asked for, and `answered` follows.
+    /// The number of the last capture that was asked for. They count from 1.
     asked: AtomicU64,
+    /// The number of the last capture that has been published.
     answered: AtomicU64,
 }
 
@@ -56,10 +61,12 @@ impl Hub {
         self.screens.borrow()[head].clone()
     }
 
+    /// Follows the arrangement of the heads.
     pub fn desktop(&self) -> watch::Receiver<Desktop> {
         self.desktop.subscribe()
     }
 
+    /// Follows whether a VMM is connected to the GPU.
     pub fn has_vmm(&self) -> watch::Receiver<bool> {
         self.has_vmm.subscribe()
     }
@@ -68,7 +75,8 @@ impl Hub {
         self.has_vmm.send_replace(has_vmm);
     }
 
-    /// Asks for every flush that the guest has had answered, and returns the capture's number.
+    /// Asks for a picture of `head` that includes every flush which the guest has had answered.
+    /// Returns the capture's number, for comparing with [`Self::answered_capture`].
     pub fn ask_capture(&self, head: usize) -> u64 {
         let number = self.demand[head].asked.fetch_add(1, SeqCst) + 1;
         (self.wake_device)();
@@ -84,17 +92,22 @@ impl Hub {
         &self.taps
     }
 
-    /// Call it when a tap has made room, or has gone.
+    /// Wakes the gpu thread. Call this when a tap has made room or has gone, since the guest may be
+    /// waiting for that.
     pub fn wake_device(&self) {
         (self.wake_device)();
     }
 
-    /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives. An
-    /// importer reads [`Screen::buffer`] where there is one. The frame is then not kept up to date.
+    /// Keeps `heads` up to date, at the refresh rate, for as long as the subscription lives.
+    ///
+    /// With `is_importer`, the consumer reads [`Screen::buffer`] whenever there is one, and the frame
+    /// is then not kept up to date for it.
     pub fn subscribe(self: &Arc<Self>, heads: Range<usize>, is_importer: bool) -> Subscription {
         let changes = self.screens.subscribe();
         let subscription = Subscription { hub: self.clone(), heads, is_importer, changes };
-        subscription.counts().for_each(|count| _ = count.fetch_add(1, SeqCst));
+        for counter in subscription.counters() {
+            counter.fetch_add(1, SeqCst);
+        }
         (self.wake_device)();
         subscription
     }
@@ -102,33 +115,39 @@ impl Hub {
 
 /// The gpu thread's side.
 impl Hub {
+    /// Whether any subscription needs the frame of `head` kept up to date.
     pub fn is_watched(&self, head: usize) -> bool {
         self.needs_pixels(head)
             || (self.is_imported(head) && self.screens.borrow()[head].buffer.is_none())
     }
 
-    /// Someone watches who has no use for a dma-buf.
+    /// Whether `head` has a subscription that cannot use a dma-buf.
     pub fn needs_pixels(&self, head: usize) -> bool {
         self.demand[head].watchers.load(SeqCst) > 0
     }
 
+    /// Whether `head` has a subscription that can use a dma-buf.
     pub fn is_imported(&self, head: usize) -> bool {
         self.demand[head].importers.load(SeqCst) > 0
     }
 
-    /// Gives the taps their picture of a flush, or none if it is lost. That wakes the subscriptions.
+    /// Gives the taps the picture of a numbered flush, or `None` if that is lost, and wakes the
+    /// subscriptions so that their owners look at the taps.
     pub fn feed_taps(&self, head: usize, flush: u64, frame: Option<Frame>) {
         let screen = frame.map(|frame| Screen { frame: Some(frame.into()), ..self.screen(head) });
         self.taps.deliver(head, flush, screen);
         self.screens.send_modify(|_| {});
     }
 
-    /// The latest capture that was asked for, if it is still unanswered.
+    /// The number of the latest capture that was asked for, if it is still unanswered.
     pub fn capture_request(&self, head: usize) -> Option<u64> {
         let Demand { asked, answered, .. } = &self.demand[head];
-        Some(asked.load(SeqCst)).filter(|&asked| asked > answered.load(SeqCst))
+        let asked = asked.load(SeqCst);
+        (asked > answered.load(SeqCst)).then_some(asked)
     }
 
+    /// Declares that the published frame answers capture number `request`, and all before it. With
+    /// `is_stale`, the frame lacks flushes that could not be read back in time.
     pub fn answer_capture(&self, head: usize, request: u64, is_stale: bool) {
         self.screens.send_modify(|screens| {
             screens[head].is_stale = is_stale;
@@ -136,6 +155,7 @@ impl Hub {
         });
     }
 
+    /// Replaces a head's picture. `None` means that the head is off.
     pub fn publish_frame(&self, head: usize, frame: Option<Frame>) {
         self.screens.send_modify(|screens| {
             screens[head].frame = frame.map(Arc::new);
@@ -143,10 +163,12 @@ impl Hub {
         });
     }
 
+    /// Replaces the dma-buf that importers show in place of a head's frame.
     pub fn publish_buffer(&self, head: usize, buffer: Option<BufferView>) {
         self.screens.send_modify(|screens| screens[head].buffer = buffer);
     }
 
+    /// Replaces a head's cursor. Subscriptions are woken only if it differs.
     pub fn publish_cursor(&self, head: usize, cursor: Option<Cursor>) {
         self.screens.send_if_modified(|screens| {
             let changed = screens[head].cursor != cursor;
@@ -155,6 +177,7 @@ impl Hub {
         });
     }
 
+    /// Changes the arrangement of the heads. Its followers are woken only if it then differs.
     pub fn change_desktop(&self, change: impl FnOnce(&mut Desktop)) {
         self.desktop.send_if_modified(|desktop| {
             let before = *desktop;
@@ -164,6 +187,7 @@ impl Hub {
     }
 }
 
+/// A consumer's interest in some heads, which lasts until it is dropped.
 pub struct Subscription {
     hub: Arc<Hub>,
     heads: Range<usize>,
@@ -172,7 +196,8 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    fn counts(&self) -> impl Iterator<Item = &AtomicUsize> {
+    /// The counters of [`Demand`] that this subscription adds one to.
+    fn counters(&self) -> impl Iterator<Item = &AtomicUsize> {
         let heads = self.hub.demand[self.heads.clone()].iter();
         heads.map(|head| if self.is_importer { &head.importers } else { &head.watchers })
     }
@@ -186,6 +211,8 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.counts().for_each(|count| _ = count.fetch_sub(1, SeqCst));
+        for counter in self.counters() {
+            counter.fetch_sub(1, SeqCst);
+        }
     }
 }

@@ -7,19 +7,23 @@ use virtgpud_base::sync::lock;
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{DEFAULT_MODE, Modes, Size};
 
+/// The monitor of each head, and the settings that go into its EDID.
 pub struct Monitors {
+    /// Each monitor's preferred mode, or `None` while it is unplugged.
     modes: watch::Sender<Modes>,
-    /// What each had when it was unplugged.
+    /// The mode that each monitor had before its last change, for plugging it in again.
     earlier_modes: Mutex<[Option<Size>; MAX_HEADS]>,
     /// The user chose no resolution, so QEMU's window decides.
     pub follows_window: bool,
     /// The guest is offered no mode but the preferred one.
     pub exact_mode: bool,
+    /// In hertz.
     pub refresh_rate: u32,
 }
 
 impl Monitors {
-    /// The heads beyond those with a resolution begin unplugged.
+    /// Plugs in a monitor for each of `resolutions`, or one if there are none. Any further `heads`
+    /// begin unplugged.
     pub fn new(resolutions: &[Size], heads: usize, exact_mode: bool, refresh_rate: u32) -> Self {
         let follows_window = resolutions.is_empty();
         let sizes = if follows_window { &[DEFAULT_MODE] } else { resolutions };
@@ -32,15 +36,17 @@ impl Monitors {
         self.modes.borrow().len()
     }
 
+    /// Each monitor's preferred mode, or `None` where it is unplugged.
     pub fn modes(&self) -> Modes {
         self.modes.borrow().clone()
     }
 
+    /// Follows the changes of [`Self::modes`].
     pub fn subscribe(&self) -> watch::Receiver<Modes> {
         self.modes.subscribe()
     }
 
-    /// `None` unplugs the monitor. Returns whether that was a change.
+    /// Sets a monitor's preferred mode, or unplugs it with `None`. Returns whether that was a change.
     pub fn set_mode(&self, head: usize, size: Option<Size>) -> bool {
         let last = self.last_mode(head);
         lock(&self.earlier_modes)[head] = Some(last);

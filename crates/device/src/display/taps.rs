@@ -12,6 +12,7 @@ use virtgpud_screen::limits::MAX_HEADS;
 
 use crate::limits::TAP_FRAMES;
 
+/// All open taps.
 #[derive(Default)]
 pub struct Taps(Mutex<Registry>);
 
@@ -19,32 +20,38 @@ pub struct Taps(Mutex<Registry>);
 struct Registry {
     /// For each head, the number of its next flush.
     flushes: [u64; MAX_HEADS],
+    /// The queue of each tap. A tap owns its queue, so a dropped tap leaves a dead entry.
     queues: Vec<Weak<Mutex<Queue>>>,
 }
 
+/// The state of one tap.
 struct Queue {
     head: usize,
+    /// The flushes that have been delivered, but not yet taken.
     screens: VecDeque<Screen>,
     /// The number of the flush that is due next.
     next: u64,
-    /// Once it is closed, the number of the first flush that is not for it.
+    /// Once the tap is closed, the number of the first flush that it does not get.
     end: Option<u64>,
+    /// How many of its flushes were lost.
     missed: u64,
 }
 
-/// Dropping it drops the flushes that it has not taken.
+/// The consumer's end of a tap. Dropping it drops the flushes that it has not taken.
 pub struct Tap(Arc<Mutex<Queue>>);
 
+/// What a tap has for its consumer.
 pub enum TapState {
+    /// The picture of the next flush.
     Flush(Screen),
+    /// Nothing yet.
     Waiting,
-    /// It is closed, and has had all that it will get.
-    Ended {
-        missed: u64,
-    },
+    /// The tap is closed, and has given out all that it will get. `missed` flushes were lost.
+    Ended { missed: u64 },
 }
 
 impl Registry {
+    /// The queues of the taps that still exist.
     fn queues(&mut self) -> impl Iterator<Item = Arc<Mutex<Queue>>> {
         self.queues.retain(|queue| queue.strong_count() > 0);
         self.queues.iter().filter_map(Weak::upgrade)
@@ -53,6 +60,7 @@ impl Registry {
 
 /// The consumers' side.
 impl Taps {
+    /// Opens a tap that gets each flush of `head` from now on.
     pub fn open(&self, head: usize) -> Tap {
         let mut registry = lock(&self.0);
         let next = registry.flushes[head];
@@ -62,7 +70,7 @@ impl Taps {
         Tap(queue)
     }
 
-    /// The tap takes no further flushes. Those so far still come.
+    /// Closes a tap to further flushes. It still gets those that have already happened.
     pub fn close(&self, tap: &Tap) {
         let registry = lock(&self.0);
         let queue = &mut *lock(&tap.0);
@@ -71,6 +79,7 @@ impl Taps {
 }
 
 impl Tap {
+    /// Takes the next flush, if it has come.
     pub fn next(&self) -> TapState {
         let mut queue = lock(&self.0);
         match queue.screens.pop_front() {
@@ -95,7 +104,8 @@ impl Taps {
         is_wanted.then_some(number)
     }
 
-    /// Without `screen`, that flush is lost. So is any earlier one that has not been delivered.
+    /// Gives flush `number` to the taps of `head`. Without `screen`, that flush counts as lost. So
+    /// does any earlier one that has not been delivered.
     pub fn deliver(&self, head: usize, number: u64, screen: Option<Screen>) {
         for queue in lock(&self.0).queues() {
             let queue = &mut *lock(&queue);
@@ -103,14 +113,19 @@ impl Taps {
                 continue;
             }
             let next = (number + 1).min(queue.end.unwrap_or(u64::MAX));
-            let screen = screen.clone().filter(|_| number < next);
-            queue.missed += next - queue.next - u64::from(screen.is_some());
-            queue.screens.extend(screen);
+            let mut missed = next - queue.next;
+            let is_before_end = number < next;
+            if is_before_end && let Some(screen) = &screen {
+                queue.screens.push_back(screen.clone());
+                missed -= 1;
+            }
+            queue.missed += missed;
             queue.next = next;
         }
     }
 
-    /// While this is false, the device must take no command that could flush.
+    /// Whether every open tap has room for another flush. While this is false, the device must take
+    /// no command that could flush.
     pub fn have_room(&self) -> bool {
         lock(&self.0).queues().all(|queue| {
             let queue = lock(&queue);

@@ -6,6 +6,7 @@
 
 use std::io;
 use std::net::Shutdown;
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -27,19 +28,23 @@ use virtgpud_screen::{BufferView, Cursor, Frame, Rect, Screen, Size};
 use crate::gpu::{Gpu, Window};
 use crate::limits::{WINDOW_BUFFER_BYTES, WINDOW_UPDATE_BYTES};
 
-/// The crate's constant is the bit's number.
-const FEATURE_DMABUF2: u64 = 1 << 1;
+/// The mask of this protocol feature. The `vhost` crate's constant is the bit's number instead.
+const VHOST_USER_GPU_PROTOCOL_F_DMABUF2: u64 = 1 << 1;
 
-/// Dropping it ends the thread.
+/// The handle of one GPU socket's thread. Dropping it ends the thread.
 pub struct QemuWindow {
     socket: UnixStream,
     signals: Arc<Signals>,
 }
 
+/// What other threads tell the window's thread, and learn from it.
 #[derive(Default)]
 struct Signals {
+    /// The gpu thread is waiting for the sizes of QEMU's windows.
     asking: AtomicBool,
+    /// The thread has ended, or must end.
     closed: AtomicBool,
+    /// Wakes the thread after either flag has been set.
     changed: Notify,
 }
 
@@ -55,6 +60,7 @@ impl Window for Signals {
 }
 
 impl QemuWindow {
+    /// Starts the thread that sends QEMU what `kind` says, and makes this the GPU's window.
     pub fn open(socket: UnixStream, gpu: Arc<Gpu>, kind: WindowFeed) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW_BUFFER_BYTES)?;
@@ -63,7 +69,7 @@ impl QemuWindow {
         let mut feed = Feed {
             qemu: GpuBackend::from_stream(socket.try_clone()?),
             heads: if kind == WindowFeed::Nothing { 0..0 } else { 0..MAX_HEADS },
-            imports: kind == WindowFeed::DmaBufs,
+            sends_dmabufs: kind == WindowFeed::DmaBufs,
             sent: Default::default(),
             pixels: Vec::new(),
         };
@@ -92,48 +98,41 @@ impl Drop for QemuWindow {
     }
 }
 
+/// The state of the window's thread.
 struct Feed {
     qemu: GpuBackend,
-    heads: std::ops::Range<usize>,
-    imports: bool,
+    /// The heads that QEMU is sent.
+    heads: Range<usize>,
+    /// QEMU gets a dma-buf in place of pixels, whenever a head has one.
+    sends_dmabufs: bool,
     /// What QEMU has of each head.
     sent: [Screen; MAX_HEADS],
+    /// Room for the pixels of one message.
     pixels: Vec<u32>,
 }
 
 impl Feed {
+    /// Keeps QEMU up to date until the socket fails, or the window is closed.
     async fn run(&mut self, gpu: &Gpu, signals: &Signals) -> io::Result<()> {
-        let offered = self.imports.then(|| self.qemu.get_protocol_features()).transpose()?;
-        let features = offered.map(|offered| offered.value & FEATURE_DMABUF2);
-        self.imports = features == Some(FEATURE_DMABUF2);
-        // Before the answer, so that each flush after it is of the kind that was agreed.
-        let mut subscription = gpu.hub().subscribe(self.heads.clone(), self.imports);
-        if let Some(features) = features {
+        let mut accepted = None;
+        if self.sends_dmabufs {
+            let offered = self.qemu.get_protocol_features()?.value;
+            self.sends_dmabufs = offered & VHOST_USER_GPU_PROTOCOL_F_DMABUF2 != 0;
+            accepted = Some(offered & VHOST_USER_GPU_PROTOCOL_F_DMABUF2);
+        }
+        // We subscribe before we answer, so that each flush after the answer is of the agreed kind.
+        let mut subscription = gpu.hub().subscribe(self.heads.clone(), self.sends_dmabufs);
+        if let Some(features) = accepted {
             self.qemu.set_protocol_features(&VhostUserU64::new(features))?;
         }
         while !signals.closed.load(SeqCst) {
             if signals.is_asking() {
-                let sizes = self.qemu.get_display_info()?.pmodes;
-                gpu.monitors().follow(sizes.map(|mode| {
-                    (mode.enabled != 0).then(|| Size::new(mode.r.width, mode.r.height))
-                }));
+                gpu.monitors().follow(self.window_sizes()?);
                 signals.asking.store(false, SeqCst);
                 gpu.wake();
             }
             for head in self.heads.clone() {
-                let mut screen = gpu.hub().screen(head);
-                screen.buffer.take_if(|_| !self.imports);
-                let sent = std::mem::take(&mut self.sent[head]);
-                self.send_buffer(head as u32, screen.buffer.as_ref(), sent.buffer.as_ref())?;
-                if screen.buffer.is_some() {
-                    screen.frame = None;
-                } else if screen.serial != sent.serial || sent.buffer.is_some() {
-                    self.send_frame(head as u32, screen.frame.as_deref(), sent.frame.as_deref())?;
-                }
-                if screen.cursor != sent.cursor {
-                    self.send_cursor(head as u32, screen.cursor.as_ref(), sent.cursor.as_ref())?;
-                }
-                self.sent[head] = screen;
+                self.send_screen(head, gpu.hub().screen(head))?;
             }
             tokio::select! {
                 () = subscription.changed() => {}
@@ -143,6 +142,34 @@ impl Feed {
         Ok(())
     }
 
+    /// Asks QEMU for the size of each head's window.
+    fn window_sizes(&self) -> io::Result<[Option<Size>; MAX_HEADS]> {
+        let modes = self.qemu.get_display_info()?.pmodes;
+        Ok(modes.map(|mode| (mode.enabled != 0).then(|| Size::new(mode.r.width, mode.r.height))))
+    }
+
+    /// Sends what has changed on a head: its dma-buf or else its pixels, and its cursor.
+    fn send_screen(&mut self, head: usize, mut screen: Screen) -> io::Result<()> {
+        let scanout_id = head as u32;
+        if !self.sends_dmabufs {
+            screen.buffer = None;
+        }
+        let sent = std::mem::take(&mut self.sent[head]);
+        self.send_buffer(scanout_id, screen.buffer.as_ref(), sent.buffer.as_ref())?;
+        if screen.buffer.is_some() {
+            // QEMU does not have this frame, so the next one must go whole.
+            screen.frame = None;
+        } else if screen.serial != sent.serial || sent.buffer.is_some() {
+            self.send_frame(scanout_id, screen.frame.as_deref(), sent.frame.as_deref())?;
+        }
+        if screen.cursor != sent.cursor {
+            self.send_cursor(scanout_id, screen.cursor.as_ref(), sent.cursor.as_ref())?;
+        }
+        self.sent[head] = screen;
+        Ok(())
+    }
+
+    /// Makes QEMU show the dma-buf `view`, or none, in place of the one that it was `sent`.
     fn send_buffer(
         &self,
         scanout_id: u32,
@@ -150,11 +177,14 @@ impl Feed {
         sent: Option<&BufferView>,
     ) -> io::Result<()> {
         let Some(view) = view else {
-            let off = VhostUserGpuDMABUFScanout { scanout_id, ..Default::default() };
-            return sent
-                .map_or(Ok(()), |_| self.qemu.set_dmabuf_scanout(&off, None::<&UnixStream>));
+            if sent.is_some() {
+                let off = VhostUserGpuDMABUFScanout { scanout_id, ..Default::default() };
+                self.qemu.set_dmabuf_scanout(&off, None::<&UnixStream>)?;
+            }
+            return Ok(());
         };
-        let (Rect { x, y, width, height }, buffer) = (view.rect, &view.buffer);
+        let Rect { x, y, width, height } = view.rect;
+        let buffer = &view.buffer;
         if !sent.is_some_and(|sent| sent.is_same_place(view)) {
             let dmabuf_scanout = VhostUserGpuDMABUFScanout {
                 scanout_id,
@@ -184,6 +214,7 @@ impl Feed {
         })
     }
 
+    /// Sends the pixels in which `frame` differs from the one that QEMU was `sent`.
     fn send_frame(
         &mut self,
         scanout_id: u32,
@@ -197,10 +228,12 @@ impl Feed {
             self.qemu.set_scanout(&VhostUserGpuScanout { scanout_id, width, height })?;
         }
         let Some(frame) = frame else { return Ok(()) };
-        for change in
-            sent.map_or_else(|| vec![frame.size().rect()], |sent| frame.changes_since(sent))
-        {
-            let rows = WINDOW_UPDATE_BYTES as u32 / 4 / change.width;
+        let changes = match sent {
+            Some(sent) => frame.changes_since(sent),
+            None => vec![frame.size().rect()],
+        };
+        for change in changes {
+            let rows = (WINDOW_UPDATE_BYTES / size_of::<u32>()) as u32 / change.width;
             for band in change.pieces(Size::new(change.width, rows)) {
                 frame.read(band, &mut self.pixels);
                 let update = VhostUserGpuUpdate {
@@ -216,6 +249,7 @@ impl Feed {
         Ok(())
     }
 
+    /// Hides or moves the cursor. Its shape goes too, unless that is the one that QEMU was `sent`.
     fn send_cursor(
         &self,
         scanout_id: u32,
