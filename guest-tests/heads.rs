@@ -38,14 +38,7 @@ fn check_pointer(guest: &Guest) {
             look(head)?;
             for x in [x + 1, x] {
                 let place = [head as u32, x, y].map(|number| number.to_string());
-                stdout(guest.backend.run(&[
-                    "click",
-                    "--count=0",
-                    "--head",
-                    &place[0],
-                    &place[1],
-                    &place[2],
-                ]));
+                stdout(guest.backend.run(&["move", "--head", &place[0], &place[1], &place[2]]));
             }
             let [here, elsewhere] = [find_pointer(&look(head)?), find_pointer(&look(1 - head)?)];
             let found = here.map(|(left, top)| (left as i32 - x as i32, top as i32 - y as i32));

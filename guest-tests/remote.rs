@@ -132,7 +132,7 @@ fn moving_the_pointer_wakes_a_sleeping_screen() {
     let mut guest = boot("--renderer 2d");
     start_weston_with(&mut guest, "us", 10);
     wait_until("the screen sleeps", || guest.backend.try_screenshot(&[]).is_err());
-    stdout(guest.backend.run(&["click", "--count", "0", "300", "200"]));
+    stdout(guest.backend.run(&["move", "300", "200"]));
     guest.wait_for_screen(|screen| ensure(screen.at(1270, 9) == PANEL, || "it is dark".into()));
 }
 

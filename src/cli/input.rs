@@ -8,7 +8,7 @@ use virtgpud_base::files::{decode_text, read_all};
 use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
 use virtgpud_base::stdio::Blocking;
 use virtgpud_control::requests;
-use virtgpud_control::requests::HeldButton;
+use virtgpud_control::requests::Button;
 
 use super::values;
 
@@ -91,7 +91,7 @@ struct Held {
     target: super::Target,
     /// A button of the pointer
     #[arg(long = "button", value_name = "BUTTON", ignore_case = true)]
-    buttons: Vec<HeldButton>,
+    buttons: Vec<Button>,
     /// Keys, named as for `key`
     #[arg(value_name = "KEY")]
     keys: Vec<String>,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::time::timeout;
-use virtgpud_control::limits::GLANCE_DEADLINE;
+use virtgpud_control::limits::LIST_DEADLINE;
 use virtgpud_control::{Client, State, Summary, list};
 
 use super::table;
@@ -58,7 +58,7 @@ impl List {
 
 async fn describe((name, socket): (String, PathBuf)) -> Row {
     let control = socket.display().to_string();
-    let (pid, summary) = match timeout(GLANCE_DEADLINE, Client::new(socket).status()).await {
+    let (pid, summary) = match timeout(LIST_DEADLINE, Client::new(socket).status()).await {
         Ok(Ok(status)) => (Some(status.pid), Summary::from(&status)),
         Ok(Err(cause)) => (None, Summary::not_running(State::Unreachable, cause)),
         Err(_) => (None, Summary::not_running(State::Unreachable, "it does not answer")),

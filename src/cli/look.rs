@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::sleep;
 use virtgpud_automation::ocr;
 use virtgpud_automation::ocr::{Phrase, Tesseract};
 use virtgpud_control::limits::MAX_REFERENCE_BYTES;
 use virtgpud_control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
-use virtgpud_control::{ApiError, STALE};
+use virtgpud_control::{ApiError, ErrorCode, STALE};
 use virtgpud_sandbox::Mode;
 use virtgpud_screen::{Rect, png};
 
@@ -153,12 +153,12 @@ impl Look {
 
     /// A PNG, or why the head has no current picture just now.
     pub async fn screenshot(&self) -> Result<Result<Vec<u8>, String>> {
-        const MAY_PASS: [StatusCode; 2] = [StatusCode::CONFLICT, StatusCode::SERVICE_UNAVAILABLE];
+        const MAY_PASS: [ErrorCode; 2] = [ErrorCode::NoPicture, ErrorCode::StalePicture];
         let HeadTarget { target, head } = &self.target;
         match target.client().screenshot(*head, false).await.map_err(Error::downcast::<ApiError>) {
             Ok((_, true)) => Ok(Err(STALE.into())),
             Ok((file, false)) => Ok(Ok(file.into())),
-            Err(Ok(refusal)) if MAY_PASS.contains(&refusal.status) => Ok(Err(refusal.message)),
+            Err(Ok(refusal)) if MAY_PASS.contains(&refusal.code) => Ok(Err(refusal.message)),
             Err(error) => Err(error.map_or_else(|other| other, Error::from)),
         }
     }

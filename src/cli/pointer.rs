@@ -1,11 +1,15 @@
 //! `virtgpud click`, `move`, `drag` and `scroll`. Each returns once the guest has taken its events.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{Arg, Command, ValueEnum};
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests;
-use virtgpud_control::requests::{Button, Direction, HeldButton, Point};
+use virtgpud_control::requests::{Button, Direction, Point};
 
 use super::look::{Look, Sought};
 use super::{HeadTarget, Mistake, values};
@@ -21,10 +25,11 @@ Examples:
 #[command(after_help = CLICK_EXAMPLES)]
 pub struct Click {
     /// Which button
-    #[arg(long, default_value = "left", ignore_case = true)]
+    #[arg(long, default_value = "left", ignore_case = true, value_parser = ButtonParser)]
     button: Button,
-    /// How many clicks; 0 only moves the pointer
+    /// How many clicks
     #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).try_map(requests::Click::check_count))]
     count: u8,
     /// How long to wait for the text or the picture [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with = "x")]
@@ -58,6 +63,29 @@ impl Click {
     }
 }
 
+/// Parses the button of `click`. For the wheel, its error points to `scroll`.
+#[derive(Clone)]
+struct ButtonParser;
+
+impl TypedValueParser for ButtonParser {
+    type Value = Button;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<Button, clap::Error> {
+        requests::Click::check_not_wheel(&value.to_string_lossy())
+            .map_err(|hint| command.clone().error(ErrorKind::InvalidValue, hint))?;
+        EnumValueParser::new().parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Button::value_variants().iter().filter_map(Button::to_possible_value)))
+    }
+}
+
 /// Move the pointer to a pixel
 #[derive(clap::Args)]
 pub struct Move {
@@ -83,7 +111,7 @@ pub struct Drag {
     target: HeadTarget,
     /// Which button
     #[arg(long, default_value = "left", ignore_case = true)]
-    button: HeldButton,
+    button: Button,
     /// How long the move takes [default: 400ms]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     duration: Option<Duration>,

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use virtgpud_control::ApiError;
 use virtgpud_control::requests::PowerAction;
+use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_ipc::qmp::Command;
 
 use super::agent::Agent;
@@ -42,7 +41,7 @@ impl Guest {
                 Ok(self.input.press(&["XF86PowerOff".into()], Duration::ZERO).await?)
             }
             (None, PowerAction::Reset) => Err(ApiError::new(
-                StatusCode::CONFLICT,
+                ErrorCode::NoQmp,
                 "a reset needs QEMU's monitor, on the socket of --qmp; under cloud-hypervisor, use `ch-remote reboot`",
             )),
         }

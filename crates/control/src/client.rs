@@ -21,26 +21,31 @@ use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 use virtgpud_base::limits::CHILD_POLL;
 
-use super::Status;
-use super::error::{ApiError, ErrorBody};
 use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
+use crate::{STALE_HEADER, Status, error, list};
 
+/// A client of one backend. It makes a new connection for each request.
+///
+/// When the backend refuses a request, the error downcasts to an [`ApiError`](crate::ApiError),
+/// whose `code` tells the cause.
 #[derive(Clone)]
 pub struct Client {
     socket: PathBuf,
-    /// The VM's, if the user has given that in place of a socket.
+    /// The VM's name, if the user gave a name instead of a socket's path.
     name: Option<String>,
-    /// The socket's file itself, which holds whatever becomes of its path.
+    /// An `O_PATH` descriptor of the socket, which stays valid if its path is removed or replaced.
     pinned: Option<Arc<OwnedFd>>,
 }
 
 impl Client {
+    /// A client of the backend whose control socket is at `socket`.
     pub fn new(socket: PathBuf) -> Self {
         Self { socket, name: None, pinned: None }
     }
 
+    /// A client of the backend that has `name` in the list of VMs.
     pub fn named(name: &str) -> Self {
-        Self { name: Some(name.into()), ..Self::new(crate::list::socket_of(name)) }
+        Self { name: Some(name.into()), ..Self::new(list::socket_of(name)) }
     }
 
     /// A client that reaches the same backend even once its socket has been removed or replaced.
@@ -57,37 +62,39 @@ impl Client {
         }
     }
 
-    /// Returns once something listens on the socket, or after `patience`.
-    pub async fn wait_for_backend(&self, patience: Duration) {
+    /// Returns once something listens on the socket, or after `limit`.
+    pub async fn wait_for_backend(&self, limit: Duration) {
         let listening = async {
             while self.connect().await.is_err() {
                 sleep(CHILD_POLL).await;
             }
         };
-        let _ = timeout(patience, listening).await;
+        let _ = timeout(limit, listening).await;
     }
 
+    /// The backend's status.
     pub async fn status(&self) -> Result<Status> {
-        serde_json::from_slice(&self.get("/v1/status").await?)
-            .context("the backend is of another version")
+        let body = self.get("/v1/status").await?;
+        serde_json::from_slice(&body).context("the backend is of another version")
     }
 
+    /// The body of the answer to `GET path`.
     pub async fn get(&self, path: &str) -> Result<Bytes> {
         self.call(Method::GET, path, Vec::new(), Duration::ZERO).await
     }
 
-    /// A PNG, and whether it is stale.
+    /// A PNG of what `head` shows, and whether that picture is stale.
     pub async fn screenshot(&self, head: usize, cursor: bool) -> Result<(Bytes, bool)> {
         let path = format!("/v1/heads/{head}/screenshot?cursor={cursor}");
-        self.in_time(Duration::ZERO, async {
+        self.with_deadline(Duration::ZERO, async {
             let response = self.send(Method::GET, &path, Vec::new()).await?;
-            let is_stale = response.headers().contains_key(super::STALE_HEADER);
+            let is_stale = response.headers().contains_key(STALE_HEADER);
             Ok((read_body(response).await?, is_stale))
         })
         .await
     }
 
-    /// Has the backend do something, which takes as long as the guest does.
+    /// Sends `body` as JSON, and waits for as long as the guest takes to act on it.
     pub async fn act(
         &self,
         method: Method,
@@ -97,7 +104,9 @@ impl Client {
         self.call(method, path, serde_json::to_vec(body)?, MAX_DURATION).await.map(drop)
     }
 
-    /// `expected` is how long the request may rightly take.
+    /// Sends a request, and returns the body of its answer.
+    ///
+    /// `expected` is how long the request asks the backend to take, such as a wait's timeout.
     pub async fn call(
         &self,
         method: Method,
@@ -105,11 +114,14 @@ impl Client {
         body: Vec<u8>,
         expected: Duration,
     ) -> Result<Bytes> {
-        self.in_time(expected, async { read_body(self.send(method, path, body).await?).await })
-            .await
+        self.with_deadline(expected, async {
+            read_body(self.send(method, path, body).await?).await
+        })
+        .await
     }
 
-    /// Posts the first `size` bytes of `file`, as fast as the backend takes them.
+    /// Posts the first `size` bytes of `file`, as fast as the backend takes them. `on_progress` gets
+    /// the length of each piece.
     pub async fn upload(
         &self,
         path: &str,
@@ -123,7 +135,8 @@ impl Client {
         self.exchange(request, Body::from_stream(pieces)).await.map(drop)
     }
 
-    pub(super) async fn in_time<T>(
+    /// Fails if `answer` takes [`CLIENT_DEADLINE`] longer than `expected`.
+    pub(super) async fn with_deadline<T>(
         &self,
         expected: Duration,
         answer: impl Future<Output = Result<T>>,
@@ -133,6 +146,7 @@ impl Client {
             .map_err(|_| anyhow!("virtgpud at {} does not answer", self.socket.display()))?
     }
 
+    /// Sends a request with no deadline, and returns as soon as the answer's headers have come.
     pub(super) async fn send(
         &self,
         method: Method,
@@ -142,11 +156,11 @@ impl Client {
         self.exchange(Request::builder().method(method).uri(path), body.into()).await
     }
 
-    /// Sends a request, and turns a refusal into an [`ApiError`].
+    /// Sends a request, and turns an answer that is no success into an error.
     async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
         let socket = self.socket.display();
         let stream = self.connect().await.map_err(|cause| match &self.name {
-            Some(name) if crate::list::is_dead(&cause) => crate::list::missing(name),
+            Some(name) if list::is_dead(&cause) => list::missing(name),
             _ => anyhow!(
                 "cannot reach virtgpud at {socket}: {cause}; is it running with this --control?"
             ),
@@ -163,9 +177,7 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let body = serde_json::from_slice::<ErrorBody>(&read_body(response).await?);
-        Err(ApiError::new(status, body.map_or_else(|_| status.to_string(), |body| body.error))
-            .into())
+        Err(error::from_response(status, &read_body(response).await?))
     }
 }
 

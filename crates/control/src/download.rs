@@ -22,12 +22,13 @@ pub struct Sink {
     format: Format,
     /// A folder for [`Format::Frames`], and else a file.
     destination: Destination,
-    /// An MP4, from its first piece on.
+    /// The MP4 that is being written, once its first piece has come.
     video: Option<NewFile>,
 }
 
 impl Sink {
-    /// An earlier file stays until the recording has a picture to put in its place.
+    /// Checks that `destination` can be written. An existing file stays until the recording has a
+    /// picture to put in its place.
     pub fn new(format: Format, destination: Destination) -> Result<Self> {
         if format == Format::Frames {
             destination.make_folder()?;
@@ -44,23 +45,30 @@ impl Sink {
         Ok(Self { format, destination, video: None })
     }
 
-    /// The length of the first piece in `bytes` that is of use by itself, if all of it is there.
+    /// The length of the first piece in `bytes`, if all of that piece is there. A piece is what is
+    /// of use by itself: a PNG, or an MP4's header or one of its fragments.
     fn piece_length(&self, bytes: &[u8]) -> Option<usize> {
-        // Both formats are chains of a length and a name. A PNG's length leaves out 12 bytes.
-        let (mut at, extra, ends): (_, _, &[&[u8]]) = match self.format {
+        // An MP4 is a chain of boxes, and a PNG is a signature and a chain of chunks. A box or a
+        // chunk starts with its length and its name, of four bytes each.
+        const HEADER_BYTES: usize = 8;
+        const PNG_SIGNATURE_BYTES: usize = 8;
+        // The length of a PNG's chunk counts neither its header nor its checksum.
+        const PNG_UNCOUNTED_BYTES: usize = HEADER_BYTES + 4;
+
+        let (mut offset, uncounted, last_names): (_, _, &[&[u8]]) = match self.format {
             Format::Mp4 => (0, 0, &[b"moov", b"mdat"]),
-            _ => (8, 12, &[b"IEND"]),
+            Format::Frames | Format::Last => (PNG_SIGNATURE_BYTES, PNG_UNCOUNTED_BYTES, &[b"IEND"]),
         };
         loop {
-            let (length, name) = bytes.get(at..at + 8)?.split_first_chunk()?;
-            at += (u32::from_be_bytes(*length) as usize + extra).max(8);
-            if ends.contains(&name) {
-                return (at <= bytes.len()).then_some(at);
+            let (length, name) = bytes.get(offset..offset + HEADER_BYTES)?.split_first_chunk()?;
+            offset += (u32::from_be_bytes(*length) as usize + uncounted).max(HEADER_BYTES);
+            if last_names.contains(&name) {
+                return (offset <= bytes.len()).then_some(offset);
             }
         }
     }
 
-    /// Pieces count from 1. If the disk is full, nothing of `piece` stays.
+    /// Saves the piece `number`, counting from 1. If the disk is full, nothing of that piece stays.
     fn write(&mut self, number: u64, piece: &[u8]) -> Result<()> {
         match self.format {
             Format::Mp4 => {
@@ -81,7 +89,7 @@ impl Sink {
             let _ = end.and_then(|end| video.file.set_len(end));
             return Err(error);
         }
-        // The first piece is only the header.
+        // The first piece is only the header, which must not replace an existing file.
         if number > 1 { video.publish() } else { Ok(()) }
     }
 }
@@ -98,15 +106,17 @@ fn is_frame_name(name: &str) -> bool {
 /// A recording that has begun.
 pub struct Download {
     client: Client,
+    /// The path at which `DELETE` stops the recording.
     location: String,
     body: Incoming,
 }
 
 impl Download {
+    /// Asks the backend to record `head`.
     pub async fn start(client: &Client, head: usize, query: &RecordQuery) -> Result<Self> {
         let path = format!("/v1/heads/{head}/recordings?{}", serde_urlencoded::to_string(query)?);
         let response = client.send(Method::POST, &path, Vec::new());
-        let response = client.in_time(Duration::ZERO, response).await?;
+        let response = client.with_deadline(Duration::ZERO, response).await?;
         let location = response
             .headers()
             .get(header::LOCATION)
@@ -116,17 +126,20 @@ impl Download {
         Ok(Self { client: client.clone(), location, body: response.into_body() })
     }
 
-    /// Saves it until it ends, by itself or after `stop`. Returns how many pieces there were.
+    /// Saves the recording until it ends, by itself or after `stop`. Returns how many pieces there were.
     pub async fn save(mut self, mut sink: Sink, stop: impl Future<Output = ()>) -> Result<u64> {
         const KEPT: &str = "what came until then is saved";
-        let (mut stop, mut is_stopped) = (pin!(stop), false);
-        let (mut buffer, mut pieces) = (Vec::new(), 0);
+        let mut stop = pin!(stop);
+        let mut is_stopped = false;
+        let mut buffer = Vec::new();
+        let mut pieces = 0;
         loop {
             let frame = tokio::select! {
                 frame = self.body.frame() => frame,
                 () = &mut stop, if !is_stopped => {
                     is_stopped = true;
-                    let (client, location) = (self.client.clone(), self.location.clone());
+                    let client = self.client.clone();
+                    let location = self.location.clone();
                     // If this fails, the recording has ended or is about to.
                     tokio::spawn(async move { client.send(Method::DELETE, &location, Vec::new()).await });
                     continue;
@@ -140,7 +153,9 @@ impl Download {
             if let Some(reason) = frame.trailers_ref().and_then(|all| all.get(ERROR_TRAILER)) {
                 bail!("the recording is not whole: {}", reason.to_str()?);
             }
-            buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            if let Some(data) = frame.data_ref() {
+                buffer.extend_from_slice(data);
+            }
             while let Some(length) = sink.piece_length(&buffer) {
                 pieces += 1;
                 sink.write(pieces, buffer.drain(..length).as_slice())?;

@@ -1,5 +1,8 @@
 //! The control API, which is HTTP and JSON on a Unix socket: its types, and the client that the
 //! subcommands use. The console serves it.
+//!
+//! The API's OpenAPI document is generated from these types, so the doc comments of those that
+//! derive `ToSchema` or `IntoParams` are also read by the API's users.
 
 mod client;
 mod download;
@@ -8,21 +11,23 @@ pub mod limits;
 pub mod list;
 mod metrics;
 pub mod requests;
+pub mod schemas;
 mod status;
 mod status_text;
 mod summary;
 
 pub use self::client::Client;
 pub use self::download::{Download, Sink};
-pub use self::error::ApiError;
+pub use self::error::{ApiError, ErrorCode};
 pub use self::metrics::Metrics;
 pub use self::status::*;
 pub use self::summary::{State, Summary};
 
-/// A screenshot has this header if the picture is [`STALE`].
+/// The header that marks a screenshot as stale: the guest has drawn a newer picture, which the
+/// renderer has lost or has not delivered.
 pub const STALE_HEADER: &str = "virtgpud-stale";
-/// Why no check passes on such a picture.
+/// The message with which a check of the screen fails while the picture is stale.
 pub const STALE: &str =
     "the picture is stale, as the renderer is stuck or was reset; see `virtgpud status`";
-/// Why a recording has failed, for a client that takes trailers.
+/// The HTTP trailer that says why a recording has failed. Only a client that takes trailers gets it.
 pub const ERROR_TRAILER: &str = "virtgpud-error";

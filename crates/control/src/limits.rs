@@ -1,25 +1,28 @@
-//! This crate's caps and deadlines, each with its reason.
+//! The control API's caps and deadlines, each with its reason.
 
 use std::time::Duration;
 
-/// From when `status` calls a renderer stuck. Compiling a large shader takes a second or two.
+/// How long the renderer may make no progress before `status` calls it stuck. Compiling a large
+/// shader takes a second or two.
 pub const STUCK_AFTER: Duration = Duration::from_secs(5);
-/// How long a subcommand waits for an answer that needs no waiting of its own.
+/// How long the client waits for an answer, beyond the time that the request itself asks for.
 pub const CLIENT_DEADLINE: Duration = Duration::from_secs(40);
-/// How long a list of VMs waits for one of them.
-pub const GLANCE_DEADLINE: Duration = Duration::from_secs(3);
-/// A text to type: a quarter of an hour's worth.
+/// How long a list of VMs waits for the status of one of them.
+pub const LIST_DEADLINE: Duration = Duration::from_secs(3);
+/// The longest text to type. Typing this much takes a quarter of an hour.
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
-/// A text or a PNG. A 4K picture fits even uncompressed.
+/// The largest text or PNG on the clipboard. A 4K picture fits even uncompressed.
 pub const MAX_AGENT_CLIPBOARD_BYTES: usize = 32 << 20;
-/// A file goes in messages of this size, between which others get their turn.
+/// A file goes to the guest in messages of this size, so that other messages can go between them.
 pub const FILE_PIECE_BYTES: usize = 64 << 10;
-/// As on Linux's file systems.
+/// The longest name of a file for the guest, which is the limit of Linux's file systems.
 pub const MAX_FILE_NAME_BYTES: usize = 255;
-/// A reference picture: 4K in 16-bit RGBA, stored without compression, is just under this.
+/// The largest reference picture. 4K in 16-bit RGBA, stored without compression, is just under this.
 pub const MAX_REFERENCE_BYTES: usize = 64 << 20;
-/// Longer times are mistakes, and could overflow a clock.
+/// The longest time that a request may name. Longer ones are mistakes, and could overflow a clock.
 pub const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long a wait lasts if the user names no timeout.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-/// How long its client waits for more. By then a console that hangs has been replaced too.
-pub const RECORDING_END_DEADLINE: Duration = Duration::from_secs(15);
+/// How long the client waits for more of a recording that it has stopped. By then the supervisor
+/// has also replaced a console that hangs.
+pub(crate) const RECORDING_END_DEADLINE: Duration = Duration::from_secs(15);

@@ -1,20 +1,31 @@
-//! The answer of `status`, and its parts.
+//! The answer of `GET /v1/status`, and its parts.
+//!
+//! A gateway reads the status of backends of the last release too. So a new field must be an
+//! `Option`, or have a default, until it has been in a release.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use virtgpud_sandbox::SandboxStatus;
 use virtgpud_screen::Size;
 
-#[derive(Serialize, Deserialize)]
+use crate::schemas::{SandboxSchema, SizeSchema};
+
+/// The state of a backend, its VM and its viewers.
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
+    /// The supervisor's process id.
     pub pid: u32,
     /// A random text that is new at each start of the backend.
     pub instance: Option<String>,
+    /// The VM's name.
     pub name: Option<String>,
     pub renderer: RendererInfo,
+    #[schema(value_type = SandboxSchema)]
     pub sandbox: SandboxStatus,
     pub vmm: VmmStatus,
     pub heads: Vec<HeadStatus>,
+    /// The limit on the host memory that the guest's resources hold.
     pub max_memory_bytes: u64,
     pub device: Stats,
     /// The input devices that the guest is reading.
@@ -22,24 +33,20 @@ pub struct Status {
     pub keyboard_layout: String,
     /// The web viewer's URL, with its token.
     pub web: Option<String>,
-    /// The same for a log: without a token that comes from a file.
+    /// The web viewer's URL for a log. It lacks the token if that comes from a file.
     pub web_printable: Option<String>,
     /// The VNC password, if it was made at this start.
     pub vnc_password: Option<String>,
     pub viewers: Vec<ViewerStatus>,
-    /// A backend of an earlier release has none.
-    #[serde(default)]
     pub processes: Processes,
-    /// QEMU's monitor is connected.
-    #[serde(default)]
+    /// Whether QEMU's monitor is connected.
     pub qmp: bool,
-    #[serde(default)]
     pub agent: AgentStatus,
-    #[serde(default)]
     pub sound: SoundStatus,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+/// What the sound card is doing. It is `off` if there is none.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SoundStatus {
     /// There is no sound card.
@@ -49,18 +56,19 @@ pub enum SoundStatus {
     Playing,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether the guest's agent is there. It is `off` if the backend has no socket for it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentStatus {
-    /// It has no socket.
+    /// The backend has no socket for the agent.
     #[default]
     Off,
     Absent,
     Connected,
 }
 
-/// The supervisor's children.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// The children of the supervisor, which is the process `pid`.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Processes {
     pub device: ProcessStatus,
     pub renderer: ProcessStatus,
@@ -69,40 +77,44 @@ pub struct Processes {
     pub renderer_memory_bytes: u64,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// One of the supervisor's children.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct ProcessStatus {
-    /// `None` while it is not running. A 2D backend has no renderer.
+    /// Null while the process is not running. A 2D backend has no renderer.
     pub pid: Option<u32>,
-    /// How often it has crashed, hung or been ended for its memory.
+    /// How often the process has crashed, hung or been ended for its memory.
     pub failures: u64,
-    /// What happened the last time.
+    /// What happened at the last failure.
     pub last_failure: Option<String>,
 }
 
 impl Processes {
+    /// Each child, with its name.
     pub fn named(&self) -> [(&'static str, &ProcessStatus); 3] {
         [("device", &self.device), ("renderer", &self.renderer), ("console", &self.console)]
     }
 }
 
-#[derive(Serialize, Deserialize)]
+/// One of the guest's screens.
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct HeadStatus {
     /// The mode that the guest is asked to use.
+    #[schema(value_type = Option<SizeSchema>)]
     pub mode: Option<Size>,
     /// The size of what the guest's driver shows.
+    #[schema(value_type = Option<SizeSchema>)]
     pub picture: Option<Size>,
     /// How often the captured picture has changed.
     pub frames: u64,
     pub cursor: Option<CursorStatus>,
-    /// Where it is served over VNC.
+    /// The address at which the head is served over VNC.
     pub vnc: Option<String>,
-    /// A backend of an earlier release does not say.
-    #[serde(default)]
+    /// Where the picture comes from, or why there is none.
     pub signal: Option<Signal>,
 }
 
 /// Where a head's picture comes from, or why it has none.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Signal {
     Gpu,
@@ -113,7 +125,7 @@ pub enum Signal {
 }
 
 impl Signal {
-    /// For a head that has no picture.
+    /// Why a head with this signal has no picture, as part of a sentence.
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoVmm => "no VMM has connected yet",
@@ -124,8 +136,8 @@ impl Signal {
     }
 }
 
-/// The top-left corner of the shape, and the hotspot within it.
-#[derive(Serialize, Deserialize)]
+/// The pointer: the top-left corner of its shape, and the hotspot within that shape.
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct CursorStatus {
     pub x: i32,
     pub y: i32,
@@ -134,7 +146,7 @@ pub struct CursorStatus {
 }
 
 /// The renderer in use, as `status` reports it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RendererInfo {
     /// `gpu`, `software` or `2d`.
     pub kind: String,
@@ -142,70 +154,130 @@ pub struct RendererInfo {
     pub name: Option<String>,
     /// The host GPU, as `virtgpud gpus` names it.
     pub gpu: Option<String>,
-    /// Why this one.
+    /// Why this renderer was chosen.
     pub reason: String,
     pub vulkan: VulkanInfo,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Whether the host can run a guest's Vulkan.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct VulkanInfo {
     /// The host's Vulkan device, if Venus works on it.
     pub device: Option<String>,
-    /// Otherwise, what is missing.
+    /// What is missing, if Venus does not work.
     pub problem: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The VMM's connection to the GPU device.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct VmmStatus {
     /// `vhost-user` or `vfio-user`.
     pub transport: String,
     pub connected: bool,
-    /// A guest driver has started the device, and the VM is not known to be paused.
+    /// Whether a guest driver has started the device, and the VM is not known to be paused.
     pub running: bool,
-    /// The guest can be told of a new size.
+    /// Whether the guest can be told of a new size.
     pub resizable: bool,
-    /// Frames are being sent to the VMM's own window.
+    /// Whether frames are being sent to the VMM's own window.
     pub window: bool,
-    /// The guest is offered Vulkan.
+    /// Whether the guest is offered Vulkan.
     pub vulkan: bool,
     /// The GPU features that the guest's driver accepted.
     pub features: Vec<String>,
 }
 
-/// The first three are current amounts. The integers after them count from the start of the process.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The device's figures. `resources`, `contexts` and `memory_bytes` are current amounts. The other
+/// integers count from the start of the process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
     pub resources: usize,
     pub contexts: usize,
     pub memory_bytes: u64,
     pub commands: u64,
+    /// How many commands were refused.
     pub errors: u64,
     pub flushes: u64,
+    /// How often a head's pixels were read.
     pub captures: u64,
     pub transfer_bytes: u64,
+    /// How often the guest has reset the device.
     pub resets: u64,
     /// How often the renderer has failed, and taken the guest's 3D contexts with it.
-    #[serde(default)]
     pub gpu_resets: u64,
     /// How long the renderer has had work and made no progress.
     pub stalled_seconds: f64,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// A viewer that is connected over VNC or from a web page.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct ViewerStatus {
     pub id: u64,
+    /// The viewer's address.
     pub peer: String,
     pub head: usize,
     /// How still pictures are coded.
     pub encoding: String,
     pub updates: u64,
+    /// How many bytes the viewer has been sent.
     pub bytes: u64,
-    /// How many rectangles went as JPEG, and how many as H.264.
+    /// How many rectangles were sent as JPEG.
     pub jpeg_rects: u64,
+    /// How many rectangles were sent as H.264.
     pub h264_rects: u64,
-    /// By how many levels a full link has lowered their quality.
-    #[serde(default)]
+    /// By how many of RFB's ten levels a saturated connection has lowered the quality of moving pictures.
     pub quality_reduction: u8,
-    /// From the start of the latest update to the viewer's acknowledgement of it.
+    /// The time from the start of the latest update to the viewer's acknowledgement of it.
     pub delay_seconds: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{State, Summary};
+
+    /// Every field that a backend of the last release sends.
+    const LAST_RELEASE: &str = r#"{
+        "version": "0.1.0", "pid": 7, "name": "vm",
+        "renderer": {
+            "kind": "2d", "name": null, "gpu": null, "reason": "as asked",
+            "vulkan": { "device": null, "problem": "it is 2D" }
+        },
+        "sandbox": { "mode": "enforce", "gaps": ["signals"] },
+        "vmm": {
+            "transport": "vhost-user", "connected": true, "running": true, "resizable": false,
+            "window": false, "vulkan": false, "features": ["EDID"]
+        },
+        "heads": [{
+            "mode": { "width": 1280, "height": 800 }, "picture": { "width": 640, "height": 480 },
+            "frames": 1, "cursor": { "x": 1, "y": 2, "hot_x": 0, "hot_y": 0 }, "vnc": null,
+            "signal": "gpu"
+        }],
+        "max_memory_bytes": 1024,
+        "device": {
+            "resources": 1, "contexts": 0, "memory_bytes": 16, "commands": 5, "errors": 0,
+            "flushes": 1, "captures": 1, "transfer_bytes": 16, "resets": 0, "gpu_resets": 0,
+            "stalled_seconds": 0.0
+        },
+        "input": ["keyboard"], "keyboard_layout": "us", "web": null,
+        "viewers": [{
+            "id": 1, "peer": "local", "head": 0, "encoding": "Tight", "updates": 1, "bytes": 9,
+            "jpeg_rects": 0, "h264_rects": 0, "quality_reduction": 0, "delay_seconds": 0.01
+        }],
+        "processes": {
+            "device": { "pid": 8, "failures": 0, "last_failure": null },
+            "renderer": { "pid": null, "failures": 0, "last_failure": null },
+            "console": { "pid": 9, "failures": 0, "last_failure": null },
+            "renderer_memory_bytes": 0
+        },
+        "qmp": false, "agent": "off", "sound": "off"
+    }"#;
+
+    #[test]
+    fn the_status_of_the_last_release_can_be_read() {
+        let status: Status = serde_json::from_str(LAST_RELEASE).unwrap();
+        assert_eq!(status.instance, None);
+        let summary = Summary::from(&status);
+        assert!(summary.state == State::Running);
+        assert_eq!(summary.size, Some(Size::new(640, 480)));
+    }
 }

@@ -1,4 +1,4 @@
-//! `status` as text.
+//! A [`Status`] as the text that `virtgpud status` prints.
 
 use std::fmt;
 
@@ -17,12 +17,30 @@ impl fmt::Display for RendererInfo {
 
 impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { renderer, vmm, device, .. } = self;
-        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+        self.write_processes(out)?;
+        self.write_renderer(out)?;
+        self.write_sandbox(out)?;
+        self.write_vmm(out)?;
+        self.write_heads(out)?;
+        self.write_services(out)?;
+        self.write_viewers(out)?;
+        self.write_figures(out)
+    }
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+impl Status {
+    fn write_processes(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "virtgpud   {}, process {}", self.version, self.pid)?;
         let processes = self.processes.named();
-        let running = processes.iter().filter_map(|(name, it)| Some(format!("{name} {}", it.pid?)));
-        writeln!(out, "children   {}", running.collect::<Vec<_>>().join(", "))?;
+        let running: Vec<_> = processes
+            .iter()
+            .filter_map(|(name, process)| Some(format!("{name} {}", process.pid?)))
+            .collect();
+        writeln!(out, "children   {}", running.join(", "))?;
         for (name, ProcessStatus { failures, last_failure, .. }) in processes {
             if let Some(cause) = last_failure {
                 writeln!(
@@ -31,45 +49,54 @@ impl fmt::Display for Status {
                 )?;
             }
         }
-        writeln!(out, "renderer   {renderer}")?;
-        if device.stalled_seconds > STUCK_AFTER.as_secs_f64() {
-            writeln!(
-                out,
-                "           STUCK: it has made no progress for {:.0} s",
-                device.stalled_seconds
-            )?;
+        Ok(())
+    }
+
+    fn write_renderer(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "renderer   {}", self.renderer)?;
+        let stalled = self.device.stalled_seconds;
+        if stalled > STUCK_AFTER.as_secs_f64() {
+            writeln!(out, "           STUCK: it has made no progress for {stalled:.0} s")?;
         }
-        match (&renderer.vulkan.device, &renderer.vulkan.problem) {
-            (Some(device), _) if vmm.connected && !vmm.vulkan => writeln!(
+        let vulkan = &self.renderer.vulkan;
+        match &vulkan.device {
+            Some(device) if self.vmm.connected && !self.vmm.vulkan => writeln!(
                 out,
                 "Vulkan     works on {device}, but this VMM has no host-visible memory; use QEMU 11.1's generic device"
-            )?,
-            (Some(device), _) => writeln!(out, "Vulkan     on {device}")?,
-            (None, problem) => {
-                writeln!(out, "Vulkan     none: {}", problem.as_deref().unwrap_or_default())?
+            ),
+            Some(device) => writeln!(out, "Vulkan     on {device}"),
+            None => {
+                writeln!(out, "Vulkan     none: {}", vulkan.problem.as_deref().unwrap_or_default())
             }
         }
-        match (self.sandbox.mode, self.sandbox.gaps.join("; and ")) {
-            (Mode::Enforce | Mode::BestEffort, gaps) if gaps.is_empty() => {
-                writeln!(out, "sandbox    enforced")?
+    }
+
+    fn write_sandbox(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let gaps = self.sandbox.gaps.join("; and ");
+        match self.sandbox.mode {
+            Mode::Log | Mode::Off => writeln!(out, "sandbox    not enforced"),
+            Mode::Enforce | Mode::BestEffort if gaps.is_empty() => {
+                writeln!(out, "sandbox    enforced")
             }
-            (Mode::Enforce | Mode::BestEffort, gaps) => {
-                writeln!(out, "sandbox    enforced, except for {gaps}")?
+            Mode::Enforce | Mode::BestEffort => {
+                writeln!(out, "sandbox    enforced, except for {gaps}")
             }
-            (Mode::Log | Mode::Off, _) => writeln!(out, "sandbox    not enforced")?,
         }
-        match (vmm.connected, vmm.running) {
-            (false, _) => writeln!(out, "VMM        not connected")?,
-            (true, false) => {
-                writeln!(out, "VMM        connected; paused, or the guest has no driver yet")?
-            }
-            (true, true) => writeln!(
-                out,
-                "VMM        running over {}; the guest uses [{}]",
-                vmm.transport,
-                vmm.features.join(", ")
-            )?,
+    }
+
+    fn write_vmm(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let vmm = &self.vmm;
+        if !vmm.connected {
+            writeln!(out, "VMM        not connected")
+        } else if !vmm.running {
+            writeln!(out, "VMM        connected; paused, or the guest has no driver yet")
+        } else {
+            let features = vmm.features.join(", ");
+            writeln!(out, "VMM        running over {}; the guest uses [{features}]", vmm.transport)
         }
+    }
+
+    fn write_heads(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for (index, head) in self.heads.iter().enumerate() {
             let picture = match (head.picture, head.signal) {
                 (_, Some(Signal::BootScreen)) => "the boot screen".into(),
@@ -78,12 +105,14 @@ impl fmt::Display for Status {
                 (None, None) => "nothing".into(),
             };
             let mode = head.mode.map_or("nothing".into(), |size| size.to_string());
-            writeln!(
-                out,
-                "head {index:<5} shows {picture}, prefers {mode}, {} frames",
-                head.frames
-            )?;
+            let frames = head.frames;
+            writeln!(out, "head {index:<5} shows {picture}, prefers {mode}, {frames} frames")?;
         }
+        Ok(())
+    }
+
+    /// Writes a line for each optional service that is turned on.
+    fn write_services(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let vnc: Vec<_> = self.heads.iter().filter_map(|head| head.vnc.as_deref()).collect();
         let agent = match self.agent {
             AgentStatus::Off => "",
@@ -103,23 +132,36 @@ impl fmt::Display for Status {
             ("password", self.vnc_password.clone().unwrap_or_default()),
             ("web", self.web.clone().unwrap_or_default()),
         ];
-        for (label, text) in lines.iter().filter(|(_, text)| !text.is_empty()) {
-            writeln!(out, "{label:10} {text}")?;
+        for (label, text) in lines {
+            if !text.is_empty() {
+                writeln!(out, "{label:10} {text}")?;
+            }
         }
+        Ok(())
+    }
+
+    fn write_viewers(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for ViewerStatus { id, peer, head, encoding, bytes, delay_seconds, .. } in &self.viewers {
-            let (sent, delay) = (mebibytes(*bytes), delay_seconds * 1000.0);
+            let sent = mebibytes(*bytes);
+            let delay = delay_seconds * 1000.0;
             writeln!(
                 out,
                 "viewer {id:<3} {peer} on head {head}, {encoding}, {sent:.1} MiB sent, {delay:.0} ms behind"
             )?;
         }
-        let (used, limit) = (mebibytes(device.memory_bytes), mebibytes(self.max_memory_bytes));
+        Ok(())
+    }
+
+    fn write_figures(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let device = &self.device;
+        let used = mebibytes(device.memory_bytes);
+        let limit = mebibytes(self.max_memory_bytes);
         writeln!(
             out,
             "memory     {used:.1} of {limit:.0} MiB in {} resources; {} contexts",
             device.resources, device.contexts
         )?;
-        if renderer.name.is_some() {
+        if self.renderer.name.is_some() {
             let held = mebibytes(self.processes.renderer_memory_bytes);
             writeln!(out, "           the renderer holds {held:.1} MiB in all")?;
         }

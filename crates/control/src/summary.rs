@@ -1,4 +1,4 @@
-//! A machine in a few words, for lists.
+//! The short form of a machine's status, for lists of machines.
 
 use serde::Serialize;
 use virtgpud_screen::Size;
@@ -6,16 +6,18 @@ use virtgpud_screen::Size;
 use super::{Signal, Status};
 use crate::limits::STUCK_AFTER;
 
+/// How a machine is doing, in one word.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum State {
-    /// For its VMM, or for its Pod to start.
+    /// The machine waits for its VMM to connect, or for its Pod to start.
     Waiting,
     /// The guest's driver is not running: it has yet to load, or the VM is paused.
     Booting,
     Running,
     /// The renderer makes no progress.
     Stuck,
+    /// The machine does not answer.
     Unreachable,
     #[default]
     Unknown,
@@ -34,20 +36,24 @@ impl From<State> for &str {
     }
 }
 
+/// One machine's line in a list.
 #[derive(Clone, Default, Serialize)]
 pub struct Summary {
     pub state: State,
-    /// Why it is not running.
+    /// Why the machine is not running.
     pub problem: Option<String>,
     /// `gpu`, `software`, `2d`, or `vnc` for another server's screen.
     pub renderer: Option<String>,
     /// The host GPU: its model, and its id.
     pub gpu: Option<String>,
+    /// The size of the first head's picture.
     pub size: Option<Size>,
+    /// How many viewers are connected.
     pub viewers: Option<usize>,
 }
 
 impl Summary {
+    /// The summary of a machine of which nothing is known but why it is not running.
     pub fn not_running(state: State, problem: impl ToString) -> Self {
         Self { state, problem: Some(problem.to_string()), ..Self::default() }
     }
@@ -55,7 +61,7 @@ impl Summary {
 
 impl From<&Status> for Summary {
     fn from(status: &Status) -> Self {
-        let (renderer, vmm) = (&status.renderer, &status.vmm);
+        let Status { renderer, vmm, .. } = status;
         let state = if !vmm.connected {
             Self::not_running(State::Waiting, Signal::NoVmm.reason())
         } else if status.device.stalled_seconds > STUCK_AFTER.as_secs_f64() {

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_base::logging::FILTER_VARIABLE;
 use virtgpud_base::stdio::Blocking;
-use virtgpud_control::limits::{CLIENT_DEADLINE, GLANCE_DEADLINE};
+use virtgpud_control::limits::{CLIENT_DEADLINE, LIST_DEADLINE};
 use virtgpud_control::{Client, Status};
 
 use super::guest_log::GuestLog;
@@ -180,7 +180,7 @@ impl Backend {
     pub async fn control_sockets(&self) -> Vec<PathBuf> {
         let mut sockets = vec![self.control.clone()];
         if let Some(name) = &self.status.name
-            && let Ok(Ok(listed)) = timeout(GLANCE_DEADLINE, Client::named(name).status()).await
+            && let Ok(Ok(listed)) = timeout(LIST_DEADLINE, Client::named(name).status()).await
             && listed.pid == self.status.pid
         {
             sockets.push(virtgpud_control::list::socket_of(name));

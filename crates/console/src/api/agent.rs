@@ -6,6 +6,7 @@ use axum::extract::rejection::BytesRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
+use virtgpud_control::ErrorCode;
 use virtgpud_control::requests::{ClipboardQuery, ClipboardType, FileQuery};
 
 use super::{ApiError, Query, Result, Shared};
@@ -13,13 +14,18 @@ use crate::agent::{Agent, AgentError, Content, Giver};
 
 impl From<AgentError> for ApiError {
     fn from(error: AgentError) -> Self {
-        let status = match error {
-            AgentError::BadInput(_) => StatusCode::BAD_REQUEST,
-            AgentError::Forbidden => StatusCode::FORBIDDEN,
-            AgentError::Empty(_) => StatusCode::NOT_FOUND,
-            _ => StatusCode::CONFLICT,
+        let code = match error {
+            AgentError::NotServed => ErrorCode::AgentOff,
+            AgentError::Absent => ErrorCode::AgentAbsent,
+            AgentError::Left => ErrorCode::AgentLeft,
+            AgentError::Silent(_) => ErrorCode::AgentTimeout,
+            AgentError::Forbidden => ErrorCode::Forbidden,
+            AgentError::Empty(_) => ErrorCode::ClipboardEmpty,
+            AgentError::Withheld => ErrorCode::ClipboardWithheld,
+            AgentError::Refused(_) => ErrorCode::FileRefused,
+            AgentError::BadInput(_) => ErrorCode::BadRequest,
         };
-        Self::new(status, error)
+        Self::new(code, error)
     }
 }
 
@@ -68,7 +74,7 @@ pub async fn upload(agent: &Agent, name: &str, mut body: Body) -> Result<StatusC
 
 async fn transfer(agent: &Agent, name: &str, body: &mut Body) -> Result<()> {
     let size = body.size_hint().exact().ok_or_else(|| {
-        ApiError::new(StatusCode::LENGTH_REQUIRED, "the guest must know a file's size in advance")
+        ApiError::new(ErrorCode::LengthRequired, "the guest must know a file's size in advance")
     })?;
     let mut transfer = agent.start_transfer(name, size).await?;
     while let Some(frame) = body.frame().await {

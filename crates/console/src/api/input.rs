@@ -2,8 +2,8 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use virtgpud_control::Signal;
 use virtgpud_control::requests::{Click, Drag, Held, Keys, Point, Power, Scroll, Text};
+use virtgpud_control::{ErrorCode, Signal};
 use virtgpud_screen::Rect;
 
 use super::screen::no_picture;
@@ -13,15 +13,16 @@ use crate::limits::DRAG_TIME;
 
 impl From<InputError> for ApiError {
     fn from(error: InputError) -> Self {
-        match error {
-            InputError::NoKey(..)
-            | InputError::NoScancode(_)
-            | InputError::UnknownKey(_)
-            | InputError::TooLong => Self::bad_request(error),
-            InputError::NoDevice(..) | InputError::Busy | InputError::Stopped => {
-                Self::new(StatusCode::CONFLICT, error)
+        let code = match error {
+            InputError::NoDevice(..) => ErrorCode::NoInputDevice,
+            InputError::NoKey(..) | InputError::NoScancode(_) | InputError::UnknownKey(_) => {
+                ErrorCode::UnknownKey
             }
-        }
+            InputError::TooLong => ErrorCode::BadRequest,
+            InputError::Busy => ErrorCode::TooManyTexts,
+            InputError::Stopped => ErrorCode::TypingStopped,
+        };
+        Self::new(code, error)
     }
 }
 
@@ -54,7 +55,7 @@ pub async fn release(State(server): Shared, Body(held): Body<Held>) -> Result<St
 }
 
 async fn set_held(server: &Server, held: Held, is_down: bool) -> Result<StatusCode> {
-    let buttons = held.buttons.iter().fold(0, |all, &button| all | 1 << button as u8);
+    let buttons = held.buttons.iter().fold(0, |all, &button| all | Buttons::from(button).0);
     server.guest.input.set_keys(&held.keys, is_down).await?;
     server.guest.input.set_buttons(Buttons(buttons), is_down).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -95,8 +96,9 @@ pub async fn click(
     Head(head): Head,
     Body(Click { x, y, button, count }): Body<Click>,
 ) -> Result<StatusCode> {
+    let count = Click::check_count(count.unwrap_or(1)).map_err(ApiError::bad_request)?;
     hover(&server, head, Point { x, y }).await?;
-    server.guest.input.click(Buttons(1 << button as u8), count.unwrap_or(1)).await?;
+    server.guest.input.click(button.into(), count).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -108,7 +110,7 @@ pub async fn scroll(
     if let Some(at) = at {
         hover(&server, head, at).await?;
     }
-    server.guest.input.click(Buttons(1 << direction as u8), count.unwrap_or(1)).await?;
+    server.guest.input.click(direction.into(), count.unwrap_or(1)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -119,7 +121,7 @@ pub async fn drag(
 ) -> Result<StatusCode> {
     let duration = seconds(duration)?.unwrap_or(DRAG_TIME);
     check_points(&server, head, &[from, to]).await?;
-    server.guest.input.drag(head, [from, to], Buttons(1 << button as u8), duration).await?;
+    server.guest.input.drag(head, [from, to], button.into(), duration).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

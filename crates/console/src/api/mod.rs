@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, State};
+use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
 use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use virtgpud_control::limits::{MAX_AGENT_CLIPBOARD_BYTES, MAX_DURATION, MAX_REFERENCE_BYTES};
-use virtgpud_control::{ApiError, Metrics};
+use virtgpud_control::{ApiError, ErrorCode, Metrics};
 use virtgpud_net::{Listener, http};
 
 pub use self::agent::upload;
@@ -109,9 +109,9 @@ fn router(server: Arc<Server>) -> Router {
     routes()
         .into_iter()
         .fold(Router::new(), |router, (path, methods)| router.route(path, methods))
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .fallback(async || ApiError::new(ErrorCode::NoSuchRoute, "there is no such route"))
         .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method")
+            ApiError::new(ErrorCode::MethodNotAllowed, "the route has no such method")
         })
         .with_state(server)
 }
@@ -127,7 +127,7 @@ impl FromRequestParts<Arc<Server>> for Head {
         let last = server.guest.device.screens().count() - 1;
         if head > last {
             return Err(ApiError::new(
-                StatusCode::NOT_FOUND,
+                ErrorCode::NoSuchHead,
                 format!("there is no head {head}; the last is {last}"),
             ));
         }

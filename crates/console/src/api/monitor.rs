@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use virtgpud_control::ErrorCode;
 use virtgpud_control::requests::{ModeAnswer, ModeQuery, PlugQuery};
 use virtgpud_screen::{ResizeError, Size};
 
@@ -57,7 +58,7 @@ async fn set_plugged(
     };
     outcome.map_err(|error| match error {
         ResizeError::Unsupported => ApiError::new(
-            StatusCode::CONFLICT,
+            ErrorCode::VmmUnsupported,
             "this VMM cannot tell the guest of a monitor that comes or goes; that takes QEMU 10.1, and any device but vhost-user-gpu",
         ),
         error => refusal(error),
@@ -69,8 +70,10 @@ async fn set_plugged(
 }
 
 fn refusal(error: ResizeError) -> ApiError {
-    match error {
-        ResizeError::Size => ApiError::bad_request(error),
-        _ => ApiError::new(StatusCode::CONFLICT, error),
-    }
+    let code = match error {
+        ResizeError::Size => ErrorCode::BadRequest,
+        ResizeError::NotRunning => ErrorCode::NoDisplayDriver,
+        ResizeError::Unsupported => ErrorCode::VmmUnsupported,
+    };
+    ApiError::new(code, error)
 }

@@ -23,7 +23,7 @@ use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests::{
     FindAnswer, FindQuery, Format, RecordQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
 };
-use virtgpud_control::{ERROR_TRAILER, STALE, STALE_HEADER};
+use virtgpud_control::{ERROR_TRAILER, ErrorCode, STALE, STALE_HEADER};
 use virtgpud_ipc::limits::MAX_RECORDINGS;
 use virtgpud_screen::{Image, png};
 
@@ -41,7 +41,7 @@ async fn off_thread<T: Send + 'static>(
 
 pub fn no_picture(server: &Server, head: usize) -> ApiError {
     let reason = server.guest.device.screens().signal(head).reason();
-    ApiError::new(StatusCode::CONFLICT, format!("head {head} has no picture: {reason}"))
+    ApiError::new(ErrorCode::NoPicture, format!("head {head} has no picture: {reason}"))
 }
 
 pub async fn screenshot(
@@ -53,7 +53,7 @@ pub async fn screenshot(
     let frame = if query.cursor { screen.frame_with_cursor() } else { screen.frame };
     let frame = frame.ok_or_else(|| match screen.is_stale {
         true => ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
+            ErrorCode::StalePicture,
             format!("the renderer is stuck or was reset, and head {head} has no earlier picture"),
         ),
         false => no_picture(&server, head),
@@ -85,7 +85,7 @@ pub async fn find(
     let part = reference(body?).await?;
     let screen = server.guest.device.screens().capture(head).await;
     if screen.is_stale {
-        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, STALE));
+        return Err(ApiError::new(ErrorCode::StalePicture, STALE));
     }
     let frame = screen.frame.ok_or_else(|| no_picture(&server, head))?;
     let found = off_thread(move || Ok(find::find(&frame, &part, criteria))).await?;
@@ -146,7 +146,7 @@ pub async fn record(
 ) -> Result<impl IntoResponse> {
     if query.format == Format::Mp4 && !cfg!(feature = "h264") {
         return Err(ApiError::new(
-            StatusCode::NOT_IMPLEMENTED,
+            ErrorCode::NotImplemented,
             "this virtgpud was built without the `h264` feature; record frames instead",
         ));
     }
@@ -177,7 +177,7 @@ pub async fn record(
         running.retain(|_, stop| !stop.is_closed());
         if running.len() >= MAX_RECORDINGS {
             return Err(ApiError::new(
-                StatusCode::CONFLICT,
+                ErrorCode::TooManyRecordings,
                 format!("{MAX_RECORDINGS} recordings are running, which is the most"),
             ));
         }
@@ -216,5 +216,5 @@ pub async fn stop_recording(
     let Path(id) = id?;
     let stop = lock(&server.recordings.running).remove(&id).filter(|stop| !stop.is_closed());
     stop.map(|_| StatusCode::NO_CONTENT)
-        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no such recording is running"))
+        .ok_or_else(|| ApiError::new(ErrorCode::NoSuchRecording, "no such recording is running"))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use virtgpud_control::requests::{Button, Direction};
 use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS};
 
 use super::{Event, Input, Kind, Port, Report};
@@ -69,7 +70,40 @@ impl Pointer {
     }
 }
 
+impl From<Button> for Buttons {
+    fn from(button: Button) -> Self {
+        match button {
+            Button::Left => Self::LEFT,
+            Button::Middle => Self::MIDDLE,
+            Button::Right => Self::RIGHT,
+            Button::Back => Self::BACK,
+            Button::Forward => Self::FORWARD,
+        }
+    }
+}
+
+impl From<Direction> for Buttons {
+    fn from(direction: Direction) -> Self {
+        match direction {
+            Direction::Up => Self::WHEEL_UP,
+            Direction::Down => Self::WHEEL_DOWN,
+            Direction::Left => Self::WHEEL_LEFT,
+            Direction::Right => Self::WHEEL_RIGHT,
+        }
+    }
+}
+
 impl Buttons {
+    const LEFT: Self = Self(1 << 0);
+    const MIDDLE: Self = Self(1 << 1);
+    const RIGHT: Self = Self(1 << 2);
+    const WHEEL_UP: Self = Self(1 << 3);
+    const WHEEL_DOWN: Self = Self(1 << 4);
+    const WHEEL_LEFT: Self = Self(1 << 5);
+    const WHEEL_RIGHT: Self = Self(1 << 6);
+    const BACK: Self = Self(1 << 7);
+    const FORWARD: Self = Self(1 << 8);
+
     /// Tells `device` of these buttons: those that are in `down` are pressed, and the others released.
     pub(super) fn send(self, down: Self, device: &Port) {
         for bit in (0..=8).filter(|bit| self.0 >> bit & 1 != 0) {

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, Query, Request, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use tokio::time::timeout;
-use virtgpud_control::ApiError;
+use virtgpud_control::{ApiError, ErrorCode};
 
 use super::Server;
 use crate::agent::Content;
@@ -21,12 +21,13 @@ pub async fn copy(State(server): Shared) -> Result<Content, ApiError> {
 }
 
 pub async fn paste(State(server): Shared, request: Request) -> Result<StatusCode, ApiError> {
-    let _place = server.clipboard_uploads.try_acquire().map_err(|_| {
-        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many pastes are on their way")
-    })?;
+    let _place = server
+        .clipboard_uploads
+        .try_acquire()
+        .map_err(|_| ApiError::new(ErrorCode::TooManyPastes, "too many pastes are on their way"))?;
     let data = timeout(CLIPBOARD_UPLOAD_DEADLINE, Bytes::from_request(request, &())).await;
     let data =
-        data.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "it has taken too long"))??;
+        data.map_err(|_| ApiError::new(ErrorCode::RequestTimeout, "it has taken too long"))??;
     server.guest.agent.hand_over(Content::parse(data)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

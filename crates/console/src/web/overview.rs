@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
 use tokio::task::spawn_blocking;
-use virtgpud_control::{ApiError, Status};
+use virtgpud_control::{ApiError, ErrorCode, Status};
 use virtgpud_screen::{Thumbnail, png};
 
 use super::Server;
@@ -24,7 +24,7 @@ pub async fn thumbnail(State(server): State<Arc<Server>>) -> Result<impl IntoRes
     let screens = server.guest.device.screens();
     let frame = screens.capture(0).await.frame;
     let frame =
-        frame.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, screens.signal(0).reason()))?;
+        frame.ok_or_else(|| ApiError::new(ErrorCode::NoPicture, screens.signal(0).reason()))?;
     let file = spawn_blocking(move || png::encode(&Thumbnail::of(&frame).finish())).await;
     Ok(([(header::CONTENT_TYPE, "image/png")], file.map_err(std::io::Error::from)??))
 }

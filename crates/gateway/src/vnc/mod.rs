@@ -22,14 +22,14 @@ use anyhow::{Context, Result};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequestParts, Query, Request, WebSocketUpgrade};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use virtgpud_base::sync::lock;
 use virtgpud_control::limits::MAX_TEXT_BYTES;
-use virtgpud_control::{ApiError, State, Summary};
+use virtgpud_control::{ApiError, ErrorCode, State, Summary};
 use virtgpud_ipc::gateway::VncServer;
 use virtgpud_net::tls::{Connector, Trust};
 use virtgpud_screen::Size;
@@ -172,7 +172,7 @@ impl Workstation {
                 Some(Ok((_, file))) => {
                     ([(header::CONTENT_TYPE, "image/png")], file).into_response()
                 }
-                _ => ApiError::new(StatusCode::CONFLICT, "there is no thumbnail").into_response(),
+                _ => ApiError::new(ErrorCode::NoPicture, "there is no thumbnail").into_response(),
             },
             _ => unsupported(),
         })
@@ -211,7 +211,7 @@ impl Workstation {
 }
 
 fn unsupported() -> Response {
-    ApiError::new(StatusCode::NOT_IMPLEMENTED, "a VNC server has no clipboard, files or sound here")
+    ApiError::new(ErrorCode::NotImplemented, "a VNC server has no clipboard, files or sound here")
         .into_response()
 }
 

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use virtgpud_control::{ApiError, Summary};
+use virtgpud_control::{ApiError, ErrorCode, Summary};
 
 use super::guard::LoggedIn;
 use super::{JsonBody, Shared, console};
@@ -115,7 +115,7 @@ pub async fn share(
     let config = gateway.config();
     let longest = config.settings.link_time(&person);
     let forbidden = || {
-        ApiError::new(StatusCode::FORBIDDEN, "only someone who may control a machine can share it")
+        ApiError::new(ErrorCode::Forbidden, "only someone who may control a machine can share it")
     };
     if gateway.right_of(&person, &machine) != Some(Right::Control) {
         return Err(forbidden());
@@ -125,7 +125,7 @@ pub async fn share(
     }
     gateway.charge(&visitor.name)?;
     let target = config.machines.target(&machine).await;
-    let target = target.map_err(|reason| ApiError::new(StatusCode::BAD_GATEWAY, reason))?;
+    let target = target.map_err(|reason| ApiError::new(ErrorCode::MachineUnreachable, reason))?;
     let share = Share {
         machine,
         right,
@@ -154,7 +154,7 @@ pub async fn revoke(
 ) -> Result<StatusCode, ApiError> {
     let revoked = gateway.change(move |state, journal| {
         let share = state.revoke(&id, |share| share.is_by(&person.name));
-        let share = share.map_err(|cause| ApiError::new(StatusCode::NOT_FOUND, cause))?;
+        let share = share.map_err(|cause| ApiError::new(ErrorCode::NoSuchLink, cause))?;
         journal.withdraw(visitor.entry("revoke").about_link(&id, &share));
         Ok(StatusCode::NO_CONTENT)
     });

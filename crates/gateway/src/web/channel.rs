@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use axum::http::StatusCode;
 use log::debug;
 use virtgpud_base::sync::lock;
-use virtgpud_control::ApiError;
+use virtgpud_control::{ApiError, ErrorCode};
 
 use crate::access::Visit;
 use crate::limits::{MAX_SOCKETS_PER_VISITOR, MAX_WATCHERS};
@@ -32,7 +31,7 @@ impl Channel {
         let watches = |it: &Self| {
             (it.kind, it.visit.right, &it.visit.machine) == (kind, Right::Watch, &visit.machine)
         };
-        let refuse = |reason| Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, reason));
+        let refuse = |reason| Err(ApiError::new(ErrorCode::TooManyConsoles, reason));
         if gateway.channels.count(|it| it.visit.visitor.name == *name) >= MAX_SOCKETS_PER_VISITOR {
             return refuse("you have too many consoles open");
         } else if visit.right == Right::Watch && gateway.channels.count(watches) >= MAX_WATCHERS {

@@ -8,8 +8,8 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use virtgpud_control::ApiError;
-use virtgpud_control::limits::{GLANCE_DEADLINE, MAX_FILE_NAME_BYTES};
+use virtgpud_control::limits::{LIST_DEADLINE, MAX_FILE_NAME_BYTES};
+use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::Protector;
 use virtgpud_viewer::assets;
 
@@ -35,7 +35,7 @@ pub enum Door {
 }
 
 pub fn not_running() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "that machine is not running")
+    ApiError::new(ErrorCode::NoSuchMachine, "that machine is not running")
 }
 
 /// The page's own links are relative, so its path must end in a slash.
@@ -88,7 +88,10 @@ fn ended(refusal: ApiError) -> Response {
 }
 
 fn unreachable(cause: anyhow::Error) -> ApiError {
-    ApiError::new(StatusCode::BAD_GATEWAY, format!("cannot reach the machine: {}", reason(&cause)))
+    ApiError::new(
+        ErrorCode::MachineUnreachable,
+        format!("cannot reach the machine: {}", reason(&cause)),
+    )
 }
 
 fn admit(
@@ -97,13 +100,12 @@ fn admit(
     key: String,
     parts: &Parts,
 ) -> Result<Visit, ApiError> {
-    let refusal = |reason| ApiError::new(StatusCode::FORBIDDEN, reason);
     let (visitor, machine) = match door {
         Door::Login => (LoggedIn::of(parts, gateway)?.0, key),
         Door::Link => {
-            let share = gateway
-                .share(&digest(&key))
-                .ok_or_else(|| refusal("this link has expired, or was revoked"))?;
+            let share = gateway.share(&digest(&key)).ok_or_else(|| {
+                ApiError::new(ErrorCode::AccessEnded, "this link has expired, or was revoked")
+            })?;
             (
                 Visitor::with_link(digest(&key), Client::of(parts, &gateway.config()).0),
                 share.machine,
@@ -113,23 +115,19 @@ fn admit(
     // The answer is the same for a machine that does not exist.
     let right = gateway
         .right(&visitor.credential, &machine)
-        .ok_or_else(|| refusal("you may not see this machine"))?;
+        .ok_or_else(|| ApiError::new(ErrorCode::Forbidden, "you may not see this machine"))?;
     Ok(Visit { gateway: gateway.clone(), visitor, machine, right, config: gateway.config() })
 }
 
 async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response, ApiError> {
     if visit.right < route.needs() {
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "you may only watch this machine"));
+        return Err(ApiError::new(ErrorCode::Forbidden, "you may only watch this machine"));
     }
-    let machine = visit
-        .config
-        .machines
-        .find(&visit.machine, GLANCE_DEADLINE)
-        .await
-        .ok_or_else(not_running)?;
+    let machine =
+        visit.config.machines.find(&visit.machine, LIST_DEADLINE).await.ok_or_else(not_running)?;
     if !is_target(&visit, &machine).await.map_err(unreachable)? {
         let reason = "the VM that this link was made for has stopped";
-        return Ok(ended(ApiError::new(StatusCode::FORBIDDEN, reason)));
+        return Ok(ended(ApiError::new(ErrorCode::AccessEnded, reason)));
     }
     record(&visit, route, request.uri())?;
     let channel = route.channel().map(|kind| Channel::new(visit.clone(), kind)).transpose()?;
@@ -148,7 +146,7 @@ async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response
     });
     let answer = answer
         .await
-        .ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "your access has ended"))?;
+        .ok_or_else(|| ApiError::new(ErrorCode::AccessEnded, "your access has ended"))?;
     answer.map_err(unreachable)
 }
 

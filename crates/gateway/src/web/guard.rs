@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use cookie::{Cookie, SameSite};
-use virtgpud_control::ApiError;
+use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::{Peer, Site, Sites, host_of};
 
 use super::Shared;
@@ -23,7 +23,7 @@ pub const LOGIN_COOKIE: &str = "virtgpud-login";
 pub async fn require_own_site(State(gateway): Shared, request: Request, next: Next) -> Response {
     match check_site(&gateway.config(), request.method(), request.headers()) {
         Ok(()) => next.run(request).await,
-        Err(reason) => ApiError::new(StatusCode::FORBIDDEN, reason).into_response(),
+        Err(reason) => ApiError::new(ErrorCode::Forbidden, reason).into_response(),
     }
 }
 
@@ -147,7 +147,7 @@ impl LoggedIn {
                     (gateway.person(&credential)?, Client::of(parts, &config));
                 Some(Self(Visitor { credential, name: person.name.clone(), from }, person))
             });
-        known.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "you are not logged in"))
+        known.ok_or_else(|| ApiError::new(ErrorCode::NotLoggedIn, "you are not logged in"))
     }
 }
 

@@ -11,8 +11,8 @@ use log::warn;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use virtgpud_base::secret::is_same;
-use virtgpud_control::ApiError;
 use virtgpud_control::limits::MAX_DURATION;
+use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::Peer;
 
 use super::guard::{Client, LOGIN_COOKIE, LoggedIn};
@@ -79,7 +79,7 @@ pub async fn with_password(
     };
     let crowded = "too many logins from your address are waiting; try again";
     let is_right = gateway.pacer.attempt(line, check).await;
-    if !is_right.ok_or_else(|| ApiError::new(StatusCode::TOO_MANY_REQUESTS, crowded))? {
+    if !is_right.ok_or_else(|| ApiError::new(ErrorCode::RateLimited, crowded))? {
         return Err(wrong());
     }
     let cookies = [
@@ -90,7 +90,7 @@ pub async fn with_password(
 }
 
 fn wrong() -> ApiError {
-    ApiError::new(StatusCode::UNAUTHORIZED, "the name or the password is wrong")
+    ApiError::new(ErrorCode::WrongPassword, "the name or the password is wrong")
 }
 
 /// `hash` is the password that was checked, which may have been changed while that waited its turn.

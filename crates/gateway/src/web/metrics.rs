@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use virtgpud_base::secret::is_same;
-use virtgpud_control::limits::GLANCE_DEADLINE;
+use virtgpud_control::limits::LIST_DEADLINE;
 use virtgpud_control::{ApiError, Metrics};
 
 use super::Shared;
@@ -30,7 +30,7 @@ pub async fn serve(State(gateway): Shared, parts: Parts) -> Result<Response, Api
         }
         _ => Some(LoggedIn::of(&parts, &gateway)?.1),
     };
-    let (mut machines, _) = config.machines.all(GLANCE_DEADLINE).await;
+    let (mut machines, _) = config.machines.all(LIST_DEADLINE).await;
     machines.retain(|name, _| {
         person.as_ref().is_none_or(|person| gateway.right_of(person, name).is_some())
     });
@@ -39,10 +39,10 @@ pub async fn serve(State(gateway): Shared, parts: Parts) -> Result<Response, Api
     let statuses = join_all(machines.into_iter().map(async |(name, machine)| {
         let (status, is_up) = match &machine {
             Machine::Backend(backend) => {
-                let status = backend.status(GLANCE_DEADLINE).await.and_then(Result::ok);
+                let status = backend.status(LIST_DEADLINE).await.and_then(Result::ok);
                 (status.clone(), status.is_some())
             }
-            _ => match machine.summary(GLANCE_DEADLINE).await.state {
+            _ => match machine.summary(LIST_DEADLINE).await.state {
                 virtgpud_control::State::Unknown => return None,
                 state => (None, state == virtgpud_control::State::Running),
             },

@@ -25,7 +25,7 @@ use log::error;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use virtgpud_control::ApiError;
+use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::limits::REQUEST_DEADLINE;
 use virtgpud_net::{Limiter, Listener, Peer, http};
 use virtgpud_viewer::{HEADERS, assets};
@@ -121,10 +121,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
 /// The cause names files of the host, so it goes only to the log.
 fn internal(cause: anyhow::Error) -> ApiError {
     error!("{cause:#}");
-    ApiError::new(
-        StatusCode::INTERNAL_SERVER_ERROR,
-        "the gateway cannot keep its records; see its log",
-    )
+    ApiError::new(ErrorCode::Internal, "the gateway cannot keep its records; see its log")
 }
 
 impl Gateway {
@@ -133,10 +130,7 @@ impl Gateway {
         if self.records.audit.has_room_for(visitor) {
             return Ok(());
         }
-        Err(ApiError::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "you have done that too often; wait a little",
-        ))
+        Err(ApiError::new(ErrorCode::RateLimited, "you have done that too often; wait a little"))
     }
 
     /// Changes the store, off the thread that serves the consoles.
