@@ -16,7 +16,7 @@ use virtgpud_screen::{
     CURSOR_SIZE, Cursor, CursorShape, Frame, HeadLayout, Pixels, Rect, ResizeError, Screen, Size,
 };
 
-use super::Tasks;
+use super::tasks::Tasks;
 use super::agent::{Agent, Capabilities, Incoming};
 use super::device::Device;
 use super::guest::Guest;
@@ -24,7 +24,10 @@ use super::input::{Input, Layout};
 use super::resize::Resizer;
 use super::screens::Screens;
 use super::sound::Sound;
-use super::vnc::{Security, Server};
+use super::vnc::{Applicant, Server};
+use super::credentials::Security;
+use super::session::{Role, Sessions};
+use super::stream::Streamer;
 pub use super::web::fuzz::session;
 
 /// Those that we know, and the first of each range of levels.
@@ -116,18 +119,19 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
 
     let (screens, (near, _card)) = (guest.device.screens().clone(), virtgpud_ipc::pair()?);
     let sound = Some(Sound::connect(near, &mut tasks)?);
-    let server = Server::new(Guest { sound, ..guest }, &options, 1)?;
+    let sessions = Sessions::new(Guest { sound, ..guest }, &options);
+let server = Server::new(sessions.clone(), Streamer::new(1)?);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
-    let seat = super::vnc::Seat { head: 0, view_only: options.view_only };
+    let applicant = Applicant { peer: Peer::default(), head: 0, role: Role::Operator };
     let (security, mut nowhere) = (Security::default(), tokio::io::sink());
-    let pass = server.admit(Peer::default(), true).unwrap();
+    let pass = sessions.admit(Peer::default(), true).unwrap();
     let _ = tokio::join!(
-        server.serve(Box::new(stream), Peer::default(), seat, &security, pass),
+        server.serve(Box::new(stream), applicant, &security, pass),
         tokio::io::copy(&mut reader, &mut nowhere),
         act(choose, &screens, writer),
     );
-    assert!(server.viewers().is_empty());
+    assert!(sessions.viewers().is_empty());
     Ok(())
 }
 

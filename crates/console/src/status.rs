@@ -10,12 +10,12 @@ use virtgpud_sandbox::SandboxStatus;
 use super::credentials::Credentials;
 use super::guest::Guest;
 use super::supervisor::Supervisor;
-use super::vnc;
+use super::session::Sessions;
 
 pub struct Reporter {
     pub guest: Guest,
     pub supervisor: Arc<Supervisor>,
-    pub vnc: Arc<vnc::Server>,
+    pub sessions: Arc<Sessions>,
     pub credentials: Arc<Credentials>,
     pub name: Option<String>,
     /// The supervisor's.
@@ -52,7 +52,7 @@ impl Reporter {
             web_printable: secrets.printable_url(),
             vnc_password: secrets.random_password(),
             web: secrets.web_url,
-            viewers: self.vnc.viewers(),
+            viewers: self.sessions.viewers(),
             processes,
             sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),
             agent: self.guest.agent.status(),

@@ -3,63 +3,74 @@
 use std::io;
 
 use log::warn;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 use virtgpud_control::requests::ClipboardType;
 
-use super::controls::Subscriptions;
-use super::{Server, send, wire};
+use super::channels::{Outbox, Subscriptions};
+use super::wire;
 use crate::agent::AgentError;
 use crate::limits::{CLIPBOARD_GAP, MAX_CLIPBOARD_TEXT_BYTES};
+use crate::session::Control;
+use crate::stream::Streamer;
 
-/// Returns at once for a viewer that gets none.
+/// Tells the viewer of each text that the guest copies, and answers its requests. Returns at once if
+/// `--clipboard` lets nothing out of the guest.
 pub async fn run(
-    server: &Server,
+    control: &Control,
+    streamer: &Streamer,
     mut subscriptions: watch::Receiver<Subscriptions>,
-    out: &mpsc::Sender<Vec<u8>>,
+    outbox: &Outbox,
 ) -> io::Result<()> {
-    if !server.guest.agent.policy().allows_from_guest() {
+    if !control.can_fetch_clipboard() {
         return Ok(());
     }
-    let (mut copies, mut answered) = (server.guest.agent.guest_copies(), 0);
+    let mut copies = control.guest_copies();
+    let mut answered = 0;
     loop {
         let is_asked = tokio::select! {
             () = copies.next_text() => false,
-            _ = subscriptions.wait_for(|it| it.clipboard_requests > answered) => true,
+            _ = subscriptions.wait_for(|wanted| wanted.clipboard_requests > answered) => true,
         };
-        let Subscriptions { unasked_clipboard_bytes, clipboard_requests, .. } =
-            *subscriptions.borrow();
-        answered = if is_asked { clipboard_requests } else { answered };
-        let limit = unasked_clipboard_bytes.map(|limit| if is_asked { usize::MAX } else { limit });
-        let text = if limit != Some(0) && copies.is_text() { fetch(server).await } else { None };
-        // What another viewer has put there meanwhile is not for this one.
+        let wanted = *subscriptions.borrow();
+        let mut limit = wanted.unasked_clipboard_bytes;
+        if is_asked {
+            answered = wanted.clipboard_requests;
+            limit = limit.map(|_| usize::MAX);
+        }
+        let text = if limit != Some(0) && copies.is_text() { fetch(control).await } else { None };
+        // What another viewer has put on the clipboard during the fetch is not for this one.
         let text = text.filter(|_| copies.is_text());
-        let encode = move || match (limit, text) {
-            (Some(limit), Some(text)) if length_on_wire(&text) <= limit => {
-                Some(wire::clipboard_text(&text))
-            }
-            // A request always gets an answer, even when there is no text.
-            (Some(_), None) if is_asked => Some(wire::clipboard_text("")),
-            // The viewer takes no unasked text of this length, so it is told that it may ask.
-            (Some(0), None) | (Some(_), Some(_)) => Some(wire::clipboard_notice()),
-            // A viewer without the extended clipboard cannot ask, and names no limit.
-            (None, Some(text)) => Some(wire::latin_1_text(&text)),
-            _ => None,
-        };
-        if let Some(message) = server.workers.run(false, encode).await? {
-            send(out, message).await?;
+        // A long text takes a while to compress.
+        if let Some(message) = streamer.offload(move || message(text, limit, is_asked)).await? {
+            outbox.send(message).await?;
         }
         sleep(CLIPBOARD_GAP).await;
     }
 }
 
-/// Each line end becomes two bytes, and a NUL follows.
+/// What to send a viewer that takes `limit` bytes of text now. That is `None` for a viewer without the
+/// extended clipboard, which names no limit and cannot ask.
+fn message(text: Option<String>, limit: Option<usize>, is_asked: bool) -> Option<Vec<u8>> {
+    let Some(limit) = limit else { return Some(wire::latin_1_text(&text?)) };
+    match text {
+        Some(text) if length_on_wire(&text) <= limit => Some(wire::clipboard_text(&text)),
+        // A request always gets an answer, even when there is no text.
+        None if is_asked => Some(wire::clipboard_text("")),
+        None if limit > 0 => None,
+        // The viewer takes no unasked text of this length, so it is told that it may ask.
+        _ => Some(wire::clipboard_notice()),
+    }
+}
+
+/// The length of `text` in the extended clipboard, where each line end is two bytes, and a NUL follows.
 fn length_on_wire(text: &str) -> usize {
     text.len() + text.matches('\n').count() + 1
 }
 
-async fn fetch(server: &Server) -> Option<String> {
-    match server.guest.agent.fetch(Some(ClipboardType::Text)).await {
+/// The guest's text, if it has one that a viewer can get. Logs any other reason than that it has none.
+async fn fetch(control: &Control) -> Option<String> {
+    match control.fetch_clipboard(Some(ClipboardType::Text)).await {
         Ok(text) if text.data.len() <= MAX_CLIPBOARD_TEXT_BYTES => {
             return String::from_utf8(text.data.into()).ok();
         }

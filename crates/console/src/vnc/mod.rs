@@ -1,26 +1,23 @@
-//! The VNC server (RFB 3.3 to 3.8, RFC 6143 and the community's extensions).
+//! The VNC front end: RFB 3.3 to 3.8, as in RFC 6143 and the community's extensions.
 //!
-//! After the handshake (`security`), each viewer has two halves. `controls` reads its messages and
-//! works the input devices; `viewer` writes its updates. `plan` decides what an update holds,
-//! `encode` how it is coded, `pacing` when it may go, and `quality` how much it may lose. `clipboard`
-//! and `sound` make messages of their own, which go between updates.
+//! It only speaks the protocol. What a viewer may do comes from [`crate::session`], and its picture
+//! from [`crate::stream`]. After the `handshake`, four parts serve a connection side by side:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `reader` | Parses the viewer's messages. Input goes to `controls`, and most else to the writer. |
+//! | `writer` | Writes updates, and everything that goes between them |
+//! | `clipboard`, `sound` | Make messages of their own, and queue them for the writer |
 
+mod channels;
 mod clipboard;
 mod controls;
-mod damage;
-mod encode;
+mod handshake;
 mod message;
-mod no_signal;
-mod pacing;
-mod plan;
-mod quality;
-mod roster;
-mod scroll;
-mod security;
+mod reader;
 mod sound;
-mod viewer;
 mod wire;
-mod workers;
+mod writer;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -28,68 +25,29 @@ use std::sync::Arc;
 use log::{debug, info, warn};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
-use virtgpud_control::ViewerStatus;
-use virtgpud_ipc::console::{Options, Paste};
 use virtgpud_net::limits::LOGIN_DEADLINE;
-use virtgpud_net::{Limiter, Listener, Peer, Permit, Stream};
+use virtgpud_net::{Listener, Pass, Stream};
 use virtgpud_viewer::limits::MAX_QUEUED_MESSAGES;
 
-use self::controls::Subscriptions;
-use self::roster::Roster;
-pub use self::security::{Password, Security};
-use self::viewer::Viewer;
-use self::workers::Workers;
-use super::credentials::Credentials;
-use super::gate::Gate;
-use super::guest::Guest;
-use crate::limits::{MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST};
+use self::channels::{Outbox, Subscriptions};
+pub use self::handshake::Applicant;
+use crate::credentials::{Credentials, Security};
+use crate::session::{Role, Session, Sessions};
+use crate::stream::Streamer;
 
-/// What one viewer has come for.
-#[derive(Clone, Copy, Default)]
-pub struct Seat {
-    pub head: usize,
-    pub view_only: bool,
-}
-
+/// Serves RFB, on its own listeners and on any other byte stream that it is given.
 pub struct Server {
-    guest: Guest,
-    gate: Gate,
-    handshakes: Arc<Limiter>,
-    roster: Arc<Roster>,
-    /// The title of viewers' windows.
-    name: String,
-    view_only: bool,
-    paste: Paste,
-    workers: Workers,
-    jpegs: Arc<encode::SharedJpegs>,
-    scrolls: Arc<plan::SharedScrolls>,
+    sessions: Arc<Sessions>,
+    streamer: Arc<Streamer>,
 }
 
 impl Server {
-    pub fn new(guest: Guest, options: &Options, cores: usize) -> io::Result<Self> {
-        Ok(Self {
-            guest,
-            gate: Gate::default(),
-            handshakes: Limiter::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
-            roster: Arc::default(),
-            name: options.title().into(),
-            view_only: options.view_only,
-            paste: options.paste,
-            workers: Workers::new(cores)?,
-            jpegs: Arc::default(),
-            scrolls: Arc::default(),
-        })
+    /// Makes a server that does not listen yet.
+    pub fn new(sessions: Arc<Sessions>, streamer: Arc<Streamer>) -> Arc<Self> {
+        Arc::new(Self { sessions, streamer })
     }
 
-    pub fn viewers(&self) -> Vec<ViewerStatus> {
-        self.roster.list()
-    }
-
-    /// A place for a connection that has not logged in yet, if there is one.
-    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Permit> {
-        self.handshakes.admit(peer, has_descriptors)
-    }
-
+    /// Serves `head` to the viewers that connect to `listener`, forever.
     pub async fn listen(
         self: Arc<Self>,
         listener: Listener,
@@ -98,69 +56,67 @@ impl Server {
     ) -> io::Result<()> {
         loop {
             let (stream, peer) = listener.accept().await;
-            if let Some(pass) = self.admit(peer, listener.has_room()) {
-                let (server, security) = (self.clone(), credentials.security());
-                let seat = Seat { head, view_only: self.view_only };
-                tokio::spawn(
-                    async move { server.serve(stream, peer, seat, &security, pass).await },
-                );
-            }
+            let Some(permit) = self.sessions.admit(peer, listener.has_room()) else { continue };
+            let server = self.clone();
+            let security = credentials.security();
+            let applicant = Applicant { peer, head, role: Role::Operator };
+            tokio::spawn(async move { server.serve(stream, applicant, &security, permit).await });
         }
     }
 
-    /// Serves one viewer to the end. `pass` is given up once it has logged in.
+    /// Serves one connection to its end, and logs why it ended. `permit` comes from
+    /// [`Sessions::admit`], and is given back once the viewer has logged in.
     pub async fn serve(
         &self,
         stream: Stream,
-        peer: Peer,
-        seat @ Seat { head, view_only }: Seat,
+        applicant: Applicant,
         security: &Security,
-        pass: Permit,
+        permit: Pass,
     ) {
-        let login = timeout(LOGIN_DEADLINE, security::handshake(stream, peer, security, self));
-        let Some(login) = pass.hold_during(login).await else { return };
-        let outcome = async {
-            let (stream, entry) =
-                login.map_err(|_| io::Error::other("it took too long to log in"))??;
-            info!("viewer {} has connected to head {head}, from {peer}", entry.id());
-            entry.update(|status| status.head = head);
-            let (reader, writer) = tokio::io::split(stream);
-            let (requests, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
-            let ((publisher, subscriptions), (extras, outbox)) =
-                (watch::channel(Subscriptions::default()), mpsc::channel(1));
-            let outcome = tokio::select! {
-                outcome = controls::run(self, entry.id(), seat, reader, requests, publisher) => outcome,
-                outcome = Viewer::run(self, seat, writer, inbox, outbox, &entry) => outcome,
-                Err(error) = clipboard::run(self, subscriptions.clone(), &extras), if !view_only => Err(error),
-                Err(error) = sound::run(self, subscriptions, &extras) => Err(error),
-            };
-            info!("viewer {} has left", entry.id());
-            if self.roster.len() == 1 {
-                virtgpud_base::sys::trim_heap();
+        let Applicant { peer, head, .. } = applicant;
+        let login = handshake::run(stream, applicant, security, &self.sessions);
+        // A newer connection may take the permit away, which ends this one.
+        let Some(login) = permit.hold_during(timeout(LOGIN_DEADLINE, login)).await else { return };
+        let outcome = match login {
+            Ok(Ok((stream, session))) => {
+                info!("viewer {} has connected to head {head}, from {peer}", session.id());
+                let outcome = self.serve_session(stream, &session).await;
+                info!("viewer {} has left", session.id());
+                outcome
             }
-            outcome
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(io::Error::other("it took too long to log in")),
         };
-        match outcome.await {
+        match outcome {
             Ok(()) => {}
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
-                ) =>
-            {
-                debug!("{peer} has hung up: {error}");
-            }
+            Err(error) if is_hangup(&error) => debug!("{peer} has hung up: {error}"),
             Err(error) => warn!("closed the connection from {peer}: {error}"),
+        }
+    }
+
+    /// Runs the four parts of a connection, until the reader or the writer ends or any of them fails.
+    async fn serve_session(&self, stream: Stream, session: &Session) -> io::Result<()> {
+        let (read_half, write_half) = tokio::io::split(stream);
+        let (requests, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        let (publisher, subscriptions) = watch::channel(Subscriptions::default());
+        let (outbox, extras) = Outbox::new();
+        let streamer = &self.streamer;
+        let clipboard = async {
+            let Ok(control) = session.rights.control() else { return Ok(()) };
+            clipboard::run(control, streamer, subscriptions.clone(), &outbox).await
+        };
+        tokio::select! {
+            outcome = reader::run(session, read_half, requests, publisher) => outcome,
+            outcome = writer::run(session, streamer, write_half, inbox, extras) => outcome,
+            Err(error) = clipboard => Err(error),
+            Err(error) = sound::run(session.rights.view(), subscriptions.clone(), &outbox) => Err(error),
         }
     }
 }
 
-/// Queues a message that is no part of the picture.
-async fn send(out: &mpsc::Sender<Vec<u8>>, message: Vec<u8>) -> io::Result<()> {
-    out.send(message).await.map_err(|_| ErrorKind::BrokenPipe.into())
-}
-
-/// A viewer has broken the protocol.
-fn malformed(what: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, what.into())
+fn is_hangup(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
 }

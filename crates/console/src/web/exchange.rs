@@ -13,41 +13,49 @@ use super::Server;
 use crate::agent::Content;
 use crate::api;
 use crate::limits::CLIPBOARD_UPLOAD_DEADLINE;
+use crate::session::{Control, Paster};
 
-type Shared = State<Arc<Server>>;
-
-pub async fn copy(State(server): Shared) -> Result<Content, ApiError> {
-    Ok(server.guest.agent.fetch(None).await?)
+/// `GET /clipboard`: what the guest has copied.
+pub async fn copy(control: Control) -> Result<Content, ApiError> {
+    Ok(control.fetch_clipboard(None).await?)
 }
 
-pub async fn paste(State(server): Shared, request: Request) -> Result<StatusCode, ApiError> {
-    let _place = server
-        .clipboard_uploads
-        .try_acquire()
-        .map_err(|_| ApiError::new(ErrorCode::TooManyPastes, "too many pastes are on their way"))?;
-    let data = timeout(CLIPBOARD_UPLOAD_DEADLINE, Bytes::from_request(request, &())).await;
-    let data =
-        data.map_err(|_| ApiError::new(ErrorCode::RequestTimeout, "it has taken too long"))??;
-    server.guest.agent.hand_over(Content::parse(data)?).await?;
+/// `PUT /clipboard`: gives the guest a text or a picture. Answers once a paste there would get it.
+pub async fn paste(
+    State(server): State<Arc<Server>>,
+    paster: Paster,
+    request: Request,
+) -> Result<StatusCode, ApiError> {
+    let Ok(_permit) = server.clipboard_uploads.try_acquire() else {
+        let reason = "too many pastes are on their way";
+        return Err(ApiError::new(ErrorCode::TooManyPastes, reason));
+    };
+    let upload = Bytes::from_request(request, &());
+    let Ok(data) = timeout(CLIPBOARD_UPLOAD_DEADLINE, upload).await else {
+        return Err(ApiError::new(ErrorCode::RequestTimeout, "it has taken too long"));
+    };
+    paster.agent().hand_over(Content::parse(data?)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-pub struct File {
+pub struct FileQuery {
     name: String,
 }
 
+/// `POST /files`: saves the body as a file in the guest.
 pub async fn send_file(
-    State(server): Shared,
-    Query(File { name }): Query<File>,
+    paster: Paster,
+    Query(FileQuery { name }): Query<FileQuery>,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
-    api::upload(&server.guest.agent, &name, body).await
+    api::upload(paster.agent(), &name, body).await
 }
 
-/// For scripts. The page has its pastes typed through its session.
-pub async fn type_text(State(server): Shared, text: String) -> (StatusCode, String) {
-    match server.guest.input.type_text(&text, None).await {
+/// `POST /type`: types the body. This is for scripts; the page has its pastes typed through its session.
+pub async fn type_text(paster: Paster, text: String) -> (StatusCode, String) {
+    let typed = async { paster.queue_text(&text)?.run().await };
+    match typed.await {
         Ok(()) => (StatusCode::NO_CONTENT, String::new()),
         Err(error) => (StatusCode::CONFLICT, error.to_string()),
     }

@@ -17,28 +17,34 @@ use virtgpud_viewer::limits::PING_AFTER;
 use virtgpud_viewer::socket;
 
 use super::Server;
+use crate::session::Rights;
 use crate::sound::opus::Encoder;
-use crate::sound::{Listener, TRAILING_SILENCE};
+use crate::sound::{Listener, Pair, TRAILING_SILENCE};
 
-/// A page sends nothing but WebSocket's control frames.
+/// A page sends nothing but WebSocket's control frames, which are at most this long.
 const MAX_INCOMING_BYTES: usize = 125;
 
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct SoundQuery {
+    /// Whether the browser can decode Opus.
     #[serde(default)]
     opus: bool,
 }
 
+/// `/sound`: plays the guest's sound to one page.
 pub async fn serve(
     State(server): State<Arc<Server>>,
-    Query(Choice { opus }): Query<Choice>,
+    Query(SoundQuery { opus }): Query<SoundQuery>,
+    rights: Rights,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, (StatusCode, String)> {
-    let sound = server.guest.sound.as_ref();
-    let listener = sound.ok_or((StatusCode::NOT_FOUND, "there is no sound card".into()))?.listen();
-    let place = server.listeners.clone().try_acquire_owned();
-    let place =
-        place.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many are listening".into()))?;
+    let Some(sound) = rights.view().sound() else {
+        return Err((StatusCode::NOT_FOUND, "there is no sound card".into()));
+    };
+    let listener = sound.listen();
+    let Ok(permit) = server.sound_listeners.clone().try_acquire_owned() else {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "too many are listening".into()));
+    };
     let encoder = opus.then(Encoder::new).transpose();
     let encoder = encoder.map_err(|error| (StatusCode::NOT_IMPLEMENTED, error.to_string()))?;
     let upgrade = socket::limit(upgrade, MAX_INCOMING_BYTES);
@@ -46,10 +52,11 @@ pub async fn serve(
         if let Err(error) = play(socket, listener, encoder).await {
             debug!("a page's sound ended: {error}");
         }
-        drop(place);
+        drop(permit);
     }))
 }
 
+/// Sends sound until the page hangs up or sends anything but a ping or a pong.
 async fn play(
     mut socket: WebSocket,
     mut listener: Listener,
@@ -57,14 +64,7 @@ async fn play(
 ) -> io::Result<()> {
     loop {
         let messages = tokio::select! {
-            samples = listener.live() => match (&mut encoder, samples) {
-                (Some(encoder), samples) => {
-                    let packets = encoder.encode(samples.as_deref().unwrap_or(&TRAILING_SILENCE))?;
-                    packets.into_iter().map(Message::binary).collect()
-                }
-                (None, Some(samples)) => vec![Message::binary(bytemuck::cast_slice::<_, u8>(&samples).to_vec())],
-                (None, None) => Vec::new(),
-            },
+            samples = listener.live() => to_messages(samples.as_deref(), encoder.as_mut())?,
             incoming = socket.recv() => match incoming {
                 Some(Ok(Message::Ping(_) | Message::Pong(_))) => Vec::new(),
                 _ => return Ok(()),
@@ -75,4 +75,19 @@ async fn play(
             socket.send(message).await.map_err(io::Error::other)?;
         }
     }
+}
+
+/// The messages that carry `samples`, which are `None` when the guest has stopped playing.
+fn to_messages(samples: Option<&[Pair]>, encoder: Option<&mut Encoder>) -> io::Result<Vec<Message>> {
+    Ok(match (encoder, samples) {
+        (Some(encoder), _) => {
+            let packets = encoder.encode(samples.unwrap_or(&TRAILING_SILENCE))?;
+            packets.into_iter().map(Message::binary).collect()
+        }
+        (None, Some(samples)) => {
+            let bytes: &[u8] = bytemuck::cast_slice(samples);
+            vec![Message::binary(bytes.to_vec())]
+        }
+        (None, None) => Vec::new(),
+    })
 }

@@ -6,17 +6,15 @@ use kbvm::Keysym;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use virtgpud_control::requests::PowerAction;
-use virtgpud_ipc::console::ClipboardPolicy;
 use virtgpud_viewer::{Event, Request};
 
 use super::Pastes;
-use crate::guest::Guest;
 use crate::input::{Buttons, Keyboard, Pointer};
-use crate::web::NO_PASTING;
+use crate::session::Control;
 
+/// The keyboard, pointer and power switches of one page that is not view-only.
 pub struct Controls {
-    guest: Guest,
-    clipboard: ClipboardPolicy,
+    control: Control,
     pastes: Arc<Pastes>,
     page: mpsc::Sender<Event>,
     keyboard: Keyboard,
@@ -27,29 +25,34 @@ pub struct Controls {
     power: JoinSet<()>,
 }
 
-/// Ends the task that was there.
-fn replace(place: &mut JoinSet<()>, task: impl Future<Output = ()> + Send + 'static) {
-    *place = JoinSet::new();
-    place.spawn(task);
+/// Makes `task` the only one in `slot`, and aborts the one that was there.
+fn replace(slot: &mut JoinSet<()>, task: impl Future<Output = ()> + Send + 'static) {
+    *slot = JoinSet::new();
+    slot.spawn(task);
 }
 
 impl Controls {
-    pub fn new(
-        guest: Guest,
-        clipboard: ClipboardPolicy,
-        pastes: Arc<Pastes>,
-        page: mpsc::Sender<Event>,
-    ) -> Self {
-        let (input, (typist, reporter, power)) = (guest.input.clone(), Default::default());
-        let (keyboard, pointer) = (Keyboard::new(input.clone()), Pointer::new(input));
-        Self { guest, clipboard, pastes, page, keyboard, pointer, typist, reporter, power }
+    /// The page's answers go to `page`.
+    pub fn new(control: Control, pastes: Arc<Pastes>, page: mpsc::Sender<Event>) -> Self {
+        Self {
+            keyboard: control.keyboard(),
+            pointer: control.pointer(),
+            control,
+            pastes,
+            page,
+            typist: JoinSet::new(),
+            reporter: JoinSet::new(),
+            power: JoinSet::new(),
+        }
     }
 
+    /// Carries out a request, or starts a task for one that takes time.
     pub fn handle(&mut self, request: Request) {
         match request {
             Request::Key { scancode, down, .. } => {
-                virtgpud_ipc::evdev::from_scancode(scancode)
-                    .inspect(|&key| self.keyboard.key(key, down));
+                if let Some(key) = virtgpud_ipc::evdev::from_scancode(scancode) {
+                    self.keyboard.key(key, down);
+                }
             }
             Request::Text { text } => {
                 for keysym in text.chars().map(Keysym::from_char) {
@@ -58,7 +61,7 @@ impl Controls {
                 }
             }
             Request::Point { head, x, y, buttons } => {
-                if head < self.guest.device.screens().count() {
+                if head < self.control.view().screens().count() {
                     self.pointer.point(head, x.into(), y.into(), Buttons(buttons));
                 }
             }
@@ -76,9 +79,9 @@ impl Controls {
     }
 
     fn start_typing(&mut self, id: u64, text: &str) {
-        let text = match self.clipboard.allows_to_guest() {
-            true => self.guest.input.queue_text(text, None).map_err(|it| it.to_string()),
-            false => Err(NO_PASTING.into()),
+        let text = match self.control.paster() {
+            Ok(paster) => paster.queue_text(text).map_err(|error| error.to_string()),
+            Err(denied) => Err(denied.to_string()),
         };
         replace(&mut self.typist, self.pastes.add(id, text));
     }
@@ -91,9 +94,10 @@ impl Controls {
     fn press(&mut self, action: PowerAction) {
         self.power.try_join_next();
         if self.power.is_empty() {
-            let (guest, page) = (self.guest.clone(), self.page.clone());
+            let control = self.control.clone();
+let page = self.page.clone();
             self.power.spawn(async move {
-                let problem = guest.power(action).await.err().map(|error| error.message);
+                let problem = control.power(action).await.err().map(|error| error.message);
                 let _ = page.send(Event::Powered { problem }).await;
             });
         }

@@ -8,7 +8,9 @@ use tokio::task::yield_now;
 use virtgpud_fuzzing::Choices;
 
 use super::{Controls, Pastes};
-use crate::Tasks;
+use crate::session::{Role, Sessions};
+use crate::tasks::Tasks;
+use virtgpud_ipc::console::Options;
 use crate::fuzz::{guest, options};
 use crate::input::fuzz::Drivers;
 
@@ -17,10 +19,14 @@ pub fn session(bytes: &[u8]) {
 }
 
 async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
-    let (options, mut tasks) = (options(choose), Tasks::new());
-    let (guest, pastes) = (guest(&options, &mut tasks)?, Arc::<Pastes>::default());
-    let (mut drivers, (page, mut events)) = (Drivers::start(&guest.input), mpsc::channel(1));
-    let open = || Controls::new(guest.clone(), options.clipboard, pastes.clone(), page.clone());
+    let options = Options { view_only: false, ..options(choose) };
+    let mut tasks = Tasks::new();
+    let guest = guest(&options, &mut tasks)?;
+    let mut drivers = Drivers::start(&guest.input);
+    let control = Sessions::new(guest.clone(), &options).grant(Role::Operator).control()?.clone();
+    let pastes = Arc::<Pastes>::default();
+    let (page, mut events) = mpsc::channel(1);
+    let open = || Controls::new(control.clone(), pastes.clone(), page.clone());
     let mut pages = [open(), open()];
     while choose.has_more() {
         let controls = &mut pages[choose.below(2) as usize];
@@ -36,7 +42,8 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         let _ = events.try_recv();
     }
     drop(pages);
-    // Their tasks let go of it once they have noticed.
+    drop(control);
+    // The pages' tasks let go of the input devices once they notice that they were aborted.
     while Arc::strong_count(&guest.input) > 1 {
         yield_now().await;
     }

@@ -23,80 +23,94 @@ use virtgpud_viewer::{Event, Link, socket};
 use self::controls::Controls;
 pub use self::pastes::Pastes;
 use super::Server;
-use super::access::ViewOnly;
 use crate::agent::Giver;
 use crate::limits::CLIPBOARD_GAP;
+use crate::session::{Control, Rights};
 
+/// `/session`: serves one page until it leaves.
 pub async fn serve(
     State(server): State<Arc<Server>>,
     Extension(peer): Extension<Peer>,
-    ViewOnly(view_only): ViewOnly,
+    rights: Rights,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, (StatusCode, &'static str)> {
-    let place = server.sessions.clone().try_acquire_owned();
-    let place = place.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many pages are open"))?;
+    let Ok(permit) = server.pages.clone().try_acquire_owned() else {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "too many pages are open"));
+    };
     let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
-        let _presence = (!view_only).then(|| server.guest.agent.note_presence(Giver::Page));
+        let _presence = rights.paster().map(|paster| paster.agent().note_presence(Giver::Page));
         let (page, events) = mpsc::channel(1);
-        let (guest, pastes) = (server.guest.clone(), server.pastes.clone());
-        let mut controls = Controls::new(guest, server.options.clipboard, pastes, page.clone());
+        let control = rights.control().ok();
+        let mut controls = control
+            .map(|control| Controls::new(control.clone(), server.pastes.clone(), page.clone()));
+        // The requests of a view-only page are dropped.
         let handle = move |request| {
-            if !view_only {
+            if let Some(controls) = &mut controls {
                 controls.handle(request);
             }
             Ok(())
         };
         let outcome = tokio::select! {
             outcome = Link::run(socket, events, handle) => outcome,
-            outcome = describe(&server, view_only, &page) => outcome,
-            outcome = announce_copies(&server, &page), if !view_only => outcome,
-            outcome = announce_pastes(&server, &page), if !view_only => outcome,
+            outcome = describe(&rights, &page) => outcome,
+            outcome = announce_clipboard(control, &page) => outcome,
             outcome = announce_stop(&server, &page) => outcome,
         };
         if let Err(error) = outcome {
             warn!("closed the page of {peer}: {error:#}");
         }
-        drop(place);
+        drop(permit);
     }))
 }
 
-async fn describe(server: &Server, view_only: bool, page: &mpsc::Sender<Event>) -> Result<()> {
-    let (input, mut known) = (&server.guest.input, None);
-    let (name, characters) = (input.layout_name().to_string(), Some(input.characters()));
-    page.send(Event::Layout { name, characters }).await?;
+/// Tells the page the keyboard layout, and then each change in the description of the VM.
+async fn describe(rights: &Rights, page: &mpsc::Sender<Event>) -> Result<()> {
+    let view = rights.view();
+    let layout = Event::Layout { name: view.layout_name(), characters: Some(view.characters()) };
+    page.send(layout).await?;
+    let mut last_sent = None;
     loop {
         // If the device has gone, the backend is stopping, and the page has yet to hear of that.
-        if let Ok(about) = server.about(view_only).await
-            && known.replace(about.clone()).as_ref() != Some(&about)
+        if let Ok(about) = rights.about().await
+            && last_sent.as_ref() != Some(&about)
         {
+            last_sent = Some(about.clone());
             page.send(Event::About(about)).await?;
         }
         sleep(PAGE_BEAT).await;
     }
 }
 
-async fn announce_copies(server: &Server, page: &mpsc::Sender<Event>) -> Result<()> {
-    let mut copies = server.guest.agent.guest_copies();
+/// Tells the page when the guest copies or pastes. A view-only page hears of neither.
+async fn announce_clipboard(control: Option<&Control>, page: &mpsc::Sender<Event>) -> Result<()> {
+    let Some(control) = control else { return std::future::pending().await };
+    tokio::select! {
+        outcome = announce_copies(control, page) => outcome,
+        outcome = announce_pastes(control, page) => outcome,
+    }
+}
+
+async fn announce_copies(control: &Control, page: &mpsc::Sender<Event>) -> Result<()> {
+    let mut copies = control.guest_copies();
     loop {
         page.send(Event::Copied { types: copies.next().await }).await?;
         sleep(CLIPBOARD_GAP).await;
     }
 }
 
-/// The page holds its keys back after a paste, until it hears of this.
-async fn announce_pastes(server: &Server, page: &mpsc::Sender<Event>) -> Result<()> {
-    let agent = &server.guest.agent;
-    let mut pastes = agent.pastes();
+/// After a paste, the page holds its keys back until it hears that the guest has the clipboard.
+async fn announce_pastes(control: &Control, page: &mpsc::Sender<Event>) -> Result<()> {
+    let mut pastes = control.guest_pastes();
     loop {
         pastes.changed().await?;
-        if agent.catch_up().await.is_ok() {
+        if control.wait_for_agent().await.is_ok() {
             page.send(Event::Pasted).await?;
         }
     }
 }
 
-/// The page hangs up once it has read that.
+/// Tells the page when the backend stops. The page then hangs up, which ends the session.
 async fn announce_stop(server: &Server, page: &mpsc::Sender<Event>) -> Result<()> {
     server.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await?;
     page.send(Event::Stopped).await?;

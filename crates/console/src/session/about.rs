@@ -1,4 +1,4 @@
-//! Describing the VM to the page.
+//! Describing the VM, and a viewer's rights over it, to that viewer.
 
 use std::io;
 
@@ -6,13 +6,16 @@ use virtgpud_control::AgentStatus;
 use virtgpud_ipc::evdev::Kind;
 use virtgpud_viewer::About;
 
-use super::Server;
+use super::rights::{Machine, Rights};
 
-impl Server {
-    pub(super) async fn about(&self, view_only: bool) -> io::Result<About> {
-        let (guest, options) = (&self.guest, &self.options);
-        let (device, screens) = (guest.device.status().await?, guest.device.screens());
-        let (heads, has_agent) = (screens.count(), guest.agent.status() == AgentStatus::Connected);
+impl Rights {
+    /// What the VM has now, and what this viewer may do with it. Fails if the device has gone.
+    pub async fn about(&self) -> io::Result<About> {
+        let Machine { guest, options } = &*self.view().0;
+        let device = guest.device.status().await?;
+        let screens = guest.device.screens();
+        let heads = screens.count();
+        let has_agent = guest.agent.status() == AgentStatus::Connected;
         let corner = |head| screens.place(head).map(|(place, _)| (place.x, place.y));
         Ok(About {
             name: options.title().into(),
@@ -20,7 +23,7 @@ impl Server {
             heads,
             places: (0..heads).map(corner).collect(),
             is_stale: (0..heads).any(|head| screens.screen(head).is_stale),
-            view_only,
+            view_only: self.is_view_only(),
             has_keyboard: guest.input.is_listening(Kind::Keyboard),
             has_mouse: guest.input.is_listening(Kind::Mouse),
             serves_agent: guest.agent.status() != AgentStatus::Off,

@@ -1,6 +1,6 @@
 //! The threads that plan and encode updates.
 //!
-//! One thread serves every viewer's input and the API, so only small work may run on that one.
+//! The network thread serves every viewer's input and the API, so only small work may run there.
 
 use std::io;
 
@@ -9,15 +9,19 @@ use tokio::task::JoinHandle;
 
 use crate::limits::MAX_VIEWER_CORES;
 
+/// A pool with one thread for each core, so that many viewers do not crowd out the guest.
+///
+/// A thread that finishes goes straight on to the next work in the queue. One that had to be woken
+/// for that work would often wait behind a busy one.
 pub struct Workers {
     cores: usize,
-    /// A thread for each core, so that many viewers do not crowd out the guest. Each goes straight on
-    /// to the next work in the queue. One that was woken for it would often wait behind a busy one.
     pool: Handle,
+    /// The runtime whose blocking threads are the pool. It is `None` only during the drop.
     runtime: Option<Runtime>,
 }
 
 impl Workers {
+    /// The threads start when there is work for them.
     pub fn new(cores: usize) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().max_blocking_threads(cores).build()?;
         Ok(Self { cores, pool: runtime.handle().clone(), runtime: Some(runtime) })
@@ -28,26 +32,28 @@ impl Workers {
         (self.cores / viewers.max(1)).clamp(1, MAX_VIEWER_CORES)
     }
 
-    /// The work goes on whether or not anyone waits for it.
+    /// Queues `work`, which is done whether or not anyone waits for it.
     pub fn spawn<T: Send + 'static>(
         &self,
-        work: impl FnOnce() -> io::Result<T> + Send + 'static,
-    ) -> JoinHandle<io::Result<T>> {
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
         self.pool.spawn_blocking(work)
     }
 
+    /// Queues `work`, and waits for its result.
     pub async fn run<T: Send + 'static>(
         &self,
-        is_small: bool,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
-        if is_small { Ok(work()) } else { self.spawn(|| Ok(work())).await? }
+        Ok(self.spawn(work).await?)
     }
 }
 
 impl Drop for Workers {
     /// A runtime's own drop waits for its threads, which it refuses to do inside another runtime.
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

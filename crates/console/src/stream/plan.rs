@@ -8,7 +8,7 @@ use std::time::Instant;
 use virtgpud_base::sync::lock;
 use virtgpud_screen::{Frame, Rect};
 
-use super::damage::{Content, Damage, MOTION_AREA, Room};
+use super::damage::{Content, Damage, MOTION_AREA, Budget, Piece};
 use super::encode::Preferences;
 use super::scroll::{self, Scroll, Scrolled};
 use crate::limits::INLINE_TILES;
@@ -22,7 +22,7 @@ pub struct Planner {
     /// What the viewer has asked for.
     pub area: Rect,
     pub preferences: Preferences,
-    pub room: Room,
+    pub budget: Budget,
     /// How many will encode it.
     pub cores: usize,
     /// `None` for a viewer that cannot copy.
@@ -31,7 +31,7 @@ pub struct Planner {
 
 pub struct Plan {
     pub scroll: Option<Scroll>,
-    pub pieces: Vec<(Rect, Content)>,
+    pub pieces: Vec<Piece>,
     /// What is still owed after them.
     pub damage: Damage,
 }
@@ -43,7 +43,7 @@ impl Planner {
     }
 
     pub fn plan(self, now: Instant) -> Plan {
-        let Self { old, new, mut damage, area, preferences, room, cores, scrolls } = self;
+        let Self { old, new, mut damage, area, preferences, budget, cores, scrolls } = self;
         let mut changes = new.changes_since(&old);
         let can_copy =
             !changes.is_empty() && area.contains(new.size().rect()) && damage.allows_copy();
@@ -58,7 +58,7 @@ impl Planner {
         if let Some(Scrolled { scroll: Scroll { to, from_y }, .. }) = scrolled {
             damage.copy(Rect { y: from_y, ..to }, to);
         }
-        let owed = damage.take(&new, area, preferences.lossy(), room);
+        let owed = damage.take(&new, area, preferences.lossy(), budget);
         let pieces = owed.into_iter().flat_map(|piece| preferences.split(piece, cores)).collect();
         Plan { scroll: scrolled.map(|scrolled| scrolled.scroll), pieces, damage }
     }
@@ -70,13 +70,13 @@ impl Plan {
     }
 
     /// Takes out the still pieces that are as small as typing makes them, if they would wait behind a motion.
-    pub fn take_urgent(&mut self) -> Vec<(Rect, Content)> {
+    pub fn take_urgent(&mut self) -> Vec<Piece> {
         if !self.has_motion() || self.scroll.is_some() {
             return Vec::new();
         }
         let videos = self.pieces.iter().filter(|(_, content)| *content == Content::Video);
         let video = videos.map(|(stripe, _)| *stripe).reduce(Rect::union).unwrap_or_default();
-        let is_urgent = |&mut (rect, content): &mut (Rect, Content)| {
+        let is_urgent = |&mut (rect, content): &mut Piece| {
             content == Content::Still
                 && rect.area() < MOTION_AREA
                 && rect.intersection(video).is_none()

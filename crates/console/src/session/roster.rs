@@ -1,4 +1,4 @@
-//! Who is watching, for `status` and for the cap on viewers.
+//! The list of connected viewers, for `status` and for the cap on their number.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -10,43 +10,49 @@ use virtgpud_control::ViewerStatus;
 use virtgpud_net::Peer;
 use virtgpud_viewer::limits::MAX_VIEWERS;
 
+/// The viewers that are connected, by their ids.
 #[derive(Default)]
 pub struct Roster {
     viewers: Mutex<BTreeMap<u64, ViewerStatus>>,
     last_id: AtomicU64,
 }
 
-/// A viewer's place on the roster, until it is dropped.
+/// One viewer's entry in the roster. Dropping it removes the viewer.
 pub struct Entry {
     roster: Arc<Roster>,
     id: u64,
 }
 
 impl Roster {
-    pub fn len(&self) -> usize {
-        lock(&self.viewers).len()
-    }
-
+    /// The status of each viewer, oldest first.
     pub fn list(&self) -> Vec<ViewerStatus> {
         lock(&self.viewers).values().cloned().collect()
     }
 
-    pub(super) fn enter(self: &Arc<Self>, peer: Peer) -> Option<Entry> {
+    /// Adds a viewer of `head` under a new id, unless the roster is full.
+    pub fn enter(self: &Arc<Self>, peer: Peer, head: usize) -> Option<Entry> {
         let mut viewers = lock(&self.viewers);
-        (viewers.len() < MAX_VIEWERS).then(|| {
-            let id = self.last_id.fetch_add(1, Relaxed) + 1;
-            viewers
-                .insert(id, ViewerStatus { id, peer: peer.to_string(), ..ViewerStatus::default() });
-            Entry { roster: self.clone(), id }
-        })
+        if viewers.len() >= MAX_VIEWERS {
+            return None;
+        }
+        let id = self.last_id.fetch_add(1, Relaxed) + 1;
+        viewers.insert(id, ViewerStatus { id, head, peer: peer.to_string(), ..Default::default() });
+        Some(Entry { roster: self.clone(), id })
     }
 }
 
 impl Entry {
+    /// The viewer's id, which no other viewer of this console has had.
     pub fn id(&self) -> u64 {
         self.id
     }
 
+    /// Whether the roster has no other viewer.
+    pub fn is_alone(&self) -> bool {
+        lock(&self.roster.viewers).len() == 1
+    }
+
+    /// Changes this viewer's status.
     pub fn update(&self, change: impl FnOnce(&mut ViewerStatus)) {
         lock(&self.roster.viewers).entry(self.id).and_modify(change);
     }

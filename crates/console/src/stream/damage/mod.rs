@@ -31,6 +31,9 @@ pub enum Content {
     Video,
 }
 
+/// A part of an update, and what it shows.
+pub type Piece = (Rect, Content);
+
 /// Which lossy codings the viewer allows.
 #[derive(Clone, Copy)]
 pub struct Lossy {
@@ -40,7 +43,7 @@ pub struct Lossy {
 
 /// How many exact pixels the link has room for in one update.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Budget {
     /// More than this are hurried.
     pub new: usize,
     /// More than this wait for the next update.
@@ -186,8 +189,8 @@ impl Damage {
         frame: &Frame,
         area: Rect,
         lossy: Lossy,
-        room: Room,
-    ) -> Vec<(Rect, Content)> {
+        budget: Budget,
+    ) -> Vec<Piece> {
         self.video = if lossy.video {
             self.place_video().filter(|(video, _)| area.contains(*video))
         } else {
@@ -199,12 +202,12 @@ impl Damage {
             .values()
             .filter(|cell| !cell.is_moving() && reaches(cell.dirty, area))
             .filter_map(|cell| cell.dirty);
-        let is_hurried = lossy.jpeg && owed.map(Rect::area).sum::<usize>() > room.new;
+        let is_hurried = lossy.jpeg && owed.map(Rect::area).sum::<usize>() > budget.new;
         let (mut pieces, mut repainted) = (Vec::new(), 0);
         for cell in self.cells.values_mut() {
             let is_due = reaches(cell.blurred, area) && cell.changed_at + SETTLE_TIME <= self.clock;
             if let Some(blurred) =
-                cell.blurred.filter(|_| is_due && repainted < room.repainted && !is_hurried)
+                cell.blurred.filter(|_| is_due && repainted < budget.repainted && !is_hurried)
             {
                 repainted += blurred.area();
                 grow(&mut cell.dirty, blurred);
@@ -218,7 +221,7 @@ impl Damage {
                 if lossy.jpeg && cell.is_moving() { Content::Moving } else { Content::Still };
             pieces.push((rect, frame.solid_colour(rect).map_or(busy, Content::Solid)));
         }
-        let hurry = |(rect, content): (Rect, Content)| match content {
+        let hurry = |(rect, content): Piece| match content {
             Content::Still if is_hurried && rect.area() >= MOTION_AREA => (rect, Content::Hurried),
             _ => (rect, content),
         };
@@ -232,8 +235,8 @@ impl Damage {
 }
 
 /// Joins pieces of the same content that together make a rectangle: first along rows, then down.
-fn join(pieces: Vec<(Rect, Content)>) -> Vec<(Rect, Content)> {
-    let mut rows: Vec<(Rect, Content)> = Vec::new();
+fn join(pieces: Vec<Piece>) -> Vec<Piece> {
+    let mut rows: Vec<Piece> = Vec::new();
     for (rect, content) in pieces {
         match rows.last_mut() {
             Some((row, same))
@@ -245,7 +248,7 @@ fn join(pieces: Vec<(Rect, Content)>) -> Vec<(Rect, Content)> {
             _ => rows.push((rect, content)),
         }
     }
-    let mut blocks: Vec<(Rect, Content)> = Vec::new();
+    let mut blocks: Vec<Piece> = Vec::new();
     let mut open = std::collections::HashMap::<_, usize>::new();
     for (row, content) in rows {
         let index = match open
@@ -274,7 +277,7 @@ mod tests {
 
     const SIZE: Size = Size::new(640, 480);
     const FRAME_TIME: Duration = Duration::from_millis(16);
-    const ANY_ROOM: Room = Room { new: usize::MAX, repainted: usize::MAX };
+    const UNLIMITED: Budget = Budget { new: usize::MAX, repainted: usize::MAX };
 
     fn frame() -> Frame {
         let (mut frame, pixels) = (Frame::solid(SIZE, 0), Vec::from_iter(0..SIZE.area() as u32));
@@ -288,11 +291,11 @@ mod tests {
         change: &[Rect],
         interval: Duration,
         video: bool,
-    ) -> Vec<(Rect, Content)> {
+    ) -> Vec<Piece> {
         let frame = frame();
         let mut update = |changes: &[Rect], wait| {
             damage.advance(changes, damage.ticked + wait);
-            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video }, ANY_ROOM)
+            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video }, UNLIMITED)
         };
         (0..5).map(|_| (update(&[], Duration::ZERO), update(change, interval)).1).last().unwrap()
     }
@@ -322,9 +325,9 @@ mod tests {
     #[test]
     fn what_a_slow_link_has_no_room_for_is_hurried_and_then_repainted_in_parts() {
         let (mut damage, frame) = (Damage::new(SIZE), frame());
-        let room = Room { new: SIZE.area() - 1, repainted: 640 * 256 };
+        let budget = Budget { new: SIZE.area() - 1, repainted: 640 * 256 };
         let take = |damage: &mut Damage| {
-            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video: false }, room)
+            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video: false }, budget)
         };
         assert_eq!(take(&mut damage), [(SIZE.rect(), Content::Hurried)]);
         damage.blur(SIZE.rect());
@@ -336,10 +339,10 @@ mod tests {
     #[test]
     fn what_a_viewer_has_not_asked_for_holds_no_repaint_up() {
         let (mut damage, area) = (Damage::new(SIZE), Rect::new(0, 0, 64, 64));
-        let (lossy, room) = (Lossy { jpeg: true, video: false }, Room { new: 1, repainted: 1 });
-        assert_eq!(damage.take(&frame(), area, lossy, room), [(area, Content::Hurried)]);
+        let (lossy, budget) = (Lossy { jpeg: true, video: false }, Budget { new: 1, repainted: 1 });
+        assert_eq!(damage.take(&frame(), area, lossy, budget), [(area, Content::Hurried)]);
         damage.blur(area);
-        assert_eq!(damage.take(&frame(), area, lossy, room), [(area, Content::Still)]);
+        assert_eq!(damage.take(&frame(), area, lossy, budget), [(area, Content::Still)]);
     }
 
     #[test]
