@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use subtle::ConstantTimeEq;
 use virtgpud_base::secret::is_same;
-use virtgpud_rfb::security::vnc_response;
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::console::Secrets;
 use virtgpud_net::tls::{Identity, TlsAcceptor};
+use virtgpud_rfb::security::vnc_response;
 
 /// The credentials that are valid now.
 pub struct Credentials {

@@ -1,4 +1,4 @@
-//! The guest, as the console's three servers reach it.
+//! The guest, as the console reaches it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use super::qmp::Qmp;
 use super::resize::Resizer;
 use super::sound::Sound;
 
+/// A handle on each of the console's ways to the guest. The control API uses it as it is. Viewers get only
+/// the parts that `session` grants them.
 #[derive(Clone)]
 pub struct Guest {
     pub device: Arc<Device>,

@@ -20,22 +20,27 @@ use yuv::{
     YuvStandardMatrix,
 };
 
-/// Rows that are converted at once, while they are in the cache.
-const BAND: u32 = 16;
+/// So many rows are converted to YUV at once, while they are in the cache.
+const BAND_ROWS: u32 = 16;
 /// At finer quantizers no block's edge shows, and smoothing them would take an eighth of the time.
 const DEBLOCKING_FROM: u8 = 26;
 
+/// One H.264 stream with a fixed quantizer and a fixed size.
 pub struct Encoder {
     codec: openh264::encoder::Encoder,
+    /// The frame that is being encoded, in YUV 4:2:0.
     planes: YuvPlanarImageMut<'static, u8>,
+    /// One band of that frame, before its conversion.
     pixels: Vec<u32>,
     quantizer: u8,
+    /// Whether the first frame has been encoded.
     has_started: bool,
+    /// The quantizer with which [`Self::tune`] was last called.
     tuned_for: Option<u8>,
 }
 
 impl Encoder {
-    /// Both sides of `size` are even, and it is at most 3840x2160, one way up or the other.
+    /// Both sides of `size` must be even, and it may be at most 3840x2160, one way up or the other.
     /// `quantizer` goes from 12, which is nearly exact, to 51.
     pub fn new(size: Size, quantizer: u8) -> io::Result<Self> {
         let config = EncoderConfig::new()
@@ -68,31 +73,36 @@ impl Encoder {
         })
     }
 
-    /// It takes no key frame.
+    /// Sets the quantizer of later frames. Changing it does not force a key frame.
     pub fn set_quantizer(&mut self, quantizer: u8) {
         self.quantizer = quantizer;
     }
 
-    /// Sets what the crate has no setting for. That can be done only after the first frame.
+    /// Turns rate control off, and sets the quantizer and the deblocking filter. The `openh264` crate has
+    /// no calls for that, and the library takes them only after the first frame.
     fn tune(&mut self) -> io::Result<()> {
-        let (mut mode, mut settings) = (RC_OFF_MODE, SEncParamExt::default());
+        let mut mode = RC_OFF_MODE;
+        let mut settings = SEncParamExt::default();
         // SAFETY: each option gets the type that it is defined with, and the picture's size stays.
-        let errors = unsafe {
+        let statuses = unsafe {
             let api = self.codec.raw_api();
-            let set = api.set_option(ENCODER_OPTION_RC_MODE, (&raw mut mode).cast());
-            let got =
+            let set_mode = api.set_option(ENCODER_OPTION_RC_MODE, (&raw mut mode).cast());
+            let get_settings =
                 api.get_option(ENCODER_OPTION_SVC_ENCODE_PARAM_EXT, (&raw mut settings).cast());
             settings.sSpatialLayers[0].iDLayerQp = self.quantizer.into();
             settings.iLoopFilterDisableIdc = (self.quantizer < DEBLOCKING_FROM).into();
-            [
-                set,
-                got,
-                api.set_option(ENCODER_OPTION_SVC_ENCODE_PARAM_EXT, (&raw mut settings).cast()),
-            ]
+            let set_settings =
+                api.set_option(ENCODER_OPTION_SVC_ENCODE_PARAM_EXT, (&raw mut settings).cast());
+            [set_mode, get_settings, set_settings]
         };
-        (errors == [0; 3]).then_some(()).ok_or(io::Error::other("OpenH264 has refused a quantizer"))
+        if statuses != [0; 3] {
+            return Err(io::Error::other("OpenH264 has refused a quantizer"));
+        }
+        self.tuned_for = Some(self.quantizer);
+        Ok(())
     }
 
+    /// Makes the next frame a key frame.
     pub fn force_key_frame(&mut self) {
         self.codec.force_intra_frame();
     }
@@ -104,14 +114,13 @@ impl Encoder {
         read: impl Fn(Rect, &mut [u32]),
         out: &mut Vec<u8>,
     ) -> io::Result<bool> {
-        let has_started = std::mem::replace(&mut self.has_started, true);
-        if has_started && self.tuned_for.replace(self.quantizer) != Some(self.quantizer) {
+        if self.has_started && self.tuned_for != Some(self.quantizer) {
             self.tune()?;
         }
+        self.has_started = true;
         let planes = &mut self.planes;
-        for band in
-            Size::new(planes.width, planes.height).rect().pieces(Size::new(planes.width, BAND))
-        {
+        let whole = Size::new(planes.width, planes.height).rect();
+        for band in whole.pieces(Size::new(planes.width, BAND_ROWS)) {
             self.pixels.resize(band.area(), 0);
             read(band, &mut self.pixels);
             convert(&self.pixels, band, planes).map_err(io::Error::other)?;
@@ -127,6 +136,7 @@ impl Encoder {
     }
 }
 
+/// Converts the `pixels` of `band`, which spans whole rows, into the same rows of `planes`.
 fn convert(
     pixels: &[u32],
     band: Rect,
@@ -167,17 +177,17 @@ fn convert(
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_new_quantizer_takes_effect_without_a_key_frame() {
-        use super::{Encoder, Rect, Size};
-
         let mut encoder = Encoder::new(Size::new(202, 134), 20).unwrap();
         let lengths = [(0, 20), (1, 20), (2, 38), (3, 20)].map(|(frame, quantizer)| {
             let noise = |band: Rect, pixels: &mut [u32]| {
-                let places = (frame << 16) + band.y * band.width..;
-                places.zip(pixels).for_each(|(at, pixel)| {
-                    *pixel = at.wrapping_mul(0x9e37_79b1).wrapping_pow(3) & 0x3f3f3f00
-                });
+                let first = (frame << 16) + band.y * band.width;
+                for (at, pixel) in (first..).zip(pixels) {
+                    *pixel = at.wrapping_mul(0x9e37_79b1).wrapping_pow(3) & 0x3f3f3f00;
+                }
             };
             let mut units = Vec::new();
             encoder.set_quantizer(quantizer);

@@ -1,4 +1,4 @@
-//! The latest picture of each head, for all in the console who look at one.
+//! The latest picture of each head, for every consumer in the console: viewers, screenshots and waits.
 //!
 //! A consumer keeps the last frame that it took, and skips frames when it is slow.
 
@@ -17,6 +17,7 @@ use virtgpud_screen::{DEFAULT_MODE, HeadLayout, Rect, Screen, Size};
 use super::boot_screen::{BootScreen, Picture};
 use crate::limits::CAPTURE_DEADLINE;
 
+/// The pictures of all heads, and their layout, as the device has last reported them.
 pub struct Screens {
     device: AsyncSender<Request>,
     layout: watch::Sender<Layout>,
@@ -27,37 +28,58 @@ pub struct Screens {
 
 #[derive(Default)]
 struct Head {
-    /// With the number of captures that it answers.
-    screen: watch::Sender<(Screen, u64)>,
+    latest: watch::Sender<Latest>,
+    /// The number of live [`Subscription`]s.
     watchers: Mutex<usize>,
-    captures: Mutex<u64>,
+    /// The number of captures that the device has been asked for.
+    captures_requested: Mutex<u64>,
+}
+
+/// The device's last report of one head.
+#[derive(Default)]
+struct Latest {
+    screen: Screen,
+    /// The number of requests for a capture that `screen` answers.
+    captures_answered: u64,
 }
 
 impl Screens {
+    /// Requests for captures go to `device`. There are no heads until [`Self::set_layout`].
     pub fn new(device: AsyncSender<Request>, head_layout: HeadLayout) -> Arc<Self> {
-        let (layout, heads, boot) = Default::default();
-        Arc::new(Self { device, layout, heads, boot, head_layout })
+        Arc::new(Self {
+            device,
+            layout: watch::Sender::default(),
+            heads: Default::default(),
+            boot: BootScreen::default(),
+            head_layout,
+        })
     }
 
+    /// The boot screen, which stands in for the first head until the guest's driver turns that on.
     pub fn boot_screen(&self) -> &BootScreen {
         &self.boot
     }
 
+    /// Takes the device's report of the heads' modes and places.
     pub fn set_layout(&self, layout: Layout) {
         // OVMF turns on every card that it knows, but GRUB and Linux then draw on the other one.
         self.boot.set_replaced(layout.desktop.has_been_on(0) && !layout.is_firmware);
         self.layout.send_replace(layout);
-        // The reason for a missing picture may be another now.
-        self.heads.iter().for_each(|head| head.screen.send_modify(|_| {}));
+        // Wake every subscriber, since the reason for a missing picture may have changed.
+        for head in &self.heads {
+            head.latest.send_modify(|_| {});
+        }
     }
 
-    pub fn publish(&self, head: usize, screen: Screen, captures: u64) {
+    /// Takes the device's new picture of `head`, which answers so many requests for a capture.
+    pub fn publish(&self, head: usize, screen: Screen, captures_answered: u64) {
         if head == 0 && screen.frame.is_some() && !self.boot.is_live() {
             self.boot.clear();
         }
-        self.heads[head].screen.send_replace((screen, captures));
+        self.heads[head].latest.send_replace(Latest { screen, captures_answered });
     }
 
+    /// Waits until the device has reported its heads.
     pub async fn wait_for_layout(&self) {
         let _ = self.layout.subscribe().wait_for(|layout| !layout.modes.is_empty()).await;
     }
@@ -74,10 +96,16 @@ impl Screens {
 
     /// The part of the desktop that `head` shows, and the size that the tablet is stretched over.
     pub fn place(&self, head: usize) -> Option<(Rect, Size)> {
-        match self.boot.picture().frame.filter(|_| head == 0 && self.boot.is_live()) {
-            Some(frame) => Some((frame.size().rect(), frame.size())),
-            None => self.layout.borrow().desktop.place(head, &self.head_layout),
+        if self.shows_boot_screen(head)
+            && let Some(frame) = self.boot.picture().frame
+        {
+            return Some((frame.size().rect(), frame.size()));
         }
+        self.layout.borrow().desktop.place(head, &self.head_layout)
+    }
+
+    fn shows_boot_screen(&self, head: usize) -> bool {
+        head == 0 && self.boot.is_live()
     }
 
     /// Where the heads would lie if each had the size that `size_of` makes of its present one.
@@ -86,24 +114,24 @@ impl Screens {
         places.into_iter().take(self.count()).map(Option::unwrap_or_default).collect()
     }
 
-    /// Waits until the size of what the driver shows on `head` passes `is_wanted`, or for `patience`.
-    /// Returns that size.
+    /// Waits until the size of what the driver shows on `head` passes `is_wanted`, but no longer than
+    /// `limit`. Returns the size at that time, which is `None` while the head is off.
     pub async fn wait_for_size(
         &self,
         head: usize,
-        patience: Duration,
+        limit: Duration,
         is_wanted: impl Fn(Option<Size>) -> bool,
     ) -> Option<Size> {
         let mut layout = self.layout.subscribe();
         let has_it = |layout: &Layout| is_wanted(layout.desktop.picture(head));
-        let _ = timeout(patience, layout.wait_for(has_it)).await;
+        let _ = timeout(limit, layout.wait_for(has_it)).await;
         self.layout.borrow().desktop.picture(head)
     }
 
     /// Where the picture of `head` comes from, or why there is none.
     pub fn signal(&self, head: usize) -> Signal {
         let Layout { desktop, has_vmm, .. } = &*self.layout.borrow();
-        if head == 0 && self.boot.is_live() {
+        if self.shows_boot_screen(head) {
             Signal::BootScreen
         } else if desktop.picture(head).is_some() {
             Signal::Gpu
@@ -116,28 +144,30 @@ impl Screens {
         }
     }
 
-    /// The last that has come of `head`, which lags behind the guest if nobody watches it.
+    /// The last state of `head` that the device has sent, which lags behind the guest if nobody watches it.
     pub fn screen(&self, head: usize) -> Screen {
-        let mut screen = self.heads[head].screen.borrow().0.clone();
+        let mut screen = self.heads[head].latest.borrow().screen.clone();
         if head == 0 {
             let Picture { frame, serial } = self.boot.picture();
-            (screen.frame, screen.serial) = (frame.or(screen.frame), screen.serial + serial);
+            screen.frame = frame.or(screen.frame);
+            screen.serial += serial;
         }
         screen
     }
 
-    /// The state of `head` with every flush that the guest has had answered, or else a stale one.
+    /// The state of `head`, including every flush that the device has answered to the guest. If that does
+    /// not come in time, this returns the last state, marked as stale.
     pub async fn capture(&self, head: usize) -> Screen {
         let number = {
-            let mut captures = lock(&self.heads[head].captures);
+            let mut captures = lock(&self.heads[head].captures_requested);
             self.device.post(&Request::Capture { head });
             *captures += 1;
             *captures
         };
-        let mut changes = self.heads[head].screen.subscribe();
+        let mut changes = self.heads[head].latest.subscribe();
         let answered = async {
-            let _ = changes.wait_for(|&(_, captures)| captures >= number).await;
-            if head == 0 && self.boot.is_live() {
+            let _ = changes.wait_for(|latest| latest.captures_answered >= number).await;
+            if self.shows_boot_screen(head) {
                 self.boot.refresh().await;
             } else if head == 0 {
                 self.boot.clear();
@@ -151,14 +181,17 @@ impl Screens {
     /// Keeps `head` up to date, at the refresh rate, for as long as the subscription lives.
     pub fn subscribe(self: &Arc<Self>, head: usize) -> Subscription {
         self.count_watcher(head, 1);
-        let (changes, boot) = (self.heads[head].screen.subscribe(), self.subscribe_to_boot(head));
+        let changes = self.heads[head].latest.subscribe();
+        let boot = self.subscribe_to_boot(head);
         Subscription { screens: self.clone(), head, changes, boot }
     }
 
+    /// Keeps the boot screen up to date for as long as the result lives, if `head` is the first.
     pub fn subscribe_to_boot(&self, head: usize) -> BootPictures {
         BootPictures((head == 0).then(|| self.boot.subscribe()))
     }
 
+    /// Adds `change` to the watchers of `head`, and tells the device of the first and the last.
     fn count_watcher(&self, head: usize, change: isize) {
         let mut watchers = lock(&self.heads[head].watchers);
         let was_watched = *watchers > 0;
@@ -169,17 +202,19 @@ impl Screens {
     }
 }
 
+/// One consumer's interest in a head. While there is any, the device captures that head as it changes.
 pub struct Subscription {
     screens: Arc<Screens>,
     head: usize,
-    changes: watch::Receiver<(Screen, u64)>,
+    changes: watch::Receiver<Latest>,
     boot: BootPictures,
 }
 
-/// The changes of the boot screen, of which the other heads have none.
+/// Follows the changes of the boot screen. For any head but the first, there are none.
 pub struct BootPictures(Option<watch::Receiver<Picture>>);
 
 impl BootPictures {
+    /// Waits for the next change, and returns the new picture.
     pub async fn next(&mut self) -> Picture {
         if let Some(pictures) = &mut self.0
             && pictures.changed().await.is_ok()
@@ -191,12 +226,14 @@ impl BootPictures {
 }
 
 impl Subscription {
+    /// Waits until the state of the head passes `is_wanted`, and returns that state.
     pub async fn wait_for(&mut self, is_wanted: impl Fn(&Screen) -> bool) -> Screen {
         loop {
             let screen = self.screens.screen(self.head);
             if is_wanted(&screen) {
                 return screen;
             }
+            // Holding the frame would keep its tiles from the device.
             drop(screen);
             self.changed().await;
         }

@@ -32,7 +32,11 @@ pub struct Started {
 }
 
 /// Enters the sandbox, connects to the guest's devices, and adds a task for each listener to `tasks`.
-pub async fn start(setup: Setup, supervisor: &Arc<Supervisor>, tasks: &mut Tasks) -> Result<Started> {
+pub async fn start(
+    setup: Setup,
+    supervisor: &Arc<Supervisor>,
+    tasks: &mut Tasks,
+) -> Result<Started> {
     let Setup { options, sockets, .. } = setup;
 
     // Both the layout and the number of cores come from files, which the sandbox puts out of reach.
@@ -108,7 +112,9 @@ pub async fn start(setup: Setup, supervisor: &Arc<Supervisor>, tasks: &mut Tasks
     if let Some(socket) = sockets.listed {
         // A gateway reaches the web viewer's routes through the socket in the list of VMs.
         let listener = Listener::new(socket, DescriptorShare::default())?;
-        tasks.spawn(api.listen(listener, Router::new().nest(LISTED_ROUTES, web.routes_without_token())));
+        tasks.spawn(
+            api.listen(listener, Router::new().nest(LISTED_ROUTES, web.routes_without_token())),
+        );
     }
     Ok(Started { credentials, web })
 }

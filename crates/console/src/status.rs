@@ -9,8 +9,8 @@ use virtgpud_sandbox::SandboxStatus;
 
 use super::credentials::Credentials;
 use super::guest::Guest;
-use super::supervisor::Supervisor;
 use super::session::Sessions;
+use super::supervisor::Supervisor;
 
 pub struct Reporter {
     pub guest: Guest,

@@ -18,7 +18,7 @@ use virtgpud_ipc::console::ClipboardPolicy;
 use virtgpud_screen::Rect;
 
 use self::clipboard::Clipboard;
-pub use self::clipboard::{Content, Giver, Presence};
+pub use self::clipboard::{Content, Giver, GuestCopies, Presence};
 use self::link::Session;
 pub use self::link::Source;
 #[cfg(any(test, fuzzing))]
@@ -75,10 +75,6 @@ impl Agent {
             Err(AgentError::NotServed) => AgentStatus::Off,
             Err(_) => AgentStatus::Absent,
         }
-    }
-
-    pub fn policy(&self) -> ClipboardPolicy {
-        self.policy
     }
 
     fn session(&self) -> Result<Arc<Session>, AgentError> {

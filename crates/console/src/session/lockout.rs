@@ -11,8 +11,8 @@ use virtgpud_net::limits::{FREE_LOGIN_FAILURES, LOGIN_MEMORY, MAX_SUSPECTS};
 
 use crate::limits::LOGIN_LOCKOUT;
 
-/// Once the table of failures is full, all further origins share the record under this address.
-const OVERFLOW_ORIGIN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+/// Once the table of failures is full, all further hosts share the record under this address.
+const OVERFLOW_HOST: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 /// Why a viewer is not let in. The viewer is sent the text.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,7 +25,7 @@ pub enum LoginError {
     TooManyViewers,
 }
 
-/// The recent failed logins of each origin.
+/// The recent failed logins of each host.
 #[derive(Default)]
 pub struct Lockouts {
     failures: Mutex<HashMap<IpAddr, Failures>>,
@@ -50,15 +50,15 @@ impl Lockouts {
     /// Decides on a login, and counts it if it fails. During a lockout even the right password
     /// fails, since guessing could otherwise go on.
     pub fn check(&self, peer: Peer, is_right: bool) -> Result<(), LoginError> {
-        self.check_at(peer.origin(), is_right, Instant::now())
+        self.check_at(peer.host(), is_right, Instant::now())
     }
 
-    fn check_at(&self, origin: IpAddr, is_right: bool, now: Instant) -> Result<(), LoginError> {
+    fn check_at(&self, host: IpAddr, is_right: bool, now: Instant) -> Result<(), LoginError> {
         let mut failures = lock(&self.failures);
         failures.retain(|_, record| now.duration_since(record.last) < LOGIN_MEMORY);
-        let has_room = failures.len() < MAX_SUSPECTS || failures.contains_key(&origin);
-        let origin = if has_room { origin } else { OVERFLOW_ORIGIN };
-        let record = failures.get(&origin).copied().unwrap_or(Failures { count: 0, last: now });
+        let has_room = failures.len() < MAX_SUSPECTS || failures.contains_key(&host);
+        let host = if has_room { host } else { OVERFLOW_HOST };
+        let record = failures.get(&host).copied().unwrap_or(Failures { count: 0, last: now });
         if let Some(end) = record.lockout_end()
             && now < end
         {
@@ -67,7 +67,7 @@ impl Lockouts {
         if is_right {
             return Ok(());
         }
-        failures.insert(origin, Failures { count: record.count.saturating_add(1), last: now });
+        failures.insert(host, Failures { count: record.count.saturating_add(1), last: now });
         Err(LoginError::WrongPassword)
     }
 }

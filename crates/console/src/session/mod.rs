@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 use virtgpud_control::ViewerStatus;
 use virtgpud_ipc::console::Options;
-use virtgpud_net::{Pass, Peer, Places};
+use virtgpud_net::{Limiter, Peer, Permit};
 
-pub use self::lockout::LoginError;
 use self::lockout::Lockouts;
+pub use self::lockout::LoginError;
 use self::rights::Machine;
 pub use self::rights::{Control, Denied, Paster, Rights, View};
 use self::roster::{Entry, Roster};
@@ -32,7 +32,7 @@ use crate::resize::Asker;
 /// The admission of viewers, which all front ends share.
 pub struct Sessions {
     machine: Arc<Machine>,
-    handshakes: Arc<Places>,
+    handshakes: Arc<Limiter>,
     lockouts: Lockouts,
     roster: Arc<Roster>,
 }
@@ -42,14 +42,14 @@ impl Sessions {
     pub fn new(guest: Guest, options: &Options) -> Arc<Self> {
         Arc::new(Self {
             machine: Arc::new(Machine { guest, options: options.clone() }),
-            handshakes: Places::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
+            handshakes: Limiter::new(MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST),
             lockouts: Lockouts::default(),
             roster: Arc::default(),
         })
     }
 
     /// A permit for a connection that has not logged in yet. Without one, close the connection.
-    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Pass> {
+    pub fn admit(&self, peer: Peer, has_descriptors: bool) -> Option<Permit> {
         self.handshakes.admit(peer, has_descriptors)
     }
 

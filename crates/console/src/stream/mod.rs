@@ -31,6 +31,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use virtgpud_control::Signal;
+use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::{Frame, Rect, Screen, Size};
 
 pub use self::damage::Piece;
@@ -40,10 +41,10 @@ use self::encode::{Encoding, Pipeline, SharedJpegs, Source};
 use self::no_signal::NoSignal;
 use self::pacing::{Delivery, Pacer};
 pub use self::pacing::{Flight, Opening};
-use virtgpud_rfb::PixelFormat;
-use self::plan::{Planner, SharedScrolls};
+use self::plan::Planner;
 use self::quality::Quality;
 pub use self::scroll::Scroll;
+use self::scroll::SharedScrolls;
 use self::workers::Workers;
 use crate::limits::{FRAME_ON_LINK, REPAINT_ON_LINK, STILL_ON_LINK};
 
@@ -412,7 +413,9 @@ mod tests {
                 let blocks = &payload[4..];
                 assert_eq!(blocks.starts_with(&ZLIB_HEADER), first == 0);
                 let mut pixels = Vec::with_capacity(SIZE.area() * 8);
-                inflater.decompress_vec(blocks, &mut pixels, flate2::FlushDecompress::Sync).unwrap();
+                inflater
+                    .decompress_vec(blocks, &mut pixels, flate2::FlushDecompress::Sync)
+                    .unwrap();
                 let expected = (first..).take(SIZE.area()).flat_map(u32::to_le_bytes);
                 assert_eq!(pixels, Vec::from_iter(expected));
             }

@@ -1,4 +1,8 @@
-//! How far the quality of moving pictures is lowered, for a link that cannot carry them.
+//! Lowering the quality of moving pictures, for a link that cannot carry them.
+//!
+//! A slow viewer looks like a slow link, but lower quality does not help it. The two are told apart by
+//! the rate in bytes: a link keeps its rate when pictures shrink, while a viewer takes as long for
+//! smaller pictures, and so its rate falls with their size.
 
 use std::time::Duration;
 
@@ -6,31 +10,32 @@ use super::pacing::Delivery;
 use crate::limits::FRAME_ON_LINK;
 
 /// Each decision rests on this many updates, or on as many as keep the link busy for this long.
-const UPDATES: u32 = 4;
-const ENOUGH: Duration = Duration::from_millis(250);
+const WINDOW_UPDATES: u32 = 4;
+const WINDOW_TIME: Duration = Duration::from_millis(250);
 /// If frames take this many times too long, the quality goes down two levels at once.
 const FAR_TOO_SLOW: f64 = 4.0;
-/// A level more makes pictures about this much larger.
-const STEP: f64 = 1.5;
+/// One level more makes pictures about this many times larger.
+const LEVEL_GROWTH: f64 = 1.5;
 /// The share of its time for which a full link is busy.
-const FULL: f64 = 0.8;
-/// A slow viewer looks like a slow link, but takes as long for smaller pictures, and so its rate falls
-/// with their size. Below this share of the rate at full quality, the quality is lowered no further.
-const STILL_HELPS: f64 = 0.8;
-/// Below this share, the quality is raised again. If frames are late too, the link may have become
-/// slower instead, and going back to full quality tells which it is.
-const NO_HELP: f64 = 0.6;
+const FULL_BUSY_SHARE: f64 = 0.8;
+/// Below this share of the rate at full quality, the quality is lowered no further.
+const HELPFUL_RATE_SHARE: f64 = 0.8;
+/// Below this share of that rate, the quality is raised again. If frames are late too, the link may have
+/// become slower instead, and going back to full quality tells which it is.
+const USELESS_RATE_SHARE: f64 = 0.6;
 
+/// Decides by how many levels one viewer's quality is lowered.
 #[derive(Default)]
 pub struct Quality {
     reduction: u8,
-    /// In bytes a second, when the quality was last the viewer's own.
+    /// The rate when the quality was last the viewer's own, in bytes a second.
     full_rate: f64,
-    recent: Totals,
+    window: Window,
 }
 
+/// The totals of the updates since the last decision.
 #[derive(Default)]
-struct Totals {
+struct Window {
     updates: u32,
     bytes: u64,
     busy: Duration,
@@ -38,23 +43,28 @@ struct Totals {
 }
 
 impl Quality {
-    /// In levels.
+    /// The number of levels by which the quality is lowered now.
     pub fn reduction(&self) -> u8 {
         self.reduction
     }
 
-    /// `most` is the viewer's own level.
-    pub fn learn(&mut self, Delivery { flight, busy, idle }: &Delivery, most: u8) {
-        if flight.reduction != Some(self.reduction) {
+    /// Takes an acknowledged update into account, if it was a moving picture at the current quality.
+    /// The reduction is never raised above `max_reduction`, which is the viewer's own level.
+    pub fn learn(&mut self, delivery: &Delivery, max_reduction: u8) {
+        if delivery.flight.reduction != Some(self.reduction) {
             return;
         }
-        let recent = &mut self.recent;
-        (recent.updates, recent.bytes) = (recent.updates + 1, recent.bytes + flight.bytes);
-        (recent.busy, recent.idle) = (recent.busy + *busy, recent.idle + *idle);
-        if recent.updates < UPDATES && recent.busy < ENOUGH {
-            return;
+        self.window.updates += 1;
+        self.window.bytes += delivery.flight.bytes;
+        self.window.busy += delivery.busy;
+        self.window.idle += delivery.idle;
+        if self.window.updates >= WINDOW_UPDATES || self.window.busy >= WINDOW_TIME {
+            self.decide(max_reduction);
         }
-        let Totals { updates, bytes, busy, idle } = std::mem::take(recent);
+    }
+
+    fn decide(&mut self, max_reduction: u8) {
+        let Window { updates, bytes, busy, idle } = std::mem::take(&mut self.window);
         let rate = bytes as f64 / busy.as_secs_f64();
         if self.reduction == 0 {
             self.full_rate = rate;
@@ -63,12 +73,16 @@ impl Quality {
         let slowness = (busy / updates).div_duration_f64(FRAME_ON_LINK);
         let busy_share = busy.div_duration_f64(busy + idle);
         let rate_share = rate / self.full_rate;
-        if rate_share < NO_HELP && slowness > STEP {
+
+        let is_overloaded = slowness > 1.0 && busy_share > FULL_BUSY_SHARE;
+        let has_room = slowness * LEVEL_GROWTH < 1.0 || busy_share * LEVEL_GROWTH < FULL_BUSY_SHARE;
+        let is_useless = rate_share < USELESS_RATE_SHARE;
+        if is_useless && slowness > LEVEL_GROWTH {
             self.reduction = 0;
-        } else if slowness > 1.0 && busy_share > FULL && rate_share >= STILL_HELPS {
+        } else if is_overloaded && rate_share >= HELPFUL_RATE_SHARE {
             let levels = if slowness > FAR_TOO_SLOW { 2 } else { 1 };
-            self.reduction = (self.reduction + levels).min(most);
-        } else if slowness * STEP < 1.0 || busy_share * STEP < FULL || rate_share < NO_HELP {
+            self.reduction = (self.reduction + levels).min(max_reduction);
+        } else if has_room || is_useless {
             self.reduction = self.reduction.saturating_sub(1);
         }
     }
@@ -104,17 +118,20 @@ mod tests {
 
     impl Simulation {
         fn new(round_trip: u32) -> Self {
-            let (mut pacer, now, round_trip) =
-                (Pacer::default(), Instant::now(), TICK * round_trip);
+            let round_trip = TICK * round_trip;
+            let now = Instant::now();
+            let mut pacer = Pacer::default();
             pacer.sent(Flight::empty(now));
             let echoes = [now + round_trip].into();
             Self { pacer, quality: Quality::default(), round_trip, now, link_free: now, echoes }
         }
 
-        /// Ten seconds in which a frame keeps the link or the viewer busy for `time_of` its bytes.
-        /// The outcome is that of the last five.
+        /// Plays ten seconds, and returns the outcome of the last five. `time_of` gives the time for
+        /// which a frame of so many bytes keeps the link or the viewer busy.
         fn play(&mut self, time_of: impl Fn(u32) -> Duration) -> Outcome {
-            let (mut frames, mut queue, mut is_new) = (0, Duration::ZERO, false);
+            let mut frames = 0;
+            let mut queue = Duration::ZERO;
+            let mut is_new = false;
             for tick in 0..10_000 {
                 self.now += TICK;
                 is_new |= tick % 33 == 0;
@@ -132,7 +149,8 @@ mod tests {
                         ..flight
                     });
                     if tick >= 5000 {
-                        (frames, queue) = (frames + 1, queue.max(self.link_free - self.now));
+                        frames += 1;
+                        queue = queue.max(self.link_free - self.now);
                     }
                     self.link_free = self.link_free.max(self.now) + time_of(bytes);
                     self.echoes.push_back(self.link_free + self.round_trip);

@@ -1,34 +1,69 @@
 //! Noticing that part of the picture has moved up or down, so that a viewer can copy it.
 //!
-//! This is only a guess. The caller applies it to what the viewer has, and sends what still differs.
+//! The distance is only a guess. It is applied to the old picture, and what then still differs is sent.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use virtgpud_base::sync::lock;
 use virtgpud_screen::{Frame, PixelFormat, Rect};
 
-/// Less than this is cheap to send anyway.
+/// A narrower or lower change than this is cheap to send anyway.
 const MIN_SIDE: u32 = 128;
 /// Rows are recognised by a few narrow strips, so that a scroll bar beside them does no harm.
 const STRIPS: u32 = 4;
 const STRIP_WIDTH: u32 = 48;
+/// So many rows of those strips must agree on a distance.
 const MIN_VOTES: usize = 24;
 
-/// `to` is what lay at `from_y`.
+/// A vertical copy within the picture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scroll {
+    /// The destination. The source has the same size and x.
     pub to: Rect,
     pub from_y: u32,
 }
 
+/// A change of the picture, expressed as a scroll.
 #[derive(Clone)]
 pub struct Scrolled {
     pub scroll: Scroll,
-    /// What differs after the copy.
+    /// What still differs after the copy.
     pub rest: Vec<Rect>,
 }
 
-/// Finds a copy that spares at least half of `changes`, which lead from `old` to `new`.
-pub fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
+/// A cache of searches, so that viewers that go between the same two frames search only once.
+#[derive(Default)]
+pub struct SharedScrolls(Mutex<Vec<Search>>);
+
+struct Search {
+    old: Weak<Frame>,
+    new: Weak<Frame>,
+    result: Arc<OnceLock<Option<Scrolled>>>,
+}
+
+impl SharedScrolls {
+    /// Finds a copy that spares at least half of `changes`, which lead from `old` to `new`. If another
+    /// viewer is making that search, this waits for its result.
+    pub fn find(&self, old: &Arc<Frame>, new: &Arc<Frame>, changes: &[Rect]) -> Option<Scrolled> {
+        self.result_of(old, new).get_or_init(|| find(old, new, changes)).clone()
+    }
+
+    fn result_of(&self, old: &Arc<Frame>, new: &Arc<Frame>) -> Arc<OnceLock<Option<Scrolled>>> {
+        let (old, new) = (Arc::downgrade(old), Arc::downgrade(new));
+        let mut searches = lock(&self.0);
+        searches.retain(|search| search.old.strong_count() > 0 && search.new.strong_count() > 0);
+        let is_same = |search: &&Search| search.old.ptr_eq(&old) && search.new.ptr_eq(&new);
+        if let Some(search) = searches.iter().find(is_same) {
+            return search.result.clone();
+        }
+        let result = Arc::default();
+        searches.push(Search { old, new, result: Arc::clone(&result) });
+        result
+    }
+}
+
+fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
     let bounds = changes.iter().copied().reduce(Rect::union)?;
     if bounds.width.min(bounds.height) < MIN_SIDE {
         return None;
@@ -42,30 +77,35 @@ pub fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
     copied.update_from(to, PixelFormat::Bgra, |x, y, piece| {
         old.read_into(Rect::new(x, y.wrapping_add_signed(distance), piece.len() as u32, 1), piece);
     });
-    let (rest, area) = (new.changes_since(&copied), |rects: &[Rect]| {
-        rects.iter().map(|rect| rect.area()).sum::<usize>()
-    });
-    (area(&rest) * 2 <= area(changes)).then_some(Scrolled { scroll, rest })
+    let rest = new.changes_since(&copied);
+    (total_area(&rest) * 2 <= total_area(changes)).then_some(Scrolled { scroll, rest })
 }
 
-/// How many rows lower in `old` most rows of `new` are found.
+fn total_area(rects: &[Rect]) -> usize {
+    rects.iter().map(|rect| rect.area()).sum()
+}
+
+/// The distance by which most rows within `bounds` have moved up from `old` to `new`. It is negative if
+/// they have moved down.
 fn likeliest_distance(old: &Frame, new: &Frame, bounds: Rect) -> Option<i32> {
-    let (mut votes, mut before, mut after) = (HashMap::<i32, usize>::new(), Vec::new(), Vec::new());
+    let mut votes = HashMap::<i32, usize>::new();
+    let (mut before, mut after) = (Vec::new(), Vec::new());
     for index in 0..STRIPS {
         let x = bounds.x + (bounds.width - STRIP_WIDTH) * (2 * index + 1) / (2 * STRIPS);
         let strip = Rect { x, width: STRIP_WIDTH, ..bounds };
         old.read(strip, &mut before);
         new.read(strip, &mut after);
-        // A row that is there twice, such as an empty one, says nothing.
-        let mut places = HashMap::new();
+        // The y of each old row, by its fingerprint. A row that is there twice, such as an empty one,
+        // says nothing, and has `None`.
+        let mut old_rows = HashMap::new();
         for (y, row) in (0..).zip(before.chunks(STRIP_WIDTH as usize)) {
-            places.entry(fingerprint(row)).and_modify(|place| *place = None).or_insert(Some(y));
+            old_rows.entry(fingerprint(row)).and_modify(|old_y| *old_y = None).or_insert(Some(y));
         }
         for (y, row) in (0..).zip(after.chunks(STRIP_WIDTH as usize)) {
-            if let Some(place) =
-                places.get(&fingerprint(row)).copied().flatten().filter(|&place| place != y)
+            if let Some(&Some(old_y)) = old_rows.get(&fingerprint(row))
+                && old_y != y
             {
-                *votes.entry(place - y).or_default() += 1;
+                *votes.entry(old_y - y).or_default() += 1;
             }
         }
     }
@@ -73,9 +113,11 @@ fn likeliest_distance(old: &Frame, new: &Frame, bounds: Rect) -> Option<i32> {
     (count >= MIN_VOTES).then_some(distance)
 }
 
+/// A quick multiplicative hash. A collision can only spoil the guess.
 fn fingerprint(row: &[u32]) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     row.iter().fold(0, |hash: u64, &pixel| {
-        (hash.rotate_left(5) ^ u64::from(pixel)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        (hash.rotate_left(5) ^ u64::from(pixel)).wrapping_mul(GOLDEN_RATIO)
     })
 }
 

@@ -26,7 +26,7 @@ use log::{debug, info, warn};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use virtgpud_net::limits::LOGIN_DEADLINE;
-use virtgpud_net::{Listener, Pass, Stream};
+use virtgpud_net::{Listener, Permit, Stream};
 use virtgpud_viewer::limits::MAX_QUEUED_MESSAGES;
 
 use self::channels::{Outbox, Subscriptions};
@@ -71,7 +71,7 @@ impl Server {
         stream: Stream,
         applicant: Applicant,
         security: &Security,
-        permit: Pass,
+        permit: Permit,
     ) {
         let Applicant { peer, head, .. } = applicant;
         let login = handshake::run(stream, applicant, security, &self.sessions);

@@ -81,7 +81,8 @@ impl Reader {
                 self.subscriptions.send_modify(|wanted| wanted.clipboard_requests += 1);
             }
             Message::UnaskedClipboardBytes(limit) => {
-                self.subscriptions.send_modify(|wanted| wanted.unasked_clipboard_bytes = Some(limit));
+                self.subscriptions
+                    .send_modify(|wanted| wanted.unasked_clipboard_bytes = Some(limit));
             }
             Message::SetSoundFormat(format) => {
                 self.sound_format = format;

@@ -80,7 +80,11 @@ async fn play(
     }
 }
 
-async fn send_samples(samples: &[Pair], converter: &mut Converter, outbox: &Outbox) -> io::Result<()> {
+async fn send_samples(
+    samples: &[Pair],
+    converter: &mut Converter,
+    outbox: &Outbox,
+) -> io::Result<()> {
     let data = converter.convert(samples)?;
     if !data.is_empty() {
         outbox.send(wire::sound(&data)).await?;

@@ -80,7 +80,10 @@ fn refuse(peer: Peer, status: StatusCode, reason: &str) -> Response {
 impl FromRequestParts<Arc<Server>> for Role {
     type Rejection = QueryRejection;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Server>) -> Result<Self, QueryRejection> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        _: &Arc<Server>,
+    ) -> Result<Self, QueryRejection> {
         #[derive(Deserialize)]
         struct WatchQuery {
             #[serde(default)]

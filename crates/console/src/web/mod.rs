@@ -100,7 +100,7 @@ impl Server {
             let (stream, peer) = listener.accept().await;
             let Some(permit) = self.sessions.admit(peer, listener.has_room()) else { continue };
             let tls = self.credentials.security().tls.clone();
-            tokio::spawn(http::serve_stranger(stream, peer, permit, tls, routes.clone()));
+            tokio::spawn(http::serve_untrusted(stream, peer, permit, tls, routes.clone()));
         }
     }
 }

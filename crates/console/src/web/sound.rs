@@ -78,7 +78,10 @@ async fn play(
 }
 
 /// The messages that carry `samples`, which are `None` when the guest has stopped playing.
-fn to_messages(samples: Option<&[Pair]>, encoder: Option<&mut Encoder>) -> io::Result<Vec<Message>> {
+fn to_messages(
+    samples: Option<&[Pair]>,
+    encoder: Option<&mut Encoder>,
+) -> io::Result<Vec<Message>> {
     Ok(match (encoder, samples) {
         (Some(encoder), _) => {
             let packets = encoder.encode(samples.unwrap_or(&TRAILING_SILENCE))?;

@@ -1,9 +1,10 @@
-//! What one viewer is owed, and which of it is moving.
+//! Which pixels one viewer is owed, and which of them are moving.
 //!
-//! The screen is tracked in cells. A cell that keeps changing may be sent lossily, and is repainted
-//! exactly once it has settled. So may a picture that is too much for a slow link. Everything else is
-//! always exact, so text stays sharp.
+//! The screen is tracked in cells. A cell that keeps changing may be sent lossily, which leaves it
+//! *blurred*, and is repainted exactly once it has settled. The same goes for a picture that is too
+//! much for a slow link. Everything else is always exact, so text stays sharp.
 
+mod join;
 mod video;
 
 use std::collections::BTreeMap;
@@ -11,30 +12,38 @@ use std::time::{Duration, Instant};
 
 use virtgpud_screen::{Frame, Rect, Size};
 
+use self::join::join;
+use self::video::Placement;
 use crate::limits::SETTLE_TIME;
 
+/// The side of a cell, in pixels.
 const CELL: u32 = 64;
-/// A change smaller than this, such as a typed letter or a blinking caret, is never motion.
+/// A change of fewer pixels than this, such as a typed letter or a blinking caret, is never motion.
 pub const MOTION_AREA: usize = 2048;
-/// Changes in a row, each before the last has settled, that make motion.
+/// So many changes in a row, each before the last has settled, make motion.
 const MOTION_STREAK: u8 = 3;
 /// The most that one update adds to the clock, so that motion is still motion on a slow link.
-const BUSY_STEP: Duration = Duration::from_millis(100);
+const MAX_BUSY_STEP: Duration = Duration::from_millis(100);
 
+/// What a piece of an update shows, which decides how it may be encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
+    /// One colour.
     Solid(u32),
+    /// Pixels that must arrive exactly.
     Still,
-    /// Still, but more than the link carries in good time.
+    /// Still pixels, but more than the link carries in good time. They may go as JPEG.
     Hurried,
+    /// Pixels that keep changing. They may go as JPEG.
     Moving,
+    /// The largest patch of motion, which goes to the video encoder.
     Video,
 }
 
 /// A part of an update, and what it shows.
 pub type Piece = (Rect, Content);
 
-/// Which lossy codings the viewer allows.
+/// The lossy encodings that a viewer allows.
 #[derive(Clone, Copy)]
 pub struct Lossy {
     pub jpeg: bool,
@@ -44,21 +53,23 @@ pub struct Lossy {
 /// How many exact pixels the link has room for in one update.
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// More than this are hurried.
+    /// If more still pixels than this have changed, they are [`Content::Hurried`].
     pub new: usize,
-    /// More than this wait for the next update.
+    /// Repaints beyond this wait for the next update.
     pub repainted: usize,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Cell {
-    /// Not yet sent.
+    /// The bounds of what has not been sent yet.
     dirty: Option<Rect>,
-    /// Sent, but not exactly.
+    /// The bounds of what has been sent, but not exactly.
     blurred: Option<Rect>,
-    /// All that has changed since the streak became motion.
+    /// The bounds of all that has changed since the streak became motion.
     motion: Option<Rect>,
+    /// The number of large changes since the cell last settled.
     streak: u8,
+    /// The time of the last of those, by [`Damage::clock`].
     changed_at: Duration,
 }
 
@@ -66,35 +77,47 @@ impl Cell {
     fn is_moving(&self) -> bool {
         self.streak >= MOTION_STREAK
     }
+
+    /// When the cell settles unless it changes again, by [`Damage::clock`].
+    fn settles_at(&self) -> Duration {
+        self.changed_at + SETTLE_TIME
+    }
+
+    /// Whether the viewer has all of its pixels exactly.
+    fn is_exact(&self) -> bool {
+        self.dirty.is_none() && self.blurred.is_none()
+    }
 }
 
+/// The difference between the screen and what one viewer has of it.
 pub struct Damage {
     size: Size,
-    /// By their index. Those with nothing to tell are left out, so that a typed letter costs little.
+    /// The cells by their index. Exact, settled ones are left out, so that a typed letter costs little.
     cells: BTreeMap<usize, Cell>,
-    /// Runs like real time while the viewer is idle, and slower while it struggles.
+    /// The time by which cells settle. It runs like real time while the viewer is idle, and slower
+    /// while the viewer struggles.
     clock: Duration,
+    /// When `clock` was last advanced.
     ticked: Instant,
+    /// Whether the last update was empty.
     is_idle: bool,
-    /// Where the video is, and since when.
-    video: Option<(Rect, Duration)>,
+    video: Option<Placement>,
 }
 
+/// Widens `bounds` to include `rect`.
 fn grow(bounds: &mut Option<Rect>, rect: Rect) {
     *bounds = Some(bounds.map_or(rect, |bounds| bounds.union(rect)));
 }
 
-fn reaches(bounds: Option<Rect>, area: Rect) -> bool {
+fn overlaps(bounds: Option<Rect>, area: Rect) -> bool {
     bounds.is_some_and(|bounds| bounds.intersection(area).is_some())
 }
 
 impl Damage {
-    /// Everything is owed at first.
+    /// The damage of a viewer that is owed a whole screen of this size.
     pub fn new(size: Size) -> Self {
-        let cells = size
-            .rect()
-            .pieces(Size::new(CELL, CELL))
-            .map(|rect| Cell { dirty: Some(rect), ..Cell::default() });
+        let rects = size.rect().pieces(Size::new(CELL, CELL));
+        let cells = rects.map(|rect| Cell { dirty: Some(rect), ..Cell::default() });
         Self {
             size,
             cells: cells.enumerate().collect(),
@@ -105,7 +128,7 @@ impl Damage {
         }
     }
 
-    /// The index of each cell that `area` touches, with their common part.
+    /// The index of each cell that `area` touches, with the part of `area` that lies in it.
     fn parts(&self, area: Rect) -> impl Iterator<Item = (usize, Rect)> + use<> {
         area.intersection(self.size.rect()).unwrap_or_default().grid(self.size, CELL)
     }
@@ -118,96 +141,129 @@ impl Damage {
         self.cells.entry(index).or_default()
     }
 
+    /// Records that the viewer lacks `area`. This does not count as motion.
     pub fn owe(&mut self, area: Rect) {
-        self.parts(area).for_each(|(index, part)| grow(&mut self.cell_mut(index).dirty, part));
+        for (index, part) in self.parts(area) {
+            grow(&mut self.cell_mut(index).dirty, part);
+        }
     }
 
+    /// Records that `area` has been sent lossily.
     pub fn blur(&mut self, area: Rect) {
-        self.parts(area).for_each(|(index, part)| grow(&mut self.cell_mut(index).blurred, part));
+        for (index, part) in self.parts(area) {
+            grow(&mut self.cell_mut(index).blurred, part);
+        }
     }
 
-    /// In how many cells the viewer lacks pixels, or has them inexactly.
-    pub fn unsettled_cells(&self) -> usize {
-        self.cells.values().filter(|cell| cell.dirty.is_some() || cell.blurred.is_some()).count()
+    /// The number of cells in which the viewer lacks pixels, or has them blurred.
+    pub fn inexact_cells(&self) -> usize {
+        self.cells.values().filter(|cell| !cell.is_exact()).count()
     }
 
+    /// Whether any cell keeps changing.
     pub fn has_motion(&self) -> bool {
         self.cells.values().any(Cell::is_moving)
     }
 
-    /// Whether the viewer has all pixels, and none of a lossy motion, so that a scroll can be copied.
+    /// Whether a scroll can be sent as a copy: the viewer has all pixels, and none of a lossy motion.
     pub fn allows_copy(&self) -> bool {
-        !self
-            .cells
-            .values()
-            .any(|it| it.dirty.is_some() || (it.blurred.is_some() && it.is_moving()))
+        let forbids =
+            |cell: &Cell| cell.dirty.is_some() || (cell.blurred.is_some() && cell.is_moving());
+        !self.cells.values().any(forbids)
     }
 
-    /// A copy of anything blurred is blurred too, and is repainted once the scrolling has stopped.
+    /// Records that the viewer copies `from` to `to`. A copy of anything blurred is blurred too, and is
+    /// repainted once the scrolling has stopped.
     pub fn copy(&mut self, from: Rect, to: Rect) {
         if self.parts(from).any(|(index, _)| self.cell(index).blurred.is_some()) {
             self.blur(to);
-            self.parts(to).for_each(|(index, _)| self.cell_mut(index).changed_at = self.clock);
-        }
-    }
-
-    /// Records what has changed since the last call.
-    pub fn advance(&mut self, changes: &[Rect], now: Instant) {
-        let elapsed = now.duration_since(std::mem::replace(&mut self.ticked, now));
-        self.clock += if self.is_idle { elapsed } else { elapsed.min(BUSY_STEP) };
-        for cell in
-            self.cells.values_mut().filter(|cell| cell.changed_at + SETTLE_TIME <= self.clock)
-        {
-            (cell.streak, cell.motion) = (0, None);
-        }
-        for &change in changes {
-            self.owe(change);
-            for (index, part) in self.parts(change).filter(|_| change.area() >= MOTION_AREA) {
-                let cell = self.cells.entry(index).or_default();
-                (cell.streak, cell.changed_at) = (cell.streak.saturating_add(1), self.clock);
-                if cell.is_moving() {
-                    grow(&mut cell.motion, part);
-                }
+            for (index, _) in self.parts(to) {
+                self.cell_mut(index).changed_at = self.clock;
             }
         }
     }
 
-    /// When the next blurred cell that reaches into `area` will be due its repaint.
+    /// Advances the clock to `now`, and records what has changed since the last call.
+    pub fn advance(&mut self, changes: &[Rect], now: Instant) {
+        let elapsed = now.duration_since(self.ticked);
+        self.ticked = now;
+        self.clock += if self.is_idle { elapsed } else { elapsed.min(MAX_BUSY_STEP) };
+        for cell in self.cells.values_mut() {
+            if cell.settles_at() <= self.clock {
+                cell.streak = 0;
+                cell.motion = None;
+            }
+        }
+        for &change in changes {
+            self.owe(change);
+            if change.area() >= MOTION_AREA {
+                self.extend_streaks(change);
+            }
+        }
+    }
+
+    fn extend_streaks(&mut self, change: Rect) {
+        for (index, part) in self.parts(change) {
+            let cell = self.cells.entry(index).or_default();
+            cell.streak = cell.streak.saturating_add(1);
+            cell.changed_at = self.clock;
+            if cell.is_moving() {
+                grow(&mut cell.motion, part);
+            }
+        }
+    }
+
+    /// When the next blurred cell that overlaps `area` is due to be repainted.
     pub fn next_repaint(&self, area: Rect) -> Option<Instant> {
-        let due = self
-            .cells
-            .values()
-            .filter(|cell| reaches(cell.blurred, area))
-            .map(|cell| cell.changed_at + SETTLE_TIME)
-            .min()?;
+        let blurred = self.cells.values().filter(|cell| overlaps(cell.blurred, area));
+        let due = blurred.map(Cell::settles_at).min()?;
         Some(self.ticked + due.saturating_sub(self.clock))
     }
 
-    /// Takes what is owed within `area`, as pieces to be drawn in order.
-    pub fn take(
+    /// Takes what is owed within `area`, as pieces to be drawn in order. A video comes first. The caller
+    /// reports to [`Self::blur`] which of the others have gone lossily.
+    pub fn take(&mut self, frame: &Frame, area: Rect, lossy: Lossy, budget: Budget) -> Vec<Piece> {
+        self.video = if lossy.video { self.place_video(area) } else { None };
+        let mut pieces = Vec::new();
+        if let Some(Placement { rect, .. }) = self.video
+            && self.take_video(frame, rect)
+        {
+            pieces.push((rect, Content::Video));
+        }
+
+        let is_hurried = lossy.jpeg && self.owed_still_pixels(area) > budget.new;
+        let repaint_budget = if is_hurried { 0 } else { budget.repainted };
+        for (rect, content) in join(self.take_cells(frame, area, lossy, repaint_budget)) {
+            let hurries = is_hurried && content == Content::Still && rect.area() >= MOTION_AREA;
+            pieces.push((rect, if hurries { Content::Hurried } else { content }));
+        }
+        self.cells.retain(|_, cell| !cell.is_exact() || cell.streak > 0);
+        self.is_idle = pieces.is_empty();
+        pieces
+    }
+
+    fn owed_still_pixels(&self, area: Rect) -> usize {
+        let owed =
+            self.cells.values().filter(|cell| !cell.is_moving() && overlaps(cell.dirty, area));
+        owed.filter_map(|cell| cell.dirty).map(Rect::area).sum()
+    }
+
+    /// Takes one piece from each cell that is dirty in `area`, or is due a repaint there. Repainting
+    /// stops once it has reached `repaint_budget` pixels.
+    fn take_cells(
         &mut self,
         frame: &Frame,
         area: Rect,
         lossy: Lossy,
-        budget: Budget,
+        repaint_budget: usize,
     ) -> Vec<Piece> {
-        self.video = if lossy.video {
-            self.place_video().filter(|(video, _)| area.contains(*video))
-        } else {
-            None
-        };
-        let video = self.video.and_then(|(video, _)| self.take_video(frame, video));
-        let owed = self
-            .cells
-            .values()
-            .filter(|cell| !cell.is_moving() && reaches(cell.dirty, area))
-            .filter_map(|cell| cell.dirty);
-        let is_hurried = lossy.jpeg && owed.map(Rect::area).sum::<usize>() > budget.new;
-        let (mut pieces, mut repainted) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut repainted = 0;
         for cell in self.cells.values_mut() {
-            let is_due = reaches(cell.blurred, area) && cell.changed_at + SETTLE_TIME <= self.clock;
-            if let Some(blurred) =
-                cell.blurred.filter(|_| is_due && repainted < budget.repainted && !is_hurried)
+            if let Some(blurred) = cell.blurred
+                && blurred.intersection(area).is_some()
+                && cell.settles_at() <= self.clock
+                && repainted < repaint_budget
             {
                 repainted += blurred.area();
                 grow(&mut cell.dirty, blurred);
@@ -217,56 +273,15 @@ impl Damage {
                 continue;
             };
             cell.blurred.take_if(|blurred| rect.contains(*blurred));
-            let busy =
-                if lossy.jpeg && cell.is_moving() { Content::Moving } else { Content::Still };
-            pieces.push((rect, frame.solid_colour(rect).map_or(busy, Content::Solid)));
+            let content = match frame.solid_colour(rect) {
+                Some(colour) => Content::Solid(colour),
+                None if lossy.jpeg && cell.is_moving() => Content::Moving,
+                None => Content::Still,
+            };
+            pieces.push((rect, content));
         }
-        let hurry = |(rect, content): Piece| match content {
-            Content::Still if is_hurried && rect.area() >= MOTION_AREA => (rect, Content::Hurried),
-            _ => (rect, content),
-        };
-        let video = video.map(|video| (video, Content::Video));
-        let pieces: Vec<_> = video.into_iter().chain(join(pieces).into_iter().map(hurry)).collect();
-        self.cells
-            .retain(|_, cell| cell.dirty.is_some() || cell.blurred.is_some() || cell.streak > 0);
-        self.is_idle = pieces.is_empty();
         pieces
     }
-}
-
-/// Joins pieces of the same content that together make a rectangle: first along rows, then down.
-fn join(pieces: Vec<Piece>) -> Vec<Piece> {
-    let mut rows: Vec<Piece> = Vec::new();
-    for (rect, content) in pieces {
-        match rows.last_mut() {
-            Some((row, same))
-                if *same == content
-                    && (row.right(), row.y, row.height) == (rect.x, rect.y, rect.height) =>
-            {
-                row.width += rect.width;
-            }
-            _ => rows.push((rect, content)),
-        }
-    }
-    let mut blocks: Vec<Piece> = Vec::new();
-    let mut open = std::collections::HashMap::<_, usize>::new();
-    for (row, content) in rows {
-        let index = match open
-            .remove(&(row.x, row.width, row.y))
-            .filter(|&index| blocks[index].1 == content)
-        {
-            Some(index) => {
-                blocks[index].0.height += row.height;
-                index
-            }
-            None => {
-                blocks.push((row, content));
-                blocks.len() - 1
-            }
-        };
-        open.insert((row.x, row.width, row.bottom()), index);
-    }
-    blocks
 }
 
 #[cfg(test)]
@@ -280,24 +295,25 @@ mod tests {
     const UNLIMITED: Budget = Budget { new: usize::MAX, repainted: usize::MAX };
 
     fn frame() -> Frame {
-        let (mut frame, pixels) = (Frame::solid(SIZE, 0), Vec::from_iter(0..SIZE.area() as u32));
+        let mut frame = Frame::solid(SIZE, 0);
+        let pixels = Vec::from_iter(0..SIZE.area() as u32);
         frame.update(SIZE.rect(), Pixels::packed(&pixels, SIZE.width));
         frame
     }
 
     /// Reports `change` every `interval`, and returns the pieces of the last update.
-    fn play(
-        damage: &mut Damage,
-        change: &[Rect],
-        interval: Duration,
-        video: bool,
-    ) -> Vec<Piece> {
+    fn play(damage: &mut Damage, change: &[Rect], interval: Duration, video: bool) -> Vec<Piece> {
         let frame = frame();
         let mut update = |changes: &[Rect], wait| {
             damage.advance(changes, damage.ticked + wait);
             damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video }, UNLIMITED)
         };
-        (0..5).map(|_| (update(&[], Duration::ZERO), update(change, interval)).1).last().unwrap()
+        let mut last = Vec::new();
+        for _ in 0..5 {
+            update(&[], Duration::ZERO);
+            last = update(change, interval);
+        }
+        last
     }
 
     #[test]
@@ -339,7 +355,8 @@ mod tests {
     #[test]
     fn what_a_viewer_has_not_asked_for_holds_no_repaint_up() {
         let (mut damage, area) = (Damage::new(SIZE), Rect::new(0, 0, 64, 64));
-        let (lossy, budget) = (Lossy { jpeg: true, video: false }, Budget { new: 1, repainted: 1 });
+        let lossy = Lossy { jpeg: true, video: false };
+        let budget = Budget { new: 1, repainted: 1 };
         assert_eq!(damage.take(&frame(), area, lossy, budget), [(area, Content::Hurried)]);
         damage.blur(area);
         assert_eq!(damage.take(&frame(), area, lossy, budget), [(area, Content::Still)]);

@@ -1,4 +1,4 @@
-//! Which part of the motion goes as a video.
+//! Choosing the part of the motion that goes as a video.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,65 +8,85 @@ use virtgpud_screen::{Frame, Rect};
 use super::{Damage, grow};
 use crate::limits::{MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
 
-/// Less than this is not worth a video decoder.
+/// A narrower or lower patch than this is not worth a video decoder.
 const MIN_VIDEO_SIDE: u32 = 128;
-/// Moving a video's edges takes a key frame, so it is done at most this often.
-const VIDEO_STEADY: Duration = Duration::from_millis(500);
+/// Moving a video's edges takes a key frame, so they stay for at least this long.
+const MIN_VIDEO_LIFE: Duration = Duration::from_millis(500);
+/// Still cells are drawn over each frame of a video again. That pays for at most one cell in so many.
+const CELLS_PER_STILL_CELL: usize = 5;
+
+/// Where a video is.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub rect: Rect,
+    /// When it was put there, by [`Damage::clock`].
+    since: Duration,
+}
 
 impl Damage {
-    /// The largest patch of motion, kept where it is for as long as that will do.
-    pub(super) fn place_video(&self) -> Option<(Rect, Duration)> {
-        let patch = self.largest_patch()?;
-        if let Some((video, since)) = self.video
-            && (self.clock < since + VIDEO_STEADY
-                || (video.contains(patch) && patch.area() * 2 > video.area()))
-        {
-            return self.video;
+    /// Where the video should be now. `None` if there is too little motion, or it leaves `area`.
+    pub(super) fn place_video(&self, area: Rect) -> Option<Placement> {
+        self.cover(self.largest_patch()?).filter(|video| area.contains(video.rect))
+    }
+
+    /// A video for this patch of motion. The current one stays for as long as it will do.
+    fn cover(&self, patch: Rect) -> Option<Placement> {
+        if let Some(Placement { rect, since }) = self.video {
+            let is_young = self.clock < since + MIN_VIDEO_LIFE;
+            let fits = rect.contains(patch) && patch.area() * 2 > rect.area();
+            if is_young || fits {
+                return self.video;
+            }
         }
         // H.264 needs even sides. An odd last row or column goes the ordinary way.
-        let video = Rect {
+        let rect = Rect {
             width: patch.width.min(MAX_VIDEO_WIDTH) & !1,
             height: patch.height.min(MAX_VIDEO_HEIGHT) & !1,
             ..patch
         };
-        (video.width.min(video.height) >= MIN_VIDEO_SIDE).then_some((video, self.clock))
+        let is_worthwhile = rect.width.min(rect.height) >= MIN_VIDEO_SIDE;
+        is_worthwhile.then_some(Placement { rect, since: self.clock })
     }
 
+    /// The bounds of the largest patch of moving cells that touch each other.
     fn largest_patch(&self) -> Option<Rect> {
         let moving = self.cells.iter().filter_map(|(&index, cell)| Some((index, cell.motion?)));
-        let mut unseen: BTreeMap<_, _> = moving.collect();
-        let patches = std::iter::from_fn(|| {
-            let mut frontier = vec![unseen.pop_first()?.1];
-            let mut bounds = None;
-            while let Some(rect) = frontier.pop() {
-                grow(&mut bounds, rect);
-                let around = Rect::new(
-                    rect.x.saturating_sub(1),
-                    rect.y.saturating_sub(1),
-                    rect.width + 2,
-                    rect.height + 2,
-                );
-                frontier.extend(self.parts(around).filter_map(|(index, _)| unseen.remove(&index)));
-            }
-            bounds
-        });
+        let mut unvisited: BTreeMap<_, _> = moving.collect();
+        let patches = std::iter::from_fn(|| self.take_patch(&mut unvisited));
         patches.max_by_key(|patch| patch.area())
     }
 
-    /// Returns `video` if it is worth a new frame, and leaves owed only what must be drawn over it.
-    pub(super) fn take_video(&mut self, frame: &Frame, video: Rect) -> Option<Rect> {
-        let is_new = |&(index, _): &(usize, Rect)| {
-            self.cell(index).streak > 0 && self.cell(index).dirty.is_some()
-        };
-        let is_detailed_still = |&(index, part): &(usize, Rect)| {
+    /// Flood-fills one patch out of `unvisited`, which holds the motion of cells by their index, and
+    /// returns its bounds.
+    fn take_patch(&self, unvisited: &mut BTreeMap<usize, Rect>) -> Option<Rect> {
+        let (_, seed) = unvisited.pop_first()?;
+        let mut frontier = vec![seed];
+        let mut bounds = seed;
+        while let Some(rect) = frontier.pop() {
+            bounds = bounds.union(rect);
+            let (x, y) = (rect.x.saturating_sub(1), rect.y.saturating_sub(1));
+            let around = Rect::new(x, y, rect.width + 2, rect.height + 2);
+            frontier.extend(self.parts(around).filter_map(|(index, _)| unvisited.remove(&index)));
+        }
+        Some(bounds)
+    }
+
+    /// Returns whether `video` is worth a new frame. If it is, only what must be drawn over that frame
+    /// stays owed within it.
+    pub(super) fn take_video(&mut self, frame: &Frame, video: Rect) -> bool {
+        let has_new_motion = self.parts(video).any(|(index, _)| {
+            let cell = self.cell(index);
+            cell.streak > 0 && cell.dirty.is_some()
+        });
+        if !has_new_motion {
+            return false;
+        }
+        // A solid cell costs next to nothing, and so does not count.
+        let still_cells = self.parts(video).filter(|&(index, part)| {
             self.cell(index).streak == 0 && frame.solid_colour(part).is_none()
-        };
-        let cells = self.parts(video).count();
-        // Still cells are drawn over each frame again, which does not pay above a fifth of them.
-        if !self.parts(video).any(|part| is_new(&part))
-            || self.parts(video).filter(is_detailed_still).count() * 5 > cells
-        {
-            return None;
+        });
+        if still_cells.count() * CELLS_PER_STILL_CELL > self.parts(video).count() {
+            return false;
         }
         for (index, part) in self.parts(video) {
             let cell = self.cell_mut(index);
@@ -77,6 +97,6 @@ impl Damage {
                 grow(&mut cell.blurred, part);
             }
         }
-        Some(video)
+        true
     }
 }

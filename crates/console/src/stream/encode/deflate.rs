@@ -81,7 +81,8 @@ impl Deflater {
         mut plain: &[u8],
         level: u32,
     ) -> io::Result<Deflated> {
-        let compressor = self.0.get_or_insert_with(|| Compress::new(Compression::new(level), false));
+        let compressor =
+            self.0.get_or_insert_with(|| Compress::new(Compression::new(level), false));
         let mut blocks = Vec::new();
         loop {
             blocks.reserve(plain.len() / 2 + 256);

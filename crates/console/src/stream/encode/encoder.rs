@@ -2,11 +2,11 @@
 
 use std::io;
 
+use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::{Frame, Rect, Size};
 
 use super::deflate::Deflated;
 use crate::stream::damage::Piece;
-use virtgpud_rfb::PixelFormat;
 
 /// Tight allows no wider rectangle.
 const MAX_WIDTH: u32 = 2048;

@@ -5,13 +5,15 @@ use std::io;
 use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
 use virtgpud_screen::Size;
 
-/// What TigerVNC means by each level, since viewers' defaults are tuned to that.
+/// The JPEG quality of each level. These are TigerVNC's, since viewers' defaults are tuned to them.
 const QUALITIES: [i32; 10] = [15, 29, 41, 42, 62, 77, 79, 86, 92, 100];
 
+/// A JPEG compressor, which is made at its first use.
 #[derive(Default)]
 pub struct Jpeg(Option<Compressor>);
 
 impl Jpeg {
+    /// Returns a JPEG file of `pixels`. `level` goes from 0 to 9.
     pub fn encode(&mut self, pixels: &[u32], size: Size, level: u8) -> io::Result<Vec<u8>> {
         self.compress(pixels, size, level).map_err(io::Error::other)
     }
@@ -28,7 +30,8 @@ impl Jpeg {
             _ => Subsamp::None,
         })?;
         let (width, height) = (size.width as usize, size.height as usize);
-        let (pixels, format) = (bytemuck::cast_slice(pixels), PixelFormat::BGRX);
+        let pixels = bytemuck::cast_slice(pixels);
+        let format = PixelFormat::BGRX;
         compressor.compress_to_vec(Image { pixels, width, pitch: width * 4, height, format })
     }
 }

@@ -1,11 +1,11 @@
 //! Choosing encodings and levels from the list that a viewer has sent.
 
+use virtgpud_rfb::PixelFormat;
 use virtgpud_rfb::encoding::{COMPRESSION_0, QUALITY_0};
 
 use super::codecs::{CODECS, Codec, RAW, VIDEO_CODECS, VideoCodec};
 use super::encoder::Settings;
 use crate::stream::damage::{Content, Lossy, Piece};
-use virtgpud_rfb::PixelFormat;
 
 /// The number of quality levels, and of compression levels.
 const LEVELS: u8 = 10;

@@ -15,7 +15,12 @@ pub struct Raw {
 }
 
 impl Encoder for Raw {
-    fn encode(&mut self, frame: &Frame, (rect, _): Piece, settings: Settings) -> io::Result<Encoded> {
+    fn encode(
+        &mut self,
+        frame: &Frame,
+        (rect, _): Piece,
+        settings: Settings,
+    ) -> io::Result<Encoded> {
         frame.read(rect, &mut self.pixels);
         settings.format.translate(&mut self.pixels);
         let mut bytes = rect_header(rect, RAW);

@@ -3,14 +3,13 @@
 use std::io;
 
 use virtgpud_rfb::encoding::TIGHT;
-use virtgpud_rfb::rect_header;
+use virtgpud_rfb::{PixelFormat, rect_header};
 use virtgpud_screen::{Frame, Rect, Size};
 
 use super::deflate::{Deflater, ZlibStream};
 use super::encoder::{Encoded, Encoder, MACROBLOCK, Settings, band_size};
 use super::palette::Palette;
 use crate::stream::damage::{Content, Piece};
-use virtgpud_rfb::PixelFormat;
 
 // A rectangle starts with the compression-control byte. It is one of the first two of these, or else
 // it holds the number of a zlib stream, and perhaps the flag that a filter's id follows.

@@ -19,7 +19,12 @@ pub struct Zlib {
 }
 
 impl Encoder for Zlib {
-    fn encode(&mut self, frame: &Frame, (rect, _): Piece, settings: Settings) -> io::Result<Encoded> {
+    fn encode(
+        &mut self,
+        frame: &Frame,
+        (rect, _): Piece,
+        settings: Settings,
+    ) -> io::Result<Encoded> {
         frame.read(rect, &mut self.pixels);
         settings.format.translate(&mut self.pixels);
         self.plain.clear();

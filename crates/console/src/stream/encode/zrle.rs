@@ -3,14 +3,13 @@
 use std::io;
 
 use virtgpud_rfb::encoding::ZRLE;
-use virtgpud_rfb::rect_header;
+use virtgpud_rfb::{Packing, rect_header};
 use virtgpud_screen::{Frame, Size};
 
 use super::deflate::{Deflater, ZlibStream};
 use super::encoder::{Encoded, Encoder, Settings, band_size};
 use super::palette::Palette;
 use crate::stream::damage::Piece;
-use virtgpud_rfb::Packing;
 
 const TILE: Size = Size::new(64, 64);
 /// A tile's first byte is its subencoding: the size of its palette, with [`RUN_LENGTH`] if it has runs.
@@ -34,7 +33,12 @@ impl Encoder for Zrle {
         band_size(rect, TILE.height)
     }
 
-    fn encode(&mut self, frame: &Frame, (rect, _): Piece, settings: Settings) -> io::Result<Encoded> {
+    fn encode(
+        &mut self,
+        frame: &Frame,
+        (rect, _): Piece,
+        settings: Settings,
+    ) -> io::Result<Encoded> {
         frame.read(rect, &mut self.pixels);
         settings.format.translate(&mut self.pixels);
         self.plain.clear();
@@ -75,7 +79,13 @@ fn put_tiles(pixels: &[u32], size: Size, packing: Packing, out: &mut Vec<u8>) {
 
 /// Appends a tile as one colour, as packed indices, or as runs of indices. `runs` is the number of
 /// runs in the tile, each of which takes about two bytes.
-fn put_palette_tile(palette: &Palette, width: u32, runs: usize, packing: Packing, out: &mut Vec<u8>) {
+fn put_palette_tile(
+    palette: &Palette,
+    width: u32,
+    runs: usize,
+    packing: Packing,
+    out: &mut Vec<u8>,
+) {
     let colours = palette.colours.len();
     let is_solid = colours == 1;
     let packed_bits = [1, 2, 4]

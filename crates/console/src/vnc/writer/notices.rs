@@ -57,7 +57,11 @@ impl Writer<'_> {
             self.continuous = self.continuous.map(|_| size.rect());
             // An answer that is still owed follows in the next update.
             self.size_news = owed.filter(|owed| !matches!(owed, SizeNews::Current));
-            if self.session.was_resized_by_another() { SizeNews::ByAnother } else { SizeNews::Current }
+            if self.session.was_resized_by_another() {
+                SizeNews::ByAnother
+            } else {
+                SizeNews::Current
+            }
         };
         if is_extended {
             Some(wire::extended_desktop_size(size, news))
@@ -79,7 +83,8 @@ impl Writer<'_> {
             notices.push(wire::pointer_mode(self.is_pointer_relative, self.stream.size()));
         }
         // An empty rectangle tells the viewer that we have the extension.
-        if self.supports(encoding::SCANCODES) && is_news(&mut self.announced.takes_scancodes, &true) {
+        if self.supports(encoding::SCANCODES) && is_news(&mut self.announced.takes_scancodes, &true)
+        {
             notices.push(rect_header(Rect::default(), encoding::SCANCODES));
         }
         if self.view.sound().is_some()

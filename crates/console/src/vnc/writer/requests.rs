@@ -63,10 +63,9 @@ impl Writer<'_> {
         self.is_refreshing = false;
 
         // A viewer learns that we have one of these extensions when we first use it.
-        let is_new = |encoding| encodings.contains(&encoding) && !self.supports(encoding);
-        let gains_fences = is_new(encoding::FENCE);
-        let gains_continuous_updates = is_new(encoding::CONTINUOUS_UPDATES);
-        let gains_clipboard = is_new(encoding::EXTENDED_CLIPBOARD);
+        let [gains_fences, gains_continuous_updates, gains_clipboard] =
+            [encoding::FENCE, encoding::CONTINUOUS_UPDATES, encoding::EXTENDED_CLIPBOARD]
+                .map(|encoding| encodings.contains(&encoding) && !self.supports(encoding));
         self.encodings = encodings;
         if gains_fences && !self.stream.is_saturated() {
             self.send_fence(Flight::empty(Instant::now())).await?;

@@ -18,7 +18,8 @@ impl Writer<'_> {
         let (screens, head) = (self.view.screens(), self.session.head());
         let screen = screens.screen(head);
         let mut frame = self.stream.picture(&screen, screens.signal(head), self.draws_cursor());
-        if !self.supports(encoding::DESKTOP_SIZE) && !self.supports(encoding::EXTENDED_DESKTOP_SIZE) {
+        if !self.supports(encoding::DESKTOP_SIZE) && !self.supports(encoding::EXTENDED_DESKTOP_SIZE)
+        {
             frame = self.stream.fit(frame).await?;
         }
         let mut notices = self.notices(&screen);

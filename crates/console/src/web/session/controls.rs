@@ -95,7 +95,7 @@ impl Controls {
         self.power.try_join_next();
         if self.power.is_empty() {
             let control = self.control.clone();
-let page = self.page.clone();
+            let page = self.page.clone();
             self.power.spawn(async move {
                 let problem = control.power(action).await.err().map(|error| error.message);
                 let _ = page.send(Event::Powered { problem }).await;

@@ -6,13 +6,13 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::yield_now;
 use virtgpud_fuzzing::Choices;
+use virtgpud_ipc::console::Options;
 
 use super::{Controls, Pastes};
-use crate::session::{Role, Sessions};
-use crate::tasks::Tasks;
-use virtgpud_ipc::console::Options;
 use crate::fuzz::{guest, options};
 use crate::input::fuzz::Drivers;
+use crate::session::{Role, Sessions};
+use crate::tasks::Tasks;
 
 pub fn session(bytes: &[u8]) {
     virtgpud_base::sync::block_on(serve(&mut Choices::new(bytes))).unwrap();
