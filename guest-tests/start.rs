@@ -229,10 +229,12 @@ fn check_forgotten(guest: Started) {
     let elsewhere = |words: &[&str]| virtgpud().args(words).output().unwrap();
     let pid = || {
         let all: Vec<Value> =
-            serde_json::from_str(&stdout(elsewhere(&["guests", "--json"]))).unwrap();
-        all.iter().find(|it| it["control"] == control).map(|it| it["pid"].to_string())
+            serde_json::from_str(&stdout(elsewhere(&["list", "--json"]))).unwrap();
+        all.iter()
+            .find(|it| it["control"] == control && it["kind"] == "guest")
+            .map(|it| it["pid"].to_string())
     };
-    assert!(stdout(elsewhere(&["guests"])).contains(&control));
+    assert!(stdout(elsewhere(&["list"])).contains(&control));
     stdout(elsewhere(&["stop", &pid().unwrap()]));
     assert_eq!(running.wait_with_output().unwrap().stdout, b"a trap has run\n");
     assert_eq!(pid(), None);

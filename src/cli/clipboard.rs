@@ -46,11 +46,12 @@ impl Clipboard {
         match self.action {
             Action::Get { target, kind } => {
                 let query = serde_urlencoded::to_string(ClipboardQuery { kind })?;
-                show(&target.client().get(&format!("/v1/clipboard?{query}")).await?)
+                let client = target.client_to_look().await?;
+                show(&client.get(&format!("/v1/clipboard?{query}")).await?)
             }
             Action::Set { target } => {
+                let client = target.client()?;
                 let data = read_stdin().context("cannot take stdin for the clipboard")?;
-                let client = target.client();
                 client.call(Method::PUT, "/v1/clipboard", data, Duration::ZERO).await.map(drop)
             }
         }
@@ -65,7 +66,8 @@ fn read_stdin() -> std::io::Result<Vec<u8>> {
     }
 }
 
-/// The guest must not get to command the user's terminal.
+/// Prints the guest's clipboard. On a terminal, control characters are replaced, so that the guest
+/// cannot command that terminal.
 fn show(data: &[u8]) -> Result<()> {
     if !stdout().is_terminal() {
         return super::print(data);

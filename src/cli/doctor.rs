@@ -1,28 +1,36 @@
 //! `virtgpud doctor`
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
+use virtgpud_config::Config;
 use virtgpud_control::RendererInfo;
 use virtgpud_host::{kvm, probe};
 use virtgpud_launch::{
-    ARCH, Abilities, Backend, BackendOptions, GpuDevice, ImageCache, Requirements, Wiring,
+    ARCH, Backend, BackendOptions, GpuDevice, ImageCache, QemuProgram, Requirements, Wiring,
 };
 use virtgpud_sandbox::Mode;
 
+use super::qemu::QemuProgramFlag;
+
+/// The devices that `run` and `start` need.
 const QEMU_DEVICES: [&str; 4] =
     ["vhost-user-gpu-pci", "vhost-user-input-pci", "virtio-9p-pci", "virtio-serial-pci"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-/// What a build needs at its peak.
+/// The disk space that building a guest image needs at its peak.
 const BUILD_BYTES: u64 = 2 << 30;
 
-/// What was found, or the problem and its cure.
+/// What was found, or the problem and how to mend it.
 type Finding = Result<String, String>;
 
-/// Check that this host can run guests, and say how to mend what cannot
+/// Check that this host can run guests, and say what to mend
 #[derive(clap::Args)]
-pub struct Doctor {}
+pub struct Doctor {
+    #[command(flatten)]
+    qemu: QemuProgramFlag,
+}
 
 impl Doctor {
     pub async fn run(self) -> Result<()> {
@@ -30,12 +38,13 @@ impl Doctor {
             .map(|_| "works".into())
             .map_err(|reason| format!("guests will be emulated, and slow: {reason}"));
         let renderer = start_renderer().await;
+        // Each check has its name, whether guests cannot run without it, and its finding.
         let checks = [
-            ("QEMU", true, check_qemu()),
+            ("QEMU", true, check_qemu(&self.qemu.path).await),
             ("KVM", false, kvm),
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
             ("GPUs", false, check_gpus()),
-            ("Vulkan", false, check_vulkan(renderer).await),
+            ("Vulkan", false, check_vulkan(renderer, &self.qemu.path).await),
             ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
             ("namespaces", true, check_namespaces()),
@@ -57,8 +66,11 @@ impl Doctor {
     }
 }
 
-fn output_of(program: &str, arguments: &[&str], package: &str) -> Finding {
-    match Command::new(program).args(arguments).stdin(Stdio::null()).output() {
+/// What a program prints. `package` is where Debian has it.
+fn output_of(program: impl AsRef<OsStr>, arguments: &[&str], package: &str) -> Finding {
+    let outcome = Command::new(&program).args(arguments).stdin(Stdio::null()).output();
+    let program = program.as_ref().display();
+    match outcome {
         Ok(output) if output.status.success() => {
             Ok(String::from_utf8_lossy(&output.stdout).into_owned())
         }
@@ -71,27 +83,28 @@ fn output_of(program: &str, arguments: &[&str], package: &str) -> Finding {
     }
 }
 
-fn check_qemu() -> Finding {
-    let version = output_of(ARCH.qemu, &["--version"], ARCH.qemu_package)?
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .to_owned();
-    let devices = output_of(ARCH.qemu, &["-device", "help"], ARCH.qemu_package)?;
-    match QEMU_DEVICES.iter().find(|device| !devices.contains(&format!("\"{device}\""))) {
-        Some(device) => Err(format!(
-            "{version} has no {device}; install your distribution's full QEMU (Debian: {})",
-            ARCH.qemu_package
-        )),
-        None => Ok(version),
+async fn check_qemu(path: &OsStr) -> Finding {
+    let output = output_of(path, &["--version"], ARCH.qemu_package)?;
+    let version = output.lines().next().unwrap_or_default();
+    let qemu = QemuProgram::new(path);
+    for device in QEMU_DEVICES {
+        if !qemu.has_driver(device).await.map_err(|error| format!("{error:#}"))? {
+            return Err(format!(
+                "{version} has no {device}; install your distribution's full QEMU (Debian: {})",
+                ARCH.qemu_package
+            ));
+        }
     }
+    Ok(version.into())
 }
 
-/// In a child, so that a driver that crashes is a finding too.
+/// Starts a backend with 3D. It is a child, so that a driver that crashes is a finding too.
 async fn start_renderer() -> Result<RendererInfo, String> {
-    let flags = ["--virgl".into(), "--config=/dev/null".into()];
+    let mut config = Config::default();
+    config.vm.rendering.virgl = true;
+    config.vm.general.unlisted = true;
     let wiring = Wiring::plain(GpuDevice::Generic);
-    let backend = Backend::start(&flags, wiring, BackendOptions::default()).await;
+    let backend = Backend::start(config, wiring, BackendOptions::default()).await;
     let backend = backend.map_err(|error| format!("{error:#}"))?;
     let found = backend.status.renderer.clone();
     backend.stop().await;
@@ -111,11 +124,11 @@ fn check_gpus() -> Finding {
     })
 }
 
-async fn check_vulkan(renderer: Result<RendererInfo, String>) -> Finding {
+async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &OsStr) -> Finding {
     let renderer = renderer.map_err(|_| "3D does not work")?;
     let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
-    match Abilities::of(ARCH.qemu.as_ref()).choose_gpu(required).await {
+    match QemuProgram::new(qemu).choose_gpu(required).await {
         Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }
@@ -139,29 +152,29 @@ fn check_namespaces() -> Finding {
     if rustix::process::geteuid().is_root() {
         return Ok("not needed by root".into());
     }
-    output_of("mmdebstrap", &["--unshare-helper", "true"], "mmdebstrap").map(|_| "images can be built without root".into()).map_err(|problem| {
-        format!(
+    match output_of("mmdebstrap", &["--unshare-helper", "true"], "mmdebstrap") {
+        Ok(_) => Ok("images can be built without root".into()),
+        Err(problem) => Err(format!(
             "{}; install the package uidmap, run `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`, \
              and allow unprivileged user namespaces",
             problem.lines().next().unwrap_or_default()
-        )
-    })
+        )),
+    }
 }
 
 fn check_cache() -> Finding {
     let cache = ImageCache::open().map_err(|error| format!("{error:#}"))?;
     let images = cache.list().map_err(|error| format!("{error:#}"))?;
-    let (count, must_build) = (images.len(), !images.iter().any(|image| image.is_current));
-    let is_cramped = |folder: &&Path| {
-        rustix::fs::statvfs(*folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < BUILD_BYTES)
-    };
-    match [Path::new("/var/tmp"), &cache.folder].into_iter().find(is_cramped).filter(|_| must_build)
-    {
-        Some(folder) => Err(format!(
-            "building an image needs {} GiB in {}; free some",
-            BUILD_BYTES >> 30,
-            folder.display()
-        )),
-        None => Ok(format!("{count} in {}", cache.folder.display())),
+    let must_build = !images.iter().any(|image| image.is_current);
+    for folder in [Path::new("/var/tmp"), &cache.folder] {
+        let free_bytes = rustix::fs::statvfs(folder).map(|disk| disk.f_bavail * disk.f_frsize);
+        if must_build && free_bytes.is_ok_and(|bytes| bytes < BUILD_BYTES) {
+            return Err(format!(
+                "building an image needs {} GiB in {}; free some",
+                BUILD_BYTES >> 30,
+                folder.display()
+            ));
+        }
     }
+    Ok(format!("{} in {}", images.len(), cache.folder.display()))
 }

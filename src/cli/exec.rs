@@ -9,13 +9,14 @@ use anyhow::{Result, bail};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
+use virtgpud_config::values;
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_launch::limits::STOP_DEADLINE;
 use virtgpud_launch::protocol::{GRACE, Request, TerminalSize};
 use virtgpud_launch::{EarlyExit, Guest, GuestCommand, Verb};
 
 use super::guest_flags::working_folder;
-use super::values::{self, Variables};
+use super::variables::Variables;
 use super::{Signals, Target};
 
 const SHELL: &str = "bash";
@@ -32,7 +33,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Exec {
     #[command(flatten)]
-    place: Place,
+    flags: CommandFlags,
     /// Print its process id and return at once; `virtgpud log` has its output
     #[arg(long, conflicts_with_all = ["timeout", "stdin"])]
     background: bool,
@@ -54,14 +55,14 @@ pub struct Exec {
 #[derive(clap::Args)]
 pub struct Shell {
     #[command(flatten)]
-    place: Place,
-    /// What to run on it [default: bash]
+    flags: CommandFlags,
+    /// What to run on the terminal [default: bash]
     #[arg(last = true)]
     command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct CommandFlags {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -74,7 +75,8 @@ struct Place {
     workdir: Option<PathBuf>,
 }
 
-impl Place {
+impl CommandFlags {
+    /// Starts `request` in the guest. One without arguments starts a shell.
     async fn start(&self, mut request: Request, has_input: bool) -> Result<GuestCommand> {
         let guest = self.target.guest()?;
         let link = guest.connect(Verb::Exec).await?;
@@ -97,7 +99,8 @@ impl Place {
 /// Our own folder, as the guest sees it. A command that was meant for this folder must never run in
 /// another folder of the host.
 fn here_in(guest: &Guest) -> Result<PathBuf> {
-    let (folders, here) = (guest.folders()?, working_folder()?);
+    let folders = guest.folders()?;
+    let here = working_folder()?;
     match (folders.in_guest(&here), folders.working_folder()) {
         (Some(folder), _) => Ok(folder),
         (None, None) => Ok(folders.start),
@@ -119,7 +122,7 @@ impl Exec {
             ..Request::default()
         };
         let mut signals = Signals::new()?;
-        let mut process = self.place.start(request, has_input).await?;
+        let mut process = self.flags.start(request, has_input).await?;
         let limit = self.timeout.unwrap_or(MAX_DURATION);
         let deadline = Instant::now() + limit;
         tokio::select! {
@@ -135,9 +138,9 @@ impl Exec {
                 }
             }
         }
-        for (signal, patience) in [(libc::SIGTERM, GRACE), (libc::SIGKILL, STOP_DEADLINE)] {
+        for (signal, grace) in [(libc::SIGTERM, GRACE), (libc::SIGKILL, STOP_DEADLINE)] {
             process.signal(signal as u8);
-            if timeout(patience, process.wait()).await.is_ok() {
+            if timeout(grace, process.wait()).await.is_ok() {
                 break;
             }
         }
@@ -147,7 +150,8 @@ impl Exec {
 
 impl Shell {
     pub async fn run(self) -> Result<u8> {
-        let (mut signals, mut resizes) = (Signals::new()?, signal(SignalKind::window_change())?);
+        let mut signals = Signals::new()?;
+        let mut resizes = signal(SignalKind::window_change())?;
         let kind = std::env::var("TERM").unwrap_or("xterm".into());
         let request = Request {
             arguments: self.command,
@@ -156,7 +160,7 @@ impl Shell {
             ..Request::default()
         };
         let _raw = RawTerminal::new();
-        let mut process = self.place.start(request, true).await?;
+        let mut process = self.flags.start(request, true).await?;
         loop {
             tokio::select! {
                 status = process.wait() => return status,
@@ -171,7 +175,8 @@ fn terminal_size() -> TerminalSize {
     tcgetwinsize(stdin()).map_or([24, 80], |size| [size.ws_row, size.ws_col])
 }
 
-/// While it lives, every key goes to the guest as it is typed. It holds the settings from before.
+/// Our terminal in raw mode, in which every key goes to the guest as it is typed. Dropping it
+/// restores the settings that it holds.
 struct RawTerminal(Termios);
 
 impl RawTerminal {

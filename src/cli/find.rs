@@ -1,9 +1,10 @@
 //! `virtgpud find`
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::ArgGroup;
 
-use super::look::{Look, Sought};
+use super::HeadTarget;
+use super::look::LookFlags;
 
 const EXAMPLES: &str = "\
 Exits with 1 if it is not there. A text that stands alone goes before one among other words.
@@ -18,14 +19,16 @@ Examples:
 #[command(after_help = EXAMPLES, group = ArgGroup::new("what").args(["image", "text"]).required(true))]
 pub struct Find {
     #[command(flatten)]
-    sought: Sought,
+    target: HeadTarget,
     #[command(flatten)]
-    look: Look,
+    look: LookFlags,
 }
 
 impl Find {
     pub async fn run(self) -> Result<()> {
-        let found = self.look.find(&self.sought).await?.map_err(Error::msg)?;
+        let sought = self.look.sought()?.context("there is nothing to look for")?;
+        let view = self.look.view(self.target.vm.client_to_look().await?, self.target.head);
+        let found = view.find(&sought).await?.map_err(|miss| anyhow!(miss.reason))?;
         super::print(format!("{} {}\n", found.x, found.y))
     }
 }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use virtgpud_host::GpuReport;
 
-/// List the host's GPUs: whether they work, their VMs, and whether they can be passed through
+/// List the host's GPUs, and the VMs on each
 #[derive(clap::Args)]
+#[command(after_help = "It also says whether each works, and whether it can be passed through.")]
 pub struct Gpus {
     /// Print JSON
     #[arg(long)]

@@ -5,20 +5,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ArgMatches;
+use virtgpud_config::values::ByteSize;
+use virtgpud_config::{Config, RenderOptions, VmOptions};
 use virtgpud_control::requests::Format;
 use virtgpud_host::kvm;
 use virtgpud_launch::{
-    Abilities, Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, Requirements,
-    Session, ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
+    Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, QemuProgram, Session,
+    ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
 };
 
-use super::forward;
+use super::config;
 use super::image::RecipeFlags;
 use super::qemu::QemuFlags;
-use super::serve::DeviceFlags;
-use super::values::{ByteSize, Variables};
+use super::variables::Variables;
+
+const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This takes QEMU 11.1, and \
+    boots an image that has Mesa's Vulkan drivers";
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "The guest", mut_arg("vulkan", |flag| flag.help(VULKAN_HELP)))]
 pub struct GuestFlags {
     /// Save the last picture that the guest showed, as a PNG
     #[arg(long, value_name = "FILE")]
@@ -29,7 +34,7 @@ pub struct GuestFlags {
     /// Save every frame that the guest flushes in this folder, as PNGs
     #[arg(long, value_name = "FOLDER")]
     frames: Option<PathBuf>,
-    /// Draw the pointer into those
+    /// Draw the pointer into screenshots, recordings and frames
     #[arg(long)]
     cursor: bool,
     /// Where a guest that is cut short leaves virtgpud-console.log and virtgpud-screen.png; if given, so does the failed command of `run` [default: .]
@@ -37,8 +42,8 @@ pub struct GuestFlags {
     failure_dir: Option<PathBuf>,
     #[command(flatten)]
     variables: Variables,
-    /// Start a display server and a D-Bus session bus
-    #[arg(long, ignore_case = true)]
+    /// The guest runs a desktop: start this display server, by default Wayland, and a D-Bus session bus
+    #[arg(long, value_name = "KIND", num_args = 0..=1, default_missing_value = "wayland", ignore_case = true)]
     desktop: Option<Desktop>,
     /// The OpenGL driver that commands get
     #[arg(long, value_name = "DRIVER", default_value = "virgl", ignore_case = true)]
@@ -54,7 +59,7 @@ pub struct GuestFlags {
     /// Boot this kernel, or the one that was built in this tree, instead of the image's
     #[arg(long, value_name = "PATH")]
     kernel: Option<PathBuf>,
-    /// That kernel's modules [default: those of its tree or of its package]
+    /// The modules of --kernel [default: those of its tree or of its package]
     #[arg(long, value_name = "FOLDER", requires = "kernel")]
     modules: Option<PathBuf>,
     /// Add to the kernel's command line
@@ -78,22 +83,37 @@ pub struct GuestFlags {
     /// The guest's CPUs [default: up to 4 with KVM, else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
     cpus: Option<u32>,
-    #[command(flatten)]
-    qemu: QemuFlags,
     /// Do not say that KVM is missing
     #[arg(long)]
     quiet: bool,
     #[command(flatten)]
-    pub device: DeviceFlags,
+    qemu: QemuFlags,
+    #[command(flatten)]
+    backend: VmOptions,
 }
 
 impl GuestFlags {
-    /// Starts the backend and QEMU. `program` is what will run in the guest, if that is known.
-    pub async fn launch(
-        &self,
-        matches: &ArgMatches,
-        program: Option<&OsString>,
-    ) -> Result<Session> {
+    /// The backend's config: its flags, its file, and what the guest's options imply. `program` is
+    /// what will run in the guest, if that is known.
+    pub fn config(&self, matches: &ArgMatches, program: Option<&OsString>) -> Result<Config> {
+        let mut config = config::of_launcher(&self.backend, matches)?;
+        let VmOptions { display, rendering, input, .. } = &mut config.vm;
+        if self.gl == GlDriver::Zink {
+            if rendering.declines_vulkan() {
+                bail!("--gl zink needs Vulkan, which the other options turn off");
+            }
+            rendering.vulkan = true;
+        }
+        display.no_window = true;
+        display.replug |= self.desktop == Some(Desktop::Wayland);
+        if input.head_layout.is_none() {
+            input.head_layout = self.compositor(program).and_then(|name| name.parse().ok());
+        }
+        Ok(config)
+    }
+
+    /// Starts the backend and QEMU.
+    pub async fn launch(&self, config: Config) -> Result<Session> {
         let files = [
             (Format::Last, &self.screenshot),
             (Format::Mp4, &self.record),
@@ -102,54 +122,46 @@ impl GuestFlags {
         let files = files.into_iter().filter_map(|(format, path)| Some((format, path.clone()?)));
         let folders = self.folders()?;
         let guest_folders = folders.writable().chain(guest_writable_folders()).collect();
-        let (has_desktop, failure_folder) = (self.desktop.is_some(), self.failure_dir.clone());
-        let capture =
+        let has_desktop = self.desktop.is_some();
+        let failure_folder = self.failure_dir.clone();
+        let artifacts =
             Artifacts::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
-        let job = self.job(folders).await?;
-
-        let mut flags = forward::device_flags(matches);
-        let head_layout = self.compositor(program).filter(|_| self.device.head_layout.is_none());
-        flags.extend(head_layout.map(|name| format!("--head-layout={name}").into()));
-        let implies_vulkan = self.needs_vulkan() && !self.device.rendering.vulkan;
-        flags.extend(implies_vulkan.then(|| "--vulkan".into()));
-        flags.extend((!self.device.no_window).then(|| "--no-window".into()));
-        let needs_replug = self.desktop == Some(Desktop::Wayland) && !self.device.replug;
-        flags.extend(needs_replug.then(|| "--replug".into()));
-        Session::start(&job, &flags, self.device.control.clone(), capture).await
+        let spec = self.guest_spec(folders, &config.vm.rendering).await?;
+        Session::start(&spec, config, artifacts).await
     }
 
+    /// The folders that the guest shares with this host.
     pub fn folders(&self) -> Result<Folders> {
         Folders::choose(&working_folder()?, !self.no_share, &self.share)
     }
 
     /// Builds the guest's image unless it is cached, and returns its folder.
-    pub async fn image(&self) -> Result<PathBuf> {
-        if self.gl == GlDriver::Zink && self.device.rendering.declines_vulkan() {
-            bail!("--gl zink needs Vulkan, which the other options turn off");
-        }
-        ImageCache::open()?.get_or_build(&self.image.recipe(self.needs_vulkan())?).await
-    }
-
-    fn needs_vulkan(&self) -> bool {
-        self.device.rendering.vulkan || self.gl == GlDriver::Zink
+    pub async fn image(&self, rendering: &RenderOptions) -> Result<PathBuf> {
+        ImageCache::open()?.get_or_build(&self.image.recipe(rendering.vulkan)?).await
     }
 
     /// The Wayland compositor that will run, if it is one whose way with several heads we know.
     fn compositor(&self, program: Option<&OsString>) -> Option<&'static str> {
-        let program = program.and_then(|program| Path::new(program).file_name());
-        let own = ["weston", "sway"].into_iter().find(|&name| program.is_some_and(|it| it == name));
-        self.desktop.map_or(own, |desktop| (desktop == Desktop::Wayland).then_some("weston"))
+        match self.desktop {
+            Some(Desktop::Wayland) => Some("weston"),
+            Some(Desktop::X11) => None,
+            None => {
+                let program = Path::new(program?).file_name()?;
+                ["weston", "sway"].into_iter().find(|&name| program == name)
+            }
+        }
     }
 
-    async fn job(&self, folders: Folders) -> Result<GuestSpec> {
+    async fn guest_spec(&self, folders: Folders, rendering: &RenderOptions) -> Result<GuestSpec> {
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
-        let (qemu, needs_vulkan) = (Abilities::of(&self.qemu.program), self.needs_vulkan());
-        let requirements = Requirements { needs_vulkan, ..self.qemu.requirements(&self.device) };
-        let gpu = qemu.choose_gpu(requirements).await?;
-        let image = self.image().await?;
+        let qemu = QemuProgram::new(&self.qemu.program.path);
+        let gpu = qemu.choose_gpu(self.qemu.requirements(rendering)).await?;
+        let image = self.image(rendering).await?;
         let kvm = kvm::open();
-        if let (Err(reason), false) = (&kvm, self.quiet) {
+        if let Err(reason) = &kvm
+            && !self.quiet
+        {
             note(format_args!("emulating the CPU, which is slow, since there is no KVM: {reason}"));
         }
         let cores =
@@ -165,7 +177,7 @@ impl GuestFlags {
             },
             desktop: self.desktop,
             gl: self.gl,
-            needs_vulkan,
+            needs_vulkan: rendering.vulkan,
             has_vulkan_route: qemu.has_vulkan_on(gpu).await?,
             cursor: self.cursor,
             user: self.user.clone(),
@@ -174,7 +186,7 @@ impl GuestFlags {
             memory_bytes: self.memory.0,
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),
             has_kvm: kvm.is_ok(),
-            qemu: self.qemu.program.clone(),
+            qemu: self.qemu.program.path.clone(),
             wiring: Wiring::plain(gpu),
             image,
             kernel,

@@ -66,18 +66,15 @@ impl Image {
                 let folder = cache.get_or_build(&flags.recipe(vulkan)?).await?;
                 super::print([folder.as_os_str().as_encoded_bytes(), b"\n"].concat())
             }
-            Action::List => cache.list()?.iter().try_for_each(|image| {
-                let note =
-                    if image.is_current { "" } else { " (made by another version of virtgpud)" };
-                let line = format!(
-                    "{:32} {:5} MiB  {:16} {}{note}",
-                    image.name,
-                    image.bytes >> 20,
-                    image.suite,
-                    image.packages.join(",")
-                );
-                super::print(format!("{}\n", line.trim_end()))
-            }),
+            Action::List => {
+                let rows = cache.list()?.into_iter().map(|image| {
+                    let note =
+                        if image.is_current { "" } else { "made by another version of virtgpud" };
+                    let size = format!("{} MiB", image.bytes >> 20);
+                    [image.name, size, image.suite, image.packages.join(","), note.into()]
+                });
+                super::print(super::table::format(["NAME", "SIZE", "SUITE", "PACKAGES", ""], rows))
+            }
             Action::Remove { names, all } => {
                 let names = if all {
                     cache.list()?.into_iter().map(|image| image.name).collect()

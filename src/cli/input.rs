@@ -7,12 +7,11 @@ use axum::http::Method;
 use virtgpud_base::files::{decode_text, read_all};
 use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
 use virtgpud_base::stdio::Blocking;
+use virtgpud_config::values;
 use virtgpud_control::requests;
 use virtgpud_control::requests::Button;
 
-use super::values;
-
-/// Press keys
+/// Press keys, such as ctrl+alt+t
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  virtgpud key ctrl+alt+t\n  virtgpud key Down Down Return\n  virtgpud key --hold 2s w"
@@ -32,7 +31,7 @@ impl Key {
     pub async fn run(self) -> Result<()> {
         let keys =
             requests::Keys { keys: self.keys, hold: self.hold.map(|hold| hold.as_secs_f64()) };
-        self.target.client().act(Method::POST, "/v1/keys", &keys).await
+        self.target.client()?.act(Method::POST, "/v1/keys", &keys).await
     }
 }
 
@@ -45,25 +44,24 @@ pub struct Type {
     #[command(flatten)]
     target: super::Target,
     /// The pause after each character [default: the backend's --type-delay]
-    #[arg(long, value_name = "DURATION", value_parser = values::typing_delay)]
-    delay: Option<Duration>,
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<values::TypingDelay>,
     /// The text; without it, stdin is typed
     text: Option<String>,
 }
 
 impl Type {
     pub async fn run(self) -> Result<()> {
-        let text = self.text.map_or_else(
-            || {
-                read_all(Blocking(std::io::stdin()), MAX_TEXT_FILE_BYTES)
-                    .and_then(decode_text)
-                    .context("cannot read stdin")
-            },
-            Ok,
-        )?;
-        let delay = self.delay.map(|delay| delay.as_secs_f64());
+        let client = self.target.client()?;
+        let text = match self.text {
+            Some(text) => text,
+            None => read_all(Blocking(std::io::stdin()), MAX_TEXT_FILE_BYTES)
+                .and_then(decode_text)
+                .context("cannot read stdin")?,
+        };
+        let delay = self.delay.map(|delay| delay.0.as_secs_f64());
         let text = requests::Text { text, delay };
-        self.target.client().act(Method::POST, "/v1/text", &text).await
+        client.act(Method::POST, "/v1/text", &text).await
     }
 }
 
@@ -78,8 +76,9 @@ pub struct Hold {
     held: Held,
 }
 
-/// Let go of keys and buttons; with none named, of all that `hold` has pressed
+/// Let go of keys and buttons that `hold` has pressed
 #[derive(clap::Args)]
+#[command(after_help = "With none named, it lets go of all.")]
 pub struct Release {
     #[command(flatten)]
     held: Held,
@@ -89,7 +88,7 @@ pub struct Release {
 struct Held {
     #[command(flatten)]
     target: super::Target,
-    /// A button of the pointer
+    /// A button of the pointer; repeatable
     #[arg(long = "button", value_name = "BUTTON", ignore_case = true)]
     buttons: Vec<Button>,
     /// Keys, named as for `key`
@@ -100,7 +99,7 @@ struct Held {
 impl Held {
     async fn post(self, path: &str) -> Result<()> {
         let held = requests::Held { keys: self.keys, buttons: self.buttons };
-        self.target.client().act(Method::POST, path, &held).await
+        self.target.client()?.act(Method::POST, path, &held).await
     }
 }
 

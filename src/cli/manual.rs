@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use super::Cli;
+use super::program;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -21,12 +20,12 @@ pub struct Completions {
 impl Completions {
     pub fn run(self) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "virtgpud", &mut script);
+        clap_complete::generate(self.shell, &mut program(), "virtgpud", &mut script);
         super::print(script)
     }
 }
 
-/// Print the man page, or write the pages of all subcommands
+/// Print the man page, or write the pages of all commands
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  virtgpud man | man -l -\n  virtgpud man ~/.local/share/man/man1"
@@ -40,11 +39,11 @@ impl Man {
     pub fn run(self) -> Result<()> {
         let Some(folder) = self.folder else {
             let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+            clap_mangen::Man::new(program()).render(&mut page)?;
             return super::print(page);
         };
         std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(program(), &folder))
             .with_context(|| format!("cannot write into {}", folder.display()))
     }
 }

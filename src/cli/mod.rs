@@ -1,20 +1,18 @@
-//! The command line: one file a subcommand, and `serve` when there is none.
+//! The command line. Each command has a file here, which parses its options, calls a crate, and prints.
 
 mod clipboard;
 mod config;
 mod doctor;
 mod exec;
 mod find;
-mod forward;
 mod gateway;
-mod golden;
 mod gpus;
 mod guest_flags;
-mod guests;
+mod help;
 mod image;
 mod input;
-mod limits;
 mod list;
+mod log;
 mod look;
 mod manual;
 mod plug;
@@ -24,8 +22,6 @@ mod qemu;
 mod record;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod reference;
-mod remote;
-mod rendering;
 mod resize;
 mod run;
 mod screenshot;
@@ -34,13 +30,15 @@ mod send;
 mod serve;
 mod start;
 mod status;
+mod stop;
 mod table;
 mod target;
 mod tesseract;
-mod values;
+mod variables;
 mod vm_name;
 mod wait;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 
@@ -56,34 +54,28 @@ use virtgpud_launch::{EarlyExit, guest_writable_folders, note};
 
 use self::target::{HeadTarget, Target};
 
-const EXAMPLES: &str = "\
-With no command, virtgpud serves one VM. Every option then also works as a key of the config file.
-
-Examples:
-  virtgpud run --screenshot cube.png -- kmscube -c 60
-  virtgpud qemu --desktop --web 127.0.0.1:8080 -- -accel kvm -m 4G -drive file=disk.qcow2,if=virtio
-  virtgpud --socket-path gpu.sock --control control.sock --vnc 127.0.0.1:5900
-  virtgpud screenshot --control control.sock screen.png";
-
-/// A GPU and a screen for a virtual machine, over vhost-user
+/// A GPU and a screen for virtual machines, also on hosts that have neither
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+#[command(name = "virtgpud", version, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
-    #[command(flatten)]
-    serve: serve::Serve,
+    command: Command,
+}
+
+/// The whole command line, with its help.
+fn program() -> clap::Command {
+    help::lay_out(Cli::command())
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Serve),
     Run(run::Run),
     Start(start::Start),
     Exec(exec::Exec),
     Shell(exec::Shell),
-    Log(guests::Log),
-    Stop(guests::Stop),
-    Guests(guests::Guests),
+    Log(log::Log),
+    Stop(stop::Stop),
     Qemu(qemu::Qemu),
     List(list::List),
     Gateway(gateway::Gateway),
@@ -119,52 +111,61 @@ enum Command {
 }
 
 impl Command {
-    /// Returns the exit status.
-    async fn run(self, matches: &ArgMatches) -> Result<u8> {
+    /// Runs the command, which has been parsed from `matches`, and returns the exit status.
+    fn run(self, matches: &ArgMatches) -> Result<u8> {
         match self {
-            Self::Run(command) => return Ok(EarlyExit::report(command.run(matches).await)),
-            Self::Start(command) => return Ok(EarlyExit::report(command.run(matches).await)),
-            Self::Exec(command) => return Ok(EarlyExit::report(command.run().await)),
-            Self::Shell(command) => return Ok(EarlyExit::report(command.run().await)),
-            Self::Qemu(command) => return command.run(matches).await,
-            Self::List(command) => command.run().await,
-            Self::Gateway(command) => command.run().await,
-            Self::Status(command) => command.run().await,
-            Self::Screenshot(command) => command.run().await,
-            Self::Wait(command) => command.run().await,
-            Self::Record(command) => command.run().await,
-            Self::Key(command) => command.run().await,
-            Self::Type(command) => command.run().await,
-            Self::Click(command) => command.run().await,
-            Self::Log(command) => command.run().await,
-            Self::Stop(command) => command.run().await,
-            Self::Guests(command) => command.run().await,
-            Self::Find(command) => command.run().await,
-            Self::Hold(command) => command.run().await,
-            Self::Release(command) => command.run().await,
-            Self::Move(command) => command.run().await,
-            Self::Drag(command) => command.run().await,
-            Self::Scroll(command) => command.run().await,
-            Self::Plug(command) => command.run().await,
-            Self::Unplug(command) => command.run().await,
-            Self::Resize(command) => command.run().await,
-            Self::Clipboard(command) => command.run().await,
-            Self::Send(command) => command.run().await,
-            Self::Power(command) => command.run().await,
-            Self::Image(command) => command.run().await,
-            Self::Doctor(command) => command.run().await,
-            Self::Selftest(command) => command.run().await,
-            Self::Completions(command) => command.run(),
+            Self::Run(command) => return in_guest(command.run(matches)),
+            Self::Start(command) => return in_guest(command.run(matches)),
+            Self::Exec(command) => return in_guest(command.run()),
+            Self::Shell(command) => return in_guest(command.run()),
+            Self::Qemu(command) => return block_on(command.run(matches)),
+            Self::Serve(command) => serve::run(command.into_config(matches)?),
+            Self::Log(command) => block_on(command.run()),
+            Self::Stop(command) => block_on(command.run()),
+            Self::List(command) => block_on(command.run()),
+            Self::Gateway(command) => block_on(command.run()),
+            Self::Status(command) => block_on(command.run()),
+            Self::Screenshot(command) => block_on(command.run()),
+            Self::Find(command) => block_on(command.run()),
+            Self::Wait(command) => block_on(command.run()),
+            Self::Record(command) => block_on(command.run()),
+            Self::Key(command) => block_on(command.run()),
+            Self::Type(command) => block_on(command.run()),
+            Self::Hold(command) => block_on(command.run()),
+            Self::Release(command) => block_on(command.run()),
+            Self::Click(command) => block_on(command.run()),
+            Self::Move(command) => block_on(command.run()),
+            Self::Drag(command) => block_on(command.run()),
+            Self::Scroll(command) => block_on(command.run()),
+            Self::Resize(command) => block_on(command.run()),
+            Self::Plug(command) => block_on(command.run()),
+            Self::Unplug(command) => block_on(command.run()),
+            Self::Clipboard(command) => block_on(command.run()),
+            Self::Send(command) => block_on(command.run()),
+            Self::Power(command) => block_on(command.run()),
+            Self::Image(command) => block_on(command.run()),
+            Self::Doctor(command) => block_on(command.run()),
+            Self::Selftest(command) => block_on(command.run()),
             Self::Gpus(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
             Self::Probe(command) => command.run(),
             Self::ConfinedTesseract(command) => command.run(),
-            Self::Man(command) => command.run(),
-        }
-        .map(|()| 0)
+        }?;
+        Ok(0)
     }
 }
 
-/// Returns the exit status.
+/// Runs a command whose exit status is that of a command in a guest. Our own failures then have
+/// statuses of their own, but a mistake in the options is still 2.
+fn in_guest(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    match block_on(command) {
+        Err(error) if error.is::<Mistake>() => Err(error),
+        outcome => Ok(EarlyExit::report(outcome)),
+    }
+}
+
+/// Runs the program, and returns its exit status.
 pub fn run() -> u8 {
     dispatch().unwrap_or_else(|error| {
         note(format_args!("{error:#}"));
@@ -197,13 +198,23 @@ fn dispatch() -> Result<u8> {
     }
     // Where we have run ourselves as `THIS_PROGRAM`, the kernel has named the process `exe`.
     rustix::thread::set_name(c"virtgpud")?;
-    let matches = Cli::command().get_matches();
-    let cli = Cli::from_arg_matches(&matches)?;
     virtgpud_base::logging::init();
-    match cli.command.zip(matches.subcommand()) {
-        Some((command, (_, matches))) => block_on(command.run(matches)),
-        None => cli.serve.with_config()?.run().map(|()| 0),
+    let matches = program().get_matches_from(with_implied_command(std::env::args_os().collect())?);
+    let (_, command_matches) = matches.subcommand().context("no command is given")?;
+    Cli::from_arg_matches(&matches)?.command.run(command_matches)
+}
+
+/// Inserts `serve` where it is implied: before a backend's options, since libvirt knows no command,
+/// and where there are no arguments but a config file says where the VMM is.
+fn with_implied_command(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+    let is_serve = match arguments.get(1).map(|first| first.to_string_lossy()) {
+        Some(first) => first.starts_with("--") && first != "--help" && first != "--version",
+        None => serve::config_file_names_a_vmm()?,
+    };
+    if is_serve {
+        arguments.insert(1, "serve".into());
     }
+    Ok(arguments)
 }
 
 /// Writes a result to stdout. A reader that has left, such as `head`, is no failure.
@@ -223,6 +234,7 @@ fn save(path: &Path, contents: &[u8]) -> Result<()> {
     destination(path).write(contents)
 }
 
+/// A file that the user has named for us to write. No link that a guest may have made is followed.
 fn destination(path: &Path) -> Destination {
     Destination::new(path, guest_writable_folders())
 }
@@ -233,7 +245,7 @@ mod tests {
 
     #[test]
     fn no_choice_is_refused_for_its_letter_case() {
-        let top = Cli::command();
+        let top = program();
         let flags = top.get_subcommands().chain([&top]).flat_map(clap::Command::get_arguments);
         let with_values = flags.filter(|flag| flag.get_action().takes_values());
         let choices = with_values.filter(|flag| !flag.get_possible_values().is_empty());

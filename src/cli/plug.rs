@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::http::Method;
+use virtgpud_config::values;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests::{ModeAnswer, PlugQuery};
 use virtgpud_screen::Size;
 
-use super::{HeadTarget, values};
+use super::HeadTarget;
 
 /// Plug a monitor into a head
 #[derive(clap::Args)]
@@ -55,17 +56,20 @@ impl Unplug {
 }
 
 impl Change {
+    /// Calls `route`. `state` is what the guest should then turn the head, for the message.
     async fn make(self, route: &str, size: Option<Size>, state: &str) -> Result<()> {
-        let (head, patience) = (self.target.head, self.timeout.unwrap_or(DEFAULT_WAIT));
+        let head = self.target.head;
+        let timeout = self.timeout.unwrap_or(DEFAULT_WAIT);
         let query = serde_urlencoded::to_string(PlugQuery {
             size: size.map(|size| size.to_string()),
-            wait: self.wait.then_some(patience.as_secs_f64()),
+            wait: self.wait.then_some(timeout.as_secs_f64()),
         })?;
-        let (client, path) = self.target.route(&format!("{route}?{query}"));
-        let answer = client.call(Method::POST, &path, Vec::new(), patience).await?;
+        let client = self.target.vm.client()?;
+        let path = self.target.route(&format!("{route}?{query}"));
+        let answer = client.call(Method::POST, &path, Vec::new(), timeout).await?;
         ensure!(
             !self.wait || serde_json::from_slice::<ModeAnswer>(&answer)?.followed,
-            "the guest has not turned head {head} {state} in {patience:?}"
+            "the guest has not turned head {head} {state} in {timeout:?}"
         );
         Ok(())
     }

@@ -7,12 +7,14 @@ use anyhow::{Result, bail};
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, Command, ValueEnum};
+use virtgpud_config::file::Mistake;
+use virtgpud_config::values;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests;
 use virtgpud_control::requests::{Button, Direction, Point};
 
-use super::look::{Look, Sought};
-use super::{HeadTarget, Mistake, values};
+use super::HeadTarget;
+use super::look::LookFlags;
 
 const CLICK_EXAMPLES: &str = "\
 Examples:
@@ -34,32 +36,36 @@ pub struct Click {
     /// How long to wait for the text or the picture [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with = "x")]
     timeout: Option<Duration>,
-    #[command(flatten)]
-    sought: Sought,
-    #[command(flatten)]
-    look: Look,
     /// Pixels from the left
     #[arg(requires = "y", conflicts_with_all = ["image", "text", "region"])]
     x: Option<u32>,
     /// Pixels from the top
     y: Option<u32>,
+    #[command(flatten)]
+    target: HeadTarget,
+    #[command(flatten)]
+    look: LookFlags,
 }
 
 impl Click {
     pub async fn run(mut self) -> Result<()> {
         // A click on a guess could do anything.
-        self.sought.unique = true;
-        let (x, y) = match self.x.zip(self.y) {
-            Some(pixel) => pixel,
-            None if self.sought.is_given() => {
-                let patience = self.timeout.unwrap_or(DEFAULT_WAIT);
-                let found = self.look.wait_for(&self.sought, patience).await?;
-                found.map(|at| (at.x, at.y)).map_err(|miss| miss.into_error(patience))?
+        self.look.unique = true;
+        let (x, y) = match (self.x.zip(self.y), self.look.sought()?) {
+            (Some(pixel), _) => pixel,
+            (None, Some(sought)) => {
+                let timeout = self.timeout.unwrap_or(DEFAULT_WAIT);
+                let view = self.look.view(self.target.vm.client()?, self.target.head);
+                let outcome = view.wait_for(&sought, timeout).await?;
+                let found = outcome.map_err(|miss| miss.into_timeout(timeout))?;
+                (found.x, found.y)
             }
-            None => bail!(Mistake("say where to click, with X Y, --text or --image".into())),
+            (None, None) => {
+                bail!(Mistake("say where to click, with X Y, --text or --image".into()))
+            }
         };
         let click = requests::Click { x, y, button: self.button, count: Some(self.count) };
-        self.look.target.post("click", &click).await
+        self.target.post("click", &click).await
     }
 }
 
@@ -115,11 +121,13 @@ pub struct Drag {
     /// How long the move takes [default: 400ms]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     duration: Option<Duration>,
-    /// Where it starts
+    /// Where it starts, in pixels from the left
     x1: u32,
+    /// Where it starts, in pixels from the top
     y1: u32,
-    /// Where it ends
+    /// Where it ends, in pixels from the left
     x2: u32,
+    /// Where it ends, in pixels from the top
     y2: u32,
 }
 
@@ -144,6 +152,7 @@ pub struct Scroll {
     /// Move the pointer to this pixel first
     #[arg(long, num_args = 2, value_names = ["X", "Y"], action = clap::ArgAction::Set)]
     at: Vec<u32>,
+    /// Which way
     #[arg(ignore_case = true)]
     direction: Direction,
     /// How many notches

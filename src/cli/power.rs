@@ -10,7 +10,7 @@ use virtgpud_control::requests::PowerAction;
 pub struct Power {
     #[command(flatten)]
     target: super::Target,
-    /// Which switch
+    /// What to do
     #[arg(ignore_case = true)]
     action: PowerAction,
 }
@@ -18,6 +18,6 @@ pub struct Power {
 impl Power {
     pub async fn run(self) -> Result<()> {
         let request = requests::Power { action: self.action };
-        self.target.client().act(Method::POST, "/v1/power", &request).await
+        self.target.client()?.act(Method::POST, "/v1/power", &request).await
     }
 }

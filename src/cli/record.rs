@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::sync::Notify;
+use virtgpud_config::values;
 use virtgpud_control::requests::{Format, RecordQuery};
 use virtgpud_control::{Download, Sink};
 use virtgpud_launch::{EarlyExit, note};
 use virtgpud_screen::Size;
 
-use super::{Signals, values};
+use super::Signals;
 
 const EXAMPLES: &str = "\
 Examples:
   virtgpud record --duration 10s --cursor session.mp4
   virtgpud record --frames frames/";
 
-/// Record a head as an MP4, or as a PNG for every frame, until Ctrl-C
+/// Record the screen as an MP4 or as PNGs, until Ctrl-C
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Record {
@@ -42,19 +43,18 @@ pub struct Record {
 impl Record {
     pub async fn run(self) -> Result<()> {
         let format = if self.frames { Format::Frames } else { Format::Mp4 };
-        let (duration, size) = (
-            self.duration.map(|duration| duration.as_secs_f64()),
-            self.size.map(|size| size.to_string()),
-        );
+        let client = self.target.vm.client_to_look().await?;
+        let duration = self.duration.map(|duration| duration.as_secs_f64());
+        let size = self.size.map(|size| size.to_string());
         let query = RecordQuery { format, cursor: self.cursor, duration, size, background: None };
         let mut signals = Signals::new()?;
         let sink = Sink::new(format, super::destination(&self.path))?;
-        let client = self.target.target.client();
         let download = tokio::select! {
             download = Download::start(&client, self.target.head, &query) => download?,
             number = signals.next() => bail!(EarlyExit::Signal(number)),
         };
         note(format_args!("recording to {}", self.path.display()));
+        // The first signal ends the recording properly. A second one gives it up.
         let stop = Notify::new();
         let second_signal = async {
             signals.next().await;

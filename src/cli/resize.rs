@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::http::Method;
+use virtgpud_config::values;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests::ModeAnswer;
 use virtgpud_screen::Size;
-
-use super::values;
 
 /// Have the guest change a head's mode
 #[derive(clap::Args)]
@@ -31,16 +30,17 @@ pub struct Resize {
 
 impl Resize {
     pub async fn run(self) -> Result<()> {
-        let patience =
+        let timeout =
             if self.no_wait { Duration::ZERO } else { self.timeout.unwrap_or(DEFAULT_WAIT) };
-        let (client, path) = self.target.route(&format!("mode?wait={}", patience.as_secs_f64()));
+        let client = self.target.vm.client()?;
+        let path = self.target.route(&format!("mode?wait={}", timeout.as_secs_f64()));
         let answer =
-            client.call(Method::PUT, &path, serde_json::to_vec(&self.size)?, patience).await?;
+            client.call(Method::PUT, &path, serde_json::to_vec(&self.size)?, timeout).await?;
         let ModeAnswer { followed, picture } = serde_json::from_slice(&answer)?;
         let shown = picture.map_or("nothing".into(), |size| size.to_string());
         ensure!(
             followed || self.no_wait,
-            "the guest has not followed in {patience:?}, and shows {shown}; X11 desktops need spice-vdagent \
+            "the guest has not followed in {timeout:?}, and shows {shown}; X11 desktops need spice-vdagent \
              for that, and sway and weston the backend's --replug"
         );
         Ok(())

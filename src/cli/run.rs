@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ArgMatches;
 use tokio::time::timeout;
+use virtgpud_config::values;
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_launch::EarlyExit;
 use virtgpud_launch::protocol::Request;
 
 use super::guest_flags::GuestFlags;
-use super::values;
 
 const EXAMPLES: &str = "\
 Exits with the command's status; with 124 after --timeout, and 125 if the guest or virtgpud failed
@@ -42,8 +42,11 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
-        let mut session = self.guest.launch(matches, self.command.first()).await?;
-        let (limit, mut command) = (self.timeout.unwrap_or(MAX_DURATION), None);
+        let config = self.guest.config(matches, self.command.first())?;
+        let mut session = self.guest.launch(config).await?;
+        let limit = self.timeout.unwrap_or(MAX_DURATION);
+        // The command outlives a timeout, so that it can be ended properly.
+        let mut command = None;
         let outcome = async {
             session.boot(true).await?;
             let request = Request { arguments: self.command, ..Request::default() };

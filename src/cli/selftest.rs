@@ -5,9 +5,11 @@ use virtgpud_sandbox::Mode;
 
 use super::Signals;
 
-/// Prove that virtgpud works on each of this host's GPUs and on software; it needs no VM, root or network
+/// Test the backend on each host GPU, and on software
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if a check fails. Paste what it prints into a bug report.")]
+#[command(
+    after_help = "It needs no VM, root or network.\nExits with 1 if a check fails. Paste what it prints into a bug report."
+)]
 pub struct Selftest {
     /// Print JSON
     #[arg(long)]

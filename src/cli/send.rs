@@ -10,11 +10,13 @@ use tokio::io::AsyncRead;
 use virtgpud_control::Client;
 use virtgpud_control::requests::FileQuery;
 
-use crate::cli::limits::{MAX_UNSIZED_FILE_BYTES, SMALL_FILE_BYTES};
-
+/// A file that claims no more than this is read whole, since those in /proc and /sys claim a wrong size.
+const SMALL_FILE_BYTES: u64 = 64 << 10;
+/// What such a file may really hold.
+const MAX_UNSIZED_FILE_BYTES: usize = 64 << 20;
 const BAR: &str = "{msg:30!} {wide_bar} {bytes:>10} of {total_bytes:10} {bytes_per_sec:>12}";
 
-/// Deliver files to the guest's desktop or downloads, through its agent
+/// Deliver files to the guest's desktop, through its agent
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  virtgpud send report.pdf photos/*.jpg")]
 pub struct Send {
@@ -30,7 +32,8 @@ impl Send {
         let failed = |path: &Path| format!("cannot send {}", path.display());
         // A mistake in any name shows before the first file has gone.
         let names = self.files.iter().map(|path| name_of(path).with_context(|| failed(path)));
-        let (names, client) = (names.collect::<Result<Vec<_>>>()?, self.target.client());
+        let names = names.collect::<Result<Vec<_>>>()?;
+        let client = self.target.client()?;
         for (path, name) in self.files.iter().zip(names) {
             send(&client, path, name).await.with_context(|| failed(path))?;
         }

@@ -1,256 +1,199 @@
-//! `virtgpud` with no subcommand: flags to validated settings.
+//! `virtgpud serve`, which is also what `virtgpud` does with options and no command.
 
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use clap::parser::ValueSource;
-use clap::{Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args};
+use log::warn;
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::console::LayoutName;
-use virtgpud_ipc::device::{VmmSocket, WindowFeed};
-use virtgpud_ipc::{console, device};
-use virtgpud_net::SocketMode;
-use virtgpud_screen::limits::{MAX_HEADS, MAX_REFRESH_RATE};
-use virtgpud_screen::{HeadLayout, Size};
-use virtgpud_supervisor::{Addresses, Settings};
+use virtgpud_base::sync::block_on;
+use virtgpud_base::sys::inherit_fd;
+use virtgpud_config::file::Mistake;
+use virtgpud_config::{Config, ConnectionOptions, RemoteOptions, RenderOptions};
+use virtgpud_host::{GpuName, Preferences};
+use virtgpud_ipc::console;
+use virtgpud_ipc::device::{self, VmmSocket, WindowFeed};
+use virtgpud_ipc::renderer::VulkanChoice;
+use virtgpud_launch::running::mark_this_process;
+use virtgpud_net::Address;
+use virtgpud_supervisor::{Addresses, SecretFiles, Settings};
 
-use super::remote::RemoteFlags;
-use super::rendering::RenderFlags;
-use super::values::{self, ByteSize};
-use super::{Mistake, config, vm_name};
+use super::{config, print, vm_name};
 
-const INPUT: &str = "Input";
-/// Settings that exclude each other, so that one as a flag overrules the others in a file.
-const RIVALS: [&[&str]; 5] = [
-    &["socket_path", "fd", "vfio_user"],
-    &["vulkan", "no_vulkan"],
-    &["render_node", "gpu"],
-    &["qmp", "qmp_input"],
-    &["agent_socket", "agent_vfio_user"],
-];
+const EXAMPLES: &str = "\
+The word `serve` may be left out, as libvirt does. Each option is also a key of the config file.
 
+Examples:
+  virtgpud serve --socket-path gpu.sock --control control.sock --vnc 127.0.0.1:5900
+  virtgpud serve --config vm.toml --name desktop";
+
+/// Be the GPU of a VM whose VMM you start yourself
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Serve {
-    /// Listen for the VMM on this Unix socket, again after each disconnect
-    #[arg(long, value_name = "PATH", conflicts_with = "fd")]
-    socket_path: Option<PathBuf>,
-    /// Serve the VMM on this connected socket, and exit when it leaves
-    #[arg(long, value_name = "N")]
-    fd: Option<RawFd>,
-    /// Listen on this Unix socket as a whole PCI device, over vfio-user; the way to 3D on cloud-hypervisor
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["fd", "socket_path"])]
-    vfio_user: Option<PathBuf>,
-    /// Let the VMM save and restore the state of a 2D guest's device, over vhost-user
-    #[arg(long, conflicts_with = "vfio_user")]
-    snapshots: bool,
-    /// Over vfio-user, be of PCI's VGA class, so that Linux leaves the boot screen for us
-    #[arg(long)]
-    vga_class: bool,
-    /// Take the boot screen, keys for it and the power switches from the QEMU that connects here with `-qmp unix:PATH`
-    #[arg(long, value_name = "PATH")]
-    qmp: Option<PathBuf>,
-    /// Talk to the guest's spice-vdagent, whose port QEMU connects here, for the clipboard, files and resizing
-    #[arg(long, value_name = "PATH")]
-    agent_socket: Option<PathBuf>,
-    /// The same for cloud-hypervisor: serve that port as a PCI device, over vfio-user
-    #[arg(long, value_name = "PATH", conflicts_with = "agent_socket")]
-    agent_vfio_user: Option<PathBuf>,
-    /// Serve a virtio sound card on this vhost-user socket
-    #[arg(long, value_name = "PATH")]
-    sound_socket: Option<PathBuf>,
+    /// Read no config file, not even the default ones
+    #[arg(long, conflicts_with = "config")]
+    no_config: bool,
     /// Print what this backend can do as JSON, for libvirt, and exit
     #[arg(long)]
     print_capabilities: bool,
-    /// Serve a virtio keyboard on this vhost-user socket
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    keyboard_socket: Option<PathBuf>,
-    /// Serve a virtio tablet, a pointer with absolute positions
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    tablet_socket: Option<PathBuf>,
-    /// Serve a virtio mouse, for programs that capture the pointer
-    #[arg(long, value_name = "PATH", help_heading = INPUT)]
-    mouse_socket: Option<PathBuf>,
-    /// As --qmp, but with QEMU's keyboard and tablet for good, for guests without virtio-input
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["keyboard_socket", "tablet_socket", "qmp"], help_heading = INPUT)]
-    qmp_input: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceFlags,
-}
-
-// The flags that `run` and `qemu` take too, and pass on to their backend.
-#[derive(Args)]
-#[command(next_help_heading = "Device")]
-pub struct DeviceFlags {
-    /// Read settings from this TOML file, and not from the default ones
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The VM's name, for `list`, the gateway, window titles and the config file [default: as libvirt knows it]
-    #[arg(long, value_parser = virtgpud_control::list::parse_name)]
-    pub name: Option<String>,
-    /// Keep a VM with a name off the list, and so from other commands' --name and from the gateway
-    #[arg(long)]
-    pub unlisted: bool,
-    /// A head's preferred mode, once for each head [default: the size of QEMU's window, or 1280x800]
-    #[arg(long, value_name = "WxH")]
-    resolution: Vec<Size>,
-    /// Have at least this many heads; those without a --resolution have no monitor until `plug`
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_HEADS as i64))]
-    heads: u8,
-    /// Offer the guest no mode but the preferred one
-    #[arg(long)]
-    exact_mode: bool,
-    /// Unplug a monitor for a moment at each resize, which sway and weston need; XFCE would stay dark
-    #[arg(long)]
-    pub replug: bool,
-    /// The monitors' refresh rate, and so the most frames captured in a second
-    #[arg(long, value_name = "HZ", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REFRESH_RATE)))]
-    refresh_rate: u32,
-    /// Host memory that the guest's resources may hold; the whole renderer stays under twice this
-    #[arg(long, value_name = "SIZE", default_value = "2G")]
-    max_memory: ByteSize,
-    /// Send no frames to QEMU's window, which saves work when nobody looks at it
-    #[arg(long)]
-    pub no_window: bool,
-    /// Give QEMU's window dma-bufs instead of pixels; it must be an OpenGL display on the same GPU
-    #[arg(long)]
-    dmabuf: bool,
-    /// Confine the processes with Landlock and seccomp
-    #[arg(long, value_name = "MODE", default_value = "enforce", ignore_case = true)]
-    sandbox: virtgpud_sandbox::Mode,
-    /// Serve the control API on this Unix socket
-    #[arg(long, env = "VIRTGPUD_CONTROL", value_name = "PATH")]
-    pub control: Option<PathBuf>,
-    /// Who may connect to our Unix sockets
-    #[arg(long, value_name = "MODE", default_value = "600", ignore_case = true)]
-    socket_mode: SocketMode,
-    /// The XKB layout that the guest uses, such as fr or us(dvorak), for typing text
-    #[arg(long, value_name = "LAYOUT", default_value = "us", value_parser = values::layout, help_heading = INPUT)]
-    keyboard_layout: LayoutName,
-    /// How a Wayland desktop has arranged the heads: weston, sway, or from left to right, such as 1,0 [default: in order]
-    #[arg(long, value_name = "LAYOUT", help_heading = INPUT)]
-    pub head_layout: Option<HeadLayout>,
-    /// The pause after each typed character
-    #[arg(long, value_name = "DURATION", default_value = "12ms", value_parser = values::typing_delay, help_heading = INPUT)]
-    type_delay: Duration,
-    #[command(flatten)]
-    pub rendering: RenderFlags,
-    #[command(flatten)]
-    remote: RemoteFlags,
-}
-
-impl DeviceFlags {
-    pub fn head_count(&self) -> usize {
-        self.resolution.len().max(self.heads.into())
-    }
+    options: Config,
 }
 
 impl Serve {
-    /// Adds the settings of the config files for which no flag was given.
-    pub fn with_config(self) -> Result<Self> {
-        let flags = Self::augment_args(Command::new("virtgpud"));
-        let name = self.device.name.or_else(vm_name::discover);
-        let given = flags.clone().get_matches();
-        let is_given = |id: &str| {
-            given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue)
-        };
-        let settings = config::load(&flags, self.device.config.as_deref(), name.as_deref())?;
-        let is_overruled = |id: &str| {
-            let rivals = RIVALS.iter().find(|group| group.contains(&id));
-            is_given(id) || rivals.is_some_and(|group| group.iter().any(|rival| is_given(rival)))
-        };
-        let wanted = settings.into_iter().filter(|(id, _)| !is_overruled(id));
-        let arguments = std::env::args_os().chain(wanted.flat_map(|(_, arguments)| arguments));
-        let mut merged = Self::from_arg_matches(&flags.get_matches_from(arguments))?;
-        merged.device.name = name;
-        Ok(merged)
-    }
-
-    pub fn run(self) -> Result<()> {
-        super::block_on(virtgpud_supervisor::run(self.settings()?))
-    }
-
-    fn settings(self) -> Result<Settings> {
-        let is_under_libvirt = self.fd.is_some() && vm_name::discover().is_some();
-        let vmm = match (self.socket_path, self.fd, self.vfio_user) {
-            (Some(path), ..) => VmmSocket::VhostUser(path),
-            (_, Some(fd), _) => VmmSocket::Connected(Fd(connected_socket(fd)?.into())),
-            (.., Some(path)) => VmmSocket::VfioUser(path),
-            _ => bail!(Mistake(
-                "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud --help`".into()
-            )),
-        };
-        let renderer = self.device.rendering.preferences(&vmm)?;
-        if self.device.resolution.len() > MAX_HEADS {
-            bail!(Mistake(format!(
-                "--resolution makes a head each time, and {MAX_HEADS} are the most"
-            )));
+    /// The flags, merged with the config files.
+    pub fn into_config(self, matches: &ArgMatches) -> Result<Config> {
+        let mut options = self.options;
+        let name = &mut options.vm.general.name;
+        if name.is_none() {
+            *name = vm_name::discover();
         }
-        let (flags, remote) = (&self.device, &self.device.remote);
-        let device = device::Options {
-            max_memory: flags.max_memory.0,
-            renderer_timeout: flags.rendering.renderer_timeout,
-            heads: flags.head_count(),
-            resolutions: flags.resolution.clone(),
-            exact_mode: flags.exact_mode,
-            refresh_rate: flags.refresh_rate,
-            snapshots: self.snapshots,
-            is_vga_class: self.vga_class,
-            window: match (flags.no_window, flags.dmabuf) {
-                (true, _) => WindowFeed::Nothing,
-                (_, true) => WindowFeed::DmaBufs,
-                _ => WindowFeed::Pixels,
-            },
-        };
-        let console = console::Options {
-            name: flags.name.clone(),
-            layout: flags.keyboard_layout.clone(),
-            type_delay: flags.type_delay,
-            prefers_qmp: self.qmp_input.is_some(),
-            view_only: remote.view_only,
-            paste: remote.paste,
-            clipboard: remote.clipboard,
-            head_layout: flags.head_layout.clone().unwrap_or_default(),
-            replugs: flags.replug,
-            requires_tls: remote.vnc_requires_tls(),
-            web_origins: remote.web_origin.clone(),
-        };
-        let addresses = Addresses {
-            vmm,
-            inputs: [self.keyboard_socket, self.tablet_socket, self.mouse_socket],
-            qmp: self.qmp_input.or(self.qmp),
-            agent: self.agent_socket,
-            agent_port: self.agent_vfio_user,
-            sound: self.sound_socket,
-            vnc: remote.vnc.clone(),
-            web: remote.web.clone(),
-            control: flags.control.clone(),
-            listed_as: flags.name.clone().filter(|_| !flags.unlisted),
-            socket_mode: flags.socket_mode,
-            is_under_libvirt,
-        };
-        let (secrets, sandbox) = (remote.secret_files()?, flags.sandbox);
-        Ok(Settings { addresses, device, console, renderer, secrets, sandbox })
+        let default_files = if self.no_config { Vec::new() } else { Config::default_files() };
+        config::complete(options, matches, default_files)
+    }
+}
+
+/// Whether the default config files alone describe a backend.
+pub fn config_file_names_a_vmm() -> Result<bool> {
+    let mut config = Config::default();
+    config.vm.general.name = vm_name::discover();
+    config.add_files(&Config::default_files(), &ArgMatches::default())?;
+    Ok(config.connections.socket_path.is_some() || config.connections.vfio_user.is_some())
+}
+
+/// Serves until a signal, or until the only VMM has left.
+pub fn run(config: Config) -> Result<()> {
+    let general = config.vm.general.clone();
+    let settings = settings(config)?;
+    let _marker = (!general.unlisted).then(|| {
+        mark_this_process(&general)
+            .inspect_err(|cause| warn!("`virtgpud list` may not show this VM: {cause}"))
+    });
+    block_on(virtgpud_supervisor::run(settings))
+}
+
+/// Sorts the options by the process that needs them.
+fn settings(Config { connections, vm }: Config) -> Result<Settings> {
+    let is_under_libvirt = connections.fd.is_some() && vm_name::discover().is_some();
+    let vmm = vmm_socket(&connections)?;
+    let renderer = renderer_preferences(&vm.rendering, &vmm);
+    let secrets = secret_files(&vm.remote);
+    let device = device::Options {
+        max_memory: vm.rendering.max_memory.0,
+        renderer_timeout: vm.rendering.renderer_timeout.0,
+        heads: vm.display.head_count(),
+        resolutions: vm.display.resolution,
+        exact_mode: vm.display.exact_mode,
+        refresh_rate: vm.display.refresh_rate.0,
+        snapshots: connections.snapshots,
+        is_vga_class: connections.vga_class,
+        window: if vm.display.no_window {
+            WindowFeed::Nothing
+        } else if vm.display.dmabuf {
+            WindowFeed::DmaBufs
+        } else {
+            WindowFeed::Pixels
+        },
+    };
+    let console = console::Options {
+        name: vm.general.name.clone(),
+        layout: vm.input.keyboard_layout,
+        type_delay: vm.input.type_delay.0,
+        prefers_qmp: connections.qmp_input.is_some(),
+        view_only: vm.remote.view_only,
+        paste: vm.remote.paste,
+        clipboard: vm.remote.clipboard,
+        head_layout: vm.input.head_layout.unwrap_or_default(),
+        replugs: vm.display.replug,
+        requires_tls: vm.remote.requires_tls(vm.remote.vnc.as_ref()),
+        web_origins: vm.remote.web_origin,
+    };
+    let addresses = Addresses {
+        vmm,
+        inputs: [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket],
+        qmp: connections.qmp_input.or(connections.qmp),
+        agent: connections.agent_socket,
+        agent_port: connections.agent_vfio_user,
+        sound: connections.sound_socket,
+        vnc: vm.remote.vnc,
+        web: vm.remote.web,
+        control: vm.general.control,
+        listed_as: if vm.general.unlisted { None } else { vm.general.name },
+        socket_mode: vm.general.socket_mode,
+        is_under_libvirt,
+    };
+    Ok(Settings { addresses, device, console, renderer, secrets, sandbox: vm.general.sandbox })
+}
+
+fn vmm_socket(connections: &ConnectionOptions) -> Result<VmmSocket<PathBuf>> {
+    if let Some(path) = &connections.socket_path {
+        Ok(VmmSocket::VhostUser(path.clone()))
+    } else if let Some(path) = &connections.vfio_user {
+        Ok(VmmSocket::VfioUser(path.clone()))
+    } else if let Some(fd) = connections.fd {
+        Ok(VmmSocket::Connected(Fd(connected_socket(fd)?.into())))
+    } else {
+        bail!(Mistake(
+            "say where the VMM is, with --socket-path, --vfio-user or --fd; see `virtgpud serve --help`".into()
+        ))
     }
 }
 
 fn connected_socket(fd: RawFd) -> Result<UnixStream> {
-    #[allow(unsafe_code)]
-    // SAFETY: the settings are read before the runtime starts, while no file of ours is open.
-    let socket = unsafe { virtgpud_base::sys::inherit_fd(fd) }.map(UnixStream::from);
-    socket.and_then(|socket| socket.peer_addr().map(|_| socket)).map_err(|cause| {
+    let refusal = |cause| {
         anyhow!("--fd {fd} is not a connected Unix socket ({cause}); to listen, use --socket-path")
-    })
+    };
+    #[allow(unsafe_code)]
+    // SAFETY: the settings are made before the runtime starts, while no file of ours is open.
+    let socket = UnixStream::from(unsafe { inherit_fd(fd) }.map_err(refusal)?);
+    socket.peer_addr().map_err(refusal)?;
+    Ok(socket)
 }
 
-pub fn print_capabilities() -> Result<()> {
-    // With "render-node" in this list, libvirt would refuse to start on a host that has none.
-    let features: &[&str] = match (cfg!(feature = "virgl"), virtgpud_host::has_render_node()) {
-        (true, true) => &["virgl", "render-node"],
-        (true, false) => &["virgl"],
-        (false, _) => &[],
+fn renderer_preferences(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> Preferences {
+    let off = |reason: &str| VulkanChoice::Off(reason.into());
+    let vulkan = match vmm {
+        _ if options.vulkan => VulkanChoice::Needed,
+        _ if options.no_vulkan => off("turned off with --no-vulkan"),
+        VmmSocket::VfioUser(_) => off("vfio-user has no host-visible memory"),
+        VmmSocket::Connected(_) => off("libvirt's device has no host-visible memory"),
+        VmmSocket::VhostUser(_) => VulkanChoice::IfAvailable,
     };
-    super::print(format!("{:#}\n", serde_json::json!({ "type": "gpu", "features": features })))
+    let gpu = match options.chosen_node() {
+        Some(node) => Some(GpuName::Node(node.clone())),
+        None => options.gpu.clone().map(GpuName::Id),
+    };
+    Preferences {
+        choice: options.renderer,
+        gpu,
+        vms_per_gpu: options.vms_per_gpu.0,
+        need_3d: options.virgl || options.vulkan,
+        vulkan,
+    }
+}
+
+fn secret_files(options: &RemoteOptions) -> SecretFiles {
+    SecretFiles {
+        tls: options.tls_cert.clone().zip(options.tls_key.clone()),
+        password: options.password_file.clone(),
+        // Every local user reaches a loopback port. A Unix socket has its permissions.
+        makes_password: matches!(options.vnc, Some(Address::Tcp(_))) && !options.insecure,
+        token: options.web_token_file.clone(),
+    }
+}
+
+/// Answers `--print-capabilities`, as QEMU's conventions for vhost-user backends define it.
+pub fn print_capabilities() -> Result<()> {
+    let mut features = Vec::new();
+    if cfg!(feature = "virgl") {
+        features.push("virgl");
+        // With "render-node" in this list, libvirt would refuse to start on a host that has none.
+        if virtgpud_host::has_render_node() {
+            features.push("render-node");
+        }
+    }
+    print(format!("{:#}\n", serde_json::json!({ "type": "gpu", "features": features })))
 }

@@ -18,13 +18,15 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::sleep;
+use virtgpud_config::file::Mistake;
+use virtgpud_config::{GeneralOptions, values};
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_control::list;
 use virtgpud_launch::protocol::Request;
 use virtgpud_launch::{EarlyExit, Session, terminate, this_program};
 
+use super::Signals;
 use super::guest_flags::GuestFlags;
-use super::{Mistake, Signals, values};
 
 /// Set for the launcher that stays.
 const DETACHED: &str = "VIRTGPUD_DETACHED";
@@ -32,6 +34,7 @@ const DETACHED: &str = "VIRTGPUD_DETACHED";
 const READY: char = 'R';
 
 const EXAMPLES: &str = "\
+The guest is like that of `run`, and takes `exec`, `shell` and `stop`. It needs a --name or a --control.
 Exits with 125 if the guest does not come up. Pictures and recordings are saved when it is stopped.
 
 Examples:
@@ -40,9 +43,9 @@ Examples:
   virtgpud exec --background -- weston-terminal
   virtgpud stop";
 
-/// Boot a guest like that of `run`, and leave it running for `exec`, `shell` and `stop`
+/// Boot a throw-away guest, and leave it running
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_arg("control", |control| control.required_unless_present("name")))]
+#[command(after_help = EXAMPLES)]
 pub struct Start {
     /// End the guest after this long, should nobody stop it
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
@@ -59,32 +62,22 @@ pub struct Start {
 
 impl Start {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
+        let config = self.guest.config(matches, self.command.first())?;
         if std::env::var_os(DETACHED).is_none() {
-            self.check_name()?;
+            check_reachable(&config.vm.general)?;
             // A wrong folder is reported before an image is built for it.
             self.guest.folders()?;
-            // Here its progress can be seen.
-            self.guest.image().await?;
+            // The image is built before detaching, so that the user sees its progress.
+            self.guest.image(&config.vm.rendering).await?;
             return detach().await;
         }
         let owner = self.stop_with.map(exit_of).transpose()?;
-        let mut session = self.guest.launch(matches, self.command.first()).await?;
+        let mut session = self.guest.launch(config).await?;
         let outcome = self.stay(&mut session, owner).await;
         session.end(outcome, None).await
     }
 
-    /// Without a control socket, the name is the only way to the guest.
-    fn check_name(&self) -> Result<()> {
-        let device = &self.guest.device;
-        if device.control.is_some() {
-            return Ok(());
-        }
-        if device.unlisted {
-            bail!(Mistake("a guest that is --unlisted needs --control".into()));
-        }
-        list::own_folder().context("cannot put the guest in the list of VMs").map(drop)
-    }
-
+    /// Boots the guest, says that it is ready, and keeps it until it is to end.
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {
         session.boot(false).await?;
         session.wait_for_desktop().await?;
@@ -109,6 +102,23 @@ impl Start {
     }
 }
 
+/// Fails unless later commands will be able to name the guest.
+fn check_reachable(options: &GeneralOptions) -> Result<()> {
+    if options.control.is_some() {
+        return Ok(());
+    }
+    if options.name.is_none() {
+        bail!(Mistake(
+            "later commands must find the guest, so give it --name NAME or --control PATH, or set the variable VIRTGPUD_CONTROL".into()
+        ));
+    }
+    if options.unlisted {
+        bail!(Mistake("a guest that is --unlisted needs --control".into()));
+    }
+    list::own_folder().context("cannot put the guest in the list of VMs")?;
+    Ok(())
+}
+
 /// Readable once a process has ended.
 type Exit = AsyncFd<Arc<OwnedFd>>;
 
@@ -118,8 +128,11 @@ fn exit_of(pid: i32) -> Result<Exit> {
     Ok(virtgpud_base::sys::readiness_of(Arc::new(process), Interest::READABLE)?)
 }
 
+/// Starts the launcher that stays, waits until its guest is ready or has failed, and passes on its
+/// messages and its exit status.
 async fn detach() -> Result<u8> {
-    let (mut signals, messages) = (Signals::new()?, tempfile::tempfile()?);
+    let mut signals = Signals::new()?;
+    let messages = tempfile::tempfile()?;
     let mut command = this_program();
     command.args(std::env::args_os().skip(1)).env(DETACHED, "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(messages.try_clone()?);

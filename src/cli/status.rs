@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-/// Show the renderer, the VMM, the heads and the memory in use
+/// Show a VM's renderer, heads, viewers and memory
 #[derive(clap::Args)]
 pub struct Status {
     #[command(flatten)]
@@ -14,7 +14,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self) -> Result<()> {
-        let client = self.target.client();
+        let client = self.target.client_to_look().await?;
         if !self.json {
             return super::print(client.status().await?.to_string());
         }

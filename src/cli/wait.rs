@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ArgGroup;
+use virtgpud_automation::{Golden, Miss, Reference};
+use virtgpud_config::values;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests::{Found, Until};
 use virtgpud_launch::note;
 
-use super::look::{Look, Miss, Sought, read_reference};
-use super::{golden, values};
+use super::look::LookFlags;
+use super::{HeadTarget, destination, print, save};
 
 const EXAMPLES: &str = "\
 With --text or --image it prints the centre of the match. On a timeout it exits with 1, and saves the
@@ -22,86 +24,104 @@ Examples:
   virtgpud wait --match button.png --region 600,400,120,40 --update
   virtgpud wait --stable 2s";
 
-/// Wait until the screen shows a text or a picture, stands still, or changes
+/// Wait for a text, a picture, a still screen or a change
 #[derive(clap::Args)]
 #[command(
     after_help = EXAMPLES,
     group = ArgGroup::new("condition").args(["reference", "stable", "change", "image", "text"]).required(true)
 )]
 pub struct Wait {
-    /// Until it looks like this PNG of the screen or of the region; transparent pixels are ignored
+    /// Wait until the screen looks like this PNG of the screen or of the region; transparent pixels are ignored
     #[arg(long = "match", value_name = "FILE")]
     reference: Option<PathBuf>,
-    /// Write that PNG instead, once the screen stands still
+    /// Write the PNG of --match instead, once the screen stands still
     #[arg(long, conflicts_with_all = ["stable", "change", "image", "text"])]
     update: bool,
-    /// Until it has shown the same picture for this long
+    /// Wait until the screen has shown the same picture for this long
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     stable: Option<Duration>,
-    /// Until it differs from what it shows now
+    /// Wait until the screen differs from what it shows now
     #[arg(long)]
     change: bool,
-    #[command(flatten)]
-    sought: Sought,
     /// Give up after this long [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     timeout: Option<Duration>,
-    #[command(flatten)]
-    look: Look,
     /// Where a timeout saves the screen [default: NAME.actual.png in this folder]
     #[arg(long, value_name = "FILE")]
     actual: Option<PathBuf>,
     /// Where a timeout saves the differences [default: NAME.diff.png in this folder]
     #[arg(long, value_name = "FILE")]
     diff: Option<PathBuf>,
+    #[command(flatten)]
+    target: HeadTarget,
+    #[command(flatten)]
+    look: LookFlags,
 }
 
 impl Wait {
     pub async fn run(self) -> Result<()> {
-        let patience = self.timeout.unwrap_or(DEFAULT_WAIT);
-        match self.wait(patience).await? {
-            Ok(Some(Found { x, y, .. })) => super::print(format!("{x} {y}\n")),
+        let timeout = self.timeout.unwrap_or(DEFAULT_WAIT);
+        match self.wait(timeout).await? {
+            Ok(Some(Found { x, y, .. })) => print(format!("{x} {y}\n")),
             Ok(None) => Ok(()),
             Err(miss) => {
-                self.keep(&miss.actual, &self.actual, "actual");
-                self.keep(&miss.diff, &self.diff, "diff");
-                Err(miss.into_error(patience))
+                self.save_evidence(miss.actual.as_deref(), self.actual.as_deref(), "actual");
+                self.save_evidence(miss.diff.as_deref(), self.diff.as_deref(), "diff");
+                Err(miss.into_timeout(timeout))
             }
         }
     }
 
-    async fn wait(&self, patience: Duration) -> Result<Result<Option<Found>, Miss>> {
+    /// Returns the place of a text or an image, if that is what was waited for.
+    async fn wait(&self, timeout: Duration) -> Result<Result<Option<Found>, Miss>> {
         // A picture that cannot be read is reported before any waiting.
-        let picture = self.picture().filter(|_| !self.update).map(read_reference).transpose()?;
+        let sought = self.look.sought()?;
+        let reference = match &self.reference {
+            Some(path) if !self.update => Reference::read(path)?.png,
+            _ => Vec::new(),
+        };
+        let view = self.look.view(self.target.vm.client_to_look().await?, self.target.head);
         // A script may have started the backend in the background just now.
         let start = Instant::now();
-        self.look.target.target.client().wait_for_backend(patience).await;
-        let left = patience.saturating_sub(start.elapsed());
+        view.client.wait_for_backend(timeout).await;
+        let time_left = timeout.saturating_sub(start.elapsed());
+
+        if let Some(sought) = sought {
+            return Ok(view.wait_for(&sought, time_left).await?.map(Some));
+        }
         let until = match &self.reference {
             Some(path) if self.update => {
-                return Ok(golden::update(&self.look, path, left).await?.map(|()| None));
+                let outcome = view.take_golden(path, time_left).await?;
+                if let Ok(Golden::New(png)) = &outcome {
+                    write_golden(path, png)?;
+                }
+                return Ok(outcome.map(|_| None));
             }
             Some(_) => Until::Match,
-            None if self.sought.image.is_some() => Until::Image,
-            None if self.stable.is_some() => Until::Stable,
             None if self.change => Until::Change,
-            None => return Ok(self.look.wait_for(&self.sought, left).await?.map(Some)),
+            None => Until::Stable,
         };
-        self.look.wait(until, self.stable, picture.unwrap_or_default(), left).await
+        view.wait(until, self.stable, &reference, time_left).await
     }
 
-    fn picture(&self) -> Option<&Path> {
-        self.reference.as_deref().or(self.sought.image.as_deref())
-    }
-
-    fn keep(&self, file: &Option<Vec<u8>>, path: &Option<PathBuf>, kind: &str) {
-        let Some(file) = file else { return };
-        let name = self.picture().and_then(Path::file_stem).unwrap_or("wait".as_ref());
-        let usual = PathBuf::from(format!("{}.{kind}.png", name.display()));
-        let path = path.as_ref().unwrap_or(&usual);
-        match super::save(path, file) {
+    /// Saves a picture of a timeout at `path`, or else as `NAME.KIND.png`.
+    fn save_evidence(&self, png: Option<&[u8]>, path: Option<&Path>, kind: &str) {
+        let Some(png) = png else { return };
+        let wanted_picture = self.reference.as_deref().or(self.look.image.as_deref());
+        let name = wanted_picture.and_then(Path::file_stem).unwrap_or("wait".as_ref());
+        let default_path = PathBuf::from(format!("{}.{kind}.png", name.display()));
+        let path = path.unwrap_or(&default_path);
+        match save(path, png) {
             Ok(()) => note(format_args!("saved {}", path.display())),
             Err(error) => note(format_args!("{error:#}")),
         }
     }
+}
+
+fn write_golden(path: &Path, png: &[u8]) -> Result<()> {
+    let file = destination(path);
+    file.make_parent()?;
+    file.write(png)?;
+    note(format_args!("wrote {}", path.display()));
+    Ok(())
 }

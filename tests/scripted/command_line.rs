@@ -12,7 +12,10 @@ use crate::vmm::{Flavour, Vm};
 
 fn run(arguments: &str) -> Output {
     let folder = tempfile::tempdir().unwrap();
-    virtgpud().current_dir(folder.path()).args(arguments.split_whitespace()).output().unwrap()
+    let mut command = virtgpud();
+    // The guests of whoever runs the tests are registered in the cache.
+    command.env("XDG_CACHE_HOME", folder.path());
+    command.current_dir(folder.path()).args(arguments.split_whitespace()).output().unwrap()
 }
 
 #[test]
@@ -26,6 +29,14 @@ fn print_capabilities_ignores_all_other_options() {
             (false, _) => json!([]),
         };
     assert_eq!(printed, json!({ "type": "gpu", "features": features }));
+}
+
+#[test]
+fn alone_it_prints_the_short_help() {
+    let help = stdout(run("--help"));
+    assert!(help.contains("Look at the screen:") && !help.contains("--socket-path"), "{help}");
+    assert_eq!(stderr(run(""), 2), help);
+    assert_eq!(stdout(run("--virgl --help")), stdout(run("serve --help")));
 }
 
 #[test]
@@ -103,7 +114,12 @@ fn mistakes_are_explained() {
         ("--fd 0", 1, "not a connected Unix socket"),
         ("--fd 99", 1, "not a connected Unix socket"),
         ("--socket-path missing/s", 1, "cannot listen on missing/s"),
-        ("status", 2, "--control"),
+        ("serve", 2, "--socket-path"),
+        ("status", 2, "--name NAME, --control PATH or the variable VIRTGPUD_CONTROL"),
+        ("key a", 2, "--name NAME, --control PATH or the variable VIRTGPUD_CONTROL"),
+        ("exec -- true", 2, "--name NAME, --control PATH or the variable VIRTGPUD_CONTROL"),
+        ("start", 2, "--name NAME or --control PATH, or set the variable VIRTGPUD_CONTROL"),
+        ("run --vnc 0.0.0.0:5900 -- true", 2, "other hosts could reach --vnc"),
         ("status --control nothing", 1, "cannot reach virtgpud at nothing"),
     ] {
         let complaint = stderr(run(arguments), code);

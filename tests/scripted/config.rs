@@ -61,7 +61,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[display]", "unknown key `display`"),
         ("resolution = '800'", "`resolution`: `800` is not valid: expected WIDTHxHEIGHT"),
         ("renderer = 'fast'", "expected one of auto, "),
-        ("refresh-rate = 0", "1..=240"),
+        ("refresh-rate = 0", "from 1 to 240"),
         ("vnc = ['a', 'b']", "found array"),
         ("insecure = 'false'", "expected true or false"),
         ("control = '{name}.sock'", "pass --name"),

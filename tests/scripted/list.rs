@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use crate::support::{Backend, Picture, signal, stderr, stdout, virtgpud, wait_until};
 use crate::vmm::{Flavour, Vm};
 
+/// A cache folder in which the guests of whoever runs the tests are not registered.
+const NO_GUESTS: &str = "/nonexistent";
+
 fn start(list: &Path, name: &str, options: &[&str]) -> Backend {
     spawn(list, name, options).ready("waiting for a VMM")
 }
@@ -25,6 +28,7 @@ fn spawn(list: &Path, name: &str, options: &[&str]) -> Backend {
 fn run(list: &Path, arguments: &[&str]) -> Output {
     virtgpud()
         .env("VIRTGPUD_LIST_DIR", list)
+        .env("XDG_CACHE_HOME", NO_GUESTS)
         .env("VIRTGPUD_CONTROL", "unused")
         .args(arguments)
         .output()
@@ -62,8 +66,8 @@ fn the_live_ones_are_listed_and_reached_by_name() {
     let table = stdout(run(list, &["list"]));
     let pid = shown.process.0.id().to_string();
     assert_eq!(
-        table.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>(),
-        ["größe", "1", "running", "200x100", "0", &pid, "2d"]
+        table.lines().nth(1).unwrap().split_whitespace().take(8).collect::<Vec<_>>(),
+        ["größe", "1", "vm", "running", "200x100", "0", &pid, "2d"]
     );
     for arguments in [&["status"][..], &["key", "a"], &["log"], &["stop"]] {
         let complaint = stderr(run(list, &[arguments, &["--name=killed"]].concat()), 1);
@@ -75,6 +79,51 @@ fn the_live_ones_are_listed_and_reached_by_name() {
     let _again = start(list, "killed", &[]);
     signal(shown.child("console"), Signal::STOP);
     assert_eq!(states(list), json!([["größe 1", "unreachable"], ["killed", "waiting"]]));
+}
+
+#[test]
+fn unnamed_vms_are_listed_and_the_only_vm_is_looked_at_but_not_touched() {
+    let list = tempfile::tempdir().unwrap();
+    let command = |arguments: &str| {
+        let mut command = virtgpud();
+        command.env("VIRTGPUD_LIST_DIR", list.path()).env("XDG_CACHE_HOME", NO_GUESTS);
+        command.args(arguments.split(' '));
+        command
+    };
+    let serve = |options: &str| {
+        let mut serve = command(&format!("serve --socket-path gpu.sock --renderer 2d{options}"));
+        Backend::spawn(&mut serve, tempfile::tempdir().unwrap()).ready("waiting for a VMM")
+    };
+    let run = |arguments: &str| command(arguments).output().unwrap();
+
+    let mut first = serve(" --control control.sock");
+    let _hidden = serve(" --control control.sock --unlisted");
+    let picture = Picture::pattern(200, 100, 1);
+    let mut vm = Vm::connect(&first, Flavour::Qemu);
+    vm.show(0, 1, &picture);
+    Picture::from_png(&run("screenshot -").stdout).equals(&picture).unwrap();
+    assert!(stdout(run("status")).contains("200x100"));
+    assert!(stderr(run("log"), 1).contains("not a guest"));
+    for acting in ["key a", "click 1 1", "power reset", "resize 640x480", "clipboard set", "stop"] {
+        assert!(stderr(run(acting), 2).contains("say which VM"), "{acting}");
+    }
+
+    let second = serve("");
+    let rows: Vec<Value> = serde_json::from_str(&stdout(run("list --json"))).unwrap();
+    let row_of = |backend: &Backend| {
+        let row = rows.iter().find(|row| row["pid"] == backend.process.0.id()).unwrap();
+        json!([row["name"], row["kind"], row["state"], row["control"]])
+    };
+    assert_eq!(rows.len(), 2);
+    assert_eq!(row_of(&first), json!([null, "vm", "running", first.path("control.sock")]));
+    assert_eq!(row_of(&second), json!([null, "vm", "unknown", null]));
+    assert!(stderr(run("status"), 2).contains("shows 2 VMs; say which VM"));
+    // The gateway and other users read this folder.
+    assert_eq!(fs::read_dir(list.path()).unwrap().count(), 0);
+
+    first.process.signal(Signal::KILL);
+    first.process.wait();
+    assert!(stderr(run("status"), 1).contains("no control socket"));
 }
 
 #[test]

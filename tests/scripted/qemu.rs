@@ -53,14 +53,18 @@ fn print_shows_what_is_added() {
         ("--gpu-device vhost-user-gpu --", "vhost-user-vga", "com.redhat.spice.0"),
         ("--gpu-device vhost-user-gpu -- -device VGA", "vhost-user-gpu-pci", "vhost-user-vga"),
         ("--gpu-device vhost-user-gpu -- -M virt", "vhost-user-gpu-pci", "vhost-user-vga"),
-        ("--desktop --", "--agent-socket agent.sock", "test-device"),
+        ("--desktop --", "--agent-socket=agent.sock", "test-device"),
         ("-- -nographic", "-serial mon:stdio", "-monitor"),
         ("-- -nographic -serial null", "-monitor stdio", "mon:stdio"),
         ("-- -nographic -serial mon:pty", "-qmp chardev", "stdio"),
         ("-- -nographic -nodefaults", "-qmp chardev", "stdio"),
         ("-- -M q35", "-global ICH9-LPC.disable_s3=1 -smbios type=11,", "PIIX4"),
         ("-- -global PIIX4_PM.disable_s3=0", "disable_s3=0", "disable_s3=1"),
-        ("--exact-mode --vnc :5905 --", "virtgpud --exact-mode --vnc=:5905 ", "--renderer"),
+        (
+            "--exact-mode --vnc :5905 --",
+            "virtgpud serve --no-config --exact-mode --vnc=127.0.0.1:5905 ",
+            "--renderer",
+        ),
     ] {
         let printed = stdout(qemu(&format!("--print {arguments}")).output().unwrap());
         assert!(printed.contains(wanted) && !printed.contains(unwanted), "{arguments}: {printed}");
@@ -121,6 +125,39 @@ fn a_config_file_of_qemu_counts_too() {
     let output = qemu("--print -- -readconfig vm.cfg").current_dir(folder.path()).output().unwrap();
     assert!(stderr(output.clone(), 0).contains("second graphics card"));
     assert!(stdout(output).contains("share=on,size=768M "));
+}
+
+#[test]
+fn our_config_file_decides_qemus_devices_as_flags_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let print = |arguments: &str| {
+        qemu(&format!("--print {arguments}")).current_dir(folder.path()).output().unwrap()
+    };
+    for (text, flags, words) in [
+        ("heads = 2", "--heads 2", "max_outputs=2"),
+        ("resolution = ['800x600', '640x480']", "--resolution 800x600 --resolution 640x480", "=2"),
+        ("vulkan = true", "--vulkan", "leave out one of them"),
+        ("control = 'mine'", "--control mine", "--control=mine"),
+        ("socket-path = 'unused'\nqmp-input = 'unused'", "--heads 1", "--socket-path=gpu.sock"),
+    ] {
+        fs::write(folder.path().join("vm.toml"), text).unwrap();
+        let from_file = print("--gpu-device vhost-user-gpu --config vm.toml");
+        assert_eq!(from_file, print(&format!("--gpu-device vhost-user-gpu {flags}")), "{text}");
+        let printed = String::from_utf8([from_file.stdout, from_file.stderr].concat()).unwrap();
+        assert!(printed.contains(words), "{text}: {printed}");
+    }
+}
+
+#[test]
+fn a_variable_or_a_flag_names_the_qemu() {
+    let run = |arguments: &str| {
+        let mut command = virtgpud();
+        command.env("VIRTGPUD_QEMU", "true").args(arguments.split(' ')).output().unwrap()
+    };
+    assert!(stdout(run("qemu --print")).contains(" &\ntrue -vga none"));
+    assert!(stdout(run("qemu --print --qemu false")).contains(" &\nfalse -vga none"));
+    let findings = String::from_utf8(run("doctor --qemu no-such-qemu").stdout).unwrap();
+    assert!(findings.starts_with("FAIL  QEMU         no-such-qemu is missing"), "{findings}");
 }
 
 #[test]

@@ -16,6 +16,7 @@ use super::{Picture, Process, descendant, eventually, stdout, wait_until};
 pub fn virtgpud() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_virtgpud"));
     command.env_remove("VIRTGPUD_CONTROL").env_remove("VIRTGPUD_LOG").stdin(Stdio::null());
+    command.env_remove("VIRTGPUD_QEMU");
     // Relative, so that each test's folder has a list of its own.
     command.env("XDG_CONFIG_HOME", "/nonexistent").env("VIRTGPUD_LIST_DIR", "vms");
     command

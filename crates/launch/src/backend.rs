@@ -1,6 +1,5 @@
 //! The backend as a child process, with its sockets in a private folder.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -15,57 +14,18 @@ use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_base::logging::FILTER_VARIABLE;
 use virtgpud_base::stdio::Blocking;
+use virtgpud_config::Config;
 use virtgpud_control::limits::{CLIENT_DEADLINE, LIST_DEADLINE};
 use virtgpud_control::{Client, Status};
 
+use super::child::{spawn, terminate, this_program};
 use super::guest_log::GuestLog;
-use super::{DesktopDevices, GpuDevice, spawn, terminate, this_program};
+use super::progress::note;
+use super::wiring::{GPU_SOCKET, Wiring};
 use crate::limits::{MAX_GUEST_LINE, STOP_DEADLINE};
 
-pub const GPU_SOCKET: &str = "gpu.sock";
-pub const QMP_SOCKET: &str = "qmp-input.sock";
-pub const AGENT_SOCKET: &str = "agent.sock";
-pub const SOUND_SOCKET: &str = "sound.sock";
-pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
 /// A socket's path must fit in 108 bytes.
 const MAX_FOLDER_BYTES: usize = 60;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum InputRoute {
-    Virtio,
-    /// QEMU's own devices. Some machines have no keyboard among them.
-    Qmp {
-        needs_keyboard: bool,
-    },
-}
-
-/// How QEMU and the backend are connected.
-#[derive(Clone, Copy)]
-pub struct Wiring {
-    pub gpu: GpuDevice,
-    pub input: InputRoute,
-    /// The backend gets QEMU's monitor.
-    pub has_monitor: bool,
-    pub boot_card: Option<BootCard>,
-    /// With the agent's port and a sound card.
-    pub desktop: Option<DesktopDevices>,
-}
-
-/// A card for firmware to draw on. Neither takes a PCI address.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BootCard {
-    /// For SeaBIOS. Linux's text mode, and so its first prompts, would not show on a ramfb.
-    IsaVga,
-    /// For OVMF, which has no driver for the other.
-    Ramfb,
-}
-
-impl Wiring {
-    /// The GPU and virtio-input, and no more.
-    pub fn plain(gpu: GpuDevice) -> Self {
-        Self { gpu, input: InputRoute::Virtio, has_monitor: false, boot_card: None, desktop: None }
-    }
-}
 
 /// Where the backend's log goes.
 #[derive(Default)]
@@ -80,66 +40,36 @@ pub enum BackendLog {
 
 #[derive(Default)]
 pub struct BackendOptions {
-    /// Without one, the control socket is in the private folder.
-    pub control: Option<PathBuf>,
     pub log: BackendLog,
     /// The folders that the guest can write to. The private folder is made outside them.
     pub guest_folders: Vec<PathBuf>,
 }
 
+/// A backend that is serving.
 pub struct Backend {
     process: Child,
-    /// Copies a [`BackendLog::Kept`], up to its end.
+    /// The task that copies a [`BackendLog::Kept`]. It ends with the log.
     log_copier: Option<JoinHandle<()>>,
     pub client: Client,
     pub control: PathBuf,
-    /// As it was at the start.
+    /// The backend's status at its start.
     pub status: Status,
+    /// The private folder that holds its sockets.
     pub folder: TempDir,
 }
 
 impl Backend {
-    /// The flags that put the backend's sockets into `folder`.
-    pub fn socket_flags(folder: &Path, wiring: Wiring, control: &Path) -> Vec<OsString> {
-        let gpu_flag = if wiring.gpu == GpuDevice::VfioUser { "vfio-user" } else { "socket-path" };
-        let mut sockets = vec![
-            (gpu_flag.to_owned(), folder.join(GPU_SOCKET)),
-            ("control".into(), control.to_owned()),
-        ];
-        match wiring.input {
-            InputRoute::Virtio => sockets.extend(
-                INPUT_DEVICES
-                    .map(|name| (format!("{name}-socket"), folder.join(format!("{name}.sock")))),
-            ),
-            InputRoute::Qmp { .. } => sockets.push(("qmp-input".into(), folder.join(QMP_SOCKET))),
-        }
-        if wiring.has_monitor && wiring.input == InputRoute::Virtio {
-            sockets.push(("qmp".into(), folder.join(QMP_SOCKET)));
-        }
-        if let Some(desktop) = wiring.desktop {
-            sockets.push(("agent-socket".into(), folder.join(AGENT_SOCKET)));
-            sockets.extend(
-                desktop.has_sound.then(|| ("sound-socket".into(), folder.join(SOUND_SOCKET))),
-            );
-        }
-        let is_vga_class = wiring.gpu == GpuDevice::VfioUser && wiring.boot_card.is_some();
-        sockets
-            .into_iter()
-            .flat_map(|(flag, path)| [format!("--{flag}").into(), path.into()])
-            .chain(is_vga_class.then(|| "--vga-class".into()))
-            .collect()
-    }
-
-    /// Returns once it is serving.
+    /// Starts a backend with `config` and the connections of `wiring`, and returns once it is serving.
     pub async fn start(
-        flags: &[OsString],
+        mut config: Config,
         wiring: Wiring,
         options: BackendOptions,
     ) -> Result<Self> {
         let folder = make_private_folder(&options.guest_folders)?;
-        let control = options.control.unwrap_or_else(|| folder.path().join("control.sock"));
+        wiring.apply(&mut config, folder.path());
+        let control = config.vm.general.control.clone().unwrap_or_default();
         let mut command = this_program();
-        command.args(flags).args(Self::socket_flags(folder.path(), wiring, &control));
+        command.args(config.to_arguments());
         command.env(FILTER_VARIABLE, std::env::var_os(FILTER_VARIABLE).unwrap_or("warn".into()));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(match options.log {
             BackendLog::Stderr => Stdio::inherit(),
@@ -166,9 +96,8 @@ impl Backend {
             outcome = timeout(CLIENT_DEADLINE, serving) => outcome.context("the backend is stuck while starting")?,
             status = process.wait() => {
                 finish_copying(log_copier).await;
-                let complaint = String::from_utf8_lossy(&process.wait_with_output().await?.stderr).into_owned();
-                let last_line = complaint.lines().last().map(|line| format!(": {}", line.trim_start_matches("virtgpud: ")));
-                bail!("the backend did not start ({}){}", status?, last_line.unwrap_or_default());
+                let log = process.wait_with_output().await?.stderr;
+                bail!("the backend did not start ({}){}", status?, last_words(&log));
             }
         };
         // The socket may lie in a folder that a guest writes, or that its user removes.
@@ -176,7 +105,7 @@ impl Backend {
         Ok(Self { status, process, log_copier, client, control, folder })
     }
 
-    /// Its own, and that in the list of VMs if it is listed.
+    /// The backend's own control socket, and its socket in the list of VMs if it is listed.
     pub async fn control_sockets(&self) -> Vec<PathBuf> {
         let mut sockets = vec![self.control.clone()];
         if let Some(name) = &self.status.name
@@ -193,13 +122,13 @@ impl Backend {
         for (head, address) in
             self.status.heads.iter().filter_map(|head| head.vnc.as_ref()).enumerate()
         {
-            super::note(format_args!("VNC for head {head} is on {address}"));
+            note(format_args!("VNC for head {head} is on {address}"));
         }
         if let Some(password) = &self.status.vnc_password {
-            super::note(format_args!("the VNC password is {password}"));
+            note(format_args!("the VNC password is {password}"));
         }
         if let Some(url) = &self.status.web_printable {
-            super::note(format_args!("the web viewer is at {url}"));
+            note(format_args!("the web viewer is at {url}"));
         }
     }
 
@@ -211,9 +140,10 @@ impl Backend {
         self.folder.path().join(GPU_SOCKET)
     }
 
-    /// Returns what a silent one has logged.
+    /// Stops a backend whose log is [`BackendLog::Silent`], and returns that log.
     pub async fn stop_for_log(mut self) -> String {
-        let (output, mut log) = (self.process.stderr.take(), Vec::new());
+        let output = self.process.stderr.take();
+        let mut log = Vec::new();
         self.stop().await;
         if let Some(mut output) = output {
             let _ = timeout(STOP_DEADLINE, output.read_to_end(&mut log)).await;
@@ -230,6 +160,15 @@ impl Backend {
     }
 }
 
+/// The last line of a backend's log, to append to a message of ours.
+fn last_words(log: &[u8]) -> String {
+    match String::from_utf8_lossy(log).lines().last() {
+        Some(line) => format!(": {}", line.trim_start_matches("virtgpud: ")),
+        None => String::new(),
+    }
+}
+
+/// Makes a folder for sockets that only this user can enter, and that no guest can write to.
 fn make_private_folder(guest_folders: &[PathBuf]) -> io::Result<TempDir> {
     let is_shared = |path: &Path| {
         let real = path.canonicalize().unwrap_or_default();
@@ -249,7 +188,8 @@ fn make_private_folder(guest_folders: &[PathBuf]) -> io::Result<TempDir> {
 }
 
 async fn copy_log(output: ChildStderr, log: Arc<GuestLog>) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
     while let Ok(1..) = (&mut output).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await {
         log.add(&line);
         let _ = Blocking(io::stderr()).write_all(&line);

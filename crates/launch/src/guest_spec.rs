@@ -7,12 +7,12 @@ use virtgpud_control::Status;
 use virtgpud_host::kvm::{GpuMemory, HONOR_PAT};
 
 use super::arch::ARCH;
-use super::backend::Wiring;
 use super::folders::Folders;
 use super::kernel::Kernel;
 use super::qemu::Arguments;
 use super::share::{SharedFs, Virtiofsd};
 use super::user::User;
+use super::wiring::Wiring;
 
 /// The socket of the executor's virtio port, in the private folder.
 pub const PORT: &str = "port";

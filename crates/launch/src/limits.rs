@@ -14,3 +14,5 @@ pub const MAX_CONSOLE_BYTES: usize = 4 << 20;
 pub const MAX_SHARED_FOLDERS: usize = 16;
 /// The longest line that is read in one piece from the guest's console or its init.
 pub const MAX_GUEST_LINE: u64 = 4096;
+/// From one SIGTERM to the next. QEMU 10.0 hangs if one meets a QMP command, until it gets another.
+pub const QEMU_REMINDER: Duration = Duration::from_secs(1);

@@ -7,9 +7,21 @@ use std::path::Path;
 use serde_json::{Value, json};
 use virtgpud_ipc::device::AGENT_PORT_NAME;
 
-use super::backend::{AGENT_SOCKET, GPU_SOCKET, INPUT_DEVICES, QMP_SOCKET, SOUND_SOCKET};
-use super::{BootCard, DesktopDevices, GpuDevice, InputRoute, Wiring};
+use super::gpu_device::GpuDevice;
+use super::qemu_program::DesktopDevices;
+use super::wiring::{
+    AGENT_SOCKET, BootCard, GPU_SOCKET, INPUT_DEVICES, InputRoute, QMP_SOCKET, SOUND_SOCKET, Wiring,
+};
 
+// What QEMU's generic device must be told about a virtio GPU.
+const VIRTIO_ID_GPU: u32 = 16;
+/// The control queue and the cursor queue.
+const GPU_QUEUES: u32 = 2;
+const GPU_QUEUE_SIZE: u32 = 256;
+/// The size of `struct virtio_gpu_config`.
+const GPU_CONFIG_BYTES: u32 = 20;
+
+/// Words for QEMU's command line.
 #[derive(Default)]
 pub struct Arguments {
     pub words: Vec<OsString>,
@@ -36,12 +48,12 @@ impl Arguments {
             .extend([option.into(), OsString::from_vec([settings.as_bytes(), &escaped].concat())]);
     }
 
-    /// A character device that connects to a socket.
+    /// Adds a character device that connects to a socket.
     pub fn add_socket(&mut self, id: &str, path: &Path) {
         self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
     }
 
-    /// A folder of the host, which the guest mounts by its tag.
+    /// Adds a folder of the host, which the guest mounts by its tag.
     pub fn add_9p(&mut self, tag: &str, path: &Path, is_writable: bool) {
         let read_only = if is_writable { "off" } else { "on" };
         let settings = format!(
@@ -51,7 +63,7 @@ impl Arguments {
         self.add(&format!("-device virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
     }
 
-    /// Guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
+    /// Adds guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
     pub fn add_shared_memory(&mut self, size: &str) {
         self.words.extend([
             "-object".into(),
@@ -78,7 +90,8 @@ impl Arguments {
         self.add(&format!("-device {driver}{properties}"));
     }
 
-    /// QEMU makes devices that are given as JSON last, so these take no other's PCI address.
+    /// Adds the agent's port and the sound card. They are given as JSON, so that QEMU makes them last,
+    /// and no other device's PCI address moves.
     fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices) {
         let settings = format!("socket,id=virtgpud-agent,{},path=", desktop.reconnect);
         self.add_with_path("-chardev", &settings, folder.join(AGENT_SOCKET));
@@ -102,11 +115,11 @@ impl Arguments {
     }
 
     fn add_gpu(&mut self, wiring: Wiring, socket: &Path, heads: usize) {
-        let mut driver = wiring.gpu.driver();
-        match (wiring.gpu, wiring.boot_card) {
+        let facts = wiring.gpu.facts();
+        let mut driver = facts.driver;
+        match (facts.vga_driver, wiring.boot_card) {
             (_, None) => {}
-            // It is the same device with a VGA card built in, which every firmware can use.
-            (GpuDevice::VhostUserGpu, _) => driver = "vhost-user-vga",
+            (Some(vga_driver), Some(_)) => driver = vga_driver,
             // On q35 this card hides the memory of SMM, and SeaBIOS would hang there.
             (_, Some(BootCard::IsaVga)) => self.add("-device isa-vga -machine smm=off"),
             (_, Some(BootCard::Ramfb)) => self.add("-device ramfb"),
@@ -115,10 +128,10 @@ impl Arguments {
         match wiring.gpu {
             GpuDevice::VhostUserGpu => properties.push(("max_outputs", json!(heads))),
             GpuDevice::Generic => properties.extend([
-                ("virtio-id", json!(16)),
-                ("num_vqs", json!(2)),
-                ("vq_size", json!(256)),
-                ("config_size", json!(20)),
+                ("virtio-id", json!(VIRTIO_ID_GPU)),
+                ("num_vqs", json!(GPU_QUEUES)),
+                ("vq_size", json!(GPU_QUEUE_SIZE)),
+                ("config_size", json!(GPU_CONFIG_BYTES)),
             ]),
             // Only JSON can give this device its address.
             GpuDevice::VfioUser => {
@@ -147,7 +160,7 @@ impl Arguments {
         }
     }
 
-    /// The devices of a backend whose sockets are in `folder`.
+    /// Adds the devices of a backend whose sockets are in `folder`.
     pub fn add_devices(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
         self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
         self.add_input(folder, wiring.input);

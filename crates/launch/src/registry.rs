@@ -6,6 +6,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,15 +16,17 @@ use virtgpud_control::limits::CLIENT_DEADLINE;
 use virtgpud_control::list;
 
 use super::folders::{Folders, holds_a_home};
-use super::service::{Description, Farewell, SOCKET, Verb};
+use super::service::{Description, SOCKET, StopReply, Verb};
 use crate::limits::{GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
 
+/// The link that lies beside a backend's control socket.
 fn beside(control: &Path) -> PathBuf {
     let mut name = control.as_os_str().to_owned();
     name.push(".guest");
     name.into()
 }
 
+/// The registry: a folder with a link to each of the user's launchers.
 fn folder() -> Option<PathBuf> {
     Some(virtgpud_base::paths::cache_home()?.join("virtgpud/guests"))
 }
@@ -38,20 +41,21 @@ pub fn guest_writable_folders() -> Vec<PathBuf> {
     shared.chain(current).collect()
 }
 
-/// One for each of the user's guests.
+/// The links in the registry.
 fn links() -> impl Iterator<Item = PathBuf> {
     let entries = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
     entries.flatten().map(|entry| entry.path())
 }
 
-/// The links to a socket. Dropping it removes them.
+/// A launcher's entry, which is the links to its socket. Dropping it removes them.
 pub struct Entry {
     socket: PathBuf,
     links: Vec<PathBuf>,
 }
 
 impl Entry {
-    /// The caller's backend holds `controls`, so a link beside one is a dead launcher's.
+    /// Makes links to `socket`. The caller's backend holds `controls`, so a link that is beside one
+    /// of those already is a dead launcher's, and is replaced.
     pub fn add(socket: PathBuf, controls: &[PathBuf]) -> Result<Self> {
         let links: Vec<_> = controls.iter().map(|control| beside(control)).collect();
         for link in &links {
@@ -82,11 +86,12 @@ impl Drop for Entry {
 /// A running guest, as other processes reach it.
 pub struct Guest {
     socket: PathBuf,
-    /// How the user has named it.
+    /// The name or the path by which the user knows the guest, for messages.
     name: String,
 }
 
 impl Guest {
+    /// The guest whose backend has this control socket.
     pub fn at(control: &Path) -> Result<Self> {
         let name = control.display().to_string();
         // The link may lie where the guest can change it.
@@ -99,6 +104,7 @@ impl Guest {
         }
     }
 
+    /// The guest that has this name in the list of VMs.
     pub fn named(name: &str) -> Result<Self> {
         let socket = list::find(&list::folders(), name).ok_or_else(|| list::missing(name))?;
         let guest =
@@ -107,7 +113,7 @@ impl Guest {
     }
 
     /// This user's guests, oldest first. It removes the links of launchers that were killed.
-    pub async fn all() -> Vec<(Self, Description)> {
+    pub(crate) async fn all() -> Vec<(Self, Description)> {
         let mut guests = Vec::new();
         for link in links() {
             let Ok(socket) = fs::read_link(&link) else { continue };
@@ -152,15 +158,15 @@ impl Guest {
     /// Returns when the guest has ended, and its recordings are whole.
     pub async fn stop(&self) -> Result<()> {
         let answer = self.ask(Verb::Stop, GUEST_STOP_DEADLINE).await?;
-        let farewell: Farewell = serde_json::from_slice(&answer)
+        let problem: StopReply = serde_json::from_slice(&answer)
             .map_err(|_| anyhow!("the guest at {} was killed while it stopped", self.name))?;
-        farewell.map_or(Ok(()), |problem| Err(anyhow!(problem)))
+        problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))
     }
 
-    async fn ask(&self, verb: Verb, patience: std::time::Duration) -> Result<Vec<u8>> {
+    async fn ask(&self, verb: Verb, limit: Duration) -> Result<Vec<u8>> {
         let mut answer = Vec::new();
         let mut stream = self.connect(verb).await?.take(MAX_CONSOLE_BYTES as u64);
-        let read = timeout(patience, stream.read_to_end(&mut answer)).await;
+        let read = timeout(limit, stream.read_to_end(&mut answer)).await;
         read.map_err(|_| anyhow!("the guest at {} does not answer", self.name))?
             .map_err(|_| gone(&self.name))?;
         Ok(answer)
@@ -168,5 +174,5 @@ impl Guest {
 }
 
 fn gone(name: &str) -> anyhow::Error {
-    anyhow!("no guest is running at {name}; `virtgpud guests` lists those that are")
+    anyhow!("no guest is running at {name}; `virtgpud list` shows those that are")
 }

@@ -1,4 +1,4 @@
-//! The socket on which a launcher serves `exec`, `shell`, `log`, `guests` and `stop`.
+//! The socket on which a launcher serves `exec`, `shell`, `log`, `list` and `stop`.
 //!
 //! It is not part of the control API, since the console faces the network and this gives root in a
 //! guest that can write to the working folder. A client sends one letter, a [`Verb`].
@@ -23,6 +23,7 @@ use super::registry::Entry;
 
 pub const SOCKET: &str = "virtgpud-guest.sock";
 
+/// What a client wants of the launcher.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Verb {
@@ -32,22 +33,25 @@ pub enum Verb {
     Describe = b'd',
     /// Answered with the guest's log.
     Log = b'l',
-    /// Answered with a [`Farewell`], and closed when the launcher has ended.
+    /// Answered with a [`StopReply`], and closed when the launcher has ended.
     Stop = b's',
 }
 
+/// What a launcher says about its guest.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
-    /// The launcher's.
+    /// The launcher's process.
     pub pid: u32,
-    /// In seconds since 1970.
+    /// When the guest was started, in seconds since 1970.
     pub started: u64,
+    /// The backend's control socket.
     pub control: String,
+    /// The guest's working folder.
     pub folder: String,
 }
 
 /// What went wrong in the guest's life, or while it was stopped.
-pub type Farewell = Option<String>;
+pub type StopReply = Option<String>;
 
 pub struct Service {
     accepting: JoinHandle<()>,
@@ -101,14 +105,15 @@ impl Service {
         }
     }
 
-    /// Call it last: those who asked for the end go on when this has answered them.
-    pub async fn end(self, farewell: Farewell) {
+    /// Stops listening, and answers the clients that have asked for the guest's end. Call it last,
+    /// since `virtgpud stop` returns at that answer.
+    pub async fn end(self, reply: StopReply) {
         let Self { accepting, mut stop_requests, mut stoppers, _entry } = self;
         accepting.abort();
         drop(_entry);
         stoppers.extend(std::iter::from_fn(|| stop_requests.try_recv().ok()));
         for mut client in stoppers {
-            let _ = client.write_all(&serde_json::to_vec(&farewell).unwrap_or_default()).await;
+            let _ = client.write_all(&serde_json::to_vec(&reply).unwrap_or_default()).await;
         }
     }
 }

@@ -1,7 +1,5 @@
 //! One throw-away guest with its backend, from their start to their end.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +8,7 @@ use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_base::sys::Signals;
+use virtgpud_config::Config;
 use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::{Client, HeadStatus, Status};
 
@@ -21,37 +20,33 @@ use super::service::{SOCKET, Service};
 use super::{Backend, BackendLog, BackendOptions, EarlyExit, GuestCommand, GuestSpec, note};
 use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
 
+/// A guest of `run` or `start`, as its launcher owns it.
 pub struct Session {
     backend: Backend,
     machine: Machine,
     service: Service,
-    capture: Artifacts,
+    artifacts: Artifacts,
     signals: Signals,
     has_desktop: bool,
 }
 
 impl Session {
-    pub async fn start(
-        job: &GuestSpec,
-        backend_flags: &[OsString],
-        control: Option<PathBuf>,
-        capture: Artifacts,
-    ) -> Result<Self> {
+    /// Starts the backend and QEMU. The guest has yet to [boot](Self::boot).
+    pub async fn start(spec: &GuestSpec, config: Config, artifacts: Artifacts) -> Result<Self> {
         let signals = Signals::new()?;
         let log = Arc::<GuestLog>::default();
         let options = BackendOptions {
-            control,
             log: BackendLog::Kept(log.clone()),
-            guest_folders: job.folders.writable().collect(),
+            guest_folders: spec.folders.writable().collect(),
         };
-        let backend = Backend::start(backend_flags, job.wiring, options).await?;
+        let backend = Backend::start(config, spec.wiring, options).await?;
         backend.announce();
         let guest = async {
-            let machine = Machine::start(job, &backend, log).await?;
+            let machine = Machine::start(spec, &backend, log).await?;
             let service = Service::start(
                 backend.folder.path().join(SOCKET),
                 &backend.control_sockets().await,
-                &job.working_folder,
+                &spec.working_folder,
                 machine.link.clone(),
                 machine.log.clone(),
             )?;
@@ -59,8 +54,8 @@ impl Session {
         };
         match guest.await {
             Ok((machine, service)) => {
-                let has_desktop = job.desktop.is_some();
-                Ok(Self { backend, machine, service, capture, signals, has_desktop })
+                let has_desktop = spec.desktop.is_some();
+                Ok(Self { backend, machine, service, artifacts, signals, has_desktop })
             }
             Err(error) => {
                 backend.stop().await;
@@ -69,7 +64,7 @@ impl Session {
         }
     }
 
-    /// Does `work`, unless the guest ends or is asked to first.
+    /// Runs `work`. It is cut short if the guest or its backend fails, or a signal or `stop` comes.
     pub async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             outcome = work => outcome,
@@ -87,12 +82,15 @@ impl Session {
         let booted = timeout(BOOT_DEADLINE, link.ready());
         let too_slow = |_| anyhow!("the guest has not booted in {BOOT_DEADLINE:?}");
         self.guard(async { booted.await.map_err(too_slow) }).await?;
-        self.capture.begin(&self.backend, has_command).await
+        self.artifacts.begin(&self.backend, has_command).await
     }
 
+    /// Waits until the guest's desktop, if it has one, shows a picture.
+    ///
     /// Weston takes clients before it has drawn, and the pointer has no place on a dark screen.
     pub async fn wait_for_desktop(&mut self) -> Result<()> {
-        let (client, has_desktop) = (self.backend.client.clone(), self.has_desktop);
+        let client = self.backend.client.clone();
+        let has_desktop = self.has_desktop;
         let is_dark = |head: &HeadStatus| head.mode.is_some() && head.picture.is_none();
         let shown = timeout(BOOT_DEADLINE, async {
             while has_desktop && client.status().await?.heads.first().is_some_and(is_dark) {
@@ -104,17 +102,19 @@ impl Session {
         self.guard(async { shown.await.map_err(too_slow)? }).await
     }
 
+    /// Starts a command in the guest. With `has_input`, it gets our stdin.
     pub fn spawn(&self, request: Request, has_input: bool) -> Result<GuestCommand> {
         let (ours, theirs) = UnixStream::pair()?;
         tokio::spawn(self.machine.link.clone().relay(theirs));
         Ok(GuestCommand::start(ours, request, has_input)?)
     }
 
-    /// Ends the guest, whose life has had `outcome`, and returns what that comes to in the end.
+    /// Ends the guest, and saves its pictures and recordings. `outcome` is the exit status or the
+    /// error so far; a GPU reset or a failed recording turns a success into an error.
     pub async fn end(mut self, outcome: Result<u8>, command: Option<GuestCommand>) -> Result<u8> {
         let signal = EarlyExit::signal_after(&outcome);
         let outcome = check_renderer(outcome, &self.backend.client).await;
-        self.capture.stop_recordings(&outcome, &self.backend.client).await;
+        self.artifacts.stop_recordings(&outcome, &self.backend.client).await;
         let link = self.machine.link.clone();
         if let Some(signal) = signal.filter(|_| link.is_ready()) {
             let finishing = async {
@@ -133,7 +133,7 @@ impl Session {
         let reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
         link.close(reason.unwrap_or("the guest's own command has ended".into()));
 
-        let outcome = self.capture.conclude(outcome, &self.machine.log).await;
+        let outcome = self.artifacts.conclude(outcome, &self.machine.log).await;
         self.machine.stop().await;
         self.backend.stop().await;
         let is_as_asked = matches!(EarlyExit::of(&outcome), Some(EarlyExit::Stopped));
@@ -150,8 +150,8 @@ async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
     if let Some(EarlyExit::Signal(_) | EarlyExit::OutputClosed) = EarlyExit::of(&outcome) {
         return outcome;
     }
-    let patience = if is_success { DEFAULT_WAIT } else { Duration::ZERO };
-    let problem = match settled_status(client, patience).await {
+    let limit = if is_success { DEFAULT_WAIT } else { Duration::ZERO };
+    let problem = match settled_status(client, limit).await {
         Ok((status, _)) if status.device.gpu_resets > 0 => {
             let cause = status.processes.renderer.last_failure.unwrap_or("failed".into());
             anyhow!("the GPU was reset during the run, as the renderer {cause}")
@@ -164,14 +164,17 @@ async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
         }
         Err(cause) => cause.context("cannot tell whether the GPU has worked to the end"),
     };
-    let _ = outcome.inspect_err(|error| note(format_args!("{error:#}")));
+    if let Err(error) = outcome {
+        note(format_args!("{error:#}"));
+    }
     Err(problem)
 }
 
-/// Waits for up to `patience` until the renderer is seen to be idle, to make progress, or to have
+/// Waits for up to `limit` until the renderer is seen to be idle, to make progress, or to have
 /// been replaced. Returns the last status, and whether that was seen.
-async fn settled_status(client: &Client, patience: Duration) -> Result<(Status, bool)> {
-    let (deadline, mut stalled_before) = (Instant::now() + patience, 0.0);
+async fn settled_status(client: &Client, limit: Duration) -> Result<(Status, bool)> {
+    let deadline = Instant::now() + limit;
+    let mut stalled_before = 0.0;
     loop {
         let status = match client.status().await {
             Ok(status) => status,

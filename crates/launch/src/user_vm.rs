@@ -1,247 +1,187 @@
-//! Fitting the backend into a QEMU command line that the user wrote.
+//! A user's own QEMU VM with a backend beside it, as `virtgpud qemu` runs it.
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use virtgpud_host::kvm::HONOR_PAT;
+use anyhow::{Result, bail, ensure};
+use tokio::process::{Child, Command};
+use tokio::time::sleep;
+use virtgpud_base::sys::Signals;
+use virtgpud_config::file::Mistake;
+use virtgpud_config::{Config, RenderOptions};
+use virtgpud_host::kvm::GpuMemory;
 use virtgpud_ipc::device::AGENT_PORT_NAME;
 
-use super::BootCard;
-use super::arch::ARCH;
-use super::options::{Options, Settings, is_on};
-use super::qemu::Arguments;
+use crate::arch::ARCH;
+use crate::backend::{Backend, BackendLog, BackendOptions};
+use crate::child::{spawn, terminate};
+use crate::gpu_device::{GpuDevice, Requirements};
+use crate::limits::QEMU_REMINDER;
+use crate::progress::note;
+use crate::qemu_program::QemuProgram;
+use crate::user_arguments::{self, Completion};
+use crate::wiring::{InputRoute, Wiring};
 
-const DEFAULT_MEMORY: &str = "2G";
-const USE_OURS: &str =
-    "give `--vnc 127.0.0.1:5900` or `--web 127.0.0.1:8080` before the `--` instead";
-/// Words in the names of QEMU's graphics cards.
-const CARDS: [&str; 5] = ["vga", "virtio-gpu", "vhost-user-gpu", "qxl", "bochs-display"];
-
-pub struct Completion {
-    /// What must be added, apart from our devices.
-    pub added: Arguments,
-    /// The user has asked QEMU itself to show the screen.
-    pub has_window: bool,
-    pub has_ps2_keyboard: bool,
-    /// `None` if the machine has a card of its own, or is no PC.
-    pub boot_card: Option<BootCard>,
-    /// The user has given the agent's port to something else.
-    pub has_agent_port: bool,
-    /// `None` if it does not ask for KVM.
-    pub honors_pat: Option<bool>,
-    /// Its CPU is emulated, and it does not say how many it has.
-    pub has_one_emulated_cpu: bool,
-    /// What will work, but perhaps not as the user expects.
-    pub warnings: Vec<String>,
+/// What the user has asked for.
+pub struct UserVmRequest {
+    /// The backend's options, without its connections.
+    pub config: Config,
+    pub qemu: OsString,
+    /// QEMU's arguments, as the user wrote them.
+    pub arguments: Vec<OsString>,
+    pub requirements: Requirements,
+    /// All input goes through QEMU's own devices.
+    pub has_qmp_input: bool,
 }
 
-/// Fails with the reason if `user` cannot work.
-pub fn complete(user: &[OsString]) -> Result<Completion, String> {
-    let options = Options::parse(user);
-    if options.has("daemonize") {
-        return Err("with -daemonize, the backend would end when QEMU detaches; put virtgpud itself in the background".into());
+/// A VM that is ready to start.
+pub struct UserVm {
+    request: UserVmRequest,
+    completion: Completion,
+    wiring: Wiring,
+    /// The chosen device can give the guest Vulkan.
+    has_vulkan_route: bool,
+}
+
+impl UserVm {
+    /// Chooses the devices, and tells the user of anything that they may not expect.
+    pub async fn plan(mut request: UserVmRequest) -> Result<Self> {
+        let mut completion = user_arguments::complete(&request.arguments).map_err(Mistake)?;
+        completion.warnings.iter().for_each(note);
+        let qemu = QemuProgram::new(&request.qemu);
+        let rendering = &mut request.config.vm.rendering;
+        if let Some(problem) = unsafe_vulkan(rendering, &completion, &qemu).await? {
+            note(format_args!("the guest gets no Vulkan without --vulkan: {problem}"));
+            rendering.no_vulkan = true;
+            request.requirements.declines_vulkan = true;
+        }
+
+        let wiring = choose_wiring(&request, &completion, &qemu).await?;
+        let may_have_vulkan =
+            wiring.gpu.facts().vulkan_since.is_some() && !request.requirements.declines_vulkan;
+        if completion.has_one_emulated_cpu && may_have_vulkan {
+            // QEMU makes atomic instructions atomic only in a VM that could have two CPUs. Without
+            // that, a Vulkan program can hang.
+            completion.added.add("-smp 1,maxcpus=2");
+        }
+        let has_vulkan_route = qemu.has_vulkan_on(wiring.gpu).await?;
+        Ok(Self { request, completion, wiring, has_vulkan_route })
     }
-    let has_fixed_address = |device: &Settings| device.is_json && device.get("addr").is_some();
-    let puts_devices_last = options.all("device").any(has_fixed_address);
-    let mut added = Arguments { puts_devices_last, ..Arguments::default() };
-    let has_window = complete_display(&options, &mut added)?;
-    complete_memory(&options, &mut added)?;
-    keep_default_monitor(&options, &mut added);
-    withhold_sleep(&options, &mut added);
-    let is_card = |name: &&str| CARDS.iter().any(|word| name.to_lowercase().contains(word));
-    let cards: Vec<_> = options.drivers().filter(is_card).collect();
-    let has_card = !cards.is_empty() || options.drivers().any(|driver| driver == "ramfb");
-    let warning = |card| {
-        format!(
-            "`-device {card}` is a second graphics card, and the guest may put its desktop there and not on ours; leave it out unless you want both"
-        )
-    };
-    Ok(Completion {
-        added,
-        has_window,
-        has_ps2_keyboard: ARCH.is_pc && options.merged("machine", "i8042").is_none_or(is_on),
-        boot_card: boot_card(&options).filter(|_| ARCH.is_pc && !has_card),
-        has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
-        honors_pat: honors_pat(&options),
-        has_one_emulated_cpu: honors_pat(&options).is_none() && !counts_cpus(&options),
-        warnings: cards.into_iter().map(warning).collect(),
-    })
-}
 
-fn counts_cpus(options: &Options) -> bool {
-    // The second name is that of a `-readconfig` file.
-    options.has("smp")
-        || options.has("smp-opts")
-        || options.all("machine").any(|machine| machine.mentions("smp"))
-}
-
-fn honors_pat(options: &Options) -> Option<bool> {
-    let is_implied = options.has("enable-kvm")
-        || options.merged("machine", "accel").is_some_and(|list| list.contains("kvm"));
-    let is_kvm = |it: &&Settings| it.get("type").or(it.get("accel")) == Some("kvm");
-    let named = options.all("accel").find(is_kvm);
-    named.map(|kvm| kvm.switch(HONOR_PAT) == Some(true)).or(is_implied.then_some(false))
-}
-
-fn boot_card(options: &Options) -> Option<BootCard> {
-    let machine = options.merged("machine", "type").unwrap_or("pc");
-    let firmware = options.merged("bios", "type").or(options.merged("machine", "firmware"));
-    let is_seabios = |file| {
-        Path::new(file).file_name().is_some_and(|name| name.to_string_lossy().contains("bios"))
-    };
-    let has_flash = options.has("pflash")
-        || options.merged("machine", "pflash0").is_some()
-        || options.all("drive").any(|drive| drive.get("if") == Some("pflash"));
-    // The ISA card's memory lies at a fixed address, where SeaBIOS may put a large BAR.
-    let has_large_bar = |name: &str| name.starts_with("vfio-pci") || name.starts_with("ivshmem");
-    let takes_isa = !has_flash
-        && firmware.is_none_or(is_seabios)
-        && options.merged("machine", "smm") != Some("on")
-        && !options.drivers().any(has_large_bar);
-    let card = if takes_isa { BootCard::IsaVga } else { BootCard::Ramfb };
-    is_pc(machine).then_some(card)
-}
-
-/// Linux resets a virtio GPU when it wakes from a sleep, and its driver cannot go on from there. So
-/// the guest is offered none, unless the user has decided that for themselves.
-fn withhold_sleep(options: &Options, added: &mut Arguments) {
-    // Without ACPI's S3, Linux would still sleep, by idling. systemd, which every desktop asks,
-    // takes this line for tmpfiles.d from the firmware's tables, and forgets it at power-off.
-    const CREDENTIAL: &str = "tmpfiles.extra";
-    const NO_SLEEP: &str = r"f /run/systemd/sleep.conf.d/50-virtgpud.conf 0644 - - - [Sleep]\nAllowSuspend=no\nAllowHibernation=no\n";
-    let machine = options.merged("machine", "type").unwrap_or("pc");
-    if !ARCH.is_pc || !is_pc(machine) || options.all("global").any(|it| it.mentions("disable_s3")) {
-        return;
+    /// The command lines of the backend and of QEMU, with their sockets in the current folder.
+    pub fn command_lines(mut self) -> [Vec<OsString>; 2] {
+        let here = Path::new("");
+        self.wiring.apply(&mut self.request.config, here);
+        let backend = [vec!["virtgpud".into()], self.request.config.to_arguments()].concat();
+        [backend, self.qemu_command_line(here)]
     }
-    let chipset = if machine.contains("q35") { "ICH9-LPC" } else { "PIIX4_PM" };
-    added.add(&format!("-global {chipset}.disable_s3=1"));
-    if !options.all("smbios").chain(options.all("fw_cfg")).any(|it| it.mentions(CREDENTIAL)) {
-        let value = BASE64_STANDARD.encode(NO_SLEEP);
-        added.add(&format!(
-            "-smbios type=11,value=io.systemd.credential.binary:{CREDENTIAL}={value}"
+
+    fn qemu_command_line(self, socket_folder: &Path) -> Vec<OsString> {
+        let mut added = self.completion.added;
+        added.add_devices(socket_folder, self.request.config.vm.display.head_count(), self.wiring);
+        [vec![self.request.qemu], self.request.arguments, added.words].concat()
+    }
+
+    /// Runs the backend and QEMU until QEMU ends, and returns QEMU's exit status.
+    pub async fn run(self) -> Result<u8> {
+        let signals = Signals::new()?;
+        let options = BackendOptions { log: BackendLog::Stderr, ..BackendOptions::default() };
+        let mut backend = Backend::start(self.request.config.clone(), self.wiring, options).await?;
+        note(format_args!("the control socket is {}", backend.control.display()));
+        backend.announce();
+        if self.has_vulkan_route
+            && let Some(problem) =
+                kvm_problem(GpuMemory::of(&backend.status.renderer), &self.completion)
+        {
+            note(problem);
+        }
+        let words = self.qemu_command_line(backend.folder.path());
+        let outcome = match spawn(Command::new(&words[0]).args(&words[1..]), ARCH.qemu_package) {
+            Ok(qemu) => wait_for_qemu(qemu, &mut backend, signals).await,
+            Err(error) => Err(error),
+        };
+        backend.stop().await;
+        outcome
+    }
+}
+
+async fn choose_wiring(
+    request: &UserVmRequest,
+    completion: &Completion,
+    qemu: &QemuProgram<'_>,
+) -> Result<Wiring> {
+    let is_desktop = request.requirements.is_desktop;
+    if is_desktop && completion.has_agent_port {
+        bail!(Mistake(format!(
+            "--desktop adds the port {AGENT_PORT_NAME}, and a VM can have only one; leave yours out"
+        )));
+    }
+    let requirements = Requirements { window: completion.has_window, ..request.requirements };
+    let gpu = qemu.choose_gpu(requirements).await?;
+    if !gpu.facts().is_display_class {
+        let hint =
+            if is_desktop { "Wayland desktops work" } else { "for a desktop, add --desktop" };
+        note(format_args!(
+            "on QEMU's generic device, which Vulkan needs, Xorg starts only as root; {hint}"
         ));
     }
-}
-
-fn is_pc(machine: &str) -> bool {
-    ["pc", "q35", "ubuntu"].iter().any(|family| machine.starts_with(family))
-}
-
-/// Our monitor makes QEMU leave out the one that it would have given the user.
-fn keep_default_monitor(options: &Options, added: &mut Arguments) {
-    let is_shared = |port: &Settings| port.get("type").is_some_and(|it| it.starts_with("mon:"));
-    if ["nodefaults", "monitor", "mon", "qmp", "qmp-pretty"].iter().any(|name| options.has(name))
-        || options.all("serial").chain(options.all("parallel")).any(is_shared)
-    {
-        return;
+    let desktop = if is_desktop { Some(qemu.desktop_devices().await?) } else { None };
+    if desktop.is_some_and(|desktop| !desktop.has_sound) {
+        note("the VM will have no sound, which needs QEMU 9.0");
     }
-    let has_serial = options.has("serial") || options.drivers().any(|name| name == "isa-serial");
-    match (options.has("nographic"), options.merged("display", "type")) {
-        (true, _) if has_serial => added.add("-monitor stdio"),
-        (true, _) => added.add("-serial mon:stdio"),
-        (_, Some("gtk" | "sdl")) => added.add("-monitor vc"),
-        _ => {}
-    }
-}
-
-/// Returns whether QEMU has a window.
-fn complete_display(options: &Options, added: &mut Arguments) -> Result<bool, String> {
-    // With `display=ID`, a server shows another card.
-    if options.all("vnc").any(|server| server.get("display").is_none()) {
-        return Err(format!(
-            "QEMU's VNC server refuses to run beside a vhost-user GPU; {USE_OURS}"
-        ));
-    }
-    let has_spice = options.has("spice") && options.merged("spice", "display").is_none();
-    if has_spice && !options.merged("spice", "gl").is_some_and(is_on) {
-        return Err(format!("SPICE cannot show a vhost-user GPU without gl=on; {USE_OURS}"));
-    }
-    let window = options.all("display").last();
-    let kind = window.and_then(|window| window.get("type"));
-    if let Some(kind @ ("gtk" | "sdl" | "dbus" | "spice-app")) = kind
-        && window.and_then(|window| window.switch("gl")) != Some(true)
-    {
-        return Err(format!(
-            "QEMU shows a vhost-user GPU only with OpenGL; say `-display {kind},gl=on`, or {USE_OURS}"
-        ));
-    }
-    match options.merged("vga", "type") {
-        None => added.add("-vga none"),
-        Some("none") => {}
-        Some(card) => {
-            return Err(format!(
-                "with `-vga {card}` the guest would draw on that card, and not on ours; leave it out"
-            ));
-        }
-    }
-    if !["display", "nographic", "spice"].into_iter().any(|name| options.has(name)) {
-        added.add("-display none");
-    }
-    Ok(has_spice || kind.is_some_and(|kind| kind != "none"))
-}
-
-fn complete_memory(options: &Options, added: &mut Arguments) -> Result<(), String> {
-    if options.has("mem-path") {
-        return Err(
-            "the backend cannot map memory from -mem-path; use a memory-backend-file with share=on"
-                .into(),
-        );
-    }
-    let nodes = options.all("numa").filter_map(|node| node.get("memdev"));
-    let main: Vec<_> = nodes.chain(options.merged("machine", "memory-backend")).collect();
-    let plugged = options.all("device").filter(|device| is_ram(device));
-    for id in main.iter().copied().chain(plugged.filter_map(|device| device.get("memdev"))) {
-        if options.all("object").any(|object| object.get("id") == Some(id) && !is_shared(object)) {
-            return Err(format!(
-                "the backend cannot map the memory `{id}`; make it a memory-backend-memfd with share=on"
-            ));
-        }
-    }
-    if main.is_empty() {
-        let size = memory_size(options).unwrap_or_else(|| {
-            added.add(&format!("-m {DEFAULT_MEMORY}"));
-            DEFAULT_MEMORY.into()
-        });
-        added.add_shared_memory(&size);
-    }
-    Ok(())
-}
-
-/// As a memory backend takes it. To that a bare number is bytes, but to `-m` it is mebibytes.
-fn memory_size(options: &Options) -> Option<String> {
-    let size = match options.merged("m", "size") {
-        Some(size) if size.ends_with(|c: char| c.is_ascii_digit()) => format!("{size}M"),
-        Some(size) => size.into(),
-        None => options.merged("machine", "memory.size")?.into(),
+    let input = if request.has_qmp_input {
+        InputRoute::Qmp { needs_keyboard: !completion.has_ps2_keyboard }
+    } else {
+        InputRoute::Virtio
     };
-    // To QEMU, a size of zero is none.
-    size.contains(|c| matches!(c, '1'..='9')).then(|| rounded_up(&size).unwrap_or(size))
+    Ok(Wiring { gpu, input, has_monitor: true, boot_card: completion.boot_card, desktop })
 }
 
-/// QEMU rounds the machine's RAM up to whole blocks, and wants a memory backend of exactly that size.
-/// `None` if `size` needs no rounding, or is for QEMU to refuse.
-fn rounded_up(size: &str) -> Option<String> {
-    const BLOCK_BYTES: f64 = 8192.0;
-    let (number, unit) = size.split_at_checked(size.len().checked_sub(1)?)?;
-    let power = "BKMGTPE".find(&unit.to_ascii_uppercase())?;
-    let bytes = (number.parse::<f64>().ok()? * 1024f64.powi(power as i32)).round();
-    let rounded = (bytes / BLOCK_BYTES).ceil() * BLOCK_BYTES;
-    (rounded != bytes).then(|| format!("{rounded}B"))
+/// Why KVM cannot safely map a GPU's memory into this VM, if the VM uses KVM and that is so.
+fn kvm_problem(memory: Option<GpuMemory>, completion: &Completion) -> Option<String> {
+    memory?.problem(completion.honors_pat?)
 }
 
-/// Whether the guest may put the GPU's buffers in this device's memory.
-fn is_ram(device: &Settings) -> bool {
-    let driver = device.get("driver").unwrap_or_default();
-    matches!(driver, "pc-dimm" | "hv-balloon") || driver.starts_with("virtio-mem")
-}
-
-fn is_shared(object: &Settings) -> bool {
-    match object.get("qom-type") {
-        Some("memory-backend-memfd" | "memory-backend-shm") => {
-            object.switch("share") != Some(false)
-        }
-        Some("memory-backend-ram") => false,
-        _ => object.switch("share") == Some(true),
+/// Why the guest must go without the Vulkan that it would get unasked. The backend cannot decide
+/// this, since it knows the host but not QEMU's arguments.
+async fn unsafe_vulkan(
+    rendering: &RenderOptions,
+    completion: &Completion,
+    qemu: &QemuProgram<'_>,
+) -> Result<Option<String>> {
+    if rendering.vulkan || rendering.no_vulkan || !rendering.may_use_gpu() {
+        return Ok(None);
     }
+    let Some(problem) = kvm_problem(GpuMemory::of_host(), completion) else { return Ok(None) };
+    let gpus = virtgpud_host::gpus();
+    let has_gpu = gpus.iter().any(|gpu| gpu.should_render(&gpus));
+    let is_offered = has_gpu && qemu.has_vulkan_on(GpuDevice::Generic).await?;
+    Ok(is_offered.then_some(problem))
+}
+
+/// Passes our signals on to QEMU, and returns its exit status as a shell would give it.
+async fn wait_for_qemu(mut qemu: Child, backend: &mut Backend, mut signals: Signals) -> Result<u8> {
+    let mut has_backend = true;
+    let mut is_ending = false;
+    let status = loop {
+        tokio::select! {
+            status = qemu.wait() => break status?,
+            // QEMU is never killed, since it may need long to write its disks.
+            _ = signals.next() => {
+                terminate(&qemu);
+                is_ending = true;
+            }
+            () = sleep(QEMU_REMINDER), if is_ending => terminate(&qemu),
+            // The VM goes on without its backend, since ending it could lose the user's work.
+            status = backend.exited(), if has_backend => {
+                let status = status?;
+                note(format_args!("the backend ended ({status}), so the VM has no display until it is restarted"));
+                has_backend = false;
+            }
+        }
+    };
+    ensure!(has_backend, "the backend ended before QEMU did");
+    let by_signal = status.signal().map(|signal| 128 + signal);
+    Ok(status.code().or(by_signal).unwrap_or(1) as u8)
 }

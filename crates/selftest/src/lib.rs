@@ -10,10 +10,11 @@ mod scene;
 mod vulkan;
 mod window;
 
-use std::ffi::OsString;
 use std::path::Path;
 
-use virtgpud_host::{MESA_CURE, MESA_VENDOR_FILE};
+use virtgpud_config::Config;
+use virtgpud_config::values::UpTo;
+use virtgpud_host::{MESA_CURE, MESA_VENDOR_FILE, RendererChoice};
 use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::{Backend, BackendOptions, GpuDevice, Wiring};
 use virtgpud_sandbox::Mode;
@@ -59,15 +60,17 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
 }
 
 async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backend> {
-    let flags = [
-        gpu.map_or("--renderer=software".into(), |gpu| format!("--gpu={}", gpu.id)),
-        format!("--sandbox={}", sandbox.name()),
-        format!("--refresh-rate={MAX_REFRESH_RATE}"),
-        "--dmabuf".into(),
-        "--config=/dev/null".into(),
-    ];
+    let mut config = Config::default();
+    match gpu {
+        Some(gpu) => config.vm.rendering.gpu = Some(gpu.id.clone()),
+        None => config.vm.rendering.renderer = RendererChoice::Software,
+    }
+    config.vm.general.sandbox = sandbox;
+    config.vm.general.unlisted = true;
+    config.vm.display.refresh_rate = UpTo(MAX_REFRESH_RATE);
+    config.vm.display.dmabuf = true;
     let wiring = Wiring::plain(GpuDevice::Generic);
-    Backend::start(&flags.map(OsString::from), wiring, BackendOptions::default()).await
+    Backend::start(config, wiring, BackendOptions::default()).await
 }
 
 /// Runs every check on `gpu`, or with `None` on software, and notes the results in `renderer`.

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use virtgpud_config::values;
 use virtgpud_gateway::Machines;
 use virtgpud_gateway::records::Records;
 use virtgpud_gateway::store::{Right, Share, after, digest, now, share_id};
 
 use super::{Config, entry};
-use crate::cli::{print, table, values};
+use crate::cli::{print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Shares {

@@ -11,10 +11,9 @@ use axum::http::HeaderName;
 use clap::ValueEnum;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
+use virtgpud_config::values;
 use virtgpud_ipc::gateway::Rule;
 use virtgpud_net::{Address, Site, SocketMode};
-
-use crate::cli::values;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]

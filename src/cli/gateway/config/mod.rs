@@ -12,6 +12,7 @@ use log::warn;
 use toml::de::DeTable;
 use virtgpud_base::files::read_text;
 use virtgpud_base::secret::{read_password, read_token};
+use virtgpud_config::file::path_in;
 use virtgpud_gateway::url;
 use virtgpud_ipc::gateway::{Machine, OpenId, Proxy, Rule, Settings};
 use virtgpud_net::tls::{Identity, Trust};
@@ -21,7 +22,6 @@ use virtgpud_supervisor::GatewaySettings;
 use self::file::{File, Parsed, Time};
 use super::certificate;
 use crate::cli::Mistake;
-use crate::cli::config::{fault, path_in};
 
 const SYSTEM_FILE: &str = "/etc/virtgpud/gateway.toml";
 const PORT: u16 = 8443;
@@ -73,7 +73,7 @@ impl Config {
         let text = read_text(&path)
             .map_err(|cause| Mistake(format!("cannot read {}: {cause}", path.display())))?;
         let file = toml::from_str(&text).map_err(|error| {
-            fault(&path, &text, error.span().unwrap_or_default().start, error.message())
+            Mistake::at(&path, &text, error.span().unwrap_or_default().start, error.message())
         })?;
         Ok(Self { flags: flags.clone(), file, path })
     }

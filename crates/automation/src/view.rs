@@ -1,0 +1,217 @@
+//! A part of a VM's screen, and the searches and waits that scripts make on it.
+//!
+//! Looking has two ways to fail. The outer `Result` is for errors, such as a backend that has gone.
+//! The inner one is for a [`Miss`]: the screen does not show what was wanted, but may do so later.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use axum::http::Method;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::time::sleep;
+use virtgpud_base::files::read_bytes;
+use virtgpud_control::limits::MAX_REFERENCE_BYTES;
+use virtgpud_control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
+use virtgpud_control::{ApiError, Client, ErrorCode, STALE};
+use virtgpud_screen::{Rect, png};
+
+use crate::limits::TEXT_POLL;
+use crate::ocr::{self, Phrase, Tesseract};
+
+/// What a script looks at, and how exactly a picture must match there.
+pub struct View {
+    pub client: Client,
+    pub head: usize,
+    /// `None` is the whole screen.
+    pub region: Option<Rect>,
+    /// How far each of red, green and blue may be off, out of 255.
+    pub tolerance: u8,
+    /// How many pixels may be further off than that.
+    pub max_pixels: u64,
+}
+
+/// A PNG file of the user's, to compare the screen with.
+pub struct Reference {
+    path: PathBuf,
+    pub png: Vec<u8>,
+}
+
+impl Reference {
+    pub fn read(path: &Path) -> Result<Self> {
+        let png = read_bytes(path, MAX_REFERENCE_BYTES)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path: path.into(), png })
+    }
+}
+
+/// What to look for.
+pub enum Sought<'a> {
+    Picture(Reference),
+    Text {
+        phrase: &'a Phrase,
+        tesseract: Tesseract<'a>,
+        /// It is an error if the text stands in several places that are equally good.
+        must_be_unique: bool,
+    },
+}
+
+/// Why the screen is not as wanted.
+#[derive(Default)]
+pub struct Miss {
+    pub reason: String,
+    /// A PNG of the screen.
+    pub actual: Option<Vec<u8>>,
+    /// A PNG that marks the pixels that differ.
+    pub diff: Option<Vec<u8>>,
+}
+
+impl Miss {
+    pub(crate) fn because(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), ..Self::default() }
+    }
+
+    /// The error of a wait that has ended with this miss.
+    pub fn into_timeout(self, timeout: Duration) -> Error {
+        anyhow!("timed out after {timeout:?}: {}", self.reason)
+    }
+}
+
+impl View {
+    /// Looks once.
+    pub async fn find(&self, sought: &Sought<'_>) -> Result<Result<Found, Miss>> {
+        match sought {
+            Sought::Picture(reference) => self.find_picture(reference).await,
+            Sought::Text { phrase, tesseract, must_be_unique } => match self.screenshot().await? {
+                Ok(png) => self.find_text(&png, phrase, tesseract, *must_be_unique).await,
+                Err(miss) => Ok(Err(miss)),
+            },
+        }
+    }
+
+    /// Looks until `sought` is there, or `timeout` has passed.
+    pub async fn wait_for(
+        &self,
+        sought: &Sought<'_>,
+        timeout: Duration,
+    ) -> Result<Result<Found, Miss>> {
+        let (phrase, tesseract, must_be_unique) = match sought {
+            Sought::Text { phrase, tesseract, must_be_unique } => {
+                (phrase, tesseract, must_be_unique)
+            }
+            Sought::Picture(reference) => {
+                let outcome = self.wait(Until::Image, None, &reference.png, timeout).await?;
+                return Ok(outcome.and_then(|found| found.ok_or_else(Miss::default)));
+            }
+        };
+        let start = Instant::now();
+        let mut last_miss = Miss::default();
+        loop {
+            // The clock is read first, so a screen that appears during a slow reading gets its turn.
+            let is_last_try = start.elapsed() >= timeout;
+            match self.screenshot().await? {
+                // Reading the same picture again would give the same result.
+                Ok(png) if last_miss.actual.as_ref() == Some(&png) => {}
+                Ok(png) => match self.find_text(&png, phrase, tesseract, *must_be_unique).await? {
+                    Ok(found) => return Ok(Ok(found)),
+                    Err(miss) => last_miss = Miss { actual: Some(png), ..miss },
+                },
+                Err(miss) => last_miss = miss,
+            }
+            if is_last_try {
+                return Ok(Err(last_miss));
+            }
+            sleep(TEXT_POLL).await;
+        }
+    }
+
+    /// Has the backend wait for a condition. `duration` is for [`Until::Stable`], and `reference` is
+    /// a PNG for the conditions that take one. Only [`Until::Image`] gives a place.
+    pub async fn wait(
+        &self,
+        until: Until,
+        duration: Option<Duration>,
+        reference: &[u8],
+        timeout: Duration,
+    ) -> Result<Result<Option<Found>, Miss>> {
+        let query = serde_urlencoded::to_string(WaitQuery {
+            until,
+            duration: duration.map(|duration| duration.as_secs_f64()),
+            timeout: Some(timeout.as_secs_f64()),
+            region: self.region.map(|region| region.to_string()),
+            tolerance: self.tolerance,
+            max_pixels: self.max_pixels,
+        })?;
+        let route = format!("/v1/heads/{}/wait?{query}", self.head);
+        let answer = self.client.call(Method::POST, &route, reference.to_vec(), timeout).await?;
+        let answer: WaitAnswer = serde_json::from_slice(&answer)?;
+        if answer.met {
+            return Ok(Ok(answer.found));
+        }
+        let decode = |png: Option<String>| png.map(|it| BASE64_STANDARD.decode(it)).transpose();
+        Ok(Err(Miss {
+            reason: answer.reason.unwrap_or_default(),
+            actual: decode(answer.actual)?,
+            diff: decode(answer.diff)?,
+        }))
+    }
+
+    /// A PNG of the whole head. It is a miss if the head has no current picture just now.
+    pub(crate) async fn screenshot(&self) -> Result<Result<Vec<u8>, Miss>> {
+        const MAY_PASS: [ErrorCode; 2] = [ErrorCode::NoPicture, ErrorCode::StalePicture];
+        match self.client.screenshot(self.head, false).await {
+            Ok((png, false)) => Ok(Ok(png.into())),
+            Ok((_, true)) => Ok(Err(Miss::because(STALE))),
+            Err(error) => match error.downcast_ref::<ApiError>() {
+                Some(refusal) if MAY_PASS.contains(&refusal.code) => {
+                    Ok(Err(Miss::because(&refusal.message)))
+                }
+                _ => Err(error),
+            },
+        }
+    }
+
+    async fn find_picture(&self, reference: &Reference) -> Result<Result<Found, Miss>> {
+        let query = serde_urlencoded::to_string(FindQuery {
+            region: self.region.map(|region| region.to_string()),
+            tolerance: self.tolerance,
+            max_pixels: self.max_pixels,
+        })?;
+        let route = format!("/v1/heads/{}/find?{query}", self.head);
+        let png = reference.png.clone();
+        let answer = self.client.call(Method::POST, &route, png, Duration::ZERO).await?;
+        let answer: FindAnswer = serde_json::from_slice(&answer)?;
+        let absent = || Miss::because(format!("{} is not on the screen", reference.path.display()));
+        Ok(answer.found.ok_or_else(absent))
+    }
+
+    async fn find_text(
+        &self,
+        screenshot: &[u8],
+        phrase: &Phrase,
+        tesseract: &Tesseract<'_>,
+        must_be_unique: bool,
+    ) -> Result<Result<Found, Miss>> {
+        let picture = match png::decode(screenshot)?.cut(self.region) {
+            Ok(picture) => picture,
+            Err(reason) => return Ok(Err(Miss::because(reason))),
+        };
+        let places = match ocr::find(&picture, phrase, tesseract).await? {
+            Ok(places) => places,
+            Err(reason) => return Ok(Err(Miss::because(reason))),
+        };
+        let corner = self.region.unwrap_or_default();
+        let on_screen =
+            |at: Rect| Found::from(Rect { x: corner.x + at.x, y: corner.y + at.y, ..at });
+        let found: Vec<_> = places.into_iter().map(on_screen).collect();
+        if must_be_unique && found.len() > 1 {
+            let centres: Vec<_> = found.iter().map(|at| format!("{} {}", at.x, at.y)).collect();
+            bail!(
+                "the text {phrase} stands in {} places, at {}; choose one with --region",
+                found.len(),
+                centres.join(", ")
+            );
+        }
+        Ok(Ok(found[0]))
+    }
+}

@@ -1,0 +1,80 @@
+//! How QEMU and the backend are connected: which devices there are, and where their sockets lie.
+
+use std::path::Path;
+
+use virtgpud_config::Config;
+
+use crate::gpu_device::GpuDevice;
+use crate::qemu_program::DesktopDevices;
+
+// The names of the sockets in a backend's folder.
+pub const GPU_SOCKET: &str = "gpu.sock";
+pub const CONTROL_SOCKET: &str = "control.sock";
+pub const QMP_SOCKET: &str = "qmp-input.sock";
+pub const AGENT_SOCKET: &str = "agent.sock";
+pub const SOUND_SOCKET: &str = "sound.sock";
+/// Each has the socket `NAME.sock`.
+pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
+
+#[derive(Clone, Copy)]
+pub struct Wiring {
+    pub gpu: GpuDevice,
+    pub input: InputRoute,
+    /// The backend gets QEMU's monitor.
+    pub has_monitor: bool,
+    pub boot_card: Option<BootCard>,
+    /// The agent's port and a sound card, if the VM gets those.
+    pub desktop: Option<DesktopDevices>,
+}
+
+/// The way by which keys and pointer events reach the guest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InputRoute {
+    /// The backend's own virtio-input devices.
+    Virtio,
+    /// QEMU's own devices, through its monitor. Some machines have no keyboard among them.
+    Qmp { needs_keyboard: bool },
+}
+
+/// A card for firmware to draw on. Neither takes a PCI address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BootCard {
+    /// For SeaBIOS. Linux's text mode, and so its first prompts, would not show on a ramfb.
+    IsaVga,
+    /// For OVMF, which has no driver for the ISA card.
+    Ramfb,
+}
+
+impl Wiring {
+    /// The GPU and virtio-input, and no more.
+    pub fn plain(gpu: GpuDevice) -> Self {
+        Self { gpu, input: InputRoute::Virtio, has_monitor: false, boot_card: None, desktop: None }
+    }
+
+    /// Sets the backend's side of this wiring in `config`, with the sockets in `folder`. It overrules
+    /// what a config file says about the same connections.
+    pub fn apply(&self, config: &mut Config, folder: &Path) {
+        let socket_if = |is_wired: bool, name: &str| is_wired.then(|| folder.join(name));
+        let connections = &mut config.connections;
+
+        let is_vfio_user = self.gpu.facts().is_vfio_user;
+        connections.socket_path = socket_if(!is_vfio_user, GPU_SOCKET);
+        connections.vfio_user = socket_if(is_vfio_user, GPU_SOCKET);
+        connections.vga_class |= is_vfio_user && self.boot_card.is_some();
+        connections.snapshots &= !is_vfio_user;
+
+        let is_virtio = self.input == InputRoute::Virtio;
+        [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket] =
+            INPUT_DEVICES.map(|name| socket_if(is_virtio, &format!("{name}.sock")));
+        connections.qmp_input = socket_if(!is_virtio, QMP_SOCKET);
+        connections.qmp = socket_if(is_virtio && self.has_monitor, QMP_SOCKET);
+
+        // Without a desktop, the user may have wired an agent or a sound card by hand.
+        if let Some(desktop) = self.desktop {
+            connections.agent_socket = Some(folder.join(AGENT_SOCKET));
+            connections.agent_vfio_user = None;
+            connections.sound_socket = socket_if(desktop.has_sound, SOUND_SOCKET);
+        }
+        config.vm.general.control.get_or_insert_with(|| folder.join(CONTROL_SOCKET));
+    }
+}
