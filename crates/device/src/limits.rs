@@ -32,8 +32,8 @@ pub const MAX_RESOURCE_SIDE: u32 = 32768;
 pub const MAX_RESOURCES: usize = 1 << 18;
 /// The contexts that a guest may have. It makes one for each process that opens the GPU.
 pub const MAX_CONTEXTS: usize = 512;
-/// How many of the contexts may be for Vulkan. Each of those is a process, with the threads of a Vulkan driver.
-pub const MAX_VULKAN_CONTEXTS: usize = 64;
+/// How many of the contexts may each be a process, with the threads of a Vulkan driver.
+pub const MAX_CONTEXT_PROCESSES: usize = 64;
 /// The fence timelines of a context, as virtio-gpu defines them.
 pub const MAX_RINGS: u8 = 64;
 /// The host blobs that a guest may have. Each holds a descriptor, in the device and in the renderer.

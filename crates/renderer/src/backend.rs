@@ -4,10 +4,12 @@ use std::os::fd::BorrowedFd;
 
 use virtgpud_control::VulkanInfo;
 use virtgpud_ipc::renderer::{
-    Api, BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
+
+use crate::api::Api;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

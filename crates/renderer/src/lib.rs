@@ -6,6 +6,7 @@
 
 #[cfg(not(feature = "virgl"))]
 mod absent;
+mod api;
 mod backend;
 #[cfg(feature = "virgl")]
 mod egl;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use virtgpud_control::RendererInfo;
 use virtgpud_ipc::Role;
-use virtgpud_ipc::renderer::{Capabilities, Event, Link, Setup, Target, VulkanChoice};
+use virtgpud_ipc::renderer::{Capabilities, DeviceLink, Event, Setup, Target, VulkanChoice};
 
 #[cfg(not(feature = "virgl"))]
 use self::absent as library;
@@ -40,7 +41,7 @@ use self::virgl as library;
 
 /// Returns when the device has gone, or has been told why this renderer cannot go on.
 pub fn main() -> anyhow::Result<()> {
-    let (setup, Link { channel, readback }) =
+    let (setup, DeviceLink { channel, readback }) =
         virtgpud_ipc::join_supervisor::<(Setup, _)>(Role::Renderer)?;
     let (sender, requests) = channel.split();
     let events = Arc::new(Events::new(sender));

@@ -11,13 +11,14 @@ use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT};
-use virtgpud_ipc::renderer::{Api, Event, Outcome, Request, Setup};
+use virtgpud_ipc::renderer::{Event, Outcome, Request, Setup};
 use virtgpud_memory::{Mapping, Memory};
 
 use super::backend::{Backend, RenderError};
 use super::events::Events;
 use super::ledger::Ledger;
 use super::readback::Readback;
+use crate::api::Api;
 use crate::limits::{ANSWER_DELAY, STREAM_PIECE_WORDS};
 
 /// `VIRGL_CCMD_CREATE_SUB_CTX`, which takes megabytes for two words.
@@ -89,12 +90,13 @@ impl Server {
         let unmappable =
             |cause: io::Error| RenderError(format!("cannot map guest memory: {cause}"));
         match request {
-            Request::CreateContext { context, api, name } => {
+            Request::CreateContext { context, capset, name } => {
                 if self.ledger.growth() > self.refuse_at
                     && self.ledger.trimmed_growth() > self.refuse_at
                 {
                     return Ok(Outcome::OutOfMemory(TOO_MUCH.into()));
                 }
+                let api = Api::of_capset(capset);
                 self.backend.create_context(context, api, &name)?;
                 self.vulkan_contexts.extend((api == Api::Vulkan).then_some(context));
                 self.ledger.charge(context);

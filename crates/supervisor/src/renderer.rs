@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use virtgpud_control::Processes;
 use virtgpud_host::{Leases, Pool};
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, END_RENDERER_PERCENT};
-use virtgpud_ipc::renderer::{Link, Order, Reason, Setup, VulkanChoice};
+use virtgpud_ipc::renderer::{DeviceLink, Order, Reason, Setup, VulkanChoice};
 use virtgpud_ipc::{Endpoint, Role};
 
 use super::child::{Backoff, Child};
@@ -34,7 +34,7 @@ pub struct Renderers<'a> {
     /// Why we have ended it, or could not start it.
     verdict: Option<String>,
     /// For the next one, which starts at `start_at`.
-    link: Option<Link>,
+    link: Option<DeviceLink>,
     start_at: Instant,
     backoff: Backoff,
     /// When to look at its memory, while it is active.
@@ -96,7 +96,7 @@ impl<'a> Renderers<'a> {
     }
 
     /// If it fails, the device sees the link close, and orders another.
-    async fn start(&mut self, link: Link) {
+    async fn start(&mut self, link: DeviceLink) {
         self.has_started = false;
         let placed = self.place_if_lost().await;
         let mut setup = self.setup.clone();
@@ -144,7 +144,7 @@ impl<'a> Renderers<'a> {
         }
     }
 
-    async fn replace(&mut self, link: Link, reason: Reason) {
+    async fn replace(&mut self, link: DeviceLink, reason: Reason) {
         let (mut child, verdict) = (self.child.take(), self.verdict.take());
         self.link = Some(link);
         self.meter.follow(None);

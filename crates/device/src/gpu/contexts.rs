@@ -2,31 +2,38 @@
 
 use std::collections::{HashMap, HashSet};
 
-use virtgpud_ipc::renderer::{Api, Request};
+use virtgpud_ipc::renderer::{CapsetNeeds, Request};
 
 use super::error::{Error, Result};
 use super::renderer::{Purpose, Renderer, Ticket};
 use super::resources::Resources;
-use crate::limits::{MAX_ATTACHMENTS, MAX_CONTEXTS, MAX_VULKAN_CONTEXTS};
+use crate::limits::{MAX_ATTACHMENTS, MAX_CONTEXT_PROCESSES, MAX_CONTEXTS};
 
-/// `VIRGL_CCMD_PIPE_RESOURCE_CREATE`, which allocates for a blob behind the device's back.
-const STREAM_CREATE_RESOURCE: u32 = 48;
+/// The virgl command that allocates for a blob, behind the device's back.
+const VIRGL_CCMD_PIPE_RESOURCE_CREATE: u32 = 48;
 
+/// The guest's contexts, by their ids.
 #[derive(Default)]
 pub struct Contexts {
     table: HashMap<u32, Context>,
-    /// Resources in all contexts together.
+    /// The number of attached resources, over all contexts.
     attachments: usize,
 }
 
 struct Context {
-    api: Api,
+    needs: CapsetNeeds,
     /// The request that has made it in the renderer. `None` once a GPU reset has taken it.
     made_by: Option<Ticket>,
     resources: HashSet<u32>,
-    /// Those of `resources` that the renderer has not been given. Linux attaches every buffer that
-    /// a program opens, so 2D ones stay plain buffers until the context really does something.
-    waiting: HashSet<u32>,
+    /// The attached resources that the renderer has not been given yet. Linux attaches every buffer
+    /// that a program opens, so 2D ones stay plain buffers until the context really does something.
+    deferred: HashSet<u32>,
+}
+
+impl Context {
+    fn is_in_renderer(&self) -> bool {
+        self.made_by.is_some()
+    }
 }
 
 impl Contexts {
@@ -34,66 +41,74 @@ impl Contexts {
         self.table.len()
     }
 
-    pub fn has_live_vulkan(&self) -> bool {
-        self.table.values().any(|context| context.api == Api::Vulkan && context.made_by.is_some())
+    /// Whether any context is a running process, which may work without being sent requests.
+    pub fn has_running_process(&self) -> bool {
+        self.table.values().any(|context| context.needs.own_process && context.is_in_renderer())
     }
 
-    fn get(&mut self, id: u32) -> Result<&mut Context> {
-        self.table.get_mut(&id).ok_or(Error::Context(id, "does not exist"))
+    fn get_mut(&mut self, id: u32) -> Result<&mut Context> {
+        self.table.get_mut(&id).ok_or_else(|| unknown(id))
     }
 
-    /// Fails unless the context can do work.
-    pub fn api(&mut self, id: u32) -> Result<Api> {
-        let context = self.get(id)?;
-        context.made_by.map(|_| context.api).ok_or(Error::Context(id, "was lost in a GPU reset"))
+    /// Checks that a context can do work, and returns what its capset needs.
+    pub fn check_usable(&self, id: u32) -> Result<CapsetNeeds> {
+        let context = self.table.get(&id).ok_or_else(|| unknown(id))?;
+        if !context.is_in_renderer() {
+            return Err(Error::Context(id, "was lost in a GPU reset"));
+        }
+        Ok(context.needs)
     }
 
+    /// Creates a context of an offered capset, which has the given `needs`.
     pub fn create(
         &mut self,
         id: u32,
-        api: Api,
+        capset: u32,
+        needs: CapsetNeeds,
         name: String,
         renderer: &mut Renderer,
     ) -> Result<()> {
         if id == 0 || self.table.contains_key(&id) {
             return Err(Error::Context(id, "is reserved or in use"));
         }
-        let vulkan = self.table.values().filter(|context| context.api == Api::Vulkan).count();
-        if self.table.len() >= MAX_CONTEXTS || (api == Api::Vulkan && vulkan >= MAX_VULKAN_CONTEXTS)
-        {
+        let processes = self.table.values().filter(|context| context.needs.own_process).count();
+        let has_too_many_processes = needs.own_process && processes >= MAX_CONTEXT_PROCESSES;
+        if self.table.len() >= MAX_CONTEXTS || has_too_many_processes {
             return Err(Error::OutOfMemory("there are too many contexts"));
         }
-        let made_by = Some(renderer.request(
-            Request::CreateContext { context: id, api, name },
-            Purpose::CreateContext(id),
-        ));
-        self.table.insert(
-            id,
-            Context { api, made_by, resources: HashSet::new(), waiting: HashSet::new() },
-        );
+        let request = Request::CreateContext { context: id, capset, name };
+        let made_by = Some(renderer.request(request, Purpose::CreateContext(id)));
+        let context =
+            Context { needs, made_by, resources: HashSet::new(), deferred: HashSet::new() };
+        self.table.insert(id, context);
         Ok(())
     }
 
+    /// Destroys a context. The resources that were attached to it stay.
     pub fn destroy(&mut self, id: u32, renderer: &mut Renderer) -> Result<()> {
-        self.attachments -= self.get(id)?.resources.len();
-        if self.table.remove(&id).is_some_and(|context| context.made_by.is_some()) {
+        let context = self.table.remove(&id).ok_or_else(|| unknown(id))?;
+        self.attachments -= context.resources.len();
+        if context.is_in_renderer() {
             renderer.destroy_context(id);
         }
         Ok(())
     }
 
-    /// The guest may have destroyed it since, and made another with the same id.
+    /// Whether context `id` is still the one that `ticket` has made. The guest may have destroyed
+    /// that since, and made another with the same id.
     pub fn is_made_by(&self, id: u32, ticket: Ticket) -> bool {
         self.table.get(&id).is_some_and(|context| context.made_by == Some(ticket))
     }
 
-    /// After a GPU reset they refuse all work, and only wait to be destroyed.
-    pub fn lose(&mut self) {
+    /// Notes a GPU reset. From now on the contexts refuse all work, and only wait to be destroyed.
+    pub fn lose_all(&mut self) {
         for context in self.table.values_mut() {
-            (context.made_by, context.waiting) = (None, HashSet::new());
+            context.made_by = None;
+            context.deferred = HashSet::new();
         }
     }
 
+    /// Lets a context use a resource. Attaching it again does nothing.
     pub fn attach(
         &mut self,
         id: u32,
@@ -102,7 +117,7 @@ impl Contexts {
         renderer: &mut Renderer,
     ) -> Result<()> {
         let is_full = self.attachments >= MAX_ATTACHMENTS;
-        let context = self.get(id)?;
+        let context = self.get_mut(id)?;
         let is_blob = resources.size(resource)?.is_none();
         if is_full {
             return Err(Error::OutOfMemory("too many resources are attached to contexts"));
@@ -110,15 +125,16 @@ impl Contexts {
         if !context.resources.insert(resource) {
             return Ok(());
         }
-        if context.made_by.is_some() && resources.is_in_renderer(resource) {
+        if context.is_in_renderer() && resources.is_in_renderer(resource) {
             renderer.request(Request::AttachResource { context: id, resource }, Purpose::Upkeep);
-        } else if !is_blob && context.api == Api::OpenGl {
-            context.waiting.insert(resource);
+        } else if !is_blob && context.needs.virgl_streams {
+            context.deferred.insert(resource);
         }
         self.attachments += 1;
         Ok(())
     }
 
+    /// Takes a resource from a context. It is no error if it was not attached.
     pub fn detach(
         &mut self,
         id: u32,
@@ -126,39 +142,41 @@ impl Contexts {
         resources: &Resources,
         renderer: &mut Renderer,
     ) -> Result<()> {
-        let context = self.get(id)?;
-        resources.size(resource)?;
-        if context.resources.remove(&resource) {
-            let was_given = !context.waiting.remove(&resource) && context.made_by.is_some();
-            if was_given && resources.is_in_renderer(resource) {
-                renderer
-                    .request(Request::DetachResource { context: id, resource }, Purpose::Upkeep);
-            }
-            self.attachments -= 1;
+        let context = self.get_mut(id)?;
+        resources.check_exists(resource)?;
+        if !context.resources.remove(&resource) {
+            return Ok(());
         }
+        let was_deferred = context.deferred.remove(&resource);
+        if !was_deferred && context.is_in_renderer() && resources.is_in_renderer(resource) {
+            renderer.request(Request::DetachResource { context: id, resource }, Purpose::Upkeep);
+        }
+        self.attachments -= 1;
         Ok(())
     }
 
     /// Takes a destroyed resource out of every context. The renderer does the same by itself.
-    pub fn forget(&mut self, resource: u32) {
+    pub fn forget_resource(&mut self, resource: u32) {
         for context in self.table.values_mut() {
-            self.attachments -= usize::from(context.resources.remove(&resource));
-            context.waiting.remove(&resource);
+            if context.resources.remove(&resource) {
+                self.attachments -= 1;
+            }
+            context.deferred.remove(&resource);
         }
     }
 
-    pub fn has(&self, id: u32, resource: u32) -> bool {
+    pub fn is_attached(&self, id: u32, resource: u32) -> bool {
         self.table.get(&id).is_some_and(|context| context.resources.contains(&resource))
     }
 
-    /// Gives the renderer all that is attached to a context, before the context runs.
-    pub fn prepare(
+    /// Gives the renderer all that is attached to a context. Call it before the context runs.
+    pub fn send_deferred(
         &mut self,
         id: u32,
         resources: &mut Resources,
         renderer: &mut Renderer,
     ) -> Result<()> {
-        for resource in std::mem::take(&mut self.get(id)?.waiting) {
+        for resource in std::mem::take(&mut self.get_mut(id)?.deferred) {
             resources.move_to_renderer(resource, renderer)?;
             renderer.request(Request::AttachResource { context: id, resource }, Purpose::Upkeep);
         }
@@ -166,17 +184,24 @@ impl Contexts {
     }
 }
 
+fn unknown(id: u32) -> Error {
+    Error::Context(id, "does not exist")
+}
+
 /// Checks the framing of a virgl command stream, which the renderer would run up to the fault.
-pub fn check_stream(mut stream: &[u32]) -> Result<()> {
+///
+/// Each command begins with a word that has its opcode in the low byte, and the number of words
+/// that follow in the upper half.
+pub fn check_virgl_stream(mut stream: &[u32]) -> Result<()> {
     while let Some((header, rest)) = stream.split_first() {
-        if header & 0xff == STREAM_CREATE_RESOURCE {
+        let opcode = header & 0xff;
+        let length = (header >> 16) as usize;
+        if opcode == VIRGL_CCMD_PIPE_RESOURCE_CREATE {
             return Err(Error::Parameter(
-                "the stream creates a blob, which OpenGL contexts may not",
+                "the stream creates a blob, which virgl contexts may not",
             ));
         }
-        stream = rest
-            .get((header >> 16) as usize..)
-            .ok_or(Error::Parameter("the stream ends inside a command"))?;
+        stream = rest.get(length..).ok_or(Error::Parameter("the stream ends inside a command"))?;
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use virtgpud_screen::{ResizeError, Size};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 
 use super::aperture::Aperture;
+use super::capsets::CapsetCounts;
 use super::events::DisplayEvent;
 use super::spec::{EVENT_DISPLAY, FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
 use super::state::{SavedState, StateError};
@@ -52,10 +53,10 @@ pub struct Gpu {
     hub: Arc<Hub>,
     monitors: Arc<Monitors>,
     renderer: Mutex<RendererInfo>,
-    /// The first renderer had it. What a guest is offered never changes.
-    has_venus: bool,
+    /// Only for `status`: whether the first renderer, which decides what is offered, had Vulkan.
+    started_with_vulkan: bool,
     options: Options,
-    capsets: u32,
+    capsets: CapsetCounts,
     wakeup: Arc<Wakeup>,
     events: mpsc::Sender<Event>,
     window: Mutex<Option<Arc<dyn Window>>>,
@@ -72,7 +73,7 @@ impl Gpu {
     pub(super) fn new(
         options: Options,
         renderer: RendererInfo,
-        capsets: u32,
+        capsets: CapsetCounts,
         events: mpsc::Sender<Event>,
     ) -> io::Result<Self> {
         let wakeup = Wakeup::new()?;
@@ -85,7 +86,7 @@ impl Gpu {
                 options.exact_mode,
                 options.refresh_rate,
             )),
-            has_venus: renderer.vulkan.device.is_some(),
+            started_with_vulkan: renderer.vulkan.device.is_some(),
             renderer: Mutex::new(renderer),
             options,
             capsets,
@@ -110,7 +111,7 @@ impl Gpu {
 
     pub(super) fn set_renderer(&self, mut new: RendererInfo) {
         let mut old = lock(&self.renderer);
-        if !self.has_venus {
+        if !self.started_with_vulkan {
             new.vulkan = old.vulkan.clone();
         }
         if new.gpu != old.gpu {
@@ -141,8 +142,9 @@ impl Gpu {
         lock(&self.renderer).clone()
     }
 
-    pub fn has_venus(&self) -> bool {
-        self.has_venus
+    /// Whether some capset is offered only if the VMM has host-visible memory.
+    pub fn needs_aperture(&self) -> bool {
+        self.capsets.with_aperture > self.capsets.without_aperture
     }
 
     pub fn max_memory(&self) -> u64 {
@@ -164,7 +166,8 @@ impl Gpu {
     }
 
     pub fn offered_features(&self) -> u64 {
-        let three_d = if self.capsets > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
+        let three_d =
+            if self.capsets.with_aperture > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
         RING_FEATURES | FEATURE_EDID | FEATURE_BLOB | three_d
     }
 
@@ -177,8 +180,11 @@ impl Gpu {
     }
 
     pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let hides_venus = self.has_venus && !self.offers_vulkan();
-        let capsets = self.capsets - u32::from(hides_venus);
+        let capsets = if self.has_aperture.load(SeqCst) {
+            self.capsets.with_aperture
+        } else {
+            self.capsets.without_aperture
+        };
         let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
         config_range(bytemuck::cast_slice(&config), offset, size)
     }
@@ -209,14 +215,14 @@ impl Gpu {
         *lock(&self.window) = window;
     }
 
-    /// Venus needs host-visible memory, so a guest hears of it only after this.
+    /// Gives the device host-visible memory. Only then is the guest offered the capsets that need it.
     pub fn set_aperture(&self, aperture: Arc<dyn Aperture>) {
         self.has_aperture.store(true, SeqCst);
         self.send(Event::Aperture(aperture));
     }
 
     pub fn offers_vulkan(&self) -> bool {
-        self.has_venus && self.has_aperture.load(SeqCst)
+        self.started_with_vulkan && self.has_aperture.load(SeqCst)
     }
 
     pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {

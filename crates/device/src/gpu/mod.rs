@@ -6,6 +6,7 @@
 //! reaches through a [`Gpu`].
 
 mod aperture;
+mod capsets;
 mod contexts;
 mod device;
 mod edid;

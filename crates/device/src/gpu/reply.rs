@@ -4,7 +4,7 @@ use virtgpud_screen::Modes;
 use virtgpud_screen::limits::MAX_HEADS;
 
 use super::error::{Error, Result};
-use super::request::{HEADER_BYTES, Header};
+use super::request::Header;
 use super::spec::*;
 
 pub enum Reply {

@@ -1,6 +1,6 @@
 //! Requests as they are on the wire (virtio 1.3, section 5.7.6), parsed into typed commands.
 
-use virtgpud_ipc::renderer::{Api, CAPSET_VENUS, Direction, HostBlob, Texture, Timeline, Transfer};
+use virtgpud_ipc::renderer::{Direction, HostBlob, Texture, Timeline, Transfer};
 use virtgpud_memory::Extent;
 use virtgpud_screen::{Rect, Size};
 
@@ -9,8 +9,6 @@ use super::layout::Layout;
 use super::spec::*;
 use super::texture::pixel_format;
 use crate::limits::{MAX_BACKING_ENTRIES, MAX_RINGS};
-
-pub const HEADER_BYTES: usize = 24;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Header {
@@ -83,7 +81,7 @@ pub enum Command {
 /// The commands that need the VIRGL feature. Their context is in the header.
 #[derive(Debug)]
 pub enum VirglCommand {
-    CreateContext { api: Api, name: String },
+    CreateContext { capset: u32, name: String },
     DestroyContext,
     AttachResource { resource: u32 },
     DetachResource { resource: u32 },
@@ -210,14 +208,10 @@ impl VirglCommand {
         Ok(match kind {
             CMD_CTX_CREATE => {
                 let (length, capset) = (body.u32()?, body.u32()?);
-                let api = match capset {
-                    0 => Api::OpenGl,
-                    _ if features & FEATURE_CONTEXT_INIT == 0 => return Err(NOT_NEGOTIATED),
-                    CAPSET_VIRGL | CAPSET_VIRGL2 => Api::OpenGl,
-                    CAPSET_VENUS => Api::Vulkan,
-                    _ => return Err(NO_CAPSET),
-                };
-                Self::CreateContext { api, name: body.context_name(length as usize)? }
+                if capset != 0 && features & FEATURE_CONTEXT_INIT == 0 {
+                    return Err(NOT_NEGOTIATED);
+                }
+                Self::CreateContext { capset, name: body.context_name(length as usize)? }
             }
             CMD_CTX_DESTROY => Self::DestroyContext,
             CMD_CTX_ATTACH_RESOURCE => Self::AttachResource { resource: body.padded_u32()? },
@@ -274,7 +268,6 @@ impl CursorCommand {
     }
 }
 
-pub const NO_CAPSET: Error = Error::Parameter("there is no such capset");
 const NOT_NEGOTIATED: Error = Error::Unspecified("its feature was not negotiated");
 const TOO_SHORT: Error = Error::Parameter("the request is shorter than its contents");
 

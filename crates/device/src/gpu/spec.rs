@@ -62,3 +62,6 @@ pub const FEATURE_VIRGL: u64 = 1 << bindings::VIRTIO_GPU_F_VIRGL;
 pub const FEATURE_EDID: u64 = 1 << bindings::VIRTIO_GPU_F_EDID;
 pub const FEATURE_BLOB: u64 = 1 << bindings::VIRTIO_GPU_F_RESOURCE_BLOB;
 pub const FEATURE_CONTEXT_INIT: u64 = 1 << bindings::VIRTIO_GPU_F_CONTEXT_INIT;
+
+/// The size of `struct virtio_gpu_ctrl_hdr`, with which every request and reply begins.
+pub const HEADER_BYTES: usize = 24;

@@ -92,7 +92,7 @@ impl Worker {
     ) -> io::Result<Self> {
         let ((renderer, info), (events, inbox)) =
             (Renderer::start(&options, target, supervisor)?, mpsc::channel());
-        let gpu = Arc::new(Gpu::new(options, info, renderer.capsets().len() as u32, events)?);
+        let gpu = Arc::new(Gpu::new(options, info, renderer.capsets().counts(), events)?);
         Ok(Self {
             device: Device::new(
                 renderer,

@@ -12,7 +12,7 @@ use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::RelaySockets;
 use virtgpud_ipc::renderer::{
-    Capabilities, Capset, Event, Link, Order, Outcome, Request, Timeline,
+    Capabilities, Capset, CapsetNeeds, DeviceLink, Event, Order, Outcome, Request, Timeline,
 };
 
 use crate::transport::vhost_user::RelaySupply;
@@ -43,7 +43,9 @@ pub fn supervisor() -> Endpoint<Order, ()> {
         let (_, mut orders) = Endpoint::<(), Order>::split(far);
         let mut current: Option<UnixStream> = None;
         loop {
-            if let Order::Start { link: Link { channel, .. }, .. } = orders.receive_blocking()? {
+            if let Order::Start { link: DeviceLink { channel, .. }, .. } =
+                orders.receive_blocking()?
+            {
                 let socket = channel.into_fd();
                 if let Some(replaced) = current.replace(socket.try_clone()?.into()) {
                     let _ = replaced.shutdown(Shutdown::Both);
@@ -60,7 +62,8 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
     let (mut events, mut requests) = device.split();
     let started = || {
         let vulkan = VulkanInfo { device: None, problem: None };
-        let capsets = vec![Capset { id: 1, versions: vec![vec![0; 8]] }];
+        let needs = CapsetNeeds { virgl_streams: true, ..CapsetNeeds::default() };
+        let capsets = vec![Capset { id: 1, needs, versions: vec![vec![0; 8]] }];
         let info = RendererInfo {
             kind: String::new(),
             name: Some(String::new()),

@@ -1,9 +1,10 @@
-//! Between the device and the renderer, and between each of them and the supervisor.
+//! The messages between the device and the renderer, and between each of them and the supervisor.
 //!
 //! The device sends requests without waiting, and the renderer does them in order and answers
 //! each. The device has checked every id and range, but a request may name an object that an
 //! earlier request has failed to make.
 
+mod capset;
 mod objects;
 mod options;
 
@@ -12,6 +13,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use capset::*;
 pub use objects::*;
 pub use options::*;
 use serde::{Deserialize, Serialize};
@@ -24,39 +26,43 @@ use virtgpud_screen::{DmaBuf, Rect};
 use super::{Endpoint, Message};
 use crate::limits::{MAX_COMMAND_BYTES, MIN_RENDERER_MEMORY};
 
-/// The supervisor's first message, together with a [`Link`].
+/// A new renderer's settings. The supervisor sends them first, together with a [`DeviceLink`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub target: Target,
-    /// Why that target.
+    /// Why that target was chosen, in words for `status`.
     pub reason: String,
     pub vulkan: VulkanChoice,
     /// The folder for compiled shaders.
     pub cache: Option<OsString>,
+    /// `--max-memory`, in bytes.
     pub max_memory: u64,
     pub sandbox: SandboxStatus,
 }
 
 impl Setup {
-    /// One of the thresholds on the renderer's memory, in bytes.
+    /// The threshold on the renderer's memory that lies at `percent` of `--max-memory`, in bytes.
     pub fn memory_limit(&self, percent: u64) -> u64 {
         self.max_memory.max(MIN_RENDERER_MEMORY) / 100 * percent
     }
 }
 
-/// What the device makes for each renderer.
+/// A renderer's link to the device. The device makes a new one for each renderer, and the
+/// supervisor hands it on.
 #[derive(Serialize, Deserialize)]
-pub struct Link {
+pub struct DeviceLink {
     pub channel: Endpoint<Event, Request>,
-    /// Where the renderer puts the pixels that the device reads back.
+    /// The file in which the renderer puts the pixels that the device reads back.
     pub readback: Fd,
 }
 
+/// From the device to the renderer, which answers each with an [`Event::Done`].
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     CreateContext {
         context: u32,
-        api: Api,
+        /// The id of one of the [`Capabilities::capsets`].
+        capset: u32,
         name: String,
     },
     DestroyContext {
@@ -70,18 +76,19 @@ pub enum Request {
         context: u32,
         resource: u32,
     },
+    /// Runs a command stream in a context.
     Submit {
         context: u32,
         stream: Words,
     },
 
-    /// `cost` is what it counts for against `--max-memory`.
+    /// `cost` is the number of bytes that the resource counts for against `--max-memory`.
     CreateResource {
         resource: u32,
         texture: Texture,
         cost: u64,
     },
-    /// Its outcome has the memory, if the blob's flags ask for one that can be mapped.
+    /// The outcome is [`Outcome::Blob`] if the blob's flags say that the guest will map it.
     CreateBlob {
         context: u32,
         resource: u32,
@@ -91,7 +98,7 @@ pub enum Request {
         resource: u32,
     },
 
-    /// The renderer gets only the regions of guest memory that its resources need.
+    /// Gives the renderer a region of guest memory. It gets only those that its resources lie in.
     MapRegion {
         address: u64,
         length: u64,
@@ -102,7 +109,7 @@ pub enum Request {
     UnmapRegion {
         address: u64,
     },
-    /// No extents take the backing away.
+    /// Replaces a resource's backing. An empty list of extents takes it away.
     SetBacking {
         resource: u32,
         extents: Vec<Extent>,
@@ -124,43 +131,47 @@ pub enum Request {
     /// Writes part of a 32-bit resource to the readback file, once all drawing into it has finished.
     ReadPixels {
         resource: u32,
-        /// For a host blob, which has none of its own.
+        /// How the picture lies in a host blob, which has no layout of its own.
         layout: Option<BufferLayout>,
         area: Rect,
+        /// Where in the readback file the pixels go, in packed rows.
         offset: u64,
     },
-    /// Its outcome has a dma-buf, if a GPU renders and its driver can make one.
+    /// The outcome is [`Outcome::DmaBuf`] if a GPU renders and its driver can export the resource.
     Export {
         resource: u32,
     },
 
-    /// [`Event::Fence`] follows once all work so far is done. OpenGL has only the global timeline,
-    /// and Vulkan only rings.
+    /// [`Event::Fence`] follows once all work so far is done. The timeline is a ring only for a
+    /// context whose capset has [`CapsetNeeds::ring_fences`].
     CreateFence {
         timeline: Timeline,
         id: u32,
     },
 }
 
+/// From the renderer to the device.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// The first, unless it is [`Self::Failed`].
+    /// The renderer works. Its first event is either this or [`Self::Failed`].
     Started(Capabilities),
-    /// The oldest request is done.
+    /// The oldest unanswered request is done.
     Done(Outcome),
-    /// That fence has passed, and all before it on its timeline.
+    /// A fence has passed, and so have all before it on its timeline.
     Fence { timeline: Timeline, id: u32 },
     /// The renderer cannot start or go on, for this reason.
     Failed(String),
 }
 
+/// What a renderer that has started says of itself.
 #[derive(Serialize, Deserialize)]
 pub struct Capabilities {
     pub info: RendererInfo,
-    /// Venus, if it works, is the last.
+    /// The capsets that work on this host.
     pub capsets: Vec<Capset>,
 }
 
+/// How a request has ended. The text of a failure says why.
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     Done,
@@ -173,27 +184,30 @@ pub enum Outcome {
 /// From the device to the supervisor. The end of this channel means that no renderer is wanted.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Ends the renderer that there is, and starts another.
-    Start { link: Link, reason: Reason },
-    /// It has started, so what it holds now is not the guest's doing.
+    /// Ends the current renderer, if there is one, and starts another.
+    Start { link: DeviceLink, reason: Reason },
+    /// The renderer has started, so the memory that it holds now is not the guest's doing.
     Started,
-    /// Its memory needs watching only while it may be at work.
+    /// Says whether the renderer may be at work. Only then does its memory need watching.
     SetActive(bool),
 }
 
+/// Why the device orders a renderer.
 #[derive(Serialize, Deserialize)]
 pub enum Reason {
     /// The first start, or the guest has reset the device.
     Fresh,
-    /// Its exit says why.
+    /// The last renderer has closed its channel. Its exit status says why.
     Gone,
+    /// The last renderer had work, and made no progress for this long.
     Hung(Duration),
+    /// The last renderer has reported this failure, or broken the protocol in this way.
     Failed(String),
 }
 
-impl Message for (Setup, Link) {}
+impl Message for (Setup, DeviceLink) {}
 impl Message for Request {
-    /// A stream, or a list of extents.
+    /// The longest requests hold a command stream or a list of extents.
     const MAX_BYTES: usize = MAX_COMMAND_BYTES + (1 << 20);
 }
 impl Message for Event {}

@@ -1,4 +1,4 @@
-//! What the requests to the renderer speak of.
+//! The objects that requests to the renderer refer to: timelines, blobs, textures and transfers.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -7,35 +7,29 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use virtgpud_screen::{Rect, Size};
 use virtio_bindings::virtio_gpu;
 
-pub const CAPSET_VENUS: u32 = virtio_gpu::VIRTIO_GPU_CAPSET_VENUS;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Api {
-    OpenGl,
-    Vulkan,
-}
-
-/// Fences pass in order on a timeline, and in any order across timelines.
+/// A sequence of fences. Fences pass in order on a timeline, and in any order across timelines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Timeline {
     Global,
     Ring { context: u32, ring: u8 },
 }
 
-/// Memory of a Vulkan context, which becomes a resource.
+/// Memory that a context has allocated on the host, and that becomes a resource.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HostBlob {
     /// The context's name for the memory. 0 asks for new, plain memory.
     pub id: u64,
     pub size: u64,
+    /// `VIRTIO_GPU_BLOB_FLAG_*`.
     pub flags: u32,
 }
 
 impl HostBlob {
+    /// The flag by which the guest says that it will map the blob.
     pub const MAPPABLE: u32 = virtio_gpu::VIRTIO_GPU_BLOB_FLAG_USE_MAPPABLE;
 }
 
-/// Where another process can map a host blob.
+/// The part of a file that holds a host blob, for another process to map.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SharedMemory {
     #[serde(with = "virtgpud_base::descriptor::shared_file")]
@@ -50,31 +44,32 @@ pub struct SharedMemory {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct BufferLayout {
     pub size: Size,
+    /// Bytes from one row to the next.
     pub stride: u32,
+    /// Bytes before the first pixel.
     pub offset: u32,
+    /// The pixel format, as `DRM_FORMAT_*`.
     pub fourcc: u32,
+    /// The tiling, as `DRM_FORMAT_MOD_*`.
     pub modifier: u64,
-}
-
-/// A description of the 3D protocol that the guest's driver reads.
-#[derive(Serialize, Deserialize)]
-pub struct Capset {
-    pub id: u32,
-    /// The contents for each version from 0 up.
-    pub versions: Vec<Vec<u8>>,
 }
 
 /// A 3D resource as the guest describes it, in Gallium's terms.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Texture {
+    /// An `enum pipe_texture_target`: a buffer, a 2D texture, a cube and so on.
     pub target: u32,
+    /// An `enum virgl_formats`.
     pub format: u32,
+    /// What it will be used for, as `VIRGL_BIND_*`.
     pub bind: u32,
     pub size: Size,
     pub depth: u32,
     pub array_size: u32,
+    /// The number of its smallest mipmap level.
     pub last_level: u32,
     pub samples: u32,
+    /// `VIRTIO_GPU_RESOURCE_FLAG_*`.
     pub flags: u32,
 }
 
@@ -82,9 +77,11 @@ pub struct Texture {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     pub rect: Rect,
+    /// The first layer or slice.
     pub z: u32,
     pub depth: u32,
     pub level: u32,
+    /// Where in the backing the box's first byte is.
     pub offset: u64,
     /// Bytes a row, or 0 for the level's own.
     pub stride: u32,
@@ -93,11 +90,13 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// A transfer of a rectangle of a texture that has one layer and one level.
     pub fn flat(rect: Rect, offset: u64, stride: u32) -> Self {
         Self { rect, z: 0, depth: 1, level: 0, offset, stride, layer_stride: 0 }
     }
 }
 
+/// Which way a transfer copies between the guest's backing and the host's resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     ToHost,

@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::ensure;
 use virtgpud_host::venus::{Context, Device, MEMORY_ID, REPLY_BYTES};
-use virtgpud_ipc::renderer::{Api, HostBlob, SharedMemory, Target};
+use virtgpud_ipc::renderer::{HostBlob, SharedMemory, Target};
 
+use crate::api::Api;
 use crate::backend::{Backend, RenderError, Result};
 
 const CONTEXT: u32 = 1;

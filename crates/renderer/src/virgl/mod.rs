@@ -20,7 +20,7 @@ use rutabaga_gfx::{
     RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
 };
 use virtgpud_ipc::renderer::{
-    Api, BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
@@ -30,6 +30,7 @@ pub use self::start::{prepare_environment, start, use_shader_cache};
 use super::backend::{Backend, RenderError, Result};
 pub use super::egl::devices as egl_devices;
 use super::venus::{self, Export};
+use crate::api::Api;
 
 struct Virgl {
     rutabaga: Rutabaga,

@@ -18,6 +18,7 @@ use virtgpud_host::{MESA_CURE, MESA_VENDOR_FILE};
 use virtgpud_ipc::renderer::{CAPSET_VENUS, Capset, Route, Target, Timeline, VulkanChoice};
 
 use super::Virgl;
+use crate::api::Api;
 use crate::backend::{Listener, RenderError, Result, Started};
 use crate::venus::Server;
 use crate::{egl, venus};
@@ -185,7 +186,11 @@ fn capsets(rutabaga: &Rutabaga) -> Result<Vec<Capset>> {
     let read = |index| {
         let (id, latest, _) = rutabaga.get_capset_info(index)?;
         let versions = (0..=latest).map(|version| Ok(rutabaga.get_capset(id, version)?));
-        Ok(Capset { id, versions: versions.collect::<Result<_>>()? })
+        Ok(Capset {
+            id,
+            needs: Api::of_capset(id).needs(),
+            versions: versions.collect::<Result<_>>()?,
+        })
     };
     (0..rutabaga.get_num_capsets()).map(read).collect()
 }

@@ -1,20 +1,19 @@
 //! What each command does.
 
-use virtgpud_ipc::renderer::{
-    Api, CAPSET_VENUS, Capset, Direction, Request, Timeline, Transfer, Words,
-};
+use virtgpud_ipc::renderer::{Capset, Direction, Request, Timeline, Transfer, Words};
 
 use super::Device;
-use crate::gpu::contexts::check_stream;
+use crate::gpu::contexts::check_virgl_stream;
 use crate::gpu::edid::edid;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::head::Sources;
 use crate::gpu::queue::Wait;
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
-use crate::gpu::request::{Command, CursorCommand, NO_CAPSET, VirglCommand};
+use crate::gpu::request::{Command, CursorCommand, VirglCommand};
 
 const NO_3D: Error = Error::Parameter("3D is off");
+const NO_CAPSET: Error = Error::Parameter("there is no such capset");
 
 impl Device {
     /// Whether `command` needs the memory of a blob that the renderer has yet to make.
@@ -33,7 +32,7 @@ impl Device {
         let ticket = self.renderer.take_awaited();
         let fence = turn.filter(|_| ticket.is_some()).map(|timeline| match timeline {
             Timeline::Ring { context, .. }
-                if matches!(self.contexts.api(context), Ok(Api::Vulkan)) =>
+                if self.contexts.check_usable(context).is_ok_and(|needs| needs.ring_fences) =>
             {
                 timeline
             }
@@ -94,23 +93,22 @@ impl Device {
     }
 
     fn execute_virgl(&mut self, context: u32, command: VirglCommand) -> Result<()> {
-        if let VirglCommand::CreateContext { api: Api::Vulkan, .. } = command {
-            self.capsets()?.find(|capset| capset.id == CAPSET_VENUS).ok_or(NO_CAPSET)?;
-        }
+        let has_aperture = self.mappings.aperture.is_some();
         let (contexts, resources, renderer) =
             (&mut self.contexts, &mut self.resources, &mut self.renderer);
         match command {
-            VirglCommand::CreateContext { api, name } => {
-                contexts.create(context, api, name, renderer)
+            VirglCommand::CreateContext { capset, name } => {
+                let capset =
+                    renderer.capsets().for_context(capset, has_aperture).ok_or(NO_CAPSET)?;
+                contexts.create(context, capset.id, capset.needs, name, renderer)
             }
             VirglCommand::DestroyContext => contexts.destroy(context, renderer),
-            VirglCommand::CreateHostBlob { resource, blob } => match contexts.api(context)? {
-                Api::Vulkan => resources.create_host_blob(context, resource, blob, renderer),
-                Api::OpenGl => Err(Error::Context(
-                    context,
-                    "is not a Vulkan context, and only those have blobs",
-                )),
-            },
+            VirglCommand::CreateHostBlob { resource, blob } => {
+                if !contexts.check_usable(context)?.host_blobs {
+                    return Err(Error::Context(context, "is of a capset that has no host blobs"));
+                }
+                resources.create_host_blob(context, resource, blob, renderer)
+            }
             VirglCommand::AttachResource { resource } => {
                 contexts.attach(context, resource, resources, renderer)
             }
@@ -123,21 +121,21 @@ impl Device {
             VirglCommand::Transfer3d { resource, direction, transfer } => {
                 resources.check_transfer(resource, &transfer)?;
                 if context != 0 {
-                    contexts.api(context)?;
-                    if !contexts.has(context, resource) {
+                    contexts.check_usable(context)?;
+                    if !contexts.is_attached(context, resource) {
                         return Err(Error::Resource(resource, "is not attached to the context"));
                     }
-                    contexts.prepare(context, resources, renderer)?;
+                    contexts.send_deferred(context, resources, renderer)?;
                 }
                 resources.move_to_renderer(resource, renderer)?;
                 self.transfer(context, resource, direction, transfer)
             }
             VirglCommand::Submit { stream } => {
-                if contexts.api(context)? == Api::OpenGl {
-                    check_stream(&stream)?;
-                    let can_reach = |resource| contexts.has(context, resource);
+                if contexts.check_usable(context)?.virgl_streams {
+                    check_virgl_stream(&stream)?;
+                    let can_reach = |resource| contexts.is_attached(context, resource);
                     self.scanouts.before_submit(can_reach, &mut Sources { resources, renderer });
-                    contexts.prepare(context, resources, renderer)?;
+                    contexts.send_deferred(context, resources, renderer)?;
                 }
                 renderer.request(Request::Submit { context, stream: Words(stream) }, Purpose::Work);
                 Ok(())
@@ -149,7 +147,7 @@ impl Device {
         let (scanouts, mut from) = self.split();
         scanouts.before_destroy(resource, &mut from);
         self.resources.destroy(resource, &mut self.renderer)?;
-        self.contexts.forget(resource);
+        self.contexts.forget_resource(resource);
         self.mappings.unmap(resource);
         Ok(())
     }
@@ -181,11 +179,11 @@ impl Device {
         Ok(Reply::Edid(monitors.modes()[head].map(describe).unwrap_or_default()))
     }
 
-    /// Venus is of no use without host-visible memory.
     fn capsets(&self) -> Result<impl Iterator<Item = &Capset>> {
-        let has_aperture = self.mappings.aperture.is_some();
-        let all = self.renderer.exists().then(|| self.renderer.capsets().iter()).ok_or(NO_3D)?;
-        Ok(all.filter(move |capset| capset.id != CAPSET_VENUS || has_aperture))
+        if !self.renderer.exists() {
+            return Err(NO_3D);
+        }
+        Ok(self.renderer.capsets().offered(self.mappings.aperture.is_some()))
     }
 
     fn capset_info(&self, index: u32) -> Result<Reply> {

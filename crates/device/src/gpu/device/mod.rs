@@ -179,7 +179,10 @@ impl Device {
     pub fn refresh(&mut self) -> Option<Instant> {
         let (scanouts, mut from) = self.split();
         let capture = scanouts.refresh(&mut from);
-        capture.into_iter().chain(self.renderer.before_wait(self.contexts.has_live_vulkan())).min()
+        capture
+            .into_iter()
+            .chain(self.renderer.before_wait(self.contexts.has_running_process()))
+            .min()
     }
 
     pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {

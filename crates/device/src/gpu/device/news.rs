@@ -42,7 +42,7 @@ impl Device {
     /// Does what the reset of a real GPU does. Every fence has passed already.
     fn reset_gpu(&mut self) {
         self.gpu_resets += 1;
-        self.contexts.lose();
+        self.contexts.lose_all();
         self.resources.lose_all();
         let (scanouts, mut from) = self.split();
         scanouts.lose_renderer(&mut from);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::renderer::{Event, Link, Request};
+use virtgpud_ipc::renderer::{DeviceLink, Event, Request};
 use virtgpud_ipc::{Receiver, Sender};
 use virtgpud_memory::Mapping;
 use virtgpud_screen::limits::MODE_SIDE;
@@ -28,7 +28,7 @@ pub struct Connection {
 
 impl Connection {
     /// Also returns the renderer's end.
-    pub fn open() -> io::Result<(Self, Link)> {
+    pub fn open() -> io::Result<(Self, DeviceLink)> {
         let file =
             File::from(memfd_create("readback", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(READBACK_FILE_BYTES)?;
@@ -40,7 +40,7 @@ impl Connection {
         let (requests, events) = near.split();
         Ok((
             Self { requests, events, readback, reads: VecDeque::new() },
-            Link { channel, readback: far_file },
+            DeviceLink { channel, readback: far_file },
         ))
     }
 

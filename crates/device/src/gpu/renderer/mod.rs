@@ -19,7 +19,7 @@ use virtgpud_base::limits::KILL_DEADLINE;
 use virtgpud_base::logging::one_line;
 use virtgpud_control::RendererInfo;
 use virtgpud_ipc::renderer::{
-    BufferLayout, Capabilities, Capset, Event, Order, Outcome, Reason, Request, Timeline,
+    BufferLayout, Capabilities, Event, Order, Outcome, Reason, Request, Timeline,
 };
 use virtgpud_ipc::{Receiver, Sender};
 use virtgpud_memory::{Extent, Mapping, Memory, Region};
@@ -29,6 +29,7 @@ use self::connection::Connection;
 pub use self::fences::Fence;
 use self::fences::Fences;
 use self::watchdog::Watchdog;
+use super::capsets::Capsets;
 use super::layout::Layout;
 use crate::limits::{
     MAX_RENDERER_BACKLOG_BYTES, MAX_RENDERER_REQUESTS, QUIET_AFTER, RENDERER_START_DEADLINE,
@@ -66,7 +67,7 @@ pub enum News {
 #[derive(Default)]
 pub struct Renderer {
     supervisor: Option<Sender<Order>>,
-    capsets: Vec<Capset>,
+    capsets: Capsets,
     new_info: Option<RendererInfo>,
     timeout: Duration,
     max_memory: u64,
@@ -96,8 +97,8 @@ struct Incarnation {
     /// The last of those.
     unsent: VecDeque<Request>,
     regions: Vec<Region>,
-    /// The last fence that OpenGL has been given. A Vulkan fence may rightly wait for the guest.
-    opengl_fence: Option<Fence>,
+    /// The last global fence that it has made. A fence on a ring may rightly wait for the guest.
+    global_fence: Option<Fence>,
     request_watchdog: Watchdog,
     fence_watchdog: Watchdog,
 }
@@ -108,8 +109,7 @@ impl Renderer {
         self.supervisor.is_some()
     }
 
-    /// Venus, if it works, is the last.
-    pub fn capsets(&self) -> &[Capset] {
+    pub fn capsets(&self) -> &Capsets {
         &self.capsets
     }
 
@@ -292,7 +292,7 @@ impl Renderer {
                 pixels = connection.finish_read().map(|at| (connection.readback.clone(), at))
             }
             (Purpose::Fence(fence), Outcome::Done) if fence.timeline == Timeline::Global => {
-                current.opengl_fence = Some(fence)
+                current.global_fence = Some(fence)
             }
             (Purpose::Fence(_), Outcome::Done) => {}
             (Purpose::Fence(fence), _) => self.pass(fence),
@@ -301,20 +301,20 @@ impl Renderer {
         Some(News::Done { ticket: self.last_done(), purpose, outcome, pixels })
     }
 
-    /// Call it before each wait. It returns when to listen again at the latest. `has_vulkan` says
+    /// Call it before each wait. It returns when to listen again at the latest. `has_processes` says
     /// that there are contexts which work without requests.
-    pub fn before_wait(&mut self, has_vulkan: bool) -> Option<Instant> {
+    pub fn before_wait(&mut self, has_processes: bool) -> Option<Instant> {
         self.flush();
         let (now, current) = (Instant::now(), &mut self.current);
         let owes_request = !current.pending.is_empty();
-        let owes_fence = current.opengl_fence.is_some_and(|fence| !self.fences.has_passed(fence));
+        let owes_fence = current.global_fence.is_some_and(|fence| !self.fences.has_passed(fence));
         current.request_watchdog.look(owes_request, now);
         current.fence_watchdog.look(owes_fence, now);
         if current.failure.is_some() || self.verdict().is_some() {
             return Some(now);
         }
         let was_active = self.active_at.is_some();
-        let is_busy = owes_request || owes_fence || has_vulkan;
+        let is_busy = owes_request || owes_fence || has_processes;
         self.active_at =
             if is_busy { Some(now) } else { self.active_at.filter(|&at| now < at + QUIET_AFTER) };
         if was_active != self.active_at.is_some() {
@@ -323,7 +323,7 @@ impl Renderer {
         if owes_request || owes_fence || self.is_dying() || self.current.reason.is_some() {
             return Some(now + STALL_TICK);
         }
-        self.active_at.filter(|_| !has_vulkan).map(|at| at + QUIET_AFTER)
+        self.active_at.filter(|_| !has_processes).map(|at| at + QUIET_AFTER)
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -361,11 +361,7 @@ impl Renderer {
     /// A new renderer may be on another GPU. The guest has counted the capsets, so only their contents
     /// follow, which its driver reads when it next starts.
     fn adopt(&mut self, Capabilities { info, capsets }: Capabilities) {
-        for new in capsets {
-            if let Some(old) = self.capsets.iter_mut().find(|old| old.id == new.id) {
-                *old = new;
-            }
-        }
+        self.capsets.update_contents(capsets);
         self.new_info = Some(info);
         self.note_start();
     }

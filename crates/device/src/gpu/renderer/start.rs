@@ -9,6 +9,7 @@ use virtgpud_ipc::device::Options;
 use virtgpud_ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
 
 use super::Renderer;
+use crate::gpu::capsets::Capsets;
 use crate::limits::RENDERER_START_DEADLINE;
 
 impl Renderer {
@@ -34,8 +35,8 @@ impl Renderer {
             max_memory: options.max_memory,
             ..Self::default()
         };
-        let Capabilities { info, capsets } = match renderer.wait_for_start() {
-            Ok(capabilities) => capabilities,
+        let (info, capsets) = match renderer.wait_for_start().and_then(check_capabilities) {
+            Ok(checked) => checked,
             Err(cause) if is_optional => return two_d(format!("as 3D is unavailable: {cause}")),
             Err(cause) => return Err(io::Error::other(format!("cannot render 3D: {cause}"))),
         };
@@ -65,4 +66,10 @@ impl Renderer {
             }
         }
     }
+}
+
+fn check_capabilities(capabilities: Capabilities) -> io::Result<(RendererInfo, Capsets)> {
+    let capsets = Capsets::new(capabilities.capsets)
+        .map_err(|fault| io::Error::other(format!("the renderer's table is faulty: {fault}")))?;
+    Ok((capabilities.info, capsets))
 }

@@ -155,6 +155,10 @@ impl Resources {
         self.table.get(&id).ok_or_else(|| unknown(id))
     }
 
+    pub fn check_exists(&self, id: u32) -> Result<()> {
+        self.get(id).map(drop)
+    }
+
     /// The size of a resource, or `None` for a blob, which has none of its own.
     pub fn size(&self, id: u32) -> Result<Option<Size>> {
         Ok(self.get(id)?.storage.texture().map(|texture| texture.size))

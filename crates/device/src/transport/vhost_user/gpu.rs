@@ -121,7 +121,7 @@ impl VhostUserGpu {
     /// closed one as an error.
     pub(super) fn protocol_features(&self) -> VhostUserProtocolFeatures {
         let mut features = VhostUserProtocolFeatures::BACKEND_REQ;
-        features.set(VhostUserProtocolFeatures::SHMEM, self.gpu.has_venus());
+        features.set(VhostUserProtocolFeatures::SHMEM, self.gpu.needs_aperture());
         features.set(VhostUserProtocolFeatures::DEVICE_STATE, self.gpu.snapshots());
         features
     }

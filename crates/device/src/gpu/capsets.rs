@@ -1,0 +1,185 @@
+//! The capsets that the guest is offered, and what the contexts of each need of the device.
+//!
+//! The first renderer sends the table before it has seen a byte from the guest, and the table is
+//! checked all the same. A later renderer can change only the bytes that the guest's driver reads.
+
+use virtgpud_ipc::renderer::{Capset, CapsetNeeds};
+
+use super::spec::{CAPSET_VIRGL, CAPSET_VIRGL2, HEADER_BYTES};
+use crate::limits::MAX_REPLY_BYTES;
+
+/// Linux keeps the offered capsets as bits of a 64-bit mask.
+const MAX_CAPSET_ID: u32 = 63;
+
+/// What is wrong with a renderer's table of capsets.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CapsetError {
+    #[error("the id of capset {0} is out of range, or is used twice")]
+    Id(u32),
+    #[error("capset {0} has no version, or one that is too long for a reply")]
+    Contents(u32),
+    #[error("capset {0} has needs that do not fit its command streams")]
+    Needs(u32),
+    #[error("it has no virgl capset")]
+    NoVirgl,
+}
+
+/// A checked table of capsets. The default is that of a 2D device, which has none.
+#[derive(Default)]
+pub struct Capsets {
+    /// Those that need host blobs come last, so that hiding them changes no other's index.
+    table: Vec<Capset>,
+}
+
+/// How many capsets a guest is offered, which depends on whether its VMM has host-visible memory.
+#[derive(Clone, Copy)]
+pub struct CapsetCounts {
+    pub with_aperture: u32,
+    pub without_aperture: u32,
+}
+
+impl Capsets {
+    /// Checks the table that the first renderer has sent.
+    pub fn new(mut table: Vec<Capset>) -> Result<Self, CapsetError> {
+        for (index, capset) in table.iter().enumerate() {
+            let is_repeated = table[..index].iter().any(|earlier| earlier.id == capset.id);
+            if is_repeated || !(1..=MAX_CAPSET_ID).contains(&capset.id) {
+                return Err(CapsetError::Id(capset.id));
+            }
+            if !has_valid_contents(capset) {
+                return Err(CapsetError::Contents(capset.id));
+            }
+            if !has_valid_needs(capset) {
+                return Err(CapsetError::Needs(capset.id));
+            }
+        }
+        // The device offers the VIRGL feature with any renderer.
+        if !table.iter().any(is_virgl) {
+            return Err(CapsetError::NoVirgl);
+        }
+        table.sort_by_key(|capset| capset.needs.host_blobs);
+        Ok(Self { table })
+    }
+
+    /// Takes the contents of a later renderer's capsets, since it may be on another GPU. The guest's
+    /// driver reads them when it next starts. Ids and needs stay: the guest has counted the capsets.
+    pub fn update_contents(&mut self, later: Vec<Capset>) {
+        for new in later.into_iter().filter(has_valid_contents) {
+            if let Some(known) = self.table.iter_mut().find(|known| known.id == new.id) {
+                known.versions = new.versions;
+            }
+        }
+    }
+
+    /// The capsets that the guest may see, in the order of their indexes.
+    pub fn offered(&self, has_aperture: bool) -> impl Iterator<Item = &Capset> {
+        self.table.iter().filter(move |capset| has_aperture || !capset.needs.host_blobs)
+    }
+
+    /// The offered capset that CTX_CREATE means by `id`. A driver that gives 0 means virgl.
+    pub fn for_context(&self, id: u32, has_aperture: bool) -> Option<&Capset> {
+        let mut offered = self.offered(has_aperture);
+        match id {
+            0 => offered.find(|capset| is_virgl(capset)),
+            _ => offered.find(|capset| capset.id == id),
+        }
+    }
+
+    pub fn counts(&self) -> CapsetCounts {
+        CapsetCounts {
+            with_aperture: self.offered(true).count() as u32,
+            without_aperture: self.offered(false).count() as u32,
+        }
+    }
+}
+
+fn is_virgl(capset: &Capset) -> bool {
+    matches!(capset.id, CAPSET_VIRGL | CAPSET_VIRGL2)
+}
+
+fn has_valid_contents(capset: &Capset) -> bool {
+    let fits_reply = |version: &Vec<u8>| HEADER_BYTES + version.len() <= MAX_REPLY_BYTES;
+    !capset.versions.is_empty() && capset.versions.iter().all(fits_reply)
+}
+
+/// A table must not switch off the checks of virgl's streams. Those checks forbid blobs, and only
+/// the global timeline has a watchdog that notices a stream that hangs the GPU.
+fn has_valid_needs(capset: &Capset) -> bool {
+    let CapsetNeeds { virgl_streams, host_blobs, ring_fences, .. } = capset.needs;
+    if virgl_streams { !host_blobs && !ring_fences } else { !is_virgl(capset) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STREAMS: CapsetNeeds = CapsetNeeds {
+        virgl_streams: true,
+        host_blobs: false,
+        ring_fences: false,
+        own_process: false,
+    };
+    const BLOBS: CapsetNeeds = CapsetNeeds {
+        virgl_streams: false,
+        host_blobs: true,
+        ring_fences: true,
+        own_process: true,
+    };
+
+    fn capset(id: u32, needs: CapsetNeeds) -> Capset {
+        Capset { id, needs, versions: vec![vec![1]] }
+    }
+
+    fn offered_ids(capsets: &Capsets, has_aperture: bool) -> Vec<u32> {
+        capsets.offered(has_aperture).map(|capset| capset.id).collect()
+    }
+
+    #[test]
+    fn a_capset_with_host_blobs_comes_last_and_only_with_an_aperture() {
+        let table = vec![capset(6, BLOBS), capset(1, STREAMS), capset(2, STREAMS)];
+        let capsets = Capsets::new(table).unwrap();
+        assert_eq!(offered_ids(&capsets, false), [1, 2]);
+        assert_eq!(offered_ids(&capsets, true), [1, 2, 6]);
+        let counts = capsets.counts();
+        assert_eq!((counts.without_aperture, counts.with_aperture), (2, 3));
+
+        let needs = |id, has_aperture| capsets.for_context(id, has_aperture).map(|it| it.needs);
+        assert_eq!(needs(0, true), Some(STREAMS));
+        assert_eq!(needs(6, true), Some(BLOBS));
+        assert_eq!(needs(6, false), None);
+        assert_eq!(needs(5, true), None);
+    }
+
+    #[test]
+    fn a_faulty_table_is_refused() {
+        let fault = |second| Capsets::new(vec![capset(1, STREAMS), second]).err();
+        for id in [0, 1, 64] {
+            assert_eq!(fault(capset(id, STREAMS)), Some(CapsetError::Id(id)));
+        }
+        for versions in [vec![], vec![vec![0; MAX_REPLY_BYTES]]] {
+            let second = Capset { versions, ..capset(2, STREAMS) };
+            assert_eq!(fault(second), Some(CapsetError::Contents(2)));
+        }
+        for needs in [
+            CapsetNeeds::default(),
+            CapsetNeeds { host_blobs: true, ..STREAMS },
+            CapsetNeeds { ring_fences: true, ..STREAMS },
+        ] {
+            assert_eq!(fault(capset(2, needs)), Some(CapsetError::Needs(2)));
+        }
+        assert_eq!(Capsets::new(vec![capset(4, BLOBS)]).err(), Some(CapsetError::NoVirgl));
+    }
+
+    #[test]
+    fn a_later_renderer_changes_only_contents() {
+        let mut capsets = Capsets::new(vec![capset(1, STREAMS), capset(2, STREAMS)]).unwrap();
+        capsets.update_contents(vec![
+            Capset { versions: vec![vec![7]], ..capset(1, BLOBS) },
+            Capset { versions: vec![], ..capset(2, STREAMS) },
+            capset(4, BLOBS),
+        ]);
+        let table: Vec<_> =
+            capsets.offered(true).map(|it| (it.id, it.needs, it.versions[0][0])).collect();
+        assert_eq!(table, [(1, STREAMS, 7), (2, STREAMS, 1)]);
+    }
+}

@@ -1,0 +1,32 @@
+//! Capability sets: the 3D protocols that a renderer speaks, and what each needs of the device.
+
+use serde::{Deserialize, Serialize};
+use virtio_bindings::virtio_gpu;
+
+/// The id of the capset of Venus, which carries Vulkan.
+pub const CAPSET_VENUS: u32 = virtio_gpu::VIRTIO_GPU_CAPSET_VENUS;
+
+/// A 3D protocol that the guest may create contexts for.
+#[derive(Serialize, Deserialize)]
+pub struct Capset {
+    /// One of `VIRTIO_GPU_CAPSET_*`.
+    pub id: u32,
+    pub needs: CapsetNeeds,
+    /// What the guest's driver reads with GET_CAPSET, for each version from 0 up.
+    pub versions: Vec<Vec<u8>>,
+}
+
+/// What the device must do for the contexts of a capset. This is all that it knows of a graphics API.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CapsetNeeds {
+    /// Its command streams are virgl's, and may draw into any attached resource. The device checks
+    /// their framing, and first moves the context's 2D resources into the renderer.
+    pub virgl_streams: bool,
+    /// Its contexts create host blobs, so it is offered only if the VMM has host-visible memory.
+    pub host_blobs: bool,
+    /// Each ring of a context is a fence timeline. Otherwise its fences are on the global one.
+    pub ring_fences: bool,
+    /// Each context is a process that works without requests. So fewer are allowed, and the
+    /// renderer's memory is watched for as long as one exists.
+    pub own_process: bool,
+}
