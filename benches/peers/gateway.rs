@@ -129,7 +129,7 @@ fn measure_memory(gateway: &Gateway, report: &mut Report) {
             });
         }
         for round in 0..10 {
-            gateway.log_in(&format!("user-{round}"), "--watch *");
+            gateway.log_in(&format!("user-{round}"), "--may-watch *");
             let (user, part) = (format!("user-{round}"), Picture::waves(320, 200, round + 1));
             vms[..VIEWERS].iter_mut().for_each(|vm| vm.update(1, 0, 0, &part));
             lists.0.push(milliseconds(|| {

@@ -171,8 +171,9 @@ fn helm(cluster: &Cluster, words: &str, more: &str) -> Command {
 fn log_in(cluster: &Cluster) -> (Process, Browser) {
     cluster.wait_for("kubectl get pod test-gateway-0", "1/1");
     fs::write(cluster.path("password"), PASSWORD).unwrap();
-    let mut add = cluster
-        .command("kubectl exec -i test-gateway-0 -- virtgpud gateway user add alice --control *");
+    let mut add = cluster.command(
+        "kubectl exec -i test-gateway-0 -- virtgpud gateway user add alice --may-control *",
+    );
     run(add.stdin(fs::File::open(cluster.path("password")).unwrap()));
     let mut forward =
         cluster.command("kubectl port-forward --address 127.0.0.1 service/test-gateway :https");

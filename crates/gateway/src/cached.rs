@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{self, Instant};
 
+/// The last value that was fetched, and whether a fetch is under way.
 pub struct Cached<T>(watch::Sender<Slot<T>>);
 
 struct Slot<T> {
+    /// The value, and when it came.
     latest: Option<(Instant, T)>,
     is_fetching: bool,
 }
@@ -19,17 +21,25 @@ impl<T> Default for Cached<T> {
 }
 
 impl<T: Clone + Send + Sync + 'static> Cached<T> {
-    /// Runs `fetch` if the value is older than `life` gives it. After `patience` the old value has to do.
+    /// Returns the value, and first runs `fetch` if it is older than `max_age` allows for it.
+    ///
+    /// After `timeout` it returns the old value, or `None` if there is none, and the fetch goes on.
     pub async fn get(
         &self,
-        life: impl FnOnce(&T) -> Duration,
-        patience: Duration,
+        max_age: impl FnOnce(&T) -> Duration,
+        timeout: Duration,
         fetch: impl Future<Output = T> + Send + 'static,
     ) -> Option<T> {
         let must_fetch = self.0.send_if_modified(|slot| {
-            let is_fresh =
-                slot.latest.as_ref().is_some_and(|(time, value)| time.elapsed() < life(value));
-            !is_fresh && !std::mem::replace(&mut slot.is_fetching, true)
+            let is_fresh = slot
+                .latest
+                .as_ref()
+                .is_some_and(|(fetched_at, value)| fetched_at.elapsed() < max_age(value));
+            if is_fresh || slot.is_fetching {
+                return false;
+            }
+            slot.is_fetching = true;
+            true
         });
         if must_fetch {
             let slot = self.0.clone();
@@ -39,7 +49,7 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
                 slot.send_replace(Slot { latest, is_fetching: false });
             });
         }
-        let _ = timeout(patience, self.0.subscribe().wait_for(|slot| !slot.is_fetching)).await;
+        let _ = time::timeout(timeout, self.0.subscribe().wait_for(|slot| !slot.is_fetching)).await;
         self.0.borrow().latest.as_ref().map(|(_, value)| value.clone())
     }
 }

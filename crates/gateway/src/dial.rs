@@ -1,7 +1,7 @@
 //! Connecting to other servers, and asking them over HTTP.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::body::{Body, Bytes};
@@ -16,47 +16,44 @@ use virtgpud_net::{MAX_SOCKET_PATH_BYTES, Stream, fits_socket_address, is_local_
 
 use crate::limits::DIAL_DEADLINE;
 
+/// Where another server is, and how to connect to it.
 #[derive(Clone)]
 pub enum Server {
     Unix(PathBuf),
     /// `HOST:PORT`
     Tcp(String),
-    /// The same, and the name that its certificate must have.
-    Tls(String, String, Connector),
+    Tls {
+        /// `HOST:PORT`
+        address: String,
+        /// The name that the server's certificate must have.
+        name: String,
+        connector: Connector,
+    },
 }
 
 impl Server {
     /// The server of a URL. Only this host is spoken to without TLS.
     pub fn of(url: &Uri, tls: impl FnOnce() -> Result<Connector>) -> Result<Self> {
         let host = url.host().with_context(|| format!("{url} is not a whole URL"))?;
-        let address = |usual| format!("{host}:{}", url.port_u16().unwrap_or(usual));
+        let address = |default_port| format!("{host}:{}", url.port_u16().unwrap_or(default_port));
         match url.scheme_str() {
-            Some("https") => Ok(Self::Tls(address(443), host.into(), tls()?)),
+            Some("https") => {
+                Ok(Self::Tls { address: address(443), name: host.into(), connector: tls()? })
+            }
             Some("http") if is_local_host(host) => Ok(Self::Tcp(address(80))),
             _ => bail!("{url} must start with https://"),
         }
     }
 
+    /// Opens a connection, within [`DIAL_DEADLINE`].
     pub async fn connect(&self) -> Result<Stream> {
-        let tcp = async |address: &str| {
-            let found = lookup_host(address).await.ok();
-            let found: Vec<_> = found.context("its host's name cannot be looked up")?.collect();
-            let stream = TcpStream::connect(&found[..]).await?;
-            // The connection works without that, only less well.
-            let _ = tune(&stream);
-            anyhow::Ok::<Stream>(Box::new(stream))
-        };
         in_time(async {
             match self {
-                Self::Unix(path) => {
-                    ensure!(
-                        fits_socket_address(path),
-                        "its socket's path is longer than the {MAX_SOCKET_PATH_BYTES} bytes that Linux allows"
-                    );
-                    Ok(Box::new(UnixStream::connect(path).await?) as Stream)
+                Self::Unix(path) => connect_unix(path).await,
+                Self::Tcp(address) => connect_tcp(address).await,
+                Self::Tls { address, name, connector } => {
+                    connector.connect(name, connect_tcp(address).await?).await
                 }
-                Self::Tcp(address) => tcp(address).await,
-                Self::Tls(address, name, tls) => tls.connect(name, tcp(address).await?).await,
             }
         })
         .await
@@ -65,7 +62,7 @@ impl Server {
     /// Sends a request on a connection of its own. Its URI becomes the path and the header `Host`.
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>> {
         let uri = std::mem::take(request.uri_mut()).into_parts();
-        let host = uri.authority.as_ref().map_or("localhost", |it| it.as_str());
+        let host = uri.authority.as_ref().map_or("localhost", |authority| authority.as_str());
         request.headers_mut().insert(header::HOST, host.parse()?);
         *request.uri_mut() = uri.path_and_query.map(Uri::from).unwrap_or_default();
         let mut client = hyper::client::conn::http1::Builder::new();
@@ -76,7 +73,7 @@ impl Server {
         Ok(sender.send_request(request).await?)
     }
 
-    /// The same, with the whole answer.
+    /// Sends a request and reads the whole answer, of at most `limit` bytes, within [`DIAL_DEADLINE`].
     pub async fn fetch(&self, request: Request<Body>, limit: usize) -> Result<Response<Bytes>> {
         in_time(async {
             let (head, body) = self.send(request).await?.into_parts();
@@ -89,6 +86,24 @@ impl Server {
     }
 }
 
+async fn connect_unix(path: &Path) -> Result<Stream> {
+    ensure!(
+        fits_socket_address(path),
+        "its socket's path is longer than the {MAX_SOCKET_PATH_BYTES} bytes that Linux allows"
+    );
+    Ok(Box::new(UnixStream::connect(path).await?))
+}
+
+async fn connect_tcp(address: &str) -> Result<Stream> {
+    let found = lookup_host(address).await.ok().context("its host's name cannot be looked up")?;
+    let found: Vec<_> = found.collect();
+    let stream = TcpStream::connect(&found[..]).await?;
+    // The connection works without tuning, only less well.
+    let _ = tune(&stream);
+    Ok(Box::new(stream))
+}
+
+/// Does `work`, or fails once it has taken [`DIAL_DEADLINE`].
 pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(DIAL_DEADLINE, work).await.map_err(|_| anyhow!("it does not answer"))?
 }

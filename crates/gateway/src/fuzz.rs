@@ -11,7 +11,9 @@ use virtgpud_rfb::from_viewer::FENCE;
 
 use super::sieve::{GREETING, Part, Sieve};
 pub use super::vnc::fuzz::vnc_client;
-use super::{Config, Gateway, Records, web};
+use crate::gateway::{Gateway, LiveConfig};
+use crate::records::Records;
+use crate::web;
 
 /// Nobody without a login may get any of these.
 const PRIVATE: [&str; 9] = [
@@ -47,6 +49,7 @@ const HEADERS: [&str; 10] = [
     "Upgrade: websocket",
 ];
 
+/// The fuzz target.
 pub fn gateway(bytes: &[u8]) {
     let choose = &mut Choices::new(bytes);
     match choose.below(4) {
@@ -69,8 +72,10 @@ fn sift(choose: &mut Choices) {
     }
 }
 
+/// A gateway with one machine, at whose address nothing listens.
 fn start(state: &std::path::Path) -> anyhow::Result<Arc<Gateway>> {
-    let (address, all) = (format!("unix:{}", state.join("nowhere").display()), || vec!["*".into()]);
+    let address = format!("unix:{}", state.join("nowhere").display());
+    let all = || vec!["*".into()];
     let machine = VncServer {
         address,
         user: None,
@@ -92,9 +97,10 @@ fn start(state: &std::path::Path) -> anyhow::Result<Arc<Gateway>> {
         openid: None,
         proxy: None,
     };
-    Ok(Gateway::new(Config::new(settings, &[])?, Records::open(state)?))
+    Ok(Gateway::new(LiveConfig::new(settings, &[])?, Records::open(state)?))
 }
 
+/// Sends one request without a login, and checks that it gets nothing private.
 async fn visit(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     let state = tempfile::tempdir()?;
     let is_private = choose.below(2) == 0;
@@ -112,9 +118,14 @@ async fn visit(choose: &mut Choices<'_>) -> anyhow::Result<()> {
 
     let (mut browser, stream) = tokio::io::duplex(1 << 20);
     let routes = web::router(&start(state.path())?);
-    let pass = virtgpud_net::Limiter::new(1, 1).admit(Peer::default(), true).unwrap();
-    let served =
-        virtgpud_net::http::serve_untrusted(Box::new(stream), Peer::default(), pass, None, routes);
+    let permit = virtgpud_net::Limiter::new(1, 1).admit(Peer::default(), true).unwrap();
+    let served = virtgpud_net::http::serve_untrusted(
+        Box::new(stream),
+        Peer::default(),
+        permit,
+        None,
+        routes,
+    );
     let server = tokio::spawn(served);
     browser.write_all(&request).await?;
     let mut status = Vec::new();

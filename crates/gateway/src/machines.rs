@@ -20,6 +20,7 @@ use super::store::Target;
 use super::vnc::Workstation;
 use crate::limits::DIAL_DEADLINE;
 
+/// Something whose console the gateway can show.
 #[derive(Clone)]
 pub enum Machine {
     Backend(Arc<Backend>),
@@ -29,14 +30,24 @@ pub enum Machine {
 }
 
 impl Machine {
-    pub async fn summary(&self, patience: Duration) -> Summary {
+    fn from_config(entry: &gateway::Machine) -> Result<Self> {
+        Ok(match entry {
+            gateway::Machine::Backend { url, token, trust } => {
+                Self::Backend(Backend::remote(url, token, trust)?)
+            }
+            gateway::Machine::Vnc(server) => Self::Vnc(Workstation::new(server.clone())?),
+        })
+    }
+
+    /// The machine's state for a list. After `timeout`, the last state that is known.
+    pub async fn summary(&self, timeout: Duration) -> Summary {
         match self {
-            Self::Backend(backend) => match backend.status(patience).await {
+            Self::Backend(backend) => match backend.status(timeout).await {
                 Some(Ok(status)) => Summary::from(&*status),
                 Some(Err(problem)) => Summary::not_running(State::Unreachable, problem),
                 None => Summary::default(),
             },
-            Self::Vnc(workstation) => workstation.summary(patience).await,
+            Self::Vnc(workstation) => workstation.summary(timeout).await,
             Self::Pending(reason) => Summary::not_running(State::Waiting, reason),
         }
     }
@@ -51,74 +62,100 @@ impl Machine {
     }
 }
 
+/// Machines by their names.
+#[derive(Default)]
+pub struct Listing {
+    pub machines: BTreeMap<String, Machine>,
+    /// Why some may be missing.
+    pub problem: Option<String>,
+}
+
+/// Why no link can be made to a machine.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("no machine named {0} is running, or is in the config file")]
+    NotRunning(String),
+    #[error("cannot reach {name}: {reason}")]
+    Unreachable { name: String, reason: String },
+}
+
+/// Finds machines by their names, in all sources.
 pub struct Machines {
     sources: Sources,
     configured: BTreeMap<String, Machine>,
+    /// The folders in which this host's backends announce themselves.
     lists: Vec<PathBuf>,
-    /// This host's, as they were last seen, for what each has cached.
+    /// This host's backends by their sockets. They are kept between listings for their cached status.
     local: Mutex<BTreeMap<PathBuf, Arc<Backend>>>,
     cluster: Option<Arc<Cluster>>,
 }
 
 impl Machines {
     pub fn new(sources: &Sources, lists: &[PathBuf]) -> Result<Self> {
-        let open = |machine: &gateway::Machine| match machine {
-            gateway::Machine::Backend { url, token, trust } => {
-                Backend::remote(url, token, trust).map(Machine::Backend)
-            }
-            gateway::Machine::Vnc(server) => Workstation::new(server.clone()).map(Machine::Vnc),
-        };
-        let configured = sources.machines.iter().map(|(name, machine)| {
-            Ok((
-                name.clone(),
-                open(machine).with_context(|| format!("the machine {name} is wrong"))?,
-            ))
-        });
+        let mut configured = BTreeMap::new();
+        for (name, entry) in &sources.machines {
+            let machine = Machine::from_config(entry)
+                .with_context(|| format!("the machine {name} is wrong"))?;
+            configured.insert(name.clone(), machine);
+        }
         let cluster = sources.kubernetes.clone().map(Cluster::new).transpose();
         Ok(Self {
             sources: sources.clone(),
-            configured: configured.collect::<Result<_>>()?,
+            configured,
             lists: lists.into(),
             local: Mutex::default(),
             cluster: cluster.context("[kubernetes] is wrong")?,
         })
     }
 
-    /// Also says why some may be missing.
-    pub async fn all(&self, patience: Duration) -> (BTreeMap<String, Machine>, Option<String>) {
-        let (mut all, problem) = self.pods(patience).await;
-        let (sockets, mut local) = (list::all(&self.lists), lock(&self.local));
+    /// Every machine. After `timeout`, the Pods are those of the last listing.
+    pub async fn all(&self, timeout: Duration) -> Listing {
+        let mut listing = self.pods(timeout).await;
+        let sockets = list::all(&self.lists);
+        let mut local = lock(&self.local);
         let mut earlier = std::mem::take(&mut *local);
         for (name, socket) in sockets {
             let backend = earlier.remove(&socket).unwrap_or_else(|| Backend::local(socket.clone()));
             local.insert(socket, backend.clone());
-            all.insert(name, Machine::Backend(backend));
+            listing.machines.insert(name, Machine::Backend(backend));
         }
-        all.extend(self.configured.clone());
-        (all, problem)
+        listing.machines.extend(self.configured.clone());
+        listing
     }
 
-    pub async fn find(&self, name: &str, patience: Duration) -> Option<Machine> {
-        let local = || list::find(&self.lists, name).map(Backend::local).map(Machine::Backend);
-        match self.configured.get(name).cloned().or_else(local) {
-            Some(machine) => Some(machine),
-            None => self.pods(patience).await.0.remove(name),
+    /// The machine of that name. `timeout` is for listing the Pods, if that is needed.
+    pub async fn find(&self, name: &str, timeout: Duration) -> Option<Machine> {
+        if let Some(machine) = self.configured.get(name) {
+            return Some(machine.clone());
+        }
+        if let Some(socket) = list::find(&self.lists, name) {
+            return Some(Machine::Backend(Backend::local(socket)));
+        }
+        self.pods(timeout).await.machines.remove(name)
+    }
+
+    /// What a link to the machine of that name would be tied to, if it were made now.
+    pub async fn target(&self, name: &str) -> Result<Target, TargetError> {
+        let machine = self.find(name, DIAL_DEADLINE).await;
+        let machine = machine.ok_or_else(|| TargetError::NotRunning(name.into()))?;
+        match machine.instance().await {
+            Ok(instance) => {
+                Ok(Target { address: self.sources.address_of(name).map(String::from), instance })
+            }
+            Err(cause) => {
+                Err(TargetError::Unreachable { name: name.into(), reason: reason(&cause) })
+            }
         }
     }
 
-    /// What a link to that machine is tied to. `None` if there is no such machine.
-    pub async fn target(&self, name: &str) -> Result<Option<Target>, String> {
-        let Some(machine) = self.find(name, DIAL_DEADLINE).await else { return Ok(None) };
-        let instance = machine.instance().await;
-        let instance =
-            instance.map_err(|cause| format!("cannot reach {name}: {}", reason(&cause)))?;
-        Ok(Some(Target { address: self.sources.address_of(name).map(String::from), instance }))
-    }
-
-    pub async fn pods(&self, patience: Duration) -> (BTreeMap<String, Machine>, Option<String>) {
-        match &self.cluster {
-            Some(cluster) => cluster.machines(patience).await,
-            None => Default::default(),
-        }
+    /// The machines of the cluster, if there is one. After `timeout`, those of the last listing.
+    pub async fn pods(&self, timeout: Duration) -> Listing {
+        let Some(cluster) = &self.cluster else { return Listing::default() };
+        let problem = cluster.refresh_if_stale(timeout).await;
+        let pods = cluster.pods().into_iter().map(|(name, backend)| match backend {
+            Ok(backend) => (name, Machine::Backend(backend)),
+            Err(reason) => (name, Machine::Pending(reason)),
+        });
+        Listing { machines: pods.collect(), problem }
     }
 }

@@ -7,14 +7,15 @@ use anyhow::Result;
 use super::audit::{Audit, Entry};
 use super::store::{State, Store};
 
+/// A gateway's state file and its audit log.
 pub struct Records {
     pub store: Store,
-    pub audit: Audit,
+    pub(crate) audit: Audit,
 }
 
 /// The lines that one change puts in the audit log.
 #[derive(Default)]
-pub struct Journal {
+pub(crate) struct Journal {
     grants: Vec<Entry>,
     withdrawals: Vec<Entry>,
 }
@@ -32,12 +33,17 @@ impl Journal {
 }
 
 impl Records {
+    /// Reads the state in a gateway's folder, which must exist.
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self { store: Store::open(folder)?, audit: Audit::new(folder) })
     }
 
-    /// Nothing is stored or recorded if `edit` fails. It waits for the disk.
-    pub fn change<T>(&self, edit: impl FnOnce(&mut State, &mut Journal) -> Result<T>) -> Result<T> {
+    /// Stores what `edit` makes of the state, and logs the lines that it puts in the journal. Nothing
+    /// is stored or logged if `edit` fails. It waits for the disk.
+    pub(crate) fn change<T>(
+        &self,
+        edit: impl FnOnce(&mut State, &mut Journal) -> Result<T>,
+    ) -> Result<T> {
         let edit = |state: &mut State| {
             let mut journal = Journal::default();
             edit(state, &mut journal).map(|outcome| (outcome, journal))
@@ -46,7 +52,9 @@ impl Records {
             journal.grants.iter().try_for_each(|entry| self.audit.write(entry.clone()))
         };
         let (outcome, journal) = self.store.change(edit, record_grants)?;
-        journal.withdrawals.into_iter().for_each(|entry| self.audit.note(entry));
+        for entry in journal.withdrawals {
+            self.audit.write_or_log(entry);
+        }
         Ok(outcome)
     }
 }

@@ -1,44 +1,56 @@
-//! What the rules and a user's own patterns allow, and ending the links that have lost their ground.
+//! What the rules and a user's own patterns allow.
 
 use virtgpud_ipc::gateway::Rule;
 use wildmatch::WildMatch;
 
-use super::audit::Entry;
-use super::records::Journal;
-use super::store::{Person, Right, Rights, Share, State, share_id};
+use crate::store::{Person, Right, Rights, State};
 
-/// The names of people from a provider and from a proxy start with these.
-pub const OPENID: &str = "openid:";
-pub const PROXY: &str = "proxy:";
-const GROUP: &str = "group:";
+/// The names of people from an OpenID provider start with this.
+pub const OPENID_PREFIX: &str = "openid:";
+/// The names of people from a proxy start with this.
+pub const PROXY_PREFIX: &str = "proxy:";
+/// In a rule's `users`, this marks a pattern of groups.
+const GROUP_PREFIX: &str = "group:";
 
-/// Only ASCII's letter case is ignored, since other letters could pass for someone else's.
+/// Whether a name fits a pattern. Only ASCII's letter case is ignored, since other letters could pass
+/// for someone else's.
 fn matches(pattern: &str, name: &str) -> bool {
     WildMatch::new(&pattern.trim().to_ascii_lowercase()).matches(&name.to_ascii_lowercase())
 }
 
+/// Whether a pattern in a rule's `users` means this person.
 fn is_about(pattern: &str, person: &Person) -> bool {
-    match pattern.trim().to_ascii_lowercase().strip_prefix(GROUP) {
+    match pattern.trim().to_ascii_lowercase().strip_prefix(GROUP_PREFIX) {
         Some(group) => person.groups.iter().any(|name| matches(group, name)),
         None => matches(pattern, &person.name),
     }
 }
 
-/// The most that the person's own patterns or any rule gives.
+/// The highest right at a machine that the person's own patterns or any rule gives.
 pub fn right_of(rules: &[Rule], state: &State, person: &Person, machine: &str) -> Option<Right> {
-    let rules = rules.iter().filter(|rule| rule.users.iter().any(|it| is_about(it, person)));
-    let own = state.users.get(&person.name).map(|user| (&user.rights.watch, &user.rights.control));
-    let has = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, machine));
-    let grants = rules.map(|rule| (&rule.watch, &rule.control)).chain(own);
-    grants
-        .filter_map(|(watch, control)| {
-            has(control).then_some(Right::Control).or(has(watch).then_some(Right::Watch))
-        })
-        .max()
+    let covers_machine =
+        |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, machine));
+    let granted_by = |watch: &[String], control: &[String]| {
+        if covers_machine(control) {
+            Some(Right::Control)
+        } else if covers_machine(watch) {
+            Some(Right::Watch)
+        } else {
+            None
+        }
+    };
+    let user = state.users.get(&person.name);
+    let mut highest = user.and_then(|user| granted_by(&user.rights.watch, &user.rights.control));
+    for rule in rules {
+        if rule.users.iter().any(|pattern| is_about(pattern, person)) {
+            highest = highest.max(granted_by(&rule.watch, &rule.control));
+        }
+    }
+    highest
 }
 
 impl Rights {
-    /// Whether these surely allow nothing that `other` does not.
+    /// Whether these rights surely allow nothing that `other` does not.
     pub fn are_within(&self, other: &Self) -> bool {
         // A `?` would match the character `*`, which stands for more than one.
         let covers = |wide: &String, narrow: &String| {
@@ -49,20 +61,6 @@ impl Rights {
         let is_watched = |narrow| other.watch.iter().any(|wide| covers(wide, narrow));
         self.control.iter().all(is_controlled)
             && self.watch.iter().all(|narrow| is_watched(narrow) || is_controlled(narrow))
-    }
-}
-
-/// Removes the links of which `has_ended` holds, so that they stay ended if their ground comes back.
-pub fn end_links(
-    state: &mut State,
-    journal: &mut Journal,
-    has_ended: impl Fn(&State, &Share) -> bool,
-) {
-    let ended = state.shares.iter().filter(|(_, share)| has_ended(state, share));
-    for digest in ended.map(|(digest, _)| digest.clone()).collect::<Vec<_>>() {
-        if let Some(share) = state.shares.remove(&digest) {
-            journal.withdraw(Entry::new("link-ended").about_link(share_id(&digest), &share));
-        }
     }
 }
 

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use log::warn;
 use virtgpud_net::{Address, Site};
 
-use super::store::{in_turn, replace};
+use crate::folder::FolderLock;
 
 const FILE: &str = "url";
 
-/// Without a slash at its end.
-pub fn of(site: Option<&Site>, listen: &Address, has_tls: bool) -> String {
+/// The URL at which other people find a gateway, without a slash at its end.
+pub fn public_url(site: Option<&Site>, listen: &Address, has_tls: bool) -> String {
     let scheme = if has_tls { "https" } else { "http" };
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = host_name();
     match (site, listen) {
         (Some(site), _) => site.url.clone(),
         (None, Address::Tcp(address)) if address.ip().is_unspecified() => {
@@ -24,21 +24,27 @@ pub fn of(site: Option<&Site>, listen: &Address, has_tls: bool) -> String {
     }
 }
 
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// The URL of the gateway that runs with that folder, if one does.
-pub fn read(folder: &Path) -> Option<String> {
+pub(crate) fn of_running_gateway(folder: &Path) -> Option<String> {
     let site: Site = virtgpud_base::files::read_line(&folder.join(FILE)).ok()?.parse().ok()?;
     Some(site.url)
 }
 
-/// Dropping it removes the file.
+/// The file in which a running gateway leaves its URL. Dropping it removes the file.
 pub struct UrlFile {
     pub folder: PathBuf,
 }
 
 impl UrlFile {
+    /// Replaces the URL in the file. A failure is only logged.
     pub fn write(&self, url: &str) {
         let line = format!("{url}\n");
-        if let Err(cause) = in_turn(&self.folder, || replace(&self.folder, FILE, line.as_bytes())) {
+        let write = || FolderLock::acquire(&self.folder)?.replace(FILE, line.as_bytes());
+        if let Err(cause) = write() {
             warn!("`share add` may print a wrong address: {cause:#}");
         }
     }

@@ -15,25 +15,30 @@ use virtgpud_ipc::{AsyncSender, Endpoint, Role};
 use virtgpud_net::BoundSocket;
 use virtgpud_sandbox::SandboxStatus;
 
-use super::child::{Backoff, Child, silence};
+use super::child::Child;
 use super::qmp::{self, Qmp};
+use super::restart::{Backoff, ping_timeout};
 use super::secrets::Secrets;
-use super::usage::Meter;
+use super::usage::MemoryMeter;
 use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
 
+/// Starts one console after another, each with the same sockets and options.
 pub struct Consoles<'a> {
     pub options: Options,
+    /// A random id that all consoles of this backend share.
     pub instance: String,
     pub sockets: Sockets,
+    /// The device's tiles, opened only for reading.
     pub tiles: Fd,
     pub sandbox: SandboxStatus,
     pub device: AsyncSender<NewConsole>,
     pub qmp: Option<&'a Qmp>,
-    /// The device serves these.
+    /// The device serves a sound card.
     pub has_sound: bool,
+    /// The device serves the agent's port.
     pub has_agent_port: bool,
     pub processes: &'a RefCell<Processes>,
-    pub meter: &'a Meter,
+    pub meter: &'a MemoryMeter,
     /// Notified when the first console serves.
     pub started: &'a Notify,
 }
@@ -45,14 +50,16 @@ struct Channels {
 }
 
 impl Consoles<'_> {
-    /// Fails only if the first console does not start.
+    /// Keeps a console running, if there is any socket for one to serve. Fails only if the first
+    /// console does not start.
     pub async fn run(&self, mut secrets: Secrets) -> Result<()> {
         let Sockets { vnc, web, control, listed, .. } = &self.sockets;
         if vnc.is_empty() && web.is_none() && control.is_none() && listed.is_none() {
             self.started.notify_one();
             return Ok(());
         }
-        let (mut backoff, mut has_served) = (Backoff::new(Role::Console, CONSOLE_BACKOFF), false);
+        let mut backoff = Backoff::new(Role::Console, CONSOLE_BACKOFF);
+        let mut has_served = false;
         loop {
             let (child, cause) = match self.start(&secrets) {
                 Ok((mut child, channels)) => {
@@ -66,32 +73,32 @@ impl Consoles<'_> {
             if !has_served {
                 bail!("the console {cause}");
             }
-            let pause =
-                backoff.after(child.as_ref(), cause, &mut self.processes.borrow_mut().console);
+            let pause = backoff.record_failure(
+                child.as_ref(),
+                cause,
+                &mut self.processes.borrow_mut().console,
+            );
             sleep(pause).await;
         }
     }
 
+    fn report_processes(&self) -> Processes {
+        let renderer_memory_bytes = self.meter.read().total_bytes();
+        Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }
+    }
+
     fn start(&self, secrets: &Secrets) -> Result<(Child, Channels)> {
-        let ((control, far_control), (screens, far_screens)) =
-            (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
+        // Each `far_` end goes to the console.
+        let (control, far_control) = virtgpud_ipc::pair()?;
+        let (screens, far_screens) = virtgpud_ipc::pair()?;
         let (input, far_input) = virtgpud_ipc::pair()?;
-        let (qmp, far_qmp) = self.qmp.map(Qmp::link).transpose()?.unzip();
+        let (qmp, far_qmp) = self.qmp.map(Qmp::new_channels).transpose()?.unzip();
         let (sound, far_sound) = self.has_sound.then(virtgpud_ipc::pair).transpose()?.unzip();
         let (agent_port, far_agent_port) =
             self.has_agent_port.then(virtgpud_ipc::pair).transpose()?.unzip();
-        let copy =
-            |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
-        let sockets = Sockets {
-            vnc: self.sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
-            web: copy(&self.sockets.web)?,
-            control: copy(&self.sockets.control)?,
-            listed: copy(&self.sockets.listed)?,
-            agent: copy(&self.sockets.agent)?,
-        };
         let setup = Setup {
             options: self.options.clone(),
-            sockets,
+            sockets: clone_sockets(&self.sockets)?,
             secrets: secrets.current(),
             pid: std::process::id(),
             instance: self.instance.clone(),
@@ -122,7 +129,9 @@ impl Consoles<'_> {
             Err(error) = self.answer(control, secrets, has_served) => error,
             Some(error) = qmp => error,
         };
-        self.qmp.inspect(|qmp| qmp.release_keys());
+        if let Some(qmp) = self.qmp {
+            qmp.release_keys();
+        }
         if virtgpud_ipc::is_hangup(&error) {
             return child.end_after_hangup().await;
         }
@@ -130,6 +139,7 @@ impl Consoles<'_> {
         format!("failed: {error}")
     }
 
+    /// Pings the console, answers its requests and passes new secrets on, until the channel fails.
     async fn answer(
         &self,
         console: Endpoint<Event, Request>,
@@ -146,7 +156,7 @@ impl Consoles<'_> {
                 events.post(&Event::Ping);
                 tokio::select! {
                     () = answered.notified() => {}
-                    error = silence() => return error,
+                    error = ping_timeout() => return error,
                 }
             }
         });
@@ -162,10 +172,7 @@ impl Consoles<'_> {
                         answered.notify_one();
                     }
                     Request::Pong => answered.notify_one(),
-                    Request::Processes => {
-                        let renderer_memory_bytes = self.meter.read().total();
-                        events.post(&Event::Processes(Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }))
-                    },
+                    Request::Processes => events.post(&Event::Processes(self.report_processes())),
                 },
             }
             tokio::select! {
@@ -174,4 +181,17 @@ impl Consoles<'_> {
             }
         }
     }
+}
+
+/// Copies the descriptors for one console. We keep ours, so that clients queue while there is none.
+fn clone_sockets(sockets: &Sockets) -> io::Result<Sockets> {
+    let clone =
+        |socket: &Option<BoundSocket>| socket.as_ref().map(BoundSocket::try_clone).transpose();
+    Ok(Sockets {
+        vnc: sockets.vnc.iter().map(BoundSocket::try_clone).collect::<io::Result<_>>()?,
+        web: clone(&sockets.web)?,
+        control: clone(&sockets.control)?,
+        listed: clone(&sockets.listed)?,
+        agent: clone(&sockets.agent)?,
+    })
 }

@@ -9,17 +9,20 @@ use log::{info, warn};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use virtgpud_base::sys::SystemdNotifier;
-use virtgpud_control::ProcessStatus;
+use virtgpud_control::{ProcessStatus, list};
 use virtgpud_ipc::gateway::{Order, Settings, Setup, Started};
 use virtgpud_ipc::{AsyncReceiver, AsyncSender, Role};
-use virtgpud_net::tls::Identity;
+use virtgpud_net::tls::CertificateFiles;
 use virtgpud_net::{Address, BoundSocket, SocketFiles, SocketMode};
 use virtgpud_sandbox::Mode;
 
-use super::child::{Backoff, Child, silence};
+use crate::certificate_watch::CertificateWatch;
+use crate::child::Child;
 use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
+use crate::restart::{Backoff, ping_timeout};
+use crate::signals::until_signal;
 
-/// What cannot change while it runs.
+/// The settings of a gateway that cannot change while it runs.
 pub struct GatewayPlan {
     pub listen: Address,
     pub socket_mode: SocketMode,
@@ -27,33 +30,16 @@ pub struct GatewayPlan {
     pub sandbox: Mode,
 }
 
-/// What can.
+/// The settings of a gateway that are read again at each SIGHUP.
 #[derive(Clone)]
 pub struct GatewaySettings {
     pub settings: Settings,
     /// The files of the certificate chain and its key, if the user has given them.
-    pub certificate: Option<[PathBuf; 2]>,
+    pub certificate: Option<CertificateFiles>,
 }
 
-impl GatewaySettings {
-    /// The same with the certificate that the files hold now, if that is another.
-    fn renewed(&self) -> Result<Option<Self>> {
-        let Some([chain, key]) = &self.certificate else { return Ok(None) };
-        // A pipe can be read only once.
-        if !chain.is_file() || !key.is_file() {
-            return Ok(None);
-        }
-        let identity = Some(Identity::load(chain, key)?);
-        if identity == self.settings.identity {
-            return Ok(None);
-        }
-        let mut renewed = self.clone();
-        renewed.settings.identity = identity;
-        Ok(Some(renewed))
-    }
-}
-
-struct Running {
+/// A gateway that has started, and the channel to it.
+struct RunningGateway {
     child: Child,
     orders: AsyncSender<Order>,
     answers: AsyncReceiver<Started>,
@@ -66,33 +52,34 @@ pub async fn run_gateway(
     load: impl Fn() -> Result<GatewaySettings>,
     publish: impl Fn(&Settings, &Address),
 ) -> Result<()> {
-    super::until_signal(async {
+    until_signal(async {
         let mut hangup = signal(SignalKind::hangup())?;
         let mut current = load()?;
         let mut files = SocketFiles::new(plan.socket_mode);
         let socket = BoundSocket::bind(&plan.listen, &mut files)?;
         // The sandbox can only open a folder that exists.
-        for cause in virtgpud_control::list::folders()
-            .iter()
-            .filter_map(|it| virtgpud_control::list::make(it).err())
-        {
-            warn!("VMs of this host may be missed: {cause:#}");
+        for folder in list::folders() {
+            if let Err(cause) = list::make(&folder) {
+                warn!("VMs of this host may be missed: {cause:#}");
+            }
         }
         let settings = &current.settings;
-        let mut gateway = start(&plan, &socket, settings).await;
-        gateway.as_ref().map_err(|cause| anyhow!("{cause:#}"))?;
+        // Only the first gateway's failure to start ends the supervisor.
+        let mut gateway = Ok(start(&plan, &socket, settings).await?);
         let address = socket.tcp.map_or(plan.listen.clone(), Address::Tcp);
         let publish_url = |settings: &Settings| publish(settings, &address);
         publish_url(settings);
-        let site = settings.site.as_ref().map(|site| site.url.clone());
-        let site = site.unwrap_or_else(|| socket.site(settings.identity.is_some()));
+        let site = match &settings.site {
+            Some(site) => site.url.clone(),
+            None => socket.site(settings.identity.is_some()),
+        };
         // Whoever started us may have closed stdout.
         let _ = writeln!(std::io::stdout(), "{site}/");
         info!("the gateway listens on {}", socket.name);
         SystemdNotifier::connect().announce();
 
-        let (mut backoff, mut status) =
-            (Backoff::new(Role::Gateway, CONSOLE_BACKOFF), ProcessStatus::default());
+        let mut backoff = Backoff::new(Role::Gateway, CONSOLE_BACKOFF);
+        let mut status = ProcessStatus::default();
         loop {
             let (child, cause) = match gateway {
                 Ok(mut running) => {
@@ -101,34 +88,38 @@ pub async fn run_gateway(
                 }
                 Err(cause) => (None, format!("did not start: {cause:#}")),
             };
-            sleep(backoff.after(child.as_ref(), cause, &mut status)).await;
+            sleep(backoff.record_failure(child.as_ref(), cause, &mut status)).await;
             gateway = start(&plan, &socket, &current.settings).await;
         }
     })
     .await
 }
 
-async fn start(plan: &GatewayPlan, socket: &BoundSocket, settings: &Settings) -> Result<Running> {
+async fn start(
+    plan: &GatewayPlan,
+    socket: &BoundSocket,
+    settings: &Settings,
+) -> Result<RunningGateway> {
     let setup = Setup {
         socket: socket.try_clone()?,
         state: plan.state.clone(),
-        lists: virtgpud_control::list::folders(),
+        lists: list::folders(),
         sandbox: plan.sandbox,
         settings: settings.clone(),
     };
     let (near, far) = virtgpud_ipc::pair()?;
-    let (mut child, (orders, mut answers)) =
-        (Child::start(Role::Gateway, (setup, far))?, near.split_async()?);
+    let mut child = Child::start(Role::Gateway, (setup, far))?;
+    let (orders, mut answers) = near.split_async()?;
     match answers.receive().await {
-        Ok(Started(outcome)) => {
-            outcome.map(|()| Running { child, orders, answers }).map_err(anyhow::Error::msg)
-        }
+        Ok(Started(Ok(()))) => Ok(RunningGateway { child, orders, answers }),
+        Ok(Started(Err(cause))) => Err(anyhow!(cause)),
         Err(_) => Err(anyhow!("the gateway {}", child.end_after_hangup().await)),
     }
 }
 
-impl Running {
-    /// Returns when the gateway has ended, with what became of it.
+impl RunningGateway {
+    /// Pings the gateway, and passes new settings on to it. Returns when it has ended, with what
+    /// became of it.
     async fn serve(
         &mut self,
         hangup: &mut Signal,
@@ -136,44 +127,51 @@ impl Running {
         load: impl Fn() -> Result<GatewaySettings>,
         on_change: impl Fn(&Settings),
     ) -> String {
-        let mut renewal_failure = None;
+        let mut watch = CertificateWatch::default();
         loop {
-            let new = tokio::select! {
+            let new_settings = tokio::select! {
                 _ = hangup.recv() => {
                     load().inspect_err(|cause| warn!("the old settings still hold: {cause:#}")).ok()
                 }
-                () = sleep(PING_INTERVAL) => {
-                    let renewed = current.renewed();
-                    let failure = renewed.as_ref().err().map(|cause| format!("{cause:#}"));
-                    if let Some(cause) = failure.as_ref().filter(|_| failure != renewal_failure) {
-                        warn!("the old certificate still holds: {cause}");
-                    }
-                    renewal_failure = failure;
-                    renewed.unwrap_or_default()
-                }
+                () = sleep(PING_INTERVAL) => with_renewed_certificate(current, &mut watch),
+                // The gateway only speaks when asked, so this is its hang-up.
                 _ = self.answers.receive() => break,
             };
-            let order =
-                new.as_ref().map_or(Order::Ping, |it| Order::Reload(it.settings.clone().into()));
-            self.orders.post(&order);
+            self.orders.post(&match &new_settings {
+                Some(new) => Order::Reload(Box::new(new.settings.clone())),
+                None => Order::Ping,
+            });
             let answer = tokio::select! {
                 answer = self.answers.receive() => answer,
-                cause = silence() => {
+                cause = ping_timeout() => {
                     self.child.end().await;
                     return format!("failed: {cause}");
                 }
             };
-            match (new, answer) {
-                (_, Err(_)) => break,
-                (None, _) => {}
-                (_, Ok(Started(Err(cause)))) => warn!("the old settings still hold: {cause}"),
-                (Some(new), _) => {
-                    *current = new;
+            let Ok(Started(outcome)) = answer else { break };
+            let Some(new_settings) = new_settings else { continue };
+            match outcome {
+                Ok(()) => {
+                    *current = new_settings;
+                    watch = CertificateWatch::default();
                     on_change(&current.settings);
                     info!("read the settings again");
                 }
+                Err(cause) => warn!("the old settings still hold: {cause}"),
             }
         }
         self.child.end_after_hangup().await
     }
+}
+
+/// A copy of `current` with the certificate that its files hold now, if that is a new one.
+fn with_renewed_certificate(
+    current: &GatewaySettings,
+    watch: &mut CertificateWatch,
+) -> Option<GatewaySettings> {
+    let files = current.certificate.as_ref()?;
+    let identity = watch.poll(files, current.settings.identity.as_ref()?)?;
+    let mut renewed = current.clone();
+    renewed.settings.identity = Some(identity);
+    Some(renewed)
 }

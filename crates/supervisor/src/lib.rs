@@ -2,7 +2,10 @@
 //! secrets, and starts the other three, which end with it. It restarts the renderer and the console.
 //!
 //! It holds QEMU's monitor, and so parses nothing from a guest or a viewer.
+//!
+//! A gateway has a supervisor too, with one child: see [`run_gateway`].
 
+mod certificate_watch;
 mod child;
 mod console;
 mod gateway;
@@ -12,9 +15,11 @@ mod profile;
 mod qmp;
 mod relay;
 mod renderer;
+mod restart;
 mod secrets;
 mod settings;
 mod shader_cache;
+mod signals;
 mod sockets;
 mod usage;
 
@@ -23,10 +28,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use log::{info, warn};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 use virtgpud_base::descriptor::Fd;
-use virtgpud_base::sys::{Signals, SystemdNotifier};
+use virtgpud_base::sys::SystemdNotifier;
 use virtgpud_control::Processes;
 use virtgpud_host::Pool;
 use virtgpud_ipc::device::Notice;
@@ -42,25 +46,13 @@ use self::relay::supply_relays;
 use self::renderer::Renderers;
 pub use self::secrets::SecretFiles;
 pub use self::settings::{Addresses, Settings};
+use self::signals::until_signal;
 use self::sockets::Sockets;
-use self::usage::Meter;
+use self::usage::MemoryMeter;
 
 /// Serves until a signal, until the only VMM leaves, or until the device fails.
 pub async fn run(settings: Settings) -> Result<()> {
     until_signal(supervise(settings)).await
-}
-
-async fn until_signal(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let mut signals = Signals::new()?;
-    // Each memory region and each viewer takes a descriptor. The hard limit is always allowed.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    tokio::select! {
-        biased;
-        _ = signals.next() => Ok(()),
-        outcome = work => outcome,
-    }
 }
 
 async fn supervise(settings: Settings) -> Result<()> {
@@ -84,31 +76,38 @@ async fn supervise(settings: Settings) -> Result<()> {
     let pool =
         Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
     let (renderer, lease) = pool.place()?;
-    let listed_name = console.name.as_deref().filter(|_| sockets.console.listed.is_some());
-    let cache = listed_name.filter(|_| renderer.target.is_some()).and_then(shader_cache::folder);
+    let needs_cache = sockets.console.listed.is_some() && renderer.target.is_some();
+    let cache = match &console.name {
+        Some(name) if needs_cache => shader_cache::folder(name),
+        _ => None,
+    };
     let tiles = MemoryFile::new("tiles")?;
     let read_only_tiles = Fd(tiles.read_only()?.into());
     let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
-    let sandbox = profile::of(renderer.target.as_ref(), cache.as_deref(), &files).enter(sandbox)?;
-    sandbox.gaps.iter().for_each(|gap| warn!("the sandbox does not confine {gap}"));
+    let profile = profile::for_supervisor(renderer.target.as_ref(), cache.as_deref(), &files);
+    let sandbox = profile.enter(sandbox)?;
+    for gap in &sandbox.gaps {
+        warn!("the sandbox does not confine {gap}");
+    }
 
-    let ((channel, far_channel), (relays, far_relays)) =
-        (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
+    let (channel, far_channel) = virtgpud_ipc::pair()?;
+    let (relays, far_relays) = virtgpud_ipc::pair()?;
     let (orders, far_orders) = virtgpud_ipc::pair()?;
-    let (processes, meter) = (RefCell::new(Processes::default()), Meter::default());
+    let processes = RefCell::new(Processes::default());
+    let meter = MemoryMeter::default();
     let renderers = renderer.target.clone().map(|target| {
-        let (vulkan, cache) = (renderer.vulkan.clone(), cache.map(PathBuf::into_os_string));
         let setup = virtgpud_ipc::renderer::Setup {
             target,
             reason: renderer.reason.clone(),
-            vulkan,
-            cache,
+            vulkan: renderer.vulkan.clone(),
+            cache: cache.map(PathBuf::into_os_string),
             max_memory: options.max_memory,
             sandbox: sandbox.clone(),
         };
         Renderers::new(setup, pool, lease, &processes, &meter)
     });
-    let (has_sound, has_agent_port) = (sockets.sound.is_some(), sockets.agent_port.is_some());
+    let has_sound = sockets.sound.is_some();
+    let has_agent_port = sockets.agent_port.is_some();
     let setup = device::Setup {
         options,
         vmm: sockets.vmm,
@@ -117,7 +116,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         agent_port: sockets.agent_port,
         renderer,
         renderer_orders: far_orders,
-        tiles: Fd(tiles.0),
+        tiles: Fd(tiles.into_fd()),
         sandbox: sandbox.clone(),
         relays: far_relays,
     };
@@ -125,7 +124,8 @@ async fn supervise(settings: Settings) -> Result<()> {
     let (to_device, mut notices) = channel.split_async()?;
     processes.borrow_mut().device.pid = Some(device.pid());
 
-    let (first_secrets, console_started) = (secrets.current(), Notify::new());
+    let first_secrets = secrets.current();
+    let console_started = Notify::new();
     let consoles = Consoles {
         options: console,
         instance: virtgpud_base::secret::new_token()?,
@@ -145,23 +145,31 @@ async fn supervise(settings: Settings) -> Result<()> {
         let Ok(Notice::Started(outcome)) = notices.receive().await else { return Ok(()) };
         let renderer = outcome.map_err(anyhow::Error::msg)?;
         info!("renderer: {renderer}");
-        renderer.vulkan.device.iter().for_each(|device| info!("Vulkan: {device}"));
+        if let Some(device) = &renderer.vulkan.device {
+            info!("Vulkan: {device}");
+        }
         console_started.notified().await;
         banner.show(&first_secrets);
         systemd.announce();
         let _ = supply_relays(relays).await;
+        // The channel closes when the device exits.
         while notices.receive().await.is_ok() {}
         anyhow::Ok(())
     };
+    // These two give `None` at once where there is no renderer or no monitor, and are then left out.
+    let serve_renderers = async { Some(renderers?.run(orders).await) };
+    let serve_qmp = async { qmp.as_ref()?.serve().await };
     tokio::select! {
         biased;
         outcome = serve_device => outcome?,
-        Some(Err(error)) = async { Some(renderers?.run(orders).await) } => return Err(error.into()),
+        Some(Err(error)) = serve_renderers => return Err(error.into()),
         Err(error) = consoles.run(secrets) => return Err(error),
-        Some(()) = async { qmp.as_ref()?.serve().await } => {}
+        Some(()) = serve_qmp => {}
     }
     match device.wait().await? {
         status if status.success() => Ok(()),
-        status => bail!("the device {}, so the VM has lost its screen", child::describe(status)),
+        status => {
+            bail!("the device {}, so the VM has lost its screen", child::describe_exit(status))
+        }
     }
 }

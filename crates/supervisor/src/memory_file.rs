@@ -6,11 +6,17 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use anyhow::{Result, anyhow};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-pub struct MemoryFile(pub OwnedFd);
+/// A memfd, which can be opened again with less access.
+pub struct MemoryFile(OwnedFd);
 
 impl MemoryFile {
     pub fn new(name: &str) -> Result<Self> {
         Ok(Self(memfd_create(name, MemfdFlags::CLOEXEC)?))
+    }
+
+    /// The descriptor that can both read and write.
+    pub fn into_fd(self) -> OwnedFd {
+        self.0
     }
 
     pub fn read_only(&self) -> Result<File> {

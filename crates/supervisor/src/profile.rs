@@ -7,13 +7,20 @@ use virtgpud_ipc::renderer::Target;
 use virtgpud_net::SocketFiles;
 use virtgpud_sandbox::{Access, Calls, Profile};
 
-pub fn of(target: Option<&Target>, cache: Option<&Path>, sockets: &SocketFiles) -> Profile {
+/// `target` is what the renderer draws with, if there is a renderer, and `cache` its shader cache.
+pub fn for_supervisor(
+    target: Option<&Target>,
+    cache: Option<&Path>,
+    sockets: &SocketFiles,
+) -> Profile {
     use Calls::*;
     let is_gpu = matches!(target, Some(Target::Gpu(_)));
     // A new child's loader needs the same calls as the renderer's drivers.
-    let calls = [Accepting, Sharing, Rendering, Spawning, Supervising].into_iter();
-    let mut profile =
-        Profile { calls: calls.chain(is_gpu.then_some(Gpu)).collect(), files: Vec::new() };
+    let mut calls = vec![Accepting, Sharing, Rendering, Spawning, Supervising];
+    if is_gpu {
+        calls.push(Gpu);
+    }
+    let mut profile = Profile { calls, files: Vec::new() };
     // A renewed certificate is often a link to a new file in another folder.
     profile.allow(Access::Read, ["/"]);
     profile.allow(Access::Run, [THIS_PROGRAM]);

@@ -16,28 +16,31 @@ use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, END_RENDERER_PERCENT};
 use virtgpud_ipc::renderer::{DeviceLink, Order, Reason, Setup, VulkanChoice};
 use virtgpud_ipc::{Endpoint, Role};
 
-use super::child::{Backoff, Child};
+use super::child::Child;
+use super::restart::Backoff;
 use super::shader_cache;
-use super::usage::{Meter, Usage};
+use super::usage::MemoryMeter;
 use crate::limits::{FASTEST_GROWTH, MEMORY_POLL, RENDERER_BACKOFF};
 
+/// Starts one renderer after another, as the device asks for them.
 pub struct Renderers<'a> {
     setup: Setup,
     pool: Pool,
     lease: Option<Leases>,
-    /// The next one needs a new place.
+    /// The pool must choose a GPU again for the next renderer.
     has_lost_gpu: bool,
     processes: &'a RefCell<Processes>,
-    meter: &'a Meter,
+    meter: &'a MemoryMeter,
+    /// The device has reported that the current renderer works.
     has_started: bool,
     child: Option<Child>,
-    /// Why we have ended it, or could not start it.
-    verdict: Option<String>,
-    /// For the next one, which starts at `start_at`.
+    /// Why we have ended the current renderer, or could not start it.
+    end_cause: Option<String>,
+    /// The next renderer's channel to the device. That renderer starts at `start_at`.
     link: Option<DeviceLink>,
     start_at: Instant,
     backoff: Backoff,
-    /// When to look at its memory, while it is active.
+    /// When to measure the renderer's memory. `None` while it is idle.
     measure_at: Option<Instant>,
 }
 
@@ -47,9 +50,8 @@ impl<'a> Renderers<'a> {
         pool: Pool,
         lease: Option<Leases>,
         processes: &'a RefCell<Processes>,
-        meter: &'a Meter,
+        meter: &'a MemoryMeter,
     ) -> Self {
-        let (start_at, backoff) = (Instant::now(), Backoff::new(Role::Renderer, RENDERER_BACKOFF));
         Self {
             setup,
             pool,
@@ -59,10 +61,10 @@ impl<'a> Renderers<'a> {
             meter,
             has_started: false,
             child: None,
-            verdict: None,
+            end_cause: None,
             link: None,
-            start_at,
-            backoff,
+            start_at: Instant::now(),
+            backoff: Backoff::new(Role::Renderer, RENDERER_BACKOFF),
             measure_at: None,
         }
     }
@@ -95,7 +97,7 @@ impl<'a> Renderers<'a> {
         Ok(())
     }
 
-    /// If it fails, the device sees the link close, and orders another.
+    /// Starts a renderer. If that fails, the device sees the link close, and orders another.
     async fn start(&mut self, link: DeviceLink) {
         self.has_started = false;
         let placed = self.place_if_lost().await;
@@ -111,13 +113,15 @@ impl<'a> Renderers<'a> {
         }
         match placed.and_then(|()| Child::start(Role::Renderer, (setup, link))) {
             Ok(child) => {
-                self.processes.borrow_mut().renderer.pid = Some(self.child.insert(child).pid())
+                self.processes.borrow_mut().renderer.pid = Some(child.pid());
+                self.child = Some(child);
             }
-            Err(cause) => self.verdict = Some(format!("did not start: {cause:#}")),
+            Err(cause) => self.end_cause = Some(format!("did not start: {cause:#}")),
         }
     }
 
-    /// The pool decides as it did at first. A VM that it sends to software stays there.
+    /// Leases another GPU after the loss of one. The pool decides as it did at first. A VM that it sends
+    /// to software stays there.
     async fn place_if_lost(&mut self) -> anyhow::Result<()> {
         if !self.has_lost_gpu {
             return Ok(());
@@ -126,7 +130,9 @@ impl<'a> Renderers<'a> {
         let pool = self.pool.clone();
         let (options, lease) = spawn_blocking(move || pool.place()).await??;
         self.setup.target = options.target.context("3D is off")?;
-        (self.setup.reason, self.lease, self.has_lost_gpu) = (options.reason, lease, false);
+        self.setup.reason = options.reason;
+        self.lease = lease;
+        self.has_lost_gpu = false;
         // A screen without Vulkan is better than none.
         if self.setup.vulkan == VulkanChoice::Needed {
             self.setup.vulkan = VulkanChoice::IfAvailable;
@@ -134,68 +140,83 @@ impl<'a> Renderers<'a> {
         Ok(())
     }
 
-    /// Some drivers go on without their GPU, and draw nothing.
+    /// Ends a renderer whose GPU has gone. Some drivers go on without their GPU, and draw nothing.
     async fn check_gpu(&mut self) {
         if let Some(child) = &mut self.child
             && self.lease.take_if(|lease| lease.is_gone()).is_some()
         {
-            (self.has_lost_gpu, self.verdict) = (true, Some("has lost its GPU".into()));
+            self.has_lost_gpu = true;
+            self.end_cause = Some("has lost its GPU".into());
             child.end().await;
         }
     }
 
+    /// Ends the current renderer, and schedules the next.
     async fn replace(&mut self, link: DeviceLink, reason: Reason) {
-        let (mut child, verdict) = (self.child.take(), self.verdict.take());
+        let mut child = self.child.take();
+        let end_cause = self.end_cause.take();
         self.link = Some(link);
         self.meter.follow(None);
         let ending = match &mut child {
             Some(child) => child.end().await,
             None => "did not start".into(),
         };
-        // On a file system that copies on write, even reserved room can be missing.
+        // SIGBUS suggests a full disk under the shader cache. On a file system that copies on write,
+        // even reserved room can be missing.
         if child.as_mut().is_some_and(|child| child.has_died_of(libc::SIGBUS)) {
             self.setup.cache = None;
         }
         let status = &mut self.processes.borrow_mut().renderer;
         let cause = match reason {
-            Reason::Fresh => return status.pid = None,
-            Reason::Gone => verdict.unwrap_or(ending),
+            Reason::Fresh => {
+                status.pid = None;
+                return;
+            }
+            Reason::Gone => end_cause.unwrap_or(ending),
             Reason::Hung(time) => format!("made no progress for {time:?}"),
             Reason::Failed(cause) => format!("failed: {cause}"),
         };
-        self.has_lost_gpu |=
-            self.lease.as_ref().is_some_and(|it| !self.has_started || it.is_gone());
-        self.start_at = Instant::now() + self.backoff.after(child.as_ref(), cause, status);
+        // A GPU on which a renderer cannot even start counts as lost too.
+        if let Some(lease) = &self.lease
+            && (!self.has_started || lease.is_gone())
+        {
+            self.has_lost_gpu = true;
+        }
+        self.start_at = Instant::now() + self.backoff.record_failure(child.as_ref(), cause, status);
     }
 
+    /// Ends the largest Vulkan context or the whole renderer if it holds too much, and schedules the
+    /// next measurement.
+    ///
     /// The renderer ends its OpenGL contexts by itself. This is for Vulkan's, which are processes,
     /// and for growth in the middle of one command.
     async fn limit_memory(&mut self) {
-        let (soft, hard) = [END_CONTEXT_PERCENT, END_RENDERER_PERCENT]
-            .map(|it| self.setup.memory_limit(it))
-            .into();
-        let usage @ Usage { own, .. } = self.meter.read();
-        let largest = usage.contexts.iter().max_by_key(|(_, bytes)| bytes);
-        let contexts_hold_most = usage.total() - own > own;
-        match (largest, &mut self.child) {
-            (Some(&(pid, bytes)), _) if usage.total() > soft && contexts_hold_most => {
-                warn!(
-                    "ended a Vulkan context, which held {} MiB: the renderer holds too much for --max-memory",
-                    bytes >> 20
-                );
-                let _ = Pid::from_raw(pid.cast_signed()).map(|pid| kill_process(pid, Signal::KILL));
+        let context_limit = self.setup.memory_limit(END_CONTEXT_PERCENT);
+        let renderer_limit = self.setup.memory_limit(END_RENDERER_PERCENT);
+        let usage = self.meter.read();
+        let total = usage.total_bytes();
+        let contexts_hold_most = usage.context_bytes() > usage.own_bytes;
+        if total > context_limit
+            && contexts_hold_most
+            && let Some(largest) = usage.contexts.iter().max_by_key(|context| context.bytes)
+        {
+            warn!(
+                "ended a Vulkan context, which held {} MiB: the renderer holds too much for --max-memory",
+                largest.bytes >> 20
+            );
+            if let Some(pid) = Pid::from_raw(largest.pid.cast_signed()) {
+                let _ = kill_process(pid, Signal::KILL);
             }
-            (_, Some(child)) if usage.total() > hard => {
-                self.verdict =
-                    Some(format!("held {} MiB, too much for --max-memory", usage.total() >> 20));
-                self.meter.follow(None);
-                child.end().await;
-            }
-            _ => {}
+        } else if total > renderer_limit
+            && let Some(child) = &mut self.child
+        {
+            self.end_cause = Some(format!("held {} MiB, too much for --max-memory", total >> 20));
+            self.meter.follow(None);
+            child.end().await;
         }
-        let safe =
-            Duration::from_secs_f64(hard.saturating_sub(usage.total()) as f64 / FASTEST_GROWTH);
-        self.measure_at =
-            Some(Instant::now() + safe.clamp(*MEMORY_POLL.start(), *MEMORY_POLL.end()));
+        let headroom = renderer_limit.saturating_sub(total);
+        let time_to_limit = Duration::from_secs_f64(headroom as f64 / FASTEST_GROWTH);
+        let pause = time_to_limit.clamp(*MEMORY_POLL.start(), *MEMORY_POLL.end());
+        self.measure_at = Some(Instant::now() + pause);
     }
 }

@@ -11,15 +11,22 @@ use virtgpud_ipc::console;
 use virtgpud_net::BoundSocket;
 use virtgpud_net::tls::Identity;
 
+/// VNC authentication uses the password as a DES key, which has this many bytes.
+const VNC_PASSWORD_BYTES: usize = 8;
+
+/// Where a backend's secrets are read from.
 pub struct SecretFiles {
     /// The certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
+    /// The VNC password.
     pub password: Option<PathBuf>,
     /// Without a file, VNC gets a password that is new and random.
     pub makes_password: bool,
+    /// The web viewer's token. Without a file, the token is new and random.
     pub token: Option<PathBuf>,
 }
 
+/// The secrets that hold now, and what is needed to read them again.
 pub struct Secrets {
     files: SecretFiles,
     values: console::Secrets,
@@ -29,7 +36,7 @@ pub struct Secrets {
 }
 
 impl SecretFiles {
-    /// Without a file, the token is new and random.
+    /// Reads the files for the first time, and begins to listen for SIGHUP.
     pub(super) fn read(self) -> Result<Secrets> {
         let hangup = signal(SignalKind::hangup())?;
         let own_password = self.makes_password.then(secret::new_vnc_password).transpose()?;
@@ -37,6 +44,7 @@ impl SecretFiles {
         Ok(Secrets { files: self, values, site: None, hangup })
     }
 
+    /// `own_token` and `own_password` stand in where there is no file.
     fn load(&self, own_token: &str, own_password: Option<&String>) -> Result<console::Secrets> {
         Ok(console::Secrets {
             identity: self
@@ -57,6 +65,7 @@ impl SecretFiles {
 }
 
 impl Secrets {
+    /// Records the web viewer's socket, from which its URL is made.
     pub fn serve_at(&mut self, web: Option<&BoundSocket>) {
         self.site = web.map(|socket| socket.site(self.files.tls.is_some()));
     }
@@ -71,7 +80,10 @@ impl Secrets {
         loop {
             self.hangup.recv().await;
             match self.files.load(&self.values.token, self.values.password.as_ref()) {
-                Ok(values) => break self.values = values,
+                Ok(values) => {
+                    self.values = values;
+                    break;
+                }
                 Err(cause) => {
                     warn!("the old certificate, password and token still hold: {cause:#}")
                 }
@@ -83,8 +95,10 @@ impl Secrets {
 
 fn read_password(path: &Path) -> Result<String> {
     let text = secret::read_password(path)?;
-    if text.trim().len() > 8 {
-        warn!("VNC authentication uses only the first 8 characters of the password");
+    if text.trim().len() > VNC_PASSWORD_BYTES {
+        warn!(
+            "VNC authentication uses only the first {VNC_PASSWORD_BYTES} characters of the password"
+        );
     }
     Ok(text)
 }

@@ -6,8 +6,9 @@ use virtgpud_ipc::device::VmmSocket;
 use virtgpud_ipc::{console, device};
 use virtgpud_net::{Address, SocketMode};
 
-use super::SecretFiles;
+use crate::secrets::SecretFiles;
 
+/// All settings of a backend.
 pub struct Settings {
     pub addresses: Addresses,
     pub device: device::Options,
@@ -17,18 +18,19 @@ pub struct Settings {
     pub sandbox: virtgpud_sandbox::Mode,
 }
 
+/// Where a backend listens.
 pub struct Addresses {
     pub vmm: VmmSocket<PathBuf>,
-    /// For the keyboard, the tablet and the mouse.
+    /// The sockets of the keyboard, the tablet and the mouse.
     pub inputs: [Option<PathBuf>; 3],
     /// Where QEMU connects its monitor.
     pub qmp: Option<PathBuf>,
     /// Where QEMU connects the agent's port.
     pub agent: Option<PathBuf>,
-    /// Where we serve that port ourselves, over vfio-user.
+    /// Where we serve the agent's port ourselves, over vfio-user.
     pub agent_port: Option<PathBuf>,
     pub sound: Option<PathBuf>,
-    /// That of the first head.
+    /// The first head's VNC address, from which those of the others follow.
     pub vnc: Option<Address>,
     pub web: Option<Address>,
     pub control: Option<PathBuf>,

@@ -13,16 +13,17 @@ use virtgpud_base::paths;
 /// Mesa's index has a counter, and a table of 65,536 SHA-1 hashes.
 const INDEX_BYTES: u64 = 8 + 20 * 65_536;
 
-/// Makes it if it is missing. `None` if that fails.
+/// A VM's cache folder, which is made if it is missing. `None` if that fails.
 pub fn folder(vm: &str) -> Option<PathBuf> {
     // The user's own programs may have their cache there too.
     let chosen = std::env::var_os("MESA_SHADER_CACHE_DIR").filter(|path| !path.is_empty());
-    let all = match chosen {
+    let parent = match chosen {
         Some(path) => Path::new(&path).join("virtgpud"),
         None => paths::cache_home()?.join("virtgpud/shaders"),
     };
-    let own = all.join(vm);
-    fs::create_dir_all(&own).is_ok().then_some(own)
+    let folder = parent.join(vm);
+    fs::create_dir_all(&folder).ok()?;
+    Some(folder)
 }
 
 /// Gives Mesa's index its room on the disk. Mesa 22.3 maps it as a sparse file, and on a full disk

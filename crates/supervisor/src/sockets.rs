@@ -15,8 +15,9 @@ use virtgpud_ipc::console;
 use virtgpud_ipc::device::VmmSocket;
 use virtgpud_net::{Address, BoundSocket, SocketFiles};
 
-use super::Addresses;
+use crate::settings::Addresses;
 
+/// A backend's listening sockets, before they are handed to its children.
 pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
     pub inputs: [Option<Fd>; 3],
@@ -34,20 +35,19 @@ impl Sockets {
             path.map(|path| files.bind(&path).map(|listener| Fd(listener.into()))).transpose()
         };
         let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_unix);
-        let (inputs, qmp) = ([keyboard?, tablet?, mouse?], bind_unix(addresses.qmp)?);
-        let (agent_port, sound) = (bind_unix(addresses.agent_port)?, bind_unix(addresses.sound)?);
+        let inputs = [keyboard?, tablet?, mouse?];
+        let qmp = bind_unix(addresses.qmp)?;
+        let agent_port = bind_unix(addresses.agent_port)?;
+        let sound = bind_unix(addresses.sound)?;
+        let vnc = match &addresses.vnc {
+            Some(first) => bind_heads(first, heads, files)?,
+            None => Vec::new(),
+        };
         let mut bind = |address: Option<Address>| {
             address.map(|address| BoundSocket::bind(&address, files)).transpose()
         };
-        let mut vnc = Vec::new();
-        for address in
-            addresses.vnc.iter().flat_map(|first| (0..heads).map(|head| first.for_head(head)))
-        {
-            let address =
-                address.context("--vnc leaves no port for the last head; choose a lower one")?;
-            vnc.extend(bind(Some(address))?);
-        }
-        let (web, control) = (bind(addresses.web)?, bind(addresses.control.map(Address::Unix))?);
+        let web = bind(addresses.web)?;
+        let control = bind(addresses.control.map(Address::Unix))?;
         let agent = bind(addresses.agent.map(Address::Unix))?;
         let listed = match addresses.listed_as {
             Some(name) => enter_list(&name, addresses.is_under_libvirt, files)?,
@@ -76,7 +76,8 @@ impl Sockets {
         for Fd(socket) in others.chain([gpu]) {
             sockets.push(readiness_of(Arc::new(socket.try_clone()?), Interest::READABLE)?);
         }
-        let (first, ..) = select_all(sockets.iter().map(|it| Box::pin(it.readable()))).await;
+        let (first, ..) =
+            select_all(sockets.iter().map(|socket| Box::pin(socket.readable()))).await;
         first.map(drop)
     }
 
@@ -86,6 +87,20 @@ impl Sockets {
     }
 }
 
+/// Binds one VNC socket for each head.
+fn bind_heads(first: &Address, heads: usize, files: &mut SocketFiles) -> Result<Vec<BoundSocket>> {
+    let mut sockets = Vec::new();
+    for head in 0..heads {
+        let address = first
+            .for_head(head)
+            .context("--vnc leaves no port for the last head; choose a lower one")?;
+        sockets.push(BoundSocket::bind(&address, files)?);
+    }
+    Ok(sockets)
+}
+
+/// Puts this VM in the list of VMs. Returns `None` after a problem that we can go on with.
+///
 /// A name that is taken or too long is the user's to change, unless libvirt has given it. With any
 /// other problem, no command can reach the wrong VM, and the screen matters more than the list.
 fn enter_list(
@@ -119,6 +134,8 @@ impl Banner {
         for line in secrets.printable_url().into_iter().chain(password) {
             let _ = writeln!(std::io::stdout(), "{line}");
         }
-        self.vmm.iter().for_each(|path| info!("waiting for a VMM on {}", path.display()));
+        if let Some(path) = &self.vmm {
+            info!("waiting for a VMM on {}", path.display());
+        }
     }
 }

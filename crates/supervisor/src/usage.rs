@@ -1,56 +1,101 @@
 //! The renderer's memory, as the kernel counts it in `/proc`.
+//!
+//! The procfs crate does not fit here. It fails on a process whose name is not UTF-8, and a renderer
+//! chooses its own name, so it could hide from its limit. It also parses every field of `status`,
+//! where we need three, up to every 4 ms.
 
 use std::cell::Cell;
 use std::fs;
 
-/// A renderer's process id, and what it held when it had started.
-#[derive(Default)]
-pub struct Meter(Cell<Option<(u32, u64)>>);
+/// The fields of `status` that count for the renderer. Its shared memory is the guest's own RAM.
+const RENDERER_FIELDS: &[&str] = &["RssAnon", "VmSwap"];
+/// The fields that count for a Vulkan context, whose shared memory is its host blobs.
+const CONTEXT_FIELDS: &[&str] = &["RssAnon", "RssShmem", "VmSwap"];
 
-/// In bytes.
+/// Measures the memory that the current renderer has gained since it started.
 #[derive(Default)]
-pub struct Usage {
-    pub own: u64,
-    /// The process of each Vulkan context.
-    pub contexts: Vec<(u32, u64)>,
+pub struct MemoryMeter {
+    /// The renderer, with what it held when it had started.
+    baseline: Cell<Option<ProcessMemory>>,
 }
 
-impl Meter {
-    /// Counts what that renderer gains from now on. `None` stops the counting.
+/// The memory that one process holds.
+#[derive(Clone, Copy)]
+pub struct ProcessMemory {
+    pub pid: u32,
+    pub bytes: u64,
+}
+
+/// The memory that a renderer holds.
+#[derive(Default)]
+pub struct Usage {
+    /// What the renderer's own process has gained since it started.
+    pub own_bytes: u64,
+    /// The process of each Vulkan context.
+    pub contexts: Vec<ProcessMemory>,
+}
+
+impl MemoryMeter {
+    /// Counts what the renderer with that process id gains from now on. `None` stops the counting.
     pub fn follow(&self, renderer: Option<u32>) {
-        self.0.set(renderer.map(|pid| (pid, private_bytes(pid))));
+        self.baseline.set(renderer.map(|pid| measure(pid, RENDERER_FIELDS)));
     }
 
     pub fn read(&self) -> Usage {
-        let Some((renderer, at_start)) = self.0.get() else { return Usage::default() };
-        // A context's shared memory is its host blobs. The renderer's is the guest's own RAM.
-        let measure = |pid| (pid, bytes(pid, &["RssAnon", "RssShmem", "VmSwap"]));
-        let contexts = children(renderer).into_iter().flat_map(children).map(measure).collect();
-        Usage { own: private_bytes(renderer).saturating_sub(at_start), contexts }
+        let Some(baseline) = self.baseline.get() else { return Usage::default() };
+        // The renderer starts a render server, which starts the contexts.
+        let contexts = children(baseline.pid).into_iter().flat_map(children);
+        Usage {
+            contexts: contexts.map(|pid| measure(pid, CONTEXT_FIELDS)).collect(),
+            own_bytes: measure(baseline.pid, RENDERER_FIELDS).bytes.saturating_sub(baseline.bytes),
+        }
     }
 }
 
 impl Usage {
-    pub fn total(&self) -> u64 {
-        self.own + self.contexts.iter().map(|(_, bytes)| bytes).sum::<u64>()
+    /// The bytes of all Vulkan contexts together.
+    pub fn context_bytes(&self) -> u64 {
+        self.contexts.iter().map(|context| context.bytes).sum()
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.own_bytes + self.context_bytes()
     }
 }
 
-fn private_bytes(pid: u32) -> u64 {
-    bytes(pid, &["RssAnon", "VmSwap"])
-}
-
-fn bytes(pid: u32, fields: &[&str]) -> u64 {
+/// A process that has gone holds nothing.
+fn measure(pid: u32, fields: &[&str]) -> ProcessMemory {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let kibibytes = |line: &str| {
-        let (_, value) = line.split_once(':').filter(|(name, _)| fields.contains(name))?;
-        value.trim_end_matches("kB").trim().parse::<u64>().ok()
-    };
-    String::from_utf8_lossy(&status).lines().filter_map(kibibytes).sum::<u64>() << 10
+    ProcessMemory { pid, bytes: sum_fields(&status, fields) }
 }
 
-/// Those of its main thread.
+/// Adds up some fields of a `status` file, in bytes.
+fn sum_fields(status: &[u8], fields: &[&str]) -> u64 {
+    let mut kibibytes = 0;
+    for line in String::from_utf8_lossy(status).lines() {
+        if let Some((name, value)) = line.split_once(':')
+            && fields.contains(&name)
+        {
+            kibibytes += value.trim_end_matches("kB").trim().parse().unwrap_or(0);
+        }
+    }
+    kibibytes * 1024
+}
+
+/// The processes that the main thread of a process has started.
 fn children(pid: u32) -> Vec<u32> {
     let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
     list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_its_memory_behind_its_name() {
+        let status = b"Name:\t\xff\xfe\nRssAnon:\t   3 kB\nRssShmem:\t 40 kB\nVmSwap:\t 500 kB\n";
+        assert_eq!(sum_fields(status, RENDERER_FIELDS), 503 << 10);
+        assert_eq!(sum_fields(status, CONTEXT_FIELDS), 543 << 10);
+    }
 }

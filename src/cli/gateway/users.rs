@@ -5,32 +5,32 @@ use std::io::{IsTerminal, stdin};
 use anyhow::{Context, Result, ensure};
 use virtgpud_base::files::{decode_text, read_all};
 use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
-use virtgpud_gateway::audit::Entry;
+use virtgpud_config::file::Mistake;
 use virtgpud_gateway::password;
 use virtgpud_gateway::records::Records;
-use virtgpud_gateway::rights::{OPENID, PROXY, end_links, right_of};
-use virtgpud_gateway::store::{Person, Right, Rights, State, User};
+use virtgpud_gateway::store::{Rights, User};
+use virtgpud_gateway::users::{self, RightsChange, UserError};
 use virtgpud_ipc::gateway::Rule;
 use virtgpud_launch::note;
 
-use super::entry;
-use crate::cli::{Mistake, print, table};
+use crate::cli::{print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Users {
     /// Add a user. The password is asked for, or else is the first line of stdin
     Add(Grant),
-    /// Say anew which machines a user may watch and control
+    /// Replace the lists of machines that a user may watch and control
     Allow(Change),
     /// Change a user's password, and end their logins and links
     Password {
+        /// The user's name
         #[arg(value_parser = password::parse_name)]
         name: String,
     },
     /// Remove a user, and end their logins and links
     Remove {
-        /// A user. For openid:NAME or proxy:NAME, only the logins and links end
-        #[arg(value_parser = parse_any_name)]
+        /// The user's name. For openid:NAME or proxy:NAME, only the logins and links end
+        #[arg(value_parser = users::parse_any_name)]
         name: String,
     },
     /// List the users
@@ -39,44 +39,27 @@ pub enum Users {
 
 #[derive(clap::Args)]
 pub struct Grant {
+    /// The name that the user logs in with
     #[arg(value_parser = password::parse_name)]
     name: String,
-    /// Machines that they may watch, such as 'ci-*,web'; repeatable
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    watch: Vec<String>,
-    /// Machines that they may also type at, and share
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    control: Vec<String>,
+    /// Machines that the user may watch, such as 'ci-*,web'; repeatable
+    #[arg(long, visible_alias = "watch", value_name = "PATTERN", value_delimiter = ',')]
+    may_watch: Vec<String>,
+    /// Machines that the user may also type at, and share; repeatable
+    #[arg(long, visible_alias = "control", value_name = "PATTERN", value_delimiter = ',')]
+    may_control: Vec<String>,
 }
 
 #[derive(clap::Args)]
 pub struct Change {
     #[command(flatten)]
     grant: Grant,
-    /// Take away all that --watch has given
-    #[arg(long, conflicts_with = "watch")]
-    no_watch: bool,
-    /// Take away all that --control has given
-    #[arg(long, conflicts_with = "control")]
-    no_control: bool,
-}
-
-fn parse_any_name(text: &str) -> Result<String, String> {
-    let name = text.trim().to_ascii_lowercase();
-    if is_external(&name) { Ok(name) } else { password::parse_name(text) }
-}
-
-fn is_external(name: &str) -> bool {
-    name.starts_with(OPENID) || name.starts_with(PROXY)
-}
-
-impl Grant {
-    fn rights(&self) -> Rights {
-        let tidy = |patterns: &[String]| {
-            patterns.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
-        };
-        Rights { watch: tidy(&self.watch), control: tidy(&self.control) }
-    }
+    /// Take away all that --may-watch has given
+    #[arg(long, visible_alias = "no-watch", conflicts_with = "may_watch")]
+    no_may_watch: bool,
+    /// Take away all that --may-control has given
+    #[arg(long, visible_alias = "no-control", conflicts_with = "may_control")]
+    no_may_control: bool,
 }
 
 impl Users {
@@ -84,16 +67,8 @@ impl Users {
         match self {
             Self::Add(grant) => add(records, &grant),
             Self::Allow(change) => allow(records, rules, &change),
-            Self::Password { name } => {
-                let password = ask_for_password()?;
-                records.change(|state, journal| {
-                    find(state, &name)?.password = password;
-                    state.log_out(&name);
-                    journal.withdraw(entry("user-password").about(&name));
-                    Ok(())
-                })
-            }
-            Self::Remove { name } => remove(records, &name),
+            Self::Password { name } => users::set_password(records, &name, ask_for_password()?),
+            Self::Remove { name } => users::remove(records, &name),
             Self::List => {
                 let state = records.store.current();
                 let rows = state.users.iter().map(|(name, User { rights, .. })| {
@@ -107,74 +82,44 @@ impl Users {
 
 fn add(records: &Records, grant: &Grant) -> Result<()> {
     let name = &grant.name;
-    let rights = grant.rights();
-    let user = User { password: ask_for_password()?, rights: rights.clone() };
-    records.change(|state, journal| {
-        let earlier = state.users.insert(name.clone(), user);
-        ensure!(
-            earlier.is_none(),
-            "there is a user {name} already; see `user allow` and `user password`"
-        );
-        journal.grant(Entry { after: Some(rights.clone()), ..entry("user-add").about(name) });
-        Ok(())
-    })?;
-    if rights.watch.is_empty() && rights.control.is_empty() {
+    let rights = Rights { watch: tidy(&grant.may_watch), control: tidy(&grant.may_control) };
+    let has_no_rights = rights.watch.is_empty() && rights.control.is_empty();
+    users::add(records, name, ask_for_password()?, rights)?;
+    if has_no_rights {
         note(format_args!("{name} sees only what the config file's rules allow; see `user allow`"));
     }
     Ok(())
 }
 
 fn allow(records: &Records, rules: &[Rule], change: &Change) -> Result<()> {
-    let Change { grant, no_watch, no_control } = change;
-    let name = &grant.name;
-    let after = grant.rights();
-    records.change(|state, journal| {
-        let before = std::mem::replace(&mut find(state, name)?.rights, after.clone());
-        // A list that is left out could be meant to stay or to go, and either guess does harm.
-        for (flag, earlier, is_named) in [
-            ("watch", &before.watch, *no_watch || !grant.watch.is_empty()),
-            ("control", &before.control, *no_control || !grant.control.is_empty()),
-        ] {
-            let patterns = earlier.join(",");
-            ensure!(
-                earlier.is_empty() || is_named,
-                Mistake(format!("{name} may {flag} {patterns}; add --{flag} '{patterns}' to keep that, or --no-{flag}"))
-            );
-        }
-
-        let is_withdrawal = after.are_within(&before);
-        let line = Entry { before: Some(before), after: Some(after), ..entry("user-allow").about(name) };
-        if is_withdrawal { journal.withdraw(line) } else { journal.grant(line) }
-        let person = Person { name: name.clone(), groups: Vec::new() };
-        end_links(state, journal, |state, share| {
-            share.is_by(name) && right_of(rules, state, &person, &share.machine) != Some(Right::Control)
-        });
-        Ok(())
-    })
+    let Change { grant, no_may_watch, no_may_control } = change;
+    let list_if_named = |patterns: &[String], is_dropped: bool| {
+        (is_dropped || !patterns.is_empty()).then(|| tidy(patterns))
+    };
+    let change = RightsChange {
+        watch: list_if_named(&grant.may_watch, *no_may_watch),
+        control: list_if_named(&grant.may_control, *no_may_control),
+    };
+    users::set_rights(records, rules, &grant.name, change).map_err(with_hint)
 }
 
-fn remove(records: &Records, name: &str) -> Result<()> {
-    records.change(|state, journal| {
-        let had_any = state.log_out(name);
-        if is_external(name) {
-            ensure!(had_any, "{name} has no login and no link");
-        } else {
-            find(state, name)?;
-        }
-        let before = state.users.remove(name).map(|user| user.rights);
-        journal.withdraw(Entry { before, ..entry("user-remove").about(name) });
-        Ok(())
-    })
+/// Says which flags to add, if a list of patterns was left out.
+fn with_hint(cause: anyhow::Error) -> anyhow::Error {
+    let Some(UserError::ListLeftOut { right, patterns, .. }) = cause.downcast_ref() else {
+        return cause;
+    };
+    let patterns = patterns.join(",");
+    Mistake(format!("{cause}; add --may-{right} '{patterns}' to keep that, or --no-may-{right}"))
+        .into()
 }
 
-fn find<'a>(state: &'a mut State, name: &str) -> Result<&'a mut User> {
-    state
-        .users
-        .get_mut(name)
-        .with_context(|| format!("there is no user {name}; `user list` shows them"))
+/// Trims each pattern, and drops the empty ones.
+fn tidy(patterns: &[String]) -> Vec<String> {
+    let trimmed = patterns.iter().map(|pattern| pattern.trim());
+    trimmed.filter(|pattern| !pattern.is_empty()).map(String::from).collect()
 }
 
-/// Returns its hash.
+/// Reads a new password from the terminal or from stdin, and returns its hash.
 fn ask_for_password() -> Result<String> {
     if !stdin().is_terminal() {
         let text = read_all(stdin(), MAX_TEXT_FILE_BYTES)

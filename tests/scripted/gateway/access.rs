@@ -26,7 +26,7 @@ fn rules_say_who_may_watch_and_who_may_control() {
     );
     let _vms = ["ci-1", "ci-2", "ci-10"].map(|name| gateway.backend(name, "--renderer 2d"));
     gateway.log_in("alice", "");
-    gateway.log_in("bob", "--control ci-10");
+    gateway.log_in("bob", "--may-control ci-10");
     let rights = |user| {
         json!(["ci-1", "ci-2", "ci-10"].map(|name| gateway.card(user, name)["right"].clone()))
     };
@@ -84,8 +84,8 @@ fn a_watcher_moves_nothing_even_on_a_backend_that_would_obey() {
         folder,
         &format!("{PLAIN}[machine.far]\nurl = 'http://{relay}'\ntoken-file = 'token'"),
     );
-    gateway.log_in("watcher", "--watch far");
-    gateway.log_in("owner", "--control far");
+    gateway.log_in("watcher", "--may-watch far");
+    gateway.log_in("owner", "--may-control far");
     assert_eq!(gateway.get("watcher", "m/far/about").json()["viewOnly"], false);
 
     let [mut session, mut pictures] =
@@ -144,12 +144,12 @@ fn whatever_ends_a_right_ends_its_open_consoles() {
     for (user, command) in [
         ("a", "user remove a"),
         ("b", "user password b"),
-        ("c", "user allow c --watch vm --no-control"),
+        ("c", "user allow c --may-watch vm --no-may-control"),
     ] {
-        gateway.log_in(user, "--control vm");
+        gateway.log_in(user, "--may-control vm");
         check(user, "m/vm/", &|| drop(stdout(gateway.admin(command))));
     }
-    gateway.log_in("leaver", "--control vm");
+    gateway.log_in("leaver", "--may-control vm");
     check("leaver", "m/vm/", &|| drop(gateway.request("leaver", "api/login", &["-X", "DELETE"])));
     gateway.log_in("ruled", "");
     check("", &gateway.link_by("ruled", "vm"), &|| gateway.reload(PLAIN));
@@ -166,7 +166,7 @@ fn a_machine_that_leaves_the_config_file_takes_its_consoles_and_links_with_it() 
         backend.web_address()
     );
     let gateway = Gateway::start_in(folder, &config);
-    gateway.log_in("owner", "--control *");
+    gateway.log_in("owner", "--may-control *");
     let link = gateway.link("far --control");
     let mut sessions = [("owner", "m/far/"), ("", &link)]
         .map(|(user, place)| open(&gateway, user, &format!("{place}session")));
@@ -192,8 +192,8 @@ fn watchers_neither_crowd_out_the_owner_nor_fill_the_audit_log() {
     let gateway = Gateway::start(PLAIN);
     let (_backend, _vm, [mut keyboard, ..]) =
         start_vm(&gateway, "vm", &Picture::solid(64, 64, 1), "");
-    gateway.log_in("watcher", "--watch vm");
-    gateway.log_in("owner", "--control vm");
+    gateway.log_in("watcher", "--may-watch vm");
+    gateway.log_in("owner", "--may-control vm");
     let watch = || try_open(&gateway, "watcher", "m/vm/websockify");
     let crowd: Vec<_> = std::iter::repeat_with(watch).map_while(Result::ok).collect();
     assert_eq!((crowd.len(), watch().err()), (48, Some(429)));
@@ -214,7 +214,7 @@ fn watchers_neither_crowd_out_the_owner_nor_fill_the_audit_log() {
 fn requests_from_other_sites_are_refused() {
     let gateway = Gateway::start("");
     let _vm = gateway.backend("vm", "--renderer 2d");
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let (own, downgraded) = (
         format!("Origin: https://{}", gateway.web_address()),
         format!("Origin: http://{}", gateway.web_address()),
@@ -299,7 +299,7 @@ fn one_page_of_metrics_covers_all_machines() {
     }
     assert!(all.matches("# TYPE virtgpud_running ").count() == 1 && all.ends_with("# EOF\n"));
     assert_eq!(scrape("wrong").status, 401);
-    gateway.log_in("bob", "--watch b");
+    gateway.log_in("bob", "--may-watch b");
     let own = gateway.get("bob", "metrics").text();
     assert!(own.contains("vm=\"b\"") && !own.contains("vm=\"a\""), "{own}");
 }
@@ -310,7 +310,7 @@ fn connections_that_never_read_their_file_shut_nobody_out() {
     // So that it takes fewer to fill it.
     set_limit(gateway.child("gateway"), Resource::Nofile, 128);
     let _stalled = stall(&gateway.web_address(), "/cards.js", 140);
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     assert_eq!(gateway.get("alice", "api/machines").status, 200);
 }
 

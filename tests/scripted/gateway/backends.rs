@@ -40,7 +40,7 @@ fn one_is_reached_over_tls_and_its_token_stays_at_the_gateway() {
         ("impostor", "token", "other.pem"),
     ];
     let gateway = Gateway::start(&machines.map(machine).concat());
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let mut browser = Browser::start();
     browser.log_in(&gateway.url(), "alice");
     browser.wait_for_text("refused the gateway's token");
@@ -87,7 +87,7 @@ fn a_hostile_one_gets_no_cookie_and_serves_no_script() {
         folder,
         &format!("[machine.bad]\nurl = 'http://{address}/vm/'\ntoken-file = 'token'"),
     );
-    stdout(gateway.admin("user add alice --control *"));
+    stdout(gateway.admin("user add alice --may-control *"));
     gateway.try_password("alice", "alice", PASSWORD);
 
     let answer = gateway.get("alice", "m/bad/about?token=mine&head=1");
@@ -126,7 +126,7 @@ fn what_is_no_backend_is_named_in_plain_words() {
         format!("[machine.{name}]\nurl = 'http://{address}'\ntoken-file = 'token'\n")
     });
     let gateway = Gateway::start_in(folder, &machines.collect::<String>());
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     for (name, _, problem) in cases {
         gateway.wait_for_problem("alice", name, problem);
         assert_eq!(gateway.card("alice", name)["problem"], problem);

@@ -39,7 +39,7 @@ fn names_are_looked_up_in_files_that_have_been_replaced() {
     let script = r#"cp /etc/ld.so.cache etc && mount --bind etc /etc && exec "$0" "$@""#;
     let config = format!("[machine.desk]\nvnc = '{address}'\nunencrypted = true\nthumbnail = true");
     let gateway = Gateway::start_with(virtgpud_in_namespace(script), folder, &config);
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     gateway.wait_for_problem("alice", "desk", "its host's name cannot be looked up");
     fs::write(etc.join("new"), "127.0.0.1 desk.test\n").unwrap();
     fs::rename(etc.join("new"), etc.join("hosts")).unwrap();
@@ -60,7 +60,7 @@ fn without_ipv6_all_addresses_are_those_of_ipv4() {
 fn a_socket_s_path_that_is_too_long_is_called_so() {
     let path = "x".repeat(120);
     let gateway = Gateway::start(&format!("[machine.deep]\nvnc = 'unix:{path}'\nthumbnail = true"));
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     gateway.wait_for_problem("alice", "deep", "longer than the 107 bytes");
     let complaint = stderr(gateway.admin(&format!("--listen unix:{path}")), 1);
     assert!(complaint.contains("at most 107 bytes"), "{complaint}");
@@ -85,7 +85,7 @@ fn it_works_behind_nginx_under_a_sub_path() {
     );
     let card = Picture::test_card(480, 300);
     let (_backend, _vm, [mut keyboard, ..]) = start_vm(&gateway, "demo", &card, "");
-    stdout(gateway.admin("user add alice --control *"));
+    stdout(gateway.admin("user add alice --may-control *"));
 
     let mut browser = Browser::start();
     browser.log_in(&format!("{site}/m/demo"), "alice");

@@ -16,15 +16,15 @@ fn status(gateway: &Gateway, link: &str) -> u32 {
 fn one_that_has_ended_with_its_maker_s_right_does_not_come_back_with_it() {
     let rule = format!("{IDLE_MACHINE}[[rule]]\nusers = ['ruled', 'both']\ncontrol = ['*']");
     let gateway = Gateway::start(&rule);
-    gateway.log_in("own", "--control vm");
-    gateway.log_in("both", "--control vm");
+    gateway.log_in("own", "--may-control vm");
+    gateway.log_in("both", "--may-control vm");
     gateway.log_in("ruled", "");
     let links = ["own", "both", "ruled"].map(|user| gateway.link_by(user, "vm"));
     let statuses = || links.each_ref().map(|link| status(&gateway, link));
 
     for user in ["own", "both"] {
-        stdout(gateway.admin(&format!("user allow {user} --control other")));
-        stdout(gateway.admin(&format!("user allow {user} --control vm")));
+        stdout(gateway.admin(&format!("user allow {user} --may-control other")));
+        stdout(gateway.admin(&format!("user allow {user} --may-control vm")));
     }
     assert_eq!(statuses(), [403, 200, 200]);
     gateway.reload(IDLE_MACHINE);
@@ -36,7 +36,7 @@ fn one_that_has_ended_with_its_maker_s_right_does_not_come_back_with_it() {
 #[test]
 fn one_does_not_open_the_next_vm_of_the_same_name() {
     let gateway = Gateway::start("");
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let first = gateway.backend("vm", "--renderer 2d");
     let links = [gateway.link("vm"), gateway.link_by("alice", "vm")];
     crate::support::signal(first.child("console"), rustix::process::Signal::KILL);
@@ -79,7 +79,7 @@ fn those_of_a_proxy_s_people_are_short_and_can_all_be_ended() {
 #[test]
 fn its_holder_cannot_fill_the_audit_log() {
     let gateway = Gateway::start(&format!("{PLAIN}{IDLE_MACHINE}"));
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let link = gateway.link("vm --control");
     let uploads = format!("{}{link}files?name=[1-10000]{}", gateway.url(), "%01".repeat(300));
     let answers = stdout(Command::new("curl").args(["-sS", "-XPOST", &uploads]).output().unwrap());

@@ -51,7 +51,7 @@ fn users_are_added_with_passwords_as_people_save_them() {
     assert!(gateway.log().contains("nobody can log in yet"));
     let add = |name: &str, input: &str| {
         gateway.run_with_input(
-            &Gateway::arguments(&format!("user add {name} --watch a*")),
+            &Gateway::arguments(&format!("user add {name} --may-watch a*")),
             input.as_bytes(),
         )
     };
@@ -76,7 +76,7 @@ fn a_proxy_is_believed_and_nobody_else() {
         "{rule}\n[proxy]\nfrom = ['127.0.0.2']\nuser-header = 'X-User'\ngroups-header = 'X-Groups'"
     ));
     let _vm = gateway.backend("vm", "--renderer 2d");
-    stdout(gateway.admin("user add root --control *"));
+    stdout(gateway.admin("user add root --may-control *"));
     let ask = |from: &str, path: &str, headers: &[&str]| {
         let options: Vec<_> =
             headers.iter().flat_map(|it| ["-H", it]).chain(["--interface", from]).collect();

@@ -35,7 +35,7 @@ fn wait_for_names(browser: &mut Browser, names: &[&str]) {
 
 fn from_the_login_to_a_console(engine: Engine) {
     let (gateway, card) = (Gateway::start(""), Picture::test_card(480, 300));
-    stdout(gateway.admin("user add alice --control web-* --watch <*"));
+    stdout(gateway.admin("user add alice --may-control web-* --may-watch <*"));
     let (_web, mut vm, [mut keyboard, ..]) = start_vm(&gateway, "web-10", &card, "");
     let _watched = start_vm(&gateway, HOSTILE, &Picture::solid(960, 600, 0x2060a0), "");
     let [idle, _secret] = ["web-9", "payroll"].map(|name| gateway.backend(name, "--renderer 2d"));
@@ -103,7 +103,7 @@ fn from_the_login_to_a_console_in_firefox() {
 #[test]
 fn a_link_lets_a_stranger_in_until_it_is_revoked() {
     let (gateway, card) = (Gateway::start(""), Picture::test_card(480, 300));
-    stdout(gateway.admin("user add alice --control *"));
+    stdout(gateway.admin("user add alice --may-control *"));
     let (_backend, _vm, [mut keyboard, ..]) = start_vm(&gateway, "demo", &card, "");
     let mut owner = Browser::start();
     owner.log_in(&gateway.url(), "alice");
@@ -134,7 +134,7 @@ fn the_dialog_makes_one_link_at_a_time_under_the_site_and_forgets_its_choices() 
     let mut browser = Browser::start();
     browser.go_to(&gateway.url());
     browser.wait_for_text("Nobody can log in yet");
-    stdout(gateway.admin("user add alice --control *"));
+    stdout(gateway.admin("user add alice --may-control *"));
     browser.wait_for_element("#user");
     browser.log_in(&gateway.url(), "alice");
     gateway.reload(&format!("site = 'https://vms.test:444'\n{IDLE_MACHINE}"));
@@ -194,7 +194,7 @@ fn forty_long_names_are_told_apart_on_a_phone_and_the_list_keeps_its_place() {
     let gateway = Gateway::start(&idle.collect::<String>());
     let _vms =
         [39, 40].map(|number| start_vm(&gateway, &name(number), &Picture::test_card(480, 300), ""));
-    stdout(gateway.admin("user add alice --watch * --control *-39"));
+    stdout(gateway.admin("user add alice --may-watch * --may-control *-39"));
     let mut browser = Browser::phone();
     browser.log_in(&gateway.url(), "alice");
     let shows_ends = |browser: &mut Browser, selector: &str| {

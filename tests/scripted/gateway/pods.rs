@@ -81,7 +81,7 @@ fn each_gets_a_token_and_a_certificate_that_open_no_other() {
     cluster.lock().unwrap().pods = [("one", Some("one")), ("two", Some("two")), ("own", None)]
         .map(|(name, secret)| pod(name, secret, Some(&one)))
         .into();
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     gateway.wait_for_problem("alice", "two", "its certificate is not trusted");
     gateway.wait_for_problem("alice", "own", "names no Secret");
     assert_eq!(gateway.get("", &format!("{}about", gateway.link("one"))).status, 200);

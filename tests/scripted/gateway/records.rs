@@ -16,7 +16,7 @@ use crate::support::{
 #[test]
 fn a_kill_at_any_system_call_leaves_the_old_state_or_the_new() {
     let gateway = Gateway::start(IDLE_MACHINE);
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     let count = || {
         let state: Value =
             serde_json::from_slice(&fs::read(gateway.path("state/state.json")).unwrap()).unwrap();
@@ -109,7 +109,7 @@ fn state_of_version_1_opens_and_a_newer_or_broken_one_is_left_alone() {
 fn nobody_gets_in_off_the_record() {
     let gateway = Gateway::start(PLAIN);
     let _vm = gateway.backend("vm", "--renderer 2d");
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     fs::remove_file(gateway.path("state/audit.log")).unwrap();
     fs::create_dir(gateway.path("state/audit.log")).unwrap();
     assert_eq!(
@@ -130,9 +130,9 @@ fn nobody_gets_in_off_the_record() {
         assert!(stderr(gateway.admin(command), 1).contains("audit.log"));
     }
     assert_eq!(stored(), before);
-    let withdrawal = gateway.admin("user allow alice --watch vm --no-control");
+    let withdrawal = gateway.admin("user allow alice --may-watch vm --no-may-control");
     assert!(stderr(withdrawal, 0).contains(r#"it lacks the line {"version":1,"#));
-    assert!(stderr(gateway.admin("user allow alice --watch *"), 1).contains("audit.log"));
+    assert!(stderr(gateway.admin("user allow alice --may-watch *"), 1).contains("audit.log"));
 }
 
 /// A gateway whose state is on a small disk of its own.
@@ -145,7 +145,7 @@ fn start_on_small_disk(config: &str) -> Gateway {
 #[test]
 fn on_a_full_disk_it_is_unhealthy_and_access_can_still_be_taken_away() {
     let gateway = start_on_small_disk(&format!("{PLAIN}{IDLE_MACHINE}"));
-    ["alice", "bob", "carol"].iter().for_each(|user| gateway.log_in(user, "--control *"));
+    ["alice", "bob", "carol"].iter().for_each(|user| gateway.log_in(user, "--may-control *"));
     let links = [gateway.link("vm"), gateway.link_by("carol", "vm")];
     assert_eq!(gateway.get("", "healthz").status, 200);
     // Some other program takes each byte that comes free.
@@ -158,7 +158,9 @@ fn on_a_full_disk_it_is_unhealthy_and_access_can_still_be_taken_away() {
     fill();
     assert!(gateway.get("", "healthz").text().contains("is the disk full?"));
     let revoke = format!("share revoke https://host/{}", links[0]);
-    for command in [&revoke, "user remove alice", "user allow carol --watch vm --no-control"] {
+    for command in
+        [&revoke, "user remove alice", "user allow carol --may-watch vm --no-may-control"]
+    {
         fill();
         stdout(gateway.admin(command));
     }
@@ -176,7 +178,7 @@ fn on_a_full_disk_it_is_unhealthy_and_access_can_still_be_taken_away() {
 #[test]
 fn a_change_under_a_wrong_clock_deletes_no_login_and_no_link() {
     let gateway = Gateway::start(IDLE_MACHINE);
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let link = gateway.link("vm");
     for ahead in ["+1d", "+50y"] {
         let mut command = virtgpud_behind(&format!(r#"exec faketime -f {ahead} "$0" "$@""#));
@@ -226,7 +228,7 @@ fn a_mistake_in_the_config_file_is_named_and_changes_nothing() {
 #[test]
 fn a_hung_gateway_is_replaced() {
     let gateway = Gateway::start("");
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     signal(gateway.child("gateway"), Signal::STOP);
     wait_until("it is noticed", || gateway.log().contains("it has not answered for 10s"));
     assert_eq!(gateway.get("alice", "api/machines").status, 200);

@@ -47,7 +47,7 @@ fn raw(picture: &Picture, area: [u32; 4]) -> Vec<u8> {
 /// A gateway with one machine, `desk`, which `alice` controls.
 fn gateway_for(address: &str, more: &str) -> Gateway {
     let gateway = Gateway::start(&format!("[machine.desk]\nvnc = '{address}'\n{more}"));
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     gateway
 }
 
@@ -91,7 +91,7 @@ fn an_old_server_is_shown_and_a_hostile_one_is_given_its_fault() {
             })
             .collect::<String>(),
     );
-    gateway.log_in("alice", "--watch *");
+    gateway.log_in("alice", "--may-watch *");
     faults.iter().for_each(|(name, _, words)| gateway.wait_for_problem("alice", name, words));
     Picture::from_png(&gateway.get("alice", "m/old/thumbnail").body).equals(&first).unwrap();
     let mut browser = Browser::start();
@@ -109,7 +109,7 @@ fn a_server_without_thumbnails_is_reached_once_and_keeps_no_key_down() {
         heard.send(stream).map_err(io::Error::other)
     });
     let gateway = Gateway::start(&format!("[machine.shy]\nvnc = '{address}'"));
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     assert_eq!(gateway.card("alice", "shy")["state"], "unknown");
     let mut browser = Browser::start();
     browser.log_in(&format!("{}m/shy/", gateway.url()), "alice");

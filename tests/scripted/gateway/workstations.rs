@@ -150,7 +150,7 @@ fn tigervnc_is_seen_and_worked_without_its_password() {
         format!("[machine.{name}]\nvnc = '{}'\nthumbnail = true\n{rest}\n", server.address)
     });
     let gateway = Gateway::start_in(folder, &machines.concat());
-    gateway.log_in("alice", "--watch * --control tls");
+    gateway.log_in("alice", "--may-watch * --may-control tls");
     for name in ["plain", "tls"] {
         Picture::from_png(&gateway.get("alice", &format!("m/{name}/thumbnail")).body)
             .equals(&card)
@@ -209,7 +209,7 @@ fn x11vnc_which_exits_after_one_viewer_is_kept_for_the_console() {
     fs::write(folder.path().join("password"), SECRET).unwrap();
     let config = format!("[machine.desk]\nvnc = '127.0.0.1:{port}'\npassword-file = 'password'");
     let gateway = Gateway::start_in(folder, &config);
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     gateway.get("alice", "m/desk/thumbnail");
 
     let mut browser = open_desk(&gateway);
@@ -250,7 +250,7 @@ fn wayvnc_is_seen_and_typed_at() {
     wait_until("wayvnc listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     let gateway =
         Gateway::start(&format!("[machine.desk]\nvnc = '127.0.0.1:{port}'\nthumbnail = true"));
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     eventually(|| {
         let answer = gateway.get("alice", "m/desk/thumbnail");
         ensure(answer.status == 200, || gateway.card("alice", "desk").to_string())?;
@@ -277,7 +277,7 @@ fn at_qemu_s_server_shift_is_not_lost() {
     let options = "-nodefaults -vga std -drive file=disk,format=raw -debugcon file:typed -vnc unix:qemu.sock,lossy=on";
     let mut qemu = Command::new("qemu-system-x86_64");
     let _qemu = Process::start(qemu.args(options.split(' ')).current_dir(gateway.path("")));
-    gateway.log_in("alice", "--control *");
+    gateway.log_in("alice", "--may-control *");
     let is_blue = |screen: &Picture| {
         ensure(screen.count(0x0000a8) * 10 > screen.pixels.len() * 9, || "it is not blue".into())
     };

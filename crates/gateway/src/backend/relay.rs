@@ -12,17 +12,22 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use virtgpud_control::limits::MAX_TEXT_BYTES;
 
 use crate::limits::RELAY_BYTES;
+use crate::route::Route;
 use crate::sieve::{Part, Sieve};
 use crate::store::Right;
-use crate::web::Route;
 
+/// A watcher sends only a few short messages.
+const WATCHER_BUFFER_BYTES: usize = 4096;
+
+/// Relays in both directions until either side closes.
 pub async fn run(
     page: impl AsyncRead + AsyncWrite,
     backend: impl AsyncRead + AsyncWrite,
     route: Route,
     right: Right,
 ) -> Result<()> {
-    let ((from_page, to_page), (from_backend, mut to_backend)) = (split(page), split(backend));
+    let (from_page, to_page) = split(page);
+    let (from_backend, mut to_backend) = split(backend);
     let inward = async {
         match right {
             Right::Control => copy(from_page, &mut to_backend).await,
@@ -36,7 +41,7 @@ pub async fn run(
         outcome = inward => outcome,
         outcome = copy(from_backend, to_page) => outcome,
     };
-    // Without TLS's last word, the backend would warn of a broken link.
+    // Without TLS's close_notify, the backend would warn of a broken link.
     let _ = to_backend.shutdown().now_or_never();
     outcome
 }
@@ -57,7 +62,7 @@ async fn sift(
     to: impl AsyncWrite + Unpin,
     mut sieve: Option<Sieve>,
 ) -> Result<()> {
-    let config = WebSocketConfig::default().read_buffer_size(4096);
+    let config = WebSocketConfig::default().read_buffer_size(WATCHER_BUFFER_BYTES);
     let config =
         Some(config.max_message_size(Some(MAX_TEXT_BYTES)).max_frame_size(Some(MAX_TEXT_BYTES)));
     let mut page = WebSocketStream::from_raw_socket(join(from, sink()), Role::Server, config).await;

@@ -1,5 +1,6 @@
 //! Finding the Pods that are VMs.
 
+mod api;
 mod pod;
 mod secret;
 
@@ -7,140 +8,141 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use axum::http::{Method, Request, header};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result};
 use virtgpud_base::sync::lock;
-use virtgpud_ipc::gateway::Kubernetes;
+use virtgpud_control::list;
+use virtgpud_ipc::gateway::{Kubernetes, ViewerLogin};
+use virtgpud_net::tls::Connector;
 
+use self::api::Api;
 use self::pod::{Endpoint, PodList};
-use super::backend::Backend;
-use super::cached::Cached;
-use super::dial::{Server, reason};
-use super::machines::Machine;
-use crate::limits::{MAX_PODS, POD_PAGE, STATUS_AGE};
+use self::secret::CERTIFIED_NAME;
+use crate::backend::Backend;
+use crate::cached::Cached;
+use crate::dial::{Server, reason};
+use crate::limits::{MAX_PODS, PODS_PER_PAGE, STATUS_AGE};
 
-/// Pods come and go, so their certificate has this name in place of an address.
-const CERTIFIED_NAME: &str = "virtgpud-vm";
+/// A Pod's backend, or why it cannot be reached yet.
+pub type PodBackend = Result<Arc<Backend>, String>;
 
+/// The VMs of one namespace.
 pub struct Cluster {
-    settings: Kubernetes,
-    api: Server,
+    api: Api,
+    selector: String,
+    /// The login for the Pods that name no Secret, or why they have none.
+    shared_login: Result<PodLogin, String>,
     /// Why the last listing has failed, if it has.
-    outcome: Cached<Option<String>>,
-    /// From the last listing that has worked.
-    known: Mutex<BTreeMap<String, Known>>,
+    last_failure: Cached<Option<String>>,
+    /// The Pods of the last listing that has worked, by the names of their machines.
+    pods: Mutex<BTreeMap<String, KnownPod>>,
 }
 
-#[derive(Clone)]
-struct Known {
-    machine: Machine,
-    /// `None` if its token could not be had, so that the next listing tries again.
+struct KnownPod {
+    backend: PodBackend,
+    /// `None` if the Pod's login could not be had, so that the next listing tries again.
     endpoint: Option<Endpoint>,
+}
+
+/// A [`ViewerLogin`] that is ready for use.
+#[derive(Clone)]
+struct PodLogin {
+    token: String,
+    connector: Connector,
+}
+
+impl PodLogin {
+    fn new(login: ViewerLogin) -> Result<Self> {
+        Ok(Self { token: login.token, connector: login.trust.connector()? })
+    }
 }
 
 impl Cluster {
     pub fn new(settings: Kubernetes) -> Result<Arc<Self>> {
-        let api = Server::of(&settings.api.parse()?, || settings.api_trust.connector())?;
-        Ok(Arc::new(Self { settings, api, outcome: Cached::default(), known: Mutex::default() }))
+        let api = Api::new(&settings)?;
+        let shared_login = match settings.shared_login {
+            Some(login) => PodLogin::new(login).map_err(|cause| reason(&cause)),
+            None => Err("its Pod names no Secret, and [kubernetes] has no token-file".into()),
+        };
+        Ok(Arc::new(Self {
+            api,
+            selector: settings.selector,
+            shared_login,
+            last_failure: Cached::default(),
+            pods: Mutex::default(),
+        }))
     }
 
-    /// While Kubernetes does not answer, the Pods are taken to be where they were.
-    pub async fn machines(
-        self: &Arc<Self>,
-        patience: Duration,
-    ) -> (BTreeMap<String, Machine>, Option<String>) {
+    /// Lists the Pods again unless that was done just now, and waits for it until `timeout`. Returns
+    /// why the last listing has failed, if it has.
+    pub async fn refresh_if_stale(self: &Arc<Self>, timeout: Duration) -> Option<String> {
         let cluster = self.clone();
         let refresh = async move {
             let failure = cluster.refresh().await.err();
             failure.map(|cause| format!("cannot list the Pods: {}", reason(&cause)))
         };
-        let problem = self.outcome.get(|_| STATUS_AGE, patience, refresh).await.flatten();
-        let known = lock(&self.known);
-        (known.iter().map(|(name, it)| (name.clone(), it.machine.clone())).collect(), problem)
+        self.last_failure.get(|_| STATUS_AGE, timeout, refresh).await.flatten()
+    }
+
+    /// The Pods by the names of their machines. While Kubernetes does not answer, they are taken to
+    /// be where they were.
+    pub fn pods(&self) -> Vec<(String, PodBackend)> {
+        lock(&self.pods).iter().map(|(name, pod)| (name.clone(), pod.backend.clone())).collect()
     }
 
     async fn refresh(&self) -> Result<()> {
         let endpoints = self.list().await?;
-        lock(&self.known).retain(|name, _| endpoints.contains_key(name));
+        lock(&self.pods).retain(|name, _| endpoints.contains_key(name));
         for (name, endpoint) in endpoints {
-            let is_same = |known: &Known| known.endpoint.as_ref() == Some(&endpoint);
-            if lock(&self.known).get(&name).is_some_and(is_same) {
+            let is_unchanged = |pod: &KnownPod| pod.endpoint.as_ref() == Some(&endpoint);
+            if lock(&self.pods).get(&name).is_some_and(is_unchanged) {
                 continue;
             }
-            let known = match self.open(&endpoint).await {
-                Ok(machine) => Known { machine, endpoint: Some(endpoint) },
-                Err(cause) => Known { machine: Machine::Pending(reason(&cause)), endpoint: None },
+            let pod = match self.login_for(&endpoint).await {
+                Ok(login) => {
+                    KnownPod { backend: backend_at(&endpoint, login), endpoint: Some(endpoint) }
+                }
+                Err(cause) => KnownPod { backend: Err(reason(&cause)), endpoint: None },
             };
-            lock(&self.known).insert(name, known);
+            lock(&self.pods).insert(name, pod);
         }
         Ok(())
     }
 
-    async fn open(&self, endpoint: &Endpoint) -> Result<Machine> {
-        let login = match &endpoint.secret {
-            Some(name) => {
-                let login = self.login_from(name).await;
-                login.with_context(|| format!("cannot use its Secret {name}"))?
-            }
-            None => {
-                let login = self.settings.shared_login.clone();
-                login.context("its Pod names no Secret, and [kubernetes] has no token-file")?
-            }
+    async fn login_for(&self, endpoint: &Endpoint) -> Result<PodLogin> {
+        let Some(name) = &endpoint.secret else {
+            return self.shared_login.clone().map_err(anyhow::Error::msg);
         };
-        Ok(match &endpoint.address {
-            Ok(address) => {
-                let tls = login.trust.connector()?;
-                let server = Server::Tls(address.to_string(), CERTIFIED_NAME.into(), tls);
-                Machine::Backend(Backend::at(server, String::new(), Some(login.token)))
-            }
-            Err(reason) => Machine::Pending(reason.clone()),
-        })
+        let login = secret::read_or_fill(&self.api, name).await;
+        PodLogin::new(login.with_context(|| format!("cannot use its Secret {name}"))?)
     }
 
-    /// By the names of their machines.
+    /// Asks Kubernetes for the Pods that have not ended, and returns them by the names of their machines.
     async fn list(&self) -> Result<BTreeMap<String, Endpoint>> {
         let mut endpoints = BTreeMap::new();
-        let mut next = String::new();
-        for _ in 0..MAX_PODS / POD_PAGE.0 {
+        let mut next_page = String::new();
+        for _ in 0..MAX_PODS / PODS_PER_PAGE {
             let query = serde_urlencoded::to_string([
-                ("labelSelector", &self.settings.selector),
-                ("limit", &POD_PAGE.0.to_string()),
-                ("continue", &next),
+                ("labelSelector", &self.selector),
+                ("limit", &PODS_PER_PAGE.to_string()),
+                ("continue", &next_page),
             ])?;
-            let page: PodList =
-                self.ask(Method::GET, &format!("pods?{query}"), String::new()).await?;
+            let page: PodList = self.api.get(&format!("pods?{query}")).await?;
             for pod in page.items.iter().filter(|pod| !pod.has_ended()) {
-                endpoints.extend(
-                    virtgpud_control::list::parse_name(pod.name()).map(|it| (it, pod.endpoint())),
-                );
+                if let Ok(name) = list::parse_name(pod.name()) {
+                    endpoints.insert(name, pod.endpoint());
+                }
             }
-            next = page.metadata.r#continue;
-            if next.is_empty() {
+            next_page = page.metadata.r#continue;
+            if next_page.is_empty() {
                 break;
             }
         }
         Ok(endpoints)
     }
+}
 
-    /// Asks for something in our namespace. `patch` is empty for a GET.
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        patch: String,
-    ) -> Result<T> {
-        let Kubernetes { api, account, namespace, .. } = &self.settings;
-        let token = virtgpud_base::files::read_line(&account.join("token"))
-            .map_err(|cause| anyhow!("cannot read the service account's token: {cause}"))?;
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}/api/v1/namespaces/{namespace}/{path}", api.trim_end_matches('/')))
-            .header(header::AUTHORIZATION, format!("Bearer {}", token.trim()))
-            .header(header::CONTENT_TYPE, "application/merge-patch+json")
-            .body(patch.into())?;
-        let answer = self.api.fetch(request, POD_PAGE.1).await?;
-        ensure!(answer.status().is_success(), "Kubernetes answers {}", answer.status());
-        serde_json::from_slice(answer.body()).ok().context("what answers there is not Kubernetes")
-    }
+fn backend_at(endpoint: &Endpoint, login: PodLogin) -> PodBackend {
+    let address = endpoint.address.clone()?.to_string();
+    let server = Server::Tls { address, name: CERTIFIED_NAME.into(), connector: login.connector };
+    Ok(Backend::at(server, String::new(), Some(login.token)))
 }

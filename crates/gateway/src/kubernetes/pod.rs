@@ -18,9 +18,11 @@ pub struct Endpoint {
     uid: String,
     /// The address of the web viewer, or why there is none.
     pub address: Result<SocketAddr, String>,
+    /// The name of the Secret with the login, if the Pod has its own.
     pub secret: Option<String>,
 }
 
+/// One page of a list of Pods.
 #[derive(Deserialize)]
 pub struct PodList {
     pub metadata: Metadata,
@@ -35,6 +37,7 @@ pub struct Pod {
     status: PodStatus,
 }
 
+/// The metadata of an object or of a list.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -43,6 +46,7 @@ pub struct Metadata {
     annotations: BTreeMap<String, String>,
     pub resource_version: String,
     labels: BTreeMap<String, String>,
+    /// In a list, what to send to get the next page. It is empty on the last page.
     pub r#continue: String,
 }
 
@@ -80,6 +84,7 @@ struct Condition {
 }
 
 impl Pod {
+    /// The name of the Pod's machine.
     pub fn name(&self) -> &str {
         self.metadata.labels.get(NAME_LABEL).unwrap_or(&self.metadata.name)
     }
@@ -100,14 +105,15 @@ impl Pod {
         let mut ports = self.spec.containers.iter().flat_map(|container| &container.ports);
         let port = ports.find(|port| port.name.as_deref() == Some(PORT_NAME));
         let port = port.ok_or(format!("its Pod has no port named {PORT_NAME}"))?.container_port;
-        let unplaced =
-            self.status.conditions.iter().find(|it| it.reason.as_deref() == Some("Unschedulable"));
-        let reason =
-            unplaced.and_then(|it| it.message.clone()).unwrap_or("its Pod is starting".into());
-        self.status
-            .address
-            .filter(|_| self.status.phase == "Running")
-            .map(|it| (it, port).into())
-            .ok_or(reason)
+        if let Some(address) = self.status.address
+            && self.status.phase == "Running"
+        {
+            return Ok(SocketAddr::new(address, port));
+        }
+        let mut conditions = self.status.conditions.iter();
+        let unschedulable =
+            conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
+        let message = unschedulable.and_then(|condition| condition.message.clone());
+        Err(message.unwrap_or("its Pod is starting".into()))
     }
 }

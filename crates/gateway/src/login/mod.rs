@@ -6,4 +6,4 @@ pub mod password;
 pub mod proxy;
 
 pub use self::openid::{Attempt, Provider};
-pub use self::pacer::{Line, Pacer};
+pub use self::pacer::{Pacer, QueueKey};

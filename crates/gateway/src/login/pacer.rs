@@ -1,13 +1,13 @@
 //! Slowing down guesses at passwords, without locking anyone out.
 //!
-//! Attempts stand in lines, and a line that keeps failing waits before each. A browser that has
-//! logged in before has a line with its user's other browsers, which no stranger can join.
+//! Attempts wait in queues, and a queue that keeps failing pauses before each. A browser that has
+//! logged in before shares a queue with its user's other browsers, which no stranger can join.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Mutex as Turns;
+use tokio::sync::Mutex as AsyncMutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 use virtgpud_base::sync::lock;
@@ -15,62 +15,77 @@ use virtgpud_net::limits::{FREE_LOGIN_FAILURES, LOGIN_MEMORY, MAX_SUSPECTS};
 
 use crate::limits::{LOGIN_PACE, MAX_WAITING_LOGINS};
 
+/// Which queue an attempt waits in.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Line {
+pub enum QueueKey {
+    /// That of the host which the attempt comes from.
     Host(IpAddr),
+    /// That of a user, for a browser that has had their password before.
     User(String),
 }
 
-/// One line's wrong passwords.
-struct Record {
-    failures: u32,
-    failed_at: Instant,
+/// One queue's wrong passwords.
+struct Failures {
+    count: u32,
+    last_at: Instant,
 }
 
+/// The attempts that wait for this mutex are the queue. Each holds one reference.
+type Queue = Arc<AsyncMutex<Failures>>;
+
+/// Decides when each password is checked.
 #[derive(Default)]
 pub struct Pacer {
-    lines: Mutex<HashMap<Line, Arc<Turns<Record>>>>,
-    /// A hash takes 19 MiB, so there is one at a time. Each line has one place here.
-    hashing: Arc<Turns<()>>,
+    queues: Mutex<HashMap<QueueKey, Queue>>,
+    /// A hash takes 19 MiB, so there is one at a time. Only the head of each queue waits here.
+    hashing: Arc<AsyncMutex<()>>,
 }
 
 impl Pacer {
-    /// Runs `check` when its turn has come. `None` if the line is full.
+    /// Runs `check` when its turn has come, and returns whether the password was right. `None` if the
+    /// queue is full.
     pub async fn attempt(
         &self,
-        line: Line,
+        key: QueueKey,
         check: impl FnOnce() -> bool + Send + 'static,
     ) -> Option<bool> {
-        let mut record = self.join(line)?.lock_owned().await;
-        if record.failed_at.elapsed() > LOGIN_MEMORY {
-            record.failures = 0;
-        } else if record.failures >= FREE_LOGIN_FAILURES {
-            sleep_until(record.failed_at + LOGIN_PACE).await;
+        let mut failures = self.join(key)?.lock_owned().await;
+        if failures.last_at.elapsed() > LOGIN_MEMORY {
+            failures.count = 0;
+        } else if failures.count >= FREE_LOGIN_FAILURES {
+            sleep_until(failures.last_at + LOGIN_PACE).await;
         }
         let hashing = self.hashing.clone().lock_owned().await;
-        // It holds both places to its end, even if the guesser hangs up.
-        let counted = move || {
-            let (is_right, _hashing) = (check(), hashing);
+        // The closure owns both locks, so they are held to its end even if the guesser hangs up.
+        let check_and_count = move || {
+            let _hashing = hashing;
+            let is_right = check();
             if !is_right {
-                record.failures = record.failures.saturating_add(1);
-                record.failed_at = Instant::now();
+                failures.count = failures.count.saturating_add(1);
+                failures.last_at = Instant::now();
             }
             is_right
         };
-        Some(spawn_blocking(counted).await.unwrap_or(false))
+        Some(spawn_blocking(check_and_count).await.unwrap_or(false))
     }
 
-    fn join(&self, line: Line) -> Option<Arc<Turns<Record>>> {
-        let mut lines = lock(&self.lines);
-        if lines.len() >= MAX_SUSPECTS && !lines.contains_key(&line) {
-            let idle =
-                lines.iter().filter_map(|(line, it)| Some((it.try_lock().ok()?.failed_at, line)));
-            if let Some(oldest) = idle.min_by_key(|&(at, _)| at).map(|(_, line)| line.clone()) {
-                lines.remove(&oldest);
-            }
+    fn join(&self, key: QueueKey) -> Option<Queue> {
+        let mut queues = lock(&self.queues);
+        if queues.len() >= MAX_SUSPECTS && !queues.contains_key(&key) {
+            forget_oldest_idle(&mut queues);
         }
-        let clean = || Arc::new(Turns::new(Record { failures: 0, failed_at: Instant::now() }));
-        let turns = lines.entry(line).or_insert_with(clean);
-        (Arc::strong_count(turns) <= MAX_WAITING_LOGINS).then(|| turns.clone())
+        let queue = queues.entry(key).or_insert_with(|| {
+            Arc::new(AsyncMutex::new(Failures { count: 0, last_at: Instant::now() }))
+        });
+        (Arc::strong_count(queue) <= MAX_WAITING_LOGINS).then(|| queue.clone())
+    }
+}
+
+/// Of the queues in which nobody waits, removes the one whose last failure is the oldest.
+fn forget_oldest_idle(queues: &mut HashMap<QueueKey, Queue>) {
+    let idle = queues.iter().filter_map(|(key, queue)| Some((key, queue.try_lock().ok()?.last_at)));
+    if let Some((oldest, _)) = idle.min_by_key(|&(_, last_at)| last_at) {
+        let oldest = oldest.clone();
+        queues.remove(&oldest);
     }
 }

@@ -9,7 +9,8 @@ use crate::limits::PASSWORD_LENGTH;
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// A name has no colon, so none can pass for a name from a provider or a proxy.
+/// Checks a user's name, and puts it in lower case. A name has no colon, so none can pass for a name
+/// from a provider or a proxy.
 pub fn parse_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase();
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_@".contains(&byte));
@@ -19,7 +20,8 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     }
 }
 
-/// With Argon2id at the crate's costs, which are OWASP's: 19 MiB and two passes.
+/// Checks a new password, and hashes it with Argon2id at the crate's costs, which are OWASP's: 19 MiB
+/// and two passes.
 pub fn hash(password: &str) -> Result<String> {
     let (least, most) = PASSWORD_LENGTH.into_inner();
     ensure!(
@@ -30,8 +32,9 @@ pub fn hash(password: &str) -> Result<String> {
     Ok(Argon2::default().hash_password(password.as_bytes())?.to_string())
 }
 
-/// It takes as long without a hash, so that its time does not tell which users exist.
-pub fn is_right(password: &str, hash: Option<&str>) -> bool {
+/// Whether a password fits a hash. It takes as long without a hash, so that its time does not tell
+/// which users exist.
+pub(crate) fn is_right(password: &str, hash: Option<&str>) -> bool {
     match hash.and_then(|hash| PasswordHash::new(hash).ok()) {
         Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
         None => {

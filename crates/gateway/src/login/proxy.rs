@@ -6,15 +6,17 @@ use axum::http::HeaderMap;
 use virtgpud_ipc::gateway::Proxy;
 use virtgpud_net::Peer;
 
-use crate::rights::PROXY;
+use crate::rights::PROXY_PREFIX;
 use crate::store::Person;
 
+/// Whether `peer` is one of the proxy's addresses, or has come through a Unix socket.
 pub fn is_trusted(proxy: &Proxy, peer: Peer) -> bool {
     peer.address()
         .is_none_or(|address| proxy.networks.iter().any(|network| network.contains(&address)))
 }
 
-/// Each proxy adds the address that it sees at the end. What comes before an untrusted one may be a lie.
+/// The client behind `peer`, by `X-Forwarded-For`. Each proxy adds the address that it sees at the end
+/// of that list, so whatever comes before an untrusted address may be a lie.
 pub fn client(proxy: &Proxy, mut peer: Peer, headers: &HeaderMap) -> Peer {
     let lists = headers
         .get_all("x-forwarded-for")
@@ -36,20 +38,27 @@ fn parse_hop(hop: &str) -> Option<IpAddr> {
     with_port.or_else(|_| hop.trim_matches(['[', ']']).parse()).ok()
 }
 
+/// The person that the request's headers name, if `peer` is a trusted proxy.
 pub fn person(proxy: &Proxy, peer: Peer, headers: &HeaderMap) -> Option<Person> {
-    // A header that comes twice is ignored. The client may have forged one of the two, since some
-    // proxies add theirs without removing the client's.
-    let only = |name: &Option<String>| match headers
-        .get_all(name.as_deref()?)
-        .iter()
-        .collect::<Vec<_>>()[..]
-    {
-        [value] => str::from_utf8(value.as_bytes()).ok().map(str::trim),
-        _ => None,
-    };
-    let name =
-        only(&proxy.user_header).filter(|name| !name.is_empty() && is_trusted(proxy, peer))?;
-    let groups = only(&proxy.groups_header).unwrap_or_default().split([',', '|']).map(str::trim);
+    if !is_trusted(proxy, peer) {
+        return None;
+    }
+    let name = single_header(headers, proxy.user_header.as_deref()?)?;
+    if name.is_empty() {
+        return None;
+    }
+    let groups = proxy.groups_header.as_deref().and_then(|header| single_header(headers, header));
+    let groups = groups.unwrap_or_default().split([',', '|']).map(str::trim);
     let groups = groups.filter(|group| !group.is_empty()).map(String::from).collect();
-    Some(Person { name: format!("{PROXY}{name}"), groups })
+    Some(Person { name: format!("{PROXY_PREFIX}{name}"), groups })
+}
+
+/// A header's value, if it comes exactly once. Of two, the client may have forged one, since some
+/// proxies add theirs without removing the client's.
+fn single_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (Some(value), None) => str::from_utf8(value.as_bytes()).ok().map(str::trim),
+        _ => None,
+    }
 }

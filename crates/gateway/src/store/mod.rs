@@ -1,14 +1,13 @@
-//! The gateway's folder, and the file in it with users, logins and share links.
+//! The state file, with the users, logins and share links.
 //!
-//! The gateway and the command line both change the file, and take turns by a lock on the folder. A
-//! change is written over a spare file, which then swaps names with the real one. So a kill leaves the
-//! old state or the new, and a change that makes the state shorter needs no free space.
+//! A change is written over a spare file, which then swaps names with the real one. So a kill leaves
+//! the old state or the new, and a change that makes the state shorter needs no free space.
 
 mod state;
 
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -21,121 +20,101 @@ use virtgpud_base::files::{decode_text, read_all};
 use virtgpud_base::sync::lock;
 
 pub use self::state::*;
+use crate::folder::{FolderLock, open_private};
 use crate::limits::{MAX_STATE_BYTES, STATE_SLACK_BYTES};
 
 const FILE: &str = "state.json";
 const SPARE: &str = "state.json.spare";
 
+/// Reads and changes the state file, which other processes may change too.
 pub struct Store {
     folder: PathBuf,
-    known: Mutex<Known>,
+    last_read: Mutex<Snapshot>,
 }
 
+/// The outcome of reading the file once.
 #[derive(Default)]
-struct Known {
+struct Snapshot {
     state: Arc<State>,
+    /// `None` if there was no file, or if it should be read again in any case.
     stamp: Option<Stamp>,
     is_broken: bool,
 }
 
 /// Tells one version of the file from the next.
-type Stamp = (u64, u64, Option<SystemTime>, i64);
-
-fn stamp(file: Metadata) -> Stamp {
-    (file.ino(), file.len(), file.modified().ok(), file.ctime_nsec())
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    inode: u64,
+    length: u64,
+    modified: Option<SystemTime>,
+    ctime_nanoseconds: i64,
 }
 
-pub fn make_folder(folder: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.with_context(|| format!("cannot make {}; choose a folder with --state", folder.display()))
-}
-
-/// Opens a file of the folder for writing. One that root makes goes to the folder's owner.
-pub fn open_private(folder: &Path, name: &str, options: &mut OpenOptions) -> io::Result<File> {
-    let file =
-        options.create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(folder.join(name))?;
-    let owner = fs::metadata(folder)?;
-    if rustix::process::geteuid().is_root() && file.metadata()?.uid() != owner.uid() {
-        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+impl Stamp {
+    fn of(file: Metadata) -> Self {
+        Self {
+            inode: file.ino(),
+            length: file.len(),
+            modified: file.modified().ok(),
+            ctime_nanoseconds: file.ctime_nsec(),
+        }
     }
-    Ok(file)
-}
-
-/// Runs `work` while no other process changes the folder's files.
-pub fn in_turn<T>(folder: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let turn = File::open(folder).and_then(|turn| turn.lock().map(|()| turn));
-    let _turn = turn.with_context(|| format!("cannot lock {}", folder.display()))?;
-    work()
-}
-
-/// Call it [`in_turn`].
-pub fn replace(folder: &Path, name: &str, contents: &[u8]) -> Result<()> {
-    let write = || {
-        let draft = format!("{name}.new");
-        let mut file = open_private(folder, &draft, OpenOptions::new().write(true).truncate(true))?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(folder.join(draft), folder.join(name))?;
-        File::open(folder)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", folder.join(name).display()))
 }
 
 impl Store {
-    pub fn open(folder: &Path) -> Result<Self> {
-        let mut store = Self { folder: folder.into(), known: Mutex::default() };
-        store.known = Mutex::new(store.load()?);
+    pub(crate) fn open(folder: &Path) -> Result<Self> {
+        let mut store = Self { folder: folder.into(), last_read: Mutex::default() };
+        store.last_read = Mutex::new(store.load()?);
         Ok(store)
     }
 
     /// What the file holds now. If it has become unreadable, nobody has any right until it is mended.
     pub fn current(&self) -> Arc<State> {
-        let mut known = lock(&self.known);
-        let now = self.stamp();
-        if known.stamp != now {
-            *known = self.load().unwrap_or_else(|cause| {
+        let mut last_read = lock(&self.last_read);
+        let stamp = self.stamp();
+        if last_read.stamp != stamp {
+            *last_read = self.load().unwrap_or_else(|cause| {
                 error!("{cause:#}");
                 // A failed system call may work the next time.
-                let stamp = now.filter(|_| !cause.is::<io::Error>());
-                Known { stamp, is_broken: true, ..Known::default() }
+                let stamp = if cause.is::<io::Error>() { None } else { stamp };
+                Snapshot { stamp, is_broken: true, ..Snapshot::default() }
             });
         }
-        known.state.clone()
+        last_read.state.clone()
     }
 
-    pub fn is_readable(&self) -> bool {
+    /// Whether the file, if there is one, can be read and parsed.
+    pub(crate) fn is_readable(&self) -> bool {
         self.current();
-        !lock(&self.known).is_broken
+        !lock(&self.last_read).is_broken
     }
 
     /// Stores what `edit` makes of the state, and waits for the disk. `approve` runs when only the swap
     /// of the files is left to do. Nothing is stored if either fails.
-    pub fn change<T>(
+    pub(crate) fn change<T>(
         &self,
         edit: impl FnOnce(&mut State) -> Result<T>,
         approve: impl FnOnce(&T) -> Result<()>,
     ) -> Result<T> {
         let failure = || format!("cannot write {}", self.folder.join(FILE).display());
-        in_turn(&self.folder, || {
-            let mut state = Arc::into_inner(self.load()?.state).unwrap_or_default();
-            state.drop_long_expired();
-            let outcome = edit(&mut state)?;
-            let text = serde_json::to_string_pretty(&state)? + "\n";
-            ensure!(text.len() <= MAX_STATE_BYTES, "the gateway has too many logins and links");
-            self.write_spare(text.as_bytes()).with_context(failure)?;
-            approve(&outcome)?;
-            self.swap().with_context(failure)?;
-            self.grow_spare();
-            Ok(outcome)
-        })
+        let _lock = FolderLock::acquire(&self.folder)?;
+        let mut state = Arc::into_inner(self.load()?.state).unwrap_or_default();
+        state.drop_long_expired();
+        let outcome = edit(&mut state)?;
+        let text = serde_json::to_string_pretty(&state)? + "\n";
+        ensure!(text.len() <= MAX_STATE_BYTES, "the gateway has too many logins and links");
+        self.write_spare(text.as_bytes()).with_context(failure)?;
+        approve(&outcome)?;
+        self.swap().with_context(failure)?;
+        self.grow_spare();
+        Ok(outcome)
     }
 
     /// Takes the space that the next change will need, for a folder that has no spare file yet.
-    pub fn reserve(&self) -> Result<()> {
-        in_turn(&self.folder, || {
-            self.grow_spare();
-            Ok(())
-        })
+    pub(crate) fn reserve(&self) -> Result<()> {
+        let _lock = FolderLock::acquire(&self.folder)?;
+        self.grow_spare();
+        Ok(())
     }
 
     fn open_spare(&self) -> io::Result<File> {
@@ -151,6 +130,7 @@ impl Store {
         spare.sync_all()
     }
 
+    /// Makes the spare file the real one.
     fn swap(&self) -> io::Result<()> {
         let spare = self.folder.join(SPARE);
         let file = self.folder.join(FILE);
@@ -160,7 +140,8 @@ impl Store {
         File::open(&self.folder)?.sync_all()
     }
 
-    /// On a full disk this fails, and the spare file keeps the space of the state that it has held.
+    /// Reserves room in the spare file for the next change. On a full disk this fails, and the spare
+    /// file keeps the space of the state that it has held.
     fn grow_spare(&self) {
         let length = fs::metadata(self.folder.join(FILE)).map_or(0, |file| file.len());
         if let Ok(spare) = self.open_spare() {
@@ -169,22 +150,22 @@ impl Store {
     }
 
     fn stamp(&self) -> Option<Stamp> {
-        fs::metadata(self.folder.join(FILE)).ok().map(stamp)
+        fs::metadata(self.folder.join(FILE)).ok().map(Stamp::of)
     }
 
-    fn load(&self) -> Result<Known> {
+    fn load(&self) -> Result<Snapshot> {
         let path = self.folder.join(FILE);
         let read = || loop {
             let file = match File::open(&path) {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Known::default()),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Snapshot::default()),
                 file => file?,
             };
-            let stamp = Some(stamp(file.metadata()?));
+            let stamp = Some(Stamp::of(file.metadata()?));
             let bytes = read_all(&file, MAX_STATE_BYTES)?;
             // Otherwise the file has become the spare, and a writer may have been at it.
             if self.stamp() == stamp {
                 let state = Arc::new(parse(&decode_text(bytes)?)?);
-                return anyhow::Ok(Known { state, stamp, is_broken: false });
+                return anyhow::Ok(Snapshot { state, stamp, is_broken: false });
             }
         };
         read().with_context(|| format!("cannot read {}", path.display()))

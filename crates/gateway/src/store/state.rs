@@ -1,25 +1,29 @@
 //! What the state file holds. It has no secret in a form that would let a reader log in.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use virtgpud_base::secret::new_token;
 
-use crate::limits::{EXPIRED_KEPT, EXPIRED_KEPT_FOR, MAX_LOGINS_PER_PERSON, MAX_SHARES_PER_PERSON};
+use crate::limits::{EXPIRED_KEPT, EXPIRED_KEPT_FOR, MAX_LOGINS_PER_PERSON};
 
-pub const VERSION: u32 = 1;
+/// The version of the file's format.
+pub(super) const VERSION: u32 = 1;
 /// Of a share link's digest, this many digits name it.
 const ID_DIGITS: usize = 10;
 
+/// The contents of the state file.
 #[derive(Serialize, Deserialize)]
 pub struct State {
     pub version: u32,
     pub users: BTreeMap<String, User>,
-    /// Both by the [`digest`] of their token.
+    /// By the SHA-256 digest of their token.
     pub logins: BTreeMap<String, Login>,
+    /// By the SHA-256 digest of their token.
     pub shares: BTreeMap<String, Share>,
 }
 
@@ -32,13 +36,14 @@ pub struct User {
     pub rights: Rights,
 }
 
-/// Patterns of machines' names.
+/// The machines that a user may watch and control, as patterns of their names.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rights {
     pub watch: Vec<String>,
     pub control: Vec<String>,
 }
 
+/// Someone who has logged in, in any way.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Person {
     /// A user's name, or one that starts with `openid:` or `proxy:`.
@@ -54,21 +59,33 @@ pub struct Login {
     pub expires: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What someone may do at a machine. Control includes watching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Right {
     Watch,
     Control,
 }
 
+impl fmt::Display for Right {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Watch => "watch",
+            Self::Control => "control",
+        })
+    }
+}
+
+/// A share link, which opens one machine without a login.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Share {
     pub machine: String,
     pub right: Right,
+    /// In seconds since 1970.
     pub expires: u64,
-    /// `None` for one from the command line.
+    /// `None` for a link from the command line.
     pub maker: Option<Person>,
-    /// A file may leave it out. The link then opens whichever machine has the name.
+    /// A state file may leave the target out. The link then opens whichever machine has the name.
     pub target: Option<Target>,
 }
 
@@ -81,44 +98,57 @@ pub struct Target {
     pub instance: Option<String>,
 }
 
-pub fn now() -> u64 {
+/// The time in seconds since 1970.
+pub(crate) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// The first whole second at which that time has passed.
-pub fn after(time: Duration) -> u64 {
+/// The first whole second, counted from 1970, at which `time` will have passed.
+pub(crate) fn expiry_after(time: Duration) -> u64 {
     (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + time).as_secs_f64().ceil() as u64
 }
 
-pub fn digest(token: &str) -> String {
+/// What is stored in place of a token.
+pub(crate) fn digest(token: &str) -> String {
     format!("{:x}", Sha256::digest(token))
 }
 
+/// The short id by which people and the audit log name a link.
 pub fn share_id(digest: &str) -> &str {
     digest.get(..ID_DIGITS).unwrap_or(digest)
 }
 
 impl Share {
-    pub fn is_by(&self, name: &str) -> bool {
+    pub fn has_expired(&self) -> bool {
+        self.expires <= now()
+    }
+
+    /// Whether the person of that name has made the link.
+    pub(crate) fn is_by(&self, name: &str) -> bool {
         self.maker.as_ref().is_some_and(|maker| maker.name.eq_ignore_ascii_case(name))
     }
 }
 
 impl Default for State {
     fn default() -> Self {
-        let (users, logins, shares) = Default::default();
-        Self { version: VERSION, users, logins, shares }
+        Self {
+            version: VERSION,
+            users: BTreeMap::new(),
+            logins: BTreeMap::new(),
+            shares: BTreeMap::new(),
+        }
     }
 }
 
 impl State {
-    pub fn drop_long_expired(&mut self) {
+    pub(super) fn drop_long_expired(&mut self) {
         drop_long_expired(&mut self.logins, |login| login.expires);
         drop_long_expired(&mut self.shares, |share| share.expires);
     }
 
-    /// Returns the token for the browser.
-    pub fn log_in(&mut self, person: Person, time: Duration) -> Result<String> {
+    /// Adds a login that lasts for `time`, and returns the token for the browser. If the person has
+    /// too many logins, their oldest ends.
+    pub(crate) fn log_in(&mut self, person: Person, time: Duration) -> Result<String> {
         let own = self.logins.iter().filter(|(_, login)| login.person.name == person.name);
         let mut own: Vec<_> = own.map(|(key, login)| (login.expires, key.clone())).collect();
         own.sort();
@@ -126,12 +156,12 @@ impl State {
             self.logins.remove(oldest);
         }
         let token = new_token()?;
-        self.logins.insert(digest(&token), Login { person, expires: after(time) });
+        self.logins.insert(digest(&token), Login { person, expires: expiry_after(time) });
         Ok(token)
     }
 
     /// Gives a person's logins and links the groups that their provider has just named.
-    pub fn update_groups(&mut self, person: &Person) {
+    pub(crate) fn update_groups(&mut self, person: &Person) {
         let logins = self.logins.values_mut().map(|login| &mut login.person);
         let makers = self.shares.values_mut().filter_map(|share| share.maker.as_mut());
         for known in logins.chain(makers).filter(|known| known.name == person.name) {
@@ -140,40 +170,22 @@ impl State {
     }
 
     /// Ends a person's logins and links. Returns whether there were any.
-    pub fn log_out(&mut self, name: &str) -> bool {
+    pub(crate) fn log_out(&mut self, name: &str) -> bool {
         let count = self.logins.len() + self.shares.len();
         self.logins.retain(|_, login| !login.person.name.eq_ignore_ascii_case(name));
         self.shares.retain(|_, share| !share.is_by(name));
         self.logins.len() + self.shares.len() < count
     }
 
-    /// Returns the token for the link.
-    pub fn share(&mut self, share: Share) -> Result<String> {
-        let live = self.shares.values().filter(|it| it.expires > now());
-        let others = |maker: &Person| live.filter(|it| it.is_by(&maker.name)).count();
-        ensure!(
-            share.maker.as_ref().map_or(0, others) < MAX_SHARES_PER_PERSON,
-            "you have {MAX_SHARES_PER_PERSON} links, which is the most; revoke one"
-        );
-        let token = new_token()?;
-        self.shares.insert(digest(&token), share);
-        Ok(token)
-    }
-
-    /// Removes the link with that id, if `may` agrees.
-    pub fn revoke(&mut self, id: &str, may: impl Fn(&Share) -> bool) -> Result<Share> {
-        let found = self
-            .shares
-            .iter()
-            .find(|(key, share)| share_id(key).eq_ignore_ascii_case(id) && may(share));
-        match found.map(|(key, _)| key.clone()).and_then(|key| self.shares.remove(&key)) {
-            Some(share) => Ok(share),
-            None => bail!("there is no link {id}; it may have expired"),
-        }
+    /// The digests of the links for which `is_wanted` holds.
+    pub(crate) fn find_shares(&self, is_wanted: impl Fn(&Share) -> bool) -> Vec<String> {
+        let found = self.shares.iter().filter(|(_, share)| is_wanted(share));
+        found.map(|(digest, _)| digest.clone()).collect()
     }
 }
 
-/// Expired entries open nothing. They are not removed at once, since the clock may be wrong.
+/// Removes the entries that expired long ago, apart from the newest few. Expired entries open nothing,
+/// but are not removed at once, since the clock may be wrong.
 fn drop_long_expired<T>(entries: &mut BTreeMap<String, T>, expires: impl Fn(&T) -> u64) {
     let mut ends: Vec<u64> = entries.values().map(&expires).collect();
     ends.sort();

@@ -41,10 +41,11 @@ use super::access::Visit;
 use super::cached::Cached;
 use super::dial::{Server, in_time, reason};
 use super::store::Right;
-use super::web::{Channel, Route};
+use crate::channel::Channel;
 use crate::limits::{
     DIAL_DEADLINE, MAX_VNC_THUMBNAILS, VNC_REFUSAL_AGE, VNC_STATE_AGE, VNC_THUMBNAIL_AGE,
 };
+use crate::route::Route;
 
 static THUMBNAILS: Semaphore = Semaphore::const_new(MAX_VNC_THUMBNAILS);
 

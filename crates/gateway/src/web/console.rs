@@ -13,23 +13,26 @@ use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::Protector;
 use virtgpud_viewer::assets;
 
-use super::guard::{Client, LoggedIn};
-use super::{Channel, Route, Shared, internal};
-use crate::Gateway;
+use super::extract::{Client, LoggedIn, Shared};
+use super::recording::{charge, internal_error};
 use crate::access::{Credential, Visit, Visitor};
+use crate::channel::Channel;
 use crate::dial::reason;
+use crate::gateway::Gateway;
 use crate::machines::Machine;
+use crate::route::Route;
 use crate::store::digest;
 
-/// On an answer, it tells the page to stop trying.
+/// This header of an answer tells the page to stop trying.
 const ENDED_HEADER: &str = "virtgpud-access";
 
+/// The first part of a console's path, which says how the visitor gets in.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-pub enum Door {
+pub enum RouteKind {
     /// The next part of the path is a machine's name.
     #[serde(rename = "m")]
     Login,
-    /// It is a share link's token.
+    /// The next part of the path is a share link's token.
     #[serde(rename = "s")]
     Link,
 }
@@ -39,24 +42,24 @@ pub fn not_running() -> ApiError {
 }
 
 /// The page's own links are relative, so its path must end in a slash.
-pub async fn add_slash(_: Path<(Door, String)>, uri: Uri) -> Redirect {
+pub async fn add_slash(_: Path<(RouteKind, String)>, uri: Uri) -> Redirect {
     Redirect::to(&format!("./{}/", uri.path().rsplit('/').next().unwrap_or_default()))
 }
 
-/// It holds no secret, and says by itself why it cannot connect.
+/// The web viewer's page. It holds no secret, and says by itself why it cannot connect.
 pub async fn page(
     State(gateway): Shared,
-    Path((door, key)): Path<(Door, String)>,
+    Path((kind, key)): Path<(RouteKind, String)>,
     parts: Parts,
 ) -> Response {
-    if door == Door::Login && LoggedIn::of(&parts, &gateway).is_err() {
+    if kind == RouteKind::Login && LoggedIn::of(&parts, &gateway).is_err() {
         let next = serde_urlencoded::to_string([("next", key)]).unwrap_or_default();
         return Redirect::to(&format!("../../?{next}")).into_response();
     }
-    let (mark, machine) = match door {
-        Door::Login => ("login", key),
-        Door::Link => {
-            ("link", gateway.share(&digest(&key)).map(|it| it.machine).unwrap_or_default())
+    let (mark, machine) = match kind {
+        RouteKind::Login => ("login", key),
+        RouteKind::Link => {
+            ("link", gateway.share(&digest(&key)).map(|share| share.machine).unwrap_or_default())
         }
     };
     let machine = utf8_percent_encode(&machine, NON_ALPHANUMERIC);
@@ -64,73 +67,75 @@ pub async fn page(
     Html(assets::PAGE.replacen("<html", &start, 1)).into_response()
 }
 
+/// Serves one of the page's files, or passes one of its requests on to the machine.
 pub async fn serve(
     State(gateway): Shared,
-    Path((door, key, name)): Path<(Door, String, String)>,
+    Path((kind, key, name)): Path<(RouteKind, String, String)>,
     request: Request,
 ) -> Response {
     let Some(route) = Route::find(request.method(), &name) else {
         return assets::find(assets::FILES, &name).unwrap_or(StatusCode::NOT_FOUND.into_response());
     };
     let (parts, body) = request.into_parts();
-    match admit(&gateway, door, key, &parts) {
+    match admit(&gateway, kind, key, &parts) {
         Ok(visit) => {
             let protector = parts.extensions.get::<Protector>().cloned();
             let answer = answer(visit, route, Request::from_parts(parts, body));
             Protector::protect(protector, answer).await.into_response()
         }
-        Err(refusal) => ended(refusal),
+        Err(refusal) => refuse_for_good(refusal),
     }
 }
 
-fn ended(refusal: ApiError) -> Response {
+/// A refusal after which the page does not try again.
+fn refuse_for_good(refusal: ApiError) -> Response {
     ([(ENDED_HEADER, "ended")], refusal).into_response()
 }
 
-fn unreachable(cause: anyhow::Error) -> ApiError {
+fn unreachable_error(cause: anyhow::Error) -> ApiError {
     ApiError::new(
         ErrorCode::MachineUnreachable,
         format!("cannot reach the machine: {}", reason(&cause)),
     )
 }
 
+/// Finds out who is there, which machine they mean, and their right to it.
 fn admit(
     gateway: &Arc<Gateway>,
-    door: Door,
+    kind: RouteKind,
     key: String,
     parts: &Parts,
 ) -> Result<Visit, ApiError> {
-    let (visitor, machine) = match door {
-        Door::Login => (LoggedIn::of(parts, gateway)?.0, key),
-        Door::Link => {
+    let (visitor, machine) = match kind {
+        RouteKind::Login => (LoggedIn::of(parts, gateway)?.visitor, key),
+        RouteKind::Link => {
             let share = gateway.share(&digest(&key)).ok_or_else(|| {
                 ApiError::new(ErrorCode::AccessEnded, "this link has expired, or was revoked")
             })?;
-            (
-                Visitor::with_link(digest(&key), Client::of(parts, &gateway.config()).0),
-                share.machine,
-            )
+            let Client(from) = Client::of(parts, &gateway.config());
+            (Visitor::with_link(digest(&key), from), share.machine)
         }
     };
     // The answer is the same for a machine that does not exist.
     let right = gateway
-        .right(&visitor.credential, &machine)
+        .right_by(&visitor.credential, &machine)
         .ok_or_else(|| ApiError::new(ErrorCode::Forbidden, "you may not see this machine"))?;
     Ok(Visit { gateway: gateway.clone(), visitor, machine, right, config: gateway.config() })
 }
 
+/// Checks the visitor's right to `route`, records the request, and has the machine answer it.
 async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response, ApiError> {
     if visit.right < route.needs() {
         return Err(ApiError::new(ErrorCode::Forbidden, "you may only watch this machine"));
     }
     let machine =
         visit.config.machines.find(&visit.machine, LIST_DEADLINE).await.ok_or_else(not_running)?;
-    if !is_target(&visit, &machine).await.map_err(unreachable)? {
+    if !is_intended_machine(&visit, &machine).await.map_err(unreachable_error)? {
         let reason = "the VM that this link was made for has stopped";
-        return Ok(ended(ApiError::new(ErrorCode::AccessEnded, reason)));
+        return Ok(refuse_for_good(ApiError::new(ErrorCode::AccessEnded, reason)));
     }
     record(&visit, route, request.uri())?;
-    let channel = route.channel().map(|kind| Channel::new(visit.clone(), kind)).transpose()?;
+    let channel = route.channel().map(|kind| open_channel(&visit, kind)).transpose()?;
     let answer = visit.while_allowed(async {
         match (machine, channel) {
             (Machine::Backend(backend), Some(channel)) => {
@@ -147,11 +152,20 @@ async fn answer(visit: Visit, route: Route, request: Request) -> Result<Response
     let answer = answer
         .await
         .ok_or_else(|| ApiError::new(ErrorCode::AccessEnded, "your access has ended"))?;
-    answer.map_err(unreachable)
+    answer.map_err(unreachable_error)
 }
 
-/// A link does not open the next VM that takes the same name.
-async fn is_target(visit: &Visit, machine: &Machine) -> anyhow::Result<bool> {
+fn open_channel(visit: &Visit, kind: &'static str) -> Result<Arc<Channel>, ApiError> {
+    let gateway = &visit.gateway;
+    let room = gateway.channels.check_room(visit, kind);
+    room.map_err(|limit| ApiError::new(ErrorCode::TooManyConsoles, limit))?;
+    charge(gateway, &visit.visitor.name)?;
+    Ok(gateway.channels.open(visit.clone(), kind))
+}
+
+/// Whether `machine` is the one that the visitor's link was made for, and not the next VM that has
+/// taken its name. It is always true for someone who has logged in.
+async fn is_intended_machine(visit: &Visit, machine: &Machine) -> anyhow::Result<bool> {
     let Credential::Link(digest) = &visit.visitor.credential else { return Ok(true) };
     let Some(share) = visit.gateway.share(digest) else { return Ok(false) };
     match share.target {
@@ -160,18 +174,21 @@ async fn is_target(visit: &Visit, machine: &Machine) -> anyhow::Result<bool> {
     }
 }
 
+/// Puts a request in the audit log, if its route calls for that.
 fn record(visit: &Visit, route: Route, uri: &Uri) -> Result<(), ApiError> {
     let audit = &visit.gateway.records.audit;
     let entry = match route {
-        Route::Thumbnail => return audit.write_seldom(visit.entry("thumbnail")).map_err(internal),
+        Route::Thumbnail => {
+            return audit.write_seldom(visit.entry("thumbnail")).map_err(internal_error);
+        }
         Route::Copy => visit.entry("copy"),
         Route::Paste => visit.entry("paste"),
         Route::File => visit.entry("file").about(file_name(uri)),
         // A WebSocket goes on record when it opens.
         Route::About | Route::Session | Route::Pictures | Route::Sound => return Ok(()),
     };
-    visit.gateway.charge(&visit.visitor.name)?;
-    audit.write(entry).map_err(internal)
+    charge(&visit.gateway, &visit.visitor.name)?;
+    audit.write(entry).map_err(internal_error)
 }
 
 /// An upload's name for the audit log: cut short, and without the characters that JSON makes long.

@@ -1,217 +1,144 @@
-//! The routes for logging in and out.
+//! The routes for logging in with a password, and for logging out.
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
 use axum::Json;
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode};
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
-use log::warn;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use virtgpud_base::secret::is_same;
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_control::{ApiError, ErrorCode};
 use virtgpud_net::Peer;
 
-use super::guard::{Client, LOGIN_COOKIE, LoggedIn};
-use super::{JsonBody, Shared, internal};
-use crate::access::{Credential, Policy, entry_from};
-use crate::audit::Entry;
-use crate::dial::reason;
-use crate::limits::OPENID_DEADLINE;
-use crate::login::{Attempt, Line, Provider, password};
+use super::cookies::{self, SetCookie};
+use super::extract::{Client, JsonBody, LoggedIn, Shared};
+use super::recording::{change_state, charge, internal_error};
+use crate::access::Credential;
+use crate::audit::Actor;
+use crate::gateway::Gateway;
+use crate::login::{QueueKey, password};
 use crate::store::{Person, digest};
-use crate::{Config, Gateway};
 
-/// Shows that a browser has had a user's present password. It is the digest of that password's hash.
-const KNOWN_COOKIE: &str = "virtgpud-known";
-const ATTEMPT_COOKIE: &str = "virtgpud-attempt";
-/// Tells the page why a login at the provider has failed. Another site could write into a URL.
-const PROBLEM_COOKIE: &str = "virtgpud-problem";
-/// Shows that this browser has logged out. Its session at the provider must not log it in again unasked.
-const LOGGED_OUT_COOKIE: &str = "virtgpud-logged-out";
-const MAX_PROBLEM_CHARACTERS: usize = 300;
-
-pub async fn ways(
-    State(gateway): Shared,
-    headers: HeaderMap,
-) -> (AppendHeaders<[(HeaderName, String); 1]>, Json<Value>) {
+/// `GET /api/login`: the ways in which one can log in, and why the last OpenID login has failed.
+pub async fn options(State(gateway): Shared, headers: HeaderMap) -> impl IntoResponse {
     let config = gateway.config();
-    let ways = json!({
+    let options = json!({
         "password": !gateway.records.store.current().users.is_empty(),
         "openid": config.provider.as_ref().map(|provider| &provider.settings.label),
-        "problem": config.cookie(&headers, PROBLEM_COOKIE),
+        "problem": cookies::OPENID_PROBLEM.get(&config, &headers),
     });
-    (AppendHeaders([config.set_cookie(PROBLEM_COOKIE, "", 0)]), Json(ways))
+    (AppendHeaders([cookies::OPENID_PROBLEM.clear(&config)]), Json(options))
 }
 
 #[derive(Deserialize)]
-pub struct Credentials {
+pub struct LoginForm {
     user: String,
     password: String,
 }
 
+/// `POST /api/login`
 pub async fn with_password(
     State(gateway): Shared,
     Client(from): Client,
     headers: HeaderMap,
-    JsonBody(Credentials { user, password }): JsonBody<Credentials>,
+    JsonBody(form): JsonBody<LoginForm>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let name = password::parse_name(&user).unwrap_or_default();
+    let config = gateway.config();
+    let name = password::parse_name(&form.user).unwrap_or_default();
     let hash = gateway.records.store.current().users.get(&name).map(|user| user.password.clone());
-    // What is no user's name may be a password in the wrong field.
-    let failure =
-        Entry { who: hash.as_ref().map(|_| name.clone()), ..entry_from(from, "login-failed") };
-    let (checked, recorder) = (hash.clone(), gateway.clone());
+
+    let known_browser_mark = hash.as_deref().map(digest);
+    let queue = match (cookies::KNOWN_BROWSER.get(&config, &headers), &known_browser_mark) {
+        (Some(given), Some(mark)) if is_same(&given, mark) => QueueKey::User(name.clone()),
+        _ => QueueKey::Host(from.host()),
+    };
+    // What is no user's name may be a password in the wrong field, so it stays out of the log.
+    let actor = Actor::remote(hash.is_some().then(|| name.clone()), from);
+    check_password(&gateway, queue, actor, form.password, hash.clone()).await?;
+
+    let cookies = [
+        log_in(&gateway, Person { name, groups: Vec::new() }, hash, from).await?,
+        cookies::KNOWN_BROWSER.set(&config, &known_browser_mark.unwrap_or_default(), MAX_DURATION),
+    ];
+    Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)))
+}
+
+/// Waits in `queue`, and then checks a password. A wrong one goes in the audit log.
+async fn check_password(
+    gateway: &Arc<Gateway>,
+    queue: QueueKey,
+    actor: Actor,
+    password: String,
+    hash: Option<String>,
+) -> Result<(), ApiError> {
+    let same_gateway = gateway.clone();
     let check = move || {
-        let is_right = password::is_right(&password, checked.as_deref());
-        if !is_right && recorder.records.audit.has_room_for("") {
-            recorder.records.audit.note(failure);
+        let audit = &same_gateway.records.audit;
+        let is_right = password::is_right(&password, hash.as_deref());
+        if !is_right && audit.try_charge("") {
+            audit.write_or_log(actor.entry("login-failed"));
         }
         is_right
     };
-    let (config, mark) = (gateway.config(), hash.as_deref().map(digest));
-    let line = match config.cookie(&headers, KNOWN_COOKIE).zip(mark.as_ref()) {
-        Some((given, mark)) if is_same(&given, mark) => Line::User(name.clone()),
-        _ => Line::Host(from.host()),
-    };
-    let crowded = "too many logins from your address are waiting; try again";
-    let is_right = gateway.pacer.attempt(line, check).await;
-    if !is_right.ok_or_else(|| ApiError::new(ErrorCode::RateLimited, crowded))? {
-        return Err(wrong());
+    match gateway.pacer.attempt(queue, check).await {
+        Some(true) => Ok(()),
+        Some(false) => Err(wrong_password()),
+        None => Err(ApiError::new(
+            ErrorCode::RateLimited,
+            "too many logins from your address are waiting; try again",
+        )),
     }
-    let cookies = [
-        log_in(&gateway, Person { name, groups: Vec::new() }, hash, from).await?,
-        config.set_cookie(KNOWN_COOKIE, &mark.unwrap_or_default(), MAX_DURATION.as_secs()),
-    ];
-    Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)))
 }
 
-fn wrong() -> ApiError {
+fn wrong_password() -> ApiError {
     ApiError::new(ErrorCode::WrongPassword, "the name or the password is wrong")
 }
 
-/// `hash` is the password that was checked, which may have been changed while that waited its turn.
-async fn log_in(
+/// Stores a login for someone who has proved who they are, and returns its cookie.
+///
+/// `checked_hash` is the hash that their password was checked against, if they gave one. The login
+/// fails if the password has been changed while that check waited for its turn.
+pub async fn log_in(
     gateway: &Arc<Gateway>,
     person: Person,
-    hash: Option<String>,
+    checked_hash: Option<String>,
     from: Peer,
-) -> Result<(HeaderName, String), ApiError> {
-    gateway.charge(&person.name)?;
+) -> Result<SetCookie, ApiError> {
+    charge(gateway, &person.name)?;
     let config = gateway.config();
     let time = config.settings.login_time;
-    let current = gateway.clone();
-    let token = gateway.change(move |state, journal| {
-        if state.users.get(&person.name).map(|it| &it.password) != hash.as_ref() {
-            return Err(wrong());
+    let same_gateway = gateway.clone();
+    let token = change_state(gateway, move |state, journal| {
+        if state.users.get(&person.name).map(|user| &user.password) != checked_hash.as_ref() {
+            return Err(wrong_password());
         }
-        journal.grant(Entry { who: Some(person.name.clone()), ..entry_from(from, "login") });
+        journal.grant(Actor::remote(Some(person.name.clone()), from).entry("login"));
+        // The person may have left a group that their links depend on.
         state.update_groups(&person);
-        current.config().settings.end_unsupported(state, journal);
-        state.log_in(person, time).map_err(internal)
+        same_gateway.config().policy().end_unsupported(state, journal);
+        state.log_in(person, time).map_err(internal_error)
     });
-    Ok(config.set_cookie(LOGIN_COOKIE, &token.await?, time.as_secs()))
+    Ok(cookies::LOGIN.set(&config, &token.await?, time))
 }
 
+/// `DELETE /api/login`
 pub async fn log_out(
     State(gateway): Shared,
-    LoggedIn(visitor, _): LoggedIn,
+    LoggedIn { visitor, .. }: LoggedIn,
 ) -> Result<impl IntoResponse, ApiError> {
     if let Credential::Login(digest) = visitor.credential.clone() {
-        let removed = gateway.change(move |state, journal| {
-            journal.withdraw(visitor.entry("logout"));
-            Ok(state.logins.remove(&digest))
-        });
-        removed.await?;
+        change_state(&gateway, move |state, journal| {
+            journal.withdraw(visitor.actor().entry("logout"));
+            state.logins.remove(&digest);
+            Ok(())
+        })
+        .await?;
     }
     let config = gateway.config();
-    let cookies = [
-        config.set_cookie(LOGGED_OUT_COOKIE, "yes", MAX_DURATION.as_secs()),
-        config.set_cookie(LOGIN_COOKIE, "", 0),
-    ];
+    let cookies =
+        [cookies::LOGGED_OUT.set(&config, "yes", MAX_DURATION), cookies::LOGIN.clear(&config)];
     Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)))
-}
-
-fn provider(config: &Config) -> anyhow::Result<&Arc<Provider>> {
-    config.provider.as_ref().context("the gateway has no OpenID provider")
-}
-
-fn callback(config: &Config, headers: &HeaderMap) -> String {
-    format!("{}/openid/callback", config.site(headers))
-}
-
-fn back_with_problem(config: &Config, cause: anyhow::Error) -> Response {
-    let problem = reason(&cause);
-    warn!("a login through OpenID has failed: {problem}");
-    let problem: String = problem.chars().take(MAX_PROBLEM_CHARACTERS).collect();
-    ([config.set_cookie(PROBLEM_COOKIE, &problem, OPENID_DEADLINE.as_secs())], Redirect::to("../"))
-        .into_response()
-}
-
-#[derive(Deserialize)]
-pub struct Wish {
-    next: Option<String>,
-}
-
-pub async fn start_openid(
-    State(gateway): Shared,
-    headers: HeaderMap,
-    Query(Wish { next }): Query<Wish>,
-) -> Response {
-    let config = gateway.config();
-    let must_ask = config.cookie(&headers, LOGGED_OUT_COOKIE).is_some();
-    let begin = async {
-        let (url, attempt) =
-            provider(&config)?.begin(&callback(&config, &headers), next, must_ask).await?;
-        let cookie = config.set_cookie(
-            ATTEMPT_COOKIE,
-            &serde_json::to_string(&attempt)?,
-            OPENID_DEADLINE.as_secs(),
-        );
-        Ok(([cookie], Redirect::to(&url)).into_response())
-    };
-    begin.await.unwrap_or_else(|cause| back_with_problem(&config, cause))
-}
-
-#[derive(Deserialize)]
-pub struct Return {
-    #[serde(default)]
-    state: String,
-    code: Option<String>,
-    error: Option<String>,
-}
-
-pub async fn finish_openid(
-    State(gateway): Shared,
-    Client(from): Client,
-    headers: HeaderMap,
-    Query(answer): Query<Return>,
-) -> Response {
-    let config = gateway.config();
-    let finish = async {
-        let attempt =
-            config.cookie(&headers, ATTEMPT_COOKIE).and_then(|it| serde_json::from_str(&it).ok());
-        let attempt: Attempt = attempt.context("the login has taken too long; try again")?;
-        let next = serde_urlencoded::to_string([("next", &attempt.next)])?;
-        let Some(code) = answer.code else {
-            let is_code = |error: &String| {
-                error.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-            };
-            bail!("the provider has refused: {}", answer.error.filter(is_code).unwrap_or_default());
-        };
-        let person = provider(&config)?
-            .finish(&callback(&config, &headers), attempt, &answer.state, &code)
-            .await?;
-        let cookies = [
-            log_in(&gateway, person, None, from).await?,
-            config.set_cookie(ATTEMPT_COOKIE, "", 0),
-            config.set_cookie(LOGGED_OUT_COOKIE, "", 0),
-        ];
-        Ok((AppendHeaders(cookies), Redirect::to(format!("../?{next}").trim_end_matches('?')))
-            .into_response())
-    };
-    finish.await.unwrap_or_else(|cause| back_with_problem(&config, cause))
 }

@@ -1,6 +1,6 @@
 //! The server's certificate.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -8,13 +8,23 @@ use rcgen::{CertificateParams, DnType, KeyPair};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{self, CertificateError, OtherError, ServerConfig};
+use virtgpud_base::files::read_text;
 
-const VERSION_1: &str = "it is of X.509 version 1, and version 3 is needed. Make it again with the \
+use super::pem::read_certificates;
+
+const VERSION_1_HINT: &str = "it is of X.509 version 1, and version 3 is needed. Make it again with the \
     host's name as an extension: give `openssl req` the option `-addext subjectAltName=DNS:HOST`, \
     and `openssl x509 -req`, if you use that, `-copy_extensions copy`";
+
+/// The PEM files of a certificate chain and of its key.
+#[derive(Clone)]
+pub struct CertificateFiles {
+    pub chain: PathBuf,
+    pub key: PathBuf,
+}
 
 /// A certificate chain and its key, in DER.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -24,10 +34,11 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Both files are PEM. The first holds the chain, our own certificate first.
+    /// Reads two PEM files, and checks that they belong together. `certificate` holds the chain, our
+    /// own certificate first.
     pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
-        let chain = super::pem::read_certificates(certificate)?;
-        let private = virtgpud_base::files::read_text(key)
+        let chain = read_certificates(certificate)?;
+        let private = read_text(key)
             .map_err(anyhow::Error::from)
             .and_then(|text| Ok(PrivateKeyDer::from_pem_slice(text.as_bytes())?))
             .with_context(|| {
@@ -35,9 +46,8 @@ impl Identity {
             })?;
         let identity = Self { chain, key: private.secret_der().to_vec() };
         identity.acceptor().map_err(|cause| {
-            // rustls passes this one on only as an opaque error.
-            let is_old = format!("{cause:?}").contains("UnsupportedCertVersion");
-            let cause = if is_old { VERSION_1.into() } else { cause.to_string() };
+            let cause =
+                if is_version_1(&cause) { VERSION_1_HINT.into() } else { cause.to_string() };
             anyhow!(
                 "{} is not a usable certificate for the key in {}: {cause}",
                 certificate.display(),
@@ -47,12 +57,13 @@ impl Identity {
         Ok(identity)
     }
 
-    /// As browsers show it.
+    /// The SHA-256 fingerprint of our own certificate, as browsers show it.
     pub fn fingerprint(&self) -> String {
         let digest = Sha256::digest(self.chain.first().map_or(&[][..], Vec::as_slice));
         digest.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
     }
 
+    /// The server's side of TLS with this certificate.
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
         let chain = self.chain.iter().cloned().map(CertificateDer::from).collect();
         let key = PrivateKeyDer::try_from(self.key.clone()).map_err(anyhow::Error::msg)?;
@@ -64,6 +75,17 @@ impl Identity {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config).into())
     }
+}
+
+/// Whether rustls has refused a certificate for its X.509 version. It has no variant of its own for
+/// that, and passes on the error of webpki.
+fn is_version_1(failure: &anyhow::Error) -> bool {
+    let Some(rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause)))) =
+        failure.downcast_ref()
+    else {
+        return false;
+    };
+    matches!(cause.downcast_ref(), Some(webpki::Error::UnsupportedCertVersion))
 }
 
 /// Makes a self-signed certificate for those host names. Returns it and its key, in PEM.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 
-pub use self::identity::{Identity, self_signed};
+pub use self::identity::{CertificateFiles, Identity, self_signed};
 pub use self::trust::{Connector, Trust, load_system_roots};
 
 #[allow(

@@ -16,24 +16,28 @@ use crate::limits::MAX_QMP_LINE;
 /// What a command has returned, or why QEMU has refused it.
 pub type Answer = Result<Value, String>;
 
+/// The connection to one QEMU, which runs one command at a time.
 pub struct Connection {
-    /// Locked from a command to its answer.
-    line: Mutex<(OwnedWriteHalf, mpsc::Receiver<(u64, Answer)>)>,
-    /// By this, the answer to a command whose caller has left is told from the next.
+    /// The socket, and the answers with their ids. It is locked from a command to its answer.
+    exchange: Mutex<(OwnedWriteHalf, mpsc::Receiver<(u64, Answer)>)>,
+    /// The id of the last command. Ids let us skip the answer to a command whose caller has left.
     last_id: Cell<u64>,
 }
 
 impl Connection {
-    /// The future reads from QEMU until it has gone, and shows each event to `on_event`.
+    /// Also returns a future, which must be polled for any command to be answered. It reads from QEMU
+    /// until that has gone, and shows each event to `on_event`.
     pub fn new(
         stream: tokio::net::UnixStream,
         on_event: impl Fn(&Value),
     ) -> (Self, impl Future<Output = io::Result<()>>) {
-        let ((reader, writer), (sender, answers)) = (stream.into_split(), mpsc::channel(1));
-        let connection = Self { line: Mutex::new((writer, answers)), last_id: Cell::new(0) };
+        let (reader, writer) = stream.into_split();
+        let (sender, answers) = mpsc::channel(1);
+        let connection = Self { exchange: Mutex::new((writer, answers)), last_id: Cell::new(0) };
         (connection, listen(reader, sender, on_event))
     }
 
+    /// Runs a command. The outer error means that the connection has failed.
     pub async fn call(&self, command: &str, arguments: Value) -> io::Result<Answer> {
         self.call_with(command, arguments, &[]).await
     }
@@ -44,14 +48,14 @@ impl Connection {
         Ok(answer.ok().as_ref().and_then(Value::as_str).map(String::from))
     }
 
-    /// Sends a descriptor along, if there is one in `fds`.
+    /// Like [`Self::call`], and sends a descriptor along if there is one in `fds`.
     pub async fn call_with(
         &self,
         command: &str,
         arguments: Value,
         fds: &[BorrowedFd<'_>],
     ) -> io::Result<Answer> {
-        let (writer, answers) = &mut *self.line.lock().await;
+        let (writer, answers) = &mut *self.exchange.lock().await;
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
         let request = json!({ "execute": command, "arguments": arguments, "id": id }).to_string();
@@ -64,6 +68,7 @@ impl Connection {
             let bytes = [IoSlice::new(request.as_bytes())];
             Ok(sendmsg(writer.as_ref(), &bytes, &mut control, SendFlags::NOSIGNAL)?)
         };
+        // The descriptor goes with the first bytes. The rest, if any, needs no `sendmsg`.
         let sent = writer.as_ref().async_io(Interest::WRITABLE, send).await?;
         writer.write_all(&request.as_bytes()[sent..]).await?;
         loop {

@@ -18,9 +18,16 @@ use virtgpud_ipc::input::{Inbox, InputDevice};
 use super::connection::Connection;
 use crate::limits::{QMP_DEVICE_POLL, QMP_KEY_GAP, QMP_RETRY};
 
-/// How QEMU refuses input while the VM is paused.
-const PAUSED: &str = "not running";
+/// QMP's names for [`BUTTONS`], in that order.
+const BUTTON_NAMES: [&str; BUTTONS.len()] = ["left", "middle", "right", "side", "extra"];
 
+/// Whether QEMU has refused input because the VM is paused. QMP calls every such refusal a
+/// `GenericError`, so only its text tells.
+fn is_paused(refusal: &str) -> bool {
+    refusal.contains("not running")
+}
+
+/// QEMU's own keyboard and tablet.
 pub struct Devices<'a> {
     pub qemu: &'a Connection,
     pub input: &'a Arc<Inbox>,
@@ -29,15 +36,16 @@ pub struct Devices<'a> {
 }
 
 impl Devices<'_> {
+    /// Delivers the console's reports until the connection fails.
     pub async fn drive(&self) -> io::Result<()> {
         let drive = |kind| self.drive_one(self.input.device(kind));
         tokio::try_join!(drive(Kind::Keyboard), drive(Kind::Tablet)).map(drop)
     }
 
-    async fn time_to_look(&self) {
+    async fn wait_for_next_poll(&self) {
         sleep(QMP_DEVICE_POLL).await;
-        if let Some(reason) = self.look_again {
-            reason.notified().await;
+        if let Some(look_again) = self.look_again {
+            look_again.notified().await;
         }
     }
 
@@ -56,12 +64,12 @@ impl Devices<'_> {
                     device.reset();
                     is_found = false;
                 },
-                () = self.time_to_look(), if !is_found => {}
+                () = self.wait_for_next_poll(), if !is_found => {}
             }
         }
     }
 
-    /// `None` while a pause keeps us from knowing.
+    /// Whether QEMU has such a device. `None` while a pause keeps us from knowing.
     async fn has_device(&self, kind: Kind) -> io::Result<Option<bool>> {
         // Nothing lists keyboards, so we release a key that none of them has.
         let key = json!({ "down": false, "key": { "type": "qcode", "data": "unmapped" } });
@@ -73,12 +81,12 @@ impl Devices<'_> {
         Ok(match answer {
             Ok(Value::Array(mice)) => Some(mice.iter().any(|mouse| mouse["absolute"] == true)),
             Ok(_) => Some(true),
-            Err(reason) if reason.contains(PAUSED) => None,
+            Err(reason) if is_paused(&reason) => None,
             Err(_) => Some(false),
         })
     }
 
-    /// Returns whether QEMU took all of it.
+    /// Sends one report. Returns whether QEMU took all of it.
     async fn deliver(&self, report: Vec<Event>) -> io::Result<bool> {
         for group in report.split(|event| *event == Event::Sync) {
             let events: Vec<_> = group.iter().copied().flat_map(translate).collect();
@@ -86,7 +94,7 @@ impl Devices<'_> {
                 match self.qemu.call("input-send-event", json!({ "events": events })).await? {
                     Ok(_) => break,
                     // A release must not be lost.
-                    Err(reason) if reason.contains(PAUSED) => sleep(QMP_RETRY).await,
+                    Err(reason) if is_paused(&reason) => sleep(QMP_RETRY).await,
                     Err(reason) => {
                         warn!("QEMU refused input: {reason}");
                         return Ok(false);
@@ -107,24 +115,35 @@ impl Devices<'_> {
     }
 }
 
+/// The QMP `InputEvent`s for one evdev event.
 fn translate(event: Event) -> Vec<Value> {
-    let button =
-        |name: &str, down: bool| json!({ "type": "btn", "data": { "button": name, "down": down } });
     match event {
-        Event::Key(code, down) => match BUTTONS.iter().position(|&button| button == code) {
-            Some(index) => vec![button(["left", "middle", "right", "side", "extra"][index], down)],
-            None => to_scancode(code)
-                .map(|number| json!({ "type": "key", "data": { "down": down, "key": { "type": "number", "data": number } } }))
-                .into_iter()
-                .collect(),
-        },
-        Event::Absolute(axis, value) => {
-            vec![json!({ "type": "abs", "data": { "axis": if axis == AXIS_X { "x" } else { "y" }, "value": value } })]
+        Event::Key(code, down) => {
+            if let Some(index) = BUTTONS.iter().position(|&button| button == code) {
+                return vec![button_event(BUTTON_NAMES[index], down)];
+            }
+            let Some(scancode) = to_scancode(code) else { return Vec::new() };
+            let key = json!({ "type": "number", "data": scancode });
+            vec![json!({ "type": "key", "data": { "down": down, "key": key } })]
         }
-        Event::Relative(wheel, value) => {
-            let names = if wheel == WHEEL { ["wheel-down", "wheel-up"] } else { ["wheel-left", "wheel-right"] };
-            [true, false].map(|down| button(names[usize::from(value > 0)], down)).into()
+        Event::Absolute(axis, value) => {
+            let axis = if axis == AXIS_X { "x" } else { "y" };
+            vec![json!({ "type": "abs", "data": { "axis": axis, "value": value } })]
+        }
+        // For QEMU, a step of a wheel is a click of a button.
+        Event::Relative(wheel, steps) => {
+            let name = match (wheel == WHEEL, steps > 0) {
+                (true, true) => "wheel-up",
+                (true, false) => "wheel-down",
+                (false, true) => "wheel-right",
+                (false, false) => "wheel-left",
+            };
+            vec![button_event(name, true), button_event(name, false)]
         }
         Event::Sync => Vec::new(),
     }
+}
+
+fn button_event(name: &str, down: bool) -> Value {
+    json!({ "type": "btn", "data": { "button": name, "down": down } })
 }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use log::{info, warn};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
@@ -30,6 +30,7 @@ use self::input::Devices;
 use super::memory_file::MemoryFile;
 use crate::limits::MAX_CLOSED_PORTS;
 
+/// Our end of QEMU's monitor. It outlives both QEMUs and consoles.
 pub struct Qmp {
     listener: UnixListener,
     qemu: RefCell<Option<Rc<Connection>>>,
@@ -37,12 +38,15 @@ pub struct Qmp {
     input: Arc<Inbox>,
     /// Unless this is true, we poll for a missing input device only while screendumps are taken.
     takes_all_input: bool,
-    looked_at: Notify,
-    /// For QEMU to write, and for the console to read.
-    screendump: (File, File),
+    /// Notified at each screendump.
+    screendump_taken: Notify,
+    /// The screendump's file, as QEMU gets it.
+    screendump_writer: File,
+    /// The screendump's file, as the console gets it.
+    screendump_reader: File,
 }
 
-/// The supervisor's ends of a [`MonitorChannels`].
+/// The supervisor's ends of the channels in [`MonitorChannels`].
 pub struct Channels {
     commands: Endpoint<Event, Command>,
     input: Endpoint<SinkState, Report>,
@@ -58,8 +62,9 @@ impl Qmp {
             state: watch::Sender::default(),
             input: Arc::default(),
             takes_all_input,
-            looked_at: Notify::new(),
-            screendump: (file.write_only()?, file.read_only()?),
+            screendump_taken: Notify::new(),
+            screendump_writer: file.write_only()?,
+            screendump_reader: file.read_only()?,
         })
     }
 
@@ -78,12 +83,37 @@ impl Qmp {
                 },
                 stream = self.accept() => arrived = Some(stream),
             }
-            self.qemu.take();
-            self.state
-                .send_modify(|state| (state.is_connected, state.has_boot_screen) = (false, false));
-            self.input.device(Kind::Keyboard).reset();
-            self.input.device(Kind::Tablet).reset();
-            self.input.change_leds(|leds| *leds = Leds::default());
+            self.forget_qemu();
+        }
+    }
+
+    fn forget_qemu(&self) {
+        self.qemu.take();
+        self.state.send_modify(|state| {
+            state.is_connected = false;
+            state.has_boot_screen = false;
+        });
+        self.input.device(Kind::Keyboard).reset();
+        self.input.device(Kind::Tablet).reset();
+        self.input.change_leds(|leds| *leds = Leds::default());
+    }
+
+    /// Acts on one of QEMU's events. The id of a serial port that has closed goes to `closed_ports`.
+    fn handle_event(&self, event: &Value, closed_ports: &mpsc::Sender<String>) {
+        match event["event"].as_str() {
+            Some("RESET") => {
+                self.input.change_leds(|leds| *leds = Leds::default());
+                self.state.send_modify(|state| {
+                    state.resets += 1;
+                    state.agent_closings += 1;
+                });
+            }
+            Some("VSERPORT_CHANGE") if event["data"]["open"] == false => {
+                if let Some(id) = event["data"]["id"].as_str() {
+                    let _ = closed_ports.try_send(id.to_owned());
+                }
+            }
+            _ => {}
         }
     }
 
@@ -99,27 +129,19 @@ impl Qmp {
 
     async fn serve_one(&self, stream: UnixStream) -> io::Result<()> {
         let (closed_ports, mut ports_to_name) = mpsc::channel(MAX_CLOSED_PORTS);
-        let (qemu, listening) = Connection::new(stream, |event| match event["event"].as_str() {
-            Some("RESET") => {
-                self.input.change_leds(|leds| *leds = Leds::default());
-                self.state.send_modify(|it| {
-                    (it.resets, it.agent_closings) = (it.resets + 1, it.agent_closings + 1)
-                });
-            }
-            Some("VSERPORT_CHANGE") if event["data"]["open"] == false => {
-                event["data"]["id"].as_str().map(|id| closed_ports.try_send(id.to_owned()));
-            }
-            _ => {}
-        });
+        let (qemu, listening) =
+            Connection::new(stream, |event| self.handle_event(event, &closed_ports));
         let qemu = Rc::new(qemu);
         let work = async {
             qemu.call("qmp_capabilities", json!({})).await?.map_err(io::Error::other)?;
-            let has_boot_screen = screendump::prepare(&qemu, &self.screendump.0).await?;
+            let has_boot_screen = screendump::prepare(&qemu, &self.screendump_writer).await?;
             self.qemu.replace(Some(qemu.clone()));
-            self.state
-                .send_modify(|it| (it.is_connected, it.has_boot_screen) = (true, has_boot_screen));
+            self.state.send_modify(|state| {
+                state.is_connected = true;
+                state.has_boot_screen = has_boot_screen;
+            });
             info!("QEMU has connected its monitor");
-            let look_again = (!self.takes_all_input).then_some(&self.looked_at);
+            let look_again = (!self.takes_all_input).then_some(&self.screendump_taken);
             Devices { qemu: &qemu, input: &self.input, look_again }.drive().await
         };
         let watch_agent = async {
@@ -135,10 +157,10 @@ impl Qmp {
     }
 
     /// The channels for a new console.
-    pub fn link(&self) -> io::Result<(Channels, MonitorChannels)> {
-        let ((commands, far_commands), (input, far_input)) =
-            (virtgpud_ipc::pair()?, virtgpud_ipc::pair()?);
-        let screendump = Fd(self.screendump.1.try_clone()?.into());
+    pub fn new_channels(&self) -> io::Result<(Channels, MonitorChannels)> {
+        let (commands, far_commands) = virtgpud_ipc::pair()?;
+        let (input, far_input) = virtgpud_ipc::pair()?;
+        let screendump = Fd(self.screendump_reader.try_clone()?.into());
         Ok((
             Channels { commands, input },
             MonitorChannels { commands: far_commands, input: far_input, screendump },
@@ -148,17 +170,19 @@ impl Qmp {
     /// Serves a console until it has gone, or has broken the protocol.
     pub async fn serve_console(&self, Channels { commands, input }: Channels) -> io::Error {
         tokio::select! {
-            Err(error) = self.obey(commands) => error,
+            Err(error) = self.serve_commands(commands) => error,
             error = self.input.serve(input) => error,
         }
     }
 
+    /// Releases the keys that the last console has left down.
     pub fn release_keys(&self) {
         self.input.release_keys();
     }
 
-    async fn obey(&self, console: Endpoint<Event, Command>) -> io::Result<()> {
-        let ((events, mut commands), mut state) = (console.split_async()?, self.state.subscribe());
+    async fn serve_commands(&self, console: Endpoint<Event, Command>) -> io::Result<()> {
+        let (events, mut commands) = console.split_async()?;
+        let mut state = self.state.subscribe();
         state.mark_changed();
         loop {
             let event = tokio::select! {
@@ -175,8 +199,8 @@ impl Qmp {
         let qemu = self.qemu.borrow().clone().ok_or("QEMU's monitor is not connected")?;
         let answer = match command {
             Command::Screendump => {
-                self.looked_at.notify_waiters();
-                screendump::take(&qemu, &self.screendump.0).await
+                self.screendump_taken.notify_waiters();
+                screendump::take(&qemu, &self.screendump_writer).await
             }
             Command::Power(PowerAction::Button) => qemu.call("system_powerdown", json!({})).await,
             Command::Power(PowerAction::Reset) => qemu.call("system_reset", json!({})).await,

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::connection::{Answer, Connection};
 
-/// Far from the sets of libvirt, which counts from 0.
+/// The id of our descriptor set in QEMU. It is far from those of libvirt, which counts from 0.
 const DESCRIPTOR_SET: u32 = u32::from_be_bytes(*b"vgpu");
 
 /// Hands `file` to QEMU, if the machine has a boot screen. Returns whether it has.
@@ -28,6 +28,7 @@ pub async fn prepare(qemu: &Connection, file: &File) -> io::Result<bool> {
     Ok(qemu.call_with("add-fd", set, &[file.as_fd()]).await?.is_ok())
 }
 
+/// Has QEMU write the boot screen into `file`, which [`prepare`] has handed to it.
 pub async fn take(qemu: &Connection, mut file: &File) -> io::Result<Answer> {
     // QEMU empties the file, but writes from where it stopped the last time.
     file.rewind()?;

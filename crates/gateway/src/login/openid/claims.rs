@@ -4,31 +4,36 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use virtgpud_ipc::gateway::OpenId;
 
-use crate::rights::OPENID;
+use crate::rights::OPENID_PREFIX;
 use crate::store::Person;
 
+/// Google's issuer.
 pub const GOOGLE: &str = "https://accounts.google.com";
 /// The domains of Google's own mailboxes.
 const GMAIL: [&str; 2] = ["@gmail.com", "@googlemail.com"];
 /// The standard's claim that an address is verified, and Entra's, which is optional there.
 const VERIFIED: [&str; 2] = ["email_verified", "xms_edov"];
 
+/// What a provider has said about one person.
 pub struct Claims<'a> {
     settings: &'a OpenId,
-    /// Those of the ID token, and perhaps those of UserInfo.
+    /// The claims of the ID token, and perhaps after them those of UserInfo.
     sets: Vec<Value>,
 }
 
 impl<'a> Claims<'a> {
+    /// Begins with the claims of an ID token that has been verified.
     pub fn new(settings: &'a OpenId, signed: Value) -> Self {
         Self { settings, sets: vec![signed] }
     }
 
-    /// Some providers, such as Okta, keep a part of what we need out of the ID token.
+    /// Whether the claims so far name both the person and their groups. Some providers, such as Okta,
+    /// keep a part of that out of the ID token.
     pub fn are_complete(&self) -> bool {
         self.get(&self.settings.groups_claim).is_some() && self.person().is_ok()
     }
 
+    /// Adds the answer of the UserInfo endpoint, which must be about the same subject.
     pub fn add(&mut self, user_info: Value) -> Result<()> {
         ensure!(
             user_info["sub"] == self.sets[0]["sub"],
@@ -38,6 +43,7 @@ impl<'a> Claims<'a> {
         Ok(())
     }
 
+    /// The person and their groups, by the claims that the settings name.
     pub fn person(&self) -> Result<Person> {
         let OpenId { user_claim, groups_claim, .. } = self.settings;
         let name = self.get(user_claim).and_then(Value::as_str).filter(|name| !name.is_empty());
@@ -47,26 +53,29 @@ impl<'a> Claims<'a> {
         }
         let groups = match self.get(groups_claim) {
             Some(Value::Array(groups)) => groups.iter().filter_map(Value::as_str).collect(),
-            one => Vec::from_iter(one.and_then(Value::as_str)),
+            Some(Value::String(group)) => vec![group.as_str()],
+            _ => Vec::new(),
         };
         let groups = groups.into_iter().map(String::from).collect();
-        Ok(Person { name: format!("{OPENID}{name}"), groups })
+        Ok(Person { name: format!("{OPENID_PREFIX}{name}"), groups })
     }
 
     fn get(&self, name: &str) -> Option<&Value> {
         self.sets.iter().map(|set| &set[name]).find(|value| !value.is_null())
     }
 
-    /// Anyone can write another's address into their profile.
+    /// Fails unless the provider has verified that an email address is this person's. Anyone can write
+    /// another's address into their profile.
     fn check_address(&self, address: &str) -> Result<()> {
-        let about_it = self.sets.iter().filter(|set| set["email"] == address);
-        let mut verdicts = about_it.flat_map(|set| VERIFIED.map(|name| &set[name]));
+        let about_address = self.sets.iter().filter(|set| set["email"] == address);
+        let mut verdicts = about_address.flat_map(|set| VERIFIED.map(|name| &set[name]));
         let verdict = verdicts.find(|verdict| !verdict.is_null()).with_context(|| {
             format!(
                 "the provider does not say whether {address} is verified; at Entra, add the optional \
                  claim xms_edov, and elsewhere choose another user-claim"
             )
         })?;
+        // Providers send it as a boolean, a number or a text.
         let verdict = verdict.as_str().map_or(verdict.to_string(), str::to_ascii_lowercase);
         ensure!(
             matches!(&*verdict, "true" | "1"),

@@ -37,6 +37,7 @@ const FORM_ENCODED: &AsciiSet =
 pub struct Attempt {
     state: String,
     nonce: String,
+    /// PKCE's code verifier.
     verifier: String,
     /// The machine that the person wants.
     pub next: Option<String>,
@@ -58,20 +59,23 @@ struct Tokens {
     access_token: String,
 }
 
+/// A client of one OpenID provider.
 pub struct Provider {
     pub settings: OpenId,
     metadata: Cached<Result<Metadata, String>>,
 }
 
 impl Provider {
+    /// Checks the settings. The provider is not asked until the first login.
     pub fn new(settings: OpenId) -> Result<Self> {
         let issuer = settings.issuer.parse().ok().context("its issuer is not a URL")?;
         Server::of(&issuer, || settings.trust.connector())?;
         Ok(Self { settings, metadata: Cached::default() })
     }
 
-    /// Returns where to send the browser. The provider sends it back to `callback`. With `must_ask`,
-    /// the provider asks who is there even if it has a session in that browser.
+    /// Begins a login, and returns the URL to send the browser to. The provider sends it back to
+    /// `callback`. With `must_ask`, the provider asks who is there even if it has a session in that
+    /// browser.
     pub async fn begin(
         self: &Arc<Self>,
         callback: &str,
@@ -83,7 +87,9 @@ impl Provider {
         let attempt = Attempt { state: new_token()?, nonce: new_token()?, verifier, next };
         let challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&attempt.verifier));
         let mut scopes = vec!["openid"];
-        scopes.extend(self.settings.scopes.iter().map(String::as_str).filter(|it| *it != "openid"));
+        scopes.extend(
+            self.settings.scopes.iter().map(String::as_str).filter(|scope| *scope != "openid"),
+        );
         // Google has no `login`.
         let prompt = if self.settings.issuer == GOOGLE { "select_account" } else { "login" };
         let query = serde_urlencoded::to_string([
@@ -101,6 +107,7 @@ impl Provider {
         Ok((format!("{endpoint}{separator}{query}"), attempt))
     }
 
+    /// Finishes a login with the `state` and the `code` that the browser has brought back.
     pub async fn finish(
         self: &Arc<Self>,
         callback: &str,
@@ -118,7 +125,9 @@ impl Provider {
         let signed = token::verify(&tokens.id_token, &keys, &self.settings, &attempt.nonce)?;
 
         let mut claims = Claims::new(&self.settings, signed);
-        if let Some(endpoint) = metadata.userinfo_endpoint.filter(|_| !claims.are_complete()) {
+        if let Some(endpoint) = metadata.userinfo_endpoint
+            && !claims.are_complete()
+        {
             let bearer = format!("Bearer {}", tokens.access_token);
             let request = Request::get(endpoint).header(header::AUTHORIZATION, bearer);
             match self.fetch(request, String::new()).await {
@@ -129,6 +138,7 @@ impl Provider {
         claims.person()
     }
 
+    /// Exchanges an authorization code for tokens.
     async fn redeem(
         &self,
         metadata: &Metadata,
@@ -148,7 +158,7 @@ impl Provider {
         match client_secret {
             Some(secret) => {
                 let [id, secret] =
-                    [client_id, secret].map(|it| utf8_percent_encode(it, FORM_ENCODED));
+                    [client_id, secret].map(|text| utf8_percent_encode(text, FORM_ENCODED));
                 let basic = BASE64_STANDARD.encode(format!("{id}:{secret}"));
                 request = request.header(header::AUTHORIZATION, format!("Basic {basic}"));
             }
@@ -157,11 +167,13 @@ impl Provider {
         self.fetch(request, serde_urlencoded::to_string(form)?).await
     }
 
+    /// The provider's metadata, from the cache if that is recent.
     async fn metadata(self: &Arc<Self>) -> Result<Metadata> {
         let provider = self.clone();
         let discover = async move { provider.discover().await.map_err(|cause| reason(&cause)) };
-        let life = |found: &Result<_, _>| if found.is_ok() { OPENID_CACHE } else { Duration::ZERO };
-        let metadata = self.metadata.get(life, DIAL_DEADLINE, discover).await;
+        let max_age =
+            |found: &Result<_, _>| if found.is_ok() { OPENID_CACHE } else { Duration::ZERO };
+        let metadata = self.metadata.get(max_age, DIAL_DEADLINE, discover).await;
         let metadata = metadata.unwrap_or(Err("it does not answer".into()));
         metadata.map_err(|cause| anyhow!("cannot reach the provider: {cause}"))
     }
@@ -178,6 +190,7 @@ impl Provider {
         Ok(metadata)
     }
 
+    /// Sends a request to the provider, and parses its JSON answer.
     async fn fetch<T: DeserializeOwned>(&self, request: Builder, body: String) -> Result<T> {
         let request = request.header(header::ACCEPT, "application/json").body(body.into())?;
         let server = Server::of(request.uri(), || self.settings.trust.connector())?;

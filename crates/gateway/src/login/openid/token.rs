@@ -17,7 +17,7 @@ pub struct KeySet {
     keys: Vec<Value>,
 }
 
-/// Returns the token's claims.
+/// Checks an ID token's signature, issuer, audience, expiry and nonce, and returns its claims.
 pub fn verify(token: &str, keys: &KeySet, settings: &OpenId, nonce: &str) -> Result<Value> {
     let header = decode_header(token).map_err(|_| anyhow!(BAD_SIGNATURE))?;
     let mut validation = Validation::new(header.alg);

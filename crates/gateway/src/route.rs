@@ -4,6 +4,7 @@ use axum::http::Method;
 
 use crate::store::Right;
 
+/// One of the web viewer's routes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     About,
@@ -17,6 +18,7 @@ pub enum Route {
 }
 
 impl Route {
+    /// The route with that method, and that last part of its path.
     pub fn find(method: &Method, name: &str) -> Option<Self> {
         let routes: &[_] = match *method {
             Method::GET => &[
@@ -34,7 +36,7 @@ impl Route {
         routes.iter().copied().find(|route| route.name() == name)
     }
 
-    /// The last part of its path, at the gateway and at a backend.
+    /// The last part of the route's path, at the gateway and at a backend.
     pub fn name(self) -> &'static str {
         match self {
             Self::About => "about",
@@ -47,6 +49,7 @@ impl Route {
         }
     }
 
+    /// The least right with which a visitor may use the route.
     pub fn needs(self) -> Right {
         match self {
             Self::About | Self::Thumbnail | Self::Session | Self::Pictures | Self::Sound => {
@@ -56,7 +59,7 @@ impl Route {
         }
     }
 
-    /// For one that is a WebSocket, what the audit log calls it.
+    /// What the audit log calls the route's WebSocket. `None` for a plain request.
     pub fn channel(self) -> Option<&'static str> {
         match self {
             Self::Session => Some("session"),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -11,10 +12,12 @@ use axum::http::HeaderName;
 use clap::ValueEnum;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
+use virtgpud_config::file::path_in;
 use virtgpud_config::values;
 use virtgpud_ipc::gateway::Rule;
 use virtgpud_net::{Address, Site, SocketMode};
 
+/// The whole file. `docs/gateway.md` describes each key.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct File {
@@ -26,7 +29,7 @@ pub struct File {
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub plain_http: bool,
-    pub login_time: Option<Parsed<Time>>,
+    pub login_time: Option<Time>,
     pub metrics_token_file: Option<PathBuf>,
     pub rule: Vec<Rule>,
     pub machine: BTreeMap<String, Machine>,
@@ -35,6 +38,7 @@ pub struct File {
     pub kubernetes: Option<Kubernetes>,
 }
 
+/// `[machine.NAME]`: a backend if it has a `url`, and a VNC server if it has `vnc`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Machine {
@@ -48,6 +52,7 @@ pub struct Machine {
     pub ca_file: Option<PathBuf>,
 }
 
+/// `[openid]`
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct OpenId {
@@ -58,20 +63,22 @@ pub struct OpenId {
     pub scopes: Option<Vec<String>>,
     pub user_claim: Option<String>,
     pub groups_claim: Option<String>,
-    pub link_time: Option<Parsed<Time>>,
+    pub link_time: Option<Time>,
     pub ca_file: Option<PathBuf>,
 }
 
+/// `[proxy]`
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Proxy {
     #[serde(default)]
-    pub from: Vec<Parsed<Network>>,
+    pub from: Vec<Network>,
     pub user_header: Option<Parsed<HeaderName>>,
     pub groups_header: Option<Parsed<HeaderName>>,
-    pub link_time: Option<Parsed<Time>>,
+    pub link_time: Option<Time>,
 }
 
+/// `[kubernetes]`
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Kubernetes {
@@ -85,6 +92,14 @@ pub struct Kubernetes {
 
 /// A text that is read as a flag's value would be.
 pub struct Parsed<T>(pub T);
+
+impl<T> Deref for Parsed<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
@@ -110,23 +125,63 @@ impl<'de, T: ValueEnum> Deserialize<'de> for Choice<T> {
     }
 }
 
-pub struct Time(pub Duration);
+/// A duration, written as for a flag.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Time(Duration);
 
-impl FromStr for Time {
-    type Err = String;
+impl TryFrom<String> for Time {
+    type Error = String;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        values::duration(text).map(Self)
+    fn try_from(text: String) -> Result<Self, String> {
+        values::duration(text.trim()).map(Self)
     }
 }
 
+impl From<Time> for Duration {
+    fn from(time: Time) -> Self {
+        time.0
+    }
+}
+
+/// A network, or a single address.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
 pub struct Network(pub IpNet);
 
-impl FromStr for Network {
-    type Err = &'static str;
+impl TryFrom<String> for Network {
+    type Error = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-        network.map(Self).ok_or("expected an address or a network, such as 10.0.0.1 or 10.0.0.0/8")
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim();
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| "expected an address or a network, such as 10.0.0.1 or 10.0.0.0/8")
+    }
+}
+
+/// Resolves the paths that are written in one config file.
+#[derive(Default)]
+pub struct Paths {
+    config_file: PathBuf,
+}
+
+impl Paths {
+    pub fn new(config_file: PathBuf) -> Self {
+        Self { config_file }
+    }
+
+    pub fn resolve(&self, written: &Path) -> PathBuf {
+        path_in(&self.config_file, written)
+    }
+
+    /// Reads the file that an optional key names.
+    pub fn read<T>(
+        &self,
+        written: &Option<PathBuf>,
+        read: impl Fn(&Path) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Option<T>> {
+        written.as_ref().map(|path| read(&self.resolve(path))).transpose()
     }
 }
