@@ -1,9 +1,12 @@
-//! The manual's links lead somewhere, and it lists every route of the API.
+//! The manual's links lead somewhere, and it lists every route and every error code of the API.
 
 use std::fs;
 use std::path::Path;
 
-use crate::support::SOURCE;
+use virtgpud_control::ErrorCode;
+
+use crate::api::openapi_document;
+use crate::support::{Backend, SOURCE};
 
 /// As GitHub makes them.
 fn anchors(page: &str) -> Vec<String> {
@@ -46,13 +49,26 @@ fn every_link_has_its_page_and_its_heading() {
 
 #[test]
 fn the_page_of_the_api_has_every_route() {
-    let read = |file| fs::read_to_string(Path::new(SOURCE).join(file)).unwrap();
-    let (page, openapi) = (read("docs/api.md"), read("crates/console/src/api/openapi.json"));
-    let openapi: serde_json::Value = serde_json::from_str(&openapi).unwrap();
+    let page = fs::read_to_string(Path::new(SOURCE).join("docs/api.md")).unwrap();
+    let openapi = openapi_document(&Backend::start("--renderer 2d"));
     for (path, operations) in openapi["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys().filter(|key| *key != "parameters") {
             let route = format!("`{} {path}`", method.to_uppercase());
             assert!(page.contains(&route), "docs/api.md lacks {route}");
         }
     }
+}
+
+#[test]
+fn the_page_of_the_api_has_every_error_code_with_its_status() {
+    let page = fs::read_to_string(Path::new(SOURCE).join("docs/api.md")).unwrap();
+    let (_, errors) = page.split_once("## Errors").unwrap();
+    let openapi = openapi_document(&Backend::start("--renderer 2d"));
+    let names = openapi["components"]["schemas"]["ErrorCode"]["enum"].as_array().unwrap();
+    for name in names {
+        let code: ErrorCode = serde_json::from_value(name.clone()).unwrap();
+        let row = format!("| `{}` | {} |", name.as_str().unwrap(), code.status().as_u16());
+        assert!(errors.contains(&row), "docs/api.md lacks {row}");
+    }
+    assert_eq!(errors.lines().filter(|line| line.starts_with("| `")).count(), names.len());
 }

@@ -3,11 +3,12 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use virtgpud_control::requests::{Click, Drag, Held, Keys, Point, Power, Scroll, Text};
-use virtgpud_control::{ErrorCode, Signal};
+use virtgpud_control::{ApiError, ErrorCode, Signal};
 use virtgpud_screen::Rect;
 
+use super::extract::{Head, JsonBody, seconds};
 use super::screen::no_picture;
-use super::{ApiError, Body, Head, Result, Server, Shared, seconds};
+use super::{Result, Server, Shared};
 use crate::input::{Buttons, InputError};
 use crate::limits::DRAG_TIME;
 
@@ -26,27 +27,54 @@ impl From<InputError> for ApiError {
     }
 }
 
+/// Press keys
+#[utoipa::path(post, path = "/v1/keys",
+    request_body(
+        content = Keys,
+        example = json!({ "keys": ["ctrl+alt+t", "Return"], "hold": 0.01 }),
+    ),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
 pub async fn keys(
     State(server): Shared,
-    Body(Keys { keys, hold }): Body<Keys>,
+    JsonBody(Keys { keys, hold }): JsonBody<Keys>,
 ) -> Result<StatusCode> {
     server.guest.input.press(&keys, seconds(hold)?.unwrap_or_default()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Type text
+#[utoipa::path(post, path = "/v1/text",
+    request_body(content = Text, example = json!({ "text": "ls\n", "delay": 0.01 })),
+    responses(
+        (status = 204, description = "The guest has taken all of it. If the layout lacks a character, nothing is typed."),
+    ),
+)]
 pub async fn text(
     State(server): Shared,
-    Body(Text { text, delay }): Body<Text>,
+    JsonBody(Text { text, delay }): JsonBody<Text>,
 ) -> Result<StatusCode> {
     server.guest.input.type_text(&text, seconds(delay)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn hold(State(server): Shared, Body(held): Body<Held>) -> Result<StatusCode> {
+/// Press keys and buttons, and keep them down
+#[utoipa::path(post, path = "/v1/hold",
+    request_body(content = Held, example = json!({ "keys": ["shift"], "buttons": ["left"] })),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
+pub async fn hold(State(server): Shared, JsonBody(held): JsonBody<Held>) -> Result<StatusCode> {
     set_held(&server, held, true).await
 }
 
-pub async fn release(State(server): Shared, Body(held): Body<Held>) -> Result<StatusCode> {
+/// Let go of keys and buttons
+///
+/// A request that names none releases all that are held.
+#[utoipa::path(post, path = "/v1/release",
+    request_body(content = Held, example = json!({})),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
+pub async fn release(State(server): Shared, JsonBody(held): JsonBody<Held>) -> Result<StatusCode> {
     if held.keys.is_empty() && held.buttons.is_empty() {
         server.guest.input.release_buttons().await?;
         server.guest.input.release_keys().await?;
@@ -55,21 +83,26 @@ pub async fn release(State(server): Shared, Body(held): Body<Held>) -> Result<St
 }
 
 async fn set_held(server: &Server, held: Held, is_down: bool) -> Result<StatusCode> {
-    let buttons = held.buttons.iter().fold(0, |all, &button| all | Buttons::from(button).0);
+    let mut buttons = Buttons::NONE;
+    for button in held.buttons {
+        buttons.0 |= Buttons::from(button).0;
+    }
     server.guest.input.set_keys(&held.keys, is_down).await?;
-    server.guest.input.set_buttons(Buttons(buttons), is_down).await?;
+    server.guest.input.set_buttons(buttons, is_down).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Fails unless all of `points` lie on the screen of `head`.
 async fn check_points(server: &Server, head: usize, points: &[Point]) -> Result<()> {
-    // Its answer comes after any new size that the guest has set so far.
+    // The device answers in order, so after this we know of any new size that the guest has set.
     server.guest.device.status().await?;
     let screens = server.guest.device.screens();
     if screens.signal(head) == Signal::BootScreen {
         screens.capture(head).await;
     }
-    // A head that is asleep has no picture, and a click wakes it.
-    let size = screens.place(head).ok_or_else(|| no_picture(server, head))?.0.size();
+    // Use the head's place, not its picture. A head that is asleep has none, and a click wakes it.
+    let (place, _) = screens.place(head).ok_or_else(|| no_picture(server, head))?;
+    let size = place.size();
     match points.iter().find(|at| !size.rect().contains(Rect::new(at.x, at.y, 1, 1))) {
         Some(Point { x, y }) => {
             Err(ApiError::bad_request(format!("{x},{y} is outside the screen, which is {size}")))
@@ -83,18 +116,34 @@ async fn hover(server: &Server, head: usize, at: Point) -> Result<()> {
     Ok(server.guest.input.hover(head, at).await?)
 }
 
-pub async fn point(
+/// Move the pointer
+#[utoipa::path(post, path = "/v1/heads/{head}/move",
+    params(Head),
+    request_body(content = Point, example = json!({ "x": 10, "y": 20 })),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
+pub async fn move_pointer(
     State(server): Shared,
     Head(head): Head,
-    Body(at): Body<Point>,
+    JsonBody(at): JsonBody<Point>,
 ) -> Result<StatusCode> {
-    hover(&server, head, at).await.map(|()| StatusCode::NO_CONTENT)
+    hover(&server, head, at).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
+/// Point and click
+#[utoipa::path(post, path = "/v1/heads/{head}/click",
+    params(Head),
+    request_body(
+        content = Click,
+        example = json!({ "x": 10, "y": 20, "button": "right", "count": 2 }),
+    ),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
 pub async fn click(
     State(server): Shared,
     Head(head): Head,
-    Body(Click { x, y, button, count }): Body<Click>,
+    JsonBody(Click { x, y, button, count }): JsonBody<Click>,
 ) -> Result<StatusCode> {
     let count = Click::check_count(count.unwrap_or(1)).map_err(ApiError::bad_request)?;
     hover(&server, head, Point { x, y }).await?;
@@ -102,10 +151,19 @@ pub async fn click(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Turn the wheel
+#[utoipa::path(post, path = "/v1/heads/{head}/scroll",
+    params(Head),
+    request_body(
+        content = Scroll,
+        example = json!({ "direction": "down", "count": 2, "at": { "x": 10, "y": 20 } }),
+    ),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
 pub async fn scroll(
     State(server): Shared,
     Head(head): Head,
-    Body(Scroll { direction, count, at }): Body<Scroll>,
+    JsonBody(Scroll { direction, count, at }): JsonBody<Scroll>,
 ) -> Result<StatusCode> {
     if let Some(at) = at {
         hover(&server, head, at).await?;
@@ -114,10 +172,19 @@ pub async fn scroll(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Press a button, move, and let go
+#[utoipa::path(post, path = "/v1/heads/{head}/drag",
+    params(Head),
+    request_body(
+        content = Drag,
+        example = json!({ "from": { "x": 10, "y": 20 }, "to": { "x": 50, "y": 20 }, "button": "left", "duration": 0.05 }),
+    ),
+    responses((status = 204, description = "The guest has taken the events.")),
+)]
 pub async fn drag(
     State(server): Shared,
     Head(head): Head,
-    Body(Drag { from, to, button, duration }): Body<Drag>,
+    JsonBody(Drag { from, to, button, duration }): JsonBody<Drag>,
 ) -> Result<StatusCode> {
     let duration = seconds(duration)?.unwrap_or(DRAG_TIME);
     check_points(&server, head, &[from, to]).await?;
@@ -125,10 +192,41 @@ pub async fn drag(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Press the power button, or reset the machine
+#[utoipa::path(post, path = "/v1/power",
+    request_body(content = Power, example = json!({ "action": "button" })),
+    responses(
+        (status = 204, description = "It was done. Without QEMU's monitor, the button is the keyboard's power key, \
+                                      and a reset gives 409."),
+    ),
+)]
 pub async fn power(
     State(server): Shared,
-    Body(Power { action }): Body<Power>,
+    JsonBody(Power { action }): JsonBody<Power>,
 ) -> Result<StatusCode> {
     server.guest.power(action).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use virtgpud_ipc::evdev::Kind;
+
+    use super::*;
+    use crate::input::Sink;
+
+    #[test]
+    fn each_cause_has_its_code() {
+        for (error, code) in [
+            (InputError::NoDevice(Kind::Tablet, Sink::Virtio), ErrorCode::NoInputDevice),
+            (InputError::NoKey("é".into(), "us".parse().unwrap()), ErrorCode::UnknownKey),
+            (InputError::NoScancode("F24".into()), ErrorCode::UnknownKey),
+            (InputError::UnknownKey("nokey".into()), ErrorCode::UnknownKey),
+            (InputError::TooLong, ErrorCode::BadRequest),
+            (InputError::Busy, ErrorCode::TooManyTexts),
+            (InputError::Stopped, ErrorCode::TypingStopped),
+        ] {
+            assert_eq!(ApiError::from(error).code, code);
+        }
+    }
 }

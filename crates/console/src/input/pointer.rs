@@ -94,6 +94,7 @@ impl From<Direction> for Buttons {
 }
 
 impl Buttons {
+    pub const NONE: Self = Self(0);
     const LEFT: Self = Self(1 << 0);
     const MIDDLE: Self = Self(1 << 1);
     const RIGHT: Self = Self(1 << 2);
