@@ -20,22 +20,26 @@ use super::calls::Calls;
 use super::screens::{BootPictures, Screens};
 use crate::limits::RETURN_BATCH;
 
+/// The console's end of its channel to the device process.
 pub struct Device {
     requests: AsyncSender<Request>,
     calls: Calls<Answer>,
     screens: Arc<Screens>,
+    /// The open taps, by id.
     taps: Mutex<HashMap<u64, mpsc::UnboundedSender<Tapped>>>,
     last_tap: AtomicU64,
 }
 
-/// The tiles that the console is done with.
+/// The borrowed tiles that the console is done with, and has yet to give back to the device.
 #[derive(Default)]
 struct Returns {
     tiles: Mutex<Vec<Slot>>,
+    /// Notified when a whole batch has gathered.
     are_due: Notify,
 }
 
 impl Device {
+    /// Starts following the device's screens. `tiles` is the shared memory that holds their pixels.
     pub fn connect(
         channel: Endpoint<Request, Event>,
         tiles: File,
@@ -54,10 +58,12 @@ impl Device {
         Ok(device)
     }
 
+    /// What each head shows.
     pub fn screens(&self) -> &Arc<Screens> {
         &self.screens
     }
 
+    /// Asks the device for its part of the status.
     pub async fn status(&self) -> io::Result<DeviceStatus> {
         match self.call(Request::Status).await? {
             Answer::Status(status) => Ok(*status),
@@ -65,8 +71,8 @@ impl Device {
         }
     }
 
-    /// Asks the guest to change a head's mode. With `is_kept`, that is the preferred one from now
-    /// on, even if the guest cannot be told.
+    /// Asks the guest to change a head's mode. With `is_kept`, `size` becomes the preferred mode
+    /// even if the guest cannot be told now.
     pub async fn resize(
         &self,
         head: usize,
@@ -76,6 +82,7 @@ impl Device {
         self.change_monitor(Request::Resize { head, size, is_kept }).await
     }
 
+    /// Plugs a monitor into `head`. Without `size`, it has the mode that it had last.
     pub async fn plug(
         &self,
         head: usize,
@@ -84,7 +91,8 @@ impl Device {
         self.change_monitor(Request::Plug { head, size }).await
     }
 
-    /// With `is_brief`, the monitor comes back by itself if this process ends.
+    /// Unplugs the monitor of `head`. With `is_brief`, the device plugs it in again if this process
+    /// ends.
     pub async fn unplug(&self, head: usize, is_brief: bool) -> io::Result<Result<(), ResizeError>> {
         self.change_monitor(Request::Unplug { head, is_brief }).await
     }
@@ -96,26 +104,29 @@ impl Device {
         }
     }
 
-    /// QEMU's generic device does not pass a reset on, so the last picture would stay.
+    /// Tells the device that the VM was reset. QEMU's generic device does not pass a reset on, so
+    /// the last picture would stay.
     pub fn note_machine_reset(&self) {
         self.requests.post(&Request::MachineReset);
     }
 
-    /// No flush after this has returned is missed.
+    /// Opens a tap on `head`, which gets every flush that comes after this has returned.
     pub async fn tap(self: &Arc<Self>, head: usize) -> io::Result<Tap> {
-        // The device sends one screen at a time.
+        // This needs no bound, since the device sends one screen at a time.
         let (sender, screens) = mpsc::unbounded_channel();
-        let (id, boot) =
-            (self.last_tap.fetch_add(1, Relaxed), self.screens.subscribe_to_boot(head));
+        let id = self.last_tap.fetch_add(1, Relaxed);
+        let boot = self.screens.subscribe_to_boot(head);
         let tap = Tap { device: self.clone(), id, screens, boot };
         lock(&self.taps).insert(tap.id, sender);
-        self.call(Request::OpenTap { tap: tap.id, head }).await.map(|_| tap)
+        self.call(Request::OpenTap { tap: tap.id, head }).await?;
+        Ok(tap)
     }
 
     async fn call(&self, request: Request) -> io::Result<Answer> {
         self.calls.call(|| self.requests.post(&request)).await
     }
 
+    /// Handles the device's events until the channel closes.
     async fn listen(
         self: Arc<Self>,
         mut events: AsyncReceiver<Event>,
@@ -124,15 +135,16 @@ impl Device {
         let returns = Arc::new(Returns::default());
         let collected = returns.clone();
         let tiles = Borrower::new(tiles, move |slot| collected.push(slot));
-        // What the last update of each head stood for.
+        // Each head's screen after its last update. An update holds only what has changed since.
         let mut known: [Screen; MAX_HEADS] = Default::default();
-        // The weight of each head's updates that the device does not know to be taken.
+        // The weight of each head's updates that we have not yet acknowledged to the device.
         let mut taken = [0; MAX_HEADS];
         loop {
             let event = tokio::select! {
                 event = events.receive() => event?,
                 () = returns.are_due.notified() => {
-                    for tiles in std::mem::take(&mut *lock(&returns.tiles)).chunks(Request::MAX_TILES) {
+                    let due = std::mem::take(&mut *lock(&returns.tiles));
+                    for tiles in due.chunks(Request::MAX_TILES) {
                         self.requests.post(&Request::Return { tiles: tiles.to_vec() });
                     }
                     continue;
@@ -152,10 +164,14 @@ impl Device {
                 Event::Flush { tap, update } => {
                     let head = update.head;
                     let screen = apply(update, &mut known[head], &tiles)?;
-                    lock(&self.taps).get(&tap).map(|tap| tap.send(Tapped::Flush(screen)));
+                    if let Some(tap) = lock(&self.taps).get(&tap) {
+                        let _ = tap.send(Tapped::Flush(screen));
+                    }
                 }
                 Event::TapEnded { tap, missed } => {
-                    lock(&self.taps).remove(&tap).map(|tap| tap.send(Tapped::End { missed }));
+                    if let Some(tap) = lock(&self.taps).remove(&tap) {
+                        let _ = tap.send(Tapped::End { missed });
+                    }
                 }
                 Event::Answer(answer) => self.calls.answer(answer),
             }
@@ -163,6 +179,7 @@ impl Device {
     }
 }
 
+/// Applies an update to `known`, which is the screen after the last update, and returns the result.
 fn apply(update: Update, known: &mut Screen, borrower: &Arc<Borrower>) -> io::Result<Screen> {
     let earlier = std::mem::take(known);
     if let Some(FrameUpdate { size, tiles }) = update.frame {
@@ -174,10 +191,12 @@ fn apply(update: Update, known: &mut Screen, borrower: &Arc<Borrower>) -> io::Re
         known.frame = Some(frame);
     }
     known.cursor = update.cursor.and_then(|cursor| {
+        // An update has a shape only if that has changed.
         let shape = cursor.shape.map(Arc::new).or(earlier.cursor.map(|cursor| cursor.shape))?;
         Some(Cursor { shape, x: cursor.x, y: cursor.y })
     });
-    (known.serial, known.is_stale) = (update.serial, update.is_stale);
+    known.serial = update.serial;
+    known.is_stale = update.is_stale;
     Ok(known.clone())
 }
 
@@ -191,8 +210,8 @@ impl Returns {
     }
 }
 
-/// Every flush of one head, in order, and each picture of the boot screen that is fetched. The guest
-/// waits while a few flushes are untaken.
+/// A stream of every flush of one head, in order, and of each picture of the boot screen that is
+/// fetched. The guest is held up while a few flushes wait to be taken.
 pub struct Tap {
     device: Arc<Device>,
     id: u64,
@@ -200,15 +219,16 @@ pub struct Tap {
     boot: BootPictures,
 }
 
+/// What comes out of a [`Tap`].
 pub enum Tapped {
+    /// The screen as one flush has left it.
     Flush(Screen),
     /// The tap is closed and empty. The renderer has lost `missed` of its flushes.
-    End {
-        missed: u64,
-    },
+    End { missed: u64 },
 }
 
 impl Tap {
+    /// Waits for the next flush, or for the end.
     pub async fn next(&mut self) -> Tapped {
         tokio::select! {
             biased;
@@ -220,7 +240,7 @@ impl Tap {
         }
     }
 
-    /// Takes no further flushes.
+    /// Stops taking flushes. The ones that are under way still come, and then [`Tapped::End`].
     pub fn close(&self) {
         self.device.requests.post(&Request::CloseTap { tap: self.id });
     }

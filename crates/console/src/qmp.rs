@@ -13,6 +13,7 @@ use super::agent::Agent;
 use super::calls::Calls;
 use super::device::Device;
 
+/// The console's end of the channel on which the supervisor relays QEMU's monitor.
 pub struct Qmp {
     commands: AsyncSender<Command>,
     calls: Calls<Result<(), String>>,
@@ -20,6 +21,7 @@ pub struct Qmp {
 }
 
 impl Qmp {
+    /// Starts following QEMU's state, and passes its changes on to `device` and `agent`.
     pub fn connect(
         channel: Endpoint<Command, Event>,
         device: Arc<Device>,
@@ -27,15 +29,19 @@ impl Qmp {
         tasks: &mut Tasks,
     ) -> io::Result<Arc<Self>> {
         let (commands, mut events) = channel.split_async()?;
-        let (calls, is_connected) = (Calls::new("monitor of QEMU"), AtomicBool::new(false));
-        let qmp = Arc::new(Self { commands, calls, is_connected });
-        let (listener, mut known) = (qmp.clone(), None);
+        let qmp = Arc::new(Self {
+            commands,
+            calls: Calls::new("monitor of QEMU"),
+            is_connected: AtomicBool::new(false),
+        });
+        let listener = qmp.clone();
+        let mut last_state = None;
         tasks.spawn(async move {
             loop {
                 match events.receive().await? {
                     Event::Answer(answer) => listener.calls.answer(answer),
                     Event::State(state) => {
-                        let earlier = known.replace(state).unwrap_or(state);
+                        let earlier = last_state.replace(state).unwrap_or(state);
                         if state.resets != earlier.resets {
                             device.note_machine_reset();
                         }
@@ -51,10 +57,12 @@ impl Qmp {
         Ok(qmp)
     }
 
+    /// Whether QEMU is connected to the monitor's socket.
     pub fn is_connected(&self) -> bool {
         self.is_connected.load(Relaxed)
     }
 
+    /// Has QEMU run `command`, and returns once it has answered.
     pub async fn execute(&self, command: Command) -> io::Result<()> {
         self.calls.call(|| self.commands.post(&command)).await?.map_err(io::Error::other)
     }

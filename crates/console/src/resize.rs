@@ -1,10 +1,10 @@
 //! Having the guest change a head's size.
 //!
-//! There are two ways, and both are taken. GNOME follows a monitor's preferred mode, where the
+//! A resize goes to the guest in two ways at once. GNOME follows a monitor's preferred mode, where the
 //! VMM can tell the guest of it. Under X11 the agent sets the mode itself, on any VMM.
 //!
-//! sway and weston look at the preferred mode only when a monitor is plugged in. Unplugging it is left
-//! to an option, since XFCE then turns the screen off for good.
+//! sway and weston look at the preferred mode only when a monitor is plugged in. Unplugging it for
+//! a resize takes `--replug`, since XFCE then turns the screen off for good.
 
 use std::io;
 use std::sync::{self, Arc};
@@ -21,29 +21,32 @@ use super::agent::Agent;
 use super::device::Device;
 use crate::limits::REPLUG_DEADLINE;
 
-/// The agent's modes are a multiple of this wide.
+/// The width of each mode that the agent sets is a multiple of this.
 const WIDTH_STEP: u32 = 8;
 
+/// Passes requests for a head's size on to the guest, one at a time.
 pub struct Resizer {
     device: Arc<Device>,
     agent: Arc<Agent>,
-    /// The last request for each head, which the guest may not have followed yet. Held during a resize.
+    /// The last size asked of each head, which the guest may not have applied yet. The lock is held
+    /// throughout a resize.
     wanted: Mutex<[Option<Size>; MAX_HEADS]>,
-    /// For each head, who has asked for which size. The last one holds.
+    /// For each head, who has asked for which size, oldest first. The last claim is in force.
     claims: sync::Mutex<[Vec<(Asker, Size)>; MAX_HEADS]>,
+    /// Whether a resize unplugs the monitor first.
     replugs: bool,
 }
 
 /// Who asks for a size.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Asker {
-    /// The control API. It is refused if nothing can tell the guest now.
+    /// The control API. Its request is refused if nothing can tell the guest now.
     Script,
-    /// A viewer, by its id. If the agent is not there, the guest follows at the next login.
+    /// A viewer, by its id. If the agent is not running, the guest resizes at the next login.
     Viewer(u64),
 }
 
-fn for_agent(size: Size) -> Size {
+fn rounded_for_agent(size: Size) -> Size {
     Size::new(size.width - size.width % WIDTH_STEP, size.height)
 }
 
@@ -58,7 +61,9 @@ impl Resizer {
         })
     }
 
-    /// It goes on if the caller leaves, so that no monitor stays unplugged.
+    /// Asks the guest to give `head` the mode `size`.
+    ///
+    /// The work goes on even if the caller drops this future, so that no monitor stays unplugged.
     pub async fn resize(
         self: &Arc<Self>,
         head: usize,
@@ -74,23 +79,24 @@ impl Resizer {
         tokio::spawn(async move { resizer.tell_guest(head, size, asker).await }).await?
     }
 
-    /// Whose size the head was last asked to take.
+    /// Who has made the last request for the size of `head`.
     pub fn last_asker(&self, head: usize) -> Option<Asker> {
         lock(&self.claims)[head].last().map(|(asker, _)| *asker)
     }
 
-    /// A viewer has left. If the size was its own, the head goes back to the size that it displaced.
+    /// Drops the claim of a viewer that has left. If that claim was in force, and had displaced
+    /// another viewer's, the head goes back to that viewer's size.
     pub fn forget(self: &Arc<Self>, head: usize, viewer: Asker) {
         let was_last = self.last_asker(head) == Some(viewer);
         let claims = &mut lock(&self.claims)[head];
         claims.retain(|(asker, _)| *asker != viewer);
-        if let Some(&(asker @ Asker::Viewer(_), size)) = claims.last().filter(|_| was_last) {
+        if was_last && let Some(&(asker @ Asker::Viewer(_), size)) = claims.last() {
             let resizer = self.clone();
             tokio::spawn(async move { resizer.tell_guest(head, size, asker).await });
         }
     }
 
-    /// Without `size`, the monitor is as it was last.
+    /// Plugs a monitor into `head`. Without `size`, it has the mode that it had last.
     pub async fn plug(
         &self,
         head: usize,
@@ -100,15 +106,16 @@ impl Resizer {
         self.device.plug(head, size).await
     }
 
-    /// Until it is plugged in again, or resized.
+    /// Unplugs the monitor of `head`, until it is plugged in again or resized.
     pub async fn unplug(&self, head: usize) -> io::Result<Result<(), ResizeError>> {
         let mut wanted = self.wanted.lock().await;
         wanted[head] = None;
         self.device.unplug(head, false).await
     }
 
-    /// Returns whether the monitor is now unplugged.
-    async fn unplug_for(&self, head: usize, size: Size) -> io::Result<bool> {
+    /// With `--replug`, unplugs the monitor of `head` if it has another size than `size`, and waits
+    /// for the guest to notice. Returns whether the monitor is now unplugged.
+    async fn unplug_before_resize(&self, head: usize, size: Size) -> io::Result<bool> {
         let screens = self.device.screens();
         let is_other = screens.place(head).is_some_and(|(place, _)| place.size() != size);
         let is_unplugged = self.replugs
@@ -121,6 +128,7 @@ impl Resizer {
         Ok(is_unplugged)
     }
 
+    /// Sends the new size through the device, and then to the agent.
     async fn tell_guest(
         &self,
         head: usize,
@@ -128,27 +136,28 @@ impl Resizer {
         asker: Asker,
     ) -> io::Result<Result<(), ResizeError>> {
         let mut wanted = self.wanted.lock().await;
-        let is_kept = self.unplug_for(head, size).await?
-            || match self.agent.status() {
-                AgentStatus::Off => false,
-                AgentStatus::Absent => asker != Asker::Script,
-                AgentStatus::Connected => true,
-            };
+        let is_unplugged = self.unplug_before_resize(head, size).await?;
+        let agent_will_apply = match self.agent.status() {
+            AgentStatus::Off => false,
+            AgentStatus::Absent => asker != Asker::Script,
+            AgentStatus::Connected => true,
+        };
+        let is_kept = is_unplugged || agent_will_apply;
         let outcome = self.device.resize(head, size, is_kept).await?;
         if outcome.is_ok() {
-            wanted[head] = Some(for_agent(size));
+            wanted[head] = Some(rounded_for_agent(size));
             self.agent
                 .set_monitors(self.device.screens().arrange(|head, now| wanted[head].or(now)));
         }
         Ok(outcome)
     }
 
-    /// Watches for up to `patience` whether the guest takes that size.
-    pub async fn watch(&self, head: usize, size: Size, patience: Duration) -> ModeAnswer {
+    /// Waits up to `timeout` for `head` to show `size`, or the size that the agent rounds it to.
+    pub async fn watch(&self, head: usize, size: Size, timeout: Duration) -> ModeAnswer {
         let has_agent = self.agent.status() == AgentStatus::Connected;
         let is_followed =
-            |shown| shown == Some(size) || (has_agent && shown == Some(for_agent(size)));
-        let picture = self.device.screens().wait_for_size(head, patience, is_followed).await;
+            |shown| shown == Some(size) || (has_agent && shown == Some(rounded_for_agent(size)));
+        let picture = self.device.screens().wait_for_size(head, timeout, is_followed).await;
         ModeAnswer { followed: is_followed(picture), picture }
     }
 }

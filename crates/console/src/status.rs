@@ -12,14 +12,17 @@ use super::guest::Guest;
 use super::session::Sessions;
 use super::supervisor::Supervisor;
 
+/// All that it takes to put a backend's [`Status`] together.
 pub struct Reporter {
     pub guest: Guest,
     pub supervisor: Arc<Supervisor>,
     pub sessions: Arc<Sessions>,
     pub credentials: Arc<Credentials>,
+    /// The VM's name.
     pub name: Option<String>,
-    /// The supervisor's.
+    /// The supervisor's process id.
     pub pid: u32,
+    /// A random text that is new at each start of the backend.
     pub instance: String,
     pub sandbox: SandboxStatus,
     /// Where each head is served over VNC.
@@ -27,9 +30,10 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// Asks the device and the supervisor for their parts, and adds the console's own.
     pub async fn status(&self) -> Result<Status> {
-        let (mut device, processes) =
-            (self.guest.device.status().await?, self.supervisor.processes().await?);
+        let mut device = self.guest.device.status().await?;
+        let processes = self.supervisor.processes().await?;
         for (index, head) in device.heads.iter_mut().enumerate() {
             head.vnc = self.vnc_addresses.get(index).cloned();
             head.signal = Some(self.guest.device.screens().signal(index));

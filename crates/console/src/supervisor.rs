@@ -10,6 +10,7 @@ use virtgpud_ipc::{AsyncReceiver, AsyncSender};
 use super::calls::Calls;
 use super::credentials::Credentials;
 
+/// The console's end of its channel to the supervisor.
 pub struct Supervisor {
     requests: AsyncSender<Request>,
     calls: Calls<Processes>,
@@ -20,10 +21,12 @@ impl Supervisor {
         Self { requests, calls: Calls::new("supervisor") }
     }
 
+    /// Asks the supervisor for the state of its children.
     pub async fn processes(&self) -> io::Result<Processes> {
         self.calls.call(|| self.requests.post(&Request::Processes)).await
     }
 
+    /// Handles the supervisor's events until the channel closes: new secrets, pings and answers.
     pub async fn listen(
         self: Arc<Self>,
         mut events: AsyncReceiver<Event>,

@@ -3,17 +3,17 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use virtgpud_base::sync::lock;
 use virtgpud_control::requests::ClipboardType;
 
-use super::link::{Session, promptly};
+use super::content::Content;
 use super::message::Capabilities;
 use super::{Agent, AgentError};
 use crate::limits::{FIRST_GRAB_PATIENCE, GRAB_PATIENCE};
 
+/// Who owns the clipboard, and what is known of its content.
 #[derive(Default)]
 pub struct Clipboard {
     /// Counts the changes of `owner`.
@@ -26,16 +26,18 @@ pub struct Clipboard {
 /// Who has given the guest something to paste. A viewer's clipboard is taken back when it leaves.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Giver {
-    /// The control API. Its content stays.
+    /// The control API. What it gives stays until someone else copies.
     #[default]
     Script,
     /// A VNC viewer, by its id.
     Viewer(u64),
-    /// Any web page. Its clipboard comes in a request of its own, which names no session.
+    /// Any web page. Pages cannot be told apart, since a page's clipboard comes in a request that
+    /// names no session.
     Page,
 }
 
-/// Dropping it takes back what its giver has given, unless somebody has copied since.
+/// A guard that lives as long as a viewer is connected. Dropping it takes back what that viewer has
+/// given the guest, unless somebody has copied since.
 pub struct Presence {
     agent: Arc<Agent>,
     pub giver: Giver,
@@ -43,10 +45,11 @@ pub struct Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.agent.clipboard.send_if_modified(|it| {
-            let is_given = matches!(it.owner, Owner::Host(_)) && it.giver == self.giver;
+        self.agent.clipboard.send_if_modified(|clipboard| {
+            let is_given =
+                matches!(clipboard.owner, Owner::Host(_)) && clipboard.giver == self.giver;
             if is_given {
-                it.change(Owner::Withdrawn);
+                clipboard.change(Owner::Withdrawn);
             }
             is_given
         });
@@ -65,53 +68,24 @@ impl Clipboard {
     }
 }
 
+/// Who has copied last.
 #[derive(Default)]
 enum Owner {
     #[default]
     Nobody,
+    /// The guest, which offers its content in these types.
     Guest(Vec<ClipboardType>),
+    /// A viewer or a script, which has given this content.
     Host(Content),
-    /// Nobody, since the viewer whose content it was has left.
+    /// Nobody, since the viewer that gave the content has left. The agent must be told so.
     Withdrawn,
-}
-
-/// Text is UTF-8, with a line feed alone at the end of a line.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Content {
-    pub kind: ClipboardType,
-    pub data: Bytes,
-}
-
-impl Content {
-    /// Programs in C often send the NUL that ends their string.
-    pub fn text(text: &str) -> Self {
-        let text = text.trim_end_matches('\0');
-        Self { kind: ClipboardType::Text, data: text.replace("\r\n", "\n").into() }
-    }
-
-    /// What a user has sent, which is a picture if it looks like one.
-    pub fn parse(data: Bytes) -> Result<Self, AgentError> {
-        match ClipboardType::of(&data) {
-            kind @ ClipboardType::Png => Ok(Self { kind, data }),
-            ClipboardType::Text => str::from_utf8(&data)
-                .map(|text| Self::text(text.trim_start_matches('\u{feff}')))
-                .map_err(|_| AgentError::BadInput("the clipboard takes UTF-8 text or a PNG")),
-        }
-    }
-
-    /// `None` for nothing, which is how the agent refuses.
-    pub(super) fn from_guest(kind: ClipboardType, data: Vec<u8>) -> Option<Self> {
-        (!data.is_empty()).then(|| match kind {
-            ClipboardType::Text => Self::text(&String::from_utf8_lossy(&data)),
-            ClipboardType::Png => Self { kind, data: data.into() },
-        })
-    }
 }
 
 /// Follows what the guest copies.
 pub struct GuestCopies(watch::Receiver<Clipboard>);
 
 impl GuestCopies {
+    /// Whether the guest owns the clipboard, and offers a text.
     pub fn is_text(&self) -> bool {
         matches!(&self.0.borrow().owner, Owner::Guest(types) if types.contains(&ClipboardType::Text))
     }
@@ -121,7 +95,7 @@ impl GuestCopies {
         while self.0.changed().await.is_ok() && !self.is_text() {}
     }
 
-    /// Waits until the guest has copied anything. Returns the forms in which it may be fetched.
+    /// Waits until the guest has copied anything. Returns the types in which that can be fetched.
     pub async fn next(&mut self) -> Vec<ClipboardType> {
         while self.0.changed().await.is_ok() {
             if let Owner::Guest(types) = &self.0.borrow().owner {
@@ -132,58 +106,64 @@ impl GuestCopies {
     }
 }
 
-/// The users' side.
+/// What viewers and scripts do with the clipboard.
 impl Agent {
+    /// Starts following what the guest copies.
     pub fn guest_copies(&self) -> GuestCopies {
         GuestCopies(self.clipboard.subscribe())
     }
 
+    /// Records that `giver` is connected, until the guard is dropped.
     pub fn note_presence(self: &Arc<Self>, giver: Giver) -> Presence {
         Presence { agent: self.clone(), giver }
     }
 
-    /// Without an agent, it waits for the next one.
+    /// Gives the guest `content` to paste. If no agent is running, the next one gets it.
     pub fn offer(&self, content: Content, giver: Giver) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
         }
-        self.clipboard.send_modify(|it| it.give(content, giver));
+        self.clipboard.send_modify(|clipboard| clipboard.give(content, giver));
         Ok(())
     }
 
-    /// For a page. Returns once a paste in the guest would get `content`, so that the keys for one can follow.
+    /// Gives the guest `content` from a web page. Returns once a paste in the guest would get it,
+    /// so that the keys that paste can follow.
     pub async fn hand_over(&self, content: Content) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
-        } else if self.is_echo(&content) {
+        }
+        if self.is_echo(&content) {
             return Ok(());
         }
-        let (session, kind) = (self.session()?, content.kind);
+        let session = self.session()?;
+        let kind = content.kind;
         let _turn = session.fetched.lock().await;
         // Returning false stores the owner without waking the link's writer. That would send a grab
         // of its own, perhaps after the request below, so the grab is sent from here.
-        self.clipboard.send_if_modified(|it| {
-            it.give(content, Giver::Page);
+        self.clipboard.send_if_modified(|clipboard| {
+            clipboard.give(content, Giver::Page);
             false
         });
-        // While this listens, the guest's requests do not count as pastes.
+        // While this receiver exists, the guest's requests do not count as pastes.
         let mut asked = session.asked.subscribe();
         session.send(session.capabilities.grab(kind)).await?;
         // The agent confirms no grab. But it works in order, and answers a request even if only to
         // say that the clipboard is not its own.
         session.request(session.capabilities.request(kind)).await?;
         // A Wayland desktop hears of it later, through Xwayland. GNOME then fetches it at once.
-        let patience = match *lock(&session.fetches_at_once) {
+        let fetch_wait = match *lock(&session.fetches_at_once) {
             None => FIRST_GRAB_PATIENCE,
             Some(true) => *GRAB_PATIENCE.end(),
             Some(false) => *GRAB_PATIENCE.start(),
         };
-        let is_fetched = timeout(patience, asked.changed()).await.is_ok();
+        let is_fetched = timeout(fetch_wait, asked.changed()).await.is_ok();
         *lock(&session.fetches_at_once).get_or_insert(false) |= is_fetched;
         Ok(())
     }
 
-    /// Changes when a program in the guest asks for what it was given, other than right at a hand-over.
+    /// A receiver that changes when a program in the guest asks for what it was given. A request
+    /// during [`Self::hand_over`] does not count.
     pub fn pastes(&self) -> watch::Receiver<()> {
         self.pastes.subscribe()
     }
@@ -195,21 +175,24 @@ impl Agent {
         session.request(session.capabilities.empty_request()).await.map(drop)
     }
 
+    /// Fails unless an agent is running.
     pub fn require_presence(&self) -> Result<(), AgentError> {
         self.session().map(drop)
     }
 
-    /// Whether `content` is what the guest has just handed out. Viewers send that back, and taking it
-    /// would cost the guest the other forms of what it has copied.
+    /// Whether `content` is what the guest has just handed out. Viewers send that back, and taking
+    /// it would cost the guest the other types of what it has copied.
     pub fn is_echo(&self, content: &Content) -> bool {
         let serial = self.clipboard.borrow().serial;
-        let is_same = |(of, fetched): &(u64, Content)| *of == serial && fetched == content;
-        self.session().is_ok_and(|it| {
-            it.fetched.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
+        let is_same =
+            |(fetched_at, fetched): &(u64, Content)| *fetched_at == serial && fetched == content;
+        self.session().is_ok_and(|session| {
+            session.fetched.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
         })
     }
 
-    /// What the guest would paste. Without a type, that is text if there is any.
+    /// The content that the guest would paste, as the type `wanted`. Without a type, that is text
+    /// if there is any.
     pub async fn fetch(&self, wanted: Option<ClipboardType>) -> Result<Content, AgentError> {
         if !self.policy.allows_from_guest() {
             return Err(AgentError::Forbidden);
@@ -231,8 +214,9 @@ impl Agent {
             Some(ClipboardType::Png) => "picture",
             None => "text or picture",
         }))?;
-        if let Some((_, content)) =
-            fetched.as_ref().filter(|it| (it.0, it.1.kind) == (serial, kind))
+        if let Some((fetched_at, content)) = &*fetched
+            && *fetched_at == serial
+            && content.kind == kind
         {
             return Ok(content.clone());
         }
@@ -243,34 +227,26 @@ impl Agent {
     }
 }
 
-impl Session {
-    /// The caller holds `fetched`.
-    async fn request(&self, message: Vec<u8>) -> Result<Option<Content>, AgentError> {
-        let (waiting, answer) = oneshot::channel();
-        *lock(&self.fetch) = Some(waiting);
-        self.send(message).await?;
-        promptly(async { answer.await.ok() }).await
-    }
-}
-
-/// The guest's side.
+/// What the connection to the agent does with the clipboard.
 impl Agent {
     fn set_owner(&self, owner: Owner) {
-        self.clipboard.send_modify(|it| it.change(owner));
+        self.clipboard.send_modify(|clipboard| clipboard.change(owner));
     }
 
+    /// Records that the guest has copied something, which it offers in `types`.
     pub(super) fn note_guest_clipboard(&self, types: Vec<ClipboardType>) {
         let is_visible = self.policy.allows_from_guest();
         self.set_owner(Owner::Guest(if is_visible { types } else { Vec::new() }));
     }
 
+    /// Records that the guest no longer offers what it had copied.
     pub(super) fn forget_guest_clipboard(&self) {
         if matches!(self.clipboard.borrow().owner, Owner::Guest(_)) {
             self.set_owner(Owner::Nobody);
         }
     }
 
-    /// Tells the agent that the clipboard is ours, if it is.
+    /// The message that tells the agent that the host owns the clipboard, if it does.
     pub(super) fn grab_message(&self) -> Option<Vec<u8>> {
         match &self.clipboard.borrow().owner {
             Owner::Host(content) => Some(self.session().ok()?.capabilities.grab(content.kind)),
@@ -286,7 +262,7 @@ impl Agent {
         self.grab_message()
     }
 
-    /// The answer to the agent's request.
+    /// The answer to the agent's request for the host's content as `kind`.
     pub(super) fn provide(&self, kind: Option<ClipboardType>, agent: Capabilities) -> Vec<u8> {
         match &self.clipboard.borrow().owner {
             Owner::Host(content) if Some(content.kind) != kind => agent.clipboard(None, &[]),

@@ -1,32 +1,31 @@
 //! One connection from the VMM, over which one agent after another may come and go.
 
-use std::collections::HashMap;
+use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use log::{info, warn};
 use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use virtgpud_base::sync::lock;
-use virtgpud_ipc::AsyncReceiver;
 use virtgpud_ipc::device::AgentConnection;
+use virtgpud_ipc::{AsyncReceiver, is_hangup};
 use virtgpud_net::{Listener, Stream};
 
-use super::clipboard::Content;
+use super::Agent;
+use super::content::Content;
 use super::message::{self, Capabilities, Incoming};
-use super::{Agent, AgentError};
-use crate::limits::{
-    AGENT_BYTES_PER_SECOND, AGENT_DEADLINE, AGENT_MESSAGE_GAP, AGENT_STALL, MAX_AGENT_MESSAGES,
-};
+use super::session::Session;
+use crate::limits::{AGENT_BYTES_PER_SECOND, AGENT_MESSAGE_GAP, AGENT_STALL, MAX_AGENT_MESSAGES};
 
-/// Where connections come from.
+/// Where connections to the agent come from.
 pub enum Source {
-    /// QEMU, with the port that it has made.
+    /// A socket, to which QEMU connects a serial port of its own.
     Listener(Listener),
-    /// The device, with ours.
+    /// The device process, which hands over a connection to virtgpud's own port.
     Device(AsyncReceiver<AgentConnection>),
 }
 
@@ -43,40 +42,8 @@ impl Source {
     }
 }
 
-/// One agent, from its greeting on.
-pub struct Session {
-    outbox: mpsc::Sender<Vec<u8>>,
-    pub capabilities: Capabilities,
-    /// Who waits for the guest's clipboard.
-    pub fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
-    /// Held during a fetch. It keeps the last content, with the serial of its clipboard.
-    pub fetched: tokio::sync::Mutex<Option<(u64, Content)>>,
-    /// Changes when the guest asks for our clipboard.
-    pub asked: watch::Sender<()>,
-    /// Whether the guest has ever fetched our clipboard right after a grab, without waiting for the
-    /// keys of a paste. `None` until the first hand-over.
-    pub fetches_at_once: Mutex<Option<bool>>,
-    /// The latest status of each file transfer.
-    pub transfers: Mutex<HashMap<u32, watch::Sender<Option<u32>>>>,
-}
-
-impl Session {
-    /// Waits while the guest is behind.
-    pub async fn send(&self, message: Vec<u8>) -> Result<(), AgentError> {
-        self.outbox.send(message).await.map_err(|_| AgentError::Left)
-    }
-}
-
-/// Waits for something that the agent should do at once. `None` means that it has left.
-pub async fn promptly<T>(answer: impl Future<Output = Option<T>>) -> Result<T, AgentError> {
-    timeout(AGENT_DEADLINE, answer)
-        .await
-        .map_err(|_| AgentError::Silent(AGENT_DEADLINE))?
-        .ok_or(AgentError::Left)
-}
-
 impl Agent {
-    /// Serves one connection at a time: the one that came last.
+    /// Serves connections forever, one at a time. A new connection replaces the one before.
     pub async fn listen(self: Arc<Self>, mut source: Source) -> io::Result<()> {
         let mut arrived = None;
         loop {
@@ -85,7 +52,7 @@ impl Agent {
                 None => source.next().await?,
             };
             tokio::select! {
-                error = self.serve(stream) => if !virtgpud_ipc::is_hangup(&error) {
+                error = self.serve(stream) => if !is_hangup(&error) {
                     warn!("dropped the guest's agent: {error}");
                 },
                 stream = source.next() => arrived = Some(stream?),
@@ -94,6 +61,7 @@ impl Agent {
         }
     }
 
+    /// Serves one connection until it fails, and returns the cause.
     async fn serve(&self, stream: Stream) -> io::Error {
         let (reader, writer) = tokio::io::split(stream);
         let (outbox, queue) = mpsc::channel(MAX_AGENT_MESSAGES);
@@ -106,12 +74,14 @@ impl Agent {
         error
     }
 
-    /// An agent that is there answers. For one that is not, the greeting waits in the socket.
-    async fn greet(&self, outbox: &mpsc::Sender<Vec<u8>>) -> io::Result<std::convert::Infallible> {
+    /// Sends our greeting, and sends it again whenever the agent may have left. An agent that is
+    /// running answers at once. Otherwise the greeting waits in the socket for the next one.
+    async fn greet(&self, outbox: &mpsc::Sender<Vec<u8>>) -> io::Result<Infallible> {
         loop {
             outbox.send(message::announce(true)).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
             self.may_have_left.notified().await;
-            let was_sending = self.session().is_ok_and(|it| !lock(&it.transfers).is_empty());
+            let was_sending =
+                self.session().is_ok_and(|session| !lock(&session.transfers).is_empty());
             if was_sending {
                 // The next agent would start in the middle of a message.
                 return Err(io::Error::other("it has left during a file transfer"));
@@ -120,6 +90,7 @@ impl Agent {
         }
     }
 
+    /// Ends the current session, if there is one, and puts `session` in its place.
     fn replace_session(&self, session: Option<Arc<Session>>) {
         let is_here = session.is_some();
         let earlier = std::mem::replace(&mut *lock(&self.session), session);
@@ -127,18 +98,21 @@ impl Agent {
             info!("the guest's agent has {}", if is_here { "connected" } else { "left" });
         }
         if let Some(earlier) = earlier {
+            // Dropping the senders tells those who wait that the agent has left.
             lock(&earlier.fetch).take();
             lock(&earlier.transfers).clear();
         }
         self.forget_guest_clipboard();
     }
 
+    /// Reads the agent's messages, and queues the answers.
     async fn read(
         &self,
         reader: ReadHalf<Stream>,
         outbox: &mpsc::Sender<Vec<u8>>,
-    ) -> io::Result<std::convert::Infallible> {
-        let (mut reader, mut agent) = (BufReader::new(reader), Capabilities::default());
+    ) -> io::Result<Infallible> {
+        let mut reader = BufReader::new(reader);
+        let mut agent = Capabilities::default();
         loop {
             let (incoming, mut length) = Incoming::read(&mut reader, agent).await?;
             if let Incoming::Announce { capabilities, .. } = incoming {
@@ -148,25 +122,17 @@ impl Agent {
                 length += answer.len();
                 outbox.send(answer).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
             }
-            let share = Duration::from_secs_f64(length as f64 / AGENT_BYTES_PER_SECOND);
-            sleep(AGENT_MESSAGE_GAP + share).await;
+            // Throttle the agent, so that a flood of messages cannot keep the console busy.
+            let transfer_time = Duration::from_secs_f64(length as f64 / AGENT_BYTES_PER_SECOND);
+            sleep(AGENT_MESSAGE_GAP + transfer_time).await;
         }
     }
 
-    /// Returns the answers.
+    /// Acts on one message from the agent, and returns the messages to send back.
     fn handle(&self, incoming: Incoming, outbox: &mpsc::Sender<Vec<u8>>) -> Vec<Vec<u8>> {
         match (incoming, self.session()) {
             (Incoming::Announce { wants_answer, capabilities }, _) => {
-                let (fetch, fetched, asked, fetches_at_once, transfers) = Default::default();
-                let session = Session {
-                    outbox: outbox.clone(),
-                    capabilities,
-                    fetch,
-                    fetched,
-                    asked,
-                    fetches_at_once,
-                    transfers,
-                };
+                let session = Session::new(outbox.clone(), capabilities);
                 self.replace_session(Some(Arc::new(session)));
                 let answers = [
                     wants_answer.then(|| message::announce(false)),
@@ -188,28 +154,36 @@ impl Agent {
             }
             (Incoming::Clipboard(kind, data), Ok(session)) => {
                 let content = kind.and_then(|kind| Content::from_guest(kind, data));
-                lock(&session.fetch).take().map(|waiting| waiting.send(content));
+                if let Some(waiting) = lock(&session.fetch).take() {
+                    let _ = waiting.send(content);
+                }
             }
             (Incoming::TransferStatus { id, status }, Ok(session)) => {
-                lock(&session.transfers).get(&id).map(|latest| latest.send_replace(Some(status)));
+                if let Some(latest) = lock(&session.transfers).get(&id) {
+                    latest.send_replace(Some(status));
+                }
             }
         }
         Vec::new()
     }
 
-    /// An agent that is not there yet is told when it greets.
+    /// The message with the wanted layout, if there is one. An agent that is not running yet gets
+    /// it when it greets us.
     fn monitors_message(&self) -> Option<Vec<u8>> {
         self.session().ok()?;
         let places = self.monitors.borrow();
         (!places.is_empty()).then(|| message::monitors(&places))
     }
 
+    /// Writes the queued messages, and one for each change of the clipboard or of the wanted
+    /// layout.
     async fn write(
         &self,
         mut writer: WriteHalf<Stream>,
         mut queue: mpsc::Receiver<Vec<u8>>,
-    ) -> io::Result<std::convert::Infallible> {
-        let (mut clipboard, mut monitors) = (self.clipboard.subscribe(), self.monitors.subscribe());
+    ) -> io::Result<Infallible> {
+        let mut clipboard = self.clipboard.subscribe();
+        let mut monitors = self.monitors.subscribe();
         loop {
             let next = tokio::select! {
                 biased;

@@ -10,12 +10,19 @@ use virtgpud_control::requests::ClipboardType;
 use virtgpud_ipc::malformed;
 use virtgpud_screen::Rect;
 
+/// `VDP_CLIENT_PORT`, which every chunk names.
 const CLIENT_PORT: u32 = 1;
 const PROTOCOL: u32 = 1;
+/// The size of `VDAgentMessage`: the protocol, the type, 64 opaque bits, and the size of the body.
 const HEADER_BYTES: usize = 20;
-/// At a larger one, the guest drops the link without a word. Its own chunks have any size.
+/// The largest chunk that we send. At a larger one, the guest drops the link without a word. Its
+/// own chunks may have any size.
 const CHUNK_BYTES: usize = 2048;
+const WORD_BYTES: usize = size_of::<u32>();
+/// The longest message that we take: a clipboard, after its selection and its type.
+const MAX_MESSAGE_BYTES: usize = HEADER_BYTES + 2 * WORD_BYTES + MAX_AGENT_CLIPBOARD_BYTES;
 
+// The types of message. Here and below, the names are those of `vd_agent.h` without `VD_AGENT_`.
 const MONITORS_CONFIG: u32 = 2;
 const CLIPBOARD: u32 = 4;
 const ANNOUNCE_CAPABILITIES: u32 = 6;
@@ -46,6 +53,11 @@ const OUR_CAPABILITIES: u32 = CAP_MONITORS_CONFIG
 
 const SELECTION_CLIPBOARD: u32 = 0;
 
+const CLIPBOARD_NONE: u32 = 0;
+const CLIPBOARD_UTF8_TEXT: u32 = 1;
+const CLIPBOARD_IMAGE_PNG: u32 = 2;
+
+// `VD_AGENT_FILE_XFER_STATUS_*`
 pub const XFER_CAN_SEND_DATA: u32 = 0;
 pub const XFER_CANCELLED: u32 = 1;
 pub const XFER_SUCCESS: u32 = 3;
@@ -58,30 +70,43 @@ pub const XFER_DISABLED: u32 = 7;
 #[derive(Clone, Copy, Default)]
 pub struct Capabilities(u32);
 
-/// A type of clipboard data is `None` where it is not one of ours.
+/// A message from the agent. A type of clipboard content is `None` if it is not one that we carry.
 pub enum Incoming {
-    Announce { wants_answer: bool, capabilities: Capabilities },
+    /// The greeting, which starts a session.
+    Announce {
+        wants_answer: bool,
+        capabilities: Capabilities,
+    },
+    /// The guest has copied something, which it offers in these types.
     Grab(Vec<ClipboardType>),
+    /// The guest no longer offers what it had copied.
     Release,
+    /// A program in the guest wants the host's clipboard.
     Request(Option<ClipboardType>),
+    /// The guest's clipboard, in answer to our request.
     Clipboard(Option<ClipboardType>, Vec<u8>),
-    TransferStatus { id: u32, status: u32 },
+    TransferStatus {
+        id: u32,
+        status: u32,
+    },
+    /// A message that we have no use for.
     Other,
 }
 
 impl Incoming {
-    /// Returns the message and its length.
+    /// Reads the chunks of one message. Returns the message, and its length in bytes.
     pub async fn read(
         stream: &mut (impl AsyncRead + Unpin),
         agent: Capabilities,
     ) -> io::Result<(Self, usize)> {
         let mut bytes = Vec::new();
         loop {
-            let (port, chunk) = (stream.read_u32_le().await?, stream.read_u32_le().await?);
+            let port = stream.read_u32_le().await?;
+            let chunk = stream.read_u32_le().await?;
             let total = bytes.len() + chunk as usize;
             if port != CLIENT_PORT || chunk == 0 {
                 return Err(malformed("it does not speak spice-vdagent's protocol"));
-            } else if total > HEADER_BYTES + 8 + MAX_AGENT_CLIPBOARD_BYTES {
+            } else if total > MAX_MESSAGE_BYTES {
                 return Err(malformed("a message is too long"));
             }
             (&mut *stream).take(chunk.into()).read_to_end(&mut bytes).await?;
@@ -101,6 +126,7 @@ impl Incoming {
         }
     }
 
+    /// Returns `None` if `body` is too short for a message of that kind.
     fn parse(kind: u32, mut body: Vec<u8>, agent: Capabilities) -> Option<Self> {
         let is_about_clipboard =
             matches!(kind, CLIPBOARD | CLIPBOARD_GRAB | CLIPBOARD_REQUEST | CLIPBOARD_RELEASE);
@@ -108,8 +134,8 @@ impl Incoming {
             if u32::from(*body.first()?) != SELECTION_CLIPBOARD {
                 return Some(Self::Other);
             }
-            // At the end of a session, a release has only the first of these bytes.
-            body.drain(..body.len().min(4));
+            // The selection takes a word. But at the end of a session, a release has only its first byte.
+            body.drain(..body.len().min(WORD_BYTES));
         }
         let word = |index: usize| body.as_chunks().0.get(index).copied().map(u32::from_le_bytes);
         Some(match kind {
@@ -119,28 +145,32 @@ impl Incoming {
             },
             CLIPBOARD_GRAB => {
                 let has = |wanted| (0..).map_while(word).any(|number| number == to_number(wanted));
-                Self::Grab(TYPES.into_iter().filter(|&it| has(it)).collect())
+                Self::Grab(TYPES.into_iter().filter(|&kind| has(kind)).collect())
             }
             CLIPBOARD_RELEASE => Self::Release,
             CLIPBOARD_REQUEST => Self::Request(from_number(word(0)?)),
-            CLIPBOARD => Self::Clipboard(from_number(word(0)?), body.split_off(4)),
+            CLIPBOARD => Self::Clipboard(from_number(word(0)?), body.split_off(WORD_BYTES)),
             FILE_XFER_STATUS => Self::TransferStatus { id: word(0)?, status: word(1)? },
             _ => Self::Other,
         })
     }
 }
 
-/// In the order of their numbers, which start at 1.
+/// The types of clipboard content that we carry, in order of preference.
 const TYPES: [ClipboardType; 2] = [ClipboardType::Text, ClipboardType::Png];
 
 fn to_number(kind: ClipboardType) -> u32 {
-    kind as u32 + 1
+    match kind {
+        ClipboardType::Text => CLIPBOARD_UTF8_TEXT,
+        ClipboardType::Png => CLIPBOARD_IMAGE_PNG,
+    }
 }
 
 fn from_number(number: u32) -> Option<ClipboardType> {
     TYPES.into_iter().find(|&kind| to_number(kind) == number)
 }
 
+/// A message whose body is `words` and then `data`, cut into chunks.
 fn encode(kind: u32, words: &[u32], data: &[u8]) -> Vec<u8> {
     let header = [PROTOCOL, kind, 0, 0, (size_of_val(words) + data.len()) as u32];
     let message = [bytemuck::cast_slice(&header), bytemuck::cast_slice(words), data].concat();
@@ -152,7 +182,7 @@ fn encode(kind: u32, words: &[u32], data: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// An agent that is asked to answer also forgets its earlier client.
+/// Our greeting. An agent that is asked to answer also forgets its earlier client.
 pub fn announce(wants_answer: bool) -> Vec<u8> {
     encode(ANNOUNCE_CAPABILITIES, &[wants_answer.into(), OUR_CAPABILITIES], &[])
 }
@@ -162,24 +192,29 @@ impl Capabilities {
         self.0 & capability != 0
     }
 
+    /// Whether the guest's texts end their lines with CR and LF.
     pub fn uses_crlf(self) -> bool {
         self.has(CAP_GUEST_LINEEND_CRLF)
     }
 
+    /// The message that tells the agent how large a clipboard we take, if it understands that.
     pub fn max_clipboard(self) -> Option<Vec<u8>> {
         let limit = [MAX_AGENT_CLIPBOARD_BYTES as u32];
         self.has(CAP_MAX_CLIPBOARD).then(|| encode(MAX_CLIPBOARD, &limit, &[]))
     }
 
+    /// The message that says that the host has content of this type to paste.
     pub fn grab(self, kind: ClipboardType) -> Vec<u8> {
         self.about_clipboard(CLIPBOARD_GRAB, Some(kind), &[])
     }
 
+    /// The message that says that the host has nothing to paste any more.
     pub fn release(self) -> Vec<u8> {
         let selection = self.has(CAP_CLIPBOARD_SELECTION).then_some(SELECTION_CLIPBOARD);
         encode(CLIPBOARD_RELEASE, selection.as_slice(), &[])
     }
 
+    /// The message that asks for the guest's clipboard.
     pub fn request(self, kind: ClipboardType) -> Vec<u8> {
         self.about_clipboard(CLIPBOARD_REQUEST, Some(kind), &[])
     }
@@ -189,18 +224,22 @@ impl Capabilities {
         self.about_clipboard(CLIPBOARD_REQUEST, None, &[])
     }
 
-    /// `None` refuses a request.
+    /// The answer to the agent's request for the host's clipboard. A `kind` of `None` refuses it.
     pub fn clipboard(self, kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
         self.about_clipboard(CLIPBOARD, kind, data)
     }
 
     fn about_clipboard(self, message: u32, kind: Option<ClipboardType>, data: &[u8]) -> Vec<u8> {
-        let words = [SELECTION_CLIPBOARD, kind.map_or(0, to_number)];
-        encode(message, &words[usize::from(!self.has(CAP_CLIPBOARD_SELECTION))..], data)
+        let kind = kind.map_or(CLIPBOARD_NONE, to_number);
+        if self.has(CAP_CLIPBOARD_SELECTION) {
+            encode(message, &[SELECTION_CLIPBOARD, kind], data)
+        } else {
+            encode(message, &[kind], data)
+        }
     }
 }
 
-/// An empty rectangle turns its monitor off.
+/// The message that lays the monitors out. An empty rectangle turns its monitor off.
 pub fn monitors(places: &[Rect]) -> Vec<u8> {
     const USE_POSITIONS: u32 = 1;
     const DEPTH: u32 = 32;
@@ -209,8 +248,10 @@ pub fn monitors(places: &[Rect]) -> Vec<u8> {
     encode(MONITORS_CONFIG, &words, &[])
 }
 
-/// The name, which has no control characters, goes into a key file of GLib's. There only a space at
-/// the start needs an escape. Windows' agent reads no escapes, and refuses a name with a backslash.
+/// The message that offers a file. `name` must have no control characters.
+///
+/// The name goes into a GLib key file, where only a backslash and a space at the start need an
+/// escape. Windows' agent reads no escapes, and refuses a name with a backslash.
 pub fn transfer_start(id: u32, name: &str, size: u64) -> Vec<u8> {
     let name = name.replace('\\', r"\\");
     let name = name.strip_prefix(' ').map(|rest| format!(r"\s{rest}")).unwrap_or(name);
@@ -218,10 +259,12 @@ pub fn transfer_start(id: u32, name: &str, size: u64) -> Vec<u8> {
     encode(FILE_XFER_START, &[id], description.as_bytes())
 }
 
+/// The message with the next piece of a file.
 pub fn transfer_data(id: u32, data: &[u8]) -> Vec<u8> {
     encode(FILE_XFER_DATA, &[id, data.len() as u32, 0], data)
 }
 
+/// The message that ends a transfer early.
 pub fn transfer_cancel(id: u32) -> Vec<u8> {
     encode(FILE_XFER_STATUS, &[id, XFER_CANCELLED], &[])
 }

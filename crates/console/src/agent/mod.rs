@@ -1,10 +1,12 @@
-//! The link to spice-vdagent in the guest: the clipboard, files, and the sizes of monitors.
+//! Talking to spice-vdagent in the guest, about the clipboard, files, and the sizes of monitors.
 //!
 //! The agent runs only during a graphical login, and is as little trusted as the rest of the guest.
 
 mod clipboard;
+mod content;
 mod link;
 mod message;
+mod session;
 mod transfer;
 
 use std::sync::{Arc, Mutex};
@@ -18,24 +20,30 @@ use virtgpud_ipc::console::ClipboardPolicy;
 use virtgpud_screen::Rect;
 
 use self::clipboard::Clipboard;
-pub use self::clipboard::{Content, Giver, GuestCopies, Presence};
-use self::link::Session;
+pub use self::clipboard::{Giver, GuestCopies, Presence};
+pub use self::content::Content;
 pub use self::link::Source;
 #[cfg(any(test, fuzzing))]
 pub use self::message::{Capabilities, Incoming};
+use self::session::Session;
 
+/// The console's view of the guest's agent. It outlives the agents that come and go with logins.
 pub struct Agent {
-    /// There is a socket for it.
+    /// Whether the backend has a socket or a port for an agent.
     is_served: bool,
     policy: ClipboardPolicy,
+    /// The agent that is running now.
     session: Mutex<Option<Arc<Session>>>,
     clipboard: watch::Sender<Clipboard>,
+    /// Changes when a program in the guest pastes what the host has given it.
     pastes: watch::Sender<()>,
     /// Where the user wants each head, once they have resized one.
     monitors: watch::Sender<Vec<Rect>>,
+    /// Notified when the guest closes the agent's port.
     may_have_left: Notify,
 }
 
+/// Why a request to the agent has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("the guest's agent has no socket; use `virtgpud qemu --desktop`, or --agent-socket")]
@@ -65,10 +73,18 @@ pub enum AgentError {
 
 impl Agent {
     pub fn new(is_served: bool, policy: ClipboardPolicy) -> Arc<Self> {
-        let (session, clipboard, pastes, monitors, may_have_left) = Default::default();
-        Arc::new(Self { is_served, policy, session, clipboard, pastes, monitors, may_have_left })
+        Arc::new(Self {
+            is_served,
+            policy,
+            session: Mutex::default(),
+            clipboard: watch::Sender::default(),
+            pastes: watch::Sender::default(),
+            monitors: watch::Sender::default(),
+            may_have_left: Notify::new(),
+        })
     }
 
+    /// Whether an agent is running.
     pub fn status(&self) -> AgentStatus {
         match self.session() {
             Ok(_) => AgentStatus::Connected,
@@ -78,16 +94,17 @@ impl Agent {
     }
 
     fn session(&self) -> Result<Arc<Session>, AgentError> {
-        let lack = if self.is_served { AgentError::Absent } else { AgentError::NotServed };
-        lock(&self.session).clone().ok_or(lack)
+        let error = if self.is_served { AgentError::Absent } else { AgentError::NotServed };
+        lock(&self.session).clone().ok_or(error)
     }
 
-    /// Asks the agent for these monitors, now or when it comes.
+    /// Asks the agent to lay the monitors out at `places`, now or when it next connects.
     pub fn set_monitors(&self, places: Vec<Rect>) {
         self.monitors.send_replace(places);
     }
 
-    /// The guest has closed the agent's port, which QEMU does not pass on through the socket.
+    /// Records that the guest has closed the agent's port. QEMU says so on its monitor, but not
+    /// through the port's socket.
     pub fn note_departure(&self) {
         self.may_have_left.notify_waiters();
     }

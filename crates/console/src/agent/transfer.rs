@@ -9,26 +9,28 @@ use tokio::time::timeout;
 use virtgpud_base::sync::lock;
 use virtgpud_control::limits::{FILE_PIECE_BYTES, MAX_FILE_NAME_BYTES};
 
-use super::link::{Session, promptly};
 use super::message::{
     self, XFER_CAN_SEND_DATA, XFER_CANCELLED, XFER_DISABLED, XFER_NOT_ENOUGH_SPACE,
     XFER_SESSION_LOCKED, XFER_SUCCESS, XFER_VDAGENT_NOT_CONNECTED,
 };
+use super::session::{Session, promptly};
 use super::{Agent, AgentError};
 use crate::limits::FILE_SAVE_DEADLINE;
 
 static LAST_ID: AtomicU32 = AtomicU32::new(0);
 
-/// Dropping it before its end has the guest delete what it has.
+/// A file on its way to the guest. Dropping it before its end has the guest delete the part that it
+/// has.
 pub struct Transfer {
     session: Arc<Session>,
     id: u32,
+    /// The agent's latest status for this transfer, once it has sent one.
     status: watch::Receiver<Option<u32>>,
     is_empty: bool,
 }
 
 impl Agent {
-    /// Returns once the guest has made room for the file.
+    /// Offers the guest a file of `size` bytes, and returns once the guest has accepted it.
     pub async fn start_transfer(&self, name: &str, size: u64) -> Result<Transfer, AgentError> {
         if ["", ".", ".."].contains(&name)
             || name.len() > MAX_FILE_NAME_BYTES
@@ -38,7 +40,8 @@ impl Agent {
                 "a file's name has 1 to 255 bytes, and neither a slash nor a control character",
             ));
         }
-        let (session, id) = (self.session()?, LAST_ID.fetch_add(1, Relaxed) + 1);
+        let session = self.session()?;
+        let id = LAST_ID.fetch_add(1, Relaxed) + 1;
         let (latest, status) = watch::channel(None);
         lock(&session.transfers).insert(id, latest);
         let mut transfer = Transfer { session, id, status, is_empty: size == 0 };
@@ -52,7 +55,7 @@ impl Agent {
 }
 
 impl Transfer {
-    /// Waits while the guest is behind.
+    /// Sends the next part of the file. It waits while the guest is behind.
     pub async fn write(&mut self, data: &[u8]) -> Result<(), AgentError> {
         for piece in data.chunks(FILE_PIECE_BYTES) {
             let session = self.session.clone();
@@ -66,8 +69,9 @@ impl Transfer {
         Ok(())
     }
 
-    /// Returns once the guest has saved all of it.
+    /// Returns once the guest has saved the whole file.
     pub async fn finish(mut self) -> Result<(), AgentError> {
+        // The agent finishes a file only when a message of data comes, so an empty file needs one too.
         if self.is_empty {
             self.session.send(message::transfer_data(self.id, &[])).await?;
         }
@@ -80,6 +84,7 @@ impl Transfer {
         }
     }
 
+    /// Waits for the status that ends the transfer. `None` means that the agent has left.
     async fn outcome(&mut self) -> Option<u32> {
         *self.status.wait_for(|&status| status != Some(XFER_CAN_SEND_DATA)).await.ok()?
     }
@@ -95,6 +100,7 @@ impl Drop for Transfer {
     }
 }
 
+/// The error for a status with which the agent has ended a transfer early.
 fn refusal(status: u32) -> AgentError {
     AgentError::Refused(match status {
         XFER_CANCELLED => "its agent has cancelled the transfer",

@@ -1,9 +1,12 @@
 //! Looking for a small picture on the screen.
 //!
-//! Every place is tried, and nearly all are given up after a pixel or two: the part's pixels are
-//! compared in the order of how rare their colours are on the screen, and one that has refuted a place
-//! is tried first at the next. For a part of one colour, which has nothing rare, the screen's pixel that
-//! refuted a place usually refutes the places beside it too.
+//! The picture is called the part. Every place on the screen is tried, and three tricks rule nearly
+//! all of them out after a pixel or two:
+//!
+//! - The part's pixels are compared in the order of how rare their colours are on the screen.
+//! - A pixel of the part that has ruled one place out is tried first at the next.
+//! - A pixel of the screen that has ruled one place out is tried against the places beside it. That
+//!   helps with a part of one colour, which has nothing rare.
 
 use virtgpud_screen::{Frame, Image, Rect, is_opaque};
 
@@ -15,10 +18,15 @@ const ORDERED_PROBES: usize = 1024;
 /// With some tolerance, a place this many pixels beside the right one may match too.
 const NEARBY: u32 = 8;
 
+/// The rarity of colours is estimated from one in this many of the screen's pixels.
+const SAMPLING_STEP: usize = 7;
+/// Multiplying by this scatters neighbouring numbers. It is 2^32 divided by the golden ratio.
+const SCATTER: u32 = 0x9e37_79b9;
+
 /// A pixel of the part.
 #[derive(Clone, Copy)]
 struct Probe {
-    /// From the part's corner, in the screen's pixels.
+    /// The distance from the part's top-left corner, as an index into the screen's pixels.
     offset: u32,
     colour: u32,
 }
@@ -26,19 +34,22 @@ struct Probe {
 struct Search<'a> {
     screen: Image,
     part: &'a Image,
-    /// The pixel of the screen that has refuted the last place.
+    /// The pixel of the screen that has ruled the last place out.
     obstacle: (u32, u32),
     probes: Vec<Probe>,
     criteria: Criteria,
+    /// How many pixels have been compared, which bounds the search.
     steps: u64,
 }
 
-/// The first match from the top left. Fails with the reason if the question has no answer.
+/// The first place from the top left at which `part` is in `frame`. Fails with the reason if the
+/// search makes no sense, or would take too long.
 pub fn find(frame: &Frame, part: &Image, criteria: Criteria) -> Result<Option<Rect>, String> {
     let (area, screen) = criteria.cut(frame)?;
     let last_x = area.width.checked_sub(part.size.width);
     let Some((last_x, last_y)) = last_x.zip(area.height.checked_sub(part.size.height)) else {
-        let (what, size) = (criteria.region.map_or("screen", |_| "region"), area.size());
+        let what = if criteria.region.is_some() { "region" } else { "screen" };
+        let size = area.size();
         return Err(format!(
             "the part is {}, which is larger than the {what} at {size}",
             part.size
@@ -70,21 +81,26 @@ pub fn find(frame: &Frame, part: &Image, criteria: Criteria) -> Result<Option<Re
     Ok(None)
 }
 
+/// The opaque pixels of `part`, with the colours that are rarest on `screen` first.
 fn probes(screen: &Image, part: &Image) -> Vec<Probe> {
+    // Colours are counted by the top five bits of red, green and blue.
     let bin =
         |colour: u32| (colour >> 9 & 0x7c00 | colour >> 6 & 0x3e0 | colour >> 3 & 0x1f) as usize;
     let mut counts = vec![0u32; 1 << 15];
-    screen.pixels.iter().step_by(7).for_each(|&pixel| counts[bin(pixel)] += 1);
+    for &pixel in screen.pixels.iter().step_by(SAMPLING_STEP) {
+        counts[bin(pixel)] += 1;
+    }
     let rows = (0..).zip(part.pixels.chunks(part.size.width as usize));
     let all = rows.flat_map(|(y, row)| {
         (y * screen.size.width..).zip(row).map(|(offset, &colour)| Probe { offset, colour })
     });
     let mut probes: Vec<_> = all.filter(|probe| is_opaque(probe.colour)).collect();
-    // Neighbours tend to agree, so those of one colour are shuffled.
-    let rank = |probe: &Probe| (counts[bin(probe.colour)], probe.offset.wrapping_mul(0x9e37_79b9));
-    let first = match probes.len() > ORDERED_PROBES {
-        true => probes.select_nth_unstable_by_key(ORDERED_PROBES, rank).0,
-        false => &mut probes[..],
+    // Neighbours tend to agree, so the probes of one colour are shuffled.
+    let rank = |probe: &Probe| (counts[bin(probe.colour)], probe.offset.wrapping_mul(SCATTER));
+    let first = if probes.len() > ORDERED_PROBES {
+        probes.select_nth_unstable_by_key(ORDERED_PROBES, rank).0
+    } else {
+        &mut probes[..]
     };
     first.sort_unstable_by_key(rank);
     probes
@@ -93,7 +109,8 @@ fn probes(screen: &Image, part: &Image) -> Vec<Probe> {
 impl Search<'_> {
     /// Whether the last obstacle rules this place out too.
     fn is_obstructed(&self, x: u32, y: u32) -> bool {
-        let ((left, top), size) = (self.obstacle, self.part.size);
+        let (left, top) = self.obstacle;
+        let size = self.part.size;
         let (across, down) = (left.wrapping_sub(x), top.wrapping_sub(y));
         if self.criteria.max_pixels > 0 || across >= size.width || down >= size.height {
             return false;
@@ -103,6 +120,8 @@ impl Search<'_> {
         is_opaque(wanted) && distance(shown, wanted) > self.criteria.tolerance
     }
 
+    /// Whether the part matches with its corner at `x`, `y`. The probes that miss move to the
+    /// front.
     fn matches(&mut self, x: u32, y: u32) -> bool {
         let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
         let mut misses = 0;
@@ -115,7 +134,7 @@ impl Search<'_> {
             }
             misses += 1;
             if misses as u64 > self.criteria.max_pixels {
-                // Dividing takes longer than the first few comparisons.
+                // A miss at the first probe records no obstacle: dividing would cost more than it saves.
                 if index > 0 {
                     let width = self.screen.size.width;
                     self.obstacle = (x + offset % width, y + offset / width);
@@ -128,19 +147,25 @@ impl Search<'_> {
         true
     }
 
-    /// Of the matches around the first, the one that is least off in all.
+    /// Of the matches around the first one, the place with the least total error.
     fn best_near(&mut self, x: u32, y: u32, last_x: u32, last_y: u32) -> (u32, u32) {
-        let mut best = (self.error(x, y), (x, y));
+        let mut best = (x, y);
+        let mut least_error = self.error(x, y);
         for y in y..=last_y.min(y + NEARBY) {
             for x in x.saturating_sub(NEARBY)..=last_x.min(x + NEARBY) {
-                if best.0 > 0 && self.steps <= MAX_SEARCH_STEPS && self.matches(x, y) {
-                    best = std::cmp::min_by_key(best, (self.error(x, y), (x, y)), |it| it.0);
+                if least_error > 0 && self.steps <= MAX_SEARCH_STEPS && self.matches(x, y) {
+                    let error = self.error(x, y);
+                    if error < least_error {
+                        best = (x, y);
+                        least_error = error;
+                    }
                 }
             }
         }
-        best.1
+        best
     }
 
+    /// The sum of the distances of all the part's pixels, with its corner at `x`, `y`.
     fn error(&self, x: u32, y: u32) -> u64 {
         let pixels = &self.screen.pixels[(y * self.screen.size.width + x) as usize..];
         let off = |probe: &Probe| u64::from(distance(pixels[probe.offset as usize], probe.colour));

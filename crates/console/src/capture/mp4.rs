@@ -16,14 +16,19 @@ use virtgpud_screen::Size;
 
 use crate::sound::PACKET_PAIRS;
 
-/// Ticks a second.
+/// The video track's ticks in a second.
 const TIMESCALE: u32 = 90_000;
 const VIDEO_TRACK: u32 = 1;
 const SOUND_TRACK: u32 = 2;
-const SPS: u8 = 7;
-const PPS: u8 = 8;
-const STANDS_ALONE: u32 = 0x200_0000;
-const NEEDS_EARLIER_FRAMES: u32 = 0x101_0000;
+/// The type of H.264's sequence parameter set.
+const NAL_SPS: u8 = 7;
+/// The type of H.264's picture parameter set.
+const NAL_PPS: u8 = 8;
+/// The flags of a sample that can be decoded alone: `sample_depends_on` is 2.
+const SYNC_SAMPLE_FLAGS: u32 = 2 << 24;
+/// The flags of a sample that needs earlier ones: `sample_depends_on` is 1, and
+/// `sample_is_non_sync_sample` is set.
+const DEPENDENT_SAMPLE_FLAGS: u32 = 1 << 24 | 1 << 16;
 /// The delay of libopus in its low-delay mode, in samples.
 const OPUS_PRE_SKIP: u16 = 120;
 
@@ -57,11 +62,11 @@ pub fn header(size: Size, key_frame: &[u8], has_sound: bool) -> Vec<u8> {
 }
 
 fn video_track(size: Size, key_frame: &[u8]) -> Trak {
-    let set = |kind| units(key_frame).find(|unit| unit[0] & 0x1f == kind).unwrap_or_default();
+    let set = |kind| nal_units(key_frame).find(|unit| nal_type(unit) == kind).unwrap_or_default();
     let (width, height) = (size.width as u16, size.height as u16);
     let avc1 = Avc1 {
         visual: Visual { data_reference_index: 1, width, height, ..Default::default() },
-        avcc: Avcc::new(set(SPS), set(PPS)).expect("a key frame has its parameter sets"),
+        avcc: Avcc::new(set(NAL_SPS), set(NAL_PPS)).expect("a key frame has its parameter sets"),
         ..Default::default()
     };
     let mut trak = track(VIDEO_TRACK, TIMESCALE, b"vide", avc1.into());
@@ -87,6 +92,7 @@ fn sound_track() -> Trak {
     trak
 }
 
+/// A track without samples, since those all come in fragments.
 fn track(track_id: u32, timescale: u32, handler: &[u8; 4], codec: Codec) -> Trak {
     let minf = Minf {
         dinf: Dinf { dref: Dref { entries: vec![Url::default().into()] } },
@@ -108,23 +114,26 @@ fn track(track_id: u32, timescale: u32, handler: &[u8; 4], codec: Codec) -> Trak
     }
 }
 
-/// One frame, in Annex B, that is shown from `start` to `end`. `number` counts the fragments from 1.
+/// The fragment for one frame, given in Annex B, that is shown from `start` to `end`. `number`
+/// counts the fragments from 1.
 pub fn frame(number: u32, start: Duration, end: Duration, frame: &[u8], is_key: bool) -> Vec<u8> {
     let ticks = |time: Duration| (time.as_micros() * u128::from(TIMESCALE) / 1_000_000) as u64;
-    let slices = units(frame).filter(|unit| !matches!(unit[0] & 0x1f, SPS | PPS));
+    let slices = nal_units(frame).filter(|unit| !matches!(nal_type(unit), NAL_SPS | NAL_PPS));
+    // In an MP4, each unit has its length in front of it instead of a start code.
     let data =
         slices.flat_map(|unit| [&(unit.len() as u32).to_be_bytes(), unit].concat()).collect();
-    let flags = if is_key { STANDS_ALONE } else { NEEDS_EARLIER_FRAMES };
+    let flags = if is_key { SYNC_SAMPLE_FLAGS } else { DEPENDENT_SAMPLE_FLAGS };
     fragment(number, VIDEO_TRACK, ticks(start)..ticks(end), flags, &[data])
 }
 
-/// Opus packets, of which the track has had `earlier` before.
+/// The fragment for some Opus packets. `earlier` is how many packets the track has had before them.
 pub fn sound(number: u32, earlier: u64, packets: &[Vec<u8>]) -> Vec<u8> {
     let start = earlier * PACKET_PAIRS as u64;
-    fragment(number, SOUND_TRACK, start..start + PACKET_PAIRS as u64, STANDS_ALONE, packets)
+    fragment(number, SOUND_TRACK, start..start + PACKET_PAIRS as u64, SYNC_SAMPLE_FLAGS, packets)
 }
 
-/// `first` is the time of the first sample, in the track's ticks. The others are as long.
+/// A `moof` and an `mdat` box with `samples`. `first` is the time span of the first sample, in the
+/// track's ticks, and the others last as long.
 fn fragment(
     number: u32,
     track_id: u32,
@@ -152,7 +161,9 @@ fn fragment(
         encoded(&Moof { mfhd: Mfhd { sequence_number: number }, traf: vec![traf] })
     };
     // The samples' offset counts from the start of the box that holds the offset.
-    [moof(moof(0).len() as i32 + MDAT_HEADER), encoded(&Mdat { data: samples.concat() })].concat()
+    // So the box is encoded twice, the first time only to measure it.
+    let data_offset = moof(0).len() as i32 + MDAT_HEADER;
+    [moof(data_offset), encoded(&Mdat { data: samples.concat() })].concat()
 }
 
 fn encoded(atom: &impl Encode) -> Vec<u8> {
@@ -161,11 +172,18 @@ fn encoded(atom: &impl Encode) -> Vec<u8> {
     bytes
 }
 
-fn units(frame: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn nal_type(unit: &[u8]) -> u8 {
+    const NAL_TYPE_MASK: u8 = 0x1f;
+    unit[0] & NAL_TYPE_MASK
+}
+
+/// The NAL units of a frame in Annex B, without their start codes.
+fn nal_units(frame: &[u8]) -> impl Iterator<Item = &[u8]> {
     openh264::nal_units(frame).map(without_start_code)
 }
 
-/// A unit never ends in zero, so trailing zeros belong to the next start code.
+/// Strips the start code from a unit. A unit never ends in zero, so trailing zeros belong to the
+/// next start code, and go too.
 fn without_start_code(mut unit: &[u8]) -> &[u8] {
     while let [rest @ .., 0] = unit {
         unit = rest;

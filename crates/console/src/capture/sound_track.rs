@@ -10,6 +10,7 @@ use crate::limits::SILENCE_AFTER;
 use crate::sound::opus::Encoder;
 use crate::sound::{Listener, PACKET_PAIRS, Pair};
 
+/// A gapless stream of Opus packets, in step with a video.
 pub struct SoundTrack {
     listener: Listener,
     encoder: Encoder,
@@ -19,15 +20,20 @@ pub struct SoundTrack {
 }
 
 impl SoundTrack {
+    /// A track that begins at `start`.
     pub fn new(listener: Listener, start: Instant) -> io::Result<Self> {
         Ok(Self { listener, encoder: Encoder::new()?, start, length: 0 })
     }
 
+    /// The time up to which the track has been encoded.
     fn end(&self) -> Duration {
         Samples::duration(self.length as usize)
     }
 
-    /// The packets of what is known at `time`, which is all up to it if `is_last`.
+    /// Encodes the sound that has come by `time`, and returns the new packets.
+    ///
+    /// The last moments are left open, since their sound may still come. With `is_last`, they are
+    /// filled with silence instead.
     pub fn advance(&mut self, time: Duration, is_last: bool) -> io::Result<Vec<Vec<u8>>> {
         let mut packets = Vec::new();
         while let Some(period) = self.listener.waiting() {
@@ -37,18 +43,16 @@ impl SoundTrack {
             }
             // A period that is only a little late still joins the one before.
             if begins > self.end() + SILENCE_AFTER / 2 {
-                self.fill_until(begins, &mut packets)?;
+                self.add_silence_until(begins, &mut packets)?;
             }
             self.add(&period.samples, &mut packets)?;
         }
-        self.fill_until(
-            if is_last { time } else { time.saturating_sub(SILENCE_AFTER) },
-            &mut packets,
-        )?;
+        let known_until = if is_last { time } else { time.saturating_sub(SILENCE_AFTER) };
+        self.add_silence_until(known_until, &mut packets)?;
         Ok(packets)
     }
 
-    fn fill_until(&mut self, time: Duration, packets: &mut Vec<Vec<u8>>) -> io::Result<()> {
+    fn add_silence_until(&mut self, time: Duration, packets: &mut Vec<Vec<u8>>) -> io::Result<()> {
         while self.end() < time {
             self.add(&[[0; 2]; PACKET_PAIRS], packets)?;
         }
@@ -57,6 +61,7 @@ impl SoundTrack {
 
     fn add(&mut self, samples: &[Pair], packets: &mut Vec<Vec<u8>>) -> io::Result<()> {
         self.length += samples.len() as u64;
-        self.encoder.encode(samples).map(|more| packets.extend(more))
+        packets.extend(self.encoder.encode(samples)?);
+        Ok(())
     }
 }

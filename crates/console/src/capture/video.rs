@@ -1,4 +1,4 @@
-//! Frames of any size, and sound, to an MP4 of one size.
+//! Turning frames of any size, and sound, into an MP4 of one size.
 
 use std::io;
 use std::time::Duration;
@@ -10,22 +10,35 @@ use super::sound_track::SoundTrack;
 use crate::h264;
 use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
 
-/// Text stays legible, at a few megabits a second.
+/// At this quantizer, text stays legible, and a video takes a few megabits a second.
 const QUANTIZER: u8 = 22;
 
+/// The shortest side that OpenH264 encodes.
+const MIN_SIDE: u32 = 16;
+
+/// An MP4 that is being made, frame by frame.
 pub struct Video {
     size: Size,
     encoder: h264::Encoder,
-    /// The last frame: its start, its bytes, and whether it is a key frame. Its end is not known yet.
-    pending: Option<(Duration, Vec<u8>, bool)>,
+    /// The last frame. It is written when the next one comes, which gives its length.
+    pending: Option<PendingFrame>,
     last_key_frame: Duration,
+    /// How many fragments have been written.
     fragments: u32,
     sound: Option<SoundTrack>,
+    /// How many packets of sound have been written.
     sound_packets: u64,
 }
 
+/// An encoded frame whose end is not known yet.
+struct PendingFrame {
+    start: Duration,
+    bytes: Vec<u8>,
+    is_key: bool,
+}
+
 impl Video {
-    /// The video is as large as `size`, if H.264 allows.
+    /// A video of `size`, or of the nearest size that H.264 allows.
     pub fn new(size: Size, sound: Option<SoundTrack>) -> io::Result<Self> {
         let limit = if size.height > size.width {
             Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
@@ -34,8 +47,8 @@ impl Video {
         };
         let size = shrunk_to_fit(size, limit);
         let size = Size::new(
-            size.width.next_multiple_of(2).max(16),
-            size.height.next_multiple_of(2).max(16),
+            size.width.next_multiple_of(2).max(MIN_SIDE),
+            size.height.next_multiple_of(2).max(MIN_SIDE),
         );
         Ok(Self {
             size,
@@ -62,11 +75,11 @@ impl Video {
             Some(_) => self.fragments_until(time, false)?,
             None => mp4::header(self.size, &bytes, self.sound.is_some()),
         };
-        self.pending = Some((time, bytes, is_key));
+        self.pending = Some(PendingFrame { start: time, bytes, is_key });
         Ok(earlier)
     }
 
-    /// The last bytes of the file.
+    /// Ends the video at `time`, and returns the last bytes of the file.
     pub fn end_at(mut self, time: Duration) -> io::Result<Vec<u8>> {
         self.fragments_until(time, true)
     }
@@ -74,7 +87,7 @@ impl Video {
     /// The fragment of the last frame, and that of the sound so far.
     fn fragments_until(&mut self, time: Duration, is_last: bool) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        if let Some((start, frame, is_key)) = self.pending.take() {
+        if let Some(PendingFrame { start, bytes: frame, is_key }) = self.pending.take() {
             self.fragments += 1;
             let end = time.max(start + Duration::from_millis(1));
             bytes = mp4::frame(self.fragments, start, end, &frame, is_key);
@@ -123,6 +136,7 @@ fn letterbox(frame: Option<&Frame>, size: Size, band: Rect, canvas: &mut [u32]) 
     }
 }
 
+/// `size`, scaled down in proportion if it does not fit into `limit`.
 fn shrunk_to_fit(size: Size, limit: Size) -> Size {
     let scale = (f64::from(limit.width) / f64::from(size.width))
         .min(f64::from(limit.height) / f64::from(size.height))

@@ -14,9 +14,11 @@ use super::find::find;
 use crate::limits::STALE_POLL;
 use crate::screens::Screens;
 
+/// What a wait is for.
 pub enum Condition {
+    /// The screen, or the region, matches this picture.
     Match(Image),
-    /// This is somewhere on the screen.
+    /// This picture is somewhere on the screen.
     Part(Image),
     /// The head is on, and has not changed for this long.
     Stable(Duration),
@@ -27,14 +29,16 @@ pub enum Condition {
 /// Why a wait timed out.
 pub struct Miss {
     pub reason: String,
+    /// The last picture that was seen.
     pub actual: Option<Arc<Frame>>,
-    /// With the reference, or with the picture before the last change.
+    /// How that picture differs from the reference, or from the picture before the last change.
     pub comparison: Option<Comparison>,
 }
 
 const NO_PICTURE: &str = "the head shows no picture";
 
-/// Returns where a part has been found.
+/// Waits up to `timeout` for `head` to meet `condition`. For [`Condition::Part`], it returns where
+/// the part is.
 pub async fn wait(
     screens: &Arc<Screens>,
     head: usize,
@@ -48,12 +52,12 @@ pub async fn wait(
     let mut judge = Judge {
         condition,
         criteria,
-        anchor: None,
+        baseline: None,
         since: Instant::now(),
         found: None,
         miss: Miss::new(NO_PICTURE, None),
     };
-    // The last frame that was judged, unless it has to be judged again.
+    // The serial of the last frame that was judged. `None` has the current frame judged again.
     let mut judged = None;
     loop {
         if screen.is_stale {
@@ -63,14 +67,15 @@ pub async fn wait(
             }
             sleep_until(deadline.min(Instant::now() + STALE_POLL)).await;
             screen = screens.capture(head).await;
-            (judge.since, judged) = (Instant::now(), None);
+            judge.since = Instant::now();
+            judged = None;
             continue;
         }
         let mut is_met = false;
         if judged.replace(screen.serial) != Some(screen.serial) {
             let frame = screen.frame;
             (judge, is_met) = spawn_blocking(move || {
-                let is_met = judge.see(frame);
+                let is_met = judge.judge_frame(frame);
                 (judge, is_met)
             })
             .await?;
@@ -80,15 +85,15 @@ pub async fn wait(
             tokio::select! {
                 biased;
                 () = sleep_until(deadline), if stable_at.is_none() => {}
-                news = changes.wait_for(|now| Some(now.serial) != judged) => {
+                newer = changes.wait_for(|now| Some(now.serial) != judged) => {
                     // Only a capture tells whether a picture is stale, and one follows before any verdict.
-                    screen = Screen { is_stale: false, ..news };
+                    screen = Screen { is_stale: false, ..newer };
                     continue;
                 }
                 () = sleep_until(stable_at.unwrap_or(deadline)) => {}
             }
         }
-        // It also brings a flush that is still waiting for the next refresh.
+        // Capture before the verdict. That also brings in a flush that waits for the next refresh.
         screen = screens.capture(head).await;
         let has_stood_still = judge.stable_at().is_some_and(|at| at <= Instant::now());
         if screen.is_stale {
@@ -107,58 +112,65 @@ impl Miss {
     }
 }
 
+/// Decides, frame by frame, whether a condition is met.
 struct Judge {
     condition: Condition,
     criteria: Criteria,
-    /// The picture that later ones are held against, once the first has been seen.
-    anchor: Option<Result<Image, String>>,
+    /// The picture that later ones are compared with, or why there is none. `None` until the first
+    /// frame has been judged.
+    baseline: Option<Result<Image, String>>,
     /// When `anchor` appeared.
     since: Instant,
+    /// Where the part is in the last frame.
     found: Option<Rect>,
+    /// Why the last frame has not met the condition.
     miss: Miss,
 }
 
 impl Judge {
+    /// When the picture will have stood still for long enough, if that is the condition.
     fn stable_at(&self) -> Option<Instant> {
-        match (&self.condition, &self.anchor) {
+        match (&self.condition, &self.baseline) {
             (Condition::Stable(duration), Some(Ok(_))) => Some(self.since + *duration),
             _ => None,
         }
     }
 
     /// Returns whether `frame` meets the condition.
-    fn see(&mut self, frame: Option<Arc<Frame>>) -> bool {
+    fn judge_frame(&mut self, frame: Option<Arc<Frame>>) -> bool {
         let picture = frame.as_deref().ok_or_else(|| NO_PICTURE.to_owned());
         let is_met = match &self.condition {
             Condition::Match(reference) => {
                 match picture.and_then(|frame| self.criteria.compare(frame, reference)) {
                     Ok(comparison) if comparison.is_match() => true,
-                    Ok(comparison) => self.missed(comparison.describe(), Some(comparison)),
-                    Err(reason) => self.missed(reason, None),
+                    Ok(comparison) => self.record_miss(comparison.describe(), Some(comparison)),
+                    Err(reason) => self.record_miss(reason, None),
                 }
             }
             Condition::Part(part) => {
                 let found = picture.and_then(|frame| find(frame, part, self.criteria));
                 self.found = found.clone().unwrap_or_default();
                 let reason = found.err().unwrap_or("the part is not on the screen".into());
-                self.found.is_some() || self.missed(reason, None)
+                self.found.is_some() || self.record_miss(reason, None)
             }
-            _ => self.follow(picture),
+            Condition::Stable(_) | Condition::Change => self.track_changes(picture),
         };
         self.miss.actual = frame;
         is_met
     }
 
-    fn follow(&mut self, picture: Result<&Frame, String>) -> bool {
+    /// Judges a picture for `Stable` or `Change`, by comparing it with the baseline.
+    fn track_changes(&mut self, picture: Result<&Frame, String>) -> bool {
         let current =
             picture.clone().and_then(|frame| self.criteria.cut(frame)).map(|(_, image)| image);
-        let comparison = match (&self.anchor, picture) {
-            (Some(Ok(anchor)), Ok(frame)) => self.criteria.compare(frame, anchor).ok(),
+        let comparison = match (&self.baseline, picture) {
+            (Some(Ok(baseline)), Ok(frame)) => self.criteria.compare(frame, baseline).ok(),
             _ => None,
         };
-        let has_changed = self.anchor.as_ref().map(|anchor| match &comparison {
+        // This is `None` for the first frame. A head that turns on or off has changed.
+        let has_changed = self.baseline.as_ref().map(|baseline| match &comparison {
             Some(comparison) => !comparison.is_match(),
-            None => anchor.is_ok() || current.is_ok(),
+            None => baseline.is_ok() || current.is_ok(),
         });
         let is_stable_wanted = matches!(self.condition, Condition::Stable(_));
         match has_changed {
@@ -177,11 +189,12 @@ impl Judge {
             _ if is_stable_wanted => "the picture has not been there for long enough".into(),
             _ => "the picture did not change".into(),
         };
-        (self.anchor, self.since) = (Some(current), Instant::now());
-        self.missed(reason, comparison)
+        (self.baseline, self.since) = (Some(current), Instant::now());
+        self.record_miss(reason, comparison)
     }
 
-    fn missed(&mut self, reason: String, comparison: Option<Comparison>) -> bool {
+    /// Records why the condition is not met. It returns `false`, as the verdict.
+    fn record_miss(&mut self, reason: String, comparison: Option<Comparison>) -> bool {
         self.miss = Miss::new(reason, comparison);
         false
     }

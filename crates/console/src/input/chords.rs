@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kbvm::Keysym;
 use virtgpud_base::sync::lock;
+use virtgpud_ipc::evdev::to_scancode;
 
 use super::layout::Stroke;
 use super::{Input, InputError, Keyboard, Kind, Report, Sink, keys};
@@ -32,14 +33,15 @@ const ALIASES: [(&str, &str); 19] = [
     ("ret", "Return"),
 ];
 
-/// Letter case counts only where it tells two keysyms apart, and underscores never do.
+/// The keysym for a key's name or alias. Letter case counts only where it tells two keysyms apart,
+/// and underscores never count.
 fn keysym_named(name: &str) -> Option<Keysym> {
     let plain = |name: &str| name.replace('_', "").to_lowercase();
     let wanted = plain(name);
     let name = ALIASES.iter().find(|(alias, _)| *alias == wanted).map_or(name, |(_, name)| name);
-    Keysym::from_str(name)
-        .or_else(|| Keysym::from_str_insensitive(name))
-        .or_else(|| Keysym::all().find(|it| it.name().is_some_and(|name| plain(name) == wanted)))
+    Keysym::from_str(name).or_else(|| Keysym::from_str_insensitive(name)).or_else(|| {
+        Keysym::all().find(|keysym| keysym.name().is_some_and(|name| plain(name) == wanted))
+    })
 }
 
 /// The names in a chord such as `ctrl+alt+t` or `shift-F10`.
@@ -67,13 +69,14 @@ impl Input {
             }
         }
         if self.port(Kind::Keyboard).sink == Sink::Qmp
-            && pressed.iter().any(|&key| virtgpud_ipc::evdev::to_scancode(key).is_none())
+            && pressed.iter().any(|&key| to_scancode(key).is_none())
         {
             return Err(InputError::NoScancode(chord.into()));
         }
         Ok(vec![pressed])
     }
 
+    /// The strokes for one name of a chord. `is_alone` says that the chord has no other name.
     fn strokes_named(&self, name: &str, is_alone: bool) -> Result<Vec<Stroke>, InputError> {
         let keysym = match name.parse::<char>() {
             Ok(character) if is_alone => Keysym::from_char(character),
@@ -81,14 +84,17 @@ impl Input {
             Ok(character) => Keysym::from_char(character).to_lowercase(),
             Err(_) => keysym_named(name).ok_or_else(|| InputError::UnknownKey(name.into()))?,
         };
-        let fixed = keys::from_keysym(keysym).map(Stroke::plain);
-        let single = fixed.or_else(|| self.layout.foreign_shortcut(keysym).filter(|_| !is_alone));
-        let strokes =
-            single.map(|one| vec![one]).or_else(|| self.layout.type_keysym(keysym, false));
-        strokes.ok_or_else(|| self.no_key(name))
+        if let Some(key) = keys::from_keysym(keysym) {
+            return Ok(vec![Stroke::plain(key)]);
+        }
+        if !is_alone && let Some(stroke) = self.layout.foreign_shortcut(keysym) {
+            return Ok(vec![stroke]);
+        }
+        self.layout.type_keysym(keysym, false).ok_or_else(|| self.no_key(name))
     }
 
-    /// Presses each chord in turn, for `hold`. If any name is unknown, none is pressed.
+    /// Presses each chord in turn, and holds it for `hold`. If any name is unknown, nothing is
+    /// pressed.
     pub async fn press(
         self: &Arc<Self>,
         chords: &[String],
@@ -96,25 +102,32 @@ impl Input {
     ) -> Result<(), InputError> {
         let chords =
             chords.iter().map(|chord| self.parse_chord(chord)).collect::<Result<Vec<_>, _>>()?;
-        // Dropping it releases the keys, should the caller leave in the middle.
+        // Dropping the keyboard releases the keys, even if the caller leaves in the middle.
         let mut keyboard = Keyboard::new(self.clone());
         for mut chord in chords.concat() {
             let port = keyboard.follow_guest();
             port.require_guest()?;
+            // A key that a script holds must stay down after this chord.
             chord.retain(|&key| !(lock(&self.held_keys).contains(&key) && port.is_down(key)));
-            chord.iter().for_each(|&key| keyboard.key(key, true));
+            for &key in &chord {
+                keyboard.key(key, true);
+            }
             if !hold.is_zero() {
                 port.delivered().await?;
                 tokio::time::sleep(hold).await;
             }
-            chord.iter().rev().for_each(|&key| keyboard.key(key, false));
+            for &key in chord.iter().rev() {
+                keyboard.key(key, false);
+            }
             port.delivered().await?;
         }
         Ok(())
     }
 
+    /// All the keys of `chords`, in order.
     fn keys_of(&self, chords: &[String]) -> Result<Vec<u16>, InputError> {
-        let chords: Result<Vec<_>, _> = chords.iter().map(|it| self.parse_chord(it)).collect();
+        let chords: Result<Vec<_>, _> =
+            chords.iter().map(|chord| self.parse_chord(chord)).collect();
         Ok(chords?.concat().concat())
     }
 
@@ -129,6 +142,7 @@ impl Input {
         self.send_held(keys, false).await
     }
 
+    /// Presses or releases `keys`, and keeps track of the ones that scripts hold.
     async fn send_held(&self, keys: Vec<u16>, is_down: bool) -> Result<(), InputError> {
         if keys.is_empty() {
             return Ok(());
@@ -137,11 +151,18 @@ impl Input {
         port.require_guest()?;
         for key in keys {
             let mut held = lock(&self.held_keys);
-            _ = if is_down { held.insert(key) } else { held.remove(&key) };
-            // The guest may have moved on to the other keyboard since the key went down.
-            let ports = self.ports.iter().map(|ports| &ports[Kind::Keyboard as usize]);
-            for port in ports.filter(|&it| !is_down || Arc::ptr_eq(it, port)) {
-                port.send(Report::keys([(key, is_down)]));
+            if is_down {
+                held.insert(key);
+            } else {
+                held.remove(&key);
+            }
+            if is_down {
+                port.send(Report::keys([(key, true)]));
+            } else {
+                // The guest may have moved on to the other keyboard since the key went down.
+                for ports in &self.ports {
+                    ports[Kind::Keyboard as usize].send(Report::keys([(key, false)]));
+                }
             }
         }
         port.delivered().await

@@ -7,9 +7,11 @@ use futures_util::FutureExt;
 
 use super::{Event, Input, Port, Sink};
 
+/// Each virtio device's port, with the keys that its driver has seen go down.
 pub struct Drivers([(Arc<Port>, BTreeSet<u16>); 3]);
 
 impl Drivers {
+    /// Starts reading all three devices.
     pub fn start(input: &Input) -> Self {
         Self(input.ports[Sink::Virtio as usize].clone().map(|port| {
             port.set_listening(true);
@@ -17,7 +19,7 @@ impl Drivers {
         }))
     }
 
-    /// Takes all that waits. A key must go down and up in turn.
+    /// Takes every report that waits. It panics unless each key goes down and up in turn.
     pub fn read(&mut self) {
         for (port, held) in &mut self.0 {
             let reports = std::iter::from_fn(|| port.next().now_or_never());
@@ -31,6 +33,7 @@ impl Drivers {
         }
     }
 
+    /// Resets the device `index`. With `is_back`, its driver starts again.
     pub fn reset(&mut self, index: usize, is_back: bool) {
         let (port, held) = &mut self.0[index];
         port.reset();
@@ -38,6 +41,7 @@ impl Drivers {
         held.clear();
     }
 
+    /// The keys and buttons that are down, on all devices.
     pub fn held(&self) -> Vec<u16> {
         self.0.iter().flat_map(|(_, held)| held).copied().collect()
     }

@@ -1,4 +1,4 @@
-//! What a script does with the pointer. Each returns once the guest has taken its events.
+//! What a script does with the pointer. Each function returns once the guest has taken its events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,18 +10,18 @@ use virtgpud_control::requests::Point;
 use super::{Buttons, Input, InputError, Kind, Pointer, Port};
 use crate::limits::{DRAG_STEP, HOVER_TIME};
 
-const NONE: Buttons = Buttons(0);
-
 impl Input {
+    /// The tablet's port, if the guest is reading it.
     fn tablet(&self) -> Result<&Arc<Port>, InputError> {
         let tablet = self.port(Kind::Tablet);
-        tablet.require_guest().map(|()| tablet)
+        tablet.require_guest()?;
+        Ok(tablet)
     }
 
     /// Moves the pointer to a pixel of a head, and gives the guest time to notice.
     pub async fn hover(self: &Arc<Self>, head: usize, at: Point) -> Result<(), InputError> {
         let tablet = self.tablet()?;
-        Pointer::new(self.clone()).point(head, at.x, at.y, NONE);
+        Pointer::new(self.clone()).point(head, at.x, at.y, Buttons::NONE);
         tablet.delivered().await?;
         sleep(HOVER_TIME).await;
         Ok(())
@@ -30,11 +30,15 @@ impl Input {
     /// Clicks, or turns the wheel, where the pointer is.
     pub async fn click(&self, button: Buttons, count: u8) -> Result<(), InputError> {
         let tablet = self.tablet()?;
-        (0..count).flat_map(|_| [button, NONE]).for_each(|down| button.send(down, tablet));
+        for _ in 0..count {
+            button.send(button, tablet);
+            button.send(Buttons::NONE, tablet);
+        }
         tablet.delivered().await
     }
 
-    /// It moves in steps, since programs take a press and a release far apart for two clicks.
+    /// Presses `button` at one pixel, and releases it at another. The pointer moves there in steps,
+    /// since programs take a press and a release far apart for two clicks.
     pub async fn drag(
         self: &Arc<Self>,
         head: usize,
@@ -43,8 +47,9 @@ impl Input {
         duration: Duration,
     ) -> Result<(), InputError> {
         self.hover(head, from).await?;
-        // Dropping it releases the button, should the caller leave in the middle.
-        let (tablet, mut pointer) = (self.tablet()?, Pointer::new(self.clone()));
+        let tablet = self.tablet()?;
+        // Dropping the pointer releases the button, even if the caller leaves in the middle.
+        let mut pointer = Pointer::new(self.clone());
         let steps = duration.div_duration_f64(DRAG_STEP).ceil().max(2.0);
         for step in 0..=steps as u64 {
             let between = |from: u32, to: u32| {
@@ -61,13 +66,14 @@ impl Input {
 
     /// Presses or releases `buttons`, and leaves them so.
     pub async fn set_buttons(&self, buttons: Buttons, is_down: bool) -> Result<(), InputError> {
-        if buttons == NONE {
+        if buttons == Buttons::NONE {
             return Ok(());
         }
-        let (tablet, down) = (self.tablet()?, if is_down { buttons } else { NONE });
+        let tablet = self.tablet()?;
+        let down = if is_down { buttons } else { Buttons::NONE };
         {
             let mut held = lock(&self.held_buttons);
-            held.0 = held.0 & !buttons.0 | down.0;
+            held.0 = (held.0 & !buttons.0) | down.0;
         }
         buttons.send(down, tablet);
         tablet.delivered().await

@@ -12,13 +12,14 @@ use super::{Input, Kind, Port, Report, Sink};
 
 const SHIFTS: [u16; 2] = [KEY_LEFTSHIFT, KEY_RIGHTSHIFT];
 
+/// One viewer's or script's keyboard. Dropping it releases its keys.
 pub struct Keyboard {
     input: Arc<Input>,
     /// The device on which `held` are down.
     port: Arc<Port>,
     /// The keys that are down, each with the keysym that pressed it, if one did.
     held: HashMap<u16, Option<Keysym>>,
-    /// Escape is down and has stopped a text, so the guest must not hear of it.
+    /// Whether Escape is down and has stopped a text. The guest must not hear of that press.
     is_stopping: bool,
 }
 
@@ -32,7 +33,8 @@ impl Keyboard {
         }
     }
 
-    /// Moves to the device that the guest reads now. What was held on another is released there.
+    /// Switches to the keyboard that the guest reads now, and returns its port. Keys that were held
+    /// on another are released there.
     pub(super) fn follow_guest(&mut self) -> Arc<Port> {
         let port = self.input.port(Kind::Keyboard).clone();
         if !Arc::ptr_eq(&port, &self.port) {
@@ -46,11 +48,13 @@ impl Keyboard {
         self.port.send(Report::keys(self.held.drain().map(|(key, _)| (key, false))));
     }
 
+    /// Whether this keyboard holds any of `keys` down.
     pub fn holds_any(&self, keys: &[u16]) -> bool {
         keys.iter().any(|key| self.held.contains_key(key))
     }
 
-    /// A viewer's repeats of a held key go nowhere, since the guest repeats it by itself.
+    /// Presses or releases a key, by its evdev code. A viewer's repeats of a held key are dropped,
+    /// since the guest repeats it by itself.
     pub fn key(&mut self, key: u16, down: bool) {
         if down {
             self.follow_guest();
@@ -72,13 +76,16 @@ impl Keyboard {
     }
 
     fn release(&mut self, key: u16) {
-        self.is_stopping &= key != KEY_ESC;
+        if key == KEY_ESC {
+            self.is_stopping = false;
+        }
         if self.held.remove(&key).is_some() {
             self.port.send(Report::keys([(key, false)]));
         }
     }
 
-    /// For viewers that say which character they mean rather than which key.
+    /// Presses or releases the keys that make `keysym`. This is for viewers that say which
+    /// character they mean rather than which key.
     pub fn keysym(&mut self, keysym: Keysym, down: bool) {
         if down { self.press_keysym(keysym) } else { self.release_keysym(keysym) }
     }
@@ -88,7 +95,7 @@ impl Keyboard {
         if keysym == syms::Caps_Lock && !self.input.layout.has_caps_lock {
             return;
         }
-        let meant = self.past_num_lock(keysym);
+        let meant = self.resolve_num_lock(keysym);
         if let Some(key) = keys::from_keysym(meant) {
             return self.press(key, Some(keysym));
         }
@@ -107,7 +114,8 @@ impl Keyboard {
         }
     }
 
-    /// Shift or Num Lock may have changed since the press, and with it the keysym.
+    /// Releases the key that `keysym` stands for. Shift or Num Lock may have changed since the
+    /// press, so the release may name another keysym than the press did.
     fn release_keysym(&mut self, keysym: Keysym) {
         let fixed = keys::from_keysym(keysym);
         let is_same = |by: Keysym| {
@@ -120,9 +128,11 @@ impl Keyboard {
         }
     }
 
-    /// A keysym of the keypad, or one with the same effect if the guest would take that key for its
-    /// other meaning. QEMU does not tell the state of Num Lock, which firmware often switches on.
-    fn past_num_lock(&self, keysym: Keysym) -> Keysym {
+    /// Returns `keysym`, unless it is of the keypad and the guest may take its key for the other
+    /// meaning. Then it returns a keysym with the same effect from elsewhere on the keyboard. That
+    /// is always so on QEMU's keyboard: QEMU does not tell the state of Num Lock, which firmware
+    /// often switches on.
+    fn resolve_num_lock(&self, keysym: Keysym) -> Keysym {
         let Some((needs_num_lock, stand_in)) = keys::keypad_stand_in(keysym) else { return keysym };
         let is_right = self.port.sink == Sink::Virtio
             && self.input.leds.borrow().num == needs_num_lock
@@ -130,14 +140,20 @@ impl Keyboard {
         if is_right { keysym } else { stand_in }
     }
 
+    /// The strokes that make `keysym` on the guest's layout, or none.
     fn strokes(&self, keysym: Keysym) -> Vec<Stroke> {
-        let (layout, caps_lock) = (&self.input.layout, self.input.leds.borrow().caps);
-        let shortcut = self.is_shortcut(keysym).then(|| layout.foreign_shortcut(keysym)).flatten();
-        let strokes = shortcut.map(|stroke| vec![stroke]);
-        strokes.or_else(|| layout.type_keysym(keysym, caps_lock)).unwrap_or_default()
+        let layout = &self.input.layout;
+        if self.is_shortcut(keysym)
+            && let Some(stroke) = layout.foreign_shortcut(keysym)
+        {
+            return vec![stroke];
+        }
+        let caps_lock = self.input.leds.borrow().caps;
+        layout.type_keysym(keysym, caps_lock).unwrap_or_default()
     }
 
-    /// Windows sends AltGr as these two keys. It never makes a plain letter or digit.
+    /// Whether the held Ctrl and Alt are really AltGr, which Windows sends as left Ctrl and right
+    /// Alt. AltGr never makes a plain letter or digit.
     fn is_windows_altgr(&self, keysym: Keysym) -> bool {
         let is_held = |key, by| self.held.get(&key) == Some(&Some(by));
         is_held(KEY_LEFTCTRL, syms::Control_L)
@@ -145,6 +161,7 @@ impl Keyboard {
             && !keysym.char().is_some_and(|character| character.is_ascii_alphanumeric())
     }
 
+    /// Whether `keysym` would be part of a shortcut, given the modifiers that are held.
     fn is_shortcut(&self, keysym: Keysym) -> bool {
         self.holds_any(&COMMAND_KEYS) && !self.is_windows_altgr(keysym)
     }

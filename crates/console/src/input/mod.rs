@@ -37,12 +37,15 @@ use crate::limits::MAX_WAITING_TEXTS;
 /// The way by which input reaches the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sink {
+    /// virtgpud's own virtio-input devices.
     Virtio,
+    /// QEMU's own devices, through its monitor.
     Qmp,
 }
 
 impl Sink {
-    fn cure(self, kind: Kind) -> String {
+    /// What the user can do if the guest has no device of that kind on this sink.
+    fn hint(self, kind: Kind) -> String {
         match (self, kind.name()) {
             (Self::Virtio, name) => format!(
                 "give virtgpud --{name}-socket, connect the VMM to it, and let the guest boot"
@@ -55,9 +58,10 @@ impl Sink {
     }
 }
 
+/// Why input could not be given to the guest.
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
-    #[error("the guest has no running {}: {}", .0.name(), .1.cure(*.0))]
+    #[error("the guest has no running {}: {}", .0.name(), .1.hint(*.0))]
     NoDevice(Kind, Sink),
     #[error("the {1} layout has no key for {0}, so nothing was typed; is --keyboard-layout right?")]
     NoKey(String, LayoutName),
@@ -75,28 +79,34 @@ pub enum InputError {
     Stopped,
 }
 
+/// The guest's input devices, which all viewers and scripts share.
 pub struct Input {
-    /// By [`Sink`], and then by [`Kind`].
+    /// The queue of each device, indexed by [`Sink`] and then by [`Kind`].
     ports: [[Arc<Port>; 3]; 2],
-    /// Where the keyboard and the tablet are meant to be.
+    /// The sink on which the keyboard and the tablet are expected.
     main_sink: Sink,
-    /// Those of the keyboard in use, and those of each sink.
+    /// The lights of the keyboard that is in use.
     leds: watch::Sender<Leds>,
+    /// The lights of each sink's keyboard.
     sink_leds: [std::sync::Mutex<Leds>; 2],
     layout: Layout,
     screens: Arc<Screens>,
+    /// The pause after each character of a text, unless its request names another.
     type_delay: Duration,
-    /// What scripts hold down from one request to the next.
+    /// The keys that scripts hold down from one request to the next.
     held_keys: std::sync::Mutex<BTreeSet<u16>>,
+    /// The buttons that scripts hold down from one request to the next.
     held_buttons: std::sync::Mutex<Buttons>,
-    /// Held while a text is typed, so that two never mix.
+    /// Held while a text is typed, so that two texts never mix.
     typist: Mutex<()>,
+    /// Limits the texts that are being typed or wait their turn.
     waiting_texts: Arc<Semaphore>,
-    /// Each text listens here for as long as it lasts.
+    /// A send here stops every text. Each text holds a receiver for as long as it lasts.
     stop_typing: watch::Sender<()>,
 }
 
 impl Input {
+    /// Input with no device behind it yet. [`Self::connect`] attaches the sinks.
     pub fn new(screens: Arc<Screens>, layout: Layout, options: &Options) -> Arc<Self> {
         Arc::new(Self {
             ports: [Sink::Virtio, Sink::Qmp]
@@ -119,19 +129,21 @@ impl Input {
     /// started ours.
     fn port(&self, kind: Kind) -> &Arc<Port> {
         let ports = self.ports.each_ref().map(|ports| &ports[kind as usize]);
-        let meant = if kind == Kind::Mouse { Sink::Virtio } else { self.main_sink };
-        ports.into_iter().find(|port| port.is_listening()).unwrap_or(ports[meant as usize])
+        let preferred = if kind == Kind::Mouse { Sink::Virtio } else { self.main_sink };
+        ports.into_iter().find(|port| port.is_listening()).unwrap_or(ports[preferred as usize])
     }
 
-    /// Whether the guest is reading that device.
+    /// Whether the guest is reading a device of that kind.
     pub fn is_listening(&self, kind: Kind) -> bool {
         self.port(kind).is_listening()
     }
 
+    /// Follows the lights of the guest's keyboard.
     pub fn leds(&self) -> watch::Receiver<Leds> {
         self.leds.subscribe()
     }
 
+    /// The layout that the guest is taken to use.
     pub fn layout_name(&self) -> &LayoutName {
         &self.layout.name
     }

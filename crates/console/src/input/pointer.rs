@@ -8,15 +8,18 @@ use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDE
 use super::{Event, Input, Kind, Port, Report};
 use crate::limits::KEY_GAP;
 
-/// As RFB has them: left, middle, right, the wheel up, down, left and right, back, and forward.
+/// A set of pointer buttons, as the bits of RFB's button mask. Each direction of the wheel counts
+/// as a button.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Buttons(pub u16);
 
+/// One viewer's or script's pointer. Dropping it releases its buttons.
 pub struct Pointer {
     input: Arc<Input>,
     buttons: Buttons,
     /// The device on which `buttons` are down.
     device: Arc<Port>,
+    /// The pixel that was last pointed at.
     position: Option<(u32, u32)>,
 }
 
@@ -25,12 +28,13 @@ impl Pointer {
         Self {
             device: input.port(Kind::Tablet).clone(),
             input,
-            buttons: Buttons(0),
+            buttons: Buttons::NONE,
             position: None,
         }
     }
 
-    /// Points at a pixel of a head. With only a mouse, the pointer moves by as much as this did.
+    /// Points at a pixel of a head, with `buttons` down. If the guest has only a relative mouse,
+    /// that moves by the distance from the last pixel.
     pub fn point(&mut self, head: usize, x: u32, y: u32, buttons: Buttons) {
         let (old_x, old_y) = self.position.replace((x, y)).unwrap_or((x, y));
         let tablet = self.input.port(Kind::Tablet).clone();
@@ -42,27 +46,30 @@ impl Pointer {
             let scale = |at: u32, extent: u32| {
                 ((f64::from(at) + 0.5) * f64::from(TABLET_MAX + 1) / f64::from(extent)) as i32
             };
-            let (x, y) = (place.x + x.min(place.width - 1), place.y + y.min(place.height - 1));
+            let x = place.x + x.min(place.width - 1);
+            let y = place.y + y.min(place.height - 1);
             tablet.send(Report::motion(
                 Event::Absolute(AXIS_X, scale(x, whole.width)),
                 Event::Absolute(AXIS_Y, scale(y, whole.height)),
             ));
         }
-        self.press(tablet, buttons);
+        self.set_buttons(tablet, buttons);
     }
 
-    /// Moves the relative mouse.
+    /// Moves the relative mouse, with `buttons` down.
     pub fn slide(&mut self, dx: i32, dy: i32, buttons: Buttons) {
         let mouse = self.input.port(Kind::Mouse).clone();
         if (dx, dy) != (0, 0) {
             mouse.send(Report::motion(Event::Relative(AXIS_X, dx), Event::Relative(AXIS_Y, dy)));
         }
-        self.press(mouse, buttons);
+        self.set_buttons(mouse, buttons);
     }
 
-    fn press(&mut self, device: Arc<Port>, buttons: Buttons) {
+    /// Makes `buttons` the ones that are down on `device`. Any that are down on another device are
+    /// released there first.
+    fn set_buttons(&mut self, device: Arc<Port>, buttons: Buttons) {
         if !Arc::ptr_eq(&device, &self.device) {
-            self.press(self.device.clone(), Buttons(0));
+            self.set_buttons(self.device.clone(), Buttons::NONE);
             self.device = device;
         }
         let changed = std::mem::replace(&mut self.buttons, buttons).0 ^ buttons.0;
@@ -107,17 +114,24 @@ impl Buttons {
 
     /// Tells `device` of these buttons: those that are in `down` are pressed, and the others released.
     pub(super) fn send(self, down: Self, device: &Port) {
-        for bit in (0..=8).filter(|bit| self.0 >> bit & 1 != 0) {
-            let down = down.0 >> bit & 1 != 0;
-            let event = match bit {
-                0..=2 => Event::Key(BUTTONS[bit], down),
-                7 => Event::Key(BUTTONS[3], down),
-                8 => Event::Key(BUTTONS[4], down),
-                _ if !down => continue,
-                3 => Event::Relative(WHEEL, 1),
-                4 => Event::Relative(WHEEL, -1),
-                5 => Event::Relative(WHEEL_SIDEWAYS, -1),
-                _ => Event::Relative(WHEEL_SIDEWAYS, 1),
+        let [left, middle, right, back, forward] = BUTTONS;
+        for button in (0..u16::BITS).map(|bit| Self(1 << bit)) {
+            if self.0 & button.0 == 0 {
+                continue;
+            }
+            let is_down = down.0 & button.0 != 0;
+            let event = match button {
+                Self::LEFT => Event::Key(left, is_down),
+                Self::MIDDLE => Event::Key(middle, is_down),
+                Self::RIGHT => Event::Key(right, is_down),
+                Self::BACK => Event::Key(back, is_down),
+                Self::FORWARD => Event::Key(forward, is_down),
+                // The wheel turns by a notch at a press, and a release means nothing.
+                Self::WHEEL_UP if is_down => Event::Relative(WHEEL, 1),
+                Self::WHEEL_DOWN if is_down => Event::Relative(WHEEL, -1),
+                Self::WHEEL_LEFT if is_down => Event::Relative(WHEEL_SIDEWAYS, -1),
+                Self::WHEEL_RIGHT if is_down => Event::Relative(WHEEL_SIDEWAYS, 1),
+                _ => continue,
             };
             device.send(Report { events: vec![event, Event::Sync], gap: KEY_GAP });
         }
@@ -126,6 +140,6 @@ impl Buttons {
 
 impl Drop for Pointer {
     fn drop(&mut self) {
-        self.press(self.device.clone(), Buttons(0));
+        self.set_buttons(self.device.clone(), Buttons::NONE);
     }
 }

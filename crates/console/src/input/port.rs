@@ -13,25 +13,30 @@ use super::keys::is_modifier;
 use super::{Event, InputError, Kind, Report, Sink};
 use crate::limits::MAX_INPUT_REPORTS;
 
+/// The reports that wait for one device of one sink.
 pub struct Port {
     pub kind: Kind,
     pub sink: Sink,
-    state: Mutex<Queues>,
+    state: Mutex<State>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Queues {
+struct State {
+    /// Whether the guest is reading the device.
     is_listening: bool,
+    /// The reports that go to the guest next.
     queue: Queue,
-    /// The sink has taken a report, and not yet come back for the next.
+    /// Whether the sink has taken a report, and has not yet come back for the next.
     is_delivering: bool,
+    /// How often the guest has reset the device.
     resets: u64,
+    /// How many [`Reservation`]s exist.
     reservations: usize,
-    /// What others have sent during the reservations.
+    /// The reports that others have sent while the port is reserved.
     deferred: Queue,
-    /// The modifiers that were down when the reservations began.
-    lifted: BTreeSet<u16>,
+    /// The modifiers that were down when the first reservation began, and that it has released.
+    lifted_modifiers: BTreeSet<u16>,
 }
 
 #[derive(Default)]
@@ -42,7 +47,7 @@ struct Queue {
 }
 
 impl Queue {
-    /// If the guest is away or far behind, only the report's releases are kept.
+    /// Appends `report`. If the guest is away or far behind, only its releases are kept.
     fn push(&mut self, mut report: Report, is_listening: bool) {
         if self.reports.back_mut().is_some_and(|last| last.merge(&report)) {
             return;
@@ -76,6 +81,7 @@ impl Port {
         lock(&self.state).is_listening
     }
 
+    /// Fails unless a guest is taking events.
     pub fn require_guest(&self) -> Result<(), InputError> {
         if self.is_listening() { Ok(()) } else { Err(InputError::NoDevice(self.kind, self.sink)) }
     }
@@ -83,9 +89,11 @@ impl Port {
     /// Whether a key is down once all that was sent has been delivered.
     pub fn is_down(&self, key: u16) -> bool {
         let state = lock(&self.state);
-        if state.reservations > 0 { &state.deferred } else { &state.queue }.held.contains(&key)
+        let queue = if state.reservations > 0 { &state.deferred } else { &state.queue };
+        queue.held.contains(&key)
     }
 
+    /// Queues `report`, or defers it while the port is reserved.
     pub fn send(&self, report: Report) {
         self.change(|state| {
             let queue = if state.reservations > 0 { &mut state.deferred } else { &mut state.queue };
@@ -93,7 +101,8 @@ impl Port {
         });
     }
 
-    /// Waits, through a pause if need be, until the guest has all that was sent.
+    /// Waits until the guest has taken all that was sent, even through a pause of the VM. Fails if
+    /// the guest resets the device.
     pub async fn delivered(&self) -> Result<(), InputError> {
         let resets = lock(&self.state).resets;
         self.drained(resets, |state| state.deferred.reports.is_empty()).await
@@ -107,15 +116,17 @@ impl Port {
             if state.reservations == 1 {
                 let held = state.queue.held.clone();
                 state.queue.push(Report::keys(held.iter().map(|&key| (key, false))), true);
-                state.lifted = held.into_iter().filter(|&key| is_modifier(key)).collect();
-                state.deferred.held = state.lifted.clone();
+                state.lifted_modifiers = held.into_iter().filter(|&key| is_modifier(key)).collect();
+                state.deferred.held = state.lifted_modifiers.clone();
             }
             state.resets
         });
         Ok(Reservation { port: self.clone(), resets })
     }
 
-    async fn drained(&self, resets: u64, also: impl Fn(&Queues) -> bool) -> Result<(), InputError> {
+    /// Waits until the queue is empty and `also` holds. Fails once the device's count of resets is
+    /// no longer `resets`.
+    async fn drained(&self, resets: u64, also: impl Fn(&State) -> bool) -> Result<(), InputError> {
         self.wait_for(|state| {
             if state.resets != resets {
                 return Some(Err(InputError::NoDevice(self.kind, self.sink)));
@@ -126,13 +137,15 @@ impl Port {
         .await
     }
 
-    fn change<T>(&self, action: impl FnOnce(&mut Queues) -> T) -> T {
+    /// Changes the state, and wakes those who wait on it.
+    fn change<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         let outcome = action(&mut lock(&self.state));
         self.changed.notify_waiters();
         outcome
     }
 
-    async fn wait_for<T>(&self, mut check: impl FnMut(&mut Queues) -> Option<T>) -> T {
+    /// Runs `check` after each change of the state, until it gives a value.
+    async fn wait_for<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
             if let Some(found) = check(&mut lock(&self.state)) {
@@ -143,21 +156,23 @@ impl Port {
     }
 }
 
-/// The use of a port without anyone else's keys in between.
+/// Exclusive use of a port: nobody else's keys come in between.
 pub struct Reservation {
     port: Arc<Port>,
     resets: u64,
 }
 
 impl Reservation {
-    /// Returns once the guest has them.
+    /// Sends `reports`, and returns once the guest has taken them.
     pub async fn deliver(
         &self,
         reports: impl IntoIterator<Item = Report>,
     ) -> Result<(), InputError> {
         self.port.change(|state| {
             if state.resets == self.resets {
-                reports.into_iter().for_each(|report| state.queue.push(report, true));
+                for report in reports {
+                    state.queue.push(report, true);
+                }
             }
         });
         self.port.drained(self.resets, |_| true).await
@@ -172,16 +187,17 @@ impl Drop for Reservation {
                 return;
             }
             let deferred = std::mem::take(&mut state.deferred).reports;
-            let mut lifted = std::mem::take(&mut state.lifted);
+            let mut lifted_modifiers = std::mem::take(&mut state.lifted_modifiers);
             // A modifier that was let go unused stays up: a lone tap of Alt would open a menu.
             for event in deferred.iter().flat_map(|report| &report.events) {
                 match event {
                     Event::Key(_, true) => break,
-                    Event::Key(key, false) => drop(lifted.remove(key)),
+                    Event::Key(key, false) => drop(lifted_modifiers.remove(key)),
                     _ => {}
                 }
             }
-            let restored = Report::keys(lifted.into_iter().map(|key| (key, true)));
+            // The other modifiers go down again, and then the deferred reports follow.
+            let restored = Report::keys(lifted_modifiers.into_iter().map(|key| (key, true)));
             for report in [restored].into_iter().chain(deferred) {
                 state.queue.push(report, true);
             }
@@ -189,17 +205,21 @@ impl Drop for Reservation {
     }
 }
 
-/// The sink's side.
+/// What the task that feeds the sink does with a port.
 impl Port {
+    /// Records whether the guest is reading the device.
     pub fn set_listening(&self, is_listening: bool) {
         self.change(|state| state.is_listening = is_listening);
     }
 
-    /// Forgets what was meant for a driver that has gone.
+    /// Forgets the reports that were meant for a driver that has gone.
     pub fn reset(&self) {
         self.change(|state| {
-            let (resets, reservations) = (state.resets + 1, state.reservations);
-            *state = Queues { resets, reservations, ..Queues::default() };
+            *state = State {
+                resets: state.resets + 1,
+                reservations: state.reservations,
+                ..State::default()
+            };
         });
     }
 

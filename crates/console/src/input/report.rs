@@ -1,4 +1,4 @@
-//! What a device tells the guest.
+//! The unit in which input is queued for the guest.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Presses and releases keys, one after another.
+    /// A report that presses or releases keys one after another. `true` is a press.
     pub fn keys(changes: impl IntoIterator<Item = (u16, bool)>) -> Self {
         let events: Vec<_> = changes
             .into_iter()
@@ -24,27 +24,29 @@ impl Report {
         Self { gap: KEY_GAP * (events.len() as u32 / 2), events }
     }
 
-    /// Presses `keys` in order, and releases them in reverse.
+    /// A report that presses `keys` in order, and releases them in reverse.
     pub fn chord(keys: &[u16]) -> Self {
         Self::keys(
             keys.iter().map(|&key| (key, true)).chain(keys.iter().rev().map(|&key| (key, false))),
         )
     }
 
+    /// A report that moves the pointer along both axes.
     pub fn motion(x: Event, y: Event) -> Self {
         Self { events: vec![x, y, Event::Sync], gap: Duration::ZERO }
     }
 
-    /// Whether it presses or releases a key or a button.
+    /// Whether the report presses or releases a key or a button.
     pub fn has_key(&self) -> bool {
         self.events.iter().any(|event| matches!(event, Event::Key(..)))
     }
 
+    /// This report with another pause after it.
     pub fn followed_by(self, gap: Duration) -> Self {
         Self { gap, ..self }
     }
 
-    /// Folds `later` into this report, if both are nothing but motion.
+    /// Folds `later` into this report, if both are nothing but motion. Returns whether it did.
     pub(super) fn merge(&mut self, later: &Self) -> bool {
         use Event::{Absolute, Relative, Sync};
         match (&mut self.events[..], &later.events[..]) {

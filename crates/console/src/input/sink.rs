@@ -16,26 +16,25 @@ use crate::limits::BUTTON_GAP;
 type Channel = Endpoint<Report, SinkState>;
 
 impl Input {
-    /// Returns once it is known which devices the guest has.
+    /// Starts passing reports to the sinks. Returns once it is known which devices the guest has.
     pub async fn connect(
         self: &Arc<Self>,
         virtio: Channel,
         qmp: Option<Channel>,
         tasks: &mut Tasks,
     ) -> io::Result<()> {
-        for (sink, channel) in
-            [(Sink::Virtio, virtio)].into_iter().chain(qmp.map(|qmp| (Sink::Qmp, qmp)))
-        {
+        for (sink, channel) in [(Sink::Virtio, Some(virtio)), (Sink::Qmp, qmp)] {
+            let Some(channel) = channel else { continue };
             let (reports, mut states) = channel.split_async()?;
             let known = watch::Sender::default();
-            self.follow(sink, &known, states.receive().await?);
+            self.apply_state(sink, &known, states.receive().await?);
             for port in self.ports(sink) {
                 tasks.spawn(deliver(port.clone(), reports.clone(), known.subscribe()));
             }
             let input = self.clone();
             tasks.spawn(async move {
                 loop {
-                    input.follow(sink, &known, states.receive().await?);
+                    input.apply_state(sink, &known, states.receive().await?);
                 }
             });
         }
@@ -46,7 +45,8 @@ impl Input {
         self.ports[sink as usize].iter()
     }
 
-    fn follow(&self, sink: Sink, known: &watch::Sender<SinkState>, state: SinkState) {
+    /// Takes a sink's new state: which devices the guest reads, which it has reset, and the lights.
+    fn apply_state(&self, sink: Sink, known: &watch::Sender<SinkState>, state: SinkState) {
         let earlier = known.send_replace(state.clone());
         for port in self.ports(sink) {
             let device = state.devices[port.kind as usize];
@@ -61,12 +61,15 @@ impl Input {
     }
 }
 
+/// Sends a port's reports to its sink forever. Each waits until the guest has taken the one before,
+/// or has reset the device.
 async fn deliver(
     port: Arc<Port>,
     sink: AsyncSender<Report>,
     mut state: watch::Receiver<SinkState>,
 ) -> io::Result<()> {
-    let (kind, index) = (port.kind, port.kind as usize);
+    let kind = port.kind;
+    let index = kind as usize;
     let mut next_button_at = Instant::now();
     for number in 1.. {
         let report = port.next().await;

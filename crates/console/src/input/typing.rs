@@ -10,19 +10,19 @@ use super::layout::Stroke;
 use super::port::Reservation;
 use super::{Input, InputError, Kind, Report};
 
-/// A text that has its place in the queue.
+/// A text that has been admitted to the queue. [`Self::run`] types it.
 pub struct Typing {
     input: Arc<Input>,
     text: String,
     delay: Duration,
     keyboard: Reservation,
     stop: watch::Receiver<()>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Input {
-    /// Takes all of `text`, or none of it if the layout lacks a character. Keys that are pressed from
-    /// now on wait until it has been typed.
+    /// Queues all of `text`, or fails if the layout lacks one of its characters. Keys that are
+    /// pressed from now on wait until the text has been typed.
     pub fn queue_text(
         self: &Arc<Self>,
         text: &str,
@@ -31,19 +31,22 @@ impl Input {
         if text.len() > MAX_TEXT_BYTES {
             return Err(InputError::TooLong);
         }
-        let place = self.waiting_texts.clone().try_acquire_owned().map_err(|_| InputError::Busy)?;
-        text.chars().try_for_each(|character| self.strokes(character, false).map(drop))?;
+        let permit =
+            self.waiting_texts.clone().try_acquire_owned().map_err(|_| InputError::Busy)?;
+        for character in text.chars() {
+            self.strokes(character, false)?;
+        }
         Ok(Typing {
             keyboard: self.port(Kind::Keyboard).reserve()?,
             input: self.clone(),
             text: text.replace("\r\n", "\n"),
             delay: delay.unwrap_or(self.type_delay),
             stop: self.stop_typing.subscribe(),
-            _place: place,
+            _permit: permit,
         })
     }
 
-    /// Returns once the guest has taken the last key.
+    /// Types `text`, and returns once the guest has taken the last key.
     pub async fn type_text(
         self: &Arc<Self>,
         text: &str,
@@ -52,7 +55,7 @@ impl Input {
         self.queue_text(text, delay)?.run().await
     }
 
-    /// Returns whether there were any.
+    /// Stops every text that is being typed or waits its turn. Returns whether there were any.
     pub(super) fn stop_texts(&self) -> bool {
         self.stop_typing.send(()).is_ok()
     }
@@ -63,14 +66,17 @@ impl Input {
 }
 
 impl Typing {
+    /// Waits for the texts ahead of this one, and then types it.
     pub async fn run(self) -> Result<(), InputError> {
         self.run_counting(|| ()).await
     }
 
-    /// Calls `count` for each character, at the moment from which nothing can take it back.
+    /// Like [`Self::run`], and calls `count` for each character at the moment from which nothing
+    /// can take that character back.
     pub async fn run_counting(mut self, count: impl Fn()) -> Result<(), InputError> {
         let typed = async {
             let _turn = self.input.typist.lock().await;
+            // Let the guest take the keys that were sent before, which may change Caps Lock.
             self.keyboard.deliver([]).await?;
             // Read once: the light lags behind a character that toggles Caps Lock twice.
             let caps_lock = self.input.leds.borrow().caps;

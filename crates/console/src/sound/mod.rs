@@ -1,4 +1,4 @@
-//! What the guest plays, for all in the console who listen. One who is slow misses some.
+//! The sound that the guest plays, broadcast to viewers and recordings. A slow listener misses some.
 
 #[cfg_attr(not(feature = "opus"), path = "no_opus.rs")]
 pub mod opus;
@@ -20,35 +20,41 @@ use crate::limits::{MAX_SOUND_PERIODS, SILENCE_AFTER, SOUND_LAG};
 /// A left and a right sample.
 pub type Pair = [i16; 2];
 
-/// The 10 ms that are encoded or resampled at once.
+/// The number of sample pairs in a packet: the 10 ms that are encoded or resampled at once.
 pub const PACKET_PAIRS: usize = Samples::RATE as usize / 100;
-/// Enough to push out what an encoder or a resampler holds back.
+/// Enough silence to push out the samples that an encoder or a resampler holds back.
 pub const TRAILING_SILENCE: [Pair; 2 * PACKET_PAIRS] = [[0; 2]; _];
 
+/// The output of the guest's sound card.
 pub struct Sound {
     periods: broadcast::Sender<Period>,
+    /// When the card counts as silent, unless more sound comes.
     silent_from: Mutex<Instant>,
 }
 
+/// One buffer of sound, as the guest has handed it to the card.
 #[derive(Clone)]
 pub struct Period {
+    /// When it reached the console.
     pub begins: Instant,
     pub samples: Arc<[Pair]>,
 }
 
 impl Period {
-    /// Unless another has come by then.
+    /// When the guest counts as having stopped, unless another period has come by then.
     fn silent_from(&self) -> Instant {
         self.begins + Samples::duration(self.samples.len()) + SILENCE_AFTER
     }
 }
 
 impl Sound {
+    /// Starts receiving sound from the device.
     pub fn connect(channel: Endpoint<(), Samples>, tasks: &mut Tasks) -> io::Result<Arc<Self>> {
-        let (periods, silent_from) =
-            (broadcast::Sender::new(MAX_SOUND_PERIODS), Instant::now().into());
-        let (sound, (_, mut device)) =
-            (Arc::new(Self { periods, silent_from }), channel.split_async()?);
+        let (_, mut device) = channel.split_async()?;
+        let sound = Arc::new(Self {
+            periods: broadcast::Sender::new(MAX_SOUND_PERIODS),
+            silent_from: Mutex::new(Instant::now()),
+        });
         let played = sound.clone();
         tasks.spawn(async move {
             loop {
@@ -61,6 +67,7 @@ impl Sound {
         Ok(sound)
     }
 
+    /// Whether the guest is playing just now.
     pub fn status(&self) -> SoundStatus {
         if Instant::now() < *lock(&self.silent_from) {
             SoundStatus::Playing
@@ -69,19 +76,21 @@ impl Sound {
         }
     }
 
+    /// A listener that gets every period from now on.
     pub fn listen(&self) -> Listener {
         Listener { periods: self.periods.subscribe(), silent_from: None }
     }
 }
 
+/// One consumer's position in the sound.
 pub struct Listener {
     periods: broadcast::Receiver<Period>,
-    /// `None` during silence.
+    /// When the sound counts as stopped, unless more comes. `None` during silence.
     silent_from: Option<Instant>,
 }
 
 impl Listener {
-    /// The next period of those that have come.
+    /// The next period, if one has already come.
     pub fn waiting(&mut self) -> Option<Period> {
         loop {
             match self.periods.try_recv() {
@@ -91,7 +100,8 @@ impl Listener {
         }
     }
 
-    /// What there is to be heard now, or `None` once, when the sound has stopped.
+    /// Waits for sound, and returns all that has come and is not too old to play. When the sound
+    /// stops, it returns `None` once.
     pub async fn live(&mut self) -> Option<Vec<Pair>> {
         loop {
             let first = match self.silent_from {
@@ -106,7 +116,9 @@ impl Listener {
             };
             let periods: Vec<_> =
                 first.into_iter().chain(std::iter::from_fn(|| self.waiting())).collect();
-            self.silent_from = periods.last().map(Period::silent_from).or(self.silent_from);
+            if let Some(last) = periods.last() {
+                self.silent_from = Some(last.silent_from());
+            }
             let fresh = periods.iter().filter(|period| period.begins.elapsed() < SOUND_LAG);
             let samples: Vec<_> = fresh.flat_map(|period| period.samples.iter().copied()).collect();
             if !samples.is_empty() {

@@ -1,9 +1,10 @@
-//! What stands for Opus in a build without it.
+//! The stand-in for the Opus encoder in a build without the `opus` feature.
 
 use std::io;
 
 use super::Pair;
 
+/// An encoder that cannot be made: `new` always fails.
 pub enum Encoder {}
 
 impl Encoder {

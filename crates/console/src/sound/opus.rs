@@ -1,4 +1,4 @@
-//! Opus, with libopus.
+//! Encoding sound as Opus, with libopus.
 
 use std::io;
 
@@ -7,14 +7,15 @@ use virtgpud_ipc::device::Samples;
 
 use super::{PACKET_PAIRS, Pair};
 
-/// Transparent for music.
+/// At this rate, listeners cannot tell music from the original.
 const BITS_PER_SECOND: i32 = 128_000;
-/// RFC 6716 allows a frame no more.
+/// The most that RFC 6716 allows a packet of one frame.
 const MAX_PACKET_BYTES: usize = 1276;
 
+/// Turns a stream of samples into Opus packets of [`PACKET_PAIRS`] each.
 pub struct Encoder {
     opus: opus::Encoder,
-    /// Less than a packet.
+    /// The samples that do not fill a packet yet.
     rest: Vec<Pair>,
 }
 
@@ -26,7 +27,7 @@ impl Encoder {
         Ok(Self { opus, rest: Vec::new() })
     }
 
-    /// The packets that are complete with `samples`.
+    /// Appends `samples` to the stream, and returns the packets that are now complete.
     pub fn encode(&mut self, samples: &[Pair]) -> io::Result<Vec<Vec<u8>>> {
         self.rest.extend(samples);
         let (whole, rest) = self.rest.as_chunks::<PACKET_PAIRS>();

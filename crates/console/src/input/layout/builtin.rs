@@ -5,8 +5,8 @@ use virtgpud_ipc::evdev::KEY_RIGHTALT;
 
 use super::{Layout, LayoutName, Stroke};
 
-/// A run of keys from a first code: what they make alone, with Shift, and with AltGr. A space is
-/// nothing.
+/// A run of keys with consecutive codes: the first key's evdev code, and what the keys make alone,
+/// with Shift, and with AltGr. A space stands for a key that makes nothing.
 type Row = (u16, [&'static str; 3]);
 
 const US: &[Row] = &[
@@ -38,31 +38,40 @@ const ACCENTS: [(Keysym, char, &str); 3] = [
 ];
 const ACCENT_BASES: &str = " aeiouAEIOU";
 
+/// Each character of `rows`, with the stroke that makes it.
 fn strokes(rows: &[Row]) -> impl Iterator<Item = (char, Stroke)> {
-    let levels =
-        rows.iter().flat_map(|&(first, levels)| (0..3).map(move |n| (first, n, levels[n])));
-    levels.flat_map(|(first, level, characters)| {
-        let levels = [(level == 2).then_some(KEY_RIGHTALT), None];
-        let strokes = (first..).map(move |key| Stroke { key, shift: level == 1, levels });
-        characters.chars().zip(strokes).filter(|&(character, _)| character != ' ')
-    })
+    let mut strokes = Vec::new();
+    for &(first_key, [plain, shifted, with_altgr]) in rows {
+        let levels =
+            [(plain, false, None), (shifted, true, None), (with_altgr, false, Some(KEY_RIGHTALT))];
+        for (characters, shift, third) in levels {
+            for (key, character) in (first_key..).zip(characters.chars()) {
+                if character != ' ' {
+                    strokes.push((character, Stroke { key, shift, levels: [third, None] }));
+                }
+            }
+        }
+    }
+    strokes.into_iter()
 }
 
+/// The key that has `character` on a US keyboard.
 pub fn us_key(character: char) -> Option<u16> {
     strokes(US).find(|&(found, _)| found == character).map(|(_, stroke)| stroke.key)
 }
 
-/// The commonest sequences, which need no Compose file.
-pub fn offer_accents(layout: &mut Layout) {
+/// Adds the commonest sequences with dead keys, which thus need no Compose file.
+pub fn add_accents(layout: &mut Layout) {
     for (dead, sign, accented) in ACCENTS {
-        layout.offer_sequence(sign, vec![dead; 2]);
+        layout.add_sequence(sign, vec![dead; 2]);
         for (result, base) in accented.chars().zip(ACCENT_BASES.chars()) {
-            layout.offer_sequence(result, vec![dead, Keysym::from_char(base)]);
+            layout.add_sequence(result, vec![dead, Keysym::from_char(base)]);
         }
     }
 }
 
 impl Layout {
+    /// The built-in layout `name`, if there is one.
     pub fn builtin(name: &LayoutName) -> Option<Self> {
         let (rows, accents) = match name.to_string().as_str() {
             "us" => (US, &[][..]),
@@ -72,16 +81,16 @@ impl Layout {
         };
         let mut layout = Self::new(name.clone());
         for (character, stroke) in strokes(rows) {
-            let dead = accents.iter().find(|accent| accent.1 == character);
-            let keysym = dead.map_or(Keysym::from_char(character), |accent| accent.0);
-            layout.offer(false, keysym, stroke);
+            let dead = accents.iter().find(|&&(_, sign, _)| sign == character);
+            let keysym = dead.map_or(Keysym::from_char(character), |&(keysym, ..)| keysym);
+            layout.add_stroke(false, keysym, stroke);
             // Caps Lock turns these two into capitals that no Shift undoes.
             if !matches!(character, 'ß' | 'µ') {
                 let shift = stroke.shift != character.is_alphabetic();
-                layout.offer(true, keysym, Stroke { shift, ..stroke });
+                layout.add_stroke(true, keysym, Stroke { shift, ..stroke });
             }
         }
-        offer_accents(&mut layout);
+        add_accents(&mut layout);
         Some(layout)
     }
 }

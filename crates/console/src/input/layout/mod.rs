@@ -23,11 +23,12 @@ pub struct Stroke {
 }
 
 impl Stroke {
+    /// A key without modifiers.
     pub fn plain(key: u16) -> Self {
         Self { key, shift: false, levels: [None; 2] }
     }
 
-    /// All its keys, in the order of pressing.
+    /// The stroke's modifiers and its key, in the order of pressing.
     pub fn chord(self) -> Vec<u16> {
         let [third, fifth] = self.levels;
         [self.shift.then_some(KEY_LEFTSHIFT), third, fifth, Some(self.key)]
@@ -36,31 +37,39 @@ impl Stroke {
             .collect()
     }
 
-    /// Where several strokes make a character, the cheapest is the likeliest to work in any guest.
+    /// Ranks the strokes that make the same character. The cheapest is the likeliest to work in any
+    /// guest.
     fn cost(self) -> impl Ord {
         let [third, fifth] = self.levels.map(|key| key.is_some());
         (fifth, third, self.key > KEY_SPACE, self.shift, self.key)
     }
 }
 
+/// A keyboard layout, as a map from keysyms to the keys that make them.
 pub struct Layout {
     pub name: LayoutName,
-    /// With Caps Lock off, and on.
+    /// The best stroke for each keysym: first with Caps Lock off, then with it on.
     strokes: [HashMap<Keysym, Stroke>; 2],
     /// The sequences that begin with a dead key, by their result.
     accented: HashMap<Keysym, Vec<Keysym>>,
-    /// Colemak and Neo, for example, have put that key to another use.
+    /// Whether the Caps Lock key does that job. Colemak and Neo, for example, put it to another
+    /// use.
     pub has_caps_lock: bool,
 }
 
-/// Many characters have two keysyms, and layouts and viewers use both.
+/// The one keysym under which a character is stored. Many characters have two, and layouts and
+/// viewers use both.
 fn canonical(keysym: Keysym) -> Keysym {
-    keysym.char().filter(|_| !keysym.is_keypad()).map_or(keysym, Keysym::from_char)
+    match keysym.char() {
+        Some(character) if !keysym.is_keypad() => Keysym::from_char(character),
+        _ => keysym,
+    }
 }
 
-/// Making one.
+/// Building a layout.
 impl Layout {
-    /// Reads XKB's data. A host without any still has the layouts that are built in.
+    /// Reads the layout `name` from XKB's data. A host without that data still has the built-in
+    /// layouts.
     pub fn load(name: &LayoutName) -> Result<Self> {
         xkb::load(name).or_else(|error| Self::builtin(name).ok_or(error))
     }
@@ -70,26 +79,33 @@ impl Layout {
         if Self::builtin(name).is_some() { Ok(()) } else { xkb::keymap(name).map(drop) }
     }
 
+    /// A layout with only the keys that every layout has.
     fn new(name: LayoutName) -> Self {
-        let (strokes, accented) = Default::default();
-        let mut layout = Self { name, strokes, accented, has_caps_lock: true };
+        let mut layout = Self {
+            name,
+            strokes: Default::default(),
+            accented: HashMap::new(),
+            has_caps_lock: true,
+        };
         for caps_lock in [false, true] {
-            layout.offer(caps_lock, syms::space, Stroke::plain(KEY_SPACE));
-            layout.offer(caps_lock, syms::Tab, Stroke::plain(KEY_TAB));
-            layout.offer(caps_lock, syms::Return, Stroke::plain(KEY_ENTER));
+            layout.add_stroke(caps_lock, syms::space, Stroke::plain(KEY_SPACE));
+            layout.add_stroke(caps_lock, syms::Tab, Stroke::plain(KEY_TAB));
+            layout.add_stroke(caps_lock, syms::Return, Stroke::plain(KEY_ENTER));
             let back = Stroke { shift: true, ..Stroke::plain(KEY_TAB) };
-            layout.offer(caps_lock, syms::ISO_Left_Tab, back);
+            layout.add_stroke(caps_lock, syms::ISO_Left_Tab, back);
         }
         layout
     }
 
-    fn offer(&mut self, caps_lock: bool, keysym: Keysym, stroke: Stroke) {
+    /// Records that `stroke` makes `keysym`, unless a cheaper stroke does.
+    fn add_stroke(&mut self, caps_lock: bool, keysym: Keysym, stroke: Stroke) {
         let best = self.strokes[usize::from(caps_lock)].entry(canonical(keysym)).or_insert(stroke);
         *best = std::cmp::min_by_key(*best, stroke, |stroke| stroke.cost());
     }
 
-    /// Call it once all strokes have been offered.
-    fn offer_sequence(&mut self, result: char, sequence: Vec<Keysym>) {
+    /// Records that `sequence` makes `result`, unless a cheaper sequence does. Call it only after
+    /// all strokes have been added.
+    fn add_sequence(&mut self, result: char, sequence: Vec<Keysym>) {
         // An accent by itself is its dead key and a space on every system, and not so when doubled.
         let cost = |sequence: &[Keysym]| {
             let costs = sequence.iter().map(|&keysym| Some(self.find(keysym, false)?.cost()));
@@ -105,7 +121,7 @@ impl Layout {
     }
 }
 
-/// Using one.
+/// Looking keys up in a layout.
 impl Layout {
     fn find(&self, keysym: Keysym, caps_lock: bool) -> Option<Stroke> {
         self.strokes[usize::from(caps_lock)].get(&canonical(keysym)).copied()
@@ -123,25 +139,31 @@ impl Layout {
         self.type_keysym(keysym, caps_lock)
     }
 
-    /// All that `type_character` takes.
+    /// Every character that [`Self::type_character`] can type.
     pub fn characters(&self) -> String {
         let keysyms = self.strokes.iter().flat_map(HashMap::keys).chain(self.accented.keys());
-        let all: BTreeSet<_> = keysyms.filter_map(|it| it.char()).chain(['\n', '\u{a0}']).collect();
-        all.into_iter().filter(|&it| self.type_character(it, false).is_some()).collect()
+        let all: BTreeSet<_> =
+            keysyms.filter_map(|keysym| keysym.char()).chain(['\n', '\u{a0}']).collect();
+        all.into_iter()
+            .filter(|&character| self.type_character(character, false).is_some())
+            .collect()
     }
 
-    /// Like `type_character`, for a keysym. A viewer's own dead key stays one, and waits for its letter.
+    /// The keys to press, one after another, to make `keysym`. A viewer's own dead key stays a dead
+    /// key, and waits for its letter in the guest.
     pub fn type_keysym(&self, keysym: Keysym, caps_lock: bool) -> Option<Vec<Stroke>> {
         let keysym = canonical(keysym);
-        let with = |caps_lock| match self.find(keysym, caps_lock) {
+        let strokes_with = |caps_lock| match self.find(keysym, caps_lock) {
             Some(stroke) => Some(vec![stroke]),
             None => self.accented.get(&keysym)?.iter().map(|&s| self.find(s, caps_lock)).collect(),
         };
+        // Some characters exist only in the other state of Caps Lock.
         let toggled = || {
             let toggle = vec![Stroke::plain(KEY_CAPSLOCK)];
-            let strokes = with(!caps_lock).filter(|_| self.has_caps_lock)?;
+            let strokes = strokes_with(!caps_lock).filter(|_| self.has_caps_lock)?;
             Some([toggle.clone(), strokes, toggle].concat())
         };
+        // The last resort is a character that looks the same.
         let nearest = || match keysym {
             syms::nobreakspace => Some(syms::space),
             syms::dead_circumflex => Some(syms::asciicircum),
@@ -149,10 +171,13 @@ impl Layout {
             syms::dead_tilde => Some(syms::asciitilde),
             _ => None,
         };
-        with(caps_lock).or_else(toggled).or_else(|| Some(vec![self.find(nearest()?, caps_lock)?]))
+        strokes_with(caps_lock)
+            .or_else(toggled)
+            .or_else(|| Some(vec![self.find(nearest()?, caps_lock)?]))
     }
 
-    /// The key that a letter means beside Ctrl, Alt or Super, if the layout is of another script.
+    /// The key that a letter means in a shortcut with Ctrl, Alt or Super, if the layout is of
+    /// another script than the letter.
     pub fn foreign_shortcut(&self, keysym: Keysym) -> Option<Stroke> {
         let own = |keysym| self.find(keysym, false).filter(|stroke| stroke.levels == [None; 2]);
         let keysym = keysym.to_lowercase();

@@ -23,9 +23,11 @@ const SCRIPTS: [(&str, &str); 11] = [
 /// The character that a US keyboard has on the key of this letter.
 pub fn latin_twin(keysym: Keysym) -> Option<char> {
     let letter = keysym.to_lowercase().char().filter(|&letter| letter != ' ')?;
-    let twin = |(_, row): (_, &str)| row.chars().zip(LATIN.chars()).find(|pair| pair.0 == letter);
-    let foreign = || SCRIPTS.into_iter().find_map(twin).map(|(_, latin)| latin);
-    letter.is_ascii_lowercase().then_some(letter).or_else(foreign)
+    if letter.is_ascii_lowercase() {
+        return Some(letter);
+    }
+    let mut pairs = SCRIPTS.iter().flat_map(|(_, row)| row.chars().zip(LATIN.chars()));
+    pairs.find(|&(foreign, _)| foreign == letter).map(|(_, latin)| latin)
 }
 
 #[cfg(test)]

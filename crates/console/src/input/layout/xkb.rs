@@ -16,7 +16,8 @@ const RULES: &str = "evdev";
 /// Guests with a UTF-8 locale use this table of dead keys, or one that adds to it.
 const COMPOSE: &str = "include \"%S/en_US.UTF-8/Compose\"\n";
 
-/// The user's own XKB settings describe the host's keyboard, not the guest's, so they are left out.
+/// An XKB context without the user's own settings, which describe the host's keyboard and not the
+/// guest's.
 fn context() -> Context {
     let mut builder = Context::builder();
     builder.environment_accessor(|name| {
@@ -37,7 +38,7 @@ pub fn names() -> Vec<LayoutName> {
     variants.filter(|name| name.layout != "custom").collect()
 }
 
-/// Also returns the name in XKB's own letter case.
+/// Compiles the keymap of a layout. It also returns the layout's name in XKB's own letter case.
 pub fn keymap(wanted: &LayoutName) -> Result<(LayoutName, Keymap)> {
     let known = names();
     let is_wanted = |name: &&LayoutName| {
@@ -59,31 +60,33 @@ pub fn keymap(wanted: &LayoutName) -> Result<(LayoutName, Keymap)> {
     Ok((name.clone(), keymap))
 }
 
+/// Finds the strokes and the dead keys of a layout.
 pub fn load(wanted: &LayoutName) -> Result<Layout> {
     let (name, keymap) = keymap(wanted)?;
     let builder = keymap.to_builder();
     let keyboard =
         Keyboard { machine: builder.build_state_machine(), table: builder.build_lookup_table() };
     let mut layout = Layout::new(name);
-    keyboard.offer_strokes(&mut layout);
+    keyboard.add_strokes(&mut layout);
     if layout.strokes[0].keys().any(|&keysym| is_dead(keysym)) {
-        offer_sequences(&mut layout);
+        add_sequences(&mut layout);
     }
     Ok(layout)
 }
 
+/// What to tell a user who has named a layout that does not exist.
 fn advice(name: &LayoutName, known: &[LayoutName]) -> String {
-    let kin = known.iter().filter(|known| known.layout == name.layout);
-    let mut choices: Vec<_> = kin.map(LayoutName::to_string).collect();
+    let variants = known.iter().filter(|known| known.layout == name.layout);
+    let mut choices: Vec<_> = variants.map(LayoutName::to_string).collect();
     if choices.is_empty() {
         choices = known.iter().map(|known| known.layout.clone()).collect();
     }
     choices.sort();
     choices.dedup();
-    match choices.is_empty() {
-        true => "without XKB's data there are only us, gb and de; install xkb-data".into(),
-        false => format!("choose from {}", choices.join(", ")),
+    if choices.is_empty() {
+        return "without XKB's data there are only us, gb and de; install xkb-data".into();
     }
+    format!("choose from {}", choices.join(", "))
 }
 
 fn is_dead(keysym: Keysym) -> bool {
@@ -92,9 +95,12 @@ fn is_dead(keysym: Keysym) -> bool {
 
 /// The keys of our keyboard, without those that XKB has made up to hold its modifiers.
 fn real_keys() -> impl Iterator<Item = u16> {
-    (1..=KEY_LAST).filter(|key| !matches!(key, 84 | 195..=199))
+    // XKB calls these `<LVL3>`, and `<MDSW>` to `<HYPR>`.
+    let is_made_up = |key: &u16| matches!(key, 84 | 195..=199);
+    (1..=KEY_LAST).filter(move |key| !is_made_up(key))
 }
 
+/// A simulated keyboard, on which keys can be tried out.
 struct Keyboard {
     machine: StateMachine,
     table: LookupTable,
@@ -105,7 +111,8 @@ impl Keyboard {
     fn state(&self, tapped: Option<u16>, held: &[u16]) -> Components {
         let taps =
             tapped.into_iter().flat_map(|key| [(key, Direction::Down), (key, Direction::Up)]);
-        let (mut state, mut events) = (self.machine.create_state(), Vec::new());
+        let mut state = self.machine.create_state();
+        let mut events = Vec::new();
         for (key, direction) in taps.chain(held.iter().map(|&key| (key, Direction::Down))) {
             let key = Keycode::from_evdev(key.into());
             self.machine.handle_key(&mut state, &mut events, key, direction);
@@ -117,18 +124,21 @@ impl Keyboard {
         components
     }
 
+    /// The keysym that `key` makes in `state`, if it makes exactly one.
     fn keysym(&self, state: Components, key: u16) -> Option<Keysym> {
         let lookup = self.table.lookup(state.group, state.mods, Keycode::from_evdev(key.into()));
         let mut keysyms = lookup.into_iter().map(|found| found.keysym());
         keysyms.next().filter(|_| keysyms.next().is_none())
     }
 
-    fn offer_strokes(&self, layout: &mut Layout) {
-        let bears = |key, keysym| self.keysym(Components::default(), key) == Some(keysym);
+    /// Adds to `layout` what each key makes with each combination of modifiers.
+    fn add_strokes(&self, layout: &mut Layout) {
+        let makes = |key, keysym| self.keysym(Components::default(), key) == Some(keysym);
         let [third, fifth] = [syms::ISO_Level3_Shift, syms::ISO_Level5_Shift].map(|keysym| {
-            [KEY_RIGHTALT].into_iter().chain(real_keys()).find(|&key| bears(key, keysym))
+            [KEY_RIGHTALT].into_iter().chain(real_keys()).find(|&key| makes(key, keysym))
         });
-        layout.has_caps_lock = bears(KEY_CAPSLOCK, syms::Caps_Lock);
+        layout.has_caps_lock = makes(KEY_CAPSLOCK, syms::Caps_Lock);
+        // Try every combination of the four modifiers.
         for choice in 0..16 {
             let [caps_lock, shift, has_third, has_fifth] =
                 [1, 2, 4, 8].map(|bit| choice & bit != 0);
@@ -148,15 +158,16 @@ impl Keyboard {
                 if let Some(keysym) = self.keysym(state, key)
                     && (is_typing_key(key) || !is_text(keysym))
                 {
-                    layout.offer(caps_lock, keysym, stroke(key));
+                    layout.add_stroke(caps_lock, keysym, stroke(key));
                 }
             }
         }
     }
 }
 
-fn offer_sequences(layout: &mut Layout) {
-    super::builtin::offer_accents(layout);
+/// Adds to `layout` each sequence of the Compose table that begins with a dead key.
+fn add_sequences(layout: &mut Layout) {
+    super::builtin::add_accents(layout);
     let context = context();
     let mut builder = context.compose_table_builder();
     builder.buffer(COMPOSE);
@@ -167,7 +178,7 @@ fn offer_sequences(layout: &mut Layout) {
         if let Some(Ok(result)) = rule.string().map(str::parse)
             && sequence.first().is_some_and(|&first| is_dead(first))
         {
-            layout.offer_sequence(result, sequence);
+            layout.add_sequence(result, sequence);
         }
     }
 }
