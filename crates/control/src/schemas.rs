@@ -1,6 +1,7 @@
-//! OpenAPI schemas for the types that the API takes from lower crates, which know nothing of OpenAPI.
+//! OpenAPI schemas for bodies that have no type, and for types from lower crates that know nothing of
+//! OpenAPI.
 //!
-//! Nothing builds these structs. The API's tests hold each schema against a backend's real answer.
+//! Nothing builds these structs. The API's tests hold those of JSON against a backend's real answers.
 
 use utoipa::ToSchema;
 
@@ -21,3 +22,8 @@ pub struct SandboxSchema {
     /// What this kernel cannot enforce.
     pub gaps: Vec<String>,
 }
+
+/// A PNG file.
+#[derive(ToSchema)]
+#[schema(as = Png, value_type = String, format = Binary)]
+pub struct PngSchema(pub Vec<u8>);

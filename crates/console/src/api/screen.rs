@@ -13,6 +13,7 @@ use virtgpud_control::limits::DEFAULT_WAIT;
 use virtgpud_control::requests::{
     FindAnswer, FindQuery, ScreenshotQuery, Until, WaitAnswer, WaitQuery,
 };
+use virtgpud_control::schemas::PngSchema;
 use virtgpud_control::{ApiError, ErrorCode, STALE, STALE_HEADER};
 use virtgpud_screen::{Image, png};
 
@@ -88,7 +89,8 @@ async fn reference(file: Bytes) -> Result<Image> {
 #[utoipa::path(post, path = "/v1/heads/{head}/find",
     params(Head, FindQuery),
     request_body(
-        content(("image/png")),
+        content = PngSchema,
+        content_type = "image/png",
         description = "Pixels that are more than half transparent are ignored.",
     ),
     responses(
