@@ -22,12 +22,14 @@ pub trait Aperture: Send + Sync {
 #[derive(Default)]
 pub struct Mappings {
     pub aperture: Option<Arc<dyn Aperture>>,
+    /// Where each mapped resource begins.
     offsets: HashMap<u32, u64>,
     /// From the start of each mapping to its end.
     ranges: BTreeMap<u64, u64>,
 }
 
 impl Mappings {
+    /// Checks the place, and asks the VMM to map a blob there.
     pub fn map(&mut self, resource: u32, offset: u64, memory: SharedMemory) -> Result<Answer> {
         let aperture = self
             .aperture
@@ -52,12 +54,10 @@ impl Mappings {
         Ok(aperture.map(offset, memory))
     }
 
-    /// Returns whether it was mapped.
+    /// Asks the VMM to unmap a blob. Returns whether it was mapped.
     pub fn unmap(&mut self, resource: u32) -> bool {
-        let Some(((start, end), aperture)) = self.forget(resource).zip(self.aperture.as_ref())
-        else {
-            return false;
-        };
+        let Some((start, end)) = self.forget(resource) else { return false };
+        let Some(aperture) = &self.aperture else { return false };
         aperture.unmap(start, end - start);
         true
     }

@@ -1,22 +1,30 @@
 //! Why a request is refused.
 
-/// A refused request. It has changed nothing.
+/// Why a request was refused. The variant decides the code in the reply, and the text goes to the log.
+/// A refused request has changed nothing.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A fault for which virtio-gpu has no code of its own.
     #[error("{0}")]
     Unspecified(&'static str),
+    /// The request would exceed `--max-memory` or a cap.
     #[error("{0}")]
     OutOfMemory(&'static str),
     #[error("there is no head {0}")]
     Scanout(u32),
+    /// A resource's id, and the rest of a sentence about it.
     #[error("resource {0} {1}")]
     Resource(u32, &'static str),
+    /// A context's id, and the rest of a sentence about it.
     #[error("context {0} {1}")]
     Context(u32, &'static str),
+    /// A bad format, rectangle, offset, count or length.
     #[error("{0}")]
     Parameter(&'static str),
+    /// The renderer has refused the request, in these words.
     #[error("the renderer refused it: {0}")]
     Renderer(String),
+    /// The renderer has no memory for the request, and says so in these words.
     #[error("{0}")]
     RendererMemory(String),
 }

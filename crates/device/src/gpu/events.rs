@@ -5,6 +5,7 @@
 
 use super::spec::EVENT_DISPLAY;
 
+/// The state of the flag `VIRTIO_GPU_EVENT_DISPLAY`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum DisplayEvent {
     #[default]

@@ -26,16 +26,20 @@ use crate::virtio::{RING_FEATURES, Ring, config_range};
 
 /// What other threads ask of the gpu thread.
 pub enum Event {
+    /// A VMM has connected, and these are its two rings.
     Attach {
         control: Arc<dyn Ring>,
         cursor: Arc<dyn Ring>,
     },
+    /// The VMM has host-visible memory.
     Aperture(Arc<dyn Aperture>),
+    /// The VMM has gone.
     Detach,
+    /// The VMM's monitor has reported a reset of the whole machine.
     MachineReset,
     Save(mpsc::Sender<Result<SavedState, StateError>>),
     Restore(SavedState, mpsc::Sender<Result<(), StateError>>),
-    /// `done` is dropped once the queue owes nothing.
+    /// Asks that `done` be dropped once the queue owes no reply.
     Drain {
         queue: usize,
         done: mpsc::Sender<()>,
@@ -44,11 +48,20 @@ pub enum Event {
 
 /// The VMM's own window, where it has one.
 pub trait Window: Send + Sync {
-    /// Has its sizes put into the [`Monitors`], and then the device woken.
+    /// Asks the VMM for the window's sizes. They are put into the [`Monitors`], and then the device is woken.
     fn ask_sizes(&self);
+    /// Whether the VMM still owes the answer to that.
     fn is_asking(&self) -> bool;
 }
 
+/// What the gpu thread last said of its state.
+#[derive(Default)]
+struct Report {
+    stats: Stats,
+    pictures: [Option<Size>; MAX_HEADS],
+}
+
+/// The handle through which the rest of the process reaches the gpu thread.
 pub struct Gpu {
     hub: Arc<Hub>,
     monitors: Arc<Monitors>,
@@ -60,11 +73,11 @@ pub struct Gpu {
     wakeup: Arc<Wakeup>,
     events: mpsc::Sender<Event>,
     window: Mutex<Option<Arc<dyn Window>>>,
-    report: Mutex<(Stats, [Option<Size>; MAX_HEADS])>,
+    report: Mutex<Report>,
     display_event: Mutex<DisplayEvent>,
     has_aperture: AtomicBool,
     driver_features: AtomicU64,
-    /// The driver has set up the cursor queue.
+    /// Whether the driver has set up the cursor queue.
     has_cursor_queue: AtomicBool,
 }
 
@@ -109,13 +122,15 @@ impl Gpu {
         lock(&self.window).clone()
     }
 
+    /// Notes what a replacement of the renderer has said of itself. It cannot bring Vulkan to a guest
+    /// that was not offered it.
     pub(super) fn set_renderer(&self, mut new: RendererInfo) {
         let mut old = lock(&self.renderer);
         if !self.started_with_vulkan {
             new.vulkan = old.vulkan.clone();
         }
         if new.gpu != old.gpu {
-            log::warn!("the renderer is now {new}");
+            warn!("the renderer is now {new}");
         }
         *old = new;
     }
@@ -125,10 +140,11 @@ impl Gpu {
     }
 
     pub(super) fn publish(&self, stats: &Stats, pictures: [Option<Size>; MAX_HEADS]) {
-        *lock(&self.report) = (stats.clone(), pictures);
+        *lock(&self.report) = Report { stats: stats.clone(), pictures };
     }
 }
 
+/// The side of the transports and of the console's link.
 impl Gpu {
     pub fn hub(&self) -> &Arc<Hub> {
         &self.hub
@@ -138,6 +154,7 @@ impl Gpu {
         &self.monitors
     }
 
+    /// The renderer in use, for `status`.
     pub fn renderer(&self) -> RendererInfo {
         lock(&self.renderer).clone()
     }
@@ -147,6 +164,7 @@ impl Gpu {
         self.capsets.with_aperture > self.capsets.without_aperture
     }
 
+    /// `--max-memory`, in bytes.
     pub fn max_memory(&self) -> u64 {
         self.options.max_memory
     }
@@ -158,19 +176,21 @@ impl Gpu {
 
     /// The size of what each head shows, captured or not.
     pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
-        lock(&self.report).1
+        lock(&self.report).pictures
     }
 
     pub fn stats(&self) -> Stats {
-        lock(&self.report).0.clone()
+        lock(&self.report).stats.clone()
     }
 
+    /// The virtio feature bits that the device offers.
     pub fn offered_features(&self) -> u64 {
         let three_d =
             if self.capsets.with_aperture > 0 { FEATURE_VIRGL | FEATURE_CONTEXT_INIT } else { 0 };
         RING_FEATURES | FEATURE_EDID | FEATURE_BLOB | three_d
     }
 
+    /// The virtio feature bits that the driver has accepted.
     pub fn driver_features(&self) -> u64 {
         self.driver_features.load(SeqCst)
     }
@@ -179,23 +199,31 @@ impl Gpu {
         self.driver_features.store(features, SeqCst);
     }
 
+    /// Reads any range of `struct virtio_gpu_config`.
     pub fn read_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let capsets = if self.has_aperture.load(SeqCst) {
+        let num_capsets = if self.has_aperture.load(SeqCst) {
             self.capsets.with_aperture
         } else {
             self.capsets.without_aperture
         };
-        let config = [lock(&self.display_event).bits(), 0, self.monitors.count() as u32, capsets];
+        let events_read = lock(&self.display_event).bits();
+        let events_clear = 0;
+        let num_scanouts = self.monitors.count() as u32;
+        let config = [events_read, events_clear, num_scanouts, num_capsets];
         config_range(bytemuck::cast_slice(&config), offset, size)
     }
 
-    /// Returns whether the transport must now raise a config interrupt.
+    /// Takes a write to `struct virtio_gpu_config`, in which only `events_clear` has an effect. Returns
+    /// whether the transport must now raise a config interrupt.
     #[must_use]
     pub fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
-        const EVENTS_CLEAR: u32 = 4;
-        let cleared = EVENTS_CLEAR.checked_sub(offset).and_then(|index| bytes.get(index as usize));
-        cleared.is_some_and(|&bits| u32::from(bits) & EVENT_DISPLAY != 0)
-            && lock(&self.display_event).acknowledge()
+        const EVENTS_CLEAR_OFFSET: u32 = 4;
+        let Some(index) = EVENTS_CLEAR_OFFSET.checked_sub(offset) else { return false };
+        let Some(&cleared) = bytes.get(index as usize) else { return false };
+        if u32::from(cleared) & EVENT_DISPLAY == 0 {
+            return false;
+        }
+        lock(&self.display_event).acknowledge()
     }
 
     /// Changes the preferred mode of a head. Returns whether the transport must now raise a config
@@ -211,6 +239,7 @@ impl Gpu {
         Ok(is_change)
     }
 
+    /// Gives the device the VMM's window, or takes it away.
     pub fn set_window(&self, window: Option<Arc<dyn Window>>) {
         *lock(&self.window) = window;
     }
@@ -221,10 +250,12 @@ impl Gpu {
         self.send(Event::Aperture(aperture));
     }
 
+    /// Whether the guest is offered Vulkan, for `status`.
     pub fn offers_vulkan(&self) -> bool {
         self.started_with_vulkan && self.has_aperture.load(SeqCst)
     }
 
+    /// Gives the device its two rings.
     pub fn attach(&self, control: Arc<dyn Ring>, cursor: Arc<dyn Ring>) {
         self.send(Event::Attach { control, cursor });
     }
@@ -236,14 +267,14 @@ impl Gpu {
         self.send(Event::Detach);
     }
 
-    /// OVMF accepts only `VERSION_1`, and sets up only the control queue. A system's driver may accept
-    /// as little, as Windows' does, but has a cursor.
+    /// Whether the driver looks like a firmware's. OVMF accepts only `VERSION_1`, and sets up only the
+    /// control queue. A system's driver may accept as little, as Windows' does, but has a cursor.
     pub fn is_driven_by_firmware(&self) -> bool {
         self.driver_features() & self.offered_features() == 1 << VIRTIO_F_VERSION_1
             && !self.has_cursor_queue.load(SeqCst)
     }
 
-    /// The machine has been reset, which the VMM may not have told us.
+    /// Tells the device that the machine has been reset, which the VMM may not have done.
     pub fn note_machine_reset(&self) {
         self.send(Event::MachineReset);
     }
@@ -253,12 +284,12 @@ impl Gpu {
         self.wakeup.wake();
     }
 
-    /// The same at each write to `eventfd`.
+    /// Wakes the device at each write to `eventfd`, until the result is dropped.
     pub fn watch_kicks(&self, eventfd: OwnedFd) -> io::Result<Kicks> {
         self.wakeup.watch(eventfd)
     }
 
-    /// Waits until a queue (0 for control, 1 for cursor) owes no reply.
+    /// Waits until a queue (0 for control, 1 for cursor) owes no reply, for [`DRAIN_DEADLINE`] at most.
     pub fn drain(&self, queue: usize) {
         let (done, settled) = mpsc::channel();
         self.send(Event::Drain { queue, done });
@@ -269,7 +300,7 @@ impl Gpu {
         }
     }
 
-    /// The rings must be stopped.
+    /// Returns the device's state as the bytes of a file. The rings must be stopped.
     pub fn save(&self) -> Result<Vec<u8>, StateError> {
         self.ask(Event::Save).map(|state| state.encode())
     }
@@ -280,6 +311,7 @@ impl Gpu {
         self.ask(|answer| Event::Restore(state, answer))
     }
 
+    /// Sends the gpu thread an event that carries a channel for the answer, and waits for that answer.
     fn ask<T>(
         &self,
         event: impl FnOnce(mpsc::Sender<Result<T, StateError>>) -> Event,

@@ -1,8 +1,22 @@
-//! Pictures in plain memory.
+//! Where a picture lies: in a blob's memory, and in the resource that a head shows.
 
 use virtgpud_ipc::renderer::BufferLayout;
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{CURSOR_SIZE, PixelFormat, Rect, Size};
+
+/// The size of a pixel in each format that a head or a cursor can show.
+pub const PIXEL_BYTES: u32 = 4;
+const DRM_FORMAT_ARGB8888: u32 = u32::from_le_bytes(*b"AR24");
+const DRM_FORMAT_MOD_LINEAR: u64 = 0;
+
+/// The part of a resource that a head shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Scanout {
+    pub resource: u32,
+    pub rect: Rect,
+    /// Only a blob has a layout.
+    pub layout: Option<Layout>,
+}
 
 /// How a picture lies in a blob. The stride and the offset are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,23 +28,30 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The layout of a blob that is used as a cursor, for which the guest gives none.
     pub const CURSOR: Self = Self {
         size: CURSOR_SIZE,
         format: PixelFormat::Bgra,
-        stride: CURSOR_SIZE.width * 4,
+        stride: CURSOR_SIZE.width * PIXEL_BYTES,
         offset: 0,
     };
 
+    /// The offset of a pixel in the blob.
     fn position(&self, x: u32, y: u32) -> u64 {
-        u64::from(self.offset) + u64::from(y) * u64::from(self.stride) + u64::from(x) * 4
+        let row = u64::from(self.offset) + u64::from(y) * u64::from(self.stride);
+        row + u64::from(x) * u64::from(PIXEL_BYTES)
     }
 
+    /// Whether the rows do not overlap, and all lie within a blob of that many `bytes`.
     pub fn fits(&self, bytes: u64) -> bool {
         let Size { width, height } = self.size;
         // With the stride checked first, the position cannot overflow.
-        height > 0 && width <= self.stride / 4 && self.position(width, height - 1) <= bytes
+        height > 0
+            && width <= self.stride / PIXEL_BYTES
+            && self.position(width, height - 1) <= bytes
     }
 
+    /// Copies `area` of the picture in `memory` into `out`, in packed rows.
     pub fn read(&self, memory: &Mapping, area: Rect, out: &mut [u32]) {
         for (y, row) in (area.y..).zip(out.chunks_mut(area.width as usize)) {
             memory.read(self.position(area.x, y), bytemuck::cast_slice_mut(row));
@@ -39,8 +60,8 @@ impl Layout {
 }
 
 impl From<Layout> for BufferLayout {
-    /// The rows are linear, and with this format a driver leaves all four bytes as they are.
+    /// The format is always ARGB8888, since with that a driver leaves all four bytes as they are.
     fn from(Layout { size, stride, offset, .. }: Layout) -> Self {
-        Self { size, stride, offset, fourcc: u32::from_le_bytes(*b"AR24"), modifier: 0 }
+        Self { size, stride, offset, fourcc: DRM_FORMAT_ARGB8888, modifier: DRM_FORMAT_MOD_LINEAR }
     }
 }

@@ -4,14 +4,24 @@
 //! changes any state (`device`). What needs 3D goes on to the `renderer`, and its reply waits in the
 //! `queue` meanwhile. All of that runs on one thread (`worker`), which the rest of the process
 //! reaches through a [`Gpu`].
+//!
+//! | Part | Modules |
+//! |---|---|
+//! | The wire | `spec`, `request`, `reply`, `error`, `edid`, `events` |
+//! | What the guest makes | `resources` (with `texture`, `format` and `layout`), `contexts`, `aperture` |
+//! | What is shown | `scanouts`, which has a `head` and a `cursor` for each monitor |
+//! | 3D | `renderer`, `capsets` |
+//! | Snapshots | `state` |
 
 mod aperture;
 mod capsets;
 mod contexts;
+mod cursor;
 mod device;
 mod edid;
 mod error;
 mod events;
+mod format;
 mod handle;
 mod head;
 mod layout;

@@ -1,4 +1,4 @@
-//! A queue, and the replies that it still owes.
+//! One of the device's two queues, and the replies that it still owes.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,36 +11,42 @@ use super::request::Header;
 use crate::limits::MAX_HELD_REPLIES;
 use crate::virtio::{Chain, ReplySlot, Ring, Virtqueue};
 
-/// What a reply waits for.
+/// What a reply must wait for. The default is nothing.
 #[derive(Clone, Copy, Default)]
-pub struct Wait {
-    /// The earlier replies on this timeline. To the guest, one fence signals all before it too.
-    pub turn: Option<Timeline>,
+pub struct ReplyCondition {
+    /// The timeline of the guest's fence. The reply waits for the earlier ones on it, since to the guest
+    /// one fence signals all before it too.
+    pub timeline: Option<Timeline>,
     /// A request to the renderer, which may use guest memory until it is done.
     pub ticket: Option<Ticket>,
+    /// A fence in the renderer, behind the work of that request.
     pub fence: Option<Fence>,
 }
 
-/// Replies in one line go in order, and wait for none in another.
+/// Replies in one lane go in order, and wait for none in another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Line {
+enum Lane {
+    /// Replies with a fence on this timeline.
     Fenced(Timeline),
+    /// Unfenced replies that wait for the renderer.
     Renderer,
-    /// They are held only while the ring is stopped.
+    /// All other replies. They are held only while the ring is stopped.
     Plain,
 }
 
-struct Held {
+struct HeldReply {
     slot: ReplySlot,
+    /// The request's header, in case the reply must become an error.
     header: Header,
     reply: Vec<u8>,
-    wait: Wait,
+    condition: ReplyCondition,
 }
 
+/// A virtqueue whose replies can wait, and overtake one another.
 pub struct CommandQueue {
     pub ring: Virtqueue,
-    /// No list in it is empty.
-    held: HashMap<Line, VecDeque<Held>>,
+    /// The replies that wait, oldest first. A lane without any has no entry.
+    held: HashMap<Lane, VecDeque<HeldReply>>,
 }
 
 impl CommandQueue {
@@ -48,31 +54,47 @@ impl CommandQueue {
         Self { ring: Virtqueue::new(ring), held: HashMap::new() }
     }
 
+    /// Whether no reply is held.
     pub fn is_settled(&self) -> bool {
         self.held.is_empty()
     }
 
+    /// Whether so many replies are held that further requests must wait in the ring.
     pub fn is_full(&self) -> bool {
         self.held.values().map(VecDeque::len).sum::<usize>() >= MAX_HELD_REPLIES
     }
 
+    /// Takes the next request, unless the queue is full.
     pub fn pop(&mut self) -> Option<Chain> {
         if self.is_full() { None } else { self.ring.pop() }
     }
 
-    pub fn reply(&mut self, slot: ReplySlot, header: Header, reply: Vec<u8>, wait: Wait) {
-        let unfenced = if wait.ticket.is_some() { Line::Renderer } else { Line::Plain };
-        let line = wait.turn.map_or(unfenced, Line::Fenced);
-        let is_ready = wait.ticket.is_none() && !self.held.contains_key(&line);
-        if !(is_ready && self.ring.complete(&slot, &reply)) {
-            self.held.entry(line).or_default().push_back(Held { slot, header, reply, wait });
+    /// Puts a reply on the ring, or holds it for [`Self::release`] if it must wait.
+    pub fn reply(
+        &mut self,
+        slot: ReplySlot,
+        header: Header,
+        reply: Vec<u8>,
+        condition: ReplyCondition,
+    ) {
+        let lane = match condition {
+            ReplyCondition { timeline: Some(timeline), .. } => Lane::Fenced(timeline),
+            ReplyCondition { ticket: Some(_), .. } => Lane::Renderer,
+            _ => Lane::Plain,
+        };
+        let is_ready = condition.ticket.is_none() && !self.held.contains_key(&lane);
+        if is_ready && self.ring.complete(&slot, &reply) {
+            return;
         }
+        let held = HeldReply { slot, header, reply, condition };
+        self.held.entry(lane).or_default().push_back(held);
     }
 
-    /// Makes a refusal of the reply that waits for `ticket`. Returns its request, if there is one.
+    /// Turns the reply that waits for `ticket` into an error. Returns the header of its request, if
+    /// there is such a reply.
     pub fn refuse(&mut self, ticket: Ticket, error: &Error) -> Option<Header> {
         let held =
-            self.held.values_mut().flatten().find(|held| held.wait.ticket == Some(ticket))?;
+            self.held.values_mut().flatten().find(|held| held.condition.ticket == Some(ticket))?;
         held.reply = error.encode(&held.header);
         Some(held.header)
     }
@@ -80,9 +102,9 @@ impl CommandQueue {
     /// Sends the replies whose wait is over, and interrupts the guest.
     pub fn release(&mut self, renderer: &Renderer) {
         self.held.retain(|_, replies| {
-            while let Some(Held { slot, reply, wait, .. }) = replies.front()
-                && wait.ticket.is_none_or(|ticket| renderer.is_done(ticket))
-                && wait.fence.is_none_or(|fence| renderer.has_passed(fence))
+            while let Some(HeldReply { slot, reply, condition, .. }) = replies.front()
+                && condition.ticket.is_none_or(|ticket| renderer.is_done(ticket))
+                && condition.fence.is_none_or(|fence| renderer.has_passed(fence))
                 && self.ring.complete(slot, reply)
             {
                 replies.pop_front();
@@ -92,7 +114,7 @@ impl CommandQueue {
         self.ring.notify();
     }
 
-    /// Forgets what is owed to a driver that has gone.
+    /// Forgets the replies that are owed to a driver from before a reset.
     pub fn forget_stale(&mut self) {
         let epoch = self.ring.epoch();
         self.held.retain(|_, replies| {
@@ -116,14 +138,14 @@ mod tests {
     use super::*;
     use crate::virtio::RingState;
 
-    /// Full of empty requests, and closed to replies until it is opened.
-    struct Crowded {
+    /// A ring that is full of empty requests, and takes no replies until it is opened.
+    struct CrowdedRing {
         queue: Mutex<Queue>,
         memory: Memory,
         is_open: AtomicBool,
     }
 
-    impl Ring for Crowded {
+    impl Ring for CrowdedRing {
         fn locked(&self, action: &mut dyn FnMut(RingState)) {
             let (memory, writable) = (self.memory.clone(), self.is_open.load(SeqCst));
             let queue = &mut lock(&self.queue);
@@ -141,16 +163,17 @@ mod tests {
         queue.set_used_ring_address(Some(0x80000), None);
         queue.set_ready(true);
         memory.write_obj(5000u16, GuestAddress(0x40002)).unwrap();
-        let ring = Crowded { queue: queue.into(), memory: memory.into(), is_open: false.into() };
+        let ring =
+            CrowdedRing { queue: queue.into(), memory: memory.into(), is_open: false.into() };
         let ring = Arc::new(ring);
         let mut commands = CommandQueue::new(ring.clone());
         let answer_all = |commands: &mut CommandQueue| {
-            let answer = || {
-                commands.pop().map(|c| {
-                    commands.reply(c.reply, Header::default(), Vec::new(), Wait::default())
-                })
-            };
-            std::iter::from_fn(answer).count()
+            let mut count = 0;
+            while let Some(chain) = commands.pop() {
+                commands.reply(chain.reply, Header::default(), Vec::new(), Default::default());
+                count += 1;
+            }
+            count
         };
 
         assert_eq!(answer_all(&mut commands), 4096);

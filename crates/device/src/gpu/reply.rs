@@ -7,6 +7,7 @@ use super::error::{Error, Result};
 use super::request::Header;
 use super::spec::*;
 
+/// The answer to a command that has worked.
 pub enum Reply {
     Done,
     DisplayInfo(Modes),
@@ -16,37 +17,28 @@ pub enum Reply {
     MapInfo { caching: u32 },
 }
 
+/// The size of the `edid` field in `struct virtio_gpu_resp_edid`.
 const EDID_FIELD_BYTES: usize = 1024;
+const PADDING: u32 = 0;
 
 impl Reply {
     /// The whole reply to `request`, unless it would exceed the `room` that the guest gave it.
     pub fn encode(&self, request: &Header, room: usize) -> Result<Vec<u8>> {
         let mut bytes = header(self.code(), request);
-        let mut words = |words: &[u32]| bytes.extend_from_slice(bytemuck::cast_slice(words));
         match self {
             // The command has run by now. A driver that left no room wants no answer.
             Self::Done => return Ok(bytes),
-            Self::DisplayInfo(modes) => {
-                let mut x = 0;
-                for head in 0..MAX_HEADS {
-                    match modes.get(head).copied().flatten() {
-                        Some(size) => {
-                            words(&[x, 0, size.width, size.height, 1, 0]);
-                            x += size.width;
-                        }
-                        None => words(&[0; 6]),
-                    }
-                }
-            }
+            Self::DisplayInfo(modes) => push_displays(&mut bytes, modes),
             Self::CapsetInfo { id, latest_version, size } => {
-                words(&[*id, *latest_version, *size, 0])
+                push_words(&mut bytes, &[*id, *latest_version, *size, PADDING])
             }
-            Self::MapInfo { caching } => words(&[*caching, 0]),
+            Self::MapInfo { caching } => push_words(&mut bytes, &[*caching, PADDING]),
             Self::Capset(data) => bytes.extend_from_slice(data),
             Self::Edid(edid) => {
-                words(&[edid.len() as u32, 0]);
+                push_words(&mut bytes, &[edid.len() as u32, PADDING]);
+                let end = bytes.len() + EDID_FIELD_BYTES;
                 bytes.extend_from_slice(edid);
-                bytes.resize(bytes.len() - edid.len() + EDID_FIELD_BYTES, 0);
+                bytes.resize(end, 0);
             }
         }
         if bytes.len() > room {
@@ -68,6 +60,7 @@ impl Reply {
 }
 
 impl Error {
+    /// The whole reply that refuses `request` for this reason.
     pub fn encode(&self, request: &Header) -> Vec<u8> {
         let code = match self {
             Self::Unspecified(_) => RESP_ERR_UNSPEC,
@@ -81,7 +74,8 @@ impl Error {
     }
 }
 
-/// Errors echo the fence too: Linux signals a fence only from the reply, and waits without limit.
+/// The header of a reply. Errors echo the fence too: Linux signals a fence only from the reply, and
+/// waits without limit.
 fn header(code: u32, request: &Header) -> Vec<u8> {
     let echo = if request.is_fenced() { *request } else { Header::default() };
     let mut bytes = Vec::with_capacity(HEADER_BYTES);
@@ -91,4 +85,24 @@ fn header(code: u32, request: &Header) -> Vec<u8> {
     bytes.extend(echo.context.to_le_bytes());
     bytes.extend([echo.ring, 0, 0, 0]);
     bytes
+}
+
+/// Adds a `struct virtio_gpu_display_one` for each head. The monitors stand side by side.
+fn push_displays(bytes: &mut Vec<u8>, modes: &Modes) {
+    const ENABLED: u32 = 1;
+    const NO_FLAGS: u32 = 0;
+    let mut x = 0;
+    for head in 0..MAX_HEADS {
+        match modes.get(head).copied().flatten() {
+            Some(size) => {
+                push_words(bytes, &[x, 0, size.width, size.height, ENABLED, NO_FLAGS]);
+                x += size.width;
+            }
+            None => push_words(bytes, &[0; 6]),
+        }
+    }
+}
+
+fn push_words(bytes: &mut Vec<u8>, words: &[u32]) {
+    bytes.extend_from_slice(bytemuck::cast_slice(words));
 }

@@ -5,13 +5,15 @@ use virtgpud_memory::Extent;
 use virtgpud_screen::{Rect, Size};
 
 use super::error::{Error, Result};
+use super::format::pixel_format;
 use super::layout::Layout;
 use super::spec::*;
-use super::texture::pixel_format;
 use crate::limits::{MAX_BACKING_ENTRIES, MAX_RINGS};
 
+/// `struct virtio_gpu_ctrl_hdr`, with which every request begins.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Header {
+    /// The command, one of `CMD_*`.
     pub kind: u32,
     pub flags: u32,
     pub fence: u64,
@@ -19,6 +21,7 @@ pub struct Header {
     pub ring: u8,
 }
 
+/// A command of the control queue. Its ids and ranges have not been checked yet.
 #[derive(Debug)]
 pub enum Command {
     GetDisplayInfo,
@@ -52,7 +55,7 @@ pub enum Command {
         rect: Rect,
         offset: u64,
     },
-    /// Only a blob has a layout.
+    /// SET_SCANOUT, or with a layout SET_SCANOUT_BLOB. Resource 0 turns the head off.
     SetScanout {
         scanout: u32,
         resource: u32,
@@ -91,6 +94,7 @@ pub enum VirglCommand {
     Submit { stream: Vec<u32> },
 }
 
+/// A command of the cursor queue.
 #[derive(Debug)]
 pub struct CursorCommand {
     pub scanout: u32,
@@ -100,6 +104,7 @@ pub struct CursorCommand {
     pub shape: Option<NewShape>,
 }
 
+/// The resource that has the picture of a cursor, and the hotspot in it.
 #[derive(Debug)]
 pub struct NewShape {
     /// 0 hides the cursor.
@@ -112,11 +117,17 @@ pub struct NewShape {
 pub struct Body<'a>(&'a [u8]);
 
 impl Header {
+    /// Splits a request into its header and the rest.
     pub fn parse(request: &[u8]) -> Result<(Self, Body<'_>)> {
         let mut body = Body(request);
-        let (kind, flags, fence, context) = (body.u32()?, body.u32()?, body.u64()?, body.u32()?);
-        let ring = body.take(4)?[0];
-        Ok((Self { kind, flags, fence, context, ring }, body))
+        let header = Self {
+            kind: body.u32()?,
+            flags: body.u32()?,
+            fence: body.u64()?,
+            context: body.u32()?,
+            ring: body.padded_u8()?,
+        };
+        Ok((header, body))
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -125,16 +136,22 @@ impl Header {
 
     /// The timeline of the command's fence, if it has one.
     pub fn timeline(&self) -> Option<Timeline> {
-        let has_ring = self.flags & FLAG_INFO_RING_IDX != 0 && self.ring < MAX_RINGS;
-        let ring = Timeline::Ring { context: self.context, ring: self.ring };
-        self.is_fenced().then_some(if has_ring { ring } else { Timeline::Global })
+        if !self.is_fenced() {
+            None
+        } else if self.flags & FLAG_INFO_RING_IDX != 0 && self.ring < MAX_RINGS {
+            Some(Timeline::Ring { context: self.context, ring: self.ring })
+        } else {
+            Some(Timeline::Global)
+        }
     }
 }
 
 impl Command {
-    /// `features` are those that the driver accepted.
+    /// Parses the body of a command. `features` are those that the driver has accepted. Fields are read in
+    /// the order in which they are written here, which is that of the wire.
     pub fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
-        let (virgl, blob) = (features & FEATURE_VIRGL != 0, features & FEATURE_BLOB != 0);
+        let has_virgl = features & FEATURE_VIRGL != 0;
+        let has_blob = features & FEATURE_BLOB != 0;
         Ok(match kind {
             CMD_GET_DISPLAY_INFO => Self::GetDisplayInfo,
             CMD_RESOURCE_CREATE_2D => {
@@ -154,7 +171,8 @@ impl Command {
                 resource: body.padded_u32()?,
             },
             CMD_RESOURCE_ATTACH_BACKING => {
-                let (resource, count) = (body.u32()?, body.u32()?);
+                let resource = body.u32()?;
+                let count = body.u32()?;
                 Self::AttachBacking { resource, extents: body.extents(count)? }
             }
             CMD_RESOURCE_DETACH_BACKING => Self::DetachBacking { resource: body.padded_u32()? },
@@ -162,38 +180,44 @@ impl Command {
             CMD_GET_CAPSET_INFO => Self::GetCapsetInfo { index: body.padded_u32()? },
             CMD_GET_CAPSET => Self::GetCapset { id: body.u32()?, version: body.u32()? },
             CMD_GET_EDID => Self::GetEdid { scanout: body.padded_u32()? },
-            CMD_RESOURCE_CREATE_BLOB if blob => Self::parse_create_blob(body, virgl)?,
-            CMD_SET_SCANOUT_BLOB if blob => {
-                let (rect, scanout, resource) = (body.rect()?, body.u32()?, body.u32()?);
+            CMD_RESOURCE_CREATE_BLOB if has_blob => Self::parse_create_blob(body, has_virgl)?,
+            CMD_SET_SCANOUT_BLOB if has_blob => {
+                let rect = body.rect()?;
+                let scanout = body.u32()?;
+                let resource = body.u32()?;
                 let layout = if resource == 0 { None } else { Some(body.layout()?) };
                 Self::SetScanout { scanout, resource, rect, layout }
             }
-            CMD_CTX_CREATE..=CMD_SUBMIT_3D if virgl => {
+            CMD_CTX_CREATE..=CMD_SUBMIT_3D if has_virgl => {
                 Self::Virgl(VirglCommand::parse(kind, body, features)?)
             }
-            CMD_RESOURCE_MAP_BLOB if blob => {
+            CMD_RESOURCE_MAP_BLOB if has_blob => {
                 Self::MapBlob { resource: body.padded_u32()?, offset: body.u64()? }
             }
-            CMD_RESOURCE_UNMAP_BLOB if blob => Self::UnmapBlob { resource: body.padded_u32()? },
+            CMD_RESOURCE_UNMAP_BLOB if has_blob => Self::UnmapBlob { resource: body.padded_u32()? },
             CMD_RESOURCE_ASSIGN_UUID..=CMD_SET_SCANOUT_BLOB
             | CMD_CTX_CREATE..=CMD_RESOURCE_UNMAP_BLOB => return Err(NOT_NEGOTIATED),
             _ => return Err(Error::Unspecified("it is not a command of the control queue")),
         })
     }
 
-    fn parse_create_blob(mut body: Body, virgl: bool) -> Result<Self> {
+    fn parse_create_blob(mut body: Body, has_virgl: bool) -> Result<Self> {
         const KNOWN_FLAGS: u32 =
             BLOB_FLAG_USE_MAPPABLE | BLOB_FLAG_USE_SHAREABLE | BLOB_FLAG_USE_CROSS_DEVICE;
-        let (resource, place, flags, count) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
-        let (id, size) = (body.u64()?, body.u64()?);
+        let resource = body.u32()?;
+        let blob_mem = body.u32()?;
+        let flags = body.u32()?;
+        let count = body.u32()?;
+        let id = body.u64()?;
+        let size = body.u64()?;
         if size == 0 || flags & !KNOWN_FLAGS != 0 {
             return Err(Error::Parameter("the blob is empty, or has unknown flags"));
         }
-        match place {
+        match blob_mem {
             BLOB_MEM_GUEST => {
                 Ok(Self::CreateGuestBlob { resource, size, extents: body.extents(count)? })
             }
-            BLOB_MEM_HOST3D if !virgl => Err(NOT_NEGOTIATED),
+            BLOB_MEM_HOST3D if !has_virgl => Err(NOT_NEGOTIATED),
             BLOB_MEM_HOST3D if count == 0 => Ok(Self::Virgl(VirglCommand::CreateHostBlob {
                 resource,
                 blob: HostBlob { id, size, flags },
@@ -207,11 +231,12 @@ impl VirglCommand {
     fn parse(kind: u32, mut body: Body, features: u64) -> Result<Self> {
         Ok(match kind {
             CMD_CTX_CREATE => {
-                let (length, capset) = (body.u32()?, body.u32()?);
+                let name_length = body.u32()?;
+                let capset = body.u32()?;
                 if capset != 0 && features & FEATURE_CONTEXT_INIT == 0 {
                     return Err(NOT_NEGOTIATED);
                 }
-                Self::CreateContext { capset, name: body.context_name(length as usize)? }
+                Self::CreateContext { capset, name: body.context_name(name_length as usize)? }
             }
             CMD_CTX_DESTROY => Self::DestroyContext,
             CMD_CTX_ATTACH_RESOURCE => Self::AttachResource { resource: body.padded_u32()? },
@@ -236,17 +261,24 @@ impl VirglCommand {
                 } else {
                     Direction::FromHost
                 };
-                let (x, y, z, size, depth) =
-                    (body.u32()?, body.u32()?, body.u32()?, body.size()?, body.u32()?);
+                let x = body.u32()?;
+                let y = body.u32()?;
+                let z = body.u32()?;
+                let size = body.size()?;
+                let depth = body.u32()?;
                 let rect = Rect::new(x, y, size.width, size.height);
-                let (offset, resource, level) = (body.u64()?, body.u32()?, body.u32()?);
-                let (stride, layer_stride) = (body.u32()?, body.u32()?);
+                let offset = body.u64()?;
+                let resource = body.u32()?;
+                let level = body.u32()?;
+                let stride = body.u32()?;
+                let layer_stride = body.u32()?;
                 let transfer = Transfer { rect, z, depth, level, offset, stride, layer_stride };
                 Self::Transfer3d { resource, direction, transfer }
             }
+            // Only CMD_SUBMIT_3D is left.
             _ => {
                 let length = body.padded_u32()? as usize;
-                if !length.is_multiple_of(4) {
+                if !length.is_multiple_of(size_of::<u32>()) {
                     return Err(Error::Parameter("the command stream is not whole words"));
                 }
                 Self::Submit { stream: bytemuck::pod_collect_to_vec(body.take(length)?) }
@@ -260,13 +292,19 @@ impl CursorCommand {
         if !matches!(kind, CMD_UPDATE_CURSOR | CMD_MOVE_CURSOR) {
             return Err(Error::Unspecified("it is not a command of the cursor queue"));
         }
-        let (scanout, x, y) =
-            (body.u32()?, body.u32()?.cast_signed(), body.padded_u32()?.cast_signed());
+        let scanout = body.u32()?;
+        let x = body.u32()?.cast_signed();
+        let y = body.padded_u32()?.cast_signed();
         let shape =
             NewShape { resource: body.u32()?, hot_x: body.u32()?, hot_y: body.padded_u32()? };
         Ok(Self { scanout, x, y, shape: (kind == CMD_UPDATE_CURSOR).then_some(shape) })
     }
 }
+
+/// The size of `struct virtio_gpu_mem_entry`.
+const MEM_ENTRY_BYTES: usize = 16;
+/// The size of `debug_name` in `struct virtio_gpu_ctx_create`.
+const DEBUG_NAME_BYTES: usize = 64;
 
 const NOT_NEGOTIATED: Error = Error::Unspecified("its feature was not negotiated");
 const TOO_SHORT: Error = Error::Parameter("the request is shorter than its contents");
@@ -284,6 +322,12 @@ impl<'a> Body<'a> {
         self.take(8).map(bytemuck::pod_read_unaligned)
     }
 
+    /// A byte, and three of padding.
+    fn padded_u8(&mut self) -> Result<u8> {
+        Ok(self.take(4)?[0])
+    }
+
+    /// A 32-bit word, and one of padding.
     fn padded_u32(&mut self) -> Result<u32> {
         self.u64().map(|word| word as u32)
     }
@@ -296,29 +340,38 @@ impl<'a> Body<'a> {
         Ok(Rect::new(self.u32()?, self.u32()?, self.u32()?, self.u32()?))
     }
 
-    /// All of our formats have one plane, so the other three strides and offsets mean nothing.
+    /// The layout in SET_SCANOUT_BLOB. All of our formats have one plane, so the other three strides and
+    /// offsets mean nothing.
     fn layout(&mut self) -> Result<Layout> {
-        let (size, format) = (self.size()?, self.padded_u32()?);
-        let [stride, _, _, _, offset, _, _, _]: [u32; 8] =
-            bytemuck::pod_read_unaligned(self.take(32)?);
+        let size = self.size()?;
+        let format = self.padded_u32()?;
+        let [stride, ..] = self.planes()?;
+        let [offset, ..] = self.planes()?;
         let format = pixel_format(format).ok_or(Error::Parameter("the format is unknown"))?;
         Ok(Layout { size, format, stride, offset })
     }
 
+    /// A word for each of four planes.
+    fn planes(&mut self) -> Result<[u32; 4]> {
+        self.take(size_of::<[u32; 4]>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    /// A list of `struct virtio_gpu_mem_entry`.
     fn extents(&mut self, count: u32) -> Result<Vec<Extent>> {
         let count = count as usize;
         if count > MAX_BACKING_ENTRIES {
             return Err(Error::Parameter("the backing has too many entries"));
         }
-        let mut list = Body(self.take(count * 16)?);
+        let mut list = Body(self.take(count * MEM_ENTRY_BYTES)?);
         (0..count)
             .map(|_| Ok(Extent { address: list.u64()?, length: list.padded_u32()? }))
             .collect()
     }
 
+    /// The name of a context, without anything that would be unfit for a log.
     fn context_name(&mut self, length: usize) -> Result<String> {
         let name = self
-            .take(64)?
+            .take(DEBUG_NAME_BYTES)?
             .get(..length)
             .ok_or(Error::Parameter("the name is longer than its field"))?;
         let printable =

@@ -1,253 +1,214 @@
-//! The heads and their cursors, as the guest's commands change them.
+//! All heads and their cursors, as the guest's commands change them.
 //!
-//! A flush only records damage. It is captured at the refresh rate while someone watches, and
-//! otherwise when someone asks. So that a late capture still shows what was flushed, the device
-//! calls a `before_` method here ahead of anything that could change those pixels. A blob
-//! changes without the device knowing, so it is captured at the flush.
+//! A flush only records damage, which a [`Head`] captures later. So that a late capture still shows
+//! what was flushed, the device calls a `before_` method here ahead of anything that could change
+//! those pixels.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use virtgpud_ipc::renderer::Request;
-use virtgpud_memory::Mapping;
 use virtgpud_screen::limits::{MAX_HEADS, MODE_SIDE};
-use virtgpud_screen::{
-    CURSOR_SIZE, Cursor, CursorShape, Desktop, Frame, PixelFormat, Rect, Size, keep_spare_tiles,
-};
+use virtgpud_screen::{Desktop, Frame, Rect, Size, keep_spare_tiles};
 
+use super::cursor::CursorState;
 use super::error::{Error, Result};
-use super::head::{Head, Scanout, Sources};
-use super::layout::Layout;
-use super::renderer::{Purpose, Ticket};
-use super::request::{CursorCommand, NewShape};
-use super::state::{SavedCursor, SavedHead};
+use super::head::{Head, Sources};
+use super::layout::Scanout;
+use super::renderer::{ReadbackPixels, Ticket};
+use super::request::CursorCommand;
+use super::state::SavedHead;
 use crate::display::Hub;
 
+/// The device's heads and cursors. Callers have checked the index of any head that they name.
 pub struct Scanouts {
     heads: [Head; MAX_HEADS],
-    pointers: [Pointer; MAX_HEADS],
+    cursors: [CursorState; MAX_HEADS],
     hub: Arc<Hub>,
+    /// The time of one frame at the refresh rate.
     period: Duration,
-}
-
-#[derive(Default)]
-struct Pointer {
-    shape: Option<Arc<CursorShape>>,
-    x: i32,
-    y: i32,
-    /// The next shape, while it is read back.
-    coming: Option<(Ticket, NewShape, PixelFormat)>,
-}
-
-impl Pointer {
-    /// Linux declares its cursors opaque but fills in their alpha, so the fourth byte counts in
-    /// every format.
-    fn set_shape(&mut self, pixels: Vec<u32>, new: &NewShape, format: PixelFormat) {
-        let pixels = pixels.into_iter().map(|pixel| format.to_argb(pixel)).collect();
-        let shape = CursorShape::new(pixels, new.hot_x, new.hot_y);
-        if self.shape.as_deref() != Some(&shape) {
-            self.shape = Some(Arc::new(shape));
-        }
-    }
-
-    fn cursor(&self) -> Option<Cursor> {
-        self.shape.clone().map(|shape| Cursor { shape, x: self.x, y: self.y })
-    }
 }
 
 impl Scanouts {
     pub fn new(hub: Arc<Hub>, refresh_rate: u32) -> Self {
         Self {
             heads: std::array::from_fn(|index| Head::new(index, hub.clone())),
-            pointers: Default::default(),
+            cursors: Default::default(),
             hub,
             period: Duration::from_secs(1) / refresh_rate,
         }
     }
 
+    /// The number of captures so far, over all heads.
     pub fn captures(&self) -> u64 {
         self.heads.iter().map(|head| head.captures).sum()
     }
 
+    /// The size of what each head shows, captured or not.
     pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
         self.heads.each_ref().map(Head::picture)
     }
 
+    /// The number of flushes that taps wait for, and that have not come back from the renderer yet.
     pub fn flushes_owed_to_taps(&self) -> usize {
         self.heads.iter().map(Head::flushes_owed_to_taps).sum()
     }
 
-    pub fn set(
-        &mut self,
-        head: usize,
-        resource: u32,
-        rect: Rect,
-        layout: Option<Layout>,
-        from: &mut Sources,
-    ) -> Result<()> {
+    /// Chooses what a head will show from its next flush on. Resource 0 turns it off.
+    pub fn set(&mut self, head: usize, scanout: Scanout, sources: &mut Sources) -> Result<()> {
+        let Scanout { resource, rect, layout } = scanout;
         if resource == 0 {
-            self.heads[head].turn_off(from);
-            self.hub.change_desktop(|desktop| desktop.set(head, None));
+            self.turn_off(head, sources);
             return Ok(());
         }
-        let size = from.resources.prepare_picture(resource, layout)?;
+        let size = sources.resources.prepare_picture(resource, layout)?;
         if rect.is_empty() || !size.rect().contains(rect) {
             return Err(Error::Parameter("the rectangle is empty or outside the resource"));
         }
         if rect.width.max(rect.height) > *MODE_SIDE.end() {
             return Err(Error::Parameter("the rectangle is larger than any mode"));
         }
-        let earlier = self.heads[head].chosen.replace(Scanout { resource, rect, layout });
+        let earlier = self.heads[head].chosen.replace(scanout).map(|earlier| earlier.resource);
+
         // Heads flip one after another, so the others may still be at the framebuffer before.
-        let is_shared = |other: Scanout| {
-            [Some(resource), earlier.map(|it| it.resource)].contains(&Some(other.resource))
-        };
-        let shown = || self.heads.iter().filter_map(|head| head.chosen);
+        let is_shared =
+            |other: Scanout| other.resource == resource || Some(other.resource) == earlier;
+        let is_one_framebuffer = self.chosen().count() > 1 && self.chosen().all(is_shared);
         self.hub.change_desktop(|desktop| {
             desktop.set(head, Some(rect));
-            desktop.is_one_framebuffer = shown().count() > 1 && shown().all(is_shared);
+            desktop.is_one_framebuffer = is_one_framebuffer;
         });
         // The tiles that one frame leaves behind are those that the next will need.
-        keep_spare_tiles(shown().map(|scanout| Frame::bytes(scanout.rect.size())).sum());
+        keep_spare_tiles(self.chosen().map(|scanout| Frame::bytes(scanout.rect.size())).sum());
         Ok(())
     }
 
-    pub fn flush(&mut self, resource: u32, rect: Rect, from: &mut Sources) -> Result<()> {
-        if from.resources.size(resource)?.is_some_and(|size| !size.rect().contains(rect)) {
+    /// The scanouts of the heads that are on.
+    fn chosen(&self) -> impl Iterator<Item = Scanout> {
+        self.heads.iter().filter_map(|head| head.chosen)
+    }
+
+    fn turn_off(&mut self, head: usize, sources: &mut Sources) {
+        self.heads[head].turn_off(Instant::now(), sources);
+        self.hub.change_desktop(|desktop| desktop.set(head, None));
+    }
+
+    /// Flushes `rect` of a resource to each head that has chosen a part of that.
+    pub fn flush(&mut self, resource: u32, rect: Rect, sources: &mut Sources) -> Result<()> {
+        if sources.resources.size(resource)?.is_some_and(|size| !size.rect().contains(rect)) {
             return Err(Error::Parameter("the rectangle is outside the resource"));
         }
         for head in &mut self.heads {
-            if let Some(scanout) = head.chosen.filter(|scanout| scanout.resource == resource)
+            if let Some(scanout) = head.chosen
+                && scanout.resource == resource
                 && let Some(damage) = rect.intersection(scanout.rect)
             {
-                head.flush(scanout, damage, from);
+                head.flush(scanout, damage, sources);
             }
         }
         Ok(())
     }
 
-    pub fn before_write(&mut self, resource: u32, rect: Rect, from: &mut Sources) {
-        self.heads.iter_mut().for_each(|head| head.before_write(resource, rect, from));
+    /// Call it before `rect` of a resource is written.
+    pub fn before_write(&mut self, resource: u32, rect: Rect, sources: &mut Sources) {
+        for head in &mut self.heads {
+            head.before_write(resource, rect, sources);
+        }
     }
 
-    /// A command stream may draw into any resource that `can_reach` accepts.
-    pub fn before_submit(&mut self, can_reach: impl Fn(u32) -> bool, from: &mut Sources) {
-        self.heads.iter_mut().for_each(|head| head.before_submit(&can_reach, from));
+    /// Call it before a command stream runs that may draw into the resources that `can_reach` accepts.
+    pub fn before_submit(&mut self, can_reach: impl Fn(u32) -> bool, sources: &mut Sources) {
+        for head in &mut self.heads {
+            head.before_submit(&can_reach, sources);
+        }
     }
 
-    pub fn before_destroy(&mut self, resource: u32, from: &mut Sources) {
-        for (index, head) in self.heads.iter_mut().enumerate() {
+    /// Call it before a resource is destroyed. A head that has chosen that resource is turned off.
+    pub fn before_destroy(&mut self, resource: u32, sources: &mut Sources) {
+        for index in 0..MAX_HEADS {
+            let head = &mut self.heads[index];
             if head.chosen.is_some_and(|scanout| scanout.resource == resource) {
-                head.turn_off(from);
-                self.hub.change_desktop(|desktop| desktop.set(index, None));
+                self.turn_off(index, sources);
             } else if head.shows(resource) {
-                head.release_resource(from);
+                head.release_resource(sources);
             }
         }
     }
 
-    pub fn reset(&mut self, from: &mut Sources) {
+    /// Turns every head off, and hides every cursor.
+    pub fn reset(&mut self, sources: &mut Sources) {
         self.hub.change_desktop(|desktop| *desktop = Desktop::default());
-        self.pointers = Default::default();
+        self.cursors = Default::default();
         for (index, head) in self.heads.iter_mut().enumerate() {
-            head.turn_off(from);
+            head.turn_off(Instant::now(), sources);
             self.hub.publish_cursor(index, None);
         }
     }
 
+    /// Carries out a command of the cursor queue.
     pub fn set_cursor(
         &mut self,
         head: usize,
         command: CursorCommand,
-        from: &mut Sources,
+        sources: &mut Sources,
     ) -> Result<()> {
-        let pointer = &mut self.pointers[head];
-        match command.shape {
-            None => {}
-            Some(new) if new.resource == 0 => *pointer = Pointer::default(),
-            Some(new) => match from.resources.read_cursor(new.resource)? {
-                (Some(pixels), format) => {
-                    pointer.set_shape(pixels, &new, format);
-                    pointer.coming = None;
-                }
-                (None, format) => {
-                    let read = Request::ReadPixels {
-                        resource: new.resource,
-                        layout: None,
-                        area: CURSOR_SIZE.rect(),
-                        offset: 0,
-                    };
-                    pointer.coming =
-                        Some((from.renderer.request(read, Purpose::Read), new, format));
-                }
-            },
-        }
-        (pointer.x, pointer.y) = (command.x, command.y);
-        self.hub.publish_cursor(head, pointer.cursor());
+        self.cursors[head].update(command, sources.resources, sources.renderer)?;
+        self.publish_cursor(head);
         Ok(())
     }
 
-    /// Without `pixels`, the readback has failed.
-    pub fn take_readback(&mut self, ticket: Ticket, pixels: Option<(Mapping, u64)>) {
-        for (index, (head, pointer)) in self.heads.iter_mut().zip(&mut self.pointers).enumerate() {
-            head.take_readback(ticket, pixels.as_ref());
-            if let Some((_, new, format)) =
-                pointer.coming.take_if(|(awaited, ..)| *awaited == ticket)
-                && let Some((memory, offset)) = &pixels
-            {
-                let mut shape = vec![0; CURSOR_SIZE.area()];
-                memory.read(*offset, bytemuck::cast_slice_mut(&mut shape));
-                pointer.set_shape(shape, &new, format);
-                self.hub.publish_cursor(index, pointer.cursor());
+    fn publish_cursor(&self, head: usize) {
+        self.hub.publish_cursor(head, self.cursors[head].cursor());
+    }
+
+    /// Gives a readback to the head or cursor that waits for it. Without `pixels`, it has failed.
+    pub fn take_readback(&mut self, ticket: Ticket, pixels: Option<&ReadbackPixels>) {
+        for head in 0..MAX_HEADS {
+            self.heads[head].take_readback(ticket, pixels);
+            if self.cursors[head].take_readback(ticket, pixels) {
+                self.publish_cursor(head);
             }
         }
     }
 
-    pub fn lose_renderer(&mut self, from: &mut Sources) {
-        self.heads.iter_mut().for_each(|head| head.lose_renderer(from));
+    /// Call it when the renderer has been replaced, so that no head waits for the old one.
+    pub fn lose_renderer(&mut self, sources: &mut Sources) {
+        for head in &mut self.heads {
+            head.lose_renderer(sources);
+        }
     }
 
+    /// The saved form of a head whose monitor has `mode`.
     pub fn save(&self, head: usize, mode: Option<Size>) -> SavedHead {
-        let place =
+        let saved_scanout =
             |Scanout { resource, rect, .. }| (resource, [rect.x, rect.y, rect.width, rect.height]);
-        let cursor = self.pointers[head].cursor().map(|Cursor { shape, x, y }| SavedCursor {
-            pixels: shape.pixels.clone(),
-            hotspot: [shape.hot_x, shape.hot_y],
-            position: [x, y],
-        });
         SavedHead {
             mode: mode.map(|size| [size.width, size.height]),
-            scanout: self.heads[head].chosen.map(place),
-            cursor,
+            scanout: self.heads[head].chosen.map(saved_scanout),
+            cursor: self.cursors[head].save(),
         }
     }
 
-    pub fn restore(&mut self, head: usize, saved: SavedHead, from: &mut Sources) -> Result<()> {
+    /// Restores a head's scanout and cursor. The resources must have been restored first.
+    pub fn restore(&mut self, head: usize, saved: SavedHead, sources: &mut Sources) -> Result<()> {
         if let Some((resource, [x, y, width, height])) = saved.scanout {
             let rect = Rect::new(x, y, width, height);
-            self.set(head, resource, rect, None, from)?;
-            self.flush(resource, rect, from)?;
+            self.set(head, Scanout { resource, rect, layout: None }, sources)?;
+            self.flush(resource, rect, sources)?;
         }
-        if let Some(SavedCursor { pixels, hotspot: [hot_x, hot_y], position: [x, y] }) =
-            saved.cursor
-        {
-            if pixels.len() != CURSOR_SIZE.area() {
-                return Err(Error::Parameter("a cursor must be 64x64"));
-            }
-            let shape = Some(Arc::new(CursorShape::new(pixels, hot_x, hot_y)));
-            self.pointers[head] = Pointer { shape, x, y, coming: None };
-            self.hub.publish_cursor(head, self.pointers[head].cursor());
+        if let Some(cursor) = saved.cursor {
+            self.cursors[head] = CursorState::restore(cursor)?;
+            self.publish_cursor(head);
         }
         Ok(())
     }
 
-    /// Takes the last pictures off the heads at once.
+    /// Takes the last frames off the heads at once. They must be off.
     pub fn blank(&mut self) {
         self.heads.iter_mut().for_each(Head::blank);
     }
 
-    /// Captures and publishes what is due, and returns when to call again.
-    pub fn refresh(&mut self, from: &mut Sources) -> Option<Instant> {
-        self.heads.iter_mut().filter_map(|head| head.refresh(self.period, from)).min()
+    /// Captures and publishes what is due, and returns when to call again at the latest.
+    pub fn refresh(&mut self, now: Instant, sources: &mut Sources) -> Option<Instant> {
+        self.heads.iter_mut().filter_map(|head| head.refresh(now, self.period, sources)).min()
     }
 }

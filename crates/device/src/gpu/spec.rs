@@ -48,6 +48,10 @@ pub use virtio_bindings::virtio_gpu::{
     virtio_gpu_ctrl_type_VIRTIO_GPU_RESP_OK_EDID as RESP_OK_EDID,
     virtio_gpu_ctrl_type_VIRTIO_GPU_RESP_OK_MAP_INFO as RESP_OK_MAP_INFO,
     virtio_gpu_ctrl_type_VIRTIO_GPU_RESP_OK_NODATA as RESP_OK_NODATA,
+};
+// The device itself names formats in `format`. These are for the drivers of tests and fuzzers.
+#[cfg(any(test, fuzzing))]
+pub use virtio_bindings::virtio_gpu::{
     virtio_gpu_formats_VIRTIO_GPU_FORMAT_A8B8G8R8_UNORM as FORMAT_A8B8G8R8,
     virtio_gpu_formats_VIRTIO_GPU_FORMAT_A8R8G8B8_UNORM as FORMAT_A8R8G8B8,
     virtio_gpu_formats_VIRTIO_GPU_FORMAT_B8G8R8A8_UNORM as FORMAT_B8G8R8A8,

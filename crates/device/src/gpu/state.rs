@@ -17,8 +17,10 @@ use crate::limits::{MAX_BACKING_ENTRIES, MAX_RESOURCES, MAX_TOTAL_BACKING_ENTRIE
 
 const MAGIC: &[u8] = b"virtgpud";
 const VERSION: u32 = 1;
+const SHA256_BYTES: usize = 32;
 const CURSOR_PIXELS: usize = (CURSOR_SIZE.width * CURSOR_SIZE.height) as usize;
 
+/// All that a 2D guest has made in the device.
 #[derive(Serialize, Deserialize)]
 pub struct SavedState {
     #[serde(deserialize_with = "resources")]
@@ -27,10 +29,12 @@ pub struct SavedState {
     pub heads: Vec<SavedHead>,
 }
 
+/// A 2D resource.
 #[derive(Serialize, Deserialize)]
 pub struct SavedResource {
     pub id: u32,
     pub format: u32,
+    /// The width and the height.
     pub size: [u32; 2],
     /// Four bytes a pixel, in the resource's format.
     pub pixels: Vec<u8>,
@@ -39,23 +43,27 @@ pub struct SavedResource {
     pub backing: Vec<(u64, u32)>,
 }
 
+/// A head, with its monitor and its cursor.
 #[derive(Serialize, Deserialize)]
 pub struct SavedHead {
+    /// The width and the height of the monitor's preferred mode, unless it is unplugged.
     pub mode: Option<[u32; 2]>,
     /// The resource, and the x, y, width and height of what is shown.
     pub scanout: Option<(u32, [u32; 4])>,
     pub cursor: Option<SavedCursor>,
 }
 
+/// A cursor that is not hidden.
 #[derive(Serialize, Deserialize)]
 pub struct SavedCursor {
-    /// 64x64 of `0xAARRGGBB`.
+    /// 64x64 pixels, each `0xAARRGGBB`.
     #[serde(deserialize_with = "at_most::<CURSOR_PIXELS, _, _>")]
     pub pixels: Vec<u32>,
     pub hotspot: [u32; 2],
     pub position: [i32; 2],
 }
 
+/// Why the device could not be saved or restored.
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     #[error(
@@ -77,6 +85,7 @@ pub enum StateError {
 }
 
 impl SavedState {
+    /// The bytes of the file.
     pub fn encode(&self) -> Vec<u8> {
         let header = [MAGIC, &VERSION.to_le_bytes()].concat();
         let mut bytes = postcard::to_extend(self, header).expect("a Vec takes any length");
@@ -84,12 +93,14 @@ impl SavedState {
         bytes
     }
 
+    /// Reads a file, which is not trusted. Whether the state fits the device is checked when it is restored.
     pub fn decode(bytes: &[u8]) -> Result<Self, StateError> {
-        let checked = bytes
-            .split_last_chunk::<32>()
-            .filter(|(rest, sum)| Sha256::digest(rest)[..] == sum[..]);
-        let contents = checked.and_then(|(rest, _)| rest.strip_prefix(MAGIC)?.split_first_chunk());
-        let (version, payload) = contents.ok_or(StateError::Damaged)?;
+        let (summed, sum) = bytes.split_last_chunk::<SHA256_BYTES>().ok_or(StateError::Damaged)?;
+        if Sha256::digest(summed)[..] != sum[..] {
+            return Err(StateError::Damaged);
+        }
+        let contents = summed.strip_prefix(MAGIC).ok_or(StateError::Damaged)?;
+        let (version, payload) = contents.split_first_chunk().ok_or(StateError::Damaged)?;
         match (u32::from_le_bytes(*version), postcard::take_from_bytes(payload)) {
             (VERSION, Ok((state, []))) => Ok(state),
             (VERSION, _) => Err(StateError::Damaged),
@@ -123,12 +134,14 @@ impl<'a, T: Deserialize<'a>> Visitor<'a> for Bounded<T> {
     }
 }
 
+/// Reads a list of no more than `COUNT` items.
 fn at_most<'a, const COUNT: usize, D: Deserializer<'a>, T: Deserialize<'a>>(
     file: D,
 ) -> Result<Vec<T>, D::Error> {
     file.deserialize_seq(Bounded { room: COUNT, weigh: |_| 1 })
 }
 
+/// Reads the resources, with one cap on them and their backing entries together.
 fn resources<'a, D: Deserializer<'a>>(file: D) -> Result<Vec<SavedResource>, D::Error> {
     let weigh = |resource: &SavedResource| 1 + resource.backing.len();
     file.deserialize_seq(Bounded { room: MAX_RESOURCES + MAX_TOTAL_BACKING_ENTRIES, weigh })

@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-/// Our own eventfd, and one for each of the two queues.
+/// The number of eventfds in the set: our own, and one for each of the two queues.
 const SOURCES: usize = 3;
 
+/// A descriptor that becomes readable when the gpu thread should wake up.
 pub struct Wakeup {
     set: OwnedFd,
     own: OwnedFd,
@@ -40,15 +41,17 @@ impl Wakeup {
         Ok(epoll::add(&self.set, eventfd, epoll::EventData::new_u64(0), on_each_write)?)
     }
 
+    /// Wakes the thread at each write to `eventfd`, until the result is dropped.
     pub fn watch(self: &Arc<Self>, eventfd: OwnedFd) -> io::Result<Kicks> {
-        self.add(&eventfd).map(|()| Kicks { wakeup: self.clone(), eventfd })
+        self.add(&eventfd)?;
+        Ok(Kicks { wakeup: self.clone(), eventfd })
     }
 
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.own, &1u64.to_ne_bytes());
     }
 
-    /// Makes it unreadable until the next wake-up.
+    /// Makes the descriptor unreadable until the next wake-up.
     pub fn clear(&self) -> io::Result<()> {
         let mut events = [MaybeUninit::uninit(); SOURCES];
         epoll::wait(&self.set, &mut events, Some(&Timespec::default()))?;

@@ -7,13 +7,16 @@ use crate::gpu::contexts::check_virgl_stream;
 use crate::gpu::edid::edid;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::head::Sources;
-use crate::gpu::queue::Wait;
+use crate::gpu::layout::Scanout;
+use crate::gpu::queue::ReplyCondition;
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
 use crate::gpu::request::{Command, CursorCommand, VirglCommand};
 
 const NO_3D: Error = Error::Parameter("3D is off");
 const NO_CAPSET: Error = Error::Parameter("there is no such capset");
+/// The id in the header of a command that belongs to no context.
+const NO_CONTEXT: u32 = 0;
 
 impl Device {
     /// Whether `command` needs the memory of a blob that the renderer has yet to make.
@@ -26,23 +29,36 @@ impl Device {
         self.resources.made_by(resource).is_some_and(|ticket| !self.renderer.is_done(ticket))
     }
 
-    /// What the reply to the command that has just run must wait for, if it is fenced on `turn`.
-    /// A command that has not involved the renderer never waits for it, so 2D goes on during a hang.
-    pub fn wait_of_reply(&mut self, turn: Option<Timeline>) -> Wait {
+    /// What the reply to the command that has just run must wait for. `timeline` is that of the
+    /// guest's fence, if the command has one. A command that has not involved the renderer never
+    /// waits for it, so 2D goes on during a hang.
+    pub fn reply_condition(&mut self, timeline: Option<Timeline>) -> ReplyCondition {
         let ticket = self.renderer.take_awaited();
-        let fence = turn.filter(|_| ticket.is_some()).map(|timeline| match timeline {
-            Timeline::Ring { context, .. }
-                if self.contexts.check_usable(context).is_ok_and(|needs| needs.ring_fences) =>
-            {
-                timeline
-            }
-            _ => Timeline::Global,
-        });
-        Wait { turn, ticket, fence: fence.map(|timeline| self.renderer.create_fence(timeline).0) }
+        let mut condition = ReplyCondition { timeline, ticket, fence: None };
+        if let Some(timeline) = timeline
+            && ticket.is_some()
+        {
+            let (fence, _) = self.renderer.create_fence(self.timeline_in_renderer(timeline));
+            condition.fence = Some(fence);
+        }
+        condition
     }
 
+    /// The renderer's timeline for a fence of the guest. It has rings only for some capsets.
+    fn timeline_in_renderer(&self, timeline: Timeline) -> Timeline {
+        let Timeline::Ring { context, .. } = timeline else { return Timeline::Global };
+        match self.contexts.check_usable(context) {
+            Ok(needs) if needs.ring_fences => timeline,
+            _ => Timeline::Global,
+        }
+    }
+
+    /// Runs a command of the control queue. `context` is the one in its header.
+    ///
+    /// The reply may go only when [`Self::reply_condition`] says so. After a [`Reply::MapInfo`],
+    /// [`Self::poll_mapping`] must first give the outcome.
     pub fn execute(&mut self, context: u32, command: Command) -> Result<Reply> {
-        let (resources, renderer) = (&mut self.resources, &mut self.renderer);
+        let Self { resources, renderer, .. } = self;
         match command {
             Command::GetDisplayInfo => return Ok(Reply::DisplayInfo(self.monitors.modes())),
             Command::GetEdid { scanout } => return self.edid(scanout),
@@ -57,14 +73,16 @@ impl Device {
             }
             Command::DetachBacking { resource } => resources.detach_backing(resource, renderer)?,
             Command::Transfer2d { resource, rect, offset } => {
-                self.transfer(0, resource, Direction::ToHost, Transfer::flat(rect, offset, 0))?;
+                let transfer = Transfer::flat(rect, offset, 0);
+                self.transfer(NO_CONTEXT, resource, Direction::ToHost, transfer)?;
             }
             Command::SetScanout { scanout, resource, rect, layout } => {
-                let (head, (scanouts, mut from)) = (self.head(scanout)?, self.split());
-                scanouts.set(head, resource, rect, layout, &mut from)?;
+                let head = self.head(scanout)?;
+                let scanout = Scanout { resource, rect, layout };
+                self.with_scanouts(|scanouts, sources| scanouts.set(head, scanout, sources))?;
             }
             Command::Flush { resource, rect } => {
-                self.scanouts.flush(resource, rect, &mut Sources { resources, renderer })?;
+                self.with_scanouts(|scanouts, sources| scanouts.flush(resource, rect, sources))?;
                 self.flushes += 1;
             }
             Command::CreateGuestBlob { resource, size, extents } => {
@@ -73,7 +91,8 @@ impl Device {
             Command::MapBlob { resource, offset } => {
                 let memory = resources.shared_memory(resource)?;
                 let caching = memory.caching;
-                self.pending_map = Some((resource, self.mappings.map(resource, offset, memory)?));
+                let answer = self.mappings.map(resource, offset, memory)?;
+                self.pending_map = Some((resource, answer));
                 return Ok(Reply::MapInfo { caching });
             }
             Command::UnmapBlob { resource } => {
@@ -87,15 +106,16 @@ impl Device {
         Ok(Reply::Done)
     }
 
+    /// Runs a command of the cursor queue.
     pub fn execute_cursor(&mut self, command: CursorCommand) -> Result<Reply> {
-        let (head, (scanouts, mut from)) = (self.head(command.scanout)?, self.split());
-        scanouts.set_cursor(head, command, &mut from).map(|()| Reply::Done)
+        let head = self.head(command.scanout)?;
+        self.with_scanouts(|scanouts, sources| scanouts.set_cursor(head, command, sources))?;
+        Ok(Reply::Done)
     }
 
     fn execute_virgl(&mut self, context: u32, command: VirglCommand) -> Result<()> {
         let has_aperture = self.mappings.aperture.is_some();
-        let (contexts, resources, renderer) =
-            (&mut self.contexts, &mut self.resources, &mut self.renderer);
+        let Self { contexts, resources, renderer, .. } = self;
         match command {
             VirglCommand::CreateContext { capset, name } => {
                 let capset =
@@ -120,7 +140,7 @@ impl Device {
             }
             VirglCommand::Transfer3d { resource, direction, transfer } => {
                 resources.check_transfer(resource, &transfer)?;
-                if context != 0 {
+                if context != NO_CONTEXT {
                     contexts.check_usable(context)?;
                     if !contexts.is_attached(context, resource) {
                         return Err(Error::Resource(resource, "is not attached to the context"));
@@ -143,9 +163,9 @@ impl Device {
         }
     }
 
+    /// Destroys a resource, and takes it out of the heads, the contexts and the aperture.
     pub(super) fn destroy_resource(&mut self, resource: u32) -> Result<()> {
-        let (scanouts, mut from) = self.split();
-        scanouts.before_destroy(resource, &mut from);
+        self.with_scanouts(|scanouts, sources| scanouts.before_destroy(resource, sources));
         self.resources.destroy(resource, &mut self.renderer)?;
         self.contexts.forget_resource(resource);
         self.mappings.unmap(resource);
@@ -161,24 +181,34 @@ impl Device {
     ) -> Result<()> {
         self.transfer_bytes += self.resources.check_transfer(resource, &transfer)?;
         if direction == Direction::ToHost {
-            let (scanouts, mut from) = self.split();
-            scanouts.before_write(resource, transfer.rect, &mut from);
+            self.with_scanouts(|scanouts, sources| {
+                scanouts.before_write(resource, transfer.rect, sources)
+            });
         }
         self.resources.transfer(context, resource, direction, transfer, &mut self.renderer)
     }
 
+    /// Checks a scanout id of the guest, and returns it as the index of a head.
     fn head(&self, scanout: u32) -> Result<usize> {
-        Some(scanout as usize)
-            .filter(|&head| head < self.monitors.count())
-            .ok_or(Error::Scanout(scanout))
+        let head = scanout as usize;
+        if head >= self.monitors.count() {
+            return Err(Error::Scanout(scanout));
+        }
+        Ok(head)
     }
 
+    /// The EDID of a head's monitor, which is empty while that is unplugged.
     fn edid(&self, scanout: u32) -> Result<Reply> {
-        let (head, monitors) = (self.head(scanout)?, &self.monitors);
-        let describe = |mode| edid(head, mode, monitors.refresh_rate, monitors.exact_mode);
-        Ok(Reply::Edid(monitors.modes()[head].map(describe).unwrap_or_default()))
+        let head = self.head(scanout)?;
+        let monitors = &self.monitors;
+        let bytes = match monitors.modes()[head] {
+            Some(mode) => edid(head, mode, monitors.refresh_rate, monitors.exact_mode),
+            None => Vec::new(),
+        };
+        Ok(Reply::Edid(bytes))
     }
 
+    /// The capsets that this guest is offered.
     fn capsets(&self) -> Result<impl Iterator<Item = &Capset>> {
         if !self.renderer.exists() {
             return Err(NO_3D);
@@ -197,9 +227,8 @@ impl Device {
     }
 
     fn capset(&self, id: u32, version: u32) -> Result<Reply> {
-        let capset = self.capsets()?.find(|capset| capset.id == id);
-        let data =
-            capset.and_then(|capset| capset.versions.get(version as usize)).ok_or(NO_CAPSET)?;
+        let capset = self.capsets()?.find(|capset| capset.id == id).ok_or(NO_CAPSET)?;
+        let data = capset.versions.get(version as usize).ok_or(NO_CAPSET)?;
         Ok(Reply::Capset(data.clone()))
     }
 }

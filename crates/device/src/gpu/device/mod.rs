@@ -1,7 +1,8 @@
-//! The device's state. `commands` says what the guest does to it, and `news` what the renderer does.
+//! The device's state. `commands` says what the guest does to it, and `outcomes` what the renderer does.
 
 mod commands;
-mod news;
+mod outcomes;
+mod saving;
 
 use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
@@ -19,10 +20,10 @@ use super::head::Sources;
 use super::renderer::Renderer;
 use super::resources::Resources;
 use super::scanouts::Scanouts;
-use super::state::{SavedState, StateError};
 use crate::display::{Hub, Monitors};
 use crate::limits::{MAX_OWED_FLUSHES, STALE_AFTER};
 
+/// All that the guest has made in the device. Only the gpu thread touches it.
 pub struct Device {
     renderer: Renderer,
     resources: Resources,
@@ -31,7 +32,7 @@ pub struct Device {
     hub: Arc<Hub>,
     monitors: Arc<Monitors>,
     mappings: Mappings,
-    /// The blob that the VMM has been asked to map.
+    /// The blob that the VMM has been asked to map, and where its answer will arrive.
     pending_map: Option<(u32, Answer)>,
     flushes: u64,
     transfer_bytes: u64,
@@ -60,21 +61,22 @@ impl Device {
         }
     }
 
-    fn split(&mut self) -> (&mut Scanouts, Sources<'_>) {
-        (
-            &mut self.scanouts,
-            Sources { resources: &mut self.resources, renderer: &mut self.renderer },
-        )
+    /// Runs `action` on the scanouts, together with the places that they get their pixels from.
+    fn with_scanouts<T>(&mut self, action: impl FnOnce(&mut Scanouts, &mut Sources) -> T) -> T {
+        let mut sources = Sources { resources: &mut self.resources, renderer: &mut self.renderer };
+        action(&mut self.scanouts, &mut sources)
     }
 
     pub fn renderer(&self) -> &Renderer {
         &self.renderer
     }
 
+    /// What a replacement of the renderer has said of itself. It is returned only once.
     pub fn take_renderer_info(&mut self) -> Option<RendererInfo> {
         self.renderer.take_info()
     }
 
+    /// Follows the VMM's memory table.
     pub fn set_memory(&mut self, memory: Memory) {
         self.resources.set_memory(memory, &mut self.renderer);
         // No command has made those requests, so the next reply must not wait for them.
@@ -85,18 +87,20 @@ impl Device {
         self.mappings.aperture = aperture;
     }
 
-    /// While this is false, commands must wait in their ring.
+    /// Whether the device can take another command. Until it can, commands must wait in their ring.
     pub fn has_room(&self) -> bool {
-        // A tap's flush is waited for. While the renderer is stuck, some may pile up, so that 2D goes on.
-        let most_owed = if self.renderer.stalled() < STALE_AFTER { 1 } else { MAX_OWED_FLUSHES };
+        // Commands wait while a tap is owed a flush. Only behind a stuck renderer may such flushes
+        // pile up, so that 2D goes on.
+        let max_owed = if self.renderer.stalled() < STALE_AFTER { 1 } else { MAX_OWED_FLUSHES };
         self.hub.taps().have_room()
-            && self.scanouts.flushes_owed_to_taps() < most_owed
+            && self.scanouts.flushes_owed_to_taps() < max_owed
             && !self.renderer.is_full()
     }
 
     /// How the last MAP_BLOB has ended, once the VMM has said so.
     pub fn poll_mapping(&mut self) -> Option<Result<()>> {
-        let is_mapped = match self.pending_map.as_ref()?.1.try_recv() {
+        let (_, answer) = self.pending_map.as_ref()?;
+        let is_mapped = match answer.try_recv() {
             Err(TryRecvError::Empty) => return None,
             answer => answer == Ok(true),
         };
@@ -108,66 +112,15 @@ impl Device {
         Some(Ok(()))
     }
 
+    /// Drops all that the guest has made. The last frames stay until their heads go dark.
     pub fn reset(&mut self) {
         self.pending_map = None;
         self.mappings.clear();
-        let (scanouts, mut from) = self.split();
-        scanouts.reset(&mut from);
+        self.with_scanouts(|scanouts, sources| scanouts.reset(sources));
         self.contexts = Contexts::default();
         self.resources.clear();
         self.renderer.reset();
-        let (scanouts, mut from) = self.split();
-        scanouts.lose_renderer(&mut from);
-    }
-
-    pub fn save(&self) -> Result<SavedState, StateError> {
-        let resources = self
-            .resources
-            .save()
-            .filter(|_| self.contexts.count() == 0)
-            .ok_or(StateError::Not2d)?;
-        let heads = self
-            .monitors
-            .modes()
-            .into_iter()
-            .enumerate()
-            .map(|(head, mode)| self.scanouts.save(head, mode));
-        Ok(SavedState { resources, heads: heads.collect() })
-    }
-
-    /// The device must be empty, and is so again after a failure.
-    pub fn restore(
-        &mut self,
-        SavedState { resources, heads }: SavedState,
-    ) -> Result<(), StateError> {
-        if heads.len() != self.monitors.count() {
-            return Err(StateError::Heads(heads.len()));
-        }
-        let modes: Vec<_> = heads
-            .iter()
-            .map(|head| head.mode.map(|[width, height]| Size::new(width, height)))
-            .collect();
-        if modes.iter().flatten().any(|mode| !mode.is_mode()) {
-            return Err(StateError::Damaged);
-        }
-        let outcome = resources
-            .into_iter()
-            .try_for_each(|resource| self.resources.restore(resource))
-            .and_then(|()| {
-                (0..).zip(heads).try_for_each(|(head, saved)| {
-                    let (scanouts, mut from) = self.split();
-                    scanouts.restore(head, saved, &mut from)
-                })
-            });
-        if let Err(error) = outcome {
-            self.reset();
-            self.scanouts.blank();
-            return Err(error.into());
-        }
-        for (head, mode) in modes.into_iter().enumerate() {
-            mode.map(|mode| self.monitors.set_mode(head, Some(mode)));
-        }
-        Ok(())
+        self.with_scanouts(|scanouts, sources| scanouts.lose_renderer(sources));
     }
 
     /// Sends the renderer what the commands so far have asked of it.
@@ -175,20 +128,20 @@ impl Device {
         self.renderer.flush();
     }
 
-    /// Captures what is due, and returns when to call again.
+    /// Captures what is due and checks on the renderer. Returns when to call again at the latest.
     pub fn refresh(&mut self) -> Option<Instant> {
-        let (scanouts, mut from) = self.split();
-        let capture = scanouts.refresh(&mut from);
-        capture
-            .into_iter()
-            .chain(self.renderer.before_wait(self.contexts.has_running_process()))
-            .min()
+        let now = Instant::now();
+        let next_capture = self.with_scanouts(|scanouts, sources| scanouts.refresh(now, sources));
+        let next_check = self.renderer.before_wait(self.contexts.has_running_process());
+        [next_capture, next_check].into_iter().flatten().min()
     }
 
+    /// The size of what each head shows, captured or not.
     pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
         self.scanouts.pictures()
     }
 
+    /// Fills in the device's part of the statistics.
     pub fn report(&self, stats: &mut Stats) {
         stats.resources = self.resources.count();
         stats.memory_bytes = self.resources.bytes();

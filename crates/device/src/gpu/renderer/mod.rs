@@ -1,110 +1,126 @@
 //! The renderer, as the device reaches it: a pipeline that is never waited for.
 //!
 //! Each request gets a [`Ticket`], and the renderer finishes them in order. Whatever goes wrong
-//! with it, be that a crash, a hang or nonsense, has one cure: another is ordered from the
+//! with it, be that a crash, a hang or nonsense, has one remedy: another is ordered from the
 //! supervisor, and all that the old one held is lost.
+//!
+//! This file makes requests, `progress` follows their answers, and `lifecycle` starts and replaces
+//! the process.
 
 mod connection;
 mod fences;
-mod start;
+mod lifecycle;
+mod progress;
 mod watchdog;
 
 use std::collections::VecDeque;
-use std::io;
 use std::time::{Duration, Instant};
 
-use log::warn;
-use rustix::event::{PollFd, PollFlags};
-use virtgpud_base::limits::KILL_DEADLINE;
-use virtgpud_base::logging::one_line;
 use virtgpud_control::RendererInfo;
-use virtgpud_ipc::renderer::{
-    BufferLayout, Capabilities, Event, Order, Outcome, Reason, Request, Timeline,
-};
+use virtgpud_ipc::renderer::{BufferLayout, Event, Order, Reason, Request, Timeline};
 use virtgpud_ipc::{Receiver, Sender};
 use virtgpud_memory::{Extent, Mapping, Memory, Region};
-use virtgpud_screen::Rect;
+use virtgpud_screen::{CURSOR_SIZE, Rect};
 
 use self::connection::Connection;
+pub use self::connection::ReadbackPixels;
 pub use self::fences::Fence;
 use self::fences::Fences;
+pub use self::progress::{Completion, Progress};
 use self::watchdog::Watchdog;
 use super::capsets::Capsets;
 use super::layout::Layout;
-use crate::limits::{
-    MAX_RENDERER_BACKLOG_BYTES, MAX_RENDERER_REQUESTS, QUIET_AFTER, RENDERER_START_DEADLINE,
-    STALL_TICK,
-};
+use crate::limits::{MAX_RENDERER_BACKLOG_BYTES, MAX_RENDERER_REQUESTS};
 
+/// The number of a request. The count goes on from one renderer process to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
-/// What the device must do when a request is done.
+impl Ticket {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Why a request was made, which tells the device what to do with its outcome.
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    /// Nothing: no state depends on it.
+    /// It keeps the renderer in step with the device. No state depends on its outcome.
     Upkeep,
-    /// Tell the guest if it has failed.
+    /// It is a stream or a transfer of the guest, who is told if it fails.
     Work,
     CreateContext(u32),
     CreateResource(u32),
-    /// The resource existed before, outside the renderer.
+    /// It creates a resource that existed before, outside the renderer.
     MoveResource(u32),
     CreateBlob(u32),
     Export(u32),
-    Read,
+    /// It reads pixels back for a head or a cursor.
+    Readback,
     Fence(Fence),
 }
 
-pub enum News {
-    /// For [`Purpose::Read`], `pixels` has the memory that they are in, and their offset.
-    Done { ticket: Ticket, purpose: Purpose, outcome: Outcome, pixels: Option<(Mapping, u64)> },
-    /// A GPU reset, with the requests that will never be done.
-    Lost(Vec<(Ticket, Purpose)>),
-}
-
-/// The default is that of a 2D device, which has no renderer.
+/// The device's end of the pipeline. The default is that of a 2D device, which has no renderer.
 #[derive(Default)]
 pub struct Renderer {
     supervisor: Option<Sender<Order>>,
     capsets: Capsets,
+    /// What a replacement has said of itself, until [`Self::take_info`] takes it.
     new_info: Option<RendererInfo>,
+    /// How long a renderer may have work and make no progress.
     timeout: Duration,
     max_memory: u64,
     last_ticket: Ticket,
     /// The last request that the current command's reply must wait for.
     awaited: Option<Ticket>,
     fences: Fences,
-    current: Incarnation,
-    /// A renderer that is being killed, and until when. It may still write to guest memory.
-    dying: Option<(Receiver<Event>, Instant)>,
-    /// While the supervisor watches its memory: when it last had something to do.
+    current: Process,
+    dying: Option<DyingProcess>,
+    /// When the renderer last had something to do, for as long as the supervisor watches its memory.
     active_at: Option<Instant>,
 }
 
-/// All that ends with one renderer process.
+/// All the state that ends with one renderer process.
 #[derive(Default)]
-struct Incarnation {
+struct Process {
+    /// `None` until the process has been ordered.
     connection: Option<Connection>,
-    /// Why the last one was lost, while the supervisor has yet to be told.
-    reason: Option<Reason>,
+    /// Why the last process was lost, while the supervisor has yet to be told.
+    order_reason: Option<Reason>,
     has_started: bool,
+    /// Whether it has been given any request.
     is_used: bool,
+    /// An error of the channel. It counts once the events that came before it have been read.
     failure: Option<Reason>,
-    /// Each request that is not done, with its bytes.
-    pending: VecDeque<(Purpose, usize)>,
+    /// The requests that are not done, oldest first, and their bytes together.
+    pending: VecDeque<PendingRequest>,
     pending_bytes: usize,
-    /// The last of those.
+    /// The newest of the pending requests, which have not gone into the channel yet.
     unsent: VecDeque<Request>,
+    /// The regions of guest memory that it has been given.
     regions: Vec<Region>,
-    /// The last global fence that it has made. A fence on a ring may rightly wait for the guest.
+    /// The last global fence that it has made. Only those are watched, since a fence on a ring may
+    /// rightly wait for the guest.
     global_fence: Option<Fence>,
     request_watchdog: Watchdog,
     fence_watchdog: Watchdog,
 }
 
-/// Making requests.
+struct PendingRequest {
+    purpose: Purpose,
+    /// The size of its stream, pixels or extents.
+    bytes: usize,
+}
+
+/// A renderer that is being killed. It may write to guest memory until its channel closes.
+struct DyingProcess {
+    events: Receiver<Event>,
+    /// When the device stops waiting for that.
+    deadline: Instant,
+}
+
 impl Renderer {
+    /// Whether the device has 3D.
     pub fn exists(&self) -> bool {
         self.supervisor.is_some()
     }
@@ -113,7 +129,24 @@ impl Renderer {
         &self.capsets
     }
 
-    /// Like [`Self::queue`], but the current command's reply will wait until it is done.
+    /// Queues a request that no reply to the guest waits for. [`Self::flush`] sends it.
+    pub fn queue(&mut self, request: Request, purpose: Purpose) -> Ticket {
+        let bytes = match &request {
+            Request::Submit { stream: words, .. } | Request::WritePixels { pixels: words, .. } => {
+                size_of_val(&words.0[..])
+            }
+            Request::SetBacking { extents, .. } => size_of_val(&extents[..]),
+            _ => 0,
+        };
+        self.current.pending.push_back(PendingRequest { purpose, bytes });
+        self.current.pending_bytes += bytes;
+        self.current.unsent.push_back(request);
+        self.current.is_used = true;
+        self.last_ticket = self.last_ticket.next();
+        self.last_ticket
+    }
+
+    /// Queues a request that the reply to the current command must wait for.
     pub fn request(&mut self, request: Request, purpose: Purpose) -> Ticket {
         let ticket = self.queue(request, purpose);
         self.awaited = Some(ticket);
@@ -125,57 +158,62 @@ impl Renderer {
         self.awaited.take()
     }
 
-    /// No reply waits for it.
-    pub fn queue(&mut self, request: Request, purpose: Purpose) -> Ticket {
-        let bytes = match &request {
-            Request::Submit { stream: words, .. } | Request::WritePixels { pixels: words, .. } => {
-                size_of_val(&words.0[..])
-            }
-            Request::SetBacking { extents, .. } => size_of_val(&extents[..]),
-            _ => 0,
-        };
-        let current = &mut self.current;
-        current.pending.push_back((purpose, bytes));
-        current.unsent.push_back(request);
-        (current.pending_bytes, current.is_used) = (current.pending_bytes + bytes, true);
-        self.last_ticket.0 += 1;
-        self.last_ticket
-    }
-
+    /// Asks for `area` of a head's picture. No reply waits for it.
     pub fn read_pixels(&mut self, resource: u32, layout: Option<Layout>, area: Rect) -> Ticket {
-        let layout = layout.map(BufferLayout::from);
-        self.queue(Request::ReadPixels { resource, layout, area, offset: 0 }, Purpose::Read)
+        self.queue(readback_request(resource, layout, area), Purpose::Readback)
     }
 
-    /// A fence behind all work so far on `timeline`, and the ticket of its making.
+    /// Asks for the pixels of a cursor's shape. The current command's reply waits for them.
+    pub fn read_cursor(&mut self, resource: u32) -> Ticket {
+        self.request(readback_request(resource, None, CURSOR_SIZE.rect()), Purpose::Readback)
+    }
+
+    /// Puts a fence behind all work so far on `timeline`. Also returns the ticket of its making.
     pub fn create_fence(&mut self, timeline: Timeline) -> (Fence, Ticket) {
         let fence = self.fences.create(timeline);
-        (fence, self.queue(Request::CreateFence { timeline, id: fence.id }, Purpose::Fence(fence)))
+        let request = Request::CreateFence { timeline, id: fence.id };
+        let ticket = self.queue(request, Purpose::Fence(fence));
+        (fence, ticket)
     }
 
+    /// Destroys a context. The fences on its rings count as passed.
     pub fn destroy_context(&mut self, context: u32) {
         self.request(Request::DestroyContext { context }, Purpose::Upkeep);
-        self.fences.abandon(
-            |timeline| matches!(timeline, Timeline::Ring { context: its, .. } if its == context),
-        );
+        self.fences.abandon(|timeline| match timeline {
+            Timeline::Ring { context: owner, .. } => owner == context,
+            Timeline::Global => false,
+        });
     }
 
-    /// `backing` is the extents, and what they resolve to here.
+    /// Replaces a resource's backing. `backing` is the extents, and what they resolve to here.
     pub fn set_backing(&mut self, resource: u32, backing: Option<(&[Extent], &Mapping)>) {
-        for region in backing.iter().flat_map(|(_, mapping)| mapping.regions()) {
-            let is_known = self.current.regions.iter().any(|known| known.start == region.start);
-            if let Some(place) = region.mapped.file_offset().filter(|_| !is_known) {
-                let (address, length) = (region.start.0, region.mapped.size() as u64);
-                let (file, offset) = (place.arc().clone(), place.start());
-                self.queue(Request::MapRegion { address, length, file, offset }, Purpose::Upkeep);
-                self.current.regions.push(region.clone());
+        let mut extents = Vec::new();
+        if let Some((backing_extents, mapping)) = backing {
+            for region in mapping.regions() {
+                self.share_region(region);
             }
+            extents = backing_extents.to_vec();
         }
-        let extents = backing.map(|(extents, _)| extents.to_vec()).unwrap_or_default();
         self.request(Request::SetBacking { resource, extents }, Purpose::Upkeep);
     }
 
-    /// Takes away the regions that `memory` no longer has.
+    /// Gives the renderer a region of guest memory, unless it has that already.
+    fn share_region(&mut self, region: &Region) {
+        if self.current.regions.iter().any(|known| known.start == region.start) {
+            return;
+        }
+        let Some(place) = region.mapped.file_offset() else { return };
+        let request = Request::MapRegion {
+            address: region.start.0,
+            length: region.mapped.size() as u64,
+            file: place.arc().clone(),
+            offset: place.start(),
+        };
+        self.queue(request, Purpose::Upkeep);
+        self.current.regions.push(region.clone());
+    }
+
+    /// Takes from the renderer the regions that `memory` no longer has.
     pub fn follow_memory(&mut self, memory: &Memory) {
         let gone: Vec<_> =
             self.current.regions.extract_if(.., |region| !region.is_in(memory)).collect();
@@ -184,211 +222,24 @@ impl Renderer {
         }
     }
 
-    /// While it is, commands should wait in their ring.
+    /// Whether so much is pending that further commands should wait in their ring.
     pub fn is_full(&self) -> bool {
         self.current.pending.len() >= MAX_RENDERER_REQUESTS
             || self.current.pending_bytes >= MAX_RENDERER_BACKLOG_BYTES
     }
 
-    /// Sends what can be sent now.
+    /// Sends as many of the queued requests as can be sent without waiting.
     pub fn flush(&mut self) {
         let current = &mut self.current;
-        if let Some(Err(error)) = current.connection.as_mut().map(|it| it.send(&mut current.unsent))
+        if let Some(connection) = &mut current.connection
+            && let Err(error) = connection.send(&mut current.unsent)
         {
             current.failure.get_or_insert(Reason::Failed(error.to_string()));
         }
     }
 }
 
-/// Following its progress.
-impl Renderer {
-    fn last_done(&self) -> Ticket {
-        Ticket(self.last_ticket.0 - self.current.pending.len() as u64)
-    }
-
-    pub fn is_done(&self, ticket: Ticket) -> bool {
-        ticket <= self.last_done() && !self.is_dying()
-    }
-
-    pub fn has_passed(&self, fence: Fence) -> bool {
-        self.fences.has_passed(fence)
-    }
-
-    /// Whether a renderer that was given up may still touch guest memory.
-    pub fn is_dying(&self) -> bool {
-        self.dying.is_some()
-    }
-
-    /// How long it has had work and made no progress.
-    pub fn stalled(&self) -> Duration {
-        self.current.request_watchdog.stalled().max(self.current.fence_watchdog.stalled())
-    }
-
-    /// Reads what it has sent, for [`Self::next_news`], and judges its silence.
-    pub fn listen(&mut self) {
-        let now = Instant::now();
-        self.dying.take_if(|(events, until)| *until <= now || !is_open(events));
-        if let Some(reason) = self.current.reason.take()
-            && let Err(error) = self.connect(reason)
-        {
-            warn!("cannot order a new renderer yet: {error}");
-            self.current.reason = Some(Reason::Gone);
-        }
-        let current = &mut self.current;
-        if let Some(Err(error)) = current.connection.as_mut().map(|it| it.events.fill()) {
-            current.failure.get_or_insert(failure(&error));
-        }
-    }
-
-    pub fn next_news(&mut self) -> Option<News> {
-        let reason = loop {
-            match self.current.connection.as_mut()?.events.buffered() {
-                Ok(Some(Event::Started(new))) if !self.current.has_started => self.adopt(new),
-                Ok(Some(Event::Fence { timeline, id })) => self.pass(Fence { timeline, id }),
-                Ok(Some(Event::Done(outcome))) => match self.finish(outcome) {
-                    Some(news) => return Some(news),
-                    None => break Reason::Failed("it has answered what was not asked".into()),
-                },
-                Ok(Some(Event::Started(_))) => break Reason::Failed("it has started twice".into()),
-                Ok(Some(Event::Failed(cause))) => break Reason::Failed(one_line(&cause)),
-                Ok(None) => break self.current.failure.take().or_else(|| self.verdict())?,
-                Err(error) => break failure(&error),
-            }
-        };
-        let tickets = (self.last_done().0 + 1..).map(Ticket);
-        let lost = tickets.zip(self.current.pending.iter().map(|&(purpose, _)| purpose)).collect();
-        self.replace(reason);
-        Some(News::Lost(lost))
-    }
-
-    fn verdict(&self) -> Option<Reason> {
-        let timeout = if self.current.has_started { self.timeout } else { RENDERER_START_DEADLINE };
-        // Only changes of the memory table can add requests past the point where commands wait.
-        let most = self.max_memory.saturating_add(4 * MAX_RENDERER_BACKLOG_BYTES as u64);
-        let is_swamped = self.current.pending_bytes as u64 > most;
-        let swamped = is_swamped.then(|| Reason::Failed("it has fallen too far behind".into()));
-        (self.stalled() >= timeout).then_some(Reason::Hung(timeout)).or(swamped)
-    }
-
-    fn pass(&mut self, fence: Fence) {
-        if self.fences.pass(fence) && fence.timeline == Timeline::Global {
-            self.current.fence_watchdog.progress();
-        }
-    }
-
-    fn finish(&mut self, outcome: Outcome) -> Option<News> {
-        let current = &mut self.current;
-        // It cannot answer a request that it has not been sent.
-        if current.pending.len() <= current.unsent.len() {
-            return None;
-        }
-        let ((purpose, bytes), connection) =
-            (current.pending.pop_front()?, current.connection.as_mut()?);
-        current.pending_bytes -= bytes;
-        current.request_watchdog.progress();
-        let mut pixels = None;
-        match (purpose, &outcome) {
-            (Purpose::Read, _) => {
-                pixels = connection.finish_read().map(|at| (connection.readback.clone(), at))
-            }
-            (Purpose::Fence(fence), Outcome::Done) if fence.timeline == Timeline::Global => {
-                current.global_fence = Some(fence)
-            }
-            (Purpose::Fence(_), Outcome::Done) => {}
-            (Purpose::Fence(fence), _) => self.pass(fence),
-            _ => {}
-        }
-        Some(News::Done { ticket: self.last_done(), purpose, outcome, pixels })
-    }
-
-    /// Call it before each wait. It returns when to listen again at the latest. `has_processes` says
-    /// that there are contexts which work without requests.
-    pub fn before_wait(&mut self, has_processes: bool) -> Option<Instant> {
-        self.flush();
-        let (now, current) = (Instant::now(), &mut self.current);
-        let owes_request = !current.pending.is_empty();
-        let owes_fence = current.global_fence.is_some_and(|fence| !self.fences.has_passed(fence));
-        current.request_watchdog.look(owes_request, now);
-        current.fence_watchdog.look(owes_fence, now);
-        if current.failure.is_some() || self.verdict().is_some() {
-            return Some(now);
-        }
-        let was_active = self.active_at.is_some();
-        let is_busy = owes_request || owes_fence || has_processes;
-        self.active_at =
-            if is_busy { Some(now) } else { self.active_at.filter(|&at| now < at + QUIET_AFTER) };
-        if was_active != self.active_at.is_some() {
-            self.order(&Order::SetActive(!was_active));
-        }
-        if owes_request || owes_fence || self.is_dying() || self.current.reason.is_some() {
-            return Some(now + STALL_TICK);
-        }
-        self.active_at.filter(|_| !has_processes).map(|at| at + QUIET_AFTER)
-    }
-
-    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let dying = self.dying.iter().map(|(events, _)| PollFd::new(events, PollFlags::IN));
-        self.current.connection.iter().map(Connection::poll_fd).chain(dying)
-    }
-}
-
-/// Replacing it.
-impl Renderer {
-    /// For the guest's next driver. Only a new process is sure to hold nothing of the last, and to
-    /// have given all of its memory back.
-    pub fn reset(&mut self) {
-        if self.current.is_used {
-            self.replace(Reason::Fresh);
-        }
-    }
-
-    fn replace(&mut self, reason: Reason) {
-        let old = std::mem::take(&mut self.current);
-        if let Some(connection) = old.connection.filter(|_| old.is_used) {
-            self.dying = Some((connection.events, Instant::now() + KILL_DEADLINE));
-        }
-        self.fences.abandon(|_| true);
-        self.current.reason = old.reason.or(Some(reason));
-        self.listen();
-    }
-
-    fn connect(&mut self, reason: Reason) -> io::Result<&mut Connection> {
-        let (connection, link) = Connection::open()?;
-        self.order(&Order::Start { link, reason });
-        Ok(self.current.connection.insert(connection))
-    }
-
-    /// A new renderer may be on another GPU. The guest has counted the capsets, so only their contents
-    /// follow, which its driver reads when it next starts.
-    fn adopt(&mut self, Capabilities { info, capsets }: Capabilities) {
-        self.capsets.update_contents(capsets);
-        self.new_info = Some(info);
-        self.note_start();
-    }
-
-    /// What the latest renderer has said of itself, once.
-    pub fn take_info(&mut self) -> Option<RendererInfo> {
-        self.new_info.take()
-    }
-
-    fn note_start(&mut self) {
-        self.current.has_started = true;
-        self.current.request_watchdog.progress();
-        self.order(&Order::Started);
-    }
-
-    /// Orders are too few and too small to fill the socket. Without a supervisor, this process is ending.
-    fn order(&mut self, order: &Order) {
-        let _ = self.supervisor.as_mut().map(|supervisor| supervisor.send_blocking(order));
-    }
-}
-
-fn failure(error: &io::Error) -> Reason {
-    if virtgpud_ipc::is_hangup(error) { Reason::Gone } else { Reason::Failed(error.to_string()) }
-}
-
-/// Drops what has come.
-fn is_open(events: &mut Receiver<Event>) -> bool {
-    while let Ok(Some(_)) = events.buffered() {}
-    events.fill().is_ok()
+fn readback_request(resource: u32, layout: Option<Layout>, area: Rect) -> Request {
+    // The connection chooses the offset when it sends the request.
+    Request::ReadPixels { resource, layout: layout.map(BufferLayout::from), area, offset: 0 }
 }

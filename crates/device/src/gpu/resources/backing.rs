@@ -1,4 +1,4 @@
-//! The guest memory behind resources.
+//! Backings: the guest memory that holds the guest's copy of a resource.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::gpu::renderer::Renderer;
 use crate::limits::MAX_TOTAL_BACKING_ENTRIES;
 
 impl Resources {
+    /// Gives a backing to a resource that has none. All of it must lie in guest memory.
     pub fn attach_backing(
         &mut self,
         id: u32,
@@ -17,12 +18,13 @@ impl Resources {
         renderer: &mut Renderer,
     ) -> Result<()> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
-        let least = match resource.storage {
+        let min_bytes = match resource.storage {
             Storage::HostBlob { .. } => return Err(Error::Resource(id, "lies in the host")),
             Storage::GuestBlob { size } => size,
             _ => 1,
         };
-        if extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() < least {
+        let bytes: u64 = extents.iter().map(|extent| u64::from(extent.length)).sum();
+        if bytes < min_bytes {
             return Err(Error::Parameter("the backing is empty, or smaller than its blob"));
         }
         if !resource.extents.is_empty() {
@@ -39,6 +41,7 @@ impl Resources {
         Ok(())
     }
 
+    /// Takes a resource's backing away. Its pixels stay.
     pub fn detach_backing(&mut self, id: u32, renderer: &mut Renderer) -> Result<()> {
         let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
         if resource.extents.is_empty() {
@@ -74,22 +77,28 @@ impl Resources {
 }
 
 impl Resource {
-    /// What it counts for against [`MAX_TOTAL_BACKING_ENTRIES`].
+    /// The number of entries that its backing counts for against [`MAX_TOTAL_BACKING_ENTRIES`].
     pub(super) fn backing_entries(&self) -> usize {
-        let mapping = self.mapping.as_ref().filter(|_| !self.extents.is_empty());
-        mapping.map_or(self.extents.len(), Mapping::pieces)
-    }
-
-    fn set_mapping(&mut self, id: u32, mapping: Option<Mapping>, renderer: &mut Renderer) {
-        if std::mem::replace(&mut self.mapping, mapping).is_some() || self.mapping.is_some() {
-            self.tell_backing(id, renderer);
+        match &self.mapping {
+            // The mapping of a host blob, which has no extents, is not a backing.
+            Some(mapping) if !self.extents.is_empty() => mapping.pieces(),
+            _ => self.extents.len(),
         }
     }
 
-    pub(super) fn tell_backing(&self, id: u32, renderer: &mut Renderer) {
+    fn set_mapping(&mut self, id: u32, mapping: Option<Mapping>, renderer: &mut Renderer) {
+        let is_change = self.mapping.is_some() || mapping.is_some();
+        self.mapping = mapping;
+        if is_change {
+            self.send_backing(id, renderer);
+        }
+    }
+
+    /// Tells the renderer what the backing now is, if the resource is a texture there.
+    pub(super) fn send_backing(&self, id: u32, renderer: &mut Renderer) {
         if let Storage::Rendered { .. } = self.storage {
-            renderer
-                .set_backing(id, self.mapping.as_ref().map(|mapping| (&self.extents[..], mapping)));
+            let backing = self.mapping.as_ref().map(|mapping| (&self.extents[..], mapping));
+            renderer.set_backing(id, backing);
         }
     }
 }

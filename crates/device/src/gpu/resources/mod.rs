@@ -4,32 +4,36 @@
 //! pixels are only ever in one place. `rendered` has that move, and the way back.
 
 mod backing;
+mod export;
 mod picture;
 mod rendered;
 mod saving;
+mod storage;
 mod tiled;
 mod transfer;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use virtgpud_ipc::renderer::{Request, SharedMemory, Texture};
+use virtgpud_ipc::renderer::Request;
 use virtgpud_memory::{Extent, Mapping, Memory};
-use virtgpud_screen::{CURSOR_SIZE, DmaBuf, Frame, Size};
+use virtgpud_screen::{Frame, Size};
 
-pub use self::picture::Whereabouts;
-use self::tiled::Tiled;
+use self::export::Export;
+pub use self::picture::{CursorPixels, NOT_CURSOR_SIZE, PixelLocation};
+use self::storage::{Storage, is_tiled};
 use super::error::{Error, Result};
-use super::renderer::{Purpose, Renderer, Ticket};
-use super::spec::FORMAT_B8G8R8X8;
-use super::texture::pixel_format;
-use crate::gpu::texture::TextureLayout;
+use super::format::pixel_format;
+use super::renderer::{Purpose, Renderer};
+use super::texture::CheckedTexture;
 use crate::limits::{MAX_RESOURCE_SIDE, MAX_RESOURCES};
 
+/// The guest's resources by their ids, and their totals against each limit.
 #[derive(Default)]
 pub struct Resources {
     table: HashMap<u32, Resource>,
+    /// The guest's memory, in which the backings lie.
     memory: Memory,
+    /// `--max-memory`, and how much of it is taken.
     max_bytes: u64,
     bytes: u64,
     backing_entries: usize,
@@ -38,98 +42,16 @@ pub struct Resources {
     exports: HashMap<u32, Export>,
 }
 
-enum Export {
-    Asked(Ticket),
-    Done(Arc<DmaBuf>),
-    Impossible,
-}
-
 struct Resource {
     storage: Storage,
-    /// What it counts for against the limit.
+    /// The bytes that it counts for against `--max-memory`.
     cost: u64,
-    /// Empty without a backing.
+    /// The backing, as guest addresses. It is empty if there is none.
     extents: Vec<Extent>,
-    /// Also `None` while the memory table lacks part of the backing. A host blob has no backing,
-    /// and keeps its own memory here once a head has shown it.
+    /// The backing, as memory of this process. It is also `None` while the memory table lacks a part
+    /// of the backing. A host blob has no backing, and keeps its own memory here once a head has
+    /// shown it.
     mapping: Option<Mapping>,
-}
-
-enum Storage {
-    Plain {
-        texture: Texture,
-        pixels: Vec<u32>,
-    },
-    Tiled {
-        texture: Texture,
-        tiled: Tiled,
-    },
-    Rendered {
-        texture: Texture,
-        made_as_2d: bool,
-        made_by: Ticket,
-    },
-    /// What a GPU reset leaves of a 3D resource. It is made again, empty, when it is next used.
-    Lost {
-        texture: Texture,
-    },
-    /// Nothing but its backing.
-    GuestBlob {
-        size: u64,
-    },
-    HostBlob {
-        size: u64,
-        memory: Option<SharedMemory>,
-        /// `None` after a GPU reset, which leaves only the memory.
-        made_by: Option<Ticket>,
-    },
-}
-
-impl Storage {
-    fn cost(&self) -> u64 {
-        match self {
-            Self::Plain { texture, .. }
-            | Self::Rendered { texture, .. }
-            | Self::Lost { texture } => texture.cost(),
-            Self::Tiled { texture, .. } => Frame::bytes(texture.size),
-            Self::GuestBlob { .. } => 0,
-            Self::HostBlob { size, .. } => *size,
-        }
-    }
-
-    fn texture(&self) -> Option<&Texture> {
-        match self {
-            Self::Plain { texture, .. }
-            | Self::Tiled { texture, .. }
-            | Self::Rendered { texture, .. }
-            | Self::Lost { texture } => Some(texture),
-            Self::GuestBlob { .. } | Self::HostBlob { .. } => None,
-        }
-    }
-
-    /// The request that has made it in the renderer, if it is there.
-    fn made_by(&self) -> Option<Ticket> {
-        match *self {
-            Self::Rendered { made_by, .. } => Some(made_by),
-            Self::HostBlob { made_by, .. } => made_by,
-            _ => None,
-        }
-    }
-
-    /// An empty 2D resource.
-    fn flat(texture: Texture) -> Result<Self> {
-        if is_tiled(&texture) {
-            return Ok(Self::Tiled { texture, tiled: Tiled::new(texture.size) });
-        }
-        let pixels = bytemuck::try_zeroed_vec(texture.size.area())
-            .map_err(|()| Error::OutOfMemory("the host is out of memory"))?;
-        Ok(Self::Plain { texture, pixels })
-    }
-}
-
-/// Tiles keep no alpha, so whatever could be a cursor stays plain.
-fn is_tiled(Texture { format, size, .. }: &Texture) -> bool {
-    *format == FORMAT_B8G8R8X8 && size.width.min(size.height) > CURSOR_SIZE.width
 }
 
 const NO_BACKING: Error = Error::Unspecified("the resource has no backing in guest memory");
@@ -147,6 +69,7 @@ impl Resources {
         self.table.len()
     }
 
+    /// The bytes that all resources together count for against `--max-memory`.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -155,34 +78,39 @@ impl Resources {
         self.table.get(&id).ok_or_else(|| unknown(id))
     }
 
+    fn storage(&self, id: u32) -> Option<&Storage> {
+        self.table.get(&id).map(|resource| &resource.storage)
+    }
+
     pub fn check_exists(&self, id: u32) -> Result<()> {
         self.get(id).map(drop)
     }
 
     /// The size of a resource, or `None` for a blob, which has none of its own.
     pub fn size(&self, id: u32) -> Result<Option<Size>> {
-        Ok(self.get(id)?.storage.texture().map(|texture| texture.size))
+        Ok(self.get(id)?.storage.texture().map(CheckedTexture::size))
     }
 
-    pub fn is_in_renderer(&self, id: u32) -> bool {
-        self.made_by(id).is_some()
-    }
-
+    /// Creates a black 2D resource in this process.
     pub fn create_2d(&mut self, id: u32, format: u32, size: Size) -> Result<()> {
-        let texture = Texture::flat(format, size);
-        self.check_new_texture(id, &texture)?;
-        pixel_format(format).ok_or(Error::Parameter("the format is unknown"))?;
+        self.check_new_id(id)?;
+        let texture = CheckedTexture::new_2d(format, size)?;
+        self.check_room(texture.cost())?;
+        if pixel_format(format).is_none() {
+            return Err(Error::Parameter("the format is unknown"));
+        }
         if size.width.max(size.height) > MAX_RESOURCE_SIDE {
             return Err(Error::Parameter("the resource is too wide or too tall"));
         }
+        // Whole tiles take more than the pixels alone.
         if is_tiled(&texture) {
-            self.check_new(id, Frame::bytes(size))?;
+            self.check_room(Frame::bytes(size))?;
         }
-        self.insert(id, Storage::flat(texture)?);
+        self.insert(id, Storage::new_2d(texture)?);
         Ok(())
     }
 
-    /// Without `extents`, the backing is attached later.
+    /// Creates a blob that lies in guest memory. Without `extents`, its backing is attached later.
     pub fn create_guest_blob(
         &mut self,
         id: u32,
@@ -190,53 +118,60 @@ impl Resources {
         extents: Vec<Extent>,
         renderer: &mut Renderer,
     ) -> Result<()> {
-        self.check_new(id, 0)?;
+        self.check_new_id(id)?;
         self.insert(id, Storage::GuestBlob { size });
         if extents.is_empty() {
             return Ok(());
         }
-        self.attach_backing(id, extents, renderer).inspect_err(|_| drop(self.table.remove(&id)))
-    }
-
-    fn check_new_texture(&self, id: u32, texture: &Texture) -> Result<()> {
-        // A bad id is reported first, and only a valid texture has a cost.
-        self.check_new(id, 0)?;
-        texture.check()?;
-        self.check_new(id, texture.cost())
-    }
-
-    fn check_new(&self, id: u32, cost: u64) -> Result<()> {
-        if id == 0 || self.table.contains_key(&id) {
-            Err(Error::Resource(id, "is reserved or in use"))
-        } else if self.table.len() >= MAX_RESOURCES {
-            Err(Error::OutOfMemory("there are too many resources"))
-        } else if cost > self.max_bytes - self.bytes {
-            Err(Error::OutOfMemory("resources would exceed --max-memory"))
-        } else {
-            Ok(())
+        let outcome = self.attach_backing(id, extents, renderer);
+        if outcome.is_err() {
+            self.table.remove(&id);
         }
+        outcome
     }
 
+    /// Checks that there may be one more resource, and that it may have this id.
+    fn check_new_id(&self, id: u32) -> Result<()> {
+        if id == 0 || self.table.contains_key(&id) {
+            return Err(Error::Resource(id, "is reserved or in use"));
+        }
+        if self.table.len() >= MAX_RESOURCES {
+            return Err(Error::OutOfMemory("there are too many resources"));
+        }
+        Ok(())
+    }
+
+    /// Checks that `cost` more bytes stay within `--max-memory`.
+    fn check_room(&self, cost: u64) -> Result<()> {
+        if cost > self.max_bytes - self.bytes {
+            return Err(Error::OutOfMemory("resources would exceed --max-memory"));
+        }
+        Ok(())
+    }
+
+    /// Adds a resource whose id and cost have been checked.
     fn insert(&mut self, id: u32, storage: Storage) {
         let cost = storage.cost();
         self.bytes += cost;
         self.table.insert(id, Resource { storage, cost, extents: Vec::new(), mapping: None });
     }
 
+    /// Destroys a resource, here and in the renderer.
     pub fn destroy(&mut self, id: u32, renderer: &mut Renderer) -> Result<()> {
         let resource = self.table.remove(&id).ok_or_else(|| unknown(id))?;
         self.backing_entries -= resource.backing_entries();
-        let Resource { storage, cost, .. } = resource;
-        self.bytes -= cost;
-        self.host_blobs -= usize::from(matches!(storage, Storage::HostBlob { .. }));
+        self.bytes -= resource.cost;
+        if let Storage::HostBlob { .. } = resource.storage {
+            self.host_blobs -= 1;
+        }
         self.exports.remove(&id);
-        if storage.made_by().is_some() {
+        if resource.storage.made_by().is_some() {
             renderer.request(Request::DestroyResource { resource: id }, Purpose::Upkeep);
         }
         Ok(())
     }
 
-    /// The renderer is not told, as it is replaced.
+    /// Drops every resource at a reset. The renderer is not told, since it is replaced.
     pub fn clear(&mut self) {
         *self = Self { memory: self.memory.clone(), ..Self::new(self.max_bytes) };
     }

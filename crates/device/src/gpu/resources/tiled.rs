@@ -1,4 +1,4 @@
-//! A screen's worth of the format that every driver uses, kept as a frame.
+//! A large 2D resource in the format that every driver uses, kept as a frame of tiles.
 //!
 //! Two buffers that a guest flips between, and the head that shows them, then share all tiles that
 //! are alike. Such a guest transfers the whole buffer each time, and memory bandwidth is the limit.
@@ -8,16 +8,19 @@
 use twox_hash::XxHash3_64;
 use virtgpud_screen::{Frame, PIECE, PixelFormat, Rect, Size, TILE};
 
-/// After this many changed rows, the rest of a row of tiles is taken without fingerprints.
+/// After this many changed rows running, the picture counts as moving there, and the rest of that row
+/// of tiles is taken without fingerprints.
 const MISSES_IN_MOTION: u32 = 3;
 
+/// A resource's pixels as tiles, with what is needed to find the changes in a transfer.
 pub struct Tiled {
     pub frame: Frame,
-    /// Of what was last transferred to each piece, row by row. Empty until the first transfer.
+    /// The fingerprint of what was last transferred to each piece, row by row. The list is empty until
+    /// the first transfer.
     fingerprints: Vec<u64>,
 }
 
-/// Of a piece that was never transferred, or last in part or in motion.
+/// The fingerprint of a piece that was never transferred, or last only in part or while moving.
 const UNKNOWN: u64 = 0;
 
 impl Tiled {
@@ -25,19 +28,18 @@ impl Tiled {
         Self { frame: Frame::solid(size, 0), fingerprints: Vec::new() }
     }
 
-    /// `read` fills a slice with the guest's pixels from an `x` and a `y` on.
+    /// Replaces `area` with the guest's pixels. `read(x, y, pixels)` fetches a part of a row of those.
     pub fn transfer(&mut self, area: Rect, read: impl Fn(u32, u32, &mut [u32])) {
         let size = self.frame.size();
         let pieces_in_row = size.width.div_ceil(PIECE);
         self.fingerprints.resize((pieces_in_row * size.height) as usize, UNKNOWN);
-        // For each column of pieces: how many fingerprints in a row have differed, in this row of tiles.
+        // For each column of pieces: how many fingerprints running have differed, in this row of tiles.
         let mut misses = vec![0; pieces_in_row as usize];
         self.frame.update_with_hints(area, PixelFormat::Bgra, |x, y, piece| {
             read(x, y, piece);
-            let (misses, fingerprint) = (
-                &mut misses[(x / PIECE) as usize],
-                &mut self.fingerprints[(y * pieces_in_row + x / PIECE) as usize],
-            );
+            let column = x / PIECE;
+            let misses = &mut misses[column as usize];
+            let fingerprint = &mut self.fingerprints[(y * pieces_in_row + column) as usize];
             if y.is_multiple_of(TILE) {
                 *misses = 0;
             }
@@ -48,7 +50,11 @@ impl Tiled {
                 *fingerprint = XxHash3_64::oneshot(bytemuck::cast_slice(piece));
             }
             let is_same = *fingerprint == old && old != UNKNOWN;
-            *misses = if is_same { 0 } else { *misses + u32::from(old != UNKNOWN) };
+            if is_same {
+                *misses = 0;
+            } else if old != UNKNOWN {
+                *misses += 1;
+            }
             !is_same
         });
     }

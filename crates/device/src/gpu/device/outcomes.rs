@@ -1,33 +1,31 @@
 //! What the renderer's answers do to the device, and what its loss does.
 //!
-//! The device takes it that a request will work, so that the next command need not wait. One that
+//! The device assumes that a request will work, so that the next command need not wait. One that
 //! has not worked is undone here.
 
 use log::warn;
 use virtgpud_ipc::renderer::Outcome;
-use virtgpud_memory::Mapping;
 
 use super::Device;
-use crate::gpu::error::Error;
-use crate::gpu::renderer::{News, Purpose, Ticket};
+use crate::gpu::error::{Error, Result};
+use crate::gpu::renderer::{Completion, Progress, Purpose, Ticket};
 
 impl Device {
-    /// `refuse` is called with each request that has failed.
+    /// Acts on all that the renderer has sent. `refuse` is called with each request that has failed.
     pub fn follow_renderer(&mut self, mut refuse: impl FnMut(Ticket, Error)) {
-        self.renderer.listen();
-        while let Some(news) = self.renderer.next_news() {
-            match news {
-                News::Done { ticket, purpose, outcome, pixels } => {
-                    if let Err(error) = self.finish(ticket, purpose, outcome, pixels) {
+        self.renderer.receive();
+        while let Some(progress) = self.renderer.next_progress() {
+            match progress {
+                Progress::Done(completion) => {
+                    let Completion { ticket, purpose, .. } = completion;
+                    if let Err(error) = self.apply(completion) {
                         self.undo(ticket, purpose, &error);
                         refuse(ticket, error);
                     }
                 }
-                News::Lost(requests) => {
+                Progress::Lost(requests) => {
                     for (ticket, purpose) in requests {
-                        if let Purpose::Work | Purpose::CreateContext(_) | Purpose::CreateBlob(_) =
-                            purpose
-                        {
+                        if fails_in_gpu_reset(purpose) {
                             refuse(ticket, Error::Unspecified("it was lost in a GPU reset"));
                         }
                     }
@@ -44,23 +42,18 @@ impl Device {
         self.gpu_resets += 1;
         self.contexts.lose_all();
         self.resources.lose_all();
-        let (scanouts, mut from) = self.split();
-        scanouts.lose_renderer(&mut from);
+        self.with_scanouts(|scanouts, sources| scanouts.lose_renderer(sources));
     }
 
-    fn finish(
-        &mut self,
-        ticket: Ticket,
-        purpose: Purpose,
-        outcome: Outcome,
-        pixels: Option<(Mapping, u64)>,
-    ) -> Result<(), Error> {
+    /// Gives what the renderer has answered to whatever waits for it. Fails if the request has.
+    fn apply(&mut self, completion: Completion) -> Result<()> {
+        let Completion { ticket, purpose, outcome, pixels } = completion;
         match (purpose, outcome) {
-            (Purpose::Read, Outcome::Refused(cause)) => {
+            (Purpose::Readback, Outcome::Refused(cause)) => {
                 warn!("cannot read a picture back from the renderer: {cause}");
                 self.scanouts.take_readback(ticket, None);
             }
-            (Purpose::Read, _) => self.scanouts.take_readback(ticket, pixels),
+            (Purpose::Readback, _) => self.scanouts.take_readback(ticket, pixels.as_ref()),
             (Purpose::Export(resource), Outcome::DmaBuf(buffer)) => {
                 self.resources.set_dmabuf(resource, ticket, Some(buffer))
             }
@@ -77,6 +70,7 @@ impl Device {
         Ok(())
     }
 
+    /// Takes back what a failed request was assumed to make, unless the guest has destroyed that since.
     fn undo(&mut self, ticket: Ticket, purpose: Purpose, error: &Error) {
         let is_current = |resource| self.resources.made_by(resource) == Some(ticket);
         match purpose {
@@ -95,4 +89,10 @@ impl Device {
             _ => {}
         }
     }
+}
+
+/// Whether the guest is told that a request has failed, if a GPU reset cuts it short. The creation of
+/// a texture does not fail, since that is made again when it is next used.
+fn fails_in_gpu_reset(purpose: Purpose) -> bool {
+    matches!(purpose, Purpose::Work | Purpose::CreateContext(_) | Purpose::CreateBlob(_))
 }

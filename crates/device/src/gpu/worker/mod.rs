@@ -1,0 +1,232 @@
+//! The gpu thread: it serves both queues, follows the renderer and paces captures.
+//!
+//! It blocks in one place only, where it waits for all of those at once. This file has that loop,
+//! and `dispatch` takes each command from its ring to its reply.
+
+mod dispatch;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use log::info;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use virtgpud_base::sync::VitalThreads;
+use virtgpud_base::sys::trim_heap;
+use virtgpud_control::Stats;
+use virtgpud_ipc::Endpoint;
+use virtgpud_ipc::device::Options;
+use virtgpud_ipc::renderer::{Order, RenderOptions};
+use virtgpud_memory::Memory;
+use virtgpud_screen::trim_tiles;
+
+use self::dispatch::{Parked, PendingCommand, note_refusal};
+use super::device::Device;
+use super::handle::{Event, Gpu};
+use super::queue::CommandQueue;
+use super::renderer::Renderer;
+
+// The indexes of the two queues.
+const CONTROL: usize = 0;
+const CURSOR: usize = 1;
+
+/// Starts the gpu thread, and waits until its first renderer is ready.
+pub fn start(
+    options: Options,
+    render_options: RenderOptions,
+    supervisor: Endpoint<Order, ()>,
+    threads: &VitalThreads,
+) -> io::Result<Arc<Gpu>> {
+    let (started, outcome) = mpsc::channel();
+    threads.spawn("gpu", move || match Worker::new(options, render_options, supervisor) {
+        Ok(worker) => {
+            let _ = started.send(Ok(worker.gpu.clone()));
+            worker.run()
+        }
+        Err(error) => started.send(Err(error)).map_err(|_| io::ErrorKind::BrokenPipe.into()),
+    })?;
+    outcome.recv().map_err(|_| io::Error::other("the gpu thread has failed while it started"))?
+}
+
+/// A transport that waits for a queue to owe no reply. Dropping this ends its wait.
+struct Drain {
+    queue: usize,
+    _done: mpsc::Sender<()>,
+}
+
+/// All that the gpu thread owns.
+struct Worker {
+    gpu: Arc<Gpu>,
+    device: Device,
+    inbox: mpsc::Receiver<Event>,
+    /// The control queue and the cursor queue, or none without a VMM.
+    queues: Vec<CommandQueue>,
+    /// The run of the guest's driver that the device's state belongs to, if it has any state.
+    epoch: Option<u64>,
+    /// The state was restored, and belongs to whichever run starts next.
+    is_restored: bool,
+    /// The command that the whole control queue waits behind.
+    parked: Option<Parked>,
+    /// MAP_BLOB commands whose blob the renderer has yet to make. Linux asks to map each blob right
+    /// after asking to make it. Other commands overtake these, so that a stuck renderer does not stop
+    /// the whole queue.
+    early_mappings: VecDeque<PendingCommand>,
+    drain: Option<Drain>,
+    stats: Stats,
+}
+
+impl Worker {
+    fn new(
+        options: Options,
+        render_options: RenderOptions,
+        supervisor: Endpoint<Order, ()>,
+    ) -> io::Result<Self> {
+        let (renderer, info) = Renderer::start(&options, render_options, supervisor)?;
+        let (events, inbox) = mpsc::channel();
+        let gpu = Arc::new(Gpu::new(options, info, renderer.capsets().counts(), events)?);
+        let device =
+            Device::new(renderer, gpu.max_memory(), gpu.hub().clone(), gpu.monitors().clone());
+        Ok(Self {
+            gpu,
+            device,
+            inbox,
+            queues: Vec::new(),
+            epoch: None,
+            is_restored: false,
+            parked: None,
+            early_mappings: VecDeque::new(),
+            drain: None,
+            stats: Stats::default(),
+        })
+    }
+
+    fn run(mut self) -> io::Result<()> {
+        loop {
+            while let Ok(event) = self.inbox.try_recv() {
+                self.handle(event);
+            }
+            self.follow_renderer();
+            let has_more = !self.queues.is_empty() && self.serve();
+            // Replies go first, so that the guest carries on while its frame is captured.
+            let had_room = self.device.has_room();
+            let next_refresh = self.device.refresh();
+            self.publish_stats();
+            let has_made_room = !had_room && self.device.has_room();
+            let at_once = (has_more || has_made_room).then(Instant::now);
+            let unpark_at = self.parked.as_ref().and_then(Parked::deadline);
+            self.wait([at_once, next_refresh, unpark_at].into_iter().flatten().min())?;
+        }
+    }
+
+    /// Blocks until a kick, another thread, the renderer or the deadline calls for attention.
+    fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
+        let timeout = deadline
+            .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        let mut fds = vec![PollFd::new(self.gpu.wakeup(), PollFlags::IN)];
+        fds.extend(self.device.renderer().poll_fds());
+        retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+        if !fds[0].revents().is_empty() {
+            self.gpu.wakeup().clear()?;
+        }
+        Ok(())
+    }
+
+    /// Acts on the renderer's answers. The held reply of a request that has failed becomes an error.
+    fn follow_renderer(&mut self) {
+        self.device.follow_renderer(|ticket, error| {
+            let refused = self.queues.iter_mut().find_map(|queue| queue.refuse(ticket, &error));
+            if let Some(header) = refused {
+                note_refusal(&mut self.stats, &header, &error);
+            }
+        });
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Attach { control, cursor } => {
+                self.queues = vec![CommandQueue::new(control), CommandQueue::new(cursor)]
+            }
+            Event::Aperture(aperture) => self.device.set_aperture(Some(aperture)),
+            Event::Detach => {
+                self.reset();
+                self.device.set_aperture(None);
+                self.queues.clear();
+                self.device.set_memory(Memory::default());
+            }
+            // A ring that runs belongs to a driver that has started since.
+            Event::MachineReset if self.queues.iter().any(|queue| queue.ring.is_running()) => {}
+            Event::MachineReset => self.reset(),
+            Event::Save(answer) => {
+                let _ = answer.send(self.device.save());
+            }
+            Event::Restore(state, answer) => {
+                self.reset();
+                self.is_restored = true;
+                let outcome = self.device.restore(state);
+                self.publish_stats();
+                let _ = answer.send(outcome);
+            }
+            Event::Drain { queue, done } => {
+                self.drain = (queue < self.queues.len()).then_some(Drain { queue, _done: done })
+            }
+        }
+    }
+
+    /// Does one round of work on the queues, and returns whether more may be waiting.
+    fn serve(&mut self) -> bool {
+        self.follow_transport();
+        let control_has_more = self.serve_control();
+        let cursor_has_more = self.serve_cursor();
+        self.device.flush_requests();
+        let was_full = self.queues.iter().any(CommandQueue::is_full);
+        self.publish_stats();
+        for queue in &mut self.queues {
+            queue.release(self.device.renderer());
+        }
+        // A dying renderer may still write to guest memory, so the ring must not stop yet.
+        if !self.device.renderer().is_dying() {
+            self.drain.take_if(|drain| self.queues[drain.queue].is_settled());
+        }
+        let has_made_room = was_full && !self.queues.iter().any(CommandQueue::is_full);
+        control_has_more || cursor_has_more || has_made_room
+    }
+
+    /// Notices a reset or a new memory table.
+    fn follow_transport(&mut self) {
+        let queue = &self.queues[CONTROL].ring;
+        let memory = queue.memory();
+        if self.is_restored && queue.is_running() {
+            self.epoch = Some(queue.epoch());
+            self.is_restored = false;
+        }
+        if self.epoch.is_some_and(|epoch| epoch != queue.epoch()) {
+            info!("the guest has reset the device");
+            self.reset();
+        }
+        self.device.set_memory(memory.unwrap_or_default());
+    }
+
+    /// Drops all that belongs to the last driver, and gives its memory back to the host.
+    fn reset(&mut self) {
+        if self.epoch.take().is_some() {
+            self.stats.resets += 1;
+        }
+        self.gpu.set_has_cursor_queue(false);
+        self.parked = None;
+        self.early_mappings.clear();
+        self.queues.iter_mut().for_each(CommandQueue::forget_stale);
+        self.device.reset();
+        trim_heap();
+        trim_tiles();
+    }
+
+    fn publish_stats(&mut self) {
+        self.device.report(&mut self.stats);
+        self.gpu.publish(&self.stats, self.device.pictures());
+        if let Some(info) = self.device.take_renderer_info() {
+            self.gpu.set_renderer(info);
+        }
+    }
+}
