@@ -125,5 +125,5 @@ fn without_snapshots_a_restored_guest_is_explained() {
     vm.vmm.move_to(socket(&target));
     assert!(!vm.vmm.offers_state());
     vm.vmm.start();
-    assert!(target.log().contains("with --snapshots"));
+    target.ready("with --snapshots");
 }
