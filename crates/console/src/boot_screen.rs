@@ -13,10 +13,8 @@ use log::warn;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use virtgpud_ipc::qmp::Command;
 use virtgpud_screen::{Frame, PixelFormat, Size};
 
-use super::qmp::Qmp;
 use crate::limits::BOOT_SCREEN_INTERVAL;
 
 const MAX_PPM_HEADER_BYTES: usize = 32;
@@ -100,15 +98,22 @@ impl BootScreen {
         let _ = self.rounds_finished.subscribe().wait_for(|&round| round > earlier).await;
     }
 
-    /// Keeps fetching the boot screen while it is watched. QEMU writes each picture to `dump`.
-    pub async fn follow(&self, qmp: &Qmp, dump: File) -> ! {
+    /// Keeps fetching the boot screen while it is watched. Each call of `screendump` has QEMU write a
+    /// picture to `dump`.
+    pub async fn follow<F>(&self, screendump: impl Fn() -> F, dump: File) -> !
+    where
+        F: Future<Output = io::Result<()>>,
+    {
         let dump = Arc::new(dump);
         let mut has_failed = false;
         loop {
             let round = self.rounds_begun.fetch_add(1, Relaxed) + 1;
             let is_wanted = self.is_live() && self.picture.receiver_count() > 0;
             if is_wanted {
-                let outcome = self.fetch(qmp, dump.clone()).await;
+                let outcome = match screendump().await {
+                    Ok(()) => self.load(dump.clone()).await,
+                    Err(error) => Err(error),
+                };
                 if let Err(error) = &outcome
                     && !has_failed
                     && self.is_live()
@@ -122,8 +127,8 @@ impl BootScreen {
         }
     }
 
-    async fn fetch(&self, qmp: &Qmp, dump: Arc<File>) -> io::Result<()> {
-        qmp.execute(Command::Screendump).await?;
+    /// Publishes the picture that QEMU has written to `dump`, if it is a new one.
+    async fn load(&self, dump: Arc<File>) -> io::Result<()> {
         let earlier = self.picture().frame;
         let frame = spawn_blocking(move || read_changed(&dump, earlier.as_deref())).await??;
         if let Some(frame) = frame

@@ -15,10 +15,10 @@ use virtgpud_ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{Borrower, Cursor, Frame, HeadLayout, ResizeError, Screen, Size, Slot};
 
-use super::Tasks;
 use super::calls::Calls;
 use super::screens::{BootPictures, Screens};
 use crate::limits::RETURN_BATCH;
+use crate::tasks::Tasks;
 
 /// The console's end of its channel to the device process.
 pub struct Device {

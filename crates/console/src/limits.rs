@@ -1,4 +1,4 @@
-//! This crate's caps and deadlines, each with its reason.
+//! The console's caps and deadlines, each with its reason.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -19,30 +19,32 @@ pub const RETURN_BATCH: usize = 32;
 
 // The control API
 
-/// How long the console waits for that, should the device itself be stopped.
+/// How long the console waits for a capture, should the device itself be stopped. It then uses the last
+/// picture, marked as stale.
 pub const CAPTURE_DEADLINE: Duration = Duration::from_millis(2500);
-/// Connections served at once; more wait to be accepted.
+/// The control connections that are served at once. More wait to be accepted.
 pub const MAX_CONTROL_CONNECTIONS: usize = 64;
 
-// Those who have not logged in
+// Connections that have not logged in
 
-/// VNC handshakes and web connections at once. One more takes the place of the oldest.
+/// The VNC handshakes and web connections that may be open at once. One more replaces the oldest.
 pub const MAX_HANDSHAKES: usize = 128;
-/// The same from one remote host, so that it cannot take every place. A browser opens six.
+/// The share of [`MAX_HANDSHAKES`] that one remote host may use, so that it cannot keep others out.
+/// A browser opens six connections.
 pub const MAX_HANDSHAKES_PER_HOST: usize = 16;
-/// A lockout doubles with each further failure, within this range.
+/// How long a host is locked out after wrong passwords. It doubles with each further one, within this range.
 pub const LOGIN_LOCKOUT: RangeInclusive<Duration> =
     Duration::from_secs(5)..=Duration::from_secs(300);
 
 // Viewers
 
-/// A viewer's message with its clipboard, which may be compressed.
+/// The longest clipboard message from a viewer, as it is on the wire, where it may be compressed.
 pub const MAX_CLIPBOARD_BYTES: usize = 1 << 20;
-/// A text on its way from or to a viewer.
+/// The longest clipboard text that is taken from a VNC viewer or sent to one.
 pub const MAX_CLIPBOARD_TEXT_BYTES: usize = 4 << 20;
 /// A viewer hears of the guest's copies no more often than this.
 pub const CLIPBOARD_GAP: Duration = Duration::from_millis(100);
-/// Half a second of frames, for the longest links.
+/// The updates that a viewer may leave unacknowledged: half a second of frames, for the longest links.
 pub const MAX_UPDATES_IN_FLIGHT: usize = 32;
 /// The delay that we accept on top of a link's own, to keep it busy.
 pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(10);
@@ -50,68 +52,72 @@ pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(10);
 pub const FRAME_ON_LINK: Duration = Duration::from_millis(33);
 /// A still picture that could take longer than this on the link may go lossily first.
 pub const STILL_ON_LINK: Duration = Duration::from_millis(500);
-/// Its exact repaint goes in parts of this long, between which a typed letter gets through.
+/// An exact repaint goes in parts that take this long on the link, so that a typed letter gets through
+/// between them.
 pub const REPAINT_ON_LINK: Duration = Duration::from_millis(50);
-/// The most that a thread encodes exactly in one go: a few milliseconds, and at worst a megabyte.
+/// The most pixels that a thread encodes exactly in one batch. They take a few milliseconds, and come to
+/// a megabyte at worst.
 pub const EXACT_BATCH_PIXELS: usize = 256 << 10;
-/// The cores that encode for one viewer. More would only wait for its link.
+/// The most cores that encode for one viewer. More would only wait for its link.
 pub const MAX_VIEWER_CORES: usize = 8;
-/// An update with this many tiles to compare is planned on the network thread, in some 50 µs.
+/// An update with at most this many tiles to compare is planned on the network thread, in some 50 µs.
 pub const INLINE_TILES: usize = 16;
-/// An update this small is encoded on the network thread, which is quicker than handing it over.
+/// An update of at most this many pixels is encoded on the network thread, which is quicker than handing it over.
 pub const INLINE_PIXELS: usize = 128 * 128;
 /// How long an area must stand still before it is repainted exactly.
 pub const SETTLE_TIME: Duration = Duration::from_millis(300);
-/// Clipboards on their way from pages, each of which is held whole.
+/// The clipboards that pages may be uploading at once. Each is held whole in memory.
 pub const MAX_CLIPBOARD_UPLOADS: usize = 4;
-/// The largest gets through in this time at 1 Mbit/s.
+/// How long a page may take to upload a clipboard. The largest gets through in this time at 1 Mbit/s.
 pub const CLIPBOARD_UPLOAD_DEADLINE: Duration = Duration::from_secs(300);
-/// The largest picture that OpenH264 encodes.
+/// The width of the largest picture that OpenH264 encodes.
 pub const MAX_VIDEO_WIDTH: u32 = 3840;
+/// The height of the largest picture that OpenH264 encodes.
 pub const MAX_VIDEO_HEIGHT: u32 = 2160;
 
 // Input
 
-/// Reports that wait for one device. Past this, only releases are queued.
+/// The reports that may wait for one input device. Past this, only releases are queued.
 pub const MAX_INPUT_REPORTS: usize = 8192;
 /// The pause after a key or button. A guest program that reads every 50 ms then keeps up.
 pub const KEY_GAP: Duration = Duration::from_millis(2);
-/// From one change of a pointer's buttons to the next. libinput takes two within 25 ms for a contact
-/// that bounces, and holds the second back, or drops it.
+/// The least time between two changes of a pointer's buttons. libinput takes two within 25 ms for a
+/// contact that bounces, and holds the second back, or drops it.
 pub const BUTTON_GAP: Duration = Duration::from_millis(30);
-/// From pointing to a scripted click. Weston tells its clients of a pointer only once that has moved.
+/// The pause between pointing and a scripted click. Weston tells its clients of a pointer only once that
+/// has moved.
 pub const HOVER_TIME: Duration = Duration::from_millis(150);
-/// From the start of a drag to its end, unless the user says.
+/// How long a drag takes, unless the user names a time.
 pub const DRAG_TIME: Duration = Duration::from_millis(400);
 /// The pause between two moves of a drag: a frame.
 pub const DRAG_STEP: Duration = Duration::from_millis(16);
-/// Texts that are being typed or wait their turn.
+/// The most texts that are being typed or wait their turn.
 pub const MAX_WAITING_TEXTS: usize = 8;
 
 // The guest's agent
 
-/// The pause after each of its messages. A real one sends a few when its user copies.
+/// The pause after each message from the agent. A real agent sends a few when its user copies.
 pub const AGENT_MESSAGE_GAP: Duration = Duration::from_millis(10);
-/// The most that it can send, or have us send, on average.
+/// The most that the agent can send, or have us send, on average.
 pub const AGENT_BYTES_PER_SECOND: f64 = 64e6;
-/// Messages that wait for it to read them.
+/// The messages that may wait for the agent to read them.
 pub const MAX_AGENT_MESSAGES: usize = 2;
-/// How long it may take to answer, which includes asking the program that has copied.
+/// How long the agent may take to answer, which includes asking the program that has copied.
 pub const AGENT_DEADLINE: Duration = Duration::from_secs(20);
 /// How long the keys of a paste wait for the guest to fetch the clipboard: briefly on a desktop that
 /// has never done so by itself, and long on one that has.
 pub const GRAB_PATIENCE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3);
-/// The same for the first paste of a login.
+/// How long the keys of a login's first paste wait for the guest to fetch the clipboard.
 pub const FIRST_GRAB_PATIENCE: Duration = Duration::from_secs(1);
 /// An agent that reads nothing for this long loses its connection.
 pub const AGENT_STALL: Duration = Duration::from_secs(60);
-/// From the last piece of a file to the guest's word that it has saved it.
+/// How long the guest may take, after the last piece of a file, to say that it has saved it.
 pub const FILE_SAVE_DEADLINE: Duration = Duration::from_secs(300);
 
 // Sound
 
-/// Periods that wait for a listener.
+/// The periods of sound that may wait for one listener.
 pub const MAX_SOUND_PERIODS: usize = 256;
 /// A live listener skips sound that is older than this.
 pub const SOUND_LAG: Duration = Duration::from_millis(500);
@@ -120,19 +126,19 @@ pub const SILENCE_AFTER: Duration = Duration::from_millis(200);
 
 // Waiting and recording
 
-/// Pixels that one search for a picture may compare, which takes a few seconds.
+/// The most pixels that one search for a picture may compare. That takes a few seconds.
 pub const MAX_SEARCH_STEPS: u64 = 1 << 31;
-/// How often a wait looks whether a stale picture has become a current one.
+/// How often a wait checks whether a stale picture has become a current one.
 pub const STALE_POLL: Duration = Duration::from_millis(250);
-/// Encoded frames that wait for a recording's client.
+/// The encoded frames that may wait for a recording's client.
 pub const RECORDING_CHUNKS: usize = 8;
-/// How long a recording that has been stopped waits for each of those.
+/// How long a recording that has been stopped waits for each flush that the device still owes it.
 pub const OWED_FLUSH_DEADLINE: Duration = Duration::from_secs(10);
 /// A client that reads nothing for this long loses its recording, so that the guest can go on.
 pub const RECORDING_STALL: Duration = Duration::from_secs(30);
 /// A still picture is repeated this often, which bounds what a crash can lose.
 #[cfg(feature = "h264")]
 pub const STILL_FRAME_INTERVAL: Duration = Duration::from_millis(500);
-/// Players seek to key frames.
+/// A recording has a key frame this often, since players can seek only to those.
 #[cfg(feature = "h264")]
 pub const KEY_FRAME_INTERVAL: Duration = Duration::from_secs(5);

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use virtgpud_ipc::qmp::{Command, Event};
 use virtgpud_ipc::{AsyncSender, Endpoint};
 
-use super::Tasks;
 use super::agent::Agent;
 use super::calls::Calls;
 use super::device::Device;
+use crate::tasks::Tasks;
 
 /// The console's end of the channel on which the supervisor relays QEMU's monitor.
 pub struct Qmp {

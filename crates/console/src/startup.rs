@@ -6,6 +6,7 @@ use anyhow::Result;
 use axum::Router;
 use virtgpud_base::sys::trim_heap;
 use virtgpud_ipc::console::Setup;
+use virtgpud_ipc::qmp::Command;
 use virtgpud_net::{DescriptorShare, Listener};
 use virtgpud_sandbox::{Calls, Profile};
 use virtgpud_viewer::LISTED_ROUTES;
@@ -65,9 +66,11 @@ pub async fn start(
         None => (None, None),
         Some(link) => {
             let qmp = Qmp::connect(link.commands, device.clone(), agent.clone(), tasks)?;
-            let (screens, source) = (device.screens().clone(), qmp.clone());
+            let screens = device.screens().clone();
+            let monitor = qmp.clone();
             tasks.spawn(async move {
-                screens.boot_screen().follow(&source, link.screendump.0.into()).await
+                let screendump = || monitor.execute(Command::Screendump);
+                screens.boot_screen().follow(screendump, link.screendump.0.into()).await
             });
             (Some(qmp), Some(link.input))
         }

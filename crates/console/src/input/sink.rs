@@ -10,8 +10,8 @@ use virtgpud_ipc::input::{Report, SinkState};
 use virtgpud_ipc::{AsyncSender, Endpoint};
 
 use super::{Input, Kind, Port, Sink};
-use crate::Tasks;
 use crate::limits::BUTTON_GAP;
+use crate::tasks::Tasks;
 
 type Channel = Endpoint<Report, SinkState>;
 

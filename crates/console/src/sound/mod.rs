@@ -14,8 +14,8 @@ use virtgpud_control::SoundStatus;
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::Samples;
 
-use super::Tasks;
 use crate::limits::{MAX_SOUND_PERIODS, SILENCE_AFTER, SOUND_LAG};
+use crate::tasks::Tasks;
 
 /// A left and a right sample.
 pub type Pair = [i16; 2];
