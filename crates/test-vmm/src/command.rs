@@ -76,6 +76,12 @@ impl Command {
         self
     }
 
+    /// Overwrites the header's flags, and leaves its other fields as they are.
+    pub fn with_flags(mut self, flags: u32) -> Self {
+        self.0[FLAGS] = flags;
+        self
+    }
+
     /// Overwrites one word of the body.
     pub fn with(mut self, index: usize, word: u32) -> Self {
         self.0[HEADER_WORDS + index] = word;

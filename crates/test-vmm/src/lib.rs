@@ -22,7 +22,7 @@ mod memory;
 #[cfg(feature = "panicking")]
 mod panicking;
 pub mod pci;
-mod ring;
+pub mod ring;
 pub mod vhost_user;
 pub mod virgl;
 pub mod virtio_gpu;

@@ -18,12 +18,13 @@ const VIRTQ_DESC_F_NEXT: u32 = 1;
 const VIRTQ_DESC_F_WRITE: u32 = 2;
 const VIRTQ_DESC_F_INDIRECT: u32 = 4;
 
-const DESCRIPTOR_BYTES: u64 = 16;
+/// The size of a `virtq_desc`.
+pub const DESCRIPTOR_BYTES: u64 = 16;
 const AVAILABLE_ENTRY_BYTES: u64 = 2;
 const USED_ENTRY_BYTES: u64 = 8;
 // The available ring and the used ring both have `flags`, `idx`, their entries, and an event index.
-const IDX_OFFSET: u64 = 2;
-const ENTRIES_OFFSET: u64 = 4;
+pub const IDX_OFFSET: u64 = 2;
+pub const ENTRIES_OFFSET: u64 = 4;
 const EVENT_BYTES: u64 = 2;
 
 /// The room for a reply is filled with this, so that a byte which the device leaves out shows.
@@ -175,6 +176,12 @@ impl Ring {
         Ok(())
     }
 
+    /// Forgets the requests that the device holds, so that their descriptors are offered again, as
+    /// only a hostile driver would. Their replies can no longer be taken.
+    pub fn forget_requests(&mut self) {
+        self.outstanding.fill(None);
+    }
+
     /// Tells the device to look at the ring.
     pub fn try_kick(&self) -> Result<()> {
         rustix::io::write(&self.kick, &1u64.to_ne_bytes())?;
@@ -264,12 +271,12 @@ fn load(memory: &GuestMemoryMmap, address: u64) -> Result<u16> {
 }
 
 /// Creates an eventfd for kicks or for interrupts.
-pub fn new_eventfd() -> Result<OwnedFd> {
+pub(crate) fn new_eventfd() -> Result<OwnedFd> {
     Ok(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)
 }
 
 /// Sleeps until one of `watched` is ready.
-pub fn wait_for_any(watched: &mut [PollFd], timeout: Duration) -> Result<()> {
+pub(crate) fn wait_for_any(watched: &mut [PollFd], timeout: Duration) -> Result<()> {
     let limit = Timespec::try_from(timeout).ok();
     match retry_on_intr(|| poll(watched, limit.as_ref()))? {
         0 => Err(Error::Timeout(timeout)),

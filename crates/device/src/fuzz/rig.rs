@@ -1,25 +1,25 @@
 //! A GPU in this process, with a driver that the fuzz targets control.
 
+use std::cell::RefCell;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Instant;
 
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::renderer::Target;
 use virtgpud_memory::Memory;
+use virtgpud_test_vmm::command::{BGRX, Command, OK, REPLY_ROOM, Reply, create_2d};
+use virtgpud_test_vmm::{Ring, bytes_of};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use vm_memory::{ByteValued, Bytes, GuestAddress, GuestMemoryMmap, GuestRegionMmap};
 
 use crate::gpu::Gpu;
-use crate::gpu::spec::{CMD_RESOURCE_CREATE_2D, FORMAT_B8G8R8X8, RESP_OK_NODATA};
-use crate::testing::driver::{GuestRing, REPLY, RING_BYTES, start_pci_driver};
+use crate::testing::driver::{new_ring, start_pci_driver};
 use crate::testing::gpu::{CONTROL_QUEUE, CURSOR_QUEUE, DEADLINE, start_gpu};
 use crate::transport::vfio_user::{Function, VfioUserGpu};
 use crate::virtio::VirtioDevice;
 
 /// Guest memory is three regions of this size in a row. The first has the rings and their buffers.
 pub const REGION_BYTES: u64 = 128 << 10;
-/// The room that each command has for its reply.
-const REPLY_BYTES: u32 = 4096;
 
 // Starting a gpu thread for each input would be slow, so all inputs share these.
 static TWO_D: LazyLock<Mutex<Rig>> = LazyLock::new(|| Mutex::new(Rig::new(None)));
@@ -33,11 +33,8 @@ pub struct Rig {
     pub regions: [Arc<GuestRegionMmap>; 3],
     /// All three regions, even while the device has been given fewer.
     pub memory: Memory,
-}
-
-/// The header of a command, `virtio_gpu_ctrl_hdr`, with no fence and no context.
-pub fn header(command: u32) -> [u32; 6] {
-    [command, 0, 0, 0, 0, 0]
+    /// The driver's side of each queue.
+    rings: RefCell<Vec<Ring>>,
 }
 
 impl Rig {
@@ -51,7 +48,7 @@ impl Rig {
         let gpu = start_gpu(target);
         let transport = VfioUserGpu::new(gpu.clone(), false);
         transport.function().connect();
-        Self { gpu, transport, regions, memory }
+        Self { gpu, transport, regions, memory, rings: RefCell::default() }
     }
 
     /// Locks one of the two rigs, and leaves its device empty, with a running driver.
@@ -70,7 +67,9 @@ impl Rig {
     pub fn restart(&self, features: u32) {
         self.function().reset();
         self.function().change_memory(|_| Ok(self.memory.clone())).unwrap();
-        self.memory.write_slice(&[0; 2 * RING_BYTES as usize], GuestAddress(0)).unwrap();
+        self.rings.replace(
+            (0..self.gpu.num_queues()).map(|queue| new_ring(&self.memory, queue)).collect(),
+        );
         let features = self.gpu.features() & u64::from(features) | 1 << VIRTIO_F_VERSION_1;
         start_pci_driver(self.function(), features, self.gpu.num_queues());
         self.settle();
@@ -105,23 +104,23 @@ impl Rig {
         self.memory.write_obj(value, GuestAddress(address)).unwrap();
     }
 
-    /// Sends a command, and returns the header of its reply.
-    pub fn ask(&self, queue: usize, request: &[u32]) -> [u32; 6] {
-        let ring = GuestRing::of_queue(queue);
-        let bytes = bytemuck::cast_slice(request);
-        let offered = ring.offer(&self.memory, bytes, bytes.len() as u32, REPLY_BYTES);
+    /// Sends a command, and waits for its reply.
+    pub fn ask(&self, queue: usize, Command(request): &Command) -> Reply {
+        let ring = &mut self.rings.borrow_mut()[queue];
+        ring.try_offer(&self.memory, &bytes_of(request), usize::MAX, REPLY_ROOM).unwrap();
         let start = Instant::now();
-        while ring.used_idx(&self.memory) != offered {
+        loop {
+            if let Some(reply) = ring.try_poll(&self.memory).unwrap() {
+                return Reply::parse(reply).unwrap();
+            }
             assert!(start.elapsed() < DEADLINE, "there is no reply to {request:x?}");
             self.gpu.drain(queue);
         }
-        self.memory.read_obj(GuestAddress(REPLY)).unwrap()
     }
 
     /// Checks that, whatever went before, the next driver finds a working device.
     pub fn check_recovery(&self) {
         self.restart(u32::MAX);
-        let create = [&header(CMD_RESOURCE_CREATE_2D)[..], &[1, FORMAT_B8G8R8X8, 8, 8]].concat();
-        assert_eq!(self.ask(CONTROL_QUEUE, &create)[0], RESP_OK_NODATA);
+        assert_eq!(self.ask(CONTROL_QUEUE, &create_2d(1, BGRX, 8, 8)).code, OK);
     }
 }

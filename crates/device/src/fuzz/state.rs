@@ -3,9 +3,9 @@
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use virtgpud_fuzzing::Choices;
+use virtgpud_test_vmm::command::{BGRX, flush, transfer_2d};
 
-use super::rig::{Rig, header};
-use crate::gpu::spec::{CMD_RESOURCE_FLUSH, CMD_TRANSFER_TO_HOST_2D, FORMAT_B8G8R8X8};
+use super::rig::Rig;
 use crate::testing::gpu::{CONTROL_QUEUE, HEADS, MAX_MEMORY};
 
 /// The magic word, and format 1 as a little-endian number.
@@ -32,10 +32,8 @@ pub fn state(bytes: &[u8]) {
         // The guest goes on with what was restored.
         for resource in 1..4 {
             let rect = [0, 0, 1, 1];
-            let transfer = [&header(CMD_TRANSFER_TO_HOST_2D)[..], &rect, &[0, 0, resource, 0]];
-            rig.ask(CONTROL_QUEUE, &transfer.concat());
-            let flush = [&header(CMD_RESOURCE_FLUSH)[..], &rect, &[resource, 0]];
-            rig.ask(CONTROL_QUEUE, &flush.concat());
+            rig.ask(CONTROL_QUEUE, &transfer_2d(resource, rect, 0));
+            rig.ask(CONTROL_QUEUE, &flush(resource, rect));
         }
     } else {
         assert_eq!(rig.gpu.stats().resources, 0, "a refusal has left something");
@@ -62,7 +60,7 @@ fn resource(choose: &mut Choices, id: u32) -> impl Serialize + use<> {
         backing.push((address, choose.word()));
     }
     let size = [usually(choose, width), usually(choose, height)];
-    (usually(choose, id), usually(choose, FORMAT_B8G8R8X8), size, pixels, backing)
+    (usually(choose, id), usually(choose, BGRX), size, pixels, backing)
 }
 
 fn head(choose: &mut Choices) -> impl Serialize + use<> {

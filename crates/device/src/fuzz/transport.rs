@@ -2,15 +2,17 @@
 
 use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 use virtgpud_fuzzing::Choices;
+use virtgpud_test_vmm::command::BGRX;
+use virtgpud_test_vmm::ring::{DESCRIPTOR_BYTES, ENTRIES_OFFSET, IDX_OFFSET};
+use virtgpud_test_vmm::virtio_gpu::CMD_GET_DISPLAY_INFO;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::rig::{REGION_BYTES, Rig};
-use crate::gpu::spec::{CMD_GET_DISPLAY_INFO, FORMAT_B8G8R8X8};
-use crate::testing::driver::{
-    DESCRIPTOR_BYTES, GuestRing, QUEUE_SIZE, REQUEST, RING_BYTES, RING_ENTRIES, RING_IDX,
-};
+use crate::testing::driver::{QUEUE_SIZE, RING_BYTES, ring_layout};
 use crate::transport::vfio_user::layout::{DEVICE_CFG, ISR_CFG, MSIX_BAR, NOTIFY_CFG, VIRTIO_BAR};
 
+/// A command that a descriptor may point at.
+const REQUEST: u64 = 0x1000;
 /// A table of descriptors that an indirect descriptor may point at.
 const INDIRECT_TABLE: u64 = 0x2000;
 /// Where virtio's capabilities begin in the PCI configuration space.
@@ -29,7 +31,7 @@ pub fn rings(bytes: &[u8]) {
 
 /// Makes one change to a ring, or to the memory that it points at.
 fn write_to_ring(rig: &Rig, choose: &mut Choices) {
-    let ring = GuestRing::of_queue(choose.below(2) as usize);
+    let ring = ring_layout(choose.below(2) as usize);
     let slot = u64::from(choose.below(QUEUE_SIZE.into()));
     match choose.below(6) {
         // A descriptor, whose buffer may cross the end of a region or of all memory.
@@ -49,11 +51,11 @@ fn write_to_ring(rig: &Rig, choose: &mut Choices) {
             rig.put(table + slot * DESCRIPTOR_BYTES, descriptor);
         }
         // An entry of the available ring.
-        2 => rig.put(ring.available + RING_ENTRIES + slot * 2, choose.word() as u16),
+        2 => rig.put(ring.available + ENTRIES_OFFSET + slot * 2, choose.word() as u16),
         // A 2D command, with the body of one that makes a resource.
         3 => {
             let command = CMD_GET_DISPLAY_INFO + choose.below(12);
-            rig.put(REQUEST, [command, choose.word(), 1, 0, 0, 0, 1, FORMAT_B8G8R8X8, 8, 8]);
+            rig.put(REQUEST, [command, choose.word(), 1, 0, 0, 0, 1, BGRX, 8, 8]);
         }
         // Any bytes, anywhere in either ring.
         4 => {
@@ -62,7 +64,7 @@ fn write_to_ring(rig: &Rig, choose: &mut Choices) {
         }
         // The available index, which sets the device to work.
         _ => {
-            rig.put(ring.available + RING_IDX, choose.word() as u16);
+            rig.put(ring.available + IDX_OFFSET, choose.word() as u16);
             rig.settle();
         }
     }

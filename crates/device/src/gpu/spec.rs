@@ -49,18 +49,6 @@ pub use virtio_bindings::virtio_gpu::{
     virtio_gpu_ctrl_type_VIRTIO_GPU_RESP_OK_MAP_INFO as RESP_OK_MAP_INFO,
     virtio_gpu_ctrl_type_VIRTIO_GPU_RESP_OK_NODATA as RESP_OK_NODATA,
 };
-// The device itself names formats in `format`. These are for the drivers of tests and fuzzers.
-#[cfg(any(test, fuzzing))]
-pub use virtio_bindings::virtio_gpu::{
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_A8B8G8R8_UNORM as FORMAT_A8B8G8R8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_A8R8G8B8_UNORM as FORMAT_A8R8G8B8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_B8G8R8A8_UNORM as FORMAT_B8G8R8A8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_B8G8R8X8_UNORM as FORMAT_B8G8R8X8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_R8G8B8A8_UNORM as FORMAT_R8G8B8A8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_R8G8B8X8_UNORM as FORMAT_R8G8B8X8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_X8B8G8R8_UNORM as FORMAT_X8B8G8R8,
-    virtio_gpu_formats_VIRTIO_GPU_FORMAT_X8R8G8B8_UNORM as FORMAT_X8R8G8B8,
-};
 
 pub const FEATURE_VIRGL: u64 = 1 << bindings::VIRTIO_GPU_F_VIRGL;
 pub const FEATURE_EDID: u64 = 1 << bindings::VIRTIO_GPU_F_EDID;

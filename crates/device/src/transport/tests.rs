@@ -1,5 +1,6 @@
 //! Every device over each transport, whichever the program serves it over.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -19,9 +20,10 @@ use virtgpud_ipc::device::AGENT_PORT_NAME;
 use virtgpud_ipc::evdev::{Event, KEY_ENTER, Kind};
 use virtgpud_ipc::input::{Inbox, Report};
 use virtgpud_memory::Memory;
+use virtgpud_test_vmm::{Ring, RingLayout};
 use virtio_bindings::virtio_config::VIRTIO_F_RING_RESET;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
-use vm_memory::{Bytes, FileOffset, GuestAddress, GuestMemoryMmap};
+use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent, EventSet};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
@@ -32,7 +34,7 @@ use crate::agent_port::AgentPort;
 use crate::gpu::spec::{CMD_GET_DISPLAY_INFO, RESP_OK_DISPLAY_INFO};
 use crate::input::VirtioInput;
 use crate::sound::{R_PCM_INFO, S_OK, VirtioSound};
-use crate::testing::driver::{GuestRing, QUEUE_SIZE, REPLY, start_pci_driver};
+use crate::testing::driver::{QUEUE_SIZE, new_ring, ring_layout, start_pci_driver};
 use crate::testing::gpu::{CONTROL_QUEUE, DEADLINE, HEADS, MODE, start_gpu};
 use crate::testing::peers;
 use crate::virtio::{UNSHARED_MEMORY, VirtioDevice};
@@ -93,6 +95,7 @@ impl Vmm for VhostUserVmm {
 struct Guest {
     vmm: Box<dyn Vmm>,
     memory: Memory,
+    rings: Vec<RefCell<Ring>>,
     /// Reports each write to the eventfd through which all queues interrupt.
     interrupts: Epoll,
 }
@@ -100,6 +103,7 @@ struct Guest {
 impl Guest {
     fn over_vfio_user(device: Arc<dyn VirtioDevice>) -> Self {
         let (memory, _) = new_memory();
+        let rings = new_rings(&memory, device.num_queues());
         let interrupt = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).unwrap();
         let interrupts = watch(&interrupt);
         let function = Function::new(device.clone());
@@ -107,11 +111,12 @@ impl Guest {
         function.change_memory(|_| Ok(memory.clone())).unwrap();
         function.set_vector(0, Some(interrupt.into()));
         start_pci_driver(&function, device.features() & !DECLINED_FEATURES, device.num_queues());
-        Self { vmm: Box::new(VfioUserVmm { function }), memory, interrupts }
+        Self { vmm: Box::new(VfioUserVmm { function }), memory, rings, interrupts }
     }
 
     fn over_vhost_user(device: Arc<dyn VirtioDevice>) -> Self {
         let (memory, file) = new_memory();
+        let rings = new_rings(&memory, device.num_queues());
         let interrupt = EventFd::new(EFD_NONBLOCK).unwrap();
         let interrupts = watch(&interrupt);
         let (mut frontend, _) = connect_frontend(device.clone());
@@ -120,33 +125,34 @@ impl Guest {
         for queue in 0..device.num_queues() {
             let kick = EventFd::new(EFD_NONBLOCK).unwrap();
             frontend.set_vring_num(queue, QUEUE_SIZE).unwrap();
-            frontend.set_vring_addr(queue, &ring_addresses(GuestRing::of_queue(queue))).unwrap();
+            frontend.set_vring_addr(queue, &ring_addresses(ring_layout(queue))).unwrap();
             frontend.set_vring_call(queue, &interrupt).unwrap();
             frontend.set_vring_kick(queue, &kick).unwrap();
             frontend.set_vring_enable(queue, true).unwrap();
             kicks.push(kick);
         }
-        Self { vmm: Box::new(VhostUserVmm { frontend, kicks }), memory, interrupts }
+        Self { vmm: Box::new(VhostUserVmm { frontend, kicks }), memory, rings, interrupts }
     }
 
-    /// Offers a request with room for `reply_len` bytes, and returns those once the device has
+    /// Offers a request with room for `reply_len` bytes, and returns the reply once the device has
     /// handed it back and has interrupted.
     fn ask(&self, queue: usize, request: &[u8], reply_len: usize) -> Vec<u8> {
-        let ring = GuestRing::of_queue(queue);
-        let offered = ring.offer(&self.memory, request, request.len() as u32, reply_len as u32);
+        let mut ring = self.rings[queue].borrow_mut();
+        ring.try_offer(&self.memory, request, usize::MAX, reply_len as u32).unwrap();
         self.vmm.kick(queue);
         loop {
             let woken =
                 self.interrupts.wait(DEADLINE.as_millis() as i32, &mut [EpollEvent::default()]);
             assert_eq!(woken.unwrap(), 1, "the device has not interrupted");
-            if ring.used_idx(&self.memory) == offered {
-                break;
+            if let Some(reply) = ring.try_poll(&self.memory).unwrap() {
+                return reply;
             }
         }
-        let mut reply = vec![0; reply_len];
-        self.memory.read_slice(&mut reply, GuestAddress(REPLY)).unwrap();
-        reply
     }
+}
+
+fn new_rings(memory: &Memory, count: usize) -> Vec<RefCell<Ring>> {
+    (0..count).map(|queue| new_ring(memory, queue).into()).collect()
 }
 
 /// Guest memory, and the file that holds it.
@@ -189,7 +195,7 @@ fn region(file: &File, length: usize) -> VhostUserMemoryRegionInfo {
     }
 }
 
-fn ring_addresses(ring: GuestRing) -> VringConfigData {
+fn ring_addresses(ring: RingLayout) -> VringConfigData {
     VringConfigData {
         queue_max_size: QUEUE_SIZE,
         queue_size: QUEUE_SIZE,
@@ -329,18 +335,18 @@ fn refusal(set_up: impl FnOnce(&Frontend, &File)) -> String {
 #[test]
 fn a_ring_without_any_shared_memory_is_explained() {
     let error = refusal(|frontend, _| {
-        frontend.set_vring_addr(0, &ring_addresses(GuestRing::of_queue(0))).unwrap();
+        frontend.set_vring_addr(0, &ring_addresses(ring_layout(0))).unwrap();
     });
     assert!(error.ends_with(UNSHARED_MEMORY), "{error}");
 }
 
 #[test]
 fn a_ring_that_reaches_past_the_shared_memory_is_explained() {
-    let inside = GuestRing::of_queue(0);
     let outside = MEMORY_BYTES as u64;
-    for ring in
-        [GuestRing { descriptors: outside, ..inside }, GuestRing { used: outside, ..inside }]
-    {
+    for ring in [
+        RingLayout { descriptors: outside, ..ring_layout(0) },
+        RingLayout { used: outside, ..ring_layout(0) },
+    ] {
         let error = refusal(|frontend, file| {
             frontend.set_mem_table(&[region(file, MEMORY_BYTES)]).unwrap();
             frontend.set_vring_addr(0, &ring_addresses(ring)).unwrap();
