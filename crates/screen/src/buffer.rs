@@ -7,7 +7,7 @@ use virtgpud_base::descriptor::Fd;
 
 use super::{Rect, Size};
 
-/// One plane, from the start of its file.
+/// A dma-buf with one plane, which begins at the start of its file.
 #[derive(Serialize, Deserialize)]
 pub struct DmaBuf {
     pub fd: Fd,
@@ -24,11 +24,12 @@ pub struct DmaBuf {
 pub struct BufferView {
     pub buffer: Arc<DmaBuf>,
     pub rect: Rect,
-    /// Differs after each flush.
+    /// A number that differs after each flush of the buffer.
     pub flush: u64,
 }
 
 impl BufferView {
+    /// Whether both views show the same part of the same buffer, whatever has been drawn since.
     pub fn is_same_place(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.buffer, &other.buffer) && self.rect == other.rect
     }

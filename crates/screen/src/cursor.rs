@@ -1,4 +1,4 @@
-//! The pointer, which travels apart from the frame.
+//! The cursor, which travels apart from the frame.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use super::{Frame, Pixels, Rect, Size};
 /// virtio-gpu cursors have this one size.
 pub const CURSOR_SIZE: Size = Size::new(64, 64);
 
+/// A cursor's picture, of [`CURSOR_SIZE`], and its hotspot.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CursorShape {
     /// `0xAARRGGBB` with premultiplied alpha, as DRM has it.
@@ -18,15 +19,19 @@ pub struct CursorShape {
 }
 
 impl CursorShape {
-    /// Viewers refuse a hotspot outside the shape, so it is moved to the nearest edge. Linux sends a
-    /// negative one as a large number.
+    /// Moves a hotspot that is outside the shape to the nearest edge, since viewers refuse it.
+    /// Linux sends a negative one as a large number.
     pub fn new(pixels: Vec<u32>, hot_x: u32, hot_y: u32) -> Self {
         let inside = |at: u32, side: u32| at.cast_signed().max(0).cast_unsigned().min(side - 1);
-        let (hot_x, hot_y) = (inside(hot_x, CURSOR_SIZE.width), inside(hot_y, CURSOR_SIZE.height));
-        Self { pixels, hot_x, hot_y }
+        Self {
+            pixels,
+            hot_x: inside(hot_x, CURSOR_SIZE.width),
+            hot_y: inside(hot_y, CURSOR_SIZE.height),
+        }
     }
 }
 
+/// A cursor at its place on a head.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Cursor {
     pub shape: Arc<CursorShape>,
@@ -36,9 +41,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Blends the cursor into `frame`, as far as it lies within it.
     pub fn draw(&self, frame: &mut Frame) {
         // What hangs over the top or left edge.
-        let (cut_x, cut_y) = (self.x.min(0).unsigned_abs(), self.y.min(0).unsigned_abs());
+        let cut_x = self.x.min(0).unsigned_abs();
+        let cut_y = self.y.min(0).unsigned_abs();
         let placed = Rect::new(
             self.x.max(0).unsigned_abs(),
             self.y.max(0).unsigned_abs(),
@@ -59,10 +66,11 @@ impl Cursor {
     }
 }
 
+/// Lays a pixel with premultiplied alpha over an opaque one.
 fn blend(above: u32, below: u32) -> u32 {
-    let through = 255 - (above >> 24);
+    let transparency = 255 - (above >> 24);
     let channel = |shift: u32| {
-        let sum = (above >> shift & 0xff) + ((below >> shift & 0xff) * through + 127) / 255;
+        let sum = (above >> shift & 0xff) + ((below >> shift & 0xff) * transparency + 127) / 255;
         sum.min(255) << shift
     };
     channel(16) | channel(8) | channel(0)

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{HeadLayout, Rect, Size};
 use crate::limits::MAX_HEADS;
 
+/// The heads that make up the guest's desktop.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Desktop {
     heads: [Head; MAX_HEADS],
@@ -19,40 +20,46 @@ pub struct Desktop {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Head {
-    /// Its part of its framebuffer. Kept while the head is off, since it may only be asleep.
+    /// The part of its framebuffer that the head shows. It is kept while the head is off, since the
+    /// head may only be asleep.
     rect: Option<Rect>,
     is_on: bool,
 }
 
 impl Desktop {
-    /// `None` turns the head off.
+    /// Records which part of its framebuffer `head` shows. `None` turns the head off.
     pub fn set(&mut self, head: usize, rect: Option<Rect>) {
         let head = &mut self.heads[head];
         *head = Head { rect: rect.or(head.rect), is_on: rect.is_some() };
     }
 
-    /// The size of what `head` shows.
+    /// The size of what `head` shows, or `None` while it is off.
     pub fn picture(&self, head: usize) -> Option<Size> {
-        self.heads[head].rect.filter(|_| self.heads[head].is_on).map(Rect::size)
+        let Head { rect, is_on } = self.heads[head];
+        if is_on { rect.map(Rect::size) } else { None }
     }
 
+    /// Whether the guest has ever shown a picture on `head`.
     pub fn has_been_on(&self, head: usize) -> bool {
         self.heads[head].rect.is_some()
     }
 
     /// Whether `head` is part of the desktop: it is on, or all are asleep.
     pub fn has(&self, head: usize) -> bool {
-        self.heads[head].is_on || (self.has_been_on(head) && self.heads.iter().all(|it| !it.is_on))
+        let are_all_asleep = || self.heads.iter().all(|head| !head.is_on);
+        self.heads[head].is_on || (self.has_been_on(head) && are_all_asleep())
     }
 
     /// The part of the desktop that `head` shows, and the size that the tablet is stretched over.
     /// `None` if the head has never been on.
     pub fn place(&self, head: usize, layout: &HeadLayout) -> Option<(Rect, Size)> {
-        let rect =
-            |index: usize| self.heads[index].rect.filter(|_| index == head || self.has(index));
-        let places = match self.is_one_framebuffer {
-            true => from_fn(rect),
-            false => layout.arrange(|index| rect(index).map(Rect::size)),
+        let rect = |index: usize| {
+            if index == head || self.has(index) { self.heads[index].rect } else { None }
+        };
+        let places = if self.is_one_framebuffer {
+            from_fn(rect)
+        } else {
+            layout.arrange(|index| rect(index).map(Rect::size))
         };
         let mut all = places.into_iter().flatten();
         let is_first_only = layout.maps_tablet_to_first_head && !self.is_one_framebuffer;
@@ -68,11 +75,10 @@ impl Desktop {
         size_of: impl Fn(usize, Option<Size>) -> Option<Size>,
     ) -> [Option<Rect>; MAX_HEADS] {
         let present: [_; MAX_HEADS] =
-            from_fn(|head| self.heads[head].rect.filter(|_| self.has(head)));
+            from_fn(|head| if self.has(head) { self.heads[head].rect } else { None });
         let sizes: [_; MAX_HEADS] = from_fn(|head| size_of(head, present[head].map(Rect::size)));
-        if !self.is_one_framebuffer
-            || present.map(|it| it.is_some()) != sizes.map(|it| it.is_some())
-        {
+        let has_same_heads = present.map(|rect| rect.is_some()) == sizes.map(|size| size.is_some());
+        if !self.is_one_framebuffer || !has_same_heads {
             return layout.arrange(|head| sizes[head]);
         }
         let heads: Vec<(Rect, Size)> =
@@ -83,17 +89,21 @@ impl Desktop {
             heads.iter().map(|(old, new)| (old.y..old.bottom(), new.height)).collect();
         from_fn(|head| {
             let old = present[head]?;
-            Some(Rect { x: moved(old.x, &across), y: moved(old.y, &down), ..sizes[head]?.rect() })
+            Some(Rect {
+                x: new_start(old.x, &across),
+                y: new_start(old.y, &down),
+                ..sizes[head]?.rect()
+            })
         })
     }
 }
 
 /// Where a head that started at `start` on one axis starts now. `spans` has each head's old span and
 /// its new length. The head keeps its distance from the heads that end last before it.
-fn moved(start: u32, spans: &[(Range<u32>, u32)]) -> u32 {
+fn new_start(start: u32, spans: &[(Range<u32>, u32)]) -> u32 {
     let before = spans.iter().filter(|(old, _)| old.start < start && old.end <= start);
     let Some(edge) = before.clone().map(|(old, _)| old.end).max() else { return start };
-    let new_ends = before.map(|(old, length)| moved(old.start, spans) + length);
+    let new_ends = before.map(|(old, length)| new_start(old.start, spans) + length);
     new_ends.max().unwrap_or(edge) + (start - edge)
 }
 

@@ -27,7 +27,7 @@ impl PixelFormat {
     }
 }
 
-/// Borrowed pixels in a guest's format. The first is the top-left one.
+/// Borrowed pixels in a guest's format, starting with the top-left one.
 #[derive(Clone, Copy)]
 pub struct Pixels<'a> {
     pub data: &'a [u32],

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MODE_SIDE;
 
+/// A width and a height, in pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Size {
     pub width: u32,
@@ -18,6 +19,7 @@ impl Size {
         Self { width, height }
     }
 
+    /// The rectangle of this size at the origin.
     pub const fn rect(self) -> Rect {
         Rect::new(0, 0, self.width, self.height)
     }
@@ -27,10 +29,14 @@ impl Size {
     }
 
     /// The part of a screen of this size that the user has named, or all of it.
+    ///
+    /// Fails with a message for the user if the region does not lie within the screen.
     pub fn region(self, region: Option<Rect>) -> Result<Rect, String> {
         let area = region.unwrap_or(self.rect());
-        let outside = || format!("the region {area} is not within the screen, which is {self}");
-        self.rect().contains(area).then_some(area).ok_or_else(outside)
+        if !self.rect().contains(area) {
+            return Err(format!("the region {area} is not within the screen, which is {self}"));
+        }
+        Ok(area)
     }
 
     /// Whether a guest can be offered a mode of this size.
@@ -54,13 +60,19 @@ impl FromStr for Size {
         let (Ok(width), Ok(height)) = (width.trim().parse(), height.trim().parse()) else {
             return Err("expected WIDTHxHEIGHT, such as 1920x1080".into());
         };
-        Some(Self::new(width, height)).filter(|size| size.is_mode()).ok_or_else(|| {
-            format!("each side must be from {} to {}", MODE_SIDE.start(), MODE_SIDE.end())
-        })
+        let size = Self::new(width, height);
+        if !size.is_mode() {
+            return Err(format!(
+                "each side must be from {} to {}",
+                MODE_SIDE.start(),
+                MODE_SIDE.end()
+            ));
+        }
+        Ok(size)
     }
 }
 
-/// The fields may hold anything that a guest sent, so the edges saturate.
+/// A rectangle of pixels. The fields may hold anything that a guest sent, so the edges saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rect {
     pub x: u32,
@@ -82,10 +94,12 @@ impl Rect {
         self.size().area()
     }
 
+    /// The first column past the rectangle.
     pub fn right(self) -> u32 {
         self.x.saturating_add(self.width)
     }
 
+    /// The first row past the rectangle.
     pub fn bottom(self) -> u32 {
         self.y.saturating_add(self.height)
     }
@@ -101,20 +115,24 @@ impl Rect {
             && other.bottom() <= self.bottom()
     }
 
+    /// The pixels that both rectangles cover, or `None` if there are none.
     pub fn intersection(self, other: Self) -> Option<Self> {
-        let (x, y) = (self.x.max(other.x), self.y.max(other.y));
+        let x = self.x.max(other.x);
+        let y = self.y.max(other.y);
         let width = self.right().min(other.right()).checked_sub(x)?;
         let height = self.bottom().min(other.bottom()).checked_sub(y)?;
-        Some(Self::new(x, y, width, height)).filter(|common| !common.is_empty())
+        let common = Self::new(x, y, width, height);
+        if common.is_empty() { None } else { Some(common) }
     }
 
     /// The smallest rectangle that holds both.
     pub fn union(self, other: Self) -> Self {
-        let (x, y) = (self.x.min(other.x), self.y.min(other.y));
+        let x = self.x.min(other.x);
+        let y = self.y.min(other.y);
         Self::new(x, y, self.right().max(other.right()) - x, self.bottom().max(other.bottom()) - y)
     }
 
-    /// The smallest rectangle that holds what `other` does not cover.
+    /// The smallest rectangle that holds what `other` leaves uncovered of this one, if anything.
     pub fn outside(self, other: Self) -> Option<Self> {
         let Some(common) = self.intersection(other) else { return Some(self) };
         let strips = [
@@ -126,7 +144,8 @@ impl Rect {
         strips.into_iter().filter(|strip| !strip.is_empty()).reduce(Self::union)
     }
 
-    /// Where it meets each square of a grid that is laid over `size`, with the square's index.
+    /// Lays a grid of squares with this `side` over a picture of `size`, and returns the part of
+    /// this rectangle in each square, with the square's index. Squares are counted row by row.
     pub fn grid(self, size: Size, side: u32) -> impl Iterator<Item = (usize, Self)> {
         let columns = size.width.div_ceil(side);
         (self.y / side..self.bottom().div_ceil(side)).flat_map(move |row| {
@@ -137,12 +156,13 @@ impl Rect {
         })
     }
 
-    /// The same rectangle, measured from the corner of `outer`, which contains it.
+    /// This rectangle, measured from the corner of `outer`, which must contain it.
     pub fn relative_to(self, outer: Self) -> Self {
         Self::new(self.x - outer.x, self.y - outer.y, self.width, self.height)
     }
 
-    /// Cuts it into pieces no larger than `piece`, row by row.
+    /// Cuts this rectangle into pieces no larger than `piece`, row by row. `piece` must not be
+    /// empty.
     pub fn pieces(self, piece: Size) -> impl Iterator<Item = Self> {
         (self.y..self.bottom()).step_by(piece.height as usize).flat_map(move |y| {
             (self.x..self.right()).step_by(piece.width as usize).map(move |x| {
@@ -156,7 +176,7 @@ impl Rect {
         })
     }
 
-    /// Where each of its rows lies in a buffer that has `stride` pixels a row.
+    /// The indices of each of this rectangle's rows, in a buffer that has `stride` pixels a row.
     pub fn rows(self, stride: u32) -> impl Iterator<Item = std::ops::Range<usize>> {
         (self.y..self.bottom()).map(move |y| {
             let start = y as usize * stride as usize + self.x as usize;
@@ -178,9 +198,11 @@ impl FromStr for Rect {
     fn from_str(text: &str) -> Result<Self, String> {
         let numbers: Result<Vec<u32>, _> =
             text.split([',', 'x', 'X', '+']).map(|number| number.trim().parse()).collect();
-        let rect = match (numbers.as_deref(), text.matches(',').count(), text.matches('+').count())
-        {
-            (Ok(&[x, y, width, height]), 3, _) | (Ok(&[width, height, x, y]), 0, 2) => {
+        let commas = text.matches(',').count();
+        let pluses = text.matches('+').count();
+        let rect = match numbers.as_deref() {
+            Ok(&[x, y, width, height]) if commas == 3 => Self::new(x, y, width, height),
+            Ok(&[width, height, x, y]) if commas == 0 && pluses == 2 => {
                 Self::new(x, y, width, height)
             }
             _ => Self::default(),

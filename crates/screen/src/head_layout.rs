@@ -8,15 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::{Rect, Size};
 use crate::limits::MAX_HEADS;
 
+/// The user's word on how the guest arranges its heads, and how it maps the tablet onto them.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HeadLayout {
-    /// From top to bottom, and in each from left to right. Every head is in one.
+    /// Rows of heads from top to bottom, each from left to right. Every head is in exactly one row.
     rows: Vec<Vec<usize>>,
     /// The guest stretches the tablet over the first head alone. It does not clip what lies outside
     /// the tablet's range, though, and so that reaches the other heads.
     pub maps_tablet_to_first_head: bool,
 }
 
+/// All heads in one row, in order.
 impl Default for HeadLayout {
     fn default() -> Self {
         Self { rows: vec![(0..MAX_HEADS).collect()], maps_tablet_to_first_head: false }
@@ -24,21 +26,27 @@ impl Default for HeadLayout {
 }
 
 impl HeadLayout {
-    /// The place of each head that has a size.
+    /// Places the heads side by side and row under row. A head without a size gets no place.
     pub fn arrange(&self, size_of: impl Fn(usize) -> Option<Size>) -> [Option<Rect>; MAX_HEADS] {
-        let (mut places, mut y) = ([None; MAX_HEADS], 0);
+        let mut places = [None; MAX_HEADS];
+        let mut y = 0;
         for row in &self.rows {
-            let (mut x, mut height) = (0, 0);
-            for (head, size) in row.iter().filter_map(|&head| Some((head, size_of(head)?))) {
+            let mut x = 0;
+            let mut row_height = 0;
+            for &head in row {
+                let Some(size) = size_of(head) else { continue };
                 places[head] = Some(Rect { x, y, ..size.rect() });
-                (x, height) = (x + size.width, height.max(size.height));
+                x += size.width;
+                row_height = row_height.max(size.height);
             }
-            y += height;
+            y += row_height;
         }
         places
     }
 }
 
+/// Parses `weston`, `sway`, or rows of heads such as `1,0/2`. Heads that are not named go at the
+/// end of the first row.
 impl FromStr for HeadLayout {
     type Err = String;
 

@@ -1,17 +1,20 @@
-//! PNG files.
+//! Writing and reading PNG files.
 
 use std::io::{self, Cursor, Write};
 
 use super::{Frame, Image, Size};
 use crate::limits::MODE_SIDE;
 
+/// The size of the IDAT chunks that we write.
 const CHUNK_BYTES: usize = 64 << 10;
 
+/// Encodes a picture quickly, without alpha.
 pub fn encode(image: &Image) -> io::Result<Vec<u8>> {
     let rows = image.pixels.chunks(image.size.width.max(1) as usize);
     write(image.size, png::ColorType::Rgb, png::Compression::Fast, rows.map(to_rgb))
 }
 
+/// Encodes a frame quickly, without alpha, and without a copy of all its pixels.
 pub fn encode_frame(frame: &Frame) -> io::Result<Vec<u8>> {
     let mut pixels = Vec::new();
     let bands = frame.bands().map(|band| {
@@ -21,7 +24,8 @@ pub fn encode_frame(frame: &Frame) -> io::Result<Vec<u8>> {
     write(frame.size(), png::ColorType::Rgb, png::Compression::Fast, bands)
 }
 
-/// A small file, for keeping, with the pixels' top bytes as their alpha.
+/// Encodes a picture with the pixels' top bytes as their alpha. This is for files that are kept, so
+/// it takes longer and makes them smaller.
 pub fn encode_with_alpha(image: &Image) -> io::Result<Vec<u8>> {
     let rgba = image.pixels.iter().flat_map(|pixel| pixel.rotate_left(8).to_be_bytes());
     write(image.size, png::ColorType::Rgba, png::Compression::Balanced, [rgba.collect()])
@@ -30,7 +34,8 @@ pub fn encode_with_alpha(image: &Image) -> io::Result<Vec<u8>> {
 fn to_rgb(pixels: &[u32]) -> Vec<u8> {
     let mut rgb = vec![[0; 3]; pixels.len()];
     for (bytes, pixel) in rgb.iter_mut().zip(pixels) {
-        [_, bytes[0], bytes[1], bytes[2]] = pixel.to_be_bytes();
+        let [_, red, green, blue] = pixel.to_be_bytes();
+        *bytes = [red, green, blue];
     }
     rgb.into_flattened()
 }
@@ -47,7 +52,9 @@ fn write(
     encoder.set_compression(compression);
     let mut writer = encoder.write_header()?;
     let mut stream = writer.stream_writer_with_size(CHUNK_BYTES)?;
-    samples.into_iter().try_for_each(|part| stream.write_all(&part))?;
+    for part in samples {
+        stream.write_all(&part)?;
+    }
     stream.finish()?;
     writer.finish()?;
     Ok(file)
@@ -67,7 +74,7 @@ pub fn decode(file: &[u8]) -> io::Result<Image> {
     let samples = reader.output_color_type().0.samples();
     let mut bytes = vec![0; size.area() * samples];
     reader.next_frame(&mut bytes)?;
-    let pixel = |samples: &[u8]| match *samples {
+    let argb = |samples: &[u8]| match *samples {
         [grey] => [255, grey, grey, grey],
         [grey, alpha] => [alpha, grey, grey, grey],
         [red, green, blue] => [255, red, green, blue],
@@ -75,6 +82,6 @@ pub fn decode(file: &[u8]) -> io::Result<Image> {
     };
     Ok(Image {
         size,
-        pixels: bytes.chunks_exact(samples).map(pixel).map(u32::from_be_bytes).collect(),
+        pixels: bytes.chunks_exact(samples).map(argb).map(u32::from_be_bytes).collect(),
     })
 }

@@ -1,56 +1,81 @@
-//! A small copy of a picture, which is made from its parts as they come.
+//! Thumbnails: the small pictures in a list of machines.
 
-use super::{Frame, Image, Rect, Size};
-use crate::limits::THUMBNAIL_SIDE;
+use crate::{Frame, Image, Rect, Size};
 
-pub struct Thumbnail {
-    size: Size,
-    /// The side of the square of pixels that becomes one.
-    factor: u32,
-    /// For each of its pixels: how many have gone into it, and the sums of their red, green and blue.
-    sums: Vec<[u32; 4]>,
+/// The longest side of a thumbnail.
+const MAX_SIDE: u32 = 480;
+/// The most pixels that a [`ThumbnailBuilder`] keeps, which take 4 MiB.
+const MAX_SAMPLES: usize = 1 << 20;
+/// Marks a sample whose pixel has arrived. The top byte of a pixel is otherwise unused.
+const ARRIVED: u32 = 1 << 24;
+const RGB: u32 = 0xff_ffff;
+
+impl Frame {
+    /// This frame, shrunk by a whole factor until no side is longer than 480 pixels.
+    pub fn thumbnail(&self) -> Image {
+        self.shrunk(thumbnail_size(self.size()))
+    }
 }
 
-impl Thumbnail {
-    pub fn new(whole: Size) -> Self {
-        let factor = whole.width.max(whole.height).div_ceil(THUMBNAIL_SIDE).max(1);
-        let size = Size::new(whole.width.div_ceil(factor), whole.height.div_ceil(factor));
-        Self { size, factor, sums: vec![[0; 4]; size.area()] }
-    }
+/// Makes the thumbnail of a screen whose parts arrive in any order, in bounded memory.
+///
+/// A screen of up to a megapixel is kept whole. Of a larger one, only the pixels on a grid are kept.
+pub struct ThumbnailBuilder {
+    screen: Size,
+    /// The distance between two kept pixels, across and down.
+    step: u32,
+    samples: Image,
+}
 
-    pub fn of(frame: &Frame) -> Self {
-        let (mut thumbnail, mut pixels) = (Self::new(frame.size()), Vec::new());
-        for band in frame.bands() {
-            frame.read(band, &mut pixels);
-            thumbnail.add(band, &pixels);
+impl ThumbnailBuilder {
+    /// Starts with a black screen, none of which has arrived.
+    pub fn new(screen: Size) -> Self {
+        let mut step = 1;
+        while divided(screen, step).area() > MAX_SAMPLES {
+            step += 1;
         }
-        thumbnail
+        let size = divided(screen, step);
+        Self { screen, step, samples: Image { size, pixels: vec![0; size.area()] } }
     }
 
-    /// `area` must lie within the whole picture.
+    /// Draws `pixels` over `area`, which must lie within the screen.
     pub fn add(&mut self, area: Rect, pixels: &[u32]) {
+        let step = self.step as usize;
+        let first_x = area.x.next_multiple_of(self.step);
         for (y, row) in (area.y..).zip(pixels.chunks(area.width.max(1) as usize)) {
-            let sums = &mut self.sums[(y / self.factor * self.size.width) as usize..];
-            for (x, pixel) in (area.x..).zip(row) {
-                let parts = (pixel & 0xff_ffff | 1 << 24).to_be_bytes();
-                for (sum, part) in sums[(x / self.factor) as usize].iter_mut().zip(parts) {
-                    *sum = sum.saturating_add(part.into());
-                }
+            if !y.is_multiple_of(self.step) {
+                continue;
+            }
+            let start = y / self.step * self.samples.size.width + first_x / self.step;
+            let on_grid = row.iter().skip((first_x - area.x) as usize).step_by(step);
+            for (sample, pixel) in self.samples.pixels[start as usize..].iter_mut().zip(on_grid) {
+                *sample = (pixel & RGB) | ARRIVED;
             }
         }
     }
 
-    /// Whether something has been added to each of its pixels.
-    pub fn is_whole(&self) -> bool {
-        self.sums.iter().all(|[count, ..]| *count > 0)
+    /// Whether every pixel that counts for the thumbnail has arrived.
+    pub fn is_complete(&self) -> bool {
+        self.samples.pixels.iter().all(|sample| sample & ARRIVED != 0)
     }
 
+    /// The thumbnail, which is black where nothing has arrived.
     pub fn finish(self) -> Image {
-        let mean = |sums: [u32; 4]| {
-            u32::from_be_bytes(sums.map(|sum| (sum / sums[0].max(1)) as u8)) & 0xff_ffff
-        };
-        Image { size: self.size, pixels: self.sums.into_iter().map(mean).collect() }
+        let mut thumbnail = self.samples.scaled(thumbnail_size(self.screen));
+        for pixel in &mut thumbnail.pixels {
+            *pixel &= RGB;
+        }
+        thumbnail
     }
+}
+
+fn thumbnail_size(screen: Size) -> Size {
+    let factor = screen.width.max(screen.height).div_ceil(MAX_SIDE).max(1);
+    divided(screen, factor)
+}
+
+fn divided(size: Size, factor: u32) -> Size {
+    Size::new(size.width.div_ceil(factor), size.height.div_ceil(factor))
 }
 
 #[cfg(test)]
@@ -58,12 +83,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_pixel_is_the_mean_of_its_square_even_at_a_ragged_edge() {
-        let whole = Size::new(THUMBNAIL_SIDE + 1, 1);
-        let mut thumbnail = Thumbnail::new(whole);
-        thumbnail.add(Rect::new(0, 0, 2, 1), &[0xff_200000, 0x000040]);
-        thumbnail.add(Rect::new(THUMBNAIL_SIDE, 0, 1, 1), &[0xabcdef]);
-        let pixels = thumbnail.finish().pixels;
+    fn each_pixel_is_the_mean_of_its_square() {
+        let mut builder = ThumbnailBuilder::new(Size::new(2 * MAX_SIDE, 1));
+        builder.add(Rect::new(0, 0, 2, 1), &[0xff_200000, 0x000040]);
+        builder.add(Rect::new(2 * MAX_SIDE - 2, 0, 2, 1), &[0xabcdef; 2]);
+        let pixels = builder.finish().pixels;
         assert_eq!((pixels[0], pixels[1], pixels.last()), (0x100020, 0, Some(&0xabcdef)));
+    }
+
+    #[test]
+    fn memory_is_bounded_whatever_the_screen_s_size() {
+        for screen in [Size::new(8192, 8192), Size::new(65535, 1024), Size::new(1, 65535)] {
+            assert!(ThumbnailBuilder::new(screen).samples.pixels.len() <= MAX_SAMPLES);
+        }
+    }
+
+    #[test]
+    fn parts_off_the_grid_make_a_complete_thumbnail_with_ragged_edges() {
+        let screen = Size::new(1921, 1081);
+        let mut builder = ThumbnailBuilder::new(screen);
+        for part in screen.rect().pieces(Size::new(333, 77)) {
+            assert!(!builder.is_complete());
+            builder.add(part, &vec![0x2060a0; part.area()]);
+        }
+        assert!(builder.is_complete());
+        assert!(builder.finish() == Frame::solid(screen, 0x2060a0).thumbnail());
     }
 }

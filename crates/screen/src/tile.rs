@@ -16,19 +16,20 @@ use serde::{Deserialize, Serialize};
 use virtgpud_base::sync::lock;
 use vm_memory::{FileOffset, MmapRegion};
 
+/// The side of a tile, in pixels.
 pub const TILE: u32 = 64;
 const TILE_BYTES: u64 = size_of::<TilePixels>() as u64;
 /// The file grows, and is mapped, this many tiles at a time.
-const CHUNK: u32 = 1024;
+const CHUNK_TILES: u32 = 1024;
 
-/// Always 64 a row. At the edges of a frame, the pixels outside it mean nothing.
+/// A tile's pixels, always 64 a row. At the edges of a frame, the pixels outside it mean nothing.
 pub type TilePixels = [u32; (TILE * TILE) as usize];
 
 /// A tile's place in the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot(u32);
 
-/// Clones share their pixels.
+/// A square of pixels that is copied on write. Clones share their pixels.
 #[derive(Clone)]
 pub struct Tile(Arc<Storage>);
 
@@ -37,9 +38,12 @@ struct Storage {
     origin: Origin,
 }
 
+/// Where a tile's memory comes from, and so where it goes when the tile is dropped.
 enum Origin {
     Heap,
+    /// The file that this process shares.
     Pool(&'static Pool, Slot),
+    /// Another process's file, which is read-only here.
     Loan(Arc<Borrower>, Slot),
 }
 
@@ -49,8 +53,8 @@ unsafe impl Send for Storage {}
 unsafe impl Sync for Storage {}
 
 impl Tile {
-    /// Its pixels are zero, or those of an earlier tile.
-    fn spare() -> Self {
+    /// A new tile whose pixels are zero, or left over from an earlier tile.
+    fn allocate() -> Self {
         Self(Arc::new(match POOL.get() {
             Some(pool) => pool.take(),
             None => Storage {
@@ -60,13 +64,15 @@ impl Tile {
         }))
     }
 
+    /// A new tile of one colour.
     #[inline]
     pub fn solid(colour: u32) -> Self {
-        let mut tile = Self::spare();
+        let mut tile = Self::allocate();
         tile.make_mut().fill(colour);
         tile
     }
 
+    /// Whether both are clones of one tile. This does not compare pixels.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -76,14 +82,16 @@ impl Tile {
         Arc::get_mut(&mut self.0).is_none_or(|storage| matches!(storage.origin, Origin::Loan(..)))
     }
 
+    /// The pixels for writing. A shared tile is first replaced by a copy.
     pub fn make_mut(&mut self) -> &mut TilePixels {
         self.make_mut_keeping((TILE * TILE) as usize)
     }
 
-    /// The same, but a copy keeps only the first `count` pixels. The caller must write all the others.
+    /// Like [`Self::make_mut`], but a copy keeps only the first `count` pixels. The caller must
+    /// write all the others.
     pub fn make_mut_keeping(&mut self, count: usize) -> &mut TilePixels {
         if self.is_shared() {
-            let mut copy = Self::spare();
+            let mut copy = Self::allocate();
             copy.make_mut()[..count].copy_from_slice(&self[..count]);
             *self = copy;
         }
@@ -91,7 +99,7 @@ impl Tile {
         unsafe { &mut *self.0.pixels.as_ptr() }
     }
 
-    /// Where another process can find it, if it was made after [`share_tiles`].
+    /// Where another process can find this tile, if it was made after [`share_tiles`].
     pub fn slot(&self) -> Option<Slot> {
         match self.0.origin {
             Origin::Pool(_, slot) => Some(slot),
@@ -112,7 +120,7 @@ impl Deref for Tile {
 impl Drop for Storage {
     fn drop(&mut self) {
         match &self.origin {
-            // SAFETY: `Tile::spare` has leaked this box.
+            // SAFETY: `Tile::allocate` has leaked this box.
             Origin::Heap => drop(unsafe { Box::from_raw(self.pixels.as_ptr()) }),
             Origin::Pool(pool, slot) => pool.put_back(*slot),
             Origin::Loan(borrower, slot) => (borrower.give_back)(*slot),
@@ -132,9 +140,11 @@ impl Chunks {
         Self { file: Arc::new(file), protection, mapped: Vec::new() }
     }
 
-    /// The file must reach to the end of the slot's chunk. The pointer is valid while `self` lives.
+    /// The address of a slot's pixels, which is valid while `self` lives. The file must reach to
+    /// the end of the slot's chunk.
     fn find(&mut self, Slot(slot): Slot) -> io::Result<NonNull<TilePixels>> {
-        let (chunk, bytes) = ((slot / CHUNK) as usize, u64::from(CHUNK) * TILE_BYTES);
+        let chunk = (slot / CHUNK_TILES) as usize;
+        let bytes = u64::from(CHUNK_TILES) * TILE_BYTES;
         while self.mapped.len() <= chunk {
             let place = FileOffset::from_arc(self.file.clone(), self.mapped.len() as u64 * bytes);
             let region =
@@ -142,7 +152,7 @@ impl Chunks {
             self.mapped.push(region.map_err(io::Error::other)?);
         }
         let first = self.mapped[chunk].as_ptr().cast::<TilePixels>();
-        NonNull::new(first.wrapping_add((slot % CHUNK) as usize))
+        NonNull::new(first.wrapping_add((slot % CHUNK_TILES) as usize))
             .ok_or(io::ErrorKind::InvalidData.into())
     }
 }
@@ -155,30 +165,36 @@ pub fn share_tiles(file: File) {
     let _ = POOL.set(Pool(Mutex::new(Slots {
         chunks,
         spare: BTreeSet::new(),
-        most_spare: 0,
+        max_spare: 0,
         empty: BTreeSet::new(),
     })));
 }
 
 /// Lets this much of the unused tiles stay in memory, since a new page costs more than its pixels.
 pub fn keep_spare_tiles(bytes: u64) {
-    POOL.get().inspect(|pool| lock(&pool.0).most_spare = (bytes / TILE_BYTES) as usize);
+    if let Some(pool) = POOL.get() {
+        lock(&pool.0).max_spare = (bytes / TILE_BYTES) as usize;
+    }
 }
 
 /// Gives the memory of all unused tiles back to the kernel.
 pub fn trim_tiles() {
-    POOL.get().inspect(|pool| lock(&pool.0).keep_spare(0));
+    if let Some(pool) = POOL.get() {
+        lock(&pool.0).keep_spare(0);
+    }
 }
 
+/// The allocator of tiles in the shared file.
 struct Pool(Mutex<Slots>);
 
-/// The lowest are taken first, so that the tiles of a frame lie in a row, which is quicker to walk.
+/// The file's unused slots. The lowest are taken first, so that the tiles of a frame lie in a row,
+/// which is quicker to walk.
 struct Slots {
     chunks: Chunks,
-    /// Unused, but still in memory.
+    /// Unused slots whose pages are still in memory.
     spare: BTreeSet<Slot>,
-    most_spare: usize,
-    /// Holes in the file.
+    max_spare: usize,
+    /// Unused slots that are holes in the file.
     empty: BTreeSet<Slot>,
 }
 
@@ -192,8 +208,8 @@ impl Pool {
     fn put_back(&self, slot: Slot) {
         let mut slots = lock(&self.0);
         slots.spare.insert(slot);
-        let most = slots.most_spare;
-        slots.keep_spare(most);
+        let max = slots.max_spare;
+        slots.keep_spare(max);
     }
 }
 
@@ -203,14 +219,15 @@ impl Slots {
             if let Some(slot) = self.spare.pop_first().or_else(|| self.empty.pop_first()) {
                 return Ok((slot, self.chunks.find(slot)?));
             }
-            let first = self.chunks.mapped.len() as u32 * CHUNK;
-            self.chunks.file.set_len(u64::from(first + CHUNK) * TILE_BYTES)?;
-            self.empty.extend((first..first + CHUNK).map(Slot));
+            let first = self.chunks.mapped.len() as u32 * CHUNK_TILES;
+            self.chunks.file.set_len(u64::from(first + CHUNK_TILES) * TILE_BYTES)?;
+            self.empty.extend((first..first + CHUNK_TILES).map(Slot));
         }
     }
 
-    fn keep_spare(&mut self, most: usize) {
-        while self.spare.len() > most
+    /// Punches holes for spare slots until no more than `max` are left.
+    fn keep_spare(&mut self, max: usize) {
+        while self.spare.len() > max
             && let Some(slot) = self.spare.pop_last()
         {
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
@@ -233,6 +250,7 @@ impl Borrower {
         Arc::new(Self { chunks, give_back: Box::new(give_back) })
     }
 
+    /// The tile that the lender has put in `slot`. Call this once for each loan.
     pub fn borrow(self: &Arc<Self>, slot: Slot) -> io::Result<Tile> {
         let pixels = lock(&self.chunks).find(slot)?;
         Ok(Tile(Arc::new(Storage { pixels, origin: Origin::Loan(self.clone(), slot) })))

@@ -3,7 +3,7 @@
 //! A screen has many backgrounds, light and dark. So a pixel's ink is how far it is from the most usual
 //! colour around it. Borders and the edges of buttons are then rubbed out, or they would be read as letters.
 
-use virtgpud_screen::{Image, Rect, Size};
+use virtgpud_screen::{Image, Size, scale};
 
 /// In each column, this many rows share one background: the median of the pixels up to `REACH` away.
 const CELL: usize = 2;
@@ -26,17 +26,9 @@ impl Page {
     pub fn of(picture: &Image, reduction: u32) -> Self {
         let size = Size::new(picture.size.width / reduction, picture.size.height / reduction);
         let (width, height) = (size.width as usize, size.height as usize);
-        let mean = |at: u32| {
-            let block = Rect::new(
-                at % size.width * reduction,
-                at / size.width * reduction,
-                reduction,
-                reduction,
-            );
-            let pixels = block.rows(picture.size.width).flat_map(|row| &picture.pixels[row]);
-            (pixels.map(|&pixel| brightness(pixel)).sum::<u32>() / reduction.pow(2)) as u8
-        };
-        let grey: Vec<_> = (0..size.area() as u32).map(mean).collect();
+        let grey: Vec<u8> = picture.pixels.iter().copied().map(brightness).collect();
+        let whole_blocks = Size::new(size.width * reduction, size.height * reduction);
+        let grey = scale::grey(&grey, picture.size, whole_blocks, size);
         let mut ink = contrast(&grey, width, height);
         rub_out_rules(&mut ink, width, height);
         darken(&mut ink, width, height);
@@ -50,31 +42,17 @@ impl Page {
 
     /// A PGM file, enlarged by linear interpolation.
     pub fn file(&self, scale: u32) -> Vec<u8> {
-        // For each new pixel along a side: the old pixels around it, and the second one's weight of 256.
-        let samples = |side: u32| -> Vec<(usize, usize, u32)> {
-            let sample = |at: u32| {
-                let place = ((2 * at + 1) * 128 / scale).saturating_sub(128);
-                ((place >> 8) as usize, ((place >> 8) + 1).min(side - 1) as usize, place & 255)
-            };
-            (0..side * scale).map(sample).collect()
-        };
-        let (columns, rows) = (samples(self.size.width), samples(self.size.height));
-        let mut file = format!("P5 {} {} 255\n", columns.len(), rows.len()).into_bytes();
-        let mix = |a: u32, b: u32, weight: u32| a * (256 - weight) + b * weight;
-        for (above, below, down) in rows {
-            let [above, below] = [above, below].map(|y| &self.ink[y * self.size.width as usize..]);
-            file.extend(columns.iter().map(|&(left, right, across)| {
-                let along = |row: &[u8]| mix(row[left].into(), row[right].into(), across);
-                255 - (mix(along(above), along(below), down) >> 16) as u8
-            }));
-        }
+        let size = Size::new(self.size.width * scale, self.size.height * scale);
+        let ink = scale::grey(&self.ink, self.size, self.size, size);
+        let mut file = format!("P5 {} {} 255\n", size.width, size.height).into_bytes();
+        file.extend(ink.iter().map(|ink| 255 - ink));
         file
     }
 }
 
-fn brightness(pixel: u32) -> u32 {
+fn brightness(pixel: u32) -> u8 {
     let [blue, green, red, _] = pixel.to_le_bytes().map(u32::from);
-    (77 * red + 120 * green + 59 * blue) >> 8
+    ((77 * red + 120 * green + 59 * blue) >> 8) as u8
 }
 
 /// How far each pixel's brightness is from the median around it.

@@ -110,29 +110,18 @@ fn letterbox(frame: Option<&Frame>, size: Size, band: Rect, canvas: &mut [u32]) 
     }
     canvas.fill(0);
     let Some(frame) = frame else { return };
-    let (whole, shown) = (frame.size(), shrunk_to_fit(frame.size(), size));
+    let shown = shrunk_to_fit(frame.size(), size);
     let place = Rect {
         x: (size.width - shown.width) / 2,
         y: (size.height - shown.height) / 2,
         ..shown.rect()
     };
     let Some(part) = place.intersection(band) else { return };
-    // The source pixels that fall into one of ours, along one axis.
-    let span = |at: u32, from: u32, to: u32| {
-        (at * from / to, ((at + 1) * from).div_ceil(to) - at * from / to)
-    };
-    let mut source = Vec::new();
-    for (y, row) in (part.y - place.y..).zip(part.relative_to(band).rows(size.width)) {
-        let (top, height) = span(y, whole.height, shown.height);
-        frame.read(Rect::new(0, top, whole.width, height), &mut source);
-        for (x, pixel) in (0..).zip(&mut canvas[row]) {
-            let (left, width) = span(x, whole.width, shown.width);
-            let rows = Rect::new(left, 0, width, height).rows(whole.width);
-            let sums = rows
-                .flat_map(|row| &source[row])
-                .fold([0; 3], |sums, pixel| [0, 1, 2].map(|i| sums[i] + (pixel >> (8 * i) & 255)));
-            *pixel = (0..3).map(|i| (sums[i] / (width * height)) << (8 * i)).sum();
-        }
+    let mut pixels = Vec::new();
+    frame.read_shrunk(shown, part.y - place.y..part.bottom() - place.y, &mut pixels);
+    let rows = part.relative_to(band).rows(size.width);
+    for (row, pixels) in rows.zip(pixels.chunks(shown.width as usize)) {
+        canvas[row].copy_from_slice(pixels);
     }
 }
 

@@ -9,7 +9,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use tokio::task::spawn_blocking;
 use virtgpud_control::{ApiError, ErrorCode, Status};
-use virtgpud_screen::{Thumbnail, png};
+use virtgpud_screen::png;
 use virtgpud_viewer::About;
 
 use super::Server;
@@ -52,7 +52,7 @@ pub async fn thumbnail(rights: Rights) -> Result<impl IntoResponse, ApiError> {
     let Some(frame) = screens.capture(0).await.frame else {
         return Err(ApiError::new(ErrorCode::NoPicture, screens.signal(0).reason()));
     };
-    let encoding = spawn_blocking(move || png::encode(&Thumbnail::of(&frame).finish()));
+    let encoding = spawn_blocking(move || png::encode(&frame.thumbnail()));
     let file = encoding.await.map_err(io::Error::from)??;
     Ok(([(header::CONTENT_TYPE, "image/png")], file))
 }

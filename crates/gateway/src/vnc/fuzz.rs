@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 use virtgpud_fuzzing::Choices;
 use virtgpud_ipc::gateway::VncServer;
 use virtgpud_rfb::{encoding, rect_header};
-use virtgpud_screen::{Rect, Thumbnail};
+use virtgpud_screen::{Rect, ThumbnailBuilder};
 
 use super::updates::{self, PIXEL_FORMAT, Piece};
 use super::{Workstation, handshake};
@@ -36,10 +36,10 @@ async fn watch(server: Vec<u8>, has_password: bool) -> anyhow::Result<()> {
     let connection = handshake::run(Box::new(stream), &workstation, &[]).await?;
     let (mut size, (sender, mut pieces)) = (connection.size, mpsc::channel(1));
     let check = async move {
-        let mut thumbnail = Thumbnail::new(size);
+        let mut thumbnail = ThumbnailBuilder::new(size);
         while let Some(piece) = pieces.recv().await {
             match piece {
-                Piece::Size(new) => (size, thumbnail) = (new, Thumbnail::new(new)),
+                Piece::Size(new) => (size, thumbnail) = (new, ThumbnailBuilder::new(new)),
                 Piece::Pixels(area, pixels) => {
                     assert!(size.rect().contains(area) && pixels.len() == area.area());
                     thumbnail.add(area, &pixels);

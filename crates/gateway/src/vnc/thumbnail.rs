@@ -6,7 +6,7 @@ use tokio::io::{AsyncWrite, split};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use virtgpud_rfb::encoding::{RAW, ZRLE};
-use virtgpud_screen::{Size, Thumbnail, png};
+use virtgpud_screen::{Size, ThumbnailBuilder, png};
 
 use super::handshake::{Connection, send};
 use super::updates::{self, Piece};
@@ -31,8 +31,8 @@ async fn collect(
     mut server: impl AsyncWrite + Unpin,
     mut pieces: mpsc::Receiver<Piece>,
     size: Size,
-) -> Result<Thumbnail> {
-    let mut thumbnail = Thumbnail::new(size);
+) -> Result<ThumbnailBuilder> {
+    let mut thumbnail = ThumbnailBuilder::new(size);
     let mut has_pixels = false;
     send(&mut server, &updates::request(size, false)).await?;
     loop {
@@ -42,7 +42,7 @@ async fn collect(
                 thumbnail.add(area, &pixels);
                 has_pixels = true;
             }
-            Some(Piece::End) if thumbnail.is_whole() => return Ok(thumbnail),
+            Some(Piece::End) if thumbnail.is_complete() => return Ok(thumbnail),
             Some(Piece::End) => {
                 send(&mut server, &updates::request(size, has_pixels)).await?;
                 // What no monitor shows may never come.

@@ -9,26 +9,27 @@ impl Frame {
         if self.size != earlier.size {
             return vec![self.size.rect()];
         }
+        // Each run joins the changes in neighbouring tiles of one row.
         let mut runs: Vec<Rect> = Vec::new();
         for (index, tile) in self.tiles_since(Some(earlier)) {
             let part = Part::whole(self.size, index);
-            let inner = difference(tile, earlier.tile(&part));
-            let Some(inner) = inner.and_then(|inner| inner.intersection(part.in_tile)) else {
-                continue;
-            };
-            let change = Rect { x: part.in_area.x + inner.x, y: part.in_area.y + inner.y, ..inner };
+            let Some(bounds) = difference(tile, earlier.tile(&part)) else { continue };
+            // A tile at the edge has pixels outside the frame, which mean nothing.
+            let Some(bounds) = bounds.intersection(part.in_tile) else { continue };
+            let change =
+                Rect { x: part.in_area.x + bounds.x, y: part.in_area.y + bounds.y, ..bounds };
             match runs.last_mut() {
-                Some(run)
-                    if run.y / TILE == change.y / TILE
-                        && (run.right() - 1) / TILE + 1 == change.x / TILE =>
-                {
-                    *run = run.union(change);
-                }
+                Some(run) if is_in_next_tile(*run, change) => *run = run.union(change),
                 _ => runs.push(change),
             }
         }
         join_vertically(runs)
     }
+}
+
+/// Whether `change` lies in the tile to the right of the one where `run` ends.
+fn is_in_next_tile(run: Rect, change: Rect) -> bool {
+    run.y / TILE == change.y / TILE && (run.right() - 1) / TILE + 1 == change.x / TILE
 }
 
 /// The bounds of the pixels in which two tiles differ.
@@ -39,7 +40,9 @@ fn difference(a: &Tile, b: &Tile) -> Option<Rect> {
     // The bits that differ anywhere in each column.
     let mut columns = [0; SIDE];
     for (a, b) in a[top..=bottom].iter().zip(&b[top..=bottom]) {
-        (0..SIDE).for_each(|x| columns[x] |= a[x] ^ b[x]);
+        for x in 0..SIDE {
+            columns[x] |= a[x] ^ b[x];
+        }
         if columns[0] != 0 && columns[SIDE - 1] != 0 {
             break;
         }

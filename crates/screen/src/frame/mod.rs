@@ -6,39 +6,22 @@ mod write;
 use std::sync::Arc;
 
 pub use self::write::PIECE;
-use super::{Pixels, Rect, Size, TILE, Tile};
+use super::{Image, Pixels, Rect, Size, TILE, Tile};
 
+/// The side of a tile, as an index.
 const SIDE: usize = TILE as usize;
 
-/// One head's picture. Clones share whole rows of tiles, and a clone never changes.
+/// One head's picture.
+///
+/// Clones share whole rows of tiles, and writing to one frame never changes its clones.
 #[derive(Clone)]
 pub struct Frame {
     size: Size,
     rows: Vec<Arc<[Tile]>>,
 }
 
-/// A picture in one piece, row after row.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Image {
-    pub size: Size,
-    pub pixels: Vec<u32>,
-}
-
-impl Image {
-    /// The part in `region`, or all. Fails with the reason if that is not within it.
-    pub fn cut(self, region: Option<Rect>) -> Result<Self, String> {
-        let area = self.size.region(region)?;
-        let pixels = area.rows(self.size.width).flat_map(|row| &self.pixels[row]);
-        Ok(Self { size: area.size(), pixels: pixels.copied().collect() })
-    }
-}
-
-/// Whether a pixel of a reference picture counts: it does unless it is more than half transparent.
-pub fn is_opaque(pixel: u32) -> bool {
-    pixel >> 24 >= 128
-}
-
 impl Frame {
+    /// A frame of one colour, which takes the memory of one tile.
     pub fn solid(size: Size, colour: u32) -> Self {
         let row = vec![Tile::solid(colour); size.width.div_ceil(TILE) as usize].into();
         Self { size, rows: vec![row; size.height.div_ceil(TILE) as usize] }
@@ -52,7 +35,8 @@ impl Frame {
         &mut Arc::make_mut(&mut self.rows[part.row])[part.column]
     }
 
-    /// The tiles that it does not share with `earlier`, each with its index.
+    /// The tiles that this frame does not share with `earlier`, each with its index, counted row by
+    /// row. Without an earlier frame of the same size, that is all of them.
     pub fn tiles_since<'a>(
         &'a self,
         earlier: Option<&'a Self>,
@@ -60,13 +44,15 @@ impl Frame {
         let earlier = earlier.filter(|earlier| earlier.size == self.size);
         self.rows.iter().enumerate().flat_map(move |(y, row)| {
             let old = earlier.map(|earlier| &earlier.rows[y]);
-            let columns = if old.is_some_and(|old| Arc::ptr_eq(old, row)) { 0 } else { row.len() };
+            let is_row_shared = old.is_some_and(|old| Arc::ptr_eq(old, row));
+            let columns = if is_row_shared { 0 } else { row.len() };
             (0..columns)
                 .filter(move |&x| old.is_none_or(|old| !old[x].is_same(&row[x])))
                 .map(move |x| ((y * row.len() + x) as u32, &row[x]))
         })
     }
 
+    /// Replaces the tile at `index`, as [`Self::tiles_since`] counts them.
     pub fn set_tile(&mut self, index: u32, tile: Tile) {
         let part = Part::whole(self.size, index);
         *self.tile_mut(&part) = tile;
@@ -89,25 +75,28 @@ impl Frame {
         self.read_into(area, out);
     }
 
+    /// Copies the pixels of `area`, which must lie within the frame, to the start of `out`.
     pub fn read_into(&self, area: Rect, out: &mut [u32]) {
         assert!(self.size.rect().contains(area), "{area} is outside a frame of {}", self.size);
-        let (column, skip) = (area.x as usize / SIDE, area.x as usize % SIDE);
+        let first_column = area.x as usize / SIDE;
+        let skip = area.x as usize % SIDE;
+        let out_rows = out[..area.area()].chunks_mut(area.width.max(1) as usize);
         // Row by row, the CPU fetches from all the tiles of a band at once.
-        for (y, out) in
-            (area.y as usize..).zip(out[..area.area()].chunks_mut(area.width.max(1) as usize))
-        {
-            let mut rows = self.rows[y / SIDE][column..]
-                .iter()
-                .map(|tile| &tile.as_chunks::<SIDE>().0[y % SIDE]);
-            let (first, rest) = out.split_at_mut(out.len().min(SIDE - skip));
-            rows.next().inspect(|row| first.copy_from_slice(&row[skip..][..first.len()]));
-            rest.chunks_mut(SIDE)
-                .zip(rows)
-                .for_each(|(out, row)| out.copy_from_slice(&row[..out.len()]));
+        for (y, out_row) in (area.y as usize..).zip(out_rows) {
+            let tiles = &self.rows[y / SIDE][first_column..];
+            let mut tile_rows = tiles.iter().map(|tile| &tile.as_chunks::<SIDE>().0[y % SIDE]);
+            // The area may begin within its first tile.
+            let (first, rest) = out_row.split_at_mut(out_row.len().min(SIDE - skip));
+            if let Some(tile_row) = tile_rows.next() {
+                first.copy_from_slice(&tile_row[skip..][..first.len()]);
+            }
+            for (piece, tile_row) in rest.chunks_mut(SIDE).zip(tile_rows) {
+                piece.copy_from_slice(&tile_row[..piece.len()]);
+            }
         }
     }
 
-    /// Its rows of tiles. Reading one at a time spares a copy of the whole picture.
+    /// The area of each row of tiles. Reading one at a time spares a copy of the whole picture.
     pub fn bands(&self) -> impl Iterator<Item = Rect> + use<> {
         self.size.rect().pieces(Size::new(self.size.width, TILE))
     }
@@ -118,20 +107,23 @@ impl Frame {
             .flat_map(|part| part.in_tile.rows(TILE).map(move |row| &self.tile(&part)[row]))
             .peekable();
         let colour = rows.peek()?[0];
-        rows.all(|row| row.iter().fold(0, |bits, pixel| bits | (pixel ^ colour)) == 0)
-            .then_some(colour)
+        // Without an early exit within a row, the loop is vectorised.
+        let is_solid = |row: &[u32]| row.iter().fold(0, |bits, pixel| bits | (pixel ^ colour)) == 0;
+        rows.all(is_solid).then_some(colour)
     }
 
-    /// The same picture, with its right and bottom edges moved. New space is black.
+    /// A copy of this frame whose right and bottom edges are moved to `size`. New space is black.
     pub fn cropped_or_padded(&self, size: Size) -> Self {
-        let (mut frame, mut pixels) = (Self::solid(size, 0), Vec::new());
+        let mut frame = Self::solid(size, 0);
         if let Some(common) = size.rect().intersection(self.size.rect()) {
+            let mut pixels = Vec::new();
             self.read(common, &mut pixels);
             frame.update(common, Pixels::packed(&pixels, common.width));
         }
         frame
     }
 
+    /// Copies all pixels into one array.
     pub fn to_image(&self) -> Image {
         let mut pixels = Vec::new();
         self.read(self.size.rect(), &mut pixels);
@@ -139,21 +131,25 @@ impl Frame {
     }
 }
 
-/// Where one tile meets an area.
+/// The part of an area that lies in one tile.
 #[derive(Clone, Copy)]
 struct Part {
+    /// The tile's place in the frame, counted in tiles.
     row: usize,
     column: usize,
+    /// The part, measured from the tile's corner.
     in_tile: Rect,
+    /// The part, measured from the area's corner.
     in_area: Rect,
     /// The area covers all of the tile that is in the frame.
     is_whole: bool,
 }
 
 impl Part {
-    /// `common` is what one tile of a frame of `size` has of `area`.
+    /// `common` is the intersection of `area` with one tile of a frame of `size`.
     fn new(size: Size, area: Rect, common: Rect) -> Self {
-        let (column, row) = (common.x / TILE, common.y / TILE);
+        let column = common.x / TILE;
+        let row = common.y / TILE;
         Self {
             row: row as usize,
             column: column as usize,
@@ -164,15 +160,17 @@ impl Part {
         }
     }
 
-    /// Where a tile meets the whole frame.
+    /// The part of a whole frame that lies in the tile at `index`.
     fn whole(size: Size, index: u32) -> Self {
         let columns = size.width.div_ceil(TILE);
-        let (x, y) = (index % columns * TILE, index / columns * TILE);
+        let x = index % columns * TILE;
+        let y = index / columns * TILE;
         let common = Rect::new(x, y, TILE.min(size.width - x), TILE.min(size.height - y));
         Self::new(size, size.rect(), common)
     }
 }
 
+/// Cuts `area`, which must lie within a frame of `size`, along the edges of the tiles.
 fn tiles_in(size: Size, area: Rect) -> impl Iterator<Item = Part> {
     assert!(size.rect().contains(area), "{area} is outside a frame of {size}");
     area.grid(size, TILE).map(move |(_, common)| Part::new(size, area, common))

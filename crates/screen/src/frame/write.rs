@@ -10,21 +10,29 @@ use crate::tile::TilePixels;
 use crate::{PixelFormat, Pixels, Rect, TILE, Tile};
 
 const RGB: u32 = 0x00ff_ffff;
-/// Pixels that are read at once: few enough to be worked on while the next are fetched.
+/// The most pixels that are read from a source at once: few enough to be worked on while the next
+/// are fetched.
 pub const PIECE: u32 = 8 * TILE;
 
 /// A tile of the band that is being written.
 enum Target<'a> {
     /// No row has differed so far.
     Kept(&'a mut Tile),
+    /// A row has differed, so the frame now has these pixels to itself.
     Changed(&'a mut TilePixels),
 }
 
-/// Where a piece of a row goes.
+#[inline]
+fn is_kept(target: &Option<Target>) -> bool {
+    matches!(target, Some(Target::Kept(_)))
+}
+
+/// A piece of one row that is being written, and where in the frame it starts.
 #[derive(Clone, Copy)]
-struct Row {
+struct RowPiece {
     x: u32,
     y: u32,
+    /// False if the source knows that the frame has these pixels already.
     may_differ: bool,
     /// The rows below it will follow, down to the end of its tiles.
     has_all_below: bool,
@@ -39,8 +47,10 @@ impl Frame {
         })
     }
 
-    /// The same from a source that must be copied to be read. `read` fills in the pixels from an `x`
-    /// and a `y` on. It is asked row by row, and never across a multiple of [`PIECE`].
+    /// Like [`Self::update`], for a source that must be copied to be read.
+    ///
+    /// `read(x, y, piece)` fills `piece` with the pixels from that position on. It is called row by
+    /// row, and a piece never crosses a multiple of [`PIECE`].
     pub fn update_from(
         &mut self,
         area: Rect,
@@ -53,7 +63,8 @@ impl Frame {
         })
     }
 
-    /// The same, where `read` returns false if it knows that the frame has those pixels already.
+    /// Like [`Self::update_from`], but `read` returns false if it knows that the frame has those
+    /// pixels already, which spares comparing them. It must fill the piece in either case.
     pub fn update_with_hints(
         &mut self,
         area: Rect,
@@ -61,53 +72,58 @@ impl Frame {
         mut read: impl FnMut(u32, u32, &mut [u32]) -> bool,
     ) -> bool {
         assert!(self.size.rect().contains(area), "{area} is outside a frame of {}", self.size);
-        let (mut buffer, mut is_changed) = ([0; PIECE as usize], false);
-        let first = area.x / TILE;
+        let mut buffer = [0; PIECE as usize];
+        let mut is_changed = false;
+        let first_column = area.x / TILE;
         for band in cuts(area.y, area.bottom(), TILE) {
             let tiles = Arc::make_mut(&mut self.rows[band.start as usize / SIDE]);
-            let tiles = &mut tiles[first as usize..area.right().div_ceil(TILE) as usize];
+            let tiles = &mut tiles[first_column as usize..area.right().div_ceil(TILE) as usize];
+            // A target is `None` only for the moment in which it turns from kept to changed.
             let mut targets: Vec<_> =
                 tiles.iter_mut().map(|tile| Some(Target::Kept(tile))).collect();
             for y in band.clone() {
                 for piece in cuts(area.x, area.right(), PIECE) {
-                    let (pixels, columns) = (
-                        &mut buffer[..piece.len()],
-                        piece.start / TILE - first..piece.end.div_ceil(TILE) - first,
-                    );
+                    let pixels = &mut buffer[..piece.len()];
+                    let columns =
+                        piece.start / TILE - first_column..piece.end.div_ceil(TILE) - first_column;
                     let may_differ = read(piece.start, y, pixels);
                     let targets = &mut targets[columns.start as usize..columns.end as usize];
-                    if !may_differ && targets.iter().all(|it| matches!(it, Some(Target::Kept(_)))) {
+                    if !may_differ && targets.iter().all(is_kept) {
                         continue;
                     }
-                    // A copy of the loops for each format lets the compiler vectorise them.
-                    let row = Row {
+                    let row = RowPiece {
                         x: piece.start,
                         y,
                         may_differ,
                         has_all_below: band.end.is_multiple_of(TILE),
                     };
+                    // A copy of the loops for each format lets the compiler vectorise them.
                     with_wide_vectors(
                         #[inline(always)]
                         || match format {
-                            Bgra => row.write(targets, pixels, |it| Bgra.to_argb(it) & RGB),
-                            Argb => row.write(targets, pixels, |it| Argb.to_argb(it) & RGB),
-                            Rgba => row.write(targets, pixels, |it| Rgba.to_argb(it) & RGB),
-                            Abgr => row.write(targets, pixels, |it| Abgr.to_argb(it) & RGB),
+                            Bgra => row.write(targets, pixels, |pixel| Bgra.to_argb(pixel) & RGB),
+                            Argb => row.write(targets, pixels, |pixel| Argb.to_argb(pixel) & RGB),
+                            Rgba => row.write(targets, pixels, |pixel| Rgba.to_argb(pixel) & RGB),
+                            Abgr => row.write(targets, pixels, |pixel| Abgr.to_argb(pixel) & RGB),
                         },
                     );
                 }
             }
-            is_changed |= targets.iter().any(|it| matches!(it, Some(Target::Changed(_))));
+            is_changed |= !targets.iter().all(is_kept);
         }
         is_changed
     }
 
-    /// Makes `area` the same as in `source`, which has the same size, and returns whether that was a
-    /// change. The two then share those tiles, so that the next time they need not be compared.
+    /// Copies `area` from `source`, a frame of the same size, and returns whether that changed a
+    /// pixel.
+    ///
+    /// Afterwards the two frames share the tiles that the area covers wholly, so that the next call
+    /// need not compare them. That is why `source` is mutable.
     pub fn adopt(&mut self, area: Rect, source: &mut Self) -> bool {
         let mut changed = false;
         for part in tiles_in(self.size, area) {
-            let (ours, theirs) = (self.tile(&part), source.tile(&part));
+            let ours = self.tile(&part);
+            let theirs = source.tile(&part);
             if ours.is_same(theirs) {
                 continue;
             }
@@ -117,9 +133,9 @@ impl Frame {
                 (true, false) => *source.tile_mut(&part) = ours.clone(),
                 (false, true) => {
                     let ours = self.tile_mut(&part).make_mut();
-                    part.in_tile
-                        .rows(TILE)
-                        .for_each(|row| ours[row.clone()].copy_from_slice(&theirs[row]));
+                    for row in part.in_tile.rows(TILE) {
+                        ours[row.clone()].copy_from_slice(&theirs[row]);
+                    }
                 }
                 (false, false) => {}
             }
@@ -129,8 +145,8 @@ impl Frame {
     }
 }
 
-impl Row {
-    /// `targets` are the tiles that `pixels` reach into.
+impl RowPiece {
+    /// Writes `pixels` into `targets`, which are the tiles that they reach into.
     #[inline(always)]
     fn write(
         self,
@@ -138,15 +154,16 @@ impl Row {
         pixels: &[u32],
         convert: impl Fn(u32) -> u32 + Copy,
     ) {
-        let (mut skip, mut pixels) = (self.x as usize % SIDE, pixels);
+        let mut skip = self.x as usize % SIDE;
+        let mut pixels = pixels;
         for target in targets {
-            let (at, new) = (self.y as usize % SIDE * SIDE + skip, pixels);
+            let at = self.y as usize % SIDE * SIDE + skip;
             // With a fixed length, the loops become a few vector instructions.
-            pixels = if let (0, Some((new, rest))) = (skip, new.split_first_chunk::<SIDE>()) {
+            pixels = if let (0, Some((new, rest))) = (skip, pixels.split_first_chunk::<SIDE>()) {
                 self.write_tile(target, at, new, convert);
                 rest
             } else {
-                let (new, rest) = new.split_at(new.len().min(SIDE - skip));
+                let (new, rest) = pixels.split_at(pixels.len().min(SIDE - skip));
                 self.write_tile(target, at, new, convert);
                 rest
             };
@@ -154,6 +171,7 @@ impl Row {
         }
     }
 
+    /// Writes `new` at the index `at` of one tile. A kept tile is unshared only if that changes it.
     #[inline(always)]
     fn write_tile(
         self,
@@ -180,12 +198,14 @@ impl Row {
         if let Some(Target::Changed(tile)) = target {
             // Stores to so many tiles in turn would each wait for their line of memory.
             prefetch(tile.as_ptr().wrapping_add(at + SIDE).cast(), size_of_val(new));
-            tile[at..][..new.len()].iter_mut().zip(new).for_each(|(old, &new)| *old = convert(new));
+            for (old, &new) in tile[at..][..new.len()].iter_mut().zip(new) {
+                *old = convert(new);
+            }
         }
     }
 }
 
-/// `start..end`, cut at each multiple of `step`.
+/// The range `start..end`, cut at each multiple of `step`.
 fn cuts(start: u32, end: u32, step: u32) -> impl Iterator<Item = std::ops::Range<u32>> {
     (start / step..end.div_ceil(step))
         .map(move |index| start.max(index * step)..end.min((index + 1) * step))
