@@ -1,4 +1,4 @@
-//! A stranger's requests into the gateway's web server, and a watcher's bytes into its sieve.
+//! A stranger's requests into the gateway's web server, and a watcher's bytes into its filter.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,9 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use virtgpud_fuzzing::Choices;
 use virtgpud_ipc::gateway::{Machine, Rule, Settings, Sources, VncServer};
 use virtgpud_net::Peer;
-use virtgpud_rfb::from_viewer::FENCE;
 
-use super::sieve::{GREETING, Part, Sieve};
+use super::view_only::{GREETING, ViewOnlyFilter};
 pub use super::vnc::fuzz::vnc_client;
 use crate::gateway::{Gateway, LiveConfig};
 use crate::records::Records;
@@ -60,15 +59,14 @@ pub fn gateway(bytes: &[u8]) {
 
 /// Nothing that could move a key or a pointer gets through.
 fn sift(choose: &mut Choices) {
-    let (mut sieve, mut bytes) = (Sieve::default(), choose.spoil(GREETING.to_vec()));
-    while let (Ok(parts), true) = (sieve.pass(&bytes), choose.has_more()) {
-        for part in parts {
-            assert!(
-                !matches!(part, Part::Message(it) if !matches!(it[0], 0 | 2 | 3 | 150 | FENCE))
-            );
+    let mut filter = ViewOnlyFilter::default();
+    let mut bytes = choose.spoil(GREETING.to_vec());
+    while let (Ok(passed), true) = (filter.pass(&bytes), choose.has_more()) {
+        for message in passed.messages {
+            assert!(matches!(message.encode()[0], 0 | 2 | 3 | 150 | 248));
         }
         bytes =
-            [&[choose.pick(&[0, 2, 3, 4, 5, 6, 150, FENCE, 251, 255])], choose.bytes(20)].concat();
+            [&[choose.pick(&[0, 2, 3, 4, 5, 6, 150, 248, 251, 255])], choose.bytes(20)].concat();
     }
 }
 

@@ -33,10 +33,10 @@ mod process;
 pub mod records;
 mod rights;
 mod route;
-mod sieve;
 pub mod store;
 pub mod url;
 pub mod users;
+mod view_only;
 mod vnc;
 mod web;
 

@@ -8,7 +8,7 @@ use crate::writer::Writer;
 use crate::{ParseError, PixelFormat, SoundFormat, fence};
 
 /// The message types, which are a message's first byte.
-pub mod kind {
+mod kind {
     pub const SET_PIXEL_FORMAT: u8 = 0;
     pub const SET_ENCODINGS: u8 = 2;
     pub const UPDATE_REQUEST: u8 = 3;

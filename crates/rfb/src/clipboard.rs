@@ -3,9 +3,11 @@
 //! A positive length is followed by plain text. A negative one marks the Extended Clipboard: a word
 //! of flags, and then data that depends on them.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
+use flate2::Compression;
 use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
 
 use crate::ParseError;
 use crate::writer::Writer;
@@ -48,12 +50,7 @@ pub fn encode_caps(kind: u8, unasked_bytes: u32) -> Vec<u8> {
 }
 
 /// Makes the data of a Provide message: a length, the text with CRLF line ends, and a NUL.
-#[cfg(test)]
 pub fn deflate(text: &str) -> Vec<u8> {
-    use std::io::Write;
-
-    use flate2::Compression;
-    use flate2::write::ZlibEncoder;
     let text = text.replace('\n', "\r\n") + "\0";
     let plain = Writer::default().bytes_with_length(text.as_bytes()).finish();
     let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());

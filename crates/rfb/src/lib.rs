@@ -6,6 +6,7 @@
 //! - [`security`] has the handshake's versions, security types and password check.
 //! - [`client`] has what a viewer sends after the handshake.
 //! - [`server`] has what a server sends after it, apart from the encoding of pixels.
+//! - [`zrle`] decodes the one compressed encoding that the gateway reads by itself.
 
 pub mod client;
 mod clipboard;
@@ -18,8 +19,8 @@ pub mod security;
 pub mod server;
 mod sound;
 mod writer;
+pub mod zrle;
 
-pub use self::client::kind as from_viewer;
 pub use self::clipboard::flag as clipboard_flag;
 pub use self::error::ParseError;
 pub use self::fence::{FENCE_BLOCKING, FENCE_REQUEST, fence};
@@ -27,4 +28,5 @@ pub use self::pixel::{Packing, PixelFormat};
 pub use self::server::rect_header;
 pub use self::sound::SoundFormat;
 
+/// The line with which a peer announces RFB 3.8.
 pub const VERSION: &[u8; 12] = b"RFB 003.008\n";

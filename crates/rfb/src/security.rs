@@ -14,6 +14,9 @@ pub const X509_NONE: u32 = 260;
 pub const X509_VNC: u32 = 261;
 pub const X509_PLAIN: u32 = 262;
 
+/// The SecurityResult of a handshake that has succeeded.
+pub const RESULT_OK: u32 = 0;
+
 /// Answers the challenge of VNC Authentication. Only the first eight bytes of the password count.
 pub fn vnc_response(password: &str, challenge: [u8; 16]) -> [u8; 16] {
     let mut key = [0; 8];

@@ -2,31 +2,39 @@
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use include_dir::{Dir, include_dir};
 
+/// The page itself.
 pub const PAGE: &str = include_str!("page/index.html");
 
-/// Pairs the names of files in the folder `page` with their texts.
-#[macro_export]
-macro_rules! files {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("page/", $name)))),*]
+/// The page's folder. Its scripts and style sheets are the same for everyone and need no token,
+/// which a page could not pass on to its imports.
+pub static FILES: &Dir = &include_dir!("$CARGO_MANIFEST_DIR/src/page");
+
+/// Answers with the script or style sheet of exactly this name at the top of `folder`.
+///
+/// No other kind of file is found. A page in particular has a route of its own, with its own checks.
+pub fn find(folder: &'static Dir, name: &str) -> Option<Response> {
+    let content_type = match name.rsplit_once('.')? {
+        (_, "css") => "text/css",
+        (_, "js") => "text/javascript",
+        _ => return None,
     };
+    let file = folder.files().find(|file| file.path().as_os_str() == name)?;
+    Some(([(header::CONTENT_TYPE, content_type)], file.contents()).into_response())
 }
 
-/// These are the same for everyone and need no token, which a page cannot pass on to its imports.
-#[rustfmt::skip]
-pub const FILES: &[(&str, &str)] = files![
-    "base.css", "clipboard.js", "copying.js", "decoders.js", "desk.js", "dialogs.js", "dom.js",
-    "files.js", "fullscreen.js", "head.js", "keyboard.js", "keyevents.js", "link.js", "menus.js",
-    "notices.js", "onscreen.js", "panel.js", "pasting.js", "pointer.js", "reader.js", "rfb.js",
-    "scancodes.js", "screenshot.js", "server.js", "session.js", "sizing.js", "sound.js", "stage.js",
-    "status.js", "stored.js", "text.js", "toolbar.js", "touch.js", "turns.js", "typing.js", "view.js",
-    "viewer.css", "viewer.js",
-];
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Answers with the script or style sheet of that name.
-pub fn find(files: &[(&str, &'static str)], name: &str) -> Option<Response> {
-    let kind = if name.ends_with(".css") { "text/css" } else { "text/javascript" };
-    let (_, text) = files.iter().find(|file| file.0 == name)?;
-    Some(([(header::CONTENT_TYPE, kind)], *text).into_response())
+    #[test]
+    fn only_scripts_and_style_sheets_are_found_and_only_by_their_exact_names() {
+        for (name, content_type) in [("viewer.js", "text/javascript"), ("base.css", "text/css")] {
+            assert_eq!(find(FILES, name).unwrap().headers()[header::CONTENT_TYPE], content_type);
+        }
+        for name in ["index.html", "", "./viewer.js", "../page/viewer.js", "viewer.js/", "no.js"] {
+            assert!(find(FILES, name).is_none(), "{name}");
+        }
+    }
 }

@@ -5,16 +5,18 @@
 
 pub mod assets;
 pub mod limits;
-mod link;
 mod message;
+mod session;
 pub mod socket;
+mod typing;
 
 use axum::http::{HeaderName, header};
 
-pub use self::link::Link;
 pub use self::message::{About, Event, Request};
+pub use self::session::run_session;
+pub use self::typing::{Pastes, Progress, Typist};
 
-/// For every answer that a browser gets.
+/// The security headers of every answer that a browser gets.
 pub const HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,

@@ -1,18 +1,20 @@
-//! This crate's caps and deadlines, each with its reason.
+//! The limits and deadlines of a page's connections, each with its reason.
 
 use std::time::Duration;
 
-/// Each holds one frame and its encoders.
+/// The most viewers of one machine at once. Each holds one frame and its encoders.
 pub const MAX_VIEWERS: usize = 64;
-/// Messages that wait while an update is written. Past this the viewer is not read from.
+/// How many of a viewer's messages may wait while an update is written. Past this the viewer is not
+/// read from.
 pub const MAX_QUEUED_MESSAGES: usize = 256;
 /// What is buffered between the writer of updates and a WebSocket.
 pub const UPDATE_CHUNK_BYTES: usize = 256 << 10;
 /// Silence after which a WebSocket is pinged. Proxies cut one after 60 s, and some after 30.
 pub const PING_AFTER: Duration = Duration::from_secs(20);
-/// A page sees only whole messages, so on a slow link these must be short to be a sign of life.
+/// The longest message of RFB bytes that a page is sent. A page sees only whole messages, so on a
+/// slow link they must be short to be a sign of life.
 pub const WEBSOCKET_MESSAGE_BYTES: usize = 32 << 10;
-/// What a WebSocket has not sent yet. The largest message is a period of sound.
+/// The most that a WebSocket may hold unsent. The largest message is a period of sound.
 pub const MAX_WEBSOCKET_BACKLOG_BYTES: usize = 1 << 20;
 /// How often a page is shown that its link works, and told what has changed about the VM.
 pub const PAGE_BEAT: Duration = Duration::from_millis(500);

@@ -3,32 +3,37 @@
 use serde::{Deserialize, Serialize};
 use virtgpud_control::requests::{ClipboardType, PowerAction};
 
+/// A message from the page.
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Request {
+    /// A key has moved. The scancode is from PC set 1, with the top bit in place of the prefix
+    /// 0xe0.
     Key {
         scancode: u32,
         down: bool,
-        /// What the browser's keyboard layout makes of it.
+        /// What the browser's keyboard layout makes of the key.
         character: Option<char>,
     },
     /// Characters from an input method, to be typed with the modifiers that are held.
     Text {
         text: String,
     },
-    /// The buttons are RFB's, with Forward in the ninth bit.
+    /// The pointer's position on a head. The buttons are RFB's mask, with Forward in the ninth bit.
     Point {
         head: usize,
         x: u16,
         y: u16,
         buttons: u16,
     },
+    /// Relative motion of a pointer that the page has captured.
     Slide {
         x: i16,
         y: i16,
         buttons: u16,
     },
-    /// A paste, in place of any that this session is typing. The page chooses its number.
+    /// Starts typing a paste, in place of any that this session is typing. The page chooses its
+    /// `id`.
     Type {
         id: u64,
         text: String,
@@ -43,38 +48,31 @@ pub enum Request {
     },
 }
 
+/// A message to the page.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Event {
-    /// Comes first.
+    /// The guest's keyboard layout. This comes before the first `About`.
     Layout {
         name: String,
-        /// Those that can be typed. `None` stands for all.
+        /// The characters that the layout can type. `None` stands for all.
         characters: Option<String>,
     },
-    /// Comes at the start, and after each change.
+    /// The description of the machine, at the start and after each change.
     About(About),
-    Beat {
-        milliseconds: Option<u64>,
-    },
-    Copied {
-        types: Vec<ClipboardType>,
-    },
+    /// A sign of life, with the last round trip once one has been measured.
+    Beat { milliseconds: Option<u64> },
+    /// The guest's clipboard now offers these types.
+    Copied { types: Vec<ClipboardType> },
     /// A program in the guest has fetched the clipboard that it was given.
     Pasted,
     /// How many characters of a paste the guest has.
-    Typing {
-        count: usize,
-    },
-    /// The last word on a paste. It has no count if the paste is unknown.
-    Typed {
-        count: Option<usize>,
-        problem: Option<String>,
-    },
-    Powered {
-        problem: Option<String>,
-    },
-    /// Comes in place of all else, if the machine cannot be reached.
+    Typing { count: usize },
+    /// A paste has ended. There is no count if the paste is unknown.
+    Typed { count: Option<usize>, problem: Option<String> },
+    /// The answer to [`Request::Power`].
+    Powered { problem: Option<String> },
+    /// The machine cannot be reached. Only beats follow.
     Failed {
         problem: String,
         /// Only the user should try again, since each try may trouble somebody.
@@ -98,10 +96,13 @@ pub struct About {
     pub view_only: bool,
     pub has_keyboard: bool,
     pub has_mouse: bool,
+    /// The VM has a port for the guest's agent.
     pub serves_agent: bool,
+    /// The agent is connected.
     pub has_agent: bool,
-    /// The ways that `--clipboard` leaves open.
+    /// `--clipboard` lets clipboards and files into the guest.
     pub to_guest: bool,
+    /// `--clipboard` lets the guest's clipboard out.
     pub from_guest: bool,
     pub has_sound: bool,
     pub has_opus: bool,

@@ -13,8 +13,8 @@ use virtgpud_control::limits::MAX_TEXT_BYTES;
 
 use crate::limits::RELAY_BYTES;
 use crate::route::Route;
-use crate::sieve::{Part, Sieve};
 use crate::store::Right;
+use crate::view_only::ViewOnlyFilter;
 
 /// A watcher sends only a few short messages.
 const WATCHER_BUFFER_BYTES: usize = 4096;
@@ -32,8 +32,12 @@ pub async fn run(
         match right {
             Right::Control => copy(from_page, &mut to_backend).await,
             Right::Watch => {
-                sift(from_page, &mut to_backend, (route == Route::Pictures).then(Sieve::default))
-                    .await
+                sift(
+                    from_page,
+                    &mut to_backend,
+                    (route == Route::Pictures).then(ViewOnlyFilter::default),
+                )
+                .await
             }
         }
     };
@@ -56,11 +60,11 @@ async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin)
     Ok(())
 }
 
-/// Passes on the answers to pings, and what the sieve lets through. Without one, that is nothing.
+/// Passes on the answers to pings, and what the filter lets through. Without one, that is nothing.
 async fn sift(
     from: impl AsyncRead + Unpin,
     to: impl AsyncWrite + Unpin,
-    mut sieve: Option<Sieve>,
+    mut filter: Option<ViewOnlyFilter>,
 ) -> Result<()> {
     let config = WebSocketConfig::default().read_buffer_size(WATCHER_BUFFER_BYTES);
     let config =
@@ -69,11 +73,9 @@ async fn sift(
     let mut backend =
         WebSocketStream::from_raw_socket(join(empty(), to), Role::Client, config).await;
     while let Some(message) = page.next().await {
-        match (message?, &mut sieve) {
-            (Message::Binary(bytes), Some(sieve)) => {
-                let parts = sieve.pass(&bytes)?.into_iter();
-                let bytes: Vec<u8> =
-                    parts.flat_map(|(Part::Greeting(it) | Part::Message(it))| it).collect();
+        match (message?, &mut filter) {
+            (Message::Binary(bytes), Some(filter)) => {
+                let bytes = filter.pass(&bytes)?.encode();
                 if !bytes.is_empty() {
                     backend.send(Message::binary(bytes)).await?;
                 }

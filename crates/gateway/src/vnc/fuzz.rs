@@ -1,17 +1,20 @@
-//! A VNC server's bytes into the gateway's client.
+//! A fuzz target: the gateway's VNC client, reading a server whose bytes are partly spoilt.
 
 use flate2::{Compress, Compression, FlushCompress};
 use tokio::sync::mpsc;
 use virtgpud_fuzzing::Choices;
 use virtgpud_ipc::gateway::VncServer;
-use virtgpud_rfb::{encoding, rect_header};
-use virtgpud_screen::{Rect, ThumbnailBuilder};
+use virtgpud_rfb::server::Message;
+use virtgpud_rfb::{encoding, rect_header, security};
+use virtgpud_screen::{Rect, Size, ThumbnailBuilder};
 
-use super::updates::{self, PIXEL_FORMAT, Piece};
-use super::{Workstation, handshake};
+use super::handshake;
+use super::updates::{self, Piece};
 
+/// Logs in to a server that `bytes` describe, and reads all its updates.
 pub fn vnc_client(bytes: &[u8]) {
-    let (choose, mut zlib) = (&mut Choices::new(bytes), Compress::new(Compression::none(), true));
+    let choose = &mut Choices::new(bytes);
+    let mut zlib = Compress::new(Compression::none(), true);
     let has_password = choose.below(2) == 1;
     let mut server = greeting(choose, has_password);
     while choose.has_more() {
@@ -23,23 +26,26 @@ pub fn vnc_client(bytes: &[u8]) {
 }
 
 async fn watch(server: Vec<u8>, has_password: bool) -> anyhow::Result<()> {
-    let (address, password) = ("unix:nowhere".into(), has_password.then(|| "secret".into()));
-    let workstation = Workstation::new(VncServer {
-        address,
+    let settings = VncServer {
+        address: "unix:nowhere".into(),
         user: None,
-        password,
+        password: has_password.then(|| "secret".into()),
         trust: None,
         has_thumbnail: true,
         allows_unencrypted: false,
-    })?;
+    };
     let stream = tokio::io::join(std::io::Cursor::new(server), tokio::io::sink());
-    let connection = handshake::run(Box::new(stream), &workstation, &[]).await?;
-    let (mut size, (sender, mut pieces)) = (connection.size, mpsc::channel(1));
+    let connection = handshake::run(Box::new(stream), &settings, None, &[]).await?;
+    let mut size = connection.size;
+    let (sender, mut pieces) = mpsc::channel(1);
     let check = async move {
         let mut thumbnail = ThumbnailBuilder::new(size);
         while let Some(piece) = pieces.recv().await {
             match piece {
-                Piece::Size(new) => (size, thumbnail) = (new, ThumbnailBuilder::new(new)),
+                Piece::Size(new) => {
+                    size = new;
+                    thumbnail = ThumbnailBuilder::new(new);
+                }
                 Piece::Pixels(area, pixels) => {
                     assert!(size.rect().contains(area) && pixels.len() == area.area());
                     thumbnail.add(area, &pixels);
@@ -47,22 +53,24 @@ async fn watch(server: Vec<u8>, has_password: bool) -> anyhow::Result<()> {
                 _ => {}
             }
         }
+        thumbnail.finish();
     };
     tokio::join!(updates::read(connection.stream, connection.size, sender), check).0
 }
 
-/// Up to the end of ServerInit.
+/// The server's side of the handshake, up to the end of ServerInit.
 fn greeting(choose: &mut Choices, has_password: bool) -> Vec<u8> {
-    let (minor, kind) = (choose.pick(&[8, 7, 3]), 1 + u8::from(has_password));
-    let types = if minor == 3 { vec![0, 0, 0, kind] } else { vec![1, kind] };
-    let (challenge, result) =
-        (16 * usize::from(has_password), 4 * usize::from(has_password || minor == 8));
+    let minor = choose.pick(&[8, 7, 3]);
     let version = format!("RFB 003.00{minor}\n").into_bytes();
-    let rest = [&[0, 200, 0, 150][..], &PIXEL_FORMAT, &[0, 0, 0, 1, b'x']].concat();
-    choose.spoil([version, types, vec![0; challenge + result], rest].concat())
+    let security_type = if has_password { security::VNC_AUTH } else { security::NONE };
+    let types = if minor == 3 { vec![0, 0, 0, security_type] } else { vec![1, security_type] };
+    let challenge = if has_password { vec![0; 16] } else { Vec::new() };
+    let result = if has_password || minor == 8 { vec![0; 4] } else { Vec::new() };
+    let init = Message::Init { size: Size::new(200, 150), name: "x" }.encode();
+    choose.spoil([version, types, challenge, result, init].concat())
 }
 
-/// Of one rectangle.
+/// An update of one rectangle.
 fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
     use encoding::{ALPHA_CURSOR, COPY_RECT, CURSOR, DESKTOP_SIZE, LAST_RECT, RAW, TIGHT, ZRLE};
     let area = Rect::new(choose.word(), choose.word(), choose.word(), choose.word());
@@ -82,7 +90,8 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
     let pixels = vec![0; area.area().min(1024) * 4];
     let body = match kind {
         ZRLE => {
-            let (tiles, mut packed) = (choose.bytes(120), Vec::with_capacity(256));
+            let tiles = choose.bytes(120);
+            let mut packed = Vec::with_capacity(256);
             zlib.compress_vec(tiles, &mut packed, FlushCompress::Sync).unwrap();
             [&(packed.len() as u32).to_be_bytes(), &packed[..]].concat()
         }
@@ -93,5 +102,5 @@ fn update(choose: &mut Choices, zlib: &mut Compress) -> Vec<u8> {
         CURSOR => [pixels, choose.bytes(16).to_vec()].concat(),
         _ => Vec::new(),
     };
-    [vec![0, 0, 0, 1], rect_header(area, kind), body].concat()
+    [Message::UpdateHeader { rectangles: 1 }.encode(), rect_header(area, kind), body].concat()
 }

@@ -1,21 +1,24 @@
-//! A page's keys and pointer as RFB messages. A VNC server takes a key by its meaning, its keysym.
+//! Turning a page's keys and pointer into RFB messages.
 //!
-//! QEMU's is a keyboard for a guest that has its own layout. It is sent each key's place too, and
+//! A VNC server takes a key by its meaning, which is its keysym. QEMU's server is the exception: it
+//! is the keyboard of a guest that has its own layout. So it is sent each key's scancode too, and
 //! where there is none, the Shift that a US keyboard needs.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kbvm::{Keysym, syms};
-use virtgpud_rfb::from_viewer::{KEY_EVENT, POINTER_EVENT, QEMU, QEMU_KEY_EVENT};
+use virtgpud_rfb::client::Message;
 
+/// One thing that the user of a page does.
 pub enum Input {
     Key {
         scancode: u32,
         down: bool,
+        /// What the browser's keyboard layout makes of the key.
         character: Option<char>,
     },
-    /// Pressed and released.
+    /// Characters, each of which is pressed and released.
     Text(String),
     Pointer {
         x: u16,
@@ -24,10 +27,12 @@ pub enum Input {
     },
 }
 
-/// Runs of keys with consecutive scancodes, as the page's menus and a keypad without Num Lock mean them.
-/// The locks are left out, since a character has its case already.
+/// The keysyms of keys that come without a character, as runs of consecutive scancodes.
+///
+/// The keypad is listed as it is without Num Lock, and X, C and V are for the page's menus. Caps
+/// Lock and Num Lock are left out, since a character has its case already.
 #[rustfmt::skip]
-const NAMED: &[(u8, &[Keysym])] = {
+const NAMED_KEYS: &[(u8, &[Keysym])] = {
     use syms::*;
     &[
         (0x01, &[Escape]),
@@ -49,9 +54,11 @@ const NAMED: &[(u8, &[Keysym])] = {
     ]
 };
 
-/// The scancodes of the two Shift keys, and of the keypad's digits and its decimal point.
+/// The scancodes of the two Shift keys.
 const SHIFTS: [u8; 2] = [0x2a, 0x36];
+/// The scancodes of the keypad's digits and its decimal point.
 const KEYPAD: RangeInclusive<u8> = 0x47..=0x53;
+/// The characters other than capitals that need Shift on a US keyboard.
 const SHIFTED_ON_US: &str = "~!@#$%^&*()_+{}|:\"<>?";
 
 /// The characters that a US keyboard can type.
@@ -59,17 +66,108 @@ pub fn us_characters() -> String {
     (' '..='~').chain(['\n', '\t']).collect()
 }
 
-/// What is down at the server.
-pub struct Keys {
+/// Encodes the input for one server, and remembers which keys and buttons are down there.
+pub struct InputEncoder {
     is_qemu: bool,
-    /// By scancode. A key must go up as what it went down as, whatever Shift has done since.
+    /// The keysym of each key that is down, by scancode. A key must go up as the keysym that it went
+    /// down as, whatever Shift has done since.
     held: BTreeMap<u8, Keysym>,
-    /// Where a button is down.
+    /// The pointer's position, while a button is down.
     dragging: Option<(u16, u16)>,
 }
 
-fn key_event(keysym: Keysym, down: bool) -> Vec<u8> {
-    [[KEY_EVENT, down.into(), 0, 0], keysym.0.to_be_bytes()].concat()
+impl InputEncoder {
+    pub fn new(is_qemu: bool) -> Self {
+        Self { is_qemu, held: BTreeMap::new(), dragging: None }
+    }
+
+    /// The messages for `input`. There are none for a key that would mean nothing to the server.
+    pub fn encode(&mut self, input: Input) -> Vec<u8> {
+        match input {
+            Input::Key { scancode, down, character } => match u8::try_from(scancode) {
+                Ok(scancode) => self.key(scancode, down, character),
+                Err(_) => Vec::new(),
+            },
+            Input::Text(text) => text.chars().flat_map(|character| self.tap(character)).collect(),
+            Input::Pointer { x, y, buttons } => {
+                self.dragging = (buttons != 0).then_some((x, y));
+                Message::Pointer { buttons, x, y }.encode()
+            }
+        }
+    }
+
+    /// The messages that release every key and button that is down.
+    pub fn release_all(&mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for (scancode, keysym) in std::mem::take(&mut self.held) {
+            bytes.extend(self.key_event(scancode, keysym, false));
+        }
+        if let Some((x, y)) = self.dragging.take() {
+            bytes.extend(Message::Pointer { buttons: 0, x, y }.encode());
+        }
+        bytes
+    }
+
+    fn key(&mut self, scancode: u8, down: bool, character: Option<char>) -> Vec<u8> {
+        let before = self.held.remove(&scancode);
+        let now = if down { self.keysym(scancode, character) } else { None };
+        let mut bytes = Vec::new();
+        // A key that repeats with another meaning is first released in its old one.
+        if let Some(keysym) = before
+            && before != now
+        {
+            bytes.extend(self.key_event(scancode, keysym, false));
+        }
+        if let Some(keysym) = now {
+            self.held.insert(scancode, keysym);
+            bytes.extend(self.key_event(scancode, keysym, true));
+        }
+        bytes
+    }
+
+    /// The keysym to send for a key, or `None` if the key would mean nothing to the server.
+    fn keysym(&self, scancode: u8, character: Option<char>) -> Option<Keysym> {
+        let usual = character.map(keysym_of).or_else(|| named_keysym(scancode));
+        if !self.is_qemu {
+            return usual;
+        }
+        // QEMU sets Num Lock by whether these keys come as the keypad's own digits.
+        let is_keypad = KEYPAD.contains(&scancode);
+        Some(match character {
+            Some(digit @ '0'..='9') if is_keypad => {
+                Keysym(syms::KP_0.0 + (digit as u32 - '0' as u32))
+            }
+            Some('.' | ',') if is_keypad => syms::KP_Decimal,
+            _ => usual.unwrap_or(syms::NoSymbol),
+        })
+    }
+
+    /// Presses and releases the key for a character.
+    fn tap(&self, character: char) -> Vec<u8> {
+        let keysym = keysym_of(character);
+        let tap = [keysym_event(keysym, true), keysym_event(keysym, false)].concat();
+        let needs_shift = character.is_ascii_uppercase() || SHIFTED_ON_US.contains(character);
+        let holds_shift = SHIFTS.iter().any(|shift| self.held.contains_key(shift));
+        if self.is_qemu && needs_shift && !holds_shift {
+            [keysym_event(syms::Shift_L, true), tap, keysym_event(syms::Shift_L, false)].concat()
+        } else {
+            tap
+        }
+    }
+
+    /// A key event, which has the scancode only if the server is QEMU.
+    fn key_event(&self, scancode: u8, keysym: Keysym, down: bool) -> Vec<u8> {
+        if self.is_qemu {
+            Message::Key { down, keysym: keysym.0, scancode: scancode.into() }.encode()
+        } else {
+            keysym_event(keysym, down)
+        }
+    }
+}
+
+/// A key event without a scancode.
+fn keysym_event(keysym: Keysym, down: bool) -> Vec<u8> {
+    Message::Key { down, keysym: keysym.0, scancode: 0 }.encode()
 }
 
 fn keysym_of(character: char) -> Keysym {
@@ -77,77 +175,8 @@ fn keysym_of(character: char) -> Keysym {
 }
 
 fn named_keysym(scancode: u8) -> Option<Keysym> {
-    NAMED.iter().find_map(|(first, run)| run.get(scancode.checked_sub(*first)? as usize).copied())
-}
-
-impl Keys {
-    pub fn new(is_qemu: bool) -> Self {
-        Self { is_qemu, held: BTreeMap::new(), dragging: None }
-    }
-
-    fn message(&self, scancode: u8, keysym: Keysym, down: bool) -> Vec<u8> {
-        if !self.is_qemu {
-            return key_event(keysym, down);
-        }
-        [[QEMU, QEMU_KEY_EVENT, 0, down.into()], keysym.0.to_be_bytes(), [0, 0, 0, scancode]]
-            .concat()
-    }
-
-    /// `None` for a key that would mean nothing to the server.
-    fn keysym(&self, scancode: u8, character: Option<char>) -> Option<Keysym> {
-        let usual = character.map(keysym_of).or_else(|| named_keysym(scancode));
-        if !self.is_qemu {
-            return usual;
-        }
-        // QEMU sets Num Lock by whether these keys come as the keypad's own digits.
-        Some(match character.filter(|_| KEYPAD.contains(&scancode)) {
-            Some(digit @ '0'..='9') => Keysym(syms::KP_0.0 + (digit as u32 - '0' as u32)),
-            Some('.' | ',') => syms::KP_Decimal,
-            _ => usual.unwrap_or(syms::NoSymbol),
-        })
-    }
-
-    fn key(&mut self, scancode: u8, down: bool, character: Option<char>) -> Vec<u8> {
-        let earlier = self.held.remove(&scancode);
-        let now = self.keysym(scancode, character).filter(|_| down);
-        let mut bytes = Vec::new();
-        if let Some(keysym) = earlier.filter(|_| earlier != now) {
-            bytes.extend(self.message(scancode, keysym, false));
-        }
-        if let Some(keysym) = now {
-            self.held.insert(scancode, keysym);
-            bytes.extend(self.message(scancode, keysym, true));
-        }
-        bytes
-    }
-
-    fn tap(&self, character: char) -> Vec<u8> {
-        let tap = [true, false].map(|down| key_event(keysym_of(character), down)).concat();
-        let is_shifted = character.is_ascii_uppercase() || SHIFTED_ON_US.contains(character);
-        let holds_shift = SHIFTS.iter().any(|shift| self.held.contains_key(shift));
-        if !self.is_qemu || !is_shifted || holds_shift {
-            return tap;
-        }
-        [key_event(syms::Shift_L, true), tap, key_event(syms::Shift_L, false)].concat()
-    }
-
-    pub fn encode(&mut self, input: Input) -> Vec<u8> {
-        match input {
-            Input::Key { scancode, down, character } => {
-                u8::try_from(scancode).map_or(Vec::new(), |it| self.key(it, down, character))
-            }
-            Input::Text(text) => text.chars().flat_map(|character| self.tap(character)).collect(),
-            Input::Pointer { x, y, buttons } => {
-                self.dragging = (buttons != 0).then_some((x, y));
-                [[POINTER_EVENT, buttons], x.to_be_bytes(), y.to_be_bytes()].concat()
-            }
-        }
-    }
-
-    pub fn release_all(&mut self) -> Vec<u8> {
-        let pointer = self.dragging.map(|(x, y)| self.encode(Input::Pointer { x, y, buttons: 0 }));
-        let held = std::mem::take(&mut self.held).into_iter();
-        let keys = held.flat_map(|(scancode, keysym)| self.message(scancode, keysym, false));
-        keys.chain(pointer.unwrap_or_default()).collect()
-    }
+    NAMED_KEYS.iter().find_map(|&(first, run)| {
+        let offset = scancode.checked_sub(first)?;
+        run.get(usize::from(offset)).copied()
+    })
 }

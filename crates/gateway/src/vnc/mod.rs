@@ -9,14 +9,15 @@
 pub mod fuzz;
 mod handshake;
 mod input;
+mod login;
 mod pictures;
 mod session;
 mod thumbnail;
 mod updates;
 mod zrle;
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Json;
@@ -26,82 +27,49 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
-use virtgpud_base::sync::lock;
 use virtgpud_control::limits::MAX_TEXT_BYTES;
 use virtgpud_control::{ApiError, ErrorCode, State, Summary};
 use virtgpud_ipc::gateway::VncServer;
-use virtgpud_net::tls::{Connector, Trust};
 use virtgpud_screen::Size;
-use virtgpud_viewer::{About, socket};
+use virtgpud_viewer::socket;
 
-use self::handshake::{Connection, WrongSetting};
+use self::login::{Client, Failure};
 pub use self::session::Pages;
+use self::session::about;
 use super::access::Visit;
 use super::cached::Cached;
-use super::dial::{Server, in_time, reason};
-use super::store::Right;
+use super::dial::{in_time, reason};
 use crate::channel::Channel;
-use crate::limits::{
-    DIAL_DEADLINE, MAX_VNC_THUMBNAILS, VNC_REFUSAL_AGE, VNC_STATE_AGE, VNC_THUMBNAIL_AGE,
-};
+use crate::limits::{DIAL_DEADLINE, MAX_VNC_THUMBNAILS, VNC_STATE_AGE, VNC_THUMBNAIL_AGE};
 use crate::route::Route;
 
+/// Limits how many thumbnails are made at once, for all servers together.
 static THUMBNAILS: Semaphore = Semaphore::const_new(MAX_VNC_THUMBNAILS);
 
+/// The size of a screen and its thumbnail as a PNG file, or why the server cannot be reached.
+type Snapshot = Result<(Size, Bytes), String>;
+
+/// A machine that is reached over VNC.
 pub struct Workstation {
-    settings: VncServer,
-    server: Server,
-    tls: Option<Connector>,
-    /// The size of the screen and a PNG, or why there is none.
-    glance: Cached<Result<(Size, Bytes), String>>,
-    /// `None` if the last login has worked, or there has been none.
-    last_failure: Mutex<Option<Failure>>,
-}
-
-/// Why a login has failed.
-#[derive(Clone)]
-struct Failure {
-    kind: FailureKind,
-    reason: String,
-    time: Instant,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum FailureKind {
-    /// There was no connection, so trying again troubles nobody.
-    Unreachable,
-    /// The server did not let us in, perhaps because its user has said no.
-    Declined,
-    /// The machine's entry does not fit the server. More tries would get the gateway's host shut out.
-    WrongSetting,
-}
-
-impl Failure {
-    fn new(kind: FailureKind, reason: impl Into<String>) -> Self {
-        Self { kind, reason: reason.into(), time: Instant::now() }
-    }
+    client: Client,
+    /// The machine's entry lets the gateway connect by itself, for a thumbnail and a state.
+    has_thumbnail: bool,
+    snapshot: Cached<Snapshot>,
 }
 
 impl Workstation {
+    /// Makes no connection. Fails if the certificates to trust cannot be used.
     pub fn new(settings: VncServer) -> Result<Arc<Self>> {
-        let server = match settings.address.strip_prefix("unix:") {
-            Some(path) => Server::Unix(path.into()),
-            None => Server::Tcp(settings.address.clone()),
-        };
-        let tls = settings.trust.as_ref().map(Trust::connector).transpose()?;
-        let failure = settings.check_encryption().err();
         Ok(Arc::new(Self {
-            settings,
-            server,
-            tls,
-            glance: Cached::default(),
-            last_failure: Mutex::new(failure.map(|it| Failure::new(FailureKind::WrongSetting, it))),
+            has_thumbnail: settings.has_thumbnail,
+            client: Client::new(settings)?,
+            snapshot: Cached::default(),
         }))
     }
 
-    pub async fn summary(self: &Arc<Self>, patience: Duration) -> Summary {
-        let summary = match self.look(VNC_STATE_AGE, patience).await {
+    /// The machine's state for the list. It waits no longer than `timeout` for a fresh one.
+    pub async fn summary(self: &Arc<Self>, timeout: Duration) -> Summary {
+        let summary = match self.snapshot(VNC_STATE_AGE, timeout).await {
             Some(Ok((size, _))) => {
                 Summary { state: State::Running, size: Some(size), ..Summary::default() }
             }
@@ -111,65 +79,29 @@ impl Workstation {
         Summary { renderer: Some("vnc".into()), ..summary }
     }
 
-    /// A thumbnail of at most that age. Where none may be fetched, this is what the last login has found.
-    async fn look(
-        self: &Arc<Self>,
-        age: Duration,
-        patience: Duration,
-    ) -> Option<Result<(Size, Bytes), String>> {
-        let failure = lock(&self.last_failure).clone();
-        let is_hopeless = failure.as_ref().is_some_and(|it| it.kind == FailureKind::WrongSetting);
-        if !self.settings.has_thumbnail || is_hopeless {
+    /// Fetches a snapshot unless there is one younger than `max_age`, and waits up to `timeout` for it.
+    ///
+    /// Where none may be fetched, this is the failure of the last login, if there is one.
+    async fn snapshot(self: &Arc<Self>, max_age: Duration, timeout: Duration) -> Option<Snapshot> {
+        let failure = self.client.last_failure();
+        if !self.has_thumbnail || failure.as_ref().is_some_and(Failure::is_in_settings) {
             return failure.map(|failure| Err(failure.reason));
         }
         let workstation = self.clone();
         let fetch = async move {
-            let _turn = THUMBNAILS.acquire().await;
-            let connection = workstation.log_in(&thumbnail::ENCODINGS, DIAL_DEADLINE).await;
-            let connection = connection.map_err(|failure| failure.reason)?;
+            let _permit = THUMBNAILS.acquire().await;
+            let login = workstation.client.log_in(&thumbnail::ENCODINGS, DIAL_DEADLINE).await;
+            let connection = login.map_err(|failure| failure.reason)?;
             in_time(thumbnail::fetch(connection)).await.map_err(|cause| reason(&cause))
         };
-        self.glance.get(|_| age, patience, fetch).await
+        self.snapshot.get(|_| max_age, timeout, fetch).await
     }
 
-    /// `deadline` is for the handshake, during which the server may ask its user.
-    async fn log_in(&self, encodings: &[i32], deadline: Duration) -> Result<Connection, Failure> {
-        self.settings
-            .check_encryption()
-            .map_err(|it| Failure::new(FailureKind::WrongSetting, it))?;
-        if let Some(failure) = lock(&self.last_failure).clone()
-            && failure.kind == FailureKind::WrongSetting
-            && failure.time.elapsed() < VNC_REFUSAL_AGE
-        {
-            return Err(failure);
-        }
-        let outcome = self.try_login(encodings, deadline).await;
-        *lock(&self.last_failure) = outcome.as_ref().err().cloned();
-        outcome
-    }
-
-    async fn try_login(
-        &self,
-        encodings: &[i32],
-        deadline: Duration,
-    ) -> Result<Connection, Failure> {
-        let stream = self.server.connect().await;
-        let stream =
-            stream.map_err(|cause| Failure::new(FailureKind::Unreachable, reason(&cause)))?;
-        match timeout(deadline, handshake::run(stream, self, encodings)).await {
-            Ok(Ok(connection)) => Ok(connection),
-            Ok(Err(cause)) if cause.is::<WrongSetting>() => {
-                Err(Failure::new(FailureKind::WrongSetting, reason(&cause)))
-            }
-            Ok(Err(cause)) => Err(Failure::new(FailureKind::Declined, reason(&cause))),
-            Err(_) => Err(Failure::new(FailureKind::Declined, "it does not answer")),
-        }
-    }
-
+    /// Answers a page's plain request.
     pub async fn answer(self: &Arc<Self>, route: Route, visit: &Visit) -> Result<Response> {
         Ok(match route {
             Route::About => Json(about(visit, false)).into_response(),
-            Route::Thumbnail => match self.look(VNC_THUMBNAIL_AGE, DIAL_DEADLINE).await {
+            Route::Thumbnail => match self.snapshot(VNC_THUMBNAIL_AGE, DIAL_DEADLINE).await {
                 Some(Ok((_, file))) => {
                     ([(header::CONTENT_TYPE, "image/png")], file).into_response()
                 }
@@ -179,6 +111,7 @@ impl Workstation {
         })
     }
 
+    /// Upgrades a page's request to the WebSocket for its session, or for its pictures.
     pub async fn connect(
         self: Arc<Self>,
         route: Route,
@@ -187,18 +120,18 @@ impl Workstation {
     ) -> Result<Response> {
         #[derive(Deserialize)]
         struct Page {
-            /// The page's own choice, the same for both of its WebSockets.
+            /// A number that the page has chosen, the same for both of its WebSockets.
             page: u32,
         }
-        let (mut parts, visit) = (request.into_parts().0, channel.visit.clone());
+        let (mut parts, _body) = request.into_parts();
+        let visit = channel.visit.clone();
         let Query(Page { page }) = Query::try_from_uri(&parts.uri)?;
-        let upgrade = socket::limit(
-            WebSocketUpgrade::from_request_parts(&mut parts, &()).await?,
-            MAX_TEXT_BYTES,
-        );
+        let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &()).await?;
+        let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
         Ok(match route {
-            Route::Session => upgrade
-                .on_upgrade(move |socket| channel.run(session::run(socket, self, visit, page))),
+            Route::Session => upgrade.on_upgrade(move |socket| {
+                channel.run(async move { session::run(socket, &self.client, visit, page).await })
+            }),
             Route::Pictures => {
                 let handover = visit.gateway.pages.take(&visit, page);
                 let (connection, input) = handover.context("the page has no session")?;
@@ -214,19 +147,4 @@ impl Workstation {
 fn unsupported() -> Response {
     ApiError::new(ErrorCode::NotImplemented, "a VNC server has no clipboard, files or sound here")
         .into_response()
-}
-
-fn about(visit: &Visit, is_qemu: bool) -> About {
-    About {
-        name: visit.machine.clone(),
-        renderer: "VNC".into(),
-        heads: 1,
-        places: vec![Some((0, 0))],
-        view_only: visit.right == Right::Watch,
-        has_keyboard: true,
-        to_guest: true,
-        takes_characters: !is_qemu,
-        takes_repeats: true,
-        ..About::default()
-    }
 }

@@ -13,31 +13,38 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter, s
 use tokio::sync::{Semaphore, mpsc};
 use virtgpud_net::Peer;
 use virtgpud_rfb::encoding::{
-    ALPHA_CURSOR, COPY_RECT, CURSOR, DESKTOP_SIZE, EXTENDED_DESKTOP_SIZE, LAST_RECT, QUALITY_0,
-    RAW, TIGHT, ZLIB, ZRLE,
+    ALPHA_CURSOR, COPY_RECT, CURSOR, DESKTOP_SIZE, LAST_RECT, QUALITY_0, RAW, TIGHT, ZLIB, ZRLE,
 };
-use virtgpud_rfb::from_viewer::FENCE;
-use virtgpud_rfb::{FENCE_REQUEST, VERSION, fence, rect_header};
+use virtgpud_rfb::server::{self, Rectangle, SizeNews};
+use virtgpud_rfb::{FENCE_REQUEST, VERSION, client, rect_header, security};
 use virtgpud_screen::{Rect, Size};
 use virtgpud_viewer::socket;
 
 use super::handshake::{Connection, send};
-use super::input::{Input, Keys};
-use super::updates::{self, PIXEL_FORMAT, Piece};
+use super::input::{Input, InputEncoder};
+use super::updates::{self, Piece};
 use crate::dial::in_time;
 use crate::limits::{RELAY_BYTES, VNC_UPDATES_IN_FLIGHT};
-use crate::sieve::{Part, Sieve};
 use crate::store::Right;
+use crate::view_only::ViewOnlyFilter;
 
-/// Without a cursor among them, the server draws the pointer into the picture, as a watcher needs.
+/// The quality level of the server's JPEG, from 0 to 9.
+const JPEG_QUALITY: i32 = 7;
+
+/// The encodings to ask a server for, on behalf of a visitor with this right.
+///
+/// A watcher's list has no cursor, so that the server draws the pointer into the picture.
 pub fn encodings(right: Right) -> Vec<i32> {
-    let mut encodings = vec![TIGHT, ZRLE, COPY_RECT, RAW, QUALITY_0 + 7, DESKTOP_SIZE, LAST_RECT];
+    let quality = QUALITY_0 + JPEG_QUALITY;
+    let mut encodings = vec![TIGHT, ZRLE, COPY_RECT, RAW, quality, DESKTOP_SIZE, LAST_RECT];
     if right == Right::Control {
         encodings.extend([ALPHA_CURSOR, CURSOR]);
     }
     encodings
 }
 
+/// Shows the server's screen to a page and sends the server `input`, until either of them leaves
+/// or the input ends.
 pub async fn run(
     socket: WebSocket,
     peer: Peer,
@@ -45,158 +52,172 @@ pub async fn run(
     input: mpsc::Receiver<Input>,
 ) -> Result<()> {
     let (page, pump) = socket::bridge(socket, peer);
-    let ((from_page, to_page), (from_server, to_server)) = (split(page), split(server.stream));
-    let ((pieces, pieces_out), (pings, pings_out)) = (mpsc::channel(1), mpsc::channel(1));
-    let ((requests, requests_out), room) =
-        (mpsc::channel(1), Semaphore::new(VNC_UPDATES_IN_FLIGHT));
-    let painter = Painter {
+    let (from_page, to_page) = split(page);
+    let (from_server, to_server) = split(server.stream);
+    let (piece_sender, pieces) = mpsc::channel(1);
+    let (ping_sender, pings) = mpsc::channel(1);
+    let (request_sender, requests) = mpsc::channel(1);
+    // One permit for each further update that the page has room for.
+    let room = Semaphore::new(VNC_UPDATES_IN_FLIGHT);
+    let page_writer = PageWriter {
         page: BufWriter::with_capacity(RELAY_BYTES, to_page),
         zlib: ZlibEncoder::new(Vec::new(), Compression::fast()),
         size: server.size,
-        is_whole: false,
+        has_asked_for_all: false,
     };
+    let server_writer =
+        ServerWriter { stream: Box::new(to_server), input: InputEncoder::new(server.is_qemu) };
     tokio::select! {
         () = pump => Ok(()),
-        outcome = updates::read(from_server, server.size, pieces) => outcome,
-        outcome = painter.run(pieces_out, pings_out, requests) => outcome,
-        outcome = listen(from_page, pings, &room) => outcome,
-        outcome = ask(ToServer { stream: Box::new(to_server), keys: Keys::new(server.is_qemu) }, requests_out, input, &room) => outcome,
+        outcome = updates::read(from_server, server.size, piece_sender) => outcome,
+        outcome = page_writer.run(pieces, pings, request_sender) => outcome,
+        outcome = read_page(from_page, ping_sender, &room) => outcome,
+        outcome = server_writer.run(requests, input, &room) => outcome,
     }
 }
 
-/// Of all that the page says here, only its fences count.
-async fn listen(
+/// Reads the page's RFB messages, of which only the fences count. Its input comes by its session.
+async fn read_page(
     mut page: impl AsyncRead + Unpin,
     pings: mpsc::Sender<()>,
     room: &Semaphore,
 ) -> Result<()> {
-    let (mut sieve, mut buffer) = (Sieve::default(), [0; 1024]);
+    let mut filter = ViewOnlyFilter::default();
+    let mut buffer = [0; 1024];
     while let length @ 1.. = page.read(&mut buffer).await? {
-        for part in sieve.pass(&buffer[..length])? {
-            let Part::Message(message) = part else { continue };
-            match message[..] {
-                // The page asks for an echo of its own fence.
-                [FENCE, _, _, _, a, b, c, d, ..]
-                    if u32::from_be_bytes([a, b, c, d]) & FENCE_REQUEST != 0 =>
-                {
-                    let _ = pings.try_send(());
-                }
+        for message in filter.pass(&buffer[..length])?.messages {
+            let client::Message::Fence { flags, .. } = message else { continue };
+            if flags & FENCE_REQUEST != 0 {
+                // The page asks for an echo of its own fence. One that is still owed will do.
+                let _ = pings.try_send(());
+            } else if room.available_permits() < VNC_UPDATES_IN_FLIGHT {
                 // The page echoes our fence, so it has room for another update.
-                [FENCE, ..] if room.available_permits() < VNC_UPDATES_IN_FLIGHT => {
-                    room.add_permits(1)
-                }
-                _ => {}
+                room.add_permits(1);
             }
         }
     }
     Ok(())
 }
 
-/// Writes to the server. It ends with the page's session.
-async fn ask(
-    mut server: ToServer,
-    mut requests: mpsc::Receiver<Vec<u8>>,
-    mut input: mpsc::Receiver<Input>,
-    room: &Semaphore,
-) -> Result<()> {
-    let mut request = None;
-    loop {
-        let message = tokio::select! {
-            next = requests.recv(), if request.is_none() => {
-                request = Some(next.context("the page has gone")?);
-                continue;
-            }
-            permit = room.acquire(), if request.is_some() => {
-                permit?.forget();
-                request.take().unwrap_or_default()
-            }
-            next = input.recv() => server.keys.encode(next.context("the session has ended")?),
-        };
-        send(&mut server.stream, &message).await?;
+/// The writing half of the connection to the server.
+///
+/// Dropping it releases the keys and buttons that are down, which not every server does by itself.
+struct ServerWriter {
+    stream: Box<dyn AsyncWrite + Send + Unpin>,
+    input: InputEncoder,
+}
+
+impl ServerWriter {
+    /// Sends input at once, and each request for an update when the page has room for that update.
+    async fn run(
+        mut self,
+        mut requests: mpsc::Receiver<Vec<u8>>,
+        mut input: mpsc::Receiver<Input>,
+        room: &Semaphore,
+    ) -> Result<()> {
+        let mut held_request = None;
+        loop {
+            let message = tokio::select! {
+                request = requests.recv(), if held_request.is_none() => {
+                    held_request = Some(request.context("the page has gone")?);
+                    continue;
+                }
+                permit = room.acquire(), if held_request.is_some() => {
+                    permit?.forget();
+                    held_request.take().unwrap_or_default()
+                }
+                next = input.recv() => self.input.encode(next.context("the session has ended")?),
+            };
+            send(&mut self.stream, &message).await?;
+        }
     }
 }
 
-/// However the connection ends, it leaves no key down. Not every server sees to that.
-struct ToServer {
-    stream: Box<dyn AsyncWrite + Send + Unpin>,
-    keys: Keys,
-}
-
-impl Drop for ToServer {
+impl Drop for ServerWriter {
     fn drop(&mut self) {
         let mut stream = std::mem::replace(&mut self.stream, Box::new(sink()));
-        let releases = self.keys.release_all();
+        let releases = self.input.release_all();
         tokio::spawn(in_time(async move { send(&mut stream, &releases).await }));
     }
 }
 
-struct Painter<W> {
+/// The writing half of the page's RFB connection.
+struct PageWriter<W> {
     page: BufWriter<W>,
+    /// The stream that all Zlib rectangles share.
     zlib: ZlibEncoder<Vec<u8>>,
     size: Size,
-    /// The whole picture at this size has been asked for.
-    is_whole: bool,
+    /// The whole screen has been asked for at this size, so further requests are incremental.
+    has_asked_for_all: bool,
 }
 
-impl<W: AsyncWrite + Unpin> Painter<W> {
+impl<W: AsyncWrite + Unpin> PageWriter<W> {
+    /// Asks for one update after another and passes each on. Between updates, it answers pings.
     async fn run(
         mut self,
         mut pieces: mpsc::Receiver<Piece>,
         mut pings: mpsc::Receiver<()>,
         requests: mpsc::Sender<Vec<u8>>,
     ) -> Result<()> {
-        // The page's side of the handshake never varies, so ours need not wait for it.
-        // It offers one security type, None, and then reports success.
-        let security = [1, 1, 0, 0, 0, 0];
-        let size = [self.size.width, self.size.height].map(|side| (side as u16).to_be_bytes());
-        let no_name = [0; 4];
-        let greeting = [VERSION, &security[..], size.as_flattened(), &PIXEL_FORMAT, &no_name];
-        self.page.write_all(&greeting.concat()).await?;
+        self.greet().await?;
+        let pong = server::Message::Fence { flags: 0, payload: &[] }.encode();
         loop {
-            let is_incremental = std::mem::replace(&mut self.is_whole, true);
-            requests.send(updates::request(self.size, is_incremental)).await?;
+            let incremental = std::mem::replace(&mut self.has_asked_for_all, true);
+            let request = client::Message::RequestUpdate { incremental, area: self.size.rect() };
+            requests.send(request.encode()).await?;
             loop {
                 self.page.flush().await?;
                 tokio::select! {
-                    _ = pieces.recv() => break,
-                    _ = pings.recv() => self.page.write_all(&fence(0, &[])).await?,
+                    _begin = pieces.recv() => break,
+                    _ = pings.recv() => self.write(&pong).await?,
                 }
             }
             self.update(&mut pieces).await?;
         }
     }
 
-    /// From after [`Piece::Begin`] to the fence.
+    /// Writes our whole side of the handshake. The page's side never varies, so we need not wait.
+    async fn greet(&mut self) -> Result<()> {
+        let security_types = 1;
+        self.write(VERSION).await?;
+        self.write(&[security_types, security::NONE]).await?;
+        self.write(&security::RESULT_OK.to_be_bytes()).await?;
+        self.write(&server::Message::Init { size: self.size, name: "" }.encode()).await
+    }
+
+    /// Writes the update whose [`Piece::Begin`] has just been taken, and a fence after it.
     async fn update(&mut self, pieces: &mut mpsc::Receiver<Piece>) -> Result<()> {
-        // The header has the highest count of rectangles, since LAST_RECT ends the update.
-        self.page.write_all(&[0, 0, 255, 255]).await?;
+        // The number of rectangles is not known yet, so `Rectangle::Last` ends the update.
+        self.write(&server::Message::UpdateHeader { rectangles: u16::MAX }.encode()).await?;
         loop {
             let bytes = match pieces.recv().await {
                 Some(Piece::Coded(bytes)) => bytes,
-                Some(Piece::Pixels(area, pixels)) => self.pack(area, &pixels)?,
+                Some(Piece::Pixels(area, pixels)) => self.zlib_rectangle(area, &pixels)?,
                 Some(Piece::Size(size)) => {
-                    (self.size, self.is_whole) = (size, false);
-                    [rect_header(size.rect(), EXTENDED_DESKTOP_SIZE), vec![0; 4]].concat()
+                    self.size = size;
+                    self.has_asked_for_all = false;
+                    Rectangle::ExtendedDesktopSize(size, SizeNews::Current).encode()
                 }
                 Some(Piece::End) => break,
                 Some(Piece::Begin) | None => bail!("an update is cut short"),
             };
-            self.page.write_all(&bytes).await?;
+            self.write(&bytes).await?;
         }
-        Ok(self
-            .page
-            .write_all(
-                &[rect_header(Rect::default(), LAST_RECT), fence(FENCE_REQUEST, &[])].concat(),
-            )
-            .await?)
+        self.write(&Rectangle::Last.encode()).await?;
+        self.write(&server::Message::Fence { flags: FENCE_REQUEST, payload: &[] }.encode()).await
     }
 
-    fn pack(&mut self, area: Rect, pixels: &[u32]) -> Result<Vec<u8>> {
-        self.zlib.write_all(
-            &pixels.iter().flat_map(|pixel| (pixel & 0xff_ffff).to_le_bytes()).collect::<Vec<_>>(),
-        )?;
+    fn zlib_rectangle(&mut self, area: Rect, pixels: &[u32]) -> Result<Vec<u8>> {
+        let plain: Vec<u8> =
+            pixels.iter().flat_map(|pixel| (pixel & 0xff_ffff).to_le_bytes()).collect();
+        self.zlib.write_all(&plain)?;
         self.zlib.flush()?;
-        let packed = std::mem::take(self.zlib.get_mut());
-        Ok([&rect_header(area, ZLIB), &(packed.len() as u32).to_be_bytes()[..], &packed].concat())
+        let compressed = std::mem::take(self.zlib.get_mut());
+        let length = (compressed.len() as u32).to_be_bytes();
+        Ok([&rect_header(area, ZLIB), &length[..], &compressed].concat())
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.page.write_all(bytes).await?)
     }
 }

@@ -1,30 +1,33 @@
 //! A page's session with a VNC server. It logs in, and hands the connection to the page's other
 //! WebSocket, to which it then sends the page's input.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use axum::extract::ws::WebSocket;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::time::sleep;
 use virtgpud_base::sync::lock;
 use virtgpud_net::limits::LOGIN_DEADLINE;
-use virtgpud_viewer::limits::{MAX_QUEUED_MESSAGES, TYPING_REPORT_GAP};
-use virtgpud_viewer::{Event, Link, Request};
+use virtgpud_viewer::limits::MAX_QUEUED_MESSAGES;
+use virtgpud_viewer::{About, Event, Progress, Request, Typist, run_session};
 
 use super::handshake::Connection;
 use super::input::{Input, us_characters};
-use super::{FailureKind, Workstation, pictures};
+use super::login::{Client, FailureKind};
+use super::pictures;
 use crate::access::Visit;
 use crate::limits::VNC_TYPE_DELAY;
 use crate::store::Right;
 
-/// The visitor, the machine, and the number that the page has chosen.
+/// Identifies a page: its visitor, its machine, and the number that it has chosen.
 type Key = (String, String, u32);
-/// A connection, and its session's input. A watcher's has none.
+/// A connection, and the input for it from its page's session. A watcher's session sends none.
 type Handover = (Connection, mpsc::Receiver<Input>);
-/// The session holds this, so a connection that is never taken ends with it.
+/// A handover until it is taken. The session owns this, so a connection that is never taken ends
+/// with the session.
 type Offer = Mutex<Option<Handover>>;
 
 /// The connections that wait for their page's other WebSocket.
@@ -36,11 +39,13 @@ fn key(visit: &Visit, page: u32) -> Key {
 }
 
 impl Pages {
+    /// Takes the connection that this page's session has made. That works only once.
     pub fn take(&self, visit: &Visit, page: u32) -> Option<Handover> {
         let offer = lock(&self.0).remove(&key(visit, page))?.upgrade()?;
         lock(&offer).take()
     }
 
+    /// Makes a connection available to [`Self::take`], for as long as the result is kept.
     fn offer(&self, visit: &Visit, page: u32, handover: Handover) -> Arc<Offer> {
         let offer = Arc::new(Mutex::new(Some(handover)));
         let mut pages = lock(&self.0);
@@ -50,119 +55,123 @@ impl Pages {
     }
 }
 
-pub async fn run(
-    socket: WebSocket,
-    workstation: Arc<Workstation>,
-    visit: Visit,
-    page: u32,
-) -> Result<()> {
-    let (events, events_out) = mpsc::channel(1);
-    let (requests, requests_out) = mpsc::channel(MAX_QUEUED_MESSAGES);
+/// Serves the session of the page that has chosen the number `page`, until it leaves.
+pub async fn run(socket: WebSocket, client: &Client, visit: Visit, page: u32) -> Result<()> {
+    let (event_sender, events) = mpsc::channel(1);
+    // Half of the queue is for a paste, and half is kept free of it.
+    let (input_sender, input) = mpsc::channel(2 * MAX_QUEUED_MESSAGES);
+    // Each session has a connection of its own, so there is no earlier paste to recall.
+    let typist = Typist::new(Arc::default(), event_sender.clone());
+    let mut controls = Controls { server: input_sender, typist };
     let handle = |request| match visit.right {
-        Right::Control => {
-            requests.try_send(request).map_err(|_| anyhow!("the server takes no input"))
-        }
+        Right::Control => controls.handle(request),
         Right::Watch => Ok(()),
     };
-    let serve = async {
-        let connection =
-            match workstation.log_in(&pictures::encodings(visit.right), LOGIN_DEADLINE).await {
-                Ok(connection) => connection,
-                Err(failure) => {
-                    let problem = format!("cannot reach the machine: {}", failure.reason);
-                    let is_final = failure.kind != FailureKind::Unreachable;
-                    events.send(Event::Failed { problem, is_final }).await?;
-                    // The page hangs up once it has read that.
-                    return std::future::pending().await;
-                }
-            };
-        let is_qemu = connection.is_qemu;
-        let (server, input) = mpsc::channel(MAX_QUEUED_MESSAGES);
-        let _offer = visit.gateway.pages.offer(&visit, page, (connection, input));
-        let layout = match is_qemu {
-            true => Event::Layout { name: "us".into(), characters: Some(us_characters()) },
-            false => Event::Layout { name: "any".into(), characters: None },
-        };
-        events.send(layout).await?;
-        events.send(Event::About(super::about(&visit, is_qemu))).await?;
-        Session { events, server, paste: None }.run(requests_out).await
+    let connect = async {
+        let _offer = connect(client, &visit, page, input, &event_sender).await?;
+        // It is for the page to hang up, even after a failure, which it must first read.
+        std::future::pending().await
     };
     tokio::select! {
-        outcome = Link::run(socket, events_out, handle) => outcome,
-        outcome = serve => outcome,
+        outcome = run_session(socket, events, handle) => outcome,
+        outcome = connect => outcome,
     }
 }
 
-struct Session {
-    events: mpsc::Sender<Event>,
+/// Logs in, offers the connection to the page's other WebSocket, and tells the page how that went.
+async fn connect(
+    client: &Client,
+    visit: &Visit,
+    page: u32,
+    input: mpsc::Receiver<Input>,
+    events: &mpsc::Sender<Event>,
+) -> Result<Option<Arc<Offer>>> {
+    let connection = match client.log_in(&pictures::encodings(visit.right), LOGIN_DEADLINE).await {
+        Ok(connection) => connection,
+        Err(failure) => {
+            let problem = format!("cannot reach the machine: {}", failure.reason);
+            let is_final = failure.kind != FailureKind::Unreachable;
+            events.send(Event::Failed { problem, is_final }).await?;
+            return Ok(None);
+        }
+    };
+    let is_qemu = connection.is_qemu;
+    let offer = visit.gateway.pages.offer(visit, page, (connection, input));
+    let layout = if is_qemu {
+        Event::Layout { name: "us".into(), characters: Some(us_characters()) }
+    } else {
+        Event::Layout { name: "any".into(), characters: None }
+    };
+    events.send(layout).await?;
+    events.send(Event::About(about(visit, is_qemu))).await?;
+    Ok(Some(offer))
+}
+
+/// What the page is told of a VNC server.
+pub fn about(visit: &Visit, is_qemu: bool) -> About {
+    About {
+        name: visit.machine.clone(),
+        renderer: "VNC".into(),
+        heads: 1,
+        places: vec![Some((0, 0))],
+        view_only: visit.right == Right::Watch,
+        has_keyboard: true,
+        to_guest: true,
+        takes_characters: !is_qemu,
+        takes_repeats: true,
+        ..About::default()
+    }
+}
+
+/// Carries out the requests of a page that has control.
+struct Controls {
     server: mpsc::Sender<Input>,
-    paste: Option<Paste>,
+    typist: Typist,
 }
 
-/// A text that is being typed.
-struct Paste {
-    rest: VecDeque<char>,
-    count: usize,
-    next: Instant,
-    reported: Instant,
-}
-
-impl Session {
-    async fn run(mut self, mut requests: mpsc::Receiver<Request>) -> Result<()> {
-        loop {
-            let due = self.paste.as_ref().map(|paste| paste.next);
-            tokio::select! {
-                biased;
-                request = requests.recv() => match request {
-                    Some(request) => self.handle(request).await?,
-                    None => return Ok(()),
-                },
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.type_next().await?,
+impl Controls {
+    fn handle(&mut self, request: Request) -> Result<()> {
+        match request {
+            Request::Key { scancode, down, character } => {
+                self.send(Input::Key { scancode, down, character })?;
             }
-        }
-    }
-
-    async fn handle(&mut self, request: Request) -> Result<()> {
-        let input = match request {
-            Request::Key { scancode, down, character } => Input::Key { scancode, down, character },
-            Request::Text { text } => Input::Text(text),
+            Request::Text { text } => self.send(Input::Text(text))?,
             // RFB's message has no bit for the Forward button.
-            Request::Point { x, y, buttons, .. } => Input::Pointer { x, y, buttons: buttons as u8 },
-            Request::Type { text, .. } => {
-                let (rest, now) = (text.chars().collect(), Instant::now());
-                self.paste = Some(Paste { rest, count: 0, next: now, reported: now });
-                return Ok(());
+            Request::Point { x, y, buttons, .. } => {
+                self.send(Input::Pointer { x, y, buttons: buttons as u8 })?;
             }
-            Request::StopTyping | Request::Recall { .. } => return self.end_paste(None).await,
-            Request::Slide { .. } | Request::Power { .. } => return Ok(()),
-        };
-        self.send(input).await;
-        Ok(())
-    }
-
-    /// Returns whether there is a connection.
-    async fn send(&self, input: Input) -> bool {
-        self.server.send(input).await.is_ok()
-    }
-
-    async fn type_next(&mut self) -> Result<()> {
-        let Some(character) = self.paste.as_mut().and_then(|paste| paste.rest.pop_front()) else {
-            return self.end_paste(None).await;
-        };
-        if !self.send(Input::Text(character.into())).await {
-            return self.end_paste(Some("the VNC server has gone".into())).await;
-        }
-        let Some(paste) = &mut self.paste else { return Ok(()) };
-        (paste.count, paste.next) = (paste.count + 1, Instant::now() + VNC_TYPE_DELAY);
-        if paste.reported.elapsed() > TYPING_REPORT_GAP {
-            paste.reported = Instant::now();
-            self.events.send(Event::Typing { count: paste.count }).await?;
+            Request::Type { id, text } => {
+                let server = self.server.clone();
+                self.typist.start(id, |progress| type_text(server, text, progress));
+            }
+            Request::StopTyping => self.typist.stop(),
+            Request::Recall { id } => self.typist.report(id),
+            Request::Slide { .. } | Request::Power { .. } => {}
         }
         Ok(())
     }
 
-    async fn end_paste(&mut self, problem: Option<String>) -> Result<()> {
-        let count = self.paste.take().map(|paste| paste.count);
-        Ok(self.events.send(Event::Typed { count, problem }).await?)
+    /// Fails if the server has stopped reading. Input for a connection that has ended is dropped.
+    fn send(&self, input: Input) -> Result<()> {
+        if let Err(TrySendError::Full(_)) = self.server.try_send(input) {
+            bail!("the server takes no input");
+        }
+        Ok(())
     }
+}
+
+async fn type_text(
+    server: mpsc::Sender<Input>,
+    text: String,
+    progress: Progress,
+) -> Result<(), String> {
+    const GONE: &str = "the VNC server has gone";
+    for character in text.chars() {
+        // Waiting for this much room leaves some for the keys and the pointer.
+        drop(server.reserve_many(MAX_QUEUED_MESSAGES).await.map_err(|_| GONE)?);
+        server.send(Input::Text(character.into())).await.map_err(|_| GONE)?;
+        progress.count_character();
+        sleep(VNC_TYPE_DELAY).await;
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use axum::body::Bytes;
 use tokio::io::{AsyncWrite, split};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use virtgpud_rfb::client::Message;
 use virtgpud_rfb::encoding::{RAW, ZRLE};
 use virtgpud_screen::{Size, ThumbnailBuilder, png};
 
@@ -12,10 +13,11 @@ use super::handshake::{Connection, send};
 use super::updates::{self, Piece};
 use crate::limits::VNC_PART_DEADLINE;
 
-/// Those that the gateway can decode by itself.
+/// The encodings that the gateway can decode by itself.
 pub const ENCODINGS: [i32; 2] = [ZRLE, RAW];
 
-/// Returns the size of the screen, and a PNG.
+/// Reads one whole picture from a server that was asked for [`ENCODINGS`]. Returns the size of its
+/// screen, and the thumbnail as a PNG file.
 pub async fn fetch(Connection { stream, size, .. }: Connection) -> Result<(Size, Bytes)> {
     let (from_server, to_server) = split(stream);
     let (sender, pieces) = mpsc::channel(1);
@@ -26,7 +28,8 @@ pub async fn fetch(Connection { stream, size, .. }: Connection) -> Result<(Size,
     Ok((size, png::encode(&thumbnail.finish())?.into()))
 }
 
-/// A server may answer with a part of its screen, and keep the rest for the next requests.
+/// Asks for updates until the whole screen has arrived. A server may answer with a part of its
+/// screen, and keep the rest for the next requests.
 async fn collect(
     mut server: impl AsyncWrite + Unpin,
     mut pieces: mpsc::Receiver<Piece>,
@@ -34,7 +37,8 @@ async fn collect(
 ) -> Result<ThumbnailBuilder> {
     let mut thumbnail = ThumbnailBuilder::new(size);
     let mut has_pixels = false;
-    send(&mut server, &updates::request(size, false)).await?;
+    let request = |incremental| Message::RequestUpdate { incremental, area: size.rect() }.encode();
+    send(&mut server, &request(false)).await?;
     loop {
         match pieces.recv().await {
             Some(Piece::Begin) => {}
@@ -44,7 +48,7 @@ async fn collect(
             }
             Some(Piece::End) if thumbnail.is_complete() => return Ok(thumbnail),
             Some(Piece::End) => {
-                send(&mut server, &updates::request(size, has_pixels)).await?;
+                send(&mut server, &request(has_pixels)).await?;
                 // What no monitor shows may never come.
                 if has_pixels && timeout(VNC_PART_DEADLINE, pieces.recv()).await.is_err() {
                     return Ok(thumbnail);

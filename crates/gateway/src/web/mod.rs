@@ -21,6 +21,7 @@ use axum::http::StatusCode;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{Html, Response};
 use axum::routing::{any, delete, get};
+use include_dir::{Dir, include_dir};
 use virtgpud_net::{Limiter, Listener, Peer, http};
 use virtgpud_viewer::{HEADERS, assets};
 
@@ -30,15 +31,7 @@ use crate::limits::{MAX_GATEWAY_CONNECTIONS, MAX_GATEWAY_CONNECTIONS_PER_HOST};
 use crate::login::proxy;
 
 const PAGE: &str = include_str!("page/index.html");
-const FILES: &[(&str, &str)] = virtgpud_viewer::files![
-    "api.js",
-    "cards.js",
-    "gateway.css",
-    "gateway.js",
-    "login.js",
-    "place.js",
-    "sharing.js"
-];
+static FILES: &Dir = &include_dir!("$CARGO_MANIFEST_DIR/src/web/page");
 
 /// Serves browsers for ever.
 pub async fn listen(gateway: Arc<Gateway>, listener: Listener) {

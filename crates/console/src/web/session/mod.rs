@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use virtgpud_control::limits::MAX_TEXT_BYTES;
 use virtgpud_net::Peer;
 use virtgpud_viewer::limits::PAGE_BEAT;
-use virtgpud_viewer::{Event, Link, socket};
+use virtgpud_viewer::{Event, run_session, socket};
 
 use self::controls::Controls;
 pub use self::pastes::Pastes;
@@ -52,7 +52,7 @@ pub async fn serve(
             Ok(())
         };
         let outcome = tokio::select! {
-            outcome = Link::run(socket, events, handle) => outcome,
+            outcome = run_session(socket, events, handle) => outcome,
             outcome = describe(&rights, &page) => outcome,
             outcome = announce_clipboard(control, &page) => outcome,
             outcome = announce_stop(&server, &page) => outcome,
