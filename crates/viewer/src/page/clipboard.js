@@ -5,42 +5,55 @@ import { dismiss, notify } from "./notices.js";
 import { request } from "./server.js";
 import { session } from "./session.js";
 
-export const CLOSED = "This console lets nothing from your clipboard into the guest.";
+export const PASTING_FORBIDDEN = "This console lets nothing from your clipboard into the guest.";
 
 /** The user may have copied something elsewhere since the guest last copied or was given something. */
-let isOursNewer = true;
+let isUsersNewer = true;
 /** The text of the user's clipboard when that was last read or written, or "" for a picture. @type {string | null} */
 let lastSeen = null;
-/** The guest has copied since then. It is "wanted" if the user has had it do so. @type {"no" | "yes" | "wanted"} */
+/**
+ * Whether the guest has copied since `lastSeen` was set. It is "wanted" if the user has had it do so.
+ * @type {"no" | "yes" | "wanted"}
+ */
 let hasGuestCopied = "no";
 
 /** Whether the user's clipboard has not changed, as far as the page can tell. @param {string} text */
 export const isSameText = (text) => text !== "" && text === lastSeen;
 
-/** A browser tells a page nothing of its clipboard between two pastes, so this is inferred. @param {string} text */
+/**
+ * Whether a paste should give the guest `text`, in place of what it has. A browser tells a page nothing of its
+ * clipboard between two pastes, so this is inferred.
+ * @param {string} text
+ */
 export function isNewsToGuest(text) {
   if (hasGuestCopied === "wanted" && isSameText(text)) return false;
-  return isOursNewer || (hasGuestCopied === "no" && lastSeen !== null && text !== lastSeen);
+  return isUsersNewer || (hasGuestCopied === "no" && lastSeen !== null && text !== lastSeen);
 }
 
-export function noteOursIsNewer() {
-  isOursNewer = true;
+export function noteUsersIsNewer() {
+  isUsersNewer = true;
 }
 
-/** The guest has something that the user's clipboard does not. @param {boolean} isWanted */
+/** Records that the guest has something that the user's clipboard does not. @param {boolean} isWanted */
 export function noteGuestHasCopied(isWanted) {
-  isOursNewer = false;
+  isUsersNewer = false;
   hasGuestCopied = isWanted ? "wanted" : "yes";
 }
 
-/** @param {string} ours what the user's clipboard is known to hold */
-export function noteGuestIsCurrent(ours) {
-  isOursNewer = false;
-  lastSeen = ours;
+/**
+ * Records that the guest's clipboard is no older than the user's.
+ * @param {string} usersText what the user's clipboard is known to hold
+ */
+export function noteGuestIsCurrent(usersText) {
+  isUsersNewer = false;
+  lastSeen = usersText;
   hasGuestCopied = "no";
 }
 
-/** Returns whether the guest has it. @param {Blob} body */
+/**
+ * Puts `body` on the guest's clipboard, showing progress if that takes long. Returns whether it got there.
+ * @param {Blob} body
+ */
 export async function giveToGuest(body) {
   const cancel = new AbortController();
   let progress = 0;
@@ -53,7 +66,7 @@ export async function giveToGuest(body) {
     dismiss("clipboard");
     return true;
   } catch (error) {
-    isOursNewer = true;
+    isUsersNewer = true;
     if (cancel.signal.aborted) dismiss("clipboard");
     else notify("clipboard", `Nothing was pasted. ${sentence(error)}`, { isProblem: true, seconds: 10 });
     return false;
@@ -64,6 +77,6 @@ export async function giveToGuest(body) {
 
 export const fetchFromGuest = () => request("GET", "clipboard", { signal: session.signal });
 
-addEventListener("focus", noteOursIsNewer);
+addEventListener("focus", noteUsersIsNewer);
 // The server takes back what a page has given when its session ends.
-session.on("close", noteOursIsNewer);
+session.on("close", noteUsersIsNewer);

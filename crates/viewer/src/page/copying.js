@@ -11,6 +11,7 @@ import { keyField } from "./stage.js";
 /** A copy that comes this soon after the user's last key or click is their doing. */
 const COPY_DEADLINE = 5000;
 
+/** Counts the guest's copies, so that a fetch can tell when a later one has overtaken it. */
 let copies = 0;
 let lastInput = -Infinity;
 /**
@@ -33,7 +34,7 @@ function beginWrite() {
   openWrite = write;
 }
 
-/** Throws if the browser does not allow it. @param {Blob} copy */
+/** Puts the guest's copy on the user's clipboard. Throws if the browser does not allow it. @param {Blob} copy */
 async function writeToClipboard(copy) {
   const text = copy.type === "image/png" ? "" : await copy.text();
   const begun = openWrite;
@@ -50,7 +51,7 @@ async function writeToClipboard(copy) {
   dismiss("clipboard");
 }
 
-/** @param {Blob} copy */
+/** Tells the user of a copy that could not be put on their clipboard, and offers a way to it. @param {Blob} copy */
 function offerCopy(copy) {
   if (document.hasFocus()) {
     notify("clipboard", "The guest has copied something, but the browser keeps it from your clipboard.", {
@@ -58,13 +59,17 @@ function offerCopy(copy) {
       action: ["Show it", () => openPanel()],
     });
   } else {
+    const copyNow = () => {
+      dismiss("copied");
+      writeToClipboard(copy).catch(() => openPanel());
+    };
     notify("copied", "What you copied in the guest arrived after you had left the page.", {
-      action: ["Copy it", () => (dismiss("copied"), writeToClipboard(copy).catch(() => openPanel()))],
+      action: ["Copy it", copyNow],
     });
   }
 }
 
-/** @param {{types: string[]}} copied */
+/** Fetches what the guest has just copied, if the user should get it. @param {{types: string[]}} copied */
 async function takeFromGuest({ types }) {
   const number = ++copies;
   const isWanted = performance.now() - lastInput < COPY_DEADLINE;

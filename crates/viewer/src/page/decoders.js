@@ -3,8 +3,18 @@
 
 import { Reader } from "./reader.js";
 
-/** Two of Tight's filters. */
-const [PALETTE, GRADIENT] = [1, 2];
+// Tight's kinds of compression. The lower ones are basic: an optional filter, and the number of a zlib stream.
+const FILL = 8;
+const JPEG = 9;
+const EXPLICIT_FILTER = 0b100;
+const STREAM_MASK = 0b011;
+// Tight's filters.
+const COPY_FILTER = 0;
+const PALETTE_FILTER = 1;
+const GRADIENT_FILTER = 2;
+/** Tight sends shorter data uncompressed, and without a length. */
+const MIN_COMPRESSED_BYTES = 12;
+// The flags of an H.264 rectangle.
 const RESET_DECODER = 1;
 const RESET_ALL_DECODERS = 2;
 
@@ -34,29 +44,29 @@ export class Tight {
     const control = await reader.number(1);
     const kind = control >> 4;
     this.#streams = this.#streams.map((stream, index) => (control & (1 << index) ? new Inflater() : stream));
-    if (kind === 8) {
+    if (kind === FILL) {
       const colour = `rgb(${(await reader.bytes(3)).join()})`;
       return { ready: (context) => Object.assign(context, { fillStyle: colour }).fillRect(x, y, width, height) };
     }
-    if (kind === 9) {
+    if (kind === JPEG) {
       const jpeg = new Blob([await readSized(reader)], { type: "image/jpeg" });
       return { ready: createImageBitmap(jpeg).then((bitmap) => drawOnce(bitmap, x, y)), codec: "JPEG" };
     }
-    const filter = kind & 4 ? await reader.number(1) : 0;
-    const palette = filter === PALETTE ? toPixels(await reader.bytes(((await reader.number(1)) + 1) * 3)) : null;
+    const filter = kind & EXPLICIT_FILTER ? await reader.number(1) : COPY_FILTER;
+    const palette = filter === PALETTE_FILTER ? await readPalette(reader) : null;
     const rowBytes = !palette ? width * 3 : palette.length === 2 ? Math.ceil(width / 8) : width;
     const length = rowBytes * height;
-    const data = await (length < 12
+    const data = await (length < MIN_COMPRESSED_BYTES
       ? reader.bytes(length)
-      : this.#streams[kind & 3].inflate(await readSized(reader), length));
-    if (filter === GRADIENT) undoGradient(data, rowBytes);
+      : this.#streams[kind & STREAM_MASK].inflate(await readSized(reader), length));
+    if (filter === GRADIENT_FILTER) undoGradient(data, rowBytes);
     const pixels = palette ? lookUp(palette, data, width, height) : toPixels(data);
     const image = new ImageData(new Uint8ClampedArray(pixels.buffer), width, height);
     return { ready: (context) => context.putImageData(image, x, y) };
   }
 }
 
-/** What a gateway makes of the pictures of a VNC server without Tight. */
+/** Decodes the Zlib encoding, in which a gateway sends the pictures of a VNC server without Tight. */
 export class Zlib {
   #stream = new Inflater();
 
@@ -66,13 +76,22 @@ export class Zlib {
     const image = new ImageData(width, height);
     const { data } = image;
     for (let i = 0; i < data.length; i += 4) {
-      [data[i], data[i + 1], data[i + 2], data[i + 3]] = [blueFirst[i + 2], blueFirst[i + 1], blueFirst[i], 255];
+      data[i] = blueFirst[i + 2];
+      data[i + 1] = blueFirst[i + 1];
+      data[i + 2] = blueFirst[i];
+      data[i + 3] = 255;
     }
     return { ready: (context) => context.putImageData(image, x, y) };
   }
 }
 
-/** Bytes after Tight's compact length. @param {Reader} reader */
+/** @param {Reader} reader */
+async function readPalette(reader) {
+  const colours = (await reader.number(1)) + 1;
+  return toPixels(await reader.bytes(3 * colours));
+}
+
+/** Reads one of Tight's compact lengths, and then so many bytes. @param {Reader} reader */
 async function readSized(reader) {
   let length = 0;
   for (let shift = 0; ; shift += 7) {
@@ -83,8 +102,10 @@ async function readSized(reader) {
 }
 
 /**
- * Each byte is the difference from what its three earlier neighbours predict. QEMU's server sends this.
- * @param {Uint8Array} rgb @param {number} rowBytes
+ * Reverses Tight's gradient filter, which QEMU's server uses. Each byte is the difference from what its three earlier
+ * neighbours predict.
+ * @param {Uint8Array} rgb
+ * @param {number} rowBytes
  */
 function undoGradient(rgb, rowBytes) {
   for (let i = 0; i < rgb.length; i++) {
@@ -97,7 +118,7 @@ function undoGradient(rgb, rowBytes) {
   }
 }
 
-/** @param {Uint8Array} rgb */
+/** Turns three bytes a pixel into the opaque pixels of an `ImageData`. @param {Uint8Array} rgb */
 function toPixels(rgb) {
   const pixels = new Uint32Array(rgb.length / 3);
   for (let i = 0, from = 0; i < pixels.length; i++, from += 3) {
@@ -106,7 +127,13 @@ function toPixels(rgb) {
   return pixels;
 }
 
-/** @param {Uint32Array} palette @param {Uint8Array} data @param {number} width @param {number} height */
+/**
+ * Turns indices into colours. With two colours an index is one bit, and each row fills whole bytes.
+ * @param {Uint32Array} palette
+ * @param {Uint8Array} data
+ * @param {number} width
+ * @param {number} height
+ */
 function lookUp(palette, data, width, height) {
   const pixels = new Uint32Array(width * height);
   const isMono = palette.length === 2;
@@ -119,7 +146,13 @@ function lookUp(palette, data, width, height) {
   return pixels;
 }
 
-/** @param {ImageBitmap | VideoFrame} image @param {number} x @param {number} y @returns {Drawing} */
+/**
+ * A drawing that frees its image once it has been drawn.
+ * @param {ImageBitmap | VideoFrame} image
+ * @param {number} x
+ * @param {number} y
+ * @returns {Drawing}
+ */
 function drawOnce(image, x, y) {
   return (context) => {
     context.drawImage(image, x, y);
@@ -144,7 +177,8 @@ export class H264 {
 
   /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
   async decode(reader, { x, y }) {
-    const [length, flags] = [await reader.number(4), await reader.number(4)];
+    const length = await reader.number(4);
+    const flags = await reader.number(4);
     const data = await reader.bytes(length);
     if (flags & RESET_ALL_DECODERS) this.close();
     const known = this.#stripes.get(`${x},${y}`);

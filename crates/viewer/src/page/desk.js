@@ -8,8 +8,9 @@ import { session } from "./session.js";
 import { focusGuest, stage } from "./stage.js";
 
 const choice = element("head", HTMLSelectElement);
-/** Numbers with commas between them, or nothing for all. */
+/** The heads to show: numbers with commas between them, or nothing for all. */
 let wanted = new URLSearchParams(location.search).get("head") ?? "";
+/** The notice about unknown heads that is on show, if any. */
 let complaint = "";
 let isChosenByKey = false;
 
@@ -21,13 +22,15 @@ class Desk extends EventTarget {
   /** The heads as the guest has arranged them. Those that it does not use come last. */
   get rows() {
     const place = (/** @type {Head} */ head) => session.about?.places[head.index] ?? null;
-    const placed = this.heads.flatMap((head) =>
-      [place(head)].flatMap((at) => (at ? [{ head, x: at[0], y: at[1] }] : [])),
-    );
+    const placed = this.heads.flatMap((head) => {
+      const corner = place(head);
+      return corner ? [{ head, x: corner[0], y: corner[1] }] : [];
+    });
     /** @type {(typeof placed)[]} */
     const rows = [[]];
     for (const next of placed.sort((a, b) => a.y - b.y)) {
-      if (rows[rows.length - 1].some(({ head, y }) => next.y >= y + Math.max(head.canvas.height, 1))) rows.push([]);
+      const isBelowRow = rows[rows.length - 1].some(({ head, y }) => next.y >= y + Math.max(head.canvas.height, 1));
+      if (isBelowRow) rows.push([]);
       rows[rows.length - 1].push(next);
     }
     const ordered = rows.map((row) => row.sort((a, b) => a.x - b.x).map(({ head }) => head));
@@ -39,7 +42,10 @@ class Desk extends EventTarget {
 export const desk = new Desk();
 const announce = () => desk.dispatchEvent(new Event("change"));
 
-/** @param {number} count */
+/**
+ * Which of the VM's `count` heads to show. It tells the user of wanted heads that the VM lacks.
+ * @param {number} count
+ */
 function chosenIndices(count) {
   const all = Array.from({ length: count }, (_, index) => index);
   const names = wanted
@@ -53,7 +59,10 @@ function chosenIndices(count) {
     .slice(0, 40);
   const text =
     unknown && `This VM has no head ${unknown}. It has ${count > 1 ? `heads 0 to ${count - 1}` : "only head 0"}.`;
-  if (text !== complaint) text ? notify("head", text, { isProblem: true }) : dismiss("head");
+  if (text !== complaint) {
+    if (text) notify("head", text, { isProblem: true });
+    else dismiss("head");
+  }
   complaint = text;
   return chosen.length > 0 ? chosen : all;
 }
@@ -65,7 +74,11 @@ function addHead(index) {
   return head;
 }
 
-/** @param {number} count @param {number[]} indices */
+/**
+ * Fills the menu of heads, and selects those that are shown.
+ * @param {number} count
+ * @param {number[]} indices
+ */
 function offerChoices(count, indices) {
   const value = indices.length === count ? "" : indices.join();
   const options = [
@@ -77,10 +90,12 @@ function offerChoices(count, indices) {
   Object.assign(choice, { value, hidden: count < 2 });
 }
 
+/** Adds, removes and connects heads to match the VM and the choice. */
 function update() {
   if (!session.about) return;
   const { heads: count, name } = session.about;
-  const [indices, earlier] = [chosenIndices(count), desk.heads];
+  const indices = chosenIndices(count);
+  const earlier = desk.heads;
   desk.heads = indices.map((index) => earlier.find((head) => head.index === index) ?? addHead(index));
   for (const head of earlier.filter((head) => !desk.heads.includes(head))) {
     head.disconnect();
@@ -100,7 +115,10 @@ function show(heads) {
   update();
 }
 
-/** The new window gets a copy of this one's storage, and so the token. @param {Head} head */
+/**
+ * Moves a head to a window of its own. That gets a copy of this window's storage, and so the token.
+ * @param {Head} head
+ */
 function moveToWindow(head) {
   const inCss = (/** @type {number} */ pixels) => Math.round(pixels / devicePixelRatio);
   const bars = innerHeight - stage.clientHeight;

@@ -5,7 +5,12 @@ import { focusGuest } from "./stage.js";
 
 const question = element("question", HTMLDialogElement);
 
-/** @param {string} title @param {string} text @param {string} action */
+/**
+ * Asks a question, and returns whether the user has pressed the button labelled `action`.
+ * @param {string} title
+ * @param {string} text
+ * @param {string} action
+ */
 export async function confirm(title, text, action) {
   element("question-title").textContent = title;
   element("question-text").textContent = text;

@@ -1,6 +1,7 @@
 // What every part of a page needs of the document.
 
 /**
+ * The element with this id. Throws if there is none, or if it is not of this kind.
  * @template {HTMLElement} [T=HTMLElement]
  * @param {string} id
  * @param {new () => T} [kind]
@@ -15,7 +16,11 @@ export function element(id, kind) {
 export const copyOf = (id) =>
   /** @type {HTMLElement} */ (element(id, HTMLTemplateElement).content.children[0].cloneNode(true));
 
-/** @param {Element} parent @param {string} selector */
+/**
+ * The first element in `parent` that matches `selector`, which must exist.
+ * @param {Element} parent
+ * @param {string} selector
+ */
 export const inside = (parent, selector) => /** @type {HTMLElement} */ (parent.querySelector(selector));
 
 /**

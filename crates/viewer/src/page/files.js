@@ -6,11 +6,11 @@ import { request } from "./server.js";
 import { session } from "./session.js";
 
 const chooser = element("chooser", HTMLInputElement);
-/** They go one after another, under one notice. @type {File[]} */
+/** The files to send. They go one after another, under one notice. @type {File[]} */
 const queue = [];
 
-/** Why no file can go now, if none can. */
-function obstacle() {
+/** Why no file can be sent now, or "" if one can. */
+function whyNotSendable() {
   const { about, isOpen } = session;
   if (!about || !isOpen) return "The page is not connected.";
   if (about.viewOnly) return "This console is view-only.";
@@ -19,7 +19,7 @@ function obstacle() {
 }
 
 /** @param {number} bytes */
-function amount(bytes) {
+function formatBytes(bytes) {
   const step = Math.min(3, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
   return `${(bytes / 1000 ** step).toFixed(step ? 1 : 0)} ${["bytes", "kB", "MB", "GB"][step]}`;
 }
@@ -27,7 +27,7 @@ function amount(bytes) {
 /** @param {File} file @param {AbortController} cancel */
 async function send(file, cancel) {
   const onProgress = (/** @type {number} */ bytes) => {
-    const state = bytes < file.size ? `${amount(bytes)} of ${amount(file.size)}` : "the guest is saving it";
+    const state = bytes < file.size ? `${formatBytes(bytes)} of ${formatBytes(file.size)}` : "the guest is saving it";
     const others = queue.length > 1 ? `; ${queue.length - 1} more to come` : "";
     notify("files", `Sending ${file.name}: ${state}${others}`, {
       progress: bytes / (file.size || 1),
@@ -40,20 +40,23 @@ async function send(file, cancel) {
     .slice(0, 1)
     .arrayBuffer()
     .catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
-  // It outlives the session, and so goes on after a stall of the link.
+  // The request outlives the session, so it goes on after a stall of the link.
   await request("POST", "files", { query: { name: file.name }, body: file, signal: cancel.signal, onProgress });
 }
 
 /** @param {string[]} names */
 const named = (names) => (names.length === 1 ? names[0] : `${names.length} files`);
 
-/** @param {File[]} files */
+/** Queues files for the guest, and tells the user how sending them has ended. @param {File[]} files */
 export async function sendFiles(files) {
-  if (obstacle()) return notify("files", `Nothing was sent. ${obstacle()}`, { isProblem: true, seconds: 10 });
-  if (queue.push(...files) > files.length) return;
+  if (whyNotSendable())
+    return notify("files", `Nothing was sent. ${whyNotSendable()}`, { isProblem: true, seconds: 10 });
+  const isAlreadySending = queue.length > 0;
+  queue.push(...files);
+  if (isAlreadySending) return;
   const cancel = new AbortController();
-  /** @type {[string[], string[]]} */
-  const [sent, failed] = [[], []];
+  const sent = [];
+  const failed = [];
   let cause = "";
   dismiss("failed files");
   for (; queue.length > 0; queue.shift()) {
@@ -71,13 +74,16 @@ export async function sendFiles(files) {
   if (cause) notify("failed files", `Not sent: ${some}. ${cause}`, { isProblem: true });
 }
 
-/** Left alone, a browser would replace the page with the file. @param {DragEvent} event */
+/**
+ * Shows the drop target, and sends what is dropped. Left alone, a browser would replace the page with the file.
+ * @param {DragEvent} event
+ */
 function onDrag(event) {
   const files = event.dataTransfer?.types.includes("Files") && event.dataTransfer.files;
   if (!files) return;
   event.preventDefault();
   element("drop").hidden = event.type === "drop" || (event.type === "dragleave" && !event.relatedTarget);
-  element("drop").textContent = obstacle() || "Drop to send to the guest";
+  element("drop").textContent = whyNotSendable() || "Drop to send to the guest";
   if (event.type === "drop") sendFiles([...files]);
 }
 
@@ -85,7 +91,7 @@ for (const name of /** @type {const} */ (["dragenter", "dragover", "dragleave", 
   addEventListener(name, onDrag);
 addEventListener("beforeunload", (event) => queue.length > 0 && event.preventDefault());
 session.on("about", ({ servesAgent, toGuest }) => (element("send").hidden = !servesAgent || !toGuest));
-element("send").onclick = () => (obstacle() ? sendFiles([]) : chooser.click());
+element("send").onclick = () => (whyNotSendable() ? sendFiles([]) : chooser.click());
 chooser.onchange = () => {
   sendFiles([...(chooser.files ?? [])]);
   chooser.value = "";

@@ -5,7 +5,10 @@ import { dismiss, notify } from "./notices.js";
 
 const button = element("fullscreen", HTMLButtonElement);
 
-/** Chromium locks the keyboard through `navigator.keyboard`, and Firefox and Safari through the option. */
+/**
+ * Goes to full screen and locks the keyboard: Chromium through `navigator.keyboard`, and Firefox and Safari through the
+ * option.
+ */
 async function enter() {
   const { keyboard } = /** @type {{keyboard?: {lock: () => Promise<void>}}} */ (navigator);
   await document.documentElement.requestFullscreen(/** @type {FullscreenOptions} */ ({ keyboardLock: "browser" }));

@@ -5,8 +5,12 @@ import { Connection } from "./rfb.js";
 import { openSocket } from "./server.js";
 import { TICK, session } from "./session.js";
 
-const ASK_AFTER = 1000;
-/** While the session lives, a picture is given much longer, since it may be stuck behind itself. */
+/** After this much silence, a head's connection is pinged. */
+const PING_AFTER = 1000;
+/**
+ * After this much silence, a head's connection counts as dead. That is much longer than for the session, since the
+ * answer to a ping may wait behind a large update.
+ */
 const DEAD_AFTER = 15_000;
 
 export class Head {
@@ -16,7 +20,7 @@ export class Head {
   /** @type {Connection | null} */
   connection = null;
   /** When the picture was last known to be the guest's. @type {Date | null} */
-  heardAt = null;
+  lastHeardAt = null;
   /** @type {import("./rfb.js").Cursor | null} */
   #cursor = null;
   #cursorDensity = 1;
@@ -38,7 +42,10 @@ export class Head {
     return this.connection?.silence ?? 0;
   }
 
-  /** A failure ends the whole session, so that there is one way to reconnect. */
+  /**
+   * Connects and draws until the connection ends. A failure ends the whole session, so that there is one way to
+   * reconnect.
+   */
   async connect() {
     if (this.connection) return;
     let connection = null;
@@ -56,7 +63,7 @@ export class Head {
             this.#cursor = cursor;
             this.showCursor(this.#cursorDensity);
           },
-          onBytes: () => (this.heardAt = new Date()),
+          onBytes: () => (this.lastHeardAt = new Date()),
         },
       );
       await connection.run();
@@ -78,11 +85,11 @@ export class Head {
   tick() {
     if (!this.connection) return;
     this.connection.silence += TICK;
-    if (this.silence === ASK_AFTER && this.isOpen) this.connection.askForSignOfLife();
+    if (this.silence === PING_AFTER && this.isOpen) this.connection.ping();
     if (this.silence > DEAD_AFTER) session.end(new Error("the picture has stopped coming"));
   }
 
-  /** What has come since the last call. */
+  /** Returns the frames and bytes that have come since the last call. */
   takeTotals() {
     const totals = this.connection?.totals;
     if (this.connection) this.connection.totals = { frames: 0, bytes: 0, codec: "" };

@@ -8,14 +8,16 @@ import { inOrder, turns, waitForPaste } from "./turns.js";
 export const MODIFIER = /^(Control|Alt|Shift|Meta)(Left|Right)$/;
 
 /**
- * Fires `stroke` after anything but a modifier has been typed, and before Escape an `escape` that can keep it from the
- * guest.
+ * Fires `stroke` after anything but a modifier has been typed. Before Escape it fires `escape`, which a listener can
+ * cancel to keep the key from the guest.
  */
 export const strokes = new EventTarget();
-/** What the guest has been told is down. @type {Set<string>} */
+/** The keys that the guest has been told are down. @type {Set<string>} */
 const held = new Set();
-let [lastStroke, lastClose] = [-Infinity, Infinity];
+let lastStroke = -Infinity;
+let lastClose = Infinity;
 
+/** Prepares for a keystroke, and tells the user if it cannot reach the guest. */
 function noteStroke() {
   const { isOpen, about } = session;
   lastStroke = performance.now();
@@ -32,7 +34,12 @@ function send(code, down, character) {
   session.send({ kind: "key", scancode: SCANCODES.get(code) ?? 0, down, character });
 }
 
-/** @param {string} code @param {boolean} down @param {string} [character] for a machine that takes characters */
+/**
+ * Presses or releases a key, in order with all other input.
+ * @param {string} code
+ * @param {boolean} down
+ * @param {string} [character] for a machine that takes characters
+ */
 export function key(code, down, character) {
   if (down && code === "Escape" && !strokes.dispatchEvent(new Event("escape", { cancelable: true }))) return;
   if (down && !MODIFIER.test(code)) noteStroke();
@@ -50,7 +57,7 @@ export function chord(...codes) {
   for (const code of codes.reverse()) key(code, false);
 }
 
-/** The server finds the keys for these characters. @param {string} text */
+/** Types characters whose keys the server finds. @param {string} text */
 export function characters(text) {
   noteStroke();
   if (session.isOpen) inOrder(() => session.send({ kind: "text", text }));
@@ -59,14 +66,17 @@ export function characters(text) {
 
 export const releaseAll = () => inOrder(() => held.forEach((code) => send(code, false)));
 
-/** A key whose release waited behind a paste would repeat in the guest. */
+/** Releases keys before a paste. A key whose release waited behind the paste would repeat in the guest. */
 export function releaseAllButModifiers() {
   for (const code of held) if (!MODIFIER.test(code)) key(code, false);
 }
 
 export const holdsShortcutKey = () => [...held].some((code) => /^(Control|AltLeft|Meta)/.test(code));
 
-/** Ctrl may have gone down while the focus was elsewhere, or been released when a paste failed. */
+/**
+ * Presses Ctrl unless the guest has it down. It may have gone down while the focus was elsewhere, or been released when
+ * a paste failed.
+ */
 export const restoreControl = () =>
   inOrder(() => held.has("ControlLeft") || held.has("ControlRight") || send("ControlLeft", true));
 

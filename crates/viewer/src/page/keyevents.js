@@ -1,4 +1,5 @@
-// The browser's key events, on each system's terms. `text.js` deals with characters that come without a key.
+// Turning the browser's key events into the guest's keys, with the quirks of each operating system.
+// `text.js` deals with characters that come without a key.
 
 import { desk } from "./desk.js";
 import { MODIFIER, chord, key, releaseAll, repeat, restoreControl } from "./keyboard.js";
@@ -22,11 +23,15 @@ let takenCode = "";
  * makes a letter of it too.
  */
 export const accent = {
-  /** While it is, what the browser composes is not for the guest. */
+  /** Whether a dead key awaits its letter. Until then, what the browser composes is not for the guest. */
   get isOpen() {
     return isAccentOpen;
   },
-  /** Chromium shows that a key was a dead one only by what it starts to compose. @param {string} draft */
+  /**
+   * Presses the dead key that `draft` reveals. Chromium shows that a key was a dead one only by what it starts to
+   * compose.
+   * @param {string} draft
+   */
   recognise(draft) {
     if (isAccentOpen || !takenCode || !/^[´`^~¨¸ˇ˘˙˚˝˛¯°ˆ˜]$/.test(draft)) return;
     isAccentOpen = true;
@@ -53,7 +58,10 @@ export function isCopy(event) {
   return "CX".includes(letterOf(event)) && (IS_MAC ? event.metaKey : event.ctrlKey);
 }
 
-/** While the guest gets no keys, the browser keeps its own, such as F5. @param {KeyboardEvent} event */
+/**
+ * Whether the browser keeps this key. While the guest gets no keys, it keeps its shortcuts, such as F5.
+ * @param {KeyboardEvent} event
+ */
 function isForBrowser(event) {
   const isShortcut = event.ctrlKey || event.altKey || event.metaKey || /^F\d+$/.test(event.key);
   return isShortcut && (!session.isOpen || Boolean(session.about?.viewOnly));
@@ -97,12 +105,14 @@ function pressWithControl(code) {
 }
 
 /**
- * For a machine that takes characters, the browser's layout decides, with its dead keys, its AltGr and its repeats.
+ * Handles a key for a machine that takes characters. The browser's layout then decides, with its dead keys, its AltGr
+ * and its repeats.
  * @param {KeyboardEvent} event
  */
 function onKeyDownByMeaning(event) {
   if (event.isComposing || event.keyCode === COMPOSING || event.key === "Dead") return;
-  const [code, character] = [placeOf(event), characterOf(event)];
+  const code = placeOf(event);
+  const character = characterOf(event);
   event.preventDefault();
   // Windows sends AltGr as left Control and right Alt.
   if (event.key === "AltGraph") key("ControlLeft", false);
@@ -115,7 +125,8 @@ function onKeyDownByMeaning(event) {
 function onKeyDown(event) {
   if (isForBrowser(event)) return;
   if (session.about?.takesCharacters) return onKeyDownByMeaning(event);
-  const [code, isComposing] = [placeOf(event), event.isComposing || event.keyCode === COMPOSING];
+  const code = placeOf(event);
+  const isComposing = event.isComposing || event.keyCode === COMPOSING;
   isAccentOpen =
     Boolean(code) && (event.key === "Dead" || (isAccentOpen && (isComposing || MODIFIER.test(event.code))));
   takenCode = (isComposing && code) || "";
@@ -133,7 +144,7 @@ function onKeyDown(event) {
     pressWithControl(code);
     if (isPaste(event)) notePaste();
   } else if (isComposing || (!event.code && !MODIFIER.test(code))) {
-    // Its release may never come.
+    // This key's release may never come.
     chord(code);
   } else {
     matchLocks(event);
@@ -161,5 +172,5 @@ function onKeyUp(event) {
 
 keyField.addEventListener("keydown", onKeyDown);
 keyField.addEventListener("keyup", onKeyUp);
-// The releases would go elsewhere.
+// Without the focus, the page would not hear of the releases.
 keyField.addEventListener("blur", releaseAll);

@@ -1,13 +1,13 @@
-// Staying connected, for as long as the token holds.
+// Connecting to the server, and reconnecting for as long as the token or the login holds.
 
 import { desk } from "./desk.js";
 import { element, sentence } from "./dom.js";
-import { AccessError, TokenError, door, hasToken, request, setToken } from "./server.js";
+import { AccessError, TokenError, gatewayAccess, hasToken, request, setToken } from "./server.js";
 import { RefusedError, StoppedError, session } from "./session.js";
 import { isLive, showOutage } from "./status.js";
 
 /** A gateway takes up to 10 s to say why it cannot reach a machine. */
-const PROBE_DEADLINE = door ? 12_000 : 8000;
+const PROBE_DEADLINE = gatewayAccess ? 12_000 : 8000;
 const form = element("login", HTMLFormElement);
 const field = element("token", HTMLInputElement);
 let failures = 0;
@@ -16,7 +16,10 @@ let wasLive = false;
 let isStopped = false;
 
 session.on("tick", () => {
-  if (isLive()) [failures, wasLive, isStopped] = [0, true, false];
+  if (!isLive()) return;
+  failures = 0;
+  wasLive = true;
+  isStopped = false;
 });
 
 /** @param {boolean} wasRefused */
@@ -28,7 +31,8 @@ async function askForToken(wasRefused) {
   await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
   setToken(field.value);
   field.value = "";
-  [failures, wasLive] = [0, false];
+  failures = 0;
+  wasLive = false;
   showOutage("Connecting…", "", "waiting");
 }
 
@@ -40,8 +44,8 @@ async function askToRetry(refusal) {
   showOutage("Connecting…", "", "waiting");
 }
 
-/** Ends early if the network is back, or the user is. */
-function pause() {
+/** Waits, for longer after each failure. It ends early when the network or the user comes back. */
+function backOff() {
   const over = new AbortController();
   const { signal } = over;
   return new Promise((resolve) => {
@@ -50,11 +54,12 @@ function pause() {
   }).then(() => over.abort());
 }
 
+/** Runs one session after another, and shows why each has ended. It returns only when access has ended. */
 export async function stayConnected() {
   for (;;) {
     const hadToken = hasToken();
     try {
-      // A WebSocket that fails does not say why.
+      // A plain request comes first, since a WebSocket that fails does not say why.
       await request("POST", "about", { signal: AbortSignal.timeout(PROBE_DEADLINE) });
       await session.run();
     } catch (error) {
@@ -69,12 +74,12 @@ export async function stayConnected() {
       } else if (error instanceof StoppedError || isStopped) {
         isStopped = true;
         showOutage("This VM has stopped", "The page connects by itself if the VM is started again.", "ended");
-        await pause();
+        await backOff();
       } else {
         const advice =
           wasLive && !session.about?.viewOnly ? "Reconnecting; what you type meanwhile is not sent." : "Reconnecting…";
         showOutage(wasLive ? "Connection lost" : "Cannot connect", `${sentence(error)} ${advice}`, "waiting");
-        await pause();
+        await backOff();
       }
     }
   }

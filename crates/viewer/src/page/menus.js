@@ -6,7 +6,11 @@ import { chord } from "./keyboard.js";
 import { notify } from "./notices.js";
 import { session } from "./session.js";
 
-/** @param {"button" | "reset"} action @param {string} success */
+/**
+ * Presses one of the VM's switches, and shows `success` or the problem.
+ * @param {"button" | "reset"} action
+ * @param {string} success
+ */
 async function power(action, success) {
   session.send({ kind: "power", action });
   const lost = "the connection was lost, so the switch may not have been pressed";

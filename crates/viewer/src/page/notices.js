@@ -9,7 +9,8 @@ const shown = new Map();
 let pressedLabel = null;
 
 /**
- * Without `seconds` it stays until it is dismissed. With `progress`, from 0 to 1, the user cannot do that.
+ * Shows a notice, in place of any with this key. Without `seconds` it stays until it is dismissed. With `progress`,
+ * from 0 to 1, the user cannot dismiss it.
  * @param {unknown} key
  * @param {string} text
  * @param {{seconds?: number, progress?: number, isProblem?: boolean, action?: [string, () => unknown]}} [options]

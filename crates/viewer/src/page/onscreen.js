@@ -5,7 +5,8 @@ import { key, strokes } from "./keyboard.js";
 import { session } from "./session.js";
 import { focusGuest, keyField } from "./stage.js";
 
-const [row, toggle] = [element("extra-keys"), element("on-screen")];
+const row = element("extra-keys");
+const toggle = element("on-screen");
 const buttons = [...row.querySelectorAll("button")];
 
 /** @param {boolean} isShown */
@@ -18,7 +19,11 @@ function show(isShown) {
   focusGuest();
 }
 
-/** @param {HTMLButtonElement} button @param {boolean} isDown */
+/**
+ * Holds a modifier down until the next keystroke, or lets it go.
+ * @param {HTMLButtonElement} button
+ * @param {boolean} isDown
+ */
 function latch(button, isDown) {
   button.ariaPressed = String(isDown);
   key(button.value, isDown);

@@ -1,46 +1,54 @@
 // The clipboard's panel, for when the browser or the guest does not allow the usual keys.
 
-import { CLOSED, fetchFromGuest, giveToGuest, noteGuestHasCopied } from "./clipboard.js";
+import { PASTING_FORBIDDEN, fetchFromGuest, giveToGuest, noteGuestHasCopied } from "./clipboard.js";
 import { element } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
 import { inTurn, noteNewClipboard } from "./turns.js";
-import { isTyping, listed, standIn, typeOut, typist, untypable } from "./typing.js";
+import { isTyping, listCharacters, standIn, typeOut, typist, untypable } from "./typing.js";
 
-/** More would freeze the panel. */
-const MOST_SHOWN = 1 << 20;
+/** The longest copy that is shown. More would freeze the panel. */
+const MAX_SHOWN_BYTES = 1 << 20;
 const panel = element("clipboard", HTMLDialogElement);
-const [outgoing, incoming] = [element("text", HTMLTextAreaElement), element("copied", HTMLTextAreaElement)];
+const outgoing = element("text", HTMLTextAreaElement);
+const incoming = element("copied", HTMLTextAreaElement);
 const picture = element("copied-picture", HTMLImageElement);
 
 export const isPanelOpen = () => panel.open;
 
-/** @param {Blob | null} copy */
+/** Shows what the guest has copied in the panel, or with null nothing. @param {Blob | null} copy */
 export async function showCopy(copy) {
   const isPicture = copy?.type === "image/png";
   URL.revokeObjectURL(picture.src);
   if (copy && isPicture) picture.src = URL.createObjectURL(copy);
   const isText = copy !== null && !isPicture;
-  incoming.value = isText && copy.size <= MOST_SHOWN ? await copy.text() : "";
+  incoming.value = isText && copy.size <= MAX_SHOWN_BYTES ? await copy.text() : "";
   incoming.placeholder = isText
     ? "It is too long to show. `virtgpud clipboard get` prints it."
     : "Copy something in the guest, and it shows here.";
-  [picture.hidden, incoming.hidden] = [!isPicture, isPicture];
+  picture.hidden = !isPicture;
+  incoming.hidden = isPicture;
   element("copy").hidden = isPicture || !incoming.value;
   element("picture-advice").hidden = !isPicture;
 }
 
-/** It has no full stop, which would look like one of the characters. @param {string[]} lacking */
+/**
+ * Says what typing would do with characters that have no key. It ends without a full stop, which would look like one of
+ * them.
+ * @param {string[]} lacking
+ */
 function explain(lacking) {
-  const [replaced, dropped] = [lacking.filter(standIn), lacking.filter((character) => !standIn(character))];
+  const replaced = lacking.filter(standIn);
+  const dropped = lacking.filter((character) => !standIn(character));
   const effects = [];
-  if (replaced.length > 0) effects.push(`use plain characters for ${listed(replaced)}`);
-  if (dropped.length > 0) effects.push(`leave out ${listed(dropped)}`);
+  if (replaced.length > 0) effects.push(`use plain characters for ${listCharacters(replaced)}`);
+  if (dropped.length > 0) effects.push(`leave out ${listCharacters(dropped)}`);
   const cause = `The guest's keyboard layout (${session.layout.name}) has no key for some of this.`;
   return `${cause} Typing would ${effects.join(" and ")}`;
 }
 
+/** Updates the panel's texts and buttons. */
 function describePanel() {
   const { about, isOpen } = session;
   if (!about) return;
@@ -69,10 +77,13 @@ export async function openPanel(text) {
   if (session.about?.hasAgent && session.about.fromGuest) await showCopy(await fetchFromGuest().catch(() => null));
 }
 
-/** For a paste that has come without its keys, as from a menu or a phone's keyboard. @param {string} text */
+/**
+ * Opens the panel for a paste that has come without its keys, as from a menu or a phone's keyboard.
+ * @param {string} text
+ */
 export function offerPanel(text) {
   if (session.about?.toGuest && !session.about.viewOnly) openPanel(text);
-  else notify("clipboard", CLOSED, { seconds: 6 });
+  else notify("clipboard", PASTING_FORBIDDEN, { seconds: 6 });
 }
 
 /** Closes the panel, and returns its text. */
@@ -99,7 +110,7 @@ element("give").onclick = async () => {
 };
 element("copy").onclick = () => {
   incoming.select();
-  // Unlike its successor, this works over plain HTTP.
+  // Unlike `navigator.clipboard`, this works over plain HTTP.
   if (!document.execCommand("copy")) return;
   panel.close();
   notify("clipboard", "Copied.", { seconds: 2 });

@@ -1,6 +1,13 @@
 // Pasting into the guest with the usual keys.
 
-import { CLOSED, giveToGuest, isNewsToGuest, isSameText, noteGuestIsCurrent, noteOursIsNewer } from "./clipboard.js";
+import {
+  PASTING_FORBIDDEN,
+  giveToGuest,
+  isNewsToGuest,
+  isSameText,
+  noteGuestIsCurrent,
+  noteUsersIsNewer,
+} from "./clipboard.js";
 import { sendFiles } from "./files.js";
 import { chord, releaseAllButModifiers } from "./keyboard.js";
 import { isPaste } from "./keyevents.js";
@@ -18,7 +25,10 @@ const PASTE_DEADLINE = 150;
 /** @type {((pasted: Pasted | null) => void) | null} */
 let onPaste = null;
 
-/** For characters that the guest has no keys for. @param {string} text */
+/**
+ * Enters text through the guest's clipboard. This is for characters that its layout has no keys for.
+ * @param {string} text
+ */
 export function pasteText(text) {
   waitForPaste();
   inTurn(() => {
@@ -27,28 +37,32 @@ export function pasteText(text) {
   });
   chord("ControlLeft", "KeyV");
   notePaste();
-  noteOursIsNewer();
+  noteUsersIsNewer();
 }
 
-/** Returns whether the guest should get the keys of the paste. @param {Pasted | null} pasted */
-function share(pasted) {
+/**
+ * Gives the guest what the user has pasted, where it needs that. Returns whether it should then get the keys of the
+ * paste.
+ * @param {Pasted | null} pasted
+ */
+function handOver(pasted) {
   const { about } = session;
   if (!about || !pasted || (!pasted.text && pasted.files.length === 0)) return true;
   const { text, files } = pasted;
-  // Otherwise the guest has the same, in more forms, or something newer.
+  // If this is no news, the guest has the same in more forms, or something newer.
   const isNews = isNewsToGuest(text);
   if (isNews && !isSameText(text) && about.toGuest && about.hasAgent) noteNewClipboard();
   noteGuestIsCurrent(text);
   if (!isNews) return true;
   if (!about.toGuest) {
-    notify("clipboard", CLOSED, { seconds: 6 });
+    notify("clipboard", PASTING_FORBIDDEN, { seconds: 6 });
   } else if (!about.hasAgent) {
     const offer = () => openPanel(text);
     notify("clipboard", "The guest cannot see your clipboard, since its agent is not running.", {
       seconds: 10,
       action: text ? ["Type it…", offer] : undefined,
     });
-    noteOursIsNewer();
+    noteUsersIsNewer();
   } else if (files.length === 1 && files[0].type === "image/png" && !text) {
     return giveToGuest(files[0]);
   } else if (files.length > 0 && (!text || files.every(({ name }) => text.includes(name)))) {
@@ -71,7 +85,7 @@ addEventListener(
     pasted.then(() => (onPaste = null));
     releaseAllButModifiers();
     waitForPaste();
-    inTurn(async () => share(await pasted));
+    inTurn(async () => handOver(await pasted));
   },
   { capture: true },
 );

@@ -8,14 +8,23 @@ import { focusGuest, stage } from "./stage.js";
 import { inOrder } from "./turns.js";
 import { isTyping } from "./typing.js";
 
-/** RFB's bits for the buttons, and for the wheel up. Down, left and right follow. */
-export const [LEFT, RIGHT, WHEEL_UP] = [1, 4, 8];
+// RFB's bits for the buttons.
+export const LEFT = 1 << 0;
+const MIDDLE = 1 << 1;
+export const RIGHT = 1 << 2;
+/** The bits for the wheel down, left and right follow this one. */
+const WHEEL_UP = 1 << 3;
+const BACK = 1 << 7;
+const FORWARD = 1 << 8;
+/** RFB's bit for each bit of the DOM's `buttons`. */
+const DOM_BUTTONS = [LEFT, RIGHT, MIDDLE, BACK, FORWARD];
 /** The pixels that browsers scroll for one click of a wheel, which is three lines. */
 const WHEEL_STEP = 120;
 /** On a Mac, a wheel that is turned slowly scrolls 4 pixels a click. */
 const SMALLEST_CLICK = 4 / WHEEL_STEP;
-const MOST_CLICKS = 100;
+const MAX_CLICKS = 100;
 
+/** The buttons that the guest has been told are down. */
 let buttons = 0;
 
 const isCaptured = () => document.pointerLockElement === stage;
@@ -44,12 +53,16 @@ function locate({ x, y }) {
 }
 
 /**
- * A click must not overtake the keys of a paste, but cannot wait for one that is typed.
+ * Sends pointer input. A click must not overtake the keys of a paste, but cannot wait for a paste that is typed.
  * @param {import("./session.js").Request} request
  */
 const send = (request) => (isTyping() ? session.send(request) : inOrder(() => session.send(request)));
 
-/** @param {{x: number, y: number}} point @param {number} pressed */
+/**
+ * Moves the guest's pointer to a point of the window, with these buttons down.
+ * @param {{x: number, y: number}} point
+ * @param {number} pressed
+ */
 export function pointAt(point, pressed) {
   const place = locate(point);
   if (isCaptured()) send({ kind: "slide", x: 0, y: 0, buttons: pressed });
@@ -70,11 +83,12 @@ export class Wheel {
     this.#lastTurn = performance.now();
     [down, right].forEach((distance, axis) => {
       const total = this.#rest[axis] + distance;
+      // The first movement of a gesture makes at least one click, along its main axis.
       const least = isFirst && Math.abs(distance) >= Math.max(Math.abs(down), Math.abs(right), SMALLEST_CLICK) ? 1 : 0;
       const clicks = Math.sign(distance) * Math.max(least, Math.ceil(total * Math.sign(distance) - 0.5));
       this.#rest[axis] = total - clicks;
       const held = buttons;
-      for (let i = 0; i < Math.min(Math.abs(clicks), MOST_CLICKS); i++) {
+      for (let i = 0; i < Math.min(Math.abs(clicks), MAX_CLICKS); i++) {
         pointAt(point, held | (WHEEL_UP << (axis * 2 + Number(clicks > 0))));
         pointAt(point, held);
       }
@@ -86,25 +100,17 @@ export class Wheel {
 function onPointer(event) {
   const isOurs = event.target instanceof HTMLCanvasElement || isCaptured() || buttons !== 0;
   // A button that went down elsewhere is not the guest's. Another button of a chord comes as a move.
-  if (
-    event.pointerType === "touch" ||
-    !isOurs ||
-    (event.type === "pointermove" && event.buttons !== 0 && buttons === 0 && !isCaptured())
-  )
-    return;
-  // The DOM counts left, right, middle, back, forward; RFB left, middle, right, the wheel, back, forward.
-  const pressed =
-    (event.buttons & 1) | ((event.buttons & 4) >> 1) | ((event.buttons & 2) << 1) | ((event.buttons & 24) << 4);
+  const isForeignDrag = event.type === "pointermove" && event.buttons !== 0 && buttons === 0 && !isCaptured();
+  if (event.pointerType === "touch" || !isOurs || isForeignDrag) return;
+  const pressed = DOM_BUTTONS.reduce((mask, bit, index) => (event.buttons & (1 << index) ? mask | bit : mask), 0);
   if (event.type === "pointerdown" && !isCaptured())
     /** @type {Element} */ (event.target).setPointerCapture(event.pointerId);
-  if (isCaptured())
-    send({
-      kind: "slide",
-      x: Math.round(event.movementX),
-      y: Math.round(event.movementY),
-      buttons: (buttons = pressed),
-    });
-  else pointAt(event, pressed);
+  if (isCaptured()) {
+    buttons = pressed;
+    send({ kind: "slide", x: Math.round(event.movementX), y: Math.round(event.movementY), buttons });
+  } else {
+    pointAt(event, pressed);
+  }
 }
 
 const wheel = new Wheel();

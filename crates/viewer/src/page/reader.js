@@ -10,7 +10,7 @@ export class Reader {
     this.#source = stream.getReader();
   }
 
-  /** @param {number} length */
+  /** Reads exactly `length` bytes. Throws if the stream ends first. @param {number} length */
   async bytes(length) {
     if (length <= this.#chunk.length) return this.#take(length);
     const bytes = new Uint8Array(length);
@@ -27,12 +27,12 @@ export class Reader {
     return bytes;
   }
 
-  /** A big-endian number of `length` bytes. @param {number} length */
+  /** Reads a big-endian unsigned number of `length` bytes. @param {number} length */
   async number(length) {
     return (await this.bytes(length)).reduce((value, byte) => value * 256 + byte, 0);
   }
 
-  /** Text after its 32-bit length. */
+  /** Reads a 32-bit length, and then so many bytes of UTF-8. */
   async text() {
     return new TextDecoder().decode(await this.bytes(await this.number(4)));
   }

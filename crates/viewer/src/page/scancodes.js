@@ -1,6 +1,6 @@
 // XT scancodes by `KeyboardEvent.code`. One with the prefix 0xe0 has its top bit set.
 
-/** @param {string} letters */
+/** The codes of these letter keys, with spaces between them. @param {string} letters */
 const keys = (letters) => [...letters].map((letter) => `Key${letter}`).join(" ");
 
 /** Runs of keys with consecutive scancodes. @type {[number, string][]} */

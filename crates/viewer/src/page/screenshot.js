@@ -7,7 +7,7 @@ import { notify } from "./notices.js";
 import { session } from "./session.js";
 import { isLive } from "./status.js";
 
-/** @returns {Promise<Blob | null>} */
+/** Draws all heads into one PNG. Gives null if there is no picture. @returns {Promise<Blob | null>} */
 function draw() {
   const rows = desk.rows.map((row) => row.map(({ canvas }) => canvas).filter(({ width }) => width > 0));
   const heights = rows.map((row) => Math.max(0, ...row.map(({ height }) => height)));
@@ -18,14 +18,18 @@ function draw() {
   const context = whole.getContext("2d", { alpha: false });
   let top = 0;
   rows.forEach((row, index) => {
-    row.reduce((left, canvas) => (context?.drawImage(canvas, left, top), left + canvas.width), 0);
+    let left = 0;
+    for (const canvas of row) {
+      context?.drawImage(canvas, left, top);
+      left += canvas.width;
+    }
     top += heights[index];
   });
   return new Promise((resolve) => whole.toBlob(resolve));
 }
 
 async function save() {
-  const times = desk.heads.flatMap(({ heardAt }) => heardAt?.getTime() ?? []);
+  const times = desk.heads.flatMap(({ lastHeardAt }) => lastHeardAt?.getTime() ?? []);
   const time = new Date(isLive() ? Date.now() : Math.min(...times));
   const cause = !isLive()
     ? `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`

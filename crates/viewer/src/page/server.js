@@ -3,17 +3,17 @@
 import { Stored } from "./stored.js";
 
 const NO_ANSWER = "virtgpud does not answer";
-/** A cookie would also go to every other port of this host. */
-const kept = new Stored("sessionStorage", "token");
+/** Keeps the token over a reload. A cookie would also go to every other port of this host. */
+const storedToken = new Stored("sessionStorage", "token");
 let token = "";
 /** How a gateway has let this page in, if one serves it. Then no token is needed. */
-export const door = /** @type {"login" | "link" | undefined} */ (document.documentElement.dataset.gateway);
+export const gatewayAccess = /** @type {"login" | "link" | undefined} */ (document.documentElement.dataset.gateway);
 /** The machine's name in that gateway's list, which may not be the one that it gives itself. */
 export const listedName = decodeURIComponent(document.documentElement.dataset.machine ?? "");
 /** Tells a gateway which connections belong together. */
 const page = String(crypto.getRandomValues(new Uint32Array(1))[0]);
 
-/** A gateway lets this page in no longer. */
+/** A gateway no longer lets this page in. */
 export class AccessError extends Error {
   /** @param {string} reason @param {boolean} needsLogin */
   constructor(reason, needsLogin) {
@@ -32,7 +32,7 @@ export class TokenError extends Error {
 /** Takes a token, or a URL that has one. @param {string} text */
 export function setToken(text) {
   token = new URLSearchParams(text.split("?")[1]).get("token")?.trim() ?? text.trim();
-  kept.value = token || null;
+  storedToken.value = token || null;
 }
 
 export const hasToken = () => token !== "";
@@ -47,8 +47,11 @@ export function setInAddress(name, value) {
 
 /** @param {string} path @param {Record<string, string>} [query] */
 function route(path, query) {
-  if (!token && !door) throw new TokenError();
-  return new URL(`${path}?${new URLSearchParams({ ...query, ...(door ? { page } : { token }) })}`, location.href);
+  if (!token && !gatewayAccess) throw new TokenError();
+  return new URL(
+    `${path}?${new URLSearchParams({ ...query, ...(gatewayAccess ? { page } : { token }) })}`,
+    location.href,
+  );
 }
 
 /** @param {string} path @param {Record<string, string>} [query] */
@@ -87,7 +90,11 @@ export async function request(method, path, { signal, query, body, onProgress })
   throw new TokenError();
 }
 
-/** @param {XMLHttpRequest} exchange @returns {Promise<string>} */
+/**
+ * Why a request has failed, in words for the user.
+ * @param {XMLHttpRequest} exchange
+ * @returns {Promise<string>}
+ */
 async function reasonOf({ status, response }) {
   if (status === 413) return "it is too large for virtgpud, or for a proxy on the way";
   if (response?.type === "application/json") return JSON.parse(await response.text()).error;
@@ -95,5 +102,5 @@ async function reasonOf({ status, response }) {
   return status === 0 || status >= 502 ? NO_ANSWER : `a proxy has answered with the status ${status}`;
 }
 
-setToken(new URLSearchParams(location.search).get("token") ?? kept.value ?? "");
+setToken(new URLSearchParams(location.search).get("token") ?? storedToken.value ?? "");
 setInAddress("token", null);

@@ -34,8 +34,12 @@ import { listedName, openSocket } from "./server.js";
  * }} Events
  */
 
+/** The milliseconds between two `tick` events. */
 export const TICK = 250;
-/** Longer than the server's `PAGE_SILENCE`, so that it has stopped taking our input by then. */
+/**
+ * After this much silence the link counts as dead. It is longer than the server's `PAGE_SILENCE`, so that the server
+ * has stopped taking our input by then.
+ */
 export const DEAD_AFTER = 4000 + TICK;
 const OPEN_DEADLINE = 15_000;
 const REFUSED = "the WebSocket was refused; too many pages are open, or a proxy drops the header Upgrade";
@@ -53,7 +57,7 @@ let socket = null;
 
 export const session = {
   isOpen: false,
-  /** The last that is known. @type {About | null} */
+  /** The last known description of the machine. @type {About | null} */
   about: null,
   /** @type {{name: string, characters: {has: (character: string) => boolean}}} */
   layout: { name: "", characters: new Set() },
@@ -90,12 +94,15 @@ export const session = {
     });
   },
 
-  /** Nothing is kept for a later connection. @param {Request} request */
+  /**
+   * Sends a request, or drops it if there is no connection. Nothing is kept for a later one.
+   * @param {Request} request
+   */
   send(request) {
     if (this.isOpen) socket?.send(JSON.stringify(request));
   },
 
-  /** @param {unknown} reason */
+  /** Ends the present connection. @param {unknown} reason */
   end: (reason) => ending.abort(reason),
 
   /** Runs one connection until it ends, and then throws the reason. */

@@ -17,19 +17,27 @@ const CANNOT = "This VM cannot be resized from outside. Change the mode in the g
 const NOT_YET =
   "This VM is resized through its agent, which is not running. It will follow once someone has logged in.";
 
-const [choice, largePixels] = [preference("size"), preference("large pixels")];
-let [chosen, isLarge] = [choice.value, largePixels.value === "true"];
-/** The sizes that were last asked for, and whether the guest has let that time pass. */
-let [asked, isIgnored] = ["", false];
+const choice = preference("size");
+const largePixels = preference("large pixels");
+let chosen = choice.value;
+let isLarge = largePixels.value === "true";
+/** The sizes that the guest was last asked for. */
+let asked = "";
+/** The guest has not resized within `FOLLOW_DEADLINE`. */
+let isIgnored = false;
 let timer = 0;
 
-/** Unasked, the page forces neither a phone's size on a desktop, nor any size on one of several heads. */
-function wish() {
+/**
+ * The mode in force: "fit", "actual", or "follow", in which the guest is resized to the window. Unless the user chooses
+ * that, the page forces neither a phone's size on a desktop, nor any size on one of several heads.
+ */
+function sizeMode() {
   const follows = session.about?.servesAgent && session.about.heads === 1 && !matchMedia("(pointer: coarse)").matches;
-  const wish = chosen ?? (follows ? "follow" : "fit");
-  return wish === "follow" && session.about?.viewOnly ? "fit" : wish;
+  const mode = chosen ?? (follows ? "follow" : "fit");
+  return mode === "follow" && session.about?.viewOnly ? "fit" : mode;
 }
 
+/** Whether each head has the size of its share of the window. */
 const hasFollowed = () =>
   shares().every(
     ({ head: { canvas }, width, height }) => canvas.height === height && Math.abs(canvas.width - width) < WIDTH_STEP,
@@ -46,13 +54,14 @@ function setTimer(delay, action) {
   }, delay);
 }
 
-/** Asks anew whenever the window, or the guest's means to follow it, have changed. */
+/** Asks the guest to resize whenever the window, or the guest's means to resize, have changed. */
 function follow() {
   const { about } = session;
-  const isWanted = wish() === "follow" && (about?.canResize || about?.servesAgent);
+  const isWanted = sizeMode() === "follow" && (about?.canResize || about?.servesAgent);
   if (!isWanted || !desk.heads.every((head) => head.isOpen)) {
     clearTimeout(timer);
-    [asked, timer] = ["", 0];
+    asked = "";
+    timer = 0;
     return;
   }
   const sizes = shares().map(({ head, width, height }) => `${head.index}: ${width}x${height}`);
@@ -83,9 +92,9 @@ function checkThatGuestFollowed() {
   refresh();
 }
 
-/** Resize is lit only while it works. */
+/** Lays the heads out, and updates the buttons. Resize is lit only while it works. */
 function refresh() {
-  view.fits = wish() !== "actual";
+  view.fits = sizeMode() !== "actual";
   view.pixelSize = isLarge ? Math.max(1, Math.round(devicePixelRatio)) : 1;
   layOut();
   follow();
@@ -94,11 +103,11 @@ function refresh() {
     dismiss("size");
   }
   const canResize = Boolean(session.about?.canResize);
-  const lit = wish() === "follow" && (isIgnored || !canResize) ? "fit" : wish();
+  const lit = sizeMode() === "follow" && (isIgnored || !canResize) ? "fit" : sizeMode();
   for (const id of ["fit", "actual", "follow"]) element(id).ariaPressed = String(id === lit);
   element("follow").classList.toggle("idle", !canResize);
   Object.assign(element("large"), {
-    hidden: Math.round(devicePixelRatio) < 2 || wish() === "fit",
+    hidden: Math.round(devicePixelRatio) < 2 || sizeMode() === "fit",
     ariaPressed: String(isLarge),
   });
 }
@@ -109,12 +118,17 @@ function choose(mode) {
   if (isInVain) notify("size", session.about?.servesAgent ? NOT_YET : CANNOT, { seconds: 8 });
   else dismiss("size");
   if (isInVain && !session.about?.servesAgent) return;
-  [view.zoom, asked, isIgnored] = [1, "", false];
+  view.zoom = 1;
+  asked = "";
+  isIgnored = false;
   choice.value = chosen = mode;
   refresh();
 }
 
-/** A window that moves to another screen keeps its size in CSS pixels, and so no observer hears of it. */
+/**
+ * Refreshes when the pixel ratio changes. A window that moves to another screen keeps its size in CSS pixels, so no
+ * `ResizeObserver` hears of it.
+ */
 function watchRatio() {
   matchMedia(`(resolution: ${devicePixelRatio}dppx)`).addEventListener("change", watchRatio, { once: true });
   refresh();

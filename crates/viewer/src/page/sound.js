@@ -10,18 +10,19 @@ const RATE = 48_000;
 /** How much is gathered before playing, in samples, to ride out a late packet. */
 const LEAD = 0.05 * RATE;
 /** Sound that would play later than this is dropped, so that a hiccup leaves no lasting delay. */
-const MOST_DELAY = 0.3 * RATE;
+const MAX_DELAY = 0.3 * RATE;
 const OPUS = { codec: "opus", sampleRate: RATE, numberOfChannels: 2 };
 
-const [button, choice] = [element("sound"), preference("muted")];
-/** A head's own window would play everything a second time. */
+const button = element("sound");
+const choice = preference("muted");
+/** A head's own window starts muted, since it would play everything a second time. */
 let isMuted = (choice.value ?? String(window.opener !== null && window.name !== "")) === "true";
 /** @type {AudioContext | null} */
 let context = null;
 /** @type {WebSocket | null} */
 let socket = null;
 /** The sample at which what is queued ends. */
-let end = 0;
+let queuedUntil = 0;
 let hasAskedForClick = false;
 
 const isWanted = () => session.isOpen && Boolean(session.about?.hasSound) && !isMuted;
@@ -33,16 +34,16 @@ async function start() {
   if (!isWanted() || socket) return;
   context ??= new AudioContext({ sampleRate: RATE });
   context.resume();
-  const own = (socket = openSocket("sound", { opus: String(Boolean(isOpus)) }));
-  const decoder = isOpus ? new AudioDecoder({ output: playDecoded, error: () => own.close() }) : null;
+  const ownSocket = (socket = openSocket("sound", { opus: String(Boolean(isOpus)) }));
+  const decoder = isOpus ? new AudioDecoder({ output: playDecoded, error: () => ownSocket.close() }) : null;
   decoder?.configure(OPUS);
-  own.onmessage = ({ data }) => {
+  ownSocket.onmessage = ({ data }) => {
     if (decoder) decoder.decode(new EncodedAudioChunk({ type: "key", timestamp: 0, data }));
     else playPlain(new Int16Array(data));
   };
-  own.onclose = () => {
+  ownSocket.onclose = () => {
     if (decoder?.state === "configured") decoder.close();
-    if (socket !== own) return;
+    if (socket !== ownSocket) return;
     socket = null;
     // The request finds out whether the token still holds.
     setTimeout(() => request("POST", "about", { signal: session.signal }).then(start).catch(complain), 1000);
@@ -54,7 +55,7 @@ function complain(error) {
   if (isWanted()) notify("sound", `There is no sound. ${sentence(error)}`, { isProblem: true, seconds: 10 });
 }
 
-function follow() {
+function startOrStop() {
   Object.assign(button, { hidden: !session.about?.hasSound, ariaPressed: String(isMuted) });
   if (isWanted()) return start().catch(complain);
   socket?.close();
@@ -74,7 +75,11 @@ function playPlain(pairs) {
   );
 }
 
-/** @param {number} length @param {(samples: Float32Array<ArrayBuffer>, channel: number) => void} fill */
+/**
+ * Queues `length` samples of each channel, which `fill` writes.
+ * @param {number} length
+ * @param {(samples: Float32Array<ArrayBuffer>, channel: number) => void} fill
+ */
 function play(length, fill) {
   if (context?.state !== "running") {
     if (!hasAskedForClick && !navigator.userActivation.hasBeenActive)
@@ -83,23 +88,23 @@ function play(length, fill) {
     return;
   }
   const now = Math.ceil(context.currentTime * RATE);
-  if (end < now) end = now + LEAD;
-  if (end > now + MOST_DELAY) return;
+  if (queuedUntil < now) queuedUntil = now + LEAD;
+  if (queuedUntil > now + MAX_DELAY) return;
   const buffer = new AudioBuffer({ length, numberOfChannels: 2, sampleRate: RATE });
   for (const channel of [0, 1]) fill(buffer.getChannelData(channel), channel);
   const source = new AudioBufferSourceNode(context, { buffer });
   source.connect(context.destination);
-  source.start(end / RATE);
-  end += length;
+  source.start(queuedUntil / RATE);
+  queuedUntil += length;
 }
 
 button.onclick = () => {
   isMuted = !isMuted;
   choice.value = String(isMuted);
-  follow();
+  startOrStop();
 };
-session.on("open", follow);
-session.on("close", follow);
+session.on("open", startOrStop);
+session.on("close", startOrStop);
 // Browsers play nothing until the user has touched the page.
 for (const gesture of ["pointerup", "keydown"]) {
   addEventListener(gesture, () => context?.state === "suspended" && context.resume().then(() => dismiss("sound")), {

@@ -2,9 +2,9 @@
 
 import { element } from "./dom.js";
 
-/** Holds the heads, and scrolls. */
+/** The element that holds the heads, and scrolls. */
 export const stage = element("stage");
-/** Unseen, and has the focus while keys go to the guest. Input methods and pastes need a text field. */
+/** An unseen text field that has the focus while keys go to the guest. Input methods and pastes need one. */
 export const keyField = element("keys", HTMLTextAreaElement);
 
 export const focusGuest = () => keyField.focus({ preventScroll: true });

@@ -6,9 +6,9 @@ import { listedName } from "./server.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
 
-/** Three beats of the server. */
+/** The session's link counts as slow after this much silence, which is three beats of the server. */
 const SLOW_AFTER = 1500;
-/** A picture's own link is asked for a sign of life only after a second. */
+/** A head's link gets longer, since it is pinged only after a second of silence. */
 const PICTURE_SLOW_AFTER = 3500;
 const FIGURES = ["codec", "rate", "bandwidth", "delay"];
 /** So many characters at the end of a name stay in view if the name does not fit. */
@@ -26,7 +26,12 @@ function showState(state, label) {
   if (state !== "connected") for (const id of FIGURES) element(id).textContent = "";
 }
 
-/** @param {string} title @param {string} text @param {"waiting" | "login" | "refused" | "ended"} kind */
+/**
+ * Covers the picture with a card that says why it is not live.
+ * @param {string} title
+ * @param {string} text
+ * @param {"waiting" | "login" | "refused" | "ended"} kind
+ */
 export function showOutage(title, text, kind) {
   showState("lost", "Not connected");
   element("outage-title").textContent = title;
@@ -43,7 +48,7 @@ function showName(name) {
   element("name-end").textContent = characters.slice(-NAME_END).join("");
 }
 
-function follow() {
+function showLinkState() {
   if (!session.isOpen || !desk.heads.every((head) => head.isOpen)) return;
   const isSlow = session.silence > SLOW_AFTER || desk.heads.some((head) => head.silence > PICTURE_SLOW_AFTER);
   showState(isSlow ? "slow" : "connected", isSlow ? "Waiting for the link" : "Connected");
@@ -67,8 +72,8 @@ function showFigures() {
 }
 
 if (listedName) showName((document.title = listedName));
-desk.addEventListener("change", follow);
-session.on("tick", follow);
+desk.addEventListener("change", showLinkState);
+session.on("tick", showLinkState);
 session.on("tick", showFigures);
 session.on("beat", ({ milliseconds }) => {
   if (isLive() && milliseconds !== null) element("delay").textContent = `${milliseconds} ms`;

@@ -10,12 +10,12 @@ import { notify } from "./notices.js";
 import { offerPanel } from "./panel.js";
 import { session } from "./session.js";
 import { keyField } from "./stage.js";
-import { listed, untypable } from "./typing.js";
+import { listCharacters, untypable } from "./typing.js";
 
-/** A phone's Backspace does nothing in an empty field. */
+/** The field always starts with this, since a phone's Backspace does nothing in an empty one. */
 const PADDING = " ".repeat(64);
 /** More than this at once is a paste. */
-const MOST_AT_ONCE = 200;
+const MAX_AT_ONCE = 200;
 const preview = element("composition");
 /** What the field held when the guest last matched it. */
 let known = PADDING;
@@ -27,13 +27,13 @@ function reset() {
   keyField.setSelectionRange(PADDING.length, PADDING.length);
 }
 
-/** @param {string} text */
+/** Gets text into the guest: by its keys, or else by its clipboard. @param {string} text */
 function enter(text) {
-  if (text.length > MOST_AT_ONCE) return offerPanel(text);
+  if (text.length > MAX_AT_ONCE) return offerPanel(text);
   const lacking = holdsShortcutKey() ? [] : untypable(text);
   if (lacking.length > 0 && session.about?.hasAgent && session.about.toGuest) return pasteText(text);
   if (lacking.length > 0 && session.isOpen) {
-    notify("keys", `The guest's keyboard layout (${session.layout.name}) has no key for ${listed(lacking)}.`, {
+    notify("keys", `The guest's keyboard layout (${session.layout.name}) has no key for ${listCharacters(lacking)}.`, {
       isProblem: true,
       seconds: 6,
     });
@@ -44,8 +44,10 @@ function enter(text) {
   });
 }
 
+/** Sends the guest the Backspaces and characters that turn `known` into what the field holds. */
 function sendChanges() {
-  const [before, after] = [[...known], [...keyField.value]];
+  const before = [...known];
+  const after = [...keyField.value];
   let same = 0;
   while (same < before.length && before[same] === after[same]) same++;
   known = keyField.value;

@@ -4,9 +4,11 @@ import { element } from "./dom.js";
 import { session } from "./session.js";
 import { focusGuest, keyField } from "./stage.js";
 
-/** In milliseconds and CSS pixels: a press this soon and this near is the rest of a double click. */
-const [DOUBLE_CLICK, DOUBLE_CLICK_SLOP] = [500, 12];
-const [toolbar, more] = [element("toolbar"), element("more")];
+/** A press within so many milliseconds of a click, and so many CSS pixels, is the rest of a double click. */
+const DOUBLE_CLICK = 500;
+const DOUBLE_CLICK_SLOP = 12;
+const toolbar = element("toolbar");
+const more = element("more");
 /** The last press of a button of the page. @type {{button: Element, label: string | null, event: MouseEvent} | null} */
 let lastClick = null;
 let isSwallowing = false;
@@ -26,7 +28,7 @@ function closeMenus() {
  * Keeps a press from the guest, or from a button, if that has only just come to lie under it.
  * @param {MouseEvent} event
  */
-function guard(event) {
+function swallowStrayPress(event) {
   const target = /** @type {Element} */ (event.target);
   if (event.type === "pointerdown") {
     const isSame = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
@@ -51,7 +53,11 @@ function guard(event) {
   }
 }
 
-/** Ctrl, Alt and Shift, pressed and let go with nothing else, mean nothing to a guest. @param {KeyboardEvent} event */
+/**
+ * Moves the focus to the toolbar when Ctrl, Alt and Shift are pressed and let go with nothing else. That means nothing
+ * to a guest.
+ * @param {KeyboardEvent} event
+ */
 function watchForHotkey(event) {
   const name = event.code.match(/^(Control|Alt|Shift)/)?.[0];
   if (event.type === "keydown") {
@@ -95,7 +101,7 @@ toolbar.addEventListener("click", (event) => {
 });
 toolbar.addEventListener("keydown", onToolbarKey);
 for (const name of /** @type {const} */ (["pointerdown", "mousedown", "click"]))
-  addEventListener(name, guard, { capture: true });
+  addEventListener(name, swallowStrayPress, { capture: true });
 keyField.addEventListener("keydown", watchForHotkey);
 keyField.addEventListener("keyup", watchForHotkey);
 addEventListener("keyup", (event) => !(event.ctrlKey || event.altKey || event.shiftKey) && (modifiers = new Set()));

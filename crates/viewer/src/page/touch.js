@@ -5,28 +5,37 @@ import { session } from "./session.js";
 import { stage } from "./stage.js";
 import { moveView } from "./view.js";
 
-/** In CSS pixels: how far a finger may wander and still stand, and how near two taps make a double click. */
-const [SLOP, DOUBLE_TAP_SLOP] = [10, 30];
-/** In milliseconds. */
-const [LONG_PRESS, DOUBLE_TAP] = [500, 400];
+/** How far a finger may wander and still stand, in CSS pixels. */
+const SLOP = 10;
+/** How near two taps must be to make a double click, in CSS pixels. */
+const DOUBLE_TAP_SLOP = 30;
+/** A finger that stands for so many milliseconds makes a right click. */
+const LONG_PRESS = 500;
+/** Two taps within so many milliseconds make a double click. */
+const DOUBLE_TAP = 400;
 /** The travel of two fingers for one click of the wheel. */
 const SCROLL_STEP = 24;
 
 /** @typedef {{start: DOMPoint, now: DOMPoint}} Finger */
 /** @type {Map<number, Finger>} */
 const fingers = new Map();
-/** The first two are undecided. After "over", nothing happens until all fingers have lifted.
- * @type {"one" | "two" | "drag" | "scroll" | "view" | "over"} */
+/**
+ * What the fingers are doing. With "one" and "two" that is undecided. After "over", nothing happens until all fingers
+ * have lifted.
+ * @type {"one" | "two" | "drag" | "scroll" | "view" | "over"}
+ */
 let gesture = "over";
 let lastTap = { point: new DOMPoint(), time: -Infinity };
 /** The fingers' middle and spread, as far as they have been acted on. */
 let acted = { middle: new DOMPoint(), spread: 0 };
-let [pressTimer, frame] = [0, 0];
+let pressTimer = 0;
+let frame = 0;
 const wheel = new Wheel();
 
 /** @param {DOMPoint} a @param {DOMPoint} b */
 const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 
+/** The middle of the first two fingers, and the distance between them. */
 function pose() {
   const [a, b = a] = [...fingers.values()].map(({ now }) => now);
   return { middle: new DOMPoint((a.x + b.x) / 2, (a.y + b.y) / 2), spread: distance(a, b) };
@@ -50,14 +59,16 @@ function canPan(right, down) {
   return way > 0 ? at > 2 : at < most - 2;
 }
 
-/** Each finger has its own events, so this waits for a frame, in which both have moved. */
+/** Scrolls or moves the view. Each finger has its own events, so this runs once a frame, when both have moved. */
 function moveTwo() {
   frame = 0;
   if (fingers.size === 0) return;
   const now = pose();
-  const [right, down] = [now.middle.x - acted.middle.x, now.middle.y - acted.middle.y];
+  const right = now.middle.x - acted.middle.x;
+  const down = now.middle.y - acted.middle.y;
   if (gesture === "two") {
-    const [stretch, travel] = [Math.abs(now.spread - acted.spread), Math.hypot(right, down)];
+    const stretch = Math.abs(now.spread - acted.spread);
+    const travel = Math.hypot(right, down);
     if (Math.max(stretch, travel) < 1.5 * SLOP) return;
     gesture = stretch > travel || canPan(right, down) || session.about?.viewOnly ? "view" : "scroll";
   }
@@ -66,7 +77,7 @@ function moveTwo() {
   acted = now;
 }
 
-/** The wheel stays with what it began over. */
+/** Where the wheel turns: where the fingers began, however far they move. */
 function scrollPoint() {
   const [a, b] = [...fingers.values()].map(({ start }) => start);
   return new DOMPoint((a.x + b.x) / 2, (a.y + b.y) / 2);

@@ -1,17 +1,21 @@
 // Keeping input in order around a paste, which takes time to reach the guest.
 
 import { session } from "./session.js";
+import { sleep } from "./time.js";
 
 /**
  * A program fetches what it pastes only after the keys, and what is typed meanwhile would come first. So later keys
  * wait until the guest has fetched it. It may never do so, since Ctrl-V is no paste in some programs, and others
  * remember the clipboard. These are the milliseconds that it gets: for a new clipboard, for an old one, and at the most.
  */
-const PATIENCE = { new: 3000, old: 300, most: 10_000 };
-/** The way back to the program is given as long as the way there has taken, within these limits. */
-const WAY_BACK = { least: 50, most: 500 };
+const FETCH_TIMEOUT = { new: 3000, old: 300, max: 10_000 };
+/** The fetched clipboard is given as long to reach its program as the fetch took, within these limits. */
+const DELIVERY_TIME = { min: 50, max: 500 };
 
-let [turn, waiting] = [Promise.resolve(true), 0];
+/** Settles when the last queued step has ended, with whether the steps after it may run. */
+let turn = Promise.resolve(true);
+/** How many steps are queued or running. */
+let waiting = 0;
 /** Until this has ended, the last paste may not have landed. @type {Promise<boolean> | null} */
 let landing = null;
 let isClipboardNew = false;
@@ -31,7 +35,10 @@ export async function inTurn(step) {
   waiting++;
   turn = turn
     .then((isGoing) => isGoing && isOpen && !signal.aborted && step())
-    .catch((error) => (reportError(error), false));
+    .catch((error) => {
+      reportError(error);
+      return false;
+    });
   const hasWorked = await turn;
   if (--waiting > 0) return hasWorked;
   turn = Promise.resolve(true);
@@ -39,41 +46,50 @@ export async function inTurn(step) {
   return hasWorked;
 }
 
-/** The same for something that takes no time. @param {() => void} action */
+/** Runs `action`, which takes no time, after the input so far. @param {() => void} action */
 export function inOrder(action) {
   if (waiting === 0) action();
-  else inTurn(() => (action(), true));
+  else inTurn(asStep(action));
 }
 
-/** Call it before anything that must not overtake the last paste. */
+/** A step that runs `action` and always succeeds. @param {() => void} action */
+const asStep = (action) => () => {
+  action();
+  return true;
+};
+
+/** Holds later input back until the last paste has landed. Call it before anything that must not overtake that. */
 export function waitForPaste() {
   const last = landing;
   if (last) inTurn(() => last);
 }
 
-/** The guest has been given something that no program there has seen. */
+/** Records that the guest has been given something that no program there has seen. */
 export function noteNewClipboard() {
   isClipboardNew = true;
 }
 
-/** Call it right after the keys of a paste. */
+/** Starts waiting for the guest to fetch its clipboard. Call it right after the keys of a paste. */
 export function notePaste() {
   /** @type {Promise<boolean>} */
-  const own = new Promise((resolve) => inTurn(() => (resolve(waitForGuest()), true)).then(() => resolve(true)));
-  landing = own;
-  own.then(() => landing === own && (landing = null));
+  const landed = new Promise((resolve) => {
+    // If the step is dropped, there is nothing to wait for.
+    inTurn(asStep(() => resolve(waitForGuest()))).then(() => resolve(true));
+  });
+  landing = landed;
+  landed.then(() => {
+    if (landing === landed) landing = null;
+  });
 }
 
-/** @param {number} milliseconds */
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
+/** Ends once a program in the guest should have the paste, or has had enough time to fetch it. */
 async function waitForGuest() {
   const began = performance.now();
-  const least = isClipboardNew ? PATIENCE.new : PATIENCE.old;
-  const patience = Math.min(Math.max(least, 3 * lastDelay), PATIENCE.most);
+  const least = isClipboardNew ? FETCH_TIMEOUT.new : FETCH_TIMEOUT.old;
+  const timeout = Math.min(Math.max(least, 3 * lastDelay), FETCH_TIMEOUT.max);
   isClipboardNew = false;
-  const isFetched = await Promise.race([session.next("pasted"), sleep(patience)]);
+  const isFetched = await Promise.race([session.next("pasted"), sleep(timeout)]);
   lastDelay = isFetched ? performance.now() - began : 0;
-  if (isFetched) await sleep(Math.min(Math.max(WAY_BACK.least, lastDelay), WAY_BACK.most));
+  if (isFetched) await sleep(Math.min(Math.max(DELIVERY_TIME.min, lastDelay), DELIVERY_TIME.max));
   return true;
 }

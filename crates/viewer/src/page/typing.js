@@ -8,12 +8,13 @@ import { Stored } from "./stored.js";
 import { inTurn } from "./turns.js";
 
 /**
- * @typedef {{characters: string[], done: number, heard: number, id: number}} Paste `heard` counts in the piece `id`,
- * which starts at `done`.
+ * A text that is typed in pieces. The piece with the number `id` starts at the character `done`, and the server has
+ * reported `heard` characters of it as typed.
+ * @typedef {{characters: string[], done: number, heard: number, id: number}} Paste
  */
 
-/** Even at four bytes each, these fit in one message. */
-const PIECE = 8000;
+/** A paste is sent in pieces of so many characters. Even at four bytes each, they fit in one message. */
+const PIECE_CHARACTERS = 8000;
 /** What word processors make of plain characters. @type {[RegExp, string][]} */
 const STAND_INS = [
   [/[‘’‚‛′]/, "'"],
@@ -23,28 +24,31 @@ const STAND_INS = [
   [/\p{Zs}/u, " "],
 ];
 
-/** It holds a text, which may be a password, only from the page's end to its next start. */
+/**
+ * Carries an unfinished paste over a reload. The text may be a password, so it is stored only until the page starts
+ * again.
+ */
 const overReload = new Stored("sessionStorage", `${window.name} paste`);
 /** The paste whose end is not known yet. @type {Paste | null} */
-let open = JSON.parse(overReload.value ?? "null", (key, value) => (key === "characters" ? [...value] : value));
+let current = JSON.parse(overReload.value ?? "null", (key, value) => (key === "characters" ? [...value] : value));
 let isStopped = false;
 overReload.value = null;
 
 /** Fires `change` when `isTyping` has changed. */
 export const typist = new EventTarget();
-export const isTyping = () => open !== null;
+export const isTyping = () => current !== null;
 
 /** The characters for which the guest's layout has no key, each once. @param {string} text */
 export const untypable = (text) => [...new Set(text)].filter((character) => !session.layout.characters.has(character));
 
-/** What is typed in place of such a character, which may be nothing. @param {string} character */
+/** What is typed in place of a character that has no key, which may be nothing. @param {string} character */
 export function standIn(character) {
   const plain = STAND_INS.find(([pattern]) => pattern.test(character))?.[1] ?? "";
   return untypable(plain).length === 0 ? plain : "";
 }
 
-/** Some characters, named so that the invisible ones show too. @param {string[]} characters */
-export function listed(characters) {
+/** Lists the first few characters, naming the invisible ones by their code points. @param {string[]} characters */
+export function listCharacters(characters) {
   const code = (/** @type {string} */ character) =>
     `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
   const names = characters
@@ -54,12 +58,12 @@ export function listed(characters) {
 }
 
 /** @param {Paste} paste */
-const share = ({ characters, done, heard }) =>
+const describeProgress = ({ characters, done, heard }) =>
   `${(done + heard).toLocaleString("en")} of ${characters.length.toLocaleString("en")} characters`;
 
 /** @param {Paste | null} paste */
-function setOpen(paste) {
-  open = paste;
+function setCurrent(paste) {
+  current = paste;
   typist.dispatchEvent(new Event("change"));
 }
 
@@ -70,7 +74,7 @@ function stop() {
 
 /** @param {Paste} paste */
 function showProgress(paste) {
-  notify("typing", `Typing: ${share(paste)}`, {
+  notify("typing", `Typing: ${describeProgress(paste)}`, {
     progress: (paste.done + paste.heard) / paste.characters.length,
     action: ["Stop", stop],
   });
@@ -78,27 +82,31 @@ function showProgress(paste) {
 
 /** @param {Paste} paste @param {string} cause */
 function showEnd(paste, cause) {
-  setOpen(null);
-  if (paste.done === paste.characters.length) return notify("typing", `Typed ${share(paste)}.`, { seconds: 3 });
-  notify("typing", `Typing stopped after ${share(paste)}. ${cause}`, {
+  setCurrent(null);
+  if (paste.done === paste.characters.length)
+    return notify("typing", `Typed ${describeProgress(paste)}.`, { seconds: 3 });
+  notify("typing", `Typing stopped after ${describeProgress(paste)}. ${cause}`, {
     isProblem: !isStopped,
     action: ["Type the rest", () => type(paste)],
   });
 }
 
-/** Returns the server's last word on the piece, or null if the link has died first. @param {Paste} paste */
+/**
+ * Waits for the server's last report on the piece. Returns that, or null if the link has died first.
+ * @param {Paste} paste
+ */
 async function endOfPiece(paste) {
   const end = await session.next("typed");
   if (end) [paste.done, paste.heard] = [paste.done + (end.count ?? paste.heard), 0];
-  else notify("typing", `Typing was cut off after at least ${share(paste)}.`, { isProblem: true });
+  else notify("typing", `Typing was cut off after at least ${describeProgress(paste)}.`, { isProblem: true });
   return end;
 }
 
-/** @param {Paste} paste */
+/** Types what is left of a paste, piece by piece. @param {Paste} paste */
 async function type(paste) {
-  if (open) return;
+  if (current) return;
   isStopped = false;
-  setOpen(paste);
+  setCurrent(paste);
   showProgress(paste);
   /** @type {string | null} */
   let cause = "The connection was lost.";
@@ -108,7 +116,7 @@ async function type(paste) {
       session.send({
         kind: "type",
         id: paste.id,
-        text: paste.characters.slice(paste.done, paste.done + PIECE).join(""),
+        text: paste.characters.slice(paste.done, paste.done + PIECE_CHARACTERS).join(""),
       });
       const end = await endOfPiece(paste);
       cause = end && (end.problem ? sentence(end.problem) : "");
@@ -129,9 +137,9 @@ export function typeOut(text) {
   else dismiss("typing");
 }
 
-session.on("typing", ({ count }) => open && showProgress(Object.assign(open, { heard: count })));
+session.on("typing", ({ count }) => current && showProgress(Object.assign(current, { heard: count })));
 session.on("open", async () => {
-  const paste = open;
+  const paste = current;
   if (!paste) return;
   session.send({ kind: "recall", id: paste.id });
   const end = await endOfPiece(paste);
@@ -139,11 +147,11 @@ session.on("open", async () => {
   if (end) showEnd(paste, cause);
 });
 strokes.addEventListener("escape", (event) => {
-  if (!open || !session.isOpen) return;
+  if (!current || !session.isOpen) return;
   event.preventDefault();
   stop();
 });
-addEventListener("beforeunload", (event) => open && session.isOpen && event.preventDefault());
+addEventListener("beforeunload", (event) => current && session.isOpen && event.preventDefault());
 addEventListener("pagehide", () => {
-  if (open) overReload.value = JSON.stringify({ ...open, characters: open.characters.join("") });
+  if (current) overReload.value = JSON.stringify({ ...current, characters: current.characters.join("") });
 });

@@ -7,24 +7,28 @@ import { desk } from "./desk.js";
 import { element } from "./dom.js";
 import { stage } from "./stage.js";
 
-/** In CSS pixels: the room for a head's name, and between two heads. */
-const [CAPTION, GAP] = [32, 8];
-/** In CSS pixels for one of the guest's. */
-const MOST_ZOOM = 4;
+/** The room for a head's name, in CSS pixels. */
+const CAPTION = 32;
+/** The room between two heads, in CSS pixels. */
+const GAP = 8;
+/** The most CSS pixels that fingers can make of one of the guest's pixels. */
+const MAX_ZOOM = 4;
 
 export const view = {
   /** Whether the picture is scaled to the window. */
   fits: true,
-  /** If not, the side of one of the guest's pixels. */
+  /** The side of one of the guest's pixels, while the picture is not scaled to the window. */
   pixelSize: 1,
-  /** What fingers have made of that. */
+  /** The factor by which fingers have zoomed on top of that. */
   zoom: 1,
 };
 
 /** The stage's room, and how far its corner is from the next whole pixel. */
 function measure() {
-  const [box, ratio] = [stage.getBoundingClientRect(), devicePixelRatio];
-  const [left, top] = [box.left * ratio, box.top * ratio];
+  const box = stage.getBoundingClientRect();
+  const ratio = devicePixelRatio;
+  const left = box.left * ratio;
+  const top = box.top * ratio;
   const isSeveral = desk.heads.length > 1;
   return {
     width: Math.round((box.right - stage.offsetWidth + stage.clientWidth) * ratio) - Math.round(left),
@@ -42,27 +46,34 @@ const widths = (row, scale) => row.map(({ canvas }) => Math.round(canvas.width *
 /** @param {import("./head.js").Head[]} row @param {number} scale */
 const heightOf = (row, scale) => Math.max(0, ...row.map(({ canvas }) => Math.round(canvas.height * scale)));
 
-/** Screen pixels for one of the guest's. */
+/** Returns how many screen pixels one of the guest's takes, and keeps `view.zoom` within its limits. */
 function chooseScale() {
-  const [{ width, height, caption, gap }, rows] = [measure(), desk.rows];
+  const { width, height, caption, gap } = measure();
+  const rows = desk.rows;
   const across = rows.map((row) => (width - gap * (row.length + 1)) / sum(widths(row, 1)));
-  const most = Math.min(...across, (height - caption * rows.length - gap) / sum(rows.map((row) => heightOf(row, 1))));
-  if (!(most > 0 && most < Infinity)) return 1;
+  const largest = Math.min(
+    ...across,
+    (height - caption * rows.length - gap) / sum(rows.map((row) => heightOf(row, 1))),
+  );
+  if (!(largest > 0 && largest < Infinity)) return 1;
   // A thin border is better than a blur.
-  const fit = most / Math.floor(most) < 1.03 ? Math.floor(most) : most;
+  const fit = largest / Math.floor(largest) < 1.03 ? Math.floor(largest) : largest;
   const plain = view.fits ? fit : view.pixelSize;
   const scale = Math.max(
     Math.min(fit, plain),
-    Math.min(plain * view.zoom, Math.max(plain, MOST_ZOOM * devicePixelRatio)),
+    Math.min(plain * view.zoom, Math.max(plain, MAX_ZOOM * devicePixelRatio)),
   );
   view.zoom = scale / plain;
   return scale;
 }
 
+/** Sets the place and the size of each head. */
 export function layOut() {
   stage.classList.toggle("scrolls", !view.fits);
   stage.classList.toggle("several", desk.heads.length > 1);
-  const [scale, rows, { width, height, shift, caption, gap }] = [chooseScale(), desk.rows, measure()];
+  const scale = chooseScale();
+  const rows = desk.rows;
+  const { width, height, shift, caption, gap } = measure();
   const css = (/** @type {number} */ pixels) => `${pixels / devicePixelRatio}px`;
   const needed = [
     Math.max(...rows.map((row) => sum(widths(row, scale)) + gap * (row.length + 1))),
@@ -92,7 +103,8 @@ export function layOut() {
 
 /** The size that would have each head fill its share of the window. */
 export function shares() {
-  const [{ width, height, caption, gap }, rows] = [measure(), desk.rows];
+  const { width, height, caption, gap } = measure();
+  const rows = desk.rows;
   const inGuest = (/** @type {number} */ pixels) => Math.min(8192, Math.floor(pixels / view.pixelSize));
   const down = inGuest((height - gap) / rows.length - caption);
   return rows.flatMap((row) =>

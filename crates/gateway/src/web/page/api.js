@@ -2,7 +2,7 @@
 
 const DEADLINE = 60_000;
 
-/** The gateway has said no. */
+/** The gateway, or a proxy before it, has answered with an error. */
 export class Refusal extends Error {
   /** @param {string} reason @param {number} status */
   constructor(reason, status) {
@@ -11,7 +11,13 @@ export class Refusal extends Error {
   }
 }
 
-/** @param {string} method @param {string} route @param {object} [body] @returns {Promise<any>} */
+/**
+ * Calls a route under `api/`, and returns the JSON of its answer. Throws a `Refusal` for an error status.
+ * @param {string} method
+ * @param {string} route
+ * @param {object} [body]
+ * @returns {Promise<any>}
+ */
 export async function ask(method, route, body) {
   const answer = await fetch(`api/${route}`, {
     method,
@@ -25,5 +31,5 @@ export async function ask(method, route, body) {
   throw new Refusal(content?.error ?? `a proxy has answered with the status ${answer.status}`, answer.status);
 }
 
-/** @param {string} name */
+/** The relative address of a machine's console. @param {string} name */
 export const consoleOf = (name) => `m/${encodeURIComponent(name)}/`;

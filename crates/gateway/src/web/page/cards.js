@@ -12,8 +12,8 @@ import { openSharing } from "./sharing.js";
  */
 
 const THUMBNAIL_PAUSE = 2000;
-/** A browser has six connections, and the list needs one of them. */
-const MOST_AT_ONCE = 4;
+/** The most thumbnails that are fetched at once. A browser has six connections, and the list needs one. */
+const MAX_LOADING = 4;
 /** @type {Record<string, string | undefined>} */
 const RENDERERS = { software: "3D on the CPU", "2d": "2D", vnc: "VNC server" };
 const search = element("search", HTMLInputElement);
@@ -25,7 +25,7 @@ let loading = 0;
 class Card {
   item = copyOf("card");
   image = /** @type {HTMLImageElement} */ (inside(this.item, "img"));
-  /** What the search looks in. */
+  /** The text that the search looks in. */
   words = "";
   mayHavePicture = false;
   /** When the next thumbnail may be fetched. */
@@ -63,15 +63,17 @@ class Card {
     return bottom > 0 && top < innerHeight;
   }
 
-  /** The old picture stays until the new one is there. */
+  /** Fetches a new thumbnail. The old one stays until the new one is there. */
   async fetchThumbnail() {
     this.due = Infinity;
     const options = { signal: AbortSignal.timeout(15_000) };
     const answer = await fetch(`${consoleOf(this.name)}thumbnail`, options).catch(() => null);
     const file = answer?.ok && (await answer.blob().catch(() => null));
     const earlier = this.image.src;
-    if (file) this.image.src = URL.createObjectURL(file);
-    if (file) URL.revokeObjectURL(earlier);
+    if (file) {
+      this.image.src = URL.createObjectURL(file);
+      URL.revokeObjectURL(earlier);
+    }
     this.image.hidden = !file;
     this.due = performance.now() + THUMBNAIL_PAUSE;
   }
@@ -82,12 +84,16 @@ function fetchThumbnails() {
   const due = [...cards.values()].filter(
     (card) => card.mayHavePicture && card.due <= performance.now() && card.isInView,
   );
-  for (const card of due.sort((a, b) => a.due - b.due).slice(0, MOST_AT_ONCE - loading)) {
+  for (const card of due.sort((a, b) => a.due - b.due).slice(0, MAX_LOADING - loading)) {
     loading++;
-    card.fetchThumbnail().finally(() => (loading--, fetchThumbnails()));
+    card.fetchThumbnail().finally(() => {
+      loading--;
+      fetchThumbnails();
+    });
   }
 }
 
+/** Hides the cards that do not match the search. */
 function filter() {
   const words = search.value.toLowerCase().split(/\s+/);
   for (const card of cards.values()) card.item.hidden = !words.every((word) => card.words.includes(word));
@@ -99,13 +105,19 @@ function filter() {
   fetchThumbnails();
 }
 
-/** Cards that stay are not moved, so the focus stays too. @param {Machine[]} machines */
+/**
+ * Shows a card for each machine. Cards that stay are not moved, so that they keep the focus.
+ * @param {Machine[]} machines
+ */
 export function showMachines(machines) {
-  const [list, earlier] = [element("cards"), cards];
+  const list = element("cards");
+  const earlier = cards;
   machines.sort((a, b) => order(a.name, b.name));
   cards = new Map(machines.map(({ name }) => [name, earlier.get(name) ?? new Card(name)]));
   for (const [name, card] of earlier) {
-    if (!cards.has(name)) (card.item.remove(), URL.revokeObjectURL(card.image.src));
+    if (cards.has(name)) continue;
+    card.item.remove();
+    URL.revokeObjectURL(card.image.src);
   }
   [...cards.values()].forEach((card, index) => {
     card.show(machines[index]);

@@ -6,6 +6,7 @@ import { element, sentence } from "./dom.js";
 import { logIn } from "./login.js";
 import { forgetPlace, scrollBack } from "./place.js";
 import { configureSharing } from "./sharing.js";
+import { sleep } from "./time.js";
 
 /**
  * @typedef {{
@@ -14,13 +15,15 @@ import { configureSharing } from "./sharing.js";
  * }} List
  */
 
-const PAUSE = 2000;
+/** The pause between two fetches of the list. */
+const POLL_INTERVAL = 2000;
 /** The machine whose console has sent its user here to log in. */
 const next = new URLSearchParams(location.search).get("next");
 
 /** @param {unknown} problem */
 const showProblem = (problem) => (element("problem").textContent = problem ? sentence(problem) : "");
 
+/** Fetches the list and shows it. */
 async function refresh() {
   /** @type {List} */
   const list = await ask("GET", "machines");
@@ -38,7 +41,7 @@ async function refresh() {
   if (isFirst && matchMedia("(pointer: fine)").matches) element("search").focus({ preventScroll: true });
 }
 
-/** @param {unknown} error */
+/** Has the user log in if that is what `error` asks for, and otherwise throws it again. @param {unknown} error */
 async function logInAfter(error) {
   if (!(error instanceof Refusal && error.status === 401)) throw error;
   element("sharing", HTMLDialogElement).close();
@@ -61,5 +64,5 @@ for (;;) {
     element("home").hidden = false;
     showProblem(error);
   }
-  await new Promise((resolve) => setTimeout(resolve, PAUSE));
+  await sleep(POLL_INTERVAL);
 }

@@ -2,16 +2,17 @@
 
 import { ask } from "./api.js";
 import { element, sentence } from "./dom.js";
+import { sleep } from "./time.js";
 
 const [user, password] = ["user", "password"].map((id) => element(id, HTMLInputElement));
 const submit = element("submit", HTMLButtonElement);
 const problem = element("login-problem");
 
 /** How often the page asks whether a first user has been added. */
-const PAUSE = 2000;
+const POLL_INTERVAL = 2000;
 
-/** Returns whether there are users with a password. */
-async function showWays() {
+/** Shows the ways to log in that the gateway offers. Returns whether there are users with a password. */
+async function showLoginMethods() {
   /** @type {{password: boolean, openid: string | null, problem: string | null}} */
   const ways = await ask("GET", "login");
   element("password-form").hidden = !ways.password;
@@ -24,10 +25,10 @@ async function showWays() {
 
 /** Ends once a password has been accepted. A login at a provider loads the page anew. */
 export async function logIn() {
-  let hasUsers = await showWays();
+  let hasUsers = await showLoginMethods();
   while (!hasUsers) {
-    await new Promise((resolve) => setTimeout(resolve, PAUSE));
-    hasUsers = await showWays().catch(() => false);
+    await sleep(POLL_INTERVAL);
+    hasUsers = await showLoginMethods().catch(() => false);
   }
   user.focus();
   while (!(await attempt())) password.select();
@@ -35,10 +36,11 @@ export async function logIn() {
   element("login").hidden = true;
 }
 
-/** Waits for the form, and returns whether it was right. */
+/** Waits until the form is submitted, and returns whether the gateway has accepted it. */
 async function attempt() {
   await new Promise((resolve) => (element("password-form").onsubmit = (event) => resolve(event.preventDefault())));
-  [submit.disabled, problem.textContent] = [true, ""];
+  submit.disabled = true;
+  problem.textContent = "";
   try {
     await ask("POST", "login", { user: user.value, password: password.value });
     return true;

@@ -11,7 +11,7 @@ const place = JSON.parse(kept.value ?? "null") ?? { words: "", top: 0 };
 search.value = place.words;
 history.scrollRestoration = "manual";
 
-/** Call it once the cards are there. */
+/** Scrolls to where the user had left the list. Call it once the cards are there. */
 export const scrollBack = () => scrollTo(0, place.top);
 
 export function forgetPlace() {

@@ -8,7 +8,9 @@ import { copyOf, element, inside, sentence } from "./dom.js";
  *   Link
  */
 
-const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
+const MINUTE = 60;
+const HOUR = 3600;
+const DAY = 86400;
 const TIMES = [15 * MINUTE, HOUR, DAY, 7 * DAY];
 const dialog = element("sharing", HTMLDialogElement);
 const form = element("share-form", HTMLFormElement);
@@ -35,7 +37,10 @@ function timeOption(seconds) {
   return new Option(`For ${length}`, String(seconds));
 }
 
-/** A site without a path of its own has the gateway under the same path as here. @param {string} path */
+/**
+ * The full address of a link. A site without a path of its own has the gateway under this page's path.
+ * @param {string} path
+ */
 function urlOf(path) {
   const base = new URL(settings.site ? `${settings.site}/` : location.href);
   if (base.pathname === "/") base.pathname = location.pathname;
@@ -69,9 +74,11 @@ function rowOf({ id, machine: name, right, expires, is_stopped }) {
   return row;
 }
 
-/** @param {string | null} name */
+/** Opens the dialog for one machine, or with null for all links of this person. @param {string | null} name */
 export async function openSharing(name) {
-  [machine, newest, field.value] = [name, "", ""];
+  machine = name;
+  newest = "";
+  field.value = "";
   element("sharing-title").textContent = name === null ? "Your links" : `Share ${name}`;
   const times = new Set(TIMES.map((seconds) => Math.min(seconds, settings.longest)));
   time.replaceChildren(...[...times].map(timeOption));
@@ -91,7 +98,8 @@ form.onsubmit = async (/** @type {SubmitEvent} */ event) => {
   await change(async () => {
     /** @type {Link} */
     const link = await ask("POST", "shares", { machine, right: right.value, seconds: Number(time.value) });
-    [newest, field.value] = [link.id, urlOf(link.path ?? "")];
+    newest = link.id;
+    field.value = urlOf(link.path ?? "");
   });
   make.disabled = false;
   element("copy").textContent = "Copy";
@@ -104,7 +112,7 @@ make.onclick = (/** @type {MouseEvent} */ event) => {
 };
 element("copy").onclick = () => {
   field.select();
-  // Unlike its successor, this works over plain HTTP.
+  // Unlike `navigator.clipboard`, this works over plain HTTP.
   if (document.execCommand("copy")) element("copy").textContent = "Copied";
 };
 element("all-links").onclick = () => openSharing(null);
