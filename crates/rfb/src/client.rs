@@ -8,7 +8,7 @@ use crate::writer::Writer;
 use crate::{ParseError, PixelFormat, SoundFormat, fence};
 
 /// The message types, which are a message's first byte.
-mod kind {
+pub mod kind {
     pub const SET_PIXEL_FORMAT: u8 = 0;
     pub const SET_ENCODINGS: u8 = 2;
     pub const UPDATE_REQUEST: u8 = 3;
@@ -119,7 +119,7 @@ impl Message {
             Self::Continuous(area) => Writer::message(kind::CONTINUOUS_UPDATES)
                 .u8(area.is_some().into())
                 .rect(area.unwrap_or_default()),
-            Self::Fence { flags, ref payload } => return fence(flags, payload),
+            Self::Fence { flags, ref payload } => return fence::encode(flags, payload),
             Self::SetDesktopSize(size) => {
                 let header = Writer::message(kind::SET_DESKTOP_SIZE).padding(1).size(size);
                 header.u8(1).padding(1).only_screen(size)

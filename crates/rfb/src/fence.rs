@@ -12,7 +12,7 @@ pub const FENCE_REQUEST: u32 = 1 << 31;
 pub const FENCE_BLOCKING: u32 = 0b11;
 
 /// Encodes a fence, whose payload must be no longer than 64 bytes.
-pub fn fence(flags: u32, payload: &[u8]) -> Vec<u8> {
+pub fn encode(flags: u32, payload: &[u8]) -> Vec<u8> {
     let header = Writer::message(MESSAGE_TYPE).padding(3).u32(flags);
     header.u8(payload.len() as u8).bytes(payload).finish()
 }

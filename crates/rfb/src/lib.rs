@@ -21,9 +21,8 @@ mod sound;
 mod writer;
 pub mod zrle;
 
-pub use self::clipboard::flag as clipboard_flag;
 pub use self::error::ParseError;
-pub use self::fence::{FENCE_BLOCKING, FENCE_REQUEST, fence};
+pub use self::fence::{FENCE_BLOCKING, FENCE_REQUEST};
 pub use self::pixel::{Packing, PixelFormat};
 pub use self::server::rect_header;
 pub use self::sound::SoundFormat;

@@ -12,7 +12,7 @@ pub struct PixelFormat {
     /// How many of those bits the viewer says are used.
     depth: u8,
     big_endian: bool,
-    /// False if the viewer wants a colour map, which is then [`Self::colour_map`].
+    /// False if the viewer wants a colour map, which the server then sends it.
     pub true_colour: bool,
     /// Red, green and blue.
     channels: [Channel; 3],
@@ -38,7 +38,7 @@ impl PixelFormat {
     /// The size of a pixel format on the wire.
     pub const BYTES: usize = 16;
     /// The number of entries in [`Self::colour_map`].
-    pub const COLOUR_MAP_ENTRIES: u16 = 256;
+    pub(crate) const COLOUR_MAP_ENTRIES: u16 = 256;
 
     /// The format of our frames: `0x00RRGGBB`, with the lowest byte first.
     pub const NATIVE: Self = Self {
@@ -78,7 +78,7 @@ impl PixelFormat {
     }
 
     /// Encodes the format as ServerInit and SetPixelFormat hold it.
-    pub fn to_bytes(self) -> Vec<u8> {
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
         let mut bytes =
             vec![self.bits, self.depth, self.big_endian.into(), self.true_colour.into()];
         bytes.extend(self.channels.iter().flat_map(|channel| channel.max.to_be_bytes()));
@@ -88,7 +88,7 @@ impl PixelFormat {
     }
 
     /// The 16-bit red, green and blue of each pixel value, for a format without true colour.
-    pub fn colour_map(self) -> impl Iterator<Item = u16> {
+    pub(crate) fn colour_map(self) -> impl Iterator<Item = u16> {
         (0..Self::COLOUR_MAP_ENTRIES).flat_map(move |value| {
             self.channels.map(|Channel { max, shift }| ((value >> shift) & max) * (u16::MAX / max))
         })

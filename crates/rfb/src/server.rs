@@ -93,7 +93,7 @@ impl Message<'_> {
             Self::Clipboard(text) => extended_clipboard(flag::PROVIDE, &clipboard::deflate(text)),
             Self::Latin1Clipboard(text) => clipboard::encode_plain(kind::CUT_TEXT, text),
             Self::EndOfContinuousUpdates => vec![kind::END_OF_CONTINUOUS_UPDATES],
-            Self::Fence { flags, payload } => fence(flags, payload),
+            Self::Fence { flags, payload } => fence::encode(flags, payload),
             Self::SoundBegin => audio(AUDIO_BEGIN).finish(),
             Self::Sound(samples) => audio(AUDIO_DATA).bytes_with_length(samples).finish(),
             Self::SoundEnd => audio(AUDIO_END).finish(),

@@ -6,9 +6,9 @@ use log::warn;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use virtgpud_control::requests::ClipboardType;
+use virtgpud_rfb::server::Message;
 
 use super::channels::{Outbox, Subscriptions};
-use super::wire;
 use crate::agent::AgentError;
 use crate::limits::{CLIPBOARD_GAP, MAX_CLIPBOARD_TEXT_BYTES};
 use crate::session::Control;
@@ -52,14 +52,14 @@ pub async fn run(
 /// What to send a viewer that takes `limit` bytes of text now. That is `None` for a viewer without the
 /// extended clipboard, which names no limit and cannot ask.
 fn message(text: Option<String>, limit: Option<usize>, is_asked: bool) -> Option<Vec<u8>> {
-    let Some(limit) = limit else { return Some(wire::latin_1_text(&text?)) };
+    let Some(limit) = limit else { return Some(Message::Latin1Clipboard(&text?).encode()) };
     match text {
-        Some(text) if length_on_wire(&text) <= limit => Some(wire::clipboard_text(&text)),
+        Some(text) if length_on_wire(&text) <= limit => Some(Message::Clipboard(&text).encode()),
         // A request always gets an answer, even when there is no text.
-        None if is_asked => Some(wire::clipboard_text("")),
+        None if is_asked => Some(Message::Clipboard("").encode()),
         None if limit > 0 => None,
         // The viewer takes no unasked text of this length, so it is told that it may ask.
-        _ => Some(wire::clipboard_notice()),
+        _ => Some(Message::ClipboardOffer.encode()),
     }
 }
 

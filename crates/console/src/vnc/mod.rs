@@ -16,7 +16,6 @@ mod handshake;
 mod message;
 mod reader;
 mod sound;
-mod wire;
 mod writer;
 
 use std::io::{self, ErrorKind};

@@ -8,9 +8,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use virtgpud_ipc::device::Samples;
 use virtgpud_rfb::SoundFormat;
+use virtgpud_rfb::server::Message;
 
 use super::channels::{Outbox, Subscriptions};
-use super::wire;
 use crate::session::View;
 use crate::sound::{Listener, PACKET_PAIRS, Pair, TRAILING_SILENCE};
 
@@ -41,7 +41,7 @@ pub async fn run(
             _ = subscriptions.wait_for(|wanted| wanted.sound != format) => {}
         }
         if std::mem::take(&mut has_begun) {
-            outbox.send(wire::SOUND_END.into()).await?;
+            outbox.send(Message::SoundEnd.encode()).await?;
         }
     }
 }
@@ -61,7 +61,7 @@ async fn play(
         let Some(mut samples) = listener.live().await else { continue };
         let mut converter = Converter::new(format)?;
         let mut due = Instant::now();
-        outbox.send(wire::SOUND_BEGIN.into()).await?;
+        outbox.send(Message::SoundBegin.encode()).await?;
         *has_begun = true;
         send_samples(&LEADING_SILENCE, &mut converter, outbox).await?;
         loop {
@@ -75,7 +75,7 @@ async fn play(
             samples = next;
         }
         send_samples(&TRAILING_SILENCE, &mut converter, outbox).await?;
-        outbox.send(wire::SOUND_END.into()).await?;
+        outbox.send(Message::SoundEnd.encode()).await?;
         *has_begun = false;
     }
 }
@@ -87,7 +87,7 @@ async fn send_samples(
 ) -> io::Result<()> {
     let data = converter.convert(samples)?;
     if !data.is_empty() {
-        outbox.send(wire::sound(&data)).await?;
+        outbox.send(Message::Sound(&data).encode()).await?;
     }
     Ok(())
 }

@@ -28,10 +28,9 @@ use virtgpud_ipc::console::Options;
 use virtgpud_ipc::limits::STOP_NOTICE_DEADLINE;
 use virtgpud_net::{Listener, Peer, http};
 use virtgpud_viewer::limits::MAX_VIEWERS;
-use virtgpud_viewer::{HEADERS, assets};
+use virtgpud_viewer::{HEADERS, Pastes, assets};
 
 use self::overview::PublicStatus;
-use self::session::Pastes;
 #[cfg(any(test, fuzzing))]
 pub use self::session::fuzz;
 use crate::credentials::Credentials;

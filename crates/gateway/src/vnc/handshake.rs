@@ -153,16 +153,18 @@ fn choose(offered: &[u32], candidates: &[(u32, bool)]) -> Result<u32, WrongSetti
             least_demanding = Some(security_type);
         }
     }
-    Err(WrongSetting::new(match least_demanding {
-        Some(X509_PLAIN) => "it asks for a user and a password; give it a user and a password-file",
-        Some(_) => "it asks for a password; give it a password-file",
-        None if offered.contains(&VENCRYPT) => {
-            "it asks for TLS; give it a certificate, and the gateway a ca-file"
-        }
-        None => &format!(
-            "the gateway has none of its security types, {offered:?}; allow VncAuth or X509Vnc there"
+    Err(match least_demanding {
+        Some(X509_PLAIN) => WrongSetting::new(
+            "it asks for a user and a password; give it a user and a password-file",
         ),
-    }))
+        Some(_) => WrongSetting::new("it asks for a password; give it a password-file"),
+        None if offered.contains(&VENCRYPT) => {
+            WrongSetting::new("it asks for TLS; give it a certificate, and the gateway a ca-file")
+        }
+        None => WrongSetting(format!(
+            "the gateway has none of its security types, {offered:?}; allow VncAuth or X509Vnc there"
+        )),
+    })
 }
 
 async fn send_credentials(

@@ -11,11 +11,11 @@ use std::time::Instant;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::sleep_until;
+use virtgpud_rfb::server::{self, SizeNews};
 use virtgpud_screen::{Rect, Size};
 
 use self::notices::Announced;
 use super::channels::Request;
-use super::wire::{self, SizeNews};
 use crate::screens::Screens;
 use crate::session::{Session, View};
 use crate::stream::{Opening, Stream, Streamer};
@@ -57,7 +57,9 @@ pub async fn run(
     // Some viewers take one picture and leave, so it must not be a stale one.
     view.screens().capture(session.head()).await;
     let mut writer = Writer::new(session, streamer, socket);
-    writer.write(&wire::server_init(writer.stream.size(), view.title())).await?;
+    writer
+        .write_message(server::Message::Init { size: writer.stream.size(), name: view.title() })
+        .await?;
     loop {
         // Only the requests that are there now, so that a flood of them cannot hold the updates up.
         for _ in 0..inbox.len() {
@@ -124,6 +126,10 @@ impl<'a> Writer<'a> {
     /// The area of which the viewer wants an update now, if any.
     fn wanted_area(&self) -> Option<Rect> {
         [self.requested, self.continuous].into_iter().flatten().reduce(Rect::union)
+    }
+
+    async fn write_message(&mut self, message: server::Message<'_>) -> io::Result<()> {
+        self.write(&message.encode()).await
     }
 
     /// Sends one whole message.

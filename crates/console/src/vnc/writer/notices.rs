@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use virtgpud_ipc::evdev::Leds;
-use virtgpud_rfb::{encoding, rect_header};
-use virtgpud_screen::{CursorShape, Frame, Rect, Screen};
+use virtgpud_rfb::encoding;
+use virtgpud_rfb::server::{Rectangle, SizeNews};
+use virtgpud_screen::{CursorShape, Frame, Screen};
 
 use super::Writer;
-use crate::vnc::wire::{self, SizeNews};
 
 /// What the viewer has been told last. Each field is `None` until it has been told anything.
 #[derive(Default)]
@@ -64,9 +64,9 @@ impl Writer<'_> {
             }
         };
         if is_extended {
-            Some(wire::extended_desktop_size(size, news))
+            Some(Rectangle::ExtendedDesktopSize(size, news).encode())
         } else {
-            Some(rect_header(size.rect(), encoding::DESKTOP_SIZE))
+            Some(Rectangle::DesktopSize(size).encode())
         }
     }
 
@@ -75,23 +75,24 @@ impl Writer<'_> {
         let mut notices = Vec::from_iter(self.cursor_notice(screen));
         let leds = *self.view.leds().borrow();
         if self.supports(encoding::LEDS) && is_news(&mut self.announced.leds, &leds) {
-            notices.push(wire::leds(leds));
+            let Leds { scroll, num, caps, .. } = leds;
+            notices.push(Rectangle::Leds { scroll, num, caps }.encode());
         }
         if self.supports(encoding::POINTER_MODE)
             && is_news(&mut self.announced.is_pointer_relative, &self.is_pointer_relative)
         {
-            notices.push(wire::pointer_mode(self.is_pointer_relative, self.stream.size()));
+            let is_relative = self.is_pointer_relative;
+            notices.push(Rectangle::PointerMode { is_relative, size: self.stream.size() }.encode());
         }
-        // An empty rectangle tells the viewer that we have the extension.
         if self.supports(encoding::SCANCODES) && is_news(&mut self.announced.takes_scancodes, &true)
         {
-            notices.push(rect_header(Rect::default(), encoding::SCANCODES));
+            notices.push(Rectangle::Acknowledge(encoding::SCANCODES).encode());
         }
         if self.view.sound().is_some()
             && self.supports(encoding::SOUND)
             && is_news(&mut self.announced.has_sound, &true)
         {
-            notices.push(rect_header(Rect::default(), encoding::SOUND));
+            notices.push(Rectangle::Acknowledge(encoding::SOUND).encode());
         }
         notices
     }
@@ -108,7 +109,11 @@ impl Writer<'_> {
         if !is_news(&mut self.announced.cursor, &shape) {
             return None;
         }
-        let has_alpha = self.supports(encoding::ALPHA_CURSOR);
-        Some(wire::cursor(shape.as_deref(), has_alpha, self.stream.preferences().format))
+        let cursor = if self.supports(encoding::ALPHA_CURSOR) {
+            Rectangle::AlphaCursor(shape.as_deref())
+        } else {
+            Rectangle::Cursor(shape.as_deref(), self.stream.preferences().format)
+        };
+        Some(cursor.encode())
     }
 }

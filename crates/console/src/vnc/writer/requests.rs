@@ -3,14 +3,14 @@
 use std::io;
 use std::time::Instant;
 
-use virtgpud_rfb::{FENCE_REQUEST, PixelFormat, encoding, fence};
+use virtgpud_rfb::server::{self, SizeNews};
+use virtgpud_rfb::{FENCE_BLOCKING, FENCE_REQUEST, PixelFormat, encoding};
 use virtgpud_screen::{Rect, ResizeError, Size};
 
 use super::Writer;
 use crate::stream::{Feedback, Flight, Preferences};
 use crate::vnc::channels::Request;
 use crate::vnc::message::Message;
-use crate::vnc::wire::{self, SizeNews};
 
 impl Writer<'_> {
     /// Acts on what the reading half has passed on.
@@ -36,11 +36,12 @@ impl Writer<'_> {
                 self.continuous = area;
                 self.stream.expect_no_request();
                 if area.is_none() {
-                    self.write(&wire::END_OF_CONTINUOUS_UPDATES).await?;
+                    self.write_message(server::Message::EndOfContinuousUpdates).await?;
                 }
             }
             Message::Fence { flags, payload } if flags & FENCE_REQUEST != 0 => {
-                self.write(&fence(flags & wire::FENCE_BLOCKING, &payload)).await?;
+                let flags = flags & FENCE_BLOCKING;
+                self.write_message(server::Message::Fence { flags, payload: &payload }).await?;
             }
             Message::Fence { .. } => {
                 if let Some(feedback) = self.stream.fence_echoed(arrived) {
@@ -48,7 +49,9 @@ impl Writer<'_> {
                 }
             }
             Message::SetDesktopSize(size) => self.size_news = Some(self.resize_guest(size).await?),
-            Message::ClipboardOffer => self.write(&wire::clipboard_request()).await?,
+            Message::ClipboardOffer => {
+                self.write_message(server::Message::ClipboardRequest).await?
+            }
             // The reading half has dealt with the others.
             _ => {}
         }
@@ -71,10 +74,10 @@ impl Writer<'_> {
             self.send_fence(Flight::empty(Instant::now())).await?;
         }
         if gains_continuous_updates {
-            self.write(&wire::END_OF_CONTINUOUS_UPDATES).await?;
+            self.write_message(server::Message::EndOfContinuousUpdates).await?;
         }
         if gains_clipboard {
-            self.write(&wire::clipboard_caps()).await?;
+            self.write_message(server::Message::ClipboardCaps).await?;
         }
         Ok(())
     }
@@ -85,7 +88,7 @@ impl Writer<'_> {
         self.stream.refresh(self.stream.size().rect());
         self.announced.forget_cursor();
         if !format.true_colour {
-            self.write(&wire::colour_map(format)).await?;
+            self.write_message(server::Message::ColourMap(format)).await?;
         }
         Ok(())
     }
@@ -116,7 +119,11 @@ impl Writer<'_> {
     /// Sends a fence, whose echo will acknowledge `flight`.
     pub(super) async fn send_fence(&mut self, flight: Flight) -> io::Result<()> {
         self.stream.sent_with_fence(flight);
-        self.write(&fence(FENCE_REQUEST | wire::FENCE_BLOCKING, &[])).await
+        self.write_message(server::Message::Fence {
+            flags: FENCE_REQUEST | FENCE_BLOCKING,
+            payload: &[],
+        })
+        .await
     }
 
     fn show_in_status(&self, feedback: Feedback) {

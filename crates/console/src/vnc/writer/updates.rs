@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use tokio::io::AsyncWriteExt;
 use virtgpud_rfb::encoding;
+use virtgpud_rfb::server::{Message, Rectangle};
 use virtgpud_screen::Rect;
 
 use super::Writer;
 use crate::stream::{Demand, Flight, Piece, Scroll, Update};
-use crate::vnc::wire;
 
 impl Writer<'_> {
     /// Sends an update of `area` if there is anything to say, and returns whether there was.
@@ -39,7 +39,7 @@ impl Writer<'_> {
             self.stream.plan(frame, demand, &mut flight).await?
         };
         if let Some(Scroll { to, from_y }) = update.scroll {
-            notices.push(wire::copy_rect(to, from_y));
+            notices.push(Rectangle::Scroll { to, from_y }.encode());
         }
         if notices.is_empty() && update.pieces.is_empty() {
             return Ok(false);
@@ -67,7 +67,8 @@ impl Writer<'_> {
         pieces: Vec<Piece>,
         flight: &mut Flight,
     ) -> io::Result<()> {
-        let mut out = wire::update_header(notices.len() + pieces.len());
+        let mut out =
+            Message::UpdateHeader { rectangles: (notices.len() + pieces.len()) as u16 }.encode();
         for notice in notices {
             out.extend(notice);
         }

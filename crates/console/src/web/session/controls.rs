@@ -6,29 +6,20 @@ use kbvm::Keysym;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use virtgpud_control::requests::PowerAction;
-use virtgpud_viewer::{Event, Request};
+use virtgpud_viewer::{Event, Pastes, Request, Typist};
 
-use super::Pastes;
 use crate::input::{Buttons, Keyboard, Pointer};
 use crate::session::Control;
 
 /// The keyboard, pointer and power switches of one page that is not view-only.
 pub struct Controls {
     control: Control,
-    pastes: Arc<Pastes>,
     page: mpsc::Sender<Event>,
     keyboard: Keyboard,
     pointer: Pointer,
-    /// Each of these has one task at most.
-    typist: JoinSet<()>,
-    reporter: JoinSet<()>,
+    typist: Typist,
+    /// The press of a power switch that is under way, if any.
     power: JoinSet<()>,
-}
-
-/// Makes `task` the only one in `slot`, and aborts the one that was there.
-fn replace(slot: &mut JoinSet<()>, task: impl Future<Output = ()> + Send + 'static) {
-    *slot = JoinSet::new();
-    slot.spawn(task);
 }
 
 impl Controls {
@@ -38,10 +29,8 @@ impl Controls {
             keyboard: control.keyboard(),
             pointer: control.pointer(),
             control,
-            pastes,
+            typist: Typist::new(pastes, page.clone()),
             page,
-            typist: JoinSet::new(),
-            reporter: JoinSet::new(),
             power: JoinSet::new(),
         }
     }
@@ -68,12 +57,9 @@ impl Controls {
             Request::Slide { x, y, buttons } => {
                 self.pointer.slide(x.into(), y.into(), Buttons(buttons))
             }
-            Request::Type { id, text } => {
-                self.start_typing(id, &text);
-                self.report(id);
-            }
-            Request::StopTyping => self.typist.abort_all(),
-            Request::Recall { id } => self.report(id),
+            Request::Type { id, text } => self.start_typing(id, &text),
+            Request::StopTyping => self.typist.stop(),
+            Request::Recall { id } => self.typist.report(id),
             Request::Power { action } => self.press(action),
         }
     }
@@ -83,11 +69,10 @@ impl Controls {
             Ok(paster) => paster.queue_text(text).map_err(|error| error.to_string()),
             Err(denied) => Err(denied.to_string()),
         };
-        replace(&mut self.typist, self.pastes.add(id, text));
-    }
-
-    fn report(&mut self, id: u64) {
-        replace(&mut self.reporter, self.pastes.report(id, self.page.clone()));
+        self.typist.start(id, |progress| async move {
+            let typed = text?.run_counting(|| progress.count_character()).await;
+            typed.map_err(|error| error.to_string())
+        });
     }
 
     /// A press that comes while another is under way is taken for the same.

@@ -1,4 +1,4 @@
-//! The messages of two pages at once, into a guest whose drivers come and go.
+//! A fuzz target: the messages of two pages at once, into a guest whose drivers come and go.
 
 use std::sync::Arc;
 
@@ -7,8 +7,9 @@ use tokio::sync::mpsc;
 use tokio::task::yield_now;
 use virtgpud_fuzzing::Choices;
 use virtgpud_ipc::console::Options;
+use virtgpud_viewer::Pastes;
 
-use super::{Controls, Pastes};
+use super::Controls;
 use crate::fuzz::{guest, options};
 use crate::input::fuzz::Drivers;
 use crate::session::{Role, Sessions};
@@ -52,7 +53,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// It has the fields of every kind, and is then perhaps spoilt.
+/// A request that has the fields of every kind, and is then perhaps spoilt.
 fn message(choose: &mut Choices) -> Vec<u8> {
     let kinds =
         ["key", "key", "key", "text", "point", "slide", "type", "stopTyping", "recall", "power"];

@@ -3,7 +3,6 @@
 mod controls;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod pastes;
 
 use std::sync::Arc;
 
@@ -21,7 +20,6 @@ use virtgpud_viewer::limits::PAGE_BEAT;
 use virtgpud_viewer::{Event, run_session, socket};
 
 use self::controls::Controls;
-pub use self::pastes::Pastes;
 use super::Server;
 use crate::agent::Giver;
 use crate::limits::CLIPBOARD_GAP;
