@@ -62,10 +62,15 @@ fn venus_is_offered_only_with_host_visible_memory() {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_failed_probe_says_what_is_missing_and_keeps_opengl() {
-    for (variable, value, complaint) in [
-        ("RENDER_SERVER_EXEC_PATH", "/nonexistent", "cannot run /nonexistent"),
-        ("RENDER_SERVER_EXEC_PATH", "/bin/false", "the render server has stopped answering"),
-        ("VK_DRIVER_FILES", "/nonexistent", "no Vulkan driver"),
+    for (variable, value, code, complaint) in [
+        ("RENDER_SERVER_EXEC_PATH", "/nonexistent", "failed", "cannot run /nonexistent"),
+        (
+            "RENDER_SERVER_EXEC_PATH",
+            "/bin/false",
+            "failed",
+            "the render server has stopped answering",
+        ),
+        ("VK_DRIVER_FILES", "/nonexistent", "no-driver", "no Vulkan driver"),
     ] {
         let mut command = virtgpud();
         command.env(variable, value).args([
@@ -78,6 +83,7 @@ fn a_failed_probe_says_what_is_missing_and_keeps_opengl() {
             Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
         let status = stdout(backend.run(&["status"]));
         assert!(status.contains(complaint) && status.contains("renderer   software"), "{status}");
+        assert_eq!(backend.status()["renderer"]["vulkan"]["code"], code);
         let demand = backend
             .command(&["--socket-path", "other.sock", "--control=other", "--vulkan"])
             .env(variable, value)

@@ -166,6 +166,23 @@ pub struct VulkanInfo {
     pub device: Option<String>,
     /// What is missing, if Venus does not work.
     pub problem: Option<String>,
+    /// The kind of `problem`, for programs to act on.
+    #[serde(default)]
+    pub code: Option<VulkanProblem>,
+}
+
+/// The kinds of reason for having no Vulkan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum VulkanProblem {
+    /// Vulkan, or all of 3D, is turned off.
+    Off,
+    /// The renderer finds no Vulkan driver.
+    NoDriver,
+    /// This build, or the host's driver, lacks something that Vulkan needs.
+    Unsupported,
+    /// Vulkan should work here, and does not.
+    Failed,
 }
 
 /// The VMM's connection to the GPU device.

@@ -1,116 +1,97 @@
 //! The GPUs that the kernel knows, and the route to each.
+//!
+//! Mesa's drivers are reached through a render node in `/dev/dri`. NVIDIA's own driver may have none,
+//! so it is reached through EGL's list of devices.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use virtgpud_ipc::renderer::{EglDevice, HostDevice, Route};
 
-use super::probe;
+use crate::error::GpuError;
+use crate::probe;
+use crate::sysfs::{self, VFIO_DRIVER, entries, entries_with_prefix, link_name, number};
 
+const NVIDIA_DRIVER: &str = "nvidia";
+/// The device file that all of NVIDIA's GPUs share.
 const NVIDIA_CONTROL: &str = "/dev/nvidiactl";
-const NVIDIA_CURE: &str = "install the graphics part of NVIDIA's driver (Debian: libegl-nvidia0; Ubuntu: libnvidia-gl-*), \
-     and in a container set NVIDIA_DRIVER_CAPABILITIES=all";
-pub const VFIO: &str = "vfio-pci";
+const NODE_FOLDER: &str = "/dev/dri";
+const RENDER_NODE_PREFIX: &str = "renderD";
 
+/// A GPU of the host, whether or not it can render.
 #[derive(Clone)]
 pub struct HostGpu {
-    /// Its name on its bus, which is a PCI address for most. `egl:N` if only EGL knows it.
+    /// The GPU's name on its bus, which is a PCI address for most. `egl:N` if only EGL knows the GPU.
     pub id: String,
-    /// Its folder in sysfs.
+    /// The GPU's folder in sysfs.
     pub folder: Option<PathBuf>,
+    /// The kernel driver that is bound to the GPU.
     pub driver: Option<String>,
+    /// The GPU's render node. In a container, that file may not exist.
     pub node: Option<PathBuf>,
-    /// Looked up only where there is an NVIDIA driver.
+    /// The GPU's index among EGL's devices. It is looked up only on a host with NVIDIA's driver.
     egl_device: Option<usize>,
 }
 
-/// The last part of the path that a symbolic link leads to.
-pub fn link_name(link: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into_owned())
-}
-
-/// A number in sysfs, decimal or with `0x`.
-pub fn number(file: impl AsRef<Path>) -> Option<u32> {
-    let text = fs::read_to_string(file).ok()?;
-    text.trim()
-        .strip_prefix("0x")
-        .map_or(text.trim().parse(), |hex| u32::from_str_radix(hex, 16))
-        .ok()
-}
-
-/// The entries of a folder, in order. One that cannot be read has none.
-pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
-pub fn has_prefix(path: &Path, prefix: &str) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-}
-
+/// Whether the host has any render node.
 pub fn has_render_node() -> bool {
-    entries("/dev/dri").iter().any(|node| has_prefix(node, "renderD"))
+    !entries_with_prefix(NODE_FOLDER, RENDER_NODE_PREFIX).is_empty()
 }
 
+/// Lists the host's GPUs. With NVIDIA's driver, this runs a child process.
 pub fn list() -> Vec<HostGpu> {
     let mut gpus = list_in(Path::new("/sys"));
     // Listing EGL's devices loads every driver, so it is done only for the one that needs it.
     if Path::new(NVIDIA_CONTROL).exists() {
-        let uuid_of = |id: &str| {
-            let text =
-                fs::read_to_string(format!("/proc/driver/nvidia/gpus/{id}/information")).ok()?;
-            Some(text.lines().find_map(|line| line.split_once("GPU-"))?.1.trim().replace('-', ""))
-        };
-        add_egl_devices(&mut gpus, &probe::egl_devices().unwrap_or_default(), uuid_of);
+        add_egl_devices(&mut gpus, &probe::egl_devices().unwrap_or_default(), nvidia_uuid);
     }
     gpus
 }
 
-/// PCI display controllers, and whatever else has a render node.
-pub fn list_in(sysfs: &Path) -> Vec<HostGpu> {
-    let is_display =
-        |folder: &PathBuf| number(folder.join("class")).is_some_and(|class| class >> 16 == 3);
-    let displays = entries(sysfs.join("bus/pci/devices")).into_iter().filter(is_display);
-    let nodes =
-        entries(sysfs.join("class/drm")).into_iter().filter(|node| has_prefix(node, "renderD"));
-    let mut folders: Vec<_> =
-        displays.chain(nodes.map(|node| node.join("device"))).flat_map(fs::canonicalize).collect();
-    folders.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
-    folders.dedup();
-    let describe = |folder: PathBuf| {
-        let node = entries(folder.join("drm")).into_iter().find(|node| has_prefix(node, "renderD"));
-        Some(HostGpu {
-            id: folder.file_name()?.to_string_lossy().into_owned(),
-            driver: link_name(folder.join("driver")),
-            node: node.and_then(|node| Some(Path::new("/dev/dri").join(node.file_name()?))),
-            folder: Some(folder),
-            egl_device: None,
-        })
-    };
-    folders.into_iter().filter_map(describe).collect()
+/// The UUID of the NVIDIA GPU at a PCI address, as 32 hexadecimal digits.
+fn nvidia_uuid(address: &str) -> Option<String> {
+    let text =
+        fs::read_to_string(format!("/proc/driver/nvidia/gpus/{address}/information")).ok()?;
+    let (_, uuid) = text.lines().find_map(|line| line.split_once("GPU-"))?;
+    Some(uuid.trim().replace('-', ""))
 }
 
+/// Lists the PCI display controllers in the sysfs at `root`, and whatever else has a render node.
+pub fn list_in(root: &Path) -> Vec<HostGpu> {
+    let mut links = entries(root.join("bus/pci/devices"));
+    links.retain(|device| sysfs::is_display_controller(device));
+    for node in entries_with_prefix(root.join("class/drm"), RENDER_NODE_PREFIX) {
+        links.push(node.join("device"));
+    }
+    let mut folders: Vec<_> = links.iter().flat_map(fs::canonicalize).collect();
+    folders.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    folders.dedup();
+    folders.into_iter().filter_map(HostGpu::from_sysfs).collect()
+}
+
+/// Notes each GPU's index among EGL's `devices`, and adds the GPUs that only EGL knows.
 fn add_egl_devices(
     gpus: &mut Vec<HostGpu>,
     devices: &[EglDevice],
     uuid_of: impl Fn(&str) -> Option<String>,
 ) {
-    for (index, device) in devices.iter().enumerate().filter(|(_, device)| !device.is_software) {
-        let is_it = |gpu: &&mut HostGpu| {
+    for (index, device) in devices.iter().enumerate() {
+        if device.is_software {
+            continue;
+        }
+        let is_same = |gpu: &HostGpu| {
             (device.render_node.is_some() && gpu.node == device.render_node)
                 || (device.uuid.is_some() && uuid_of(&gpu.id) == device.uuid)
         };
-        match gpus.iter_mut().find(is_it) {
-            // Mesa lists NVIDIA's nodes too, after NVIDIA's own driver.
+        match gpus.iter_mut().find(|gpu| is_same(gpu)) {
+            // The first index counts: Mesa lists NVIDIA's nodes too, after NVIDIA's own driver.
             Some(gpu) => gpu.egl_device = gpu.egl_device.or(Some(index)),
             None => gpus.push(HostGpu {
                 id: format!("egl:{index}"),
                 folder: None,
-                driver: Some("nvidia".into()),
+                driver: Some(NVIDIA_DRIVER.into()),
                 node: None,
                 egl_device: Some(index),
             }),
@@ -118,93 +99,110 @@ fn add_egl_devices(
     }
 }
 
-/// Where sysfs has a character device.
-pub fn sysfs_entry(device: &fs::Metadata) -> PathBuf {
-    let (major, minor) = (rustix::fs::major(device.rdev()), rustix::fs::minor(device.rdev()));
-    format!("/sys/dev/char/{major}:{minor}").into()
+/// Finds the GPU with this id. A PCI address may leave out the domain `0000`.
+pub fn find_by_id(gpus: Vec<HostGpu>, id: &str) -> Result<HostGpu, GpuError> {
+    let with_domain = format!("0000:{id}");
+    gpus.into_iter().find(|gpu| gpu.id == id || gpu.id == with_domain).ok_or(GpuError::UnknownId)
 }
 
-/// The GPU behind a render node, by whatever path that is reached.
-pub fn find_by_node(gpus: Vec<HostGpu>, path: &Path) -> Result<HostGpu, String> {
-    const HINT: &str = "`virtgpud gpus` lists the render nodes";
-    let metadata = path.metadata().map_err(|cause| format!("{cause}; {HINT}"))?;
-    let entry = sysfs_entry(&metadata);
-    let folder = fs::canonicalize(entry.join("device"))
-        .ok()
-        .filter(|_| metadata.file_type().is_char_device());
-    let gpu = gpus.into_iter().find(|gpu| folder.is_some() && gpu.folder == folder);
+/// Finds the GPU behind a render node, by whatever path that is reached.
+pub fn find_by_node(gpus: Vec<HostGpu>, path: &Path) -> Result<HostGpu, GpuError> {
+    let metadata = path.metadata().map_err(GpuError::UnreadablePath)?;
+    if !metadata.file_type().is_char_device() {
+        return Err(GpuError::NotRenderNode);
+    }
+    let entry = sysfs::entry_of_device(&metadata);
+    let folder = fs::canonicalize(entry.join("device")).map_err(|_| GpuError::NotRenderNode)?;
+    let gpu = gpus.into_iter().find(|gpu| gpu.folder.as_ref() == Some(&folder));
+    let is_render_node = link_name(&entry).is_some_and(|name| name.starts_with(RENDER_NODE_PREFIX));
     match gpu {
-        Some(gpu) if link_name(&entry).is_some_and(|name| name.starts_with("renderD")) => Ok(gpu),
-        Some(HostGpu { node: Some(node), .. }) => {
-            Err(format!("it is not a render node; that GPU's is {}", node.display()))
-        }
-        _ => Err(format!("it is not a render node; {HINT}")),
+        Some(gpu) if is_render_node => Ok(gpu),
+        Some(HostGpu { node: Some(node), .. }) => Err(GpuError::OtherNodeOfGpu(node)),
+        _ => Err(GpuError::NotRenderNode),
     }
 }
 
 impl HostGpu {
-    pub fn is_pci(&self) -> bool {
-        self.folder.as_ref().and_then(|folder| link_name(folder.join("subsystem"))).as_deref()
-            == Some("pci")
+    fn from_sysfs(folder: PathBuf) -> Option<Self> {
+        let nodes = entries_with_prefix(folder.join("drm"), RENDER_NODE_PREFIX);
+        let node_name = nodes.first().and_then(|node| node.file_name());
+        Some(Self {
+            id: folder.file_name()?.to_string_lossy().into_owned(),
+            driver: link_name(folder.join("driver")),
+            node: node_name.map(|name| Path::new(NODE_FOLDER).join(name)),
+            folder: Some(folder),
+            egl_device: None,
+        })
     }
 
-    /// Whether a failure to render on this GPU is a fault. A container often gets only some of `all`.
+    /// The GPU's folder in sysfs, if it is a PCI device.
+    pub(crate) fn pci_folder(&self) -> Option<&Path> {
+        let folder = self.folder.as_deref()?;
+        (link_name(folder.join("subsystem"))? == "pci").then_some(folder)
+    }
+
+    /// Whether a failure to render on this GPU is a fault that the user should hear of.
+    ///
+    /// A container sees `all` of the host's GPUs in sysfs, but is often given only some of them.
     pub fn should_render(&self, all: &[Self]) -> bool {
         match self.driver.as_deref() {
-            Some("nvidia") => {
-                let knows_none = all.iter().all(|gpu| gpu.egl_device.is_none());
-                self.egl_device.is_some() || (knows_none && Path::new(NVIDIA_CONTROL).exists())
+            Some(NVIDIA_DRIVER) => {
+                let egl_knows_none = all.iter().all(|gpu| gpu.egl_device.is_none());
+                self.egl_device.is_some() || (egl_knows_none && Path::new(NVIDIA_CONTROL).exists())
             }
             Some(_) => self.node.as_ref().is_some_and(|node| node.exists()) && !self.is_2d_virtio(),
             None => false,
         }
     }
 
-    /// Many cloud VMs have a virtio GPU without 3D. Its feature bit 0, which is virgl, is then off.
+    /// Whether this is a virtio GPU without 3D, as many cloud VMs have.
     fn is_2d_virtio(&self) -> bool {
-        let parts = self.folder.iter().flat_map(entries).filter(|it| has_prefix(it, "virtio"));
-        parts.flat_map(|it| fs::read(it.join("features"))).any(|bits| bits.starts_with(b"0"))
+        let Some(folder) = &self.folder else { return false };
+        // The file has a digit for each feature bit, and bit 0 is VIRTIO_GPU_F_VIRGL.
+        entries_with_prefix(folder, "virtio").iter().any(|device| {
+            fs::read(device.join("features")).is_ok_and(|digits| digits.starts_with(b"0"))
+        })
     }
 
-    /// The PCI vendor and device.
+    /// The GPU's PCI vendor id and device id.
     pub fn model(&self) -> Option<[u32; 2]> {
         let folder = self.folder.as_ref()?;
         Some([number(folder.join("vendor"))?, number(folder.join("device"))?])
     }
 
-    /// How to render on it, and the device file that its leases are on. Or the cause and the cure.
-    pub fn open(&self) -> Result<(HostDevice, File), String> {
-        let (route, path) = match (self.driver.as_deref(), &self.node, self.egl_device) {
-            (Some(VFIO), ..) => return Err("it is bound to vfio-pci, to be passed through".into()),
-            (Some("nvidia"), _, Some(index)) => {
-                (Route::EglDevice(index), Path::new(NVIDIA_CONTROL))
-            }
-            (Some("nvidia"), _, None) => {
-                return Err(format!("EGL does not know it; {NVIDIA_CURE}"));
-            }
-            (_, Some(node), _) => (Route::Node(node.clone()), node.as_path()),
-            (Some(driver), None, _) => {
-                return Err(format!("its driver, {driver}, only displays and has no render node"));
-            }
-            (None, None, _) => return Err("no kernel driver is bound to it; load one".into()),
-        };
-        let file = File::options().read(true).write(true).open(path).map_err(
-            |cause| match cause.kind() {
-                ErrorKind::PermissionDenied => {
-                    format!(
-                        "user {} may not open {}; join the group that owns it, which is usually render",
-                        rustix::process::geteuid().as_raw(),
-                        path.display()
-                    )
-                }
-                ErrorKind::NotFound => {
-                    format!("{} is missing; pass it to this container", path.display())
-                }
-                _ => format!("{} does not open: {cause}", path.display()),
-            },
-        )?;
+    /// Returns how a renderer reaches this GPU, and the open device file that its leases are on.
+    pub fn open(&self) -> Result<(HostDevice, File), GpuError> {
+        let (route, path) = self.route()?;
+        let file = open_device_file(path)?;
         Ok((HostDevice { id: self.id.clone(), route, model: self.model() }, file))
     }
+
+    /// Returns the route to this GPU, and the path of its device file.
+    fn route(&self) -> Result<(Route, &Path), GpuError> {
+        match (self.driver.as_deref(), &self.node) {
+            (Some(VFIO_DRIVER), _) => Err(GpuError::BoundToVfio),
+            (Some(NVIDIA_DRIVER), _) => {
+                let index = self.egl_device.ok_or(GpuError::NoNvidiaEgl)?;
+                Ok((Route::EglDevice(index), Path::new(NVIDIA_CONTROL)))
+            }
+            (_, Some(node)) => Ok((Route::Node(node.clone()), node)),
+            (Some(driver), None) => Err(GpuError::DisplayOnly { driver: driver.into() }),
+            (None, None) => Err(GpuError::NoKernelDriver),
+        }
+    }
+}
+
+fn open_device_file(path: &Path) -> Result<File, GpuError> {
+    File::options().read(true).write(true).open(path).map_err(|cause| {
+        let path = path.to_owned();
+        match cause.kind() {
+            ErrorKind::PermissionDenied => {
+                GpuError::NodeForbidden { user: rustix::process::geteuid().as_raw(), path }
+            }
+            ErrorKind::NotFound => GpuError::NodeMissing(path),
+            _ => GpuError::NodeDoesNotOpen { path, cause },
+        }
+    })
 }
 
 #[cfg(test)]
@@ -236,6 +234,8 @@ mod tests {
         add_egl_devices(&mut gpus, &devices, |id| (id == "a").then(|| "2".into()));
         let found: Vec<_> = gpus.iter().map(|gpu| (gpu.id.as_str(), gpu.egl_device)).collect();
         assert_eq!(found, [("a", Some(1)), ("b", Some(0)), ("c", None), ("egl:2", Some(2))]);
-        assert!(gpus[2].open().is_err_and(|problem| problem.contains("libegl-nvidia0")));
+        assert!(
+            gpus[2].open().is_err_and(|problem| problem.to_string().contains("libegl-nvidia0"))
+        );
     }
 }

@@ -1,68 +1,101 @@
 //! What the host's KVM can do.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::{self, ErrorKind};
 
+use procfs::{CpuInfo, Current};
+use virtgpud_base::sys::kvm_extension;
 use virtgpud_control::RendererInfo;
 
-use super::version_numbers;
+use crate::version::version_numbers;
 
 /// The setting of `-accel kvm` without which an Intel CPU caches a GPU's memory whatever the guest asks.
-/// QEMU has it from 11.0. Its help calls `auto` the default, which is `off`.
+///
+/// QEMU has it from 11.0. QEMU's help calls `auto` the default, but the default is `off`.
 pub const HONOR_PAT: &str = "honor-guest-pat";
-/// Before this, KVM fails on the pages in which Linux keeps the memory of AMD's GPUs and others.
-const MAPPING_KERNEL: [u32; 2] = [6, 13];
-const CAP_DISABLE_QUIRKS2: u32 = 213;
-const QUIRK_IGNORE_GUEST_PAT: i32 = 1 << 9;
+/// Before this release of Linux, KVM fails on the pages that hold the memory of AMD's GPUs and others.
+const FIRST_KERNEL_TO_MAP_GPUS: [u32; 2] = [6, 13];
+const KVM_CAP_DISABLE_QUIRKS2: u32 = 213;
+const KVM_X86_QUIRK_IGNORE_GUEST_PAT: i32 = 1 << 9;
+/// The CPU's flags for Intel's and AMD's virtualisation.
+const INTEL_VMX: &str = "vmx";
+const AMD_SVM: &str = "svm";
 
-fn cpu_has(word: &str) -> bool {
-    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    cpu.split_whitespace().any(|flag| flag == word)
+/// Why KVM cannot run a guest here. The text says how to mend that.
+#[derive(Debug, thiserror::Error)]
+pub enum KvmError {
+    #[error(
+        "the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor"
+    )]
+    NoVirtualisation,
+    #[error("you may not open /dev/kvm; join the group kvm")]
+    Forbidden,
+    #[error(
+        "/dev/kvm does not open ({0}); load KVM's module, or pass the device to this container"
+    )]
+    DoesNotOpen(io::Error),
 }
 
-/// Whether KVM can run a guest here; if not, the reason and the cure.
-pub fn open() -> Result<File, String> {
+/// Whether the CPU has any of the `wanted` flags.
+fn cpu_has_any(wanted: &[&str]) -> bool {
+    let Ok(cpus) = CpuInfo::current() else { return false };
+    let flags = cpus.flags(0).unwrap_or_default();
+    wanted.iter().any(|flag| flags.contains(flag))
+}
+
+/// Opens `/dev/kvm`, if KVM can run a guest here.
+pub fn open() -> Result<File, KvmError> {
     // Some virtual machines have the device node and no virtualisation behind it.
-    if cfg!(target_arch = "x86_64") && !cpu_has("vmx") && !cpu_has("svm") {
-        return Err("the CPU has neither vmx nor svm; enable virtualisation in the firmware, or nesting in the hypervisor".into());
+    if cfg!(target_arch = "x86_64") && !cpu_has_any(&[INTEL_VMX, AMD_SVM]) {
+        return Err(KvmError::NoVirtualisation);
     }
     File::options().read(true).write(true).open("/dev/kvm").map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::PermissionDenied => "you may not open /dev/kvm; join the group kvm".into(),
-        _ => format!("/dev/kvm does not open ({cause}); load KVM's module, or pass the device to this container"),
+        ErrorKind::PermissionDenied => KvmError::Forbidden,
+        _ => KvmError::DoesNotOpen(cause),
     })
 }
 
-/// What it takes to give a guest the Vulkan memory of a GPU. That of the CPU takes nothing.
+/// What this host's KVM needs, and has, for mapping a GPU's Vulkan memory into a guest.
+///
+/// The memory of a software renderer is ordinary memory, and needs nothing.
 pub struct GpuMemory {
+    /// The kernel's major and minor version.
     kernel: [u32; 2],
-    /// Only Intel's CPUs disregard how a guest wants its memory cached.
+    /// Whether QEMU needs [`HONOR_PAT`]. Only Intel's CPUs disregard how a guest wants its memory cached.
     pub needs_pat: bool,
+    /// Whether KVM can do what [`HONOR_PAT`] asks.
     can_honor_pat: bool,
 }
 
 impl GpuMemory {
-    /// `None` without KVM, or unless the renderer has Vulkan on a GPU.
+    /// Examines the host for a VM with this renderer. Returns `None` without KVM, and unless the
+    /// renderer has Vulkan on a GPU.
     pub fn of(renderer: &RendererInfo) -> Option<Self> {
-        renderer.gpu.as_ref().and(renderer.vulkan.device.as_ref())?;
+        if renderer.gpu.is_none() || renderer.vulkan.device.is_none() {
+            return None;
+        }
         Self::of_host()
     }
 
-    /// `None` without KVM.
+    /// Examines the host. Returns `None` without KVM.
     pub fn of_host() -> Option<Self> {
-        let quirks = virtgpud_base::sys::kvm_extension(&open().ok()?, CAP_DISABLE_QUIRKS2);
+        let kvm = open().ok()?;
+        let optional_quirks = kvm_extension(&kvm, KVM_CAP_DISABLE_QUIRKS2).max(0);
         let system = rustix::system::uname();
         Some(Self {
             kernel: version_numbers(&system.release().to_string_lossy()),
-            needs_pat: cpu_has("vmx"),
-            can_honor_pat: quirks.max(0) & QUIRK_IGNORE_GUEST_PAT != 0,
+            needs_pat: cpu_has_any(&[INTEL_VMX]),
+            can_honor_pat: optional_quirks & KVM_X86_QUIRK_IGNORE_GUEST_PAT != 0,
         })
     }
 
-    /// What stands in the way, if anything. `is_honored` says that QEMU has [`HONOR_PAT`].
+    /// A warning for the user, if the mapping would be unsafe. `is_honored` says that QEMU is given
+    /// [`HONOR_PAT`].
     pub fn problem(&self, is_honored: bool) -> Option<String> {
         let risk = "Vulkan on this GPU may draw wrongly or stop the VM";
         if self.needs_pat && !self.can_honor_pat {
             Some(format!("{risk}, as KVM on an Intel CPU needs Linux 6.16 for it"))
-        } else if self.kernel < MAPPING_KERNEL {
+        } else if self.kernel < FIRST_KERNEL_TO_MAP_GPUS {
             Some(format!("{risk}, as KVM needs Linux 6.13 for it"))
         } else if self.needs_pat && !is_honored {
             Some(format!("{risk}, unless QEMU has `-accel kvm,{HONOR_PAT}=on`"))
@@ -77,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_host_is_told_its_own_cure() {
+    fn each_host_is_told_what_it_lacks() {
         let problem = |kernel, needs_pat, can_honor_pat, is_honored| {
             let kernel = version_numbers(kernel);
             GpuMemory { kernel, needs_pat, can_honor_pat }.problem(is_honored).unwrap_or_default()

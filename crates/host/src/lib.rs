@@ -1,5 +1,9 @@
 //! The host's GPUs: which there are, whether they work, which one a VM gets, and what KVM allows.
+//!
+//! [`gpus`] lists them from sysfs, and [`probe`] tries a driver in a child process. A [`Pool`] uses both
+//! to place a VM, and counts the VMs on each GPU by their [`Leases`]. This crate loads no driver itself.
 
+mod error;
 mod inventory;
 pub mod kvm;
 mod lease;
@@ -9,20 +13,20 @@ mod pool;
 pub mod probe;
 mod programs;
 mod report;
+mod sysfs;
 pub mod venus;
+mod version;
 
-pub use inventory::{has_render_node, list as gpus};
+pub use error::GpuError;
+pub use inventory::{HostGpu, has_render_node, list as gpus};
 pub use lease::Leases;
 pub use pool::{GpuName, Pool, Preferences, RendererChoice};
 pub use programs::loader_folder;
 pub use report::{GpuReport, report};
+pub use version::version_numbers;
 
-pub const MESA_CURE: &str =
+/// What to tell a user whose host lacks a part of Mesa.
+pub const MESA_HINT: &str =
     "install Mesa (Debian and Ubuntu: libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri)";
+/// The file by which libglvnd finds Mesa's EGL.
 pub const MESA_VENDOR_FILE: &str = "/usr/share/glvnd/egl_vendor.d/50_mesa.json";
-
-/// The first numbers in a version.
-pub fn version_numbers<const COUNT: usize>(text: &str) -> [u32; COUNT] {
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
-    [(); COUNT].map(|()| numbers.next().unwrap_or(0))
-}

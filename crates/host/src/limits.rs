@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// How long a driver may take to show that it works.
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(30);
-/// VMs on one host GPU, whatever the user allows.
+/// The most VMs on one host GPU, whatever the user allows.
 pub const MAX_LEASES: u32 = 1024;
-/// How long a start waits for another's turn at the pool, which takes a millisecond.
-pub const POOL_DEADLINE: Duration = Duration::from_secs(2);
+/// How long a starting backend waits while another chooses its GPU, which takes a millisecond.
+pub(crate) const POOL_DEADLINE: Duration = Duration::from_secs(2);

@@ -4,51 +4,52 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::inventory::{VFIO, entries, has_prefix, link_name, number};
+use crate::sysfs::{self, VFIO_DRIVER, entries, entries_with_prefix, link_name, number};
 
-const PCI_BRIDGE: u32 = 0x0604;
+/// The drivers that hold a device without using it, and so let VFIO have the rest of its IOMMU group.
+const HARMLESS_DRIVERS: [&str; 2] = [VFIO_DRIVER, "pci-stub"];
 
+/// A PCI function's part in SR-IOV, by which one GPU appears as several.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Sriov {
-    /// How many virtual functions it can have.
+    /// How many virtual functions this physical function can have.
     pub capacity: u32,
-    /// The addresses of those that it has.
+    /// The addresses of the virtual functions that it has now.
     pub functions: Vec<String>,
-    /// Of a virtual function, the physical one.
+    /// The address of the physical function, if this is a virtual one.
     pub parent: Option<String>,
 }
 
+/// The IOMMU group of the PCI function whose folder in sysfs is `folder`.
 pub fn iommu_group(folder: &Path) -> Option<u32> {
     link_name(folder.join("iommu_group"))?.parse().ok()
 }
 
+/// Describes the SR-IOV of the PCI function in `folder`, if it has any.
 pub fn sriov(folder: &Path) -> Option<Sriov> {
-    let links = entries(folder).into_iter().filter(|entry| has_prefix(entry, "virtfn"));
-    let mut functions: Vec<_> = links.filter_map(link_name).collect();
+    let capacity = number(folder.join("sriov_totalvfs"));
+    let parent = link_name(folder.join("physfn"));
+    if capacity.is_none() && parent.is_none() {
+        return None;
+    }
+    let links = entries_with_prefix(folder, "virtfn");
+    let mut functions: Vec<_> = links.iter().filter_map(link_name).collect();
     functions.sort();
-    let (capacity, parent) =
-        (number(folder.join("sriov_totalvfs")), link_name(folder.join("physfn")));
-    (capacity.is_some() || parent.is_some()).then(|| Sriov {
-        capacity: capacity.unwrap_or(0),
-        functions,
-        parent,
-    })
+    Some(Sriov { capacity: capacity.unwrap_or(0), functions, parent })
 }
 
-/// All that stands in the way, for a PCI function on which `vms` of ours render.
+/// Lists all that keeps the PCI function in `folder` from being passed through, in words for the user.
+/// `vms` is the number of our VMs that render on it.
 pub fn obstacles(folder: &Path, vms: usize) -> Vec<String> {
     let mut found = Vec::new();
-    let driver = link_name(folder.join("driver"));
     if vms > 0 {
         found.push(format!("it is in use by {vms} of virtgpud's VMs"));
     }
-    if driver.as_deref() != Some(VFIO) {
-        found.push(format!(
-            "it is not bound to vfio-pci, but to {}",
-            driver.as_deref().unwrap_or("no driver")
-        ));
-    // vfio-pci enables a function while someone has it open.
+    let driver = link_name(folder.join("driver")).unwrap_or("no driver".into());
+    if driver != VFIO_DRIVER {
+        found.push(format!("it is not bound to vfio-pci, but to {driver}"));
     } else if number(folder.join("enable")).is_some_and(|users| users > 0) {
+        // vfio-pci enables a function while someone has it open.
         found.push("it is in use by a VM, which has it whole".into());
     }
     let Some(group) = iommu_group(folder) else {
@@ -58,17 +59,16 @@ pub fn obstacles(folder: &Path, vms: usize) -> Vec<String> {
         );
         return found;
     };
-    for other in entries(folder.join("iommu_group/devices")) {
-        let is_bridge = number(other.join("class")).is_some_and(|class| class >> 8 == PCI_BRIDGE);
-        let driver = link_name(other.join("driver"))
-            .filter(|name| ![VFIO, "pci-stub"].contains(&name.as_str()));
-        if let Some((driver, name)) = driver.zip(other.file_name())
-            && !is_bridge
-            && Some(name) != folder.file_name()
+    for member in entries(folder.join("iommu_group/devices")) {
+        if member.file_name() == folder.file_name() || sysfs::is_bridge(&member) {
+            continue;
+        }
+        if let Some(driver) = link_name(member.join("driver"))
+            && !HARMLESS_DRIVERS.contains(&driver.as_str())
         {
+            let address = member.file_name().unwrap_or_default().display();
             found.push(format!(
-                "it shares IOMMU group {group} with {}, which {driver} drives",
-                name.display()
+                "it shares IOMMU group {group} with {address}, which {driver} drives"
             ));
         }
     }
@@ -89,10 +89,10 @@ mod tests {
         let folder = |address: &str| sysfs.path().join("bus/pci/devices").join(address);
         for (address, class, driver, group) in [
             ("00:01.0", "0x060400", "pcieport", 1),
-            ("01:00.0", "0x030000", VFIO, 1),
+            ("01:00.0", "0x030000", VFIO_DRIVER, 1),
             ("01:00.1", "0x040300", "snd_hda_intel", 1),
             ("02:00.0", "0x030000", "xe", 2),
-            ("02:00.1", "0x030000", VFIO, 3),
+            ("02:00.1", "0x030000", VFIO_DRIVER, 3),
         ] {
             let (device, group) = (folder(address), sysfs.path().join(format!("groups/{group}")));
             fs::create_dir_all(&device).and(fs::create_dir_all(group.join("devices"))).unwrap();

@@ -1,18 +1,21 @@
 //! Deciding where a VM renders.
 
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use log::warn;
 use virtgpud_ipc::renderer::{HostDevice, RenderOptions, Target, VulkanChoice};
 use virtgpud_sandbox::Mode;
 
-use super::inventory::{self, HostGpu};
-use super::kvm::GpuMemory;
-use super::lease::Leases;
-use super::probe;
+use crate::error::GpuError;
+use crate::inventory::{self, HostGpu};
+use crate::kvm::GpuMemory;
+use crate::lease::Leases;
 use crate::limits::MAX_LEASES;
+use crate::probe;
 
+/// The kind of renderer that the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RendererChoice {
     /// The least loaded host GPU that works and has room, else software, else 2D
@@ -24,165 +27,203 @@ pub enum RendererChoice {
     /// No 3D
     #[value(name = "2d")]
     TwoD,
+    // Software, but by the route that NVIDIA's GPUs take, so that tests can reach that route.
     #[value(hide = true)]
     SoftwareEglDevice,
 }
 
+/// How the user has named one GPU.
 #[derive(Clone)]
 pub enum GpuName {
+    /// By the path of its render node.
     Node(PathBuf),
+    /// By its id, as `virtgpud gpus` shows it.
     Id(String),
 }
 
-/// What the user has asked for.
+/// What the user has asked for about rendering.
 #[derive(Clone)]
 pub struct Preferences {
     pub choice: RendererChoice,
-    /// Overrules `choice` and `vms_per_gpu`.
+    /// The one GPU to use. It overrules `choice` and `vms_per_gpu`.
     pub gpu: Option<GpuName>,
+    /// A GPU that has this many VMs is full.
     pub vms_per_gpu: u32,
+    /// Whether a renderer that does not start is an error, rather than a reason to offer only 2D.
     pub need_3d: bool,
     pub vulkan: VulkanChoice,
 }
 
-struct Candidate {
-    device: HostDevice,
-    leases: Leases,
-}
-
-/// The host's GPUs, as one VM gets them.
+/// The host's GPUs, as one VM may get them.
 #[derive(Clone)]
 pub struct Pool {
     pub preferences: Preferences,
-    /// GPUs are tried under it.
+    /// The mode of the sandbox in which a GPU's driver must prove that it works.
     pub sandbox: Mode,
+    /// The VM's name, which its lease shows to others.
     pub vm: String,
 }
 
+/// A GPU whose device file is open.
+struct Candidate {
+    device: HostDevice,
+    leases: Leases,
+    /// See [`HostGpu::should_render`].
+    should_render: bool,
+}
+
+/// A GPU that works, on which the VM has a lease.
+struct Placement {
+    gpu: Candidate,
+    /// Why it is this GPU, as `virtgpud status` shows it.
+    reason: String,
+}
+
 /// Why the pool has no GPU for a VM.
+#[derive(Default)]
 struct Shortage {
-    why: String,
-    /// One that should work does not.
+    /// What is wrong with each of the host's GPUs.
+    problems: Vec<String>,
+    /// Whether a GPU that should work does not.
     is_fault: bool,
 }
 
 impl Pool {
-    /// Also returns the lease on a GPU, which must be kept.
+    /// Decides where the VM renders. On a GPU, it also returns the VM's lease, which must be kept for as
+    /// long as the VM renders there.
     pub fn place(&self) -> Result<(RenderOptions, Option<Leases>)> {
-        let Preferences { choice, gpu, need_3d, vulkan, .. } = &self.preferences;
-        let plain = |target, reason| {
-            let is_optional = *choice == RendererChoice::Auto && !need_3d;
-            Ok((RenderOptions { target, reason, is_optional, vulkan: vulkan.clone() }, None))
+        if let Some(name) = &self.preferences.gpu {
+            return Ok(self.on_gpu(self.lease_named(name)?));
+        }
+        let target = match self.preferences.choice {
+            RendererChoice::Auto | RendererChoice::Gpu => return self.place_on_any_gpu(),
+            RendererChoice::Software => Some(Target::Software),
+            RendererChoice::SoftwareEglDevice => Some(Target::SoftwareEglDevice),
+            RendererChoice::TwoD => None,
         };
-        let chosen = || "chosen with --renderer".to_owned();
-        let (Candidate { device, leases }, reason) = match (gpu, choice) {
-            (Some(name), _) => self.named(name)?,
-            (_, RendererChoice::TwoD) => return plain(None, chosen()),
-            (_, RendererChoice::Software) => return plain(Some(Target::Software), chosen()),
-            (_, RendererChoice::SoftwareEglDevice) => {
-                return plain(Some(Target::SoftwareEglDevice), chosen());
-            }
-            _ => match self.least_loaded() {
-                Ok(placed) => placed,
-                Err(Shortage { why, .. }) if *choice == RendererChoice::Gpu => {
-                    bail!("cannot render on a GPU, as {why}")
-                }
-                Err(Shortage { why, is_fault }) => {
-                    if is_fault {
-                        warn!("3D is rendered on the CPU, as {why}");
-                    }
-                    return plain(Some(Target::Software), format!("as {why}"));
-                }
-            },
-        };
-        let (target, vulkan) = (Some(Target::Gpu(device)), vulkan_on_gpu(vulkan));
-        Ok((RenderOptions { target, reason, is_optional: false, vulkan }, Some(leases)))
+        Ok((self.without_gpu(target, "chosen with --renderer".into()), None))
     }
 
-    fn named(&self, name: &GpuName) -> Result<(Candidate, String)> {
+    fn place_on_any_gpu(&self) -> Result<(RenderOptions, Option<Leases>)> {
+        let shortage = match self.lease_least_loaded() {
+            Ok(placement) => return Ok(self.on_gpu(placement)),
+            Err(shortage) => shortage,
+        };
+        if self.preferences.choice == RendererChoice::Gpu {
+            bail!("cannot render on a GPU, as {shortage}");
+        }
+        if shortage.is_fault {
+            warn!("3D is rendered on the CPU, as {shortage}");
+        }
+        Ok((self.without_gpu(Some(Target::Software), format!("as {shortage}")), None))
+    }
+
+    fn on_gpu(&self, Placement { gpu, reason }: Placement) -> (RenderOptions, Option<Leases>) {
+        let target = Some(Target::Gpu(gpu.device));
+        let vulkan = vulkan_on_gpu(&self.preferences.vulkan);
+        (RenderOptions { target, reason, is_optional: false, vulkan }, Some(gpu.leases))
+    }
+
+    fn without_gpu(&self, target: Option<Target>, reason: String) -> RenderOptions {
+        let Preferences { choice, need_3d, vulkan, .. } = &self.preferences;
+        let is_optional = *choice == RendererChoice::Auto && !need_3d;
+        RenderOptions { target, reason, is_optional, vulkan: vulkan.clone() }
+    }
+
+    fn lease_named(&self, name: &GpuName) -> Result<Placement> {
         let gpus = inventory::list();
-        let (flag, label, gpu) = match name {
+        let (flag, label, found) = match name {
             GpuName::Node(path) => {
                 ("--render-node", path.display().to_string(), inventory::find_by_node(gpus, path))
             }
-            GpuName::Id(id) => {
-                let is_it = |gpu: &HostGpu| gpu.id == *id || gpu.id == format!("0000:{id}");
-                let missing = "there is no such GPU; see `virtgpud gpus`".into();
-                ("--gpu", id.clone(), gpus.into_iter().find(is_it).ok_or(missing))
-            }
+            GpuName::Id(id) => ("--gpu", id.clone(), inventory::find_by_id(gpus, id)),
         };
-        let take = |gpu: HostGpu| {
-            let candidate = open(&gpu)?;
+        let lease = |gpu: HostGpu| {
+            let candidate = Candidate::open(&gpu, true)?;
             if !candidate.leases.take(MAX_LEASES, &self.vm) {
-                return Err(format!("it has {MAX_LEASES} VMs"));
+                return Err(GpuError::NoLeaseLeft);
             }
-            probe::try_gpu(&candidate.device, self.sandbox).map(|_| candidate)
+            probe::try_gpu(&candidate.device, self.sandbox)?;
+            Ok(candidate)
         };
-        let candidate =
-            gpu.and_then(take).map_err(|problem| anyhow!("cannot render on {label}: {problem}"))?;
-        Ok((candidate, format!("chosen with {flag}")))
+        match found.and_then(lease) {
+            Ok(gpu) => Ok(Placement { gpu, reason: format!("chosen with {flag}") }),
+            Err(problem) => bail!("cannot render on {label}: {problem}"),
+        }
     }
 
-    fn least_loaded(&self) -> Result<(Candidate, String), Shortage> {
-        let (gpus, limit) = (inventory::list(), self.preferences.vms_per_gpu);
-        let (mut candidates, mut problems, mut is_fault) = (Vec::new(), Vec::new(), false);
+    /// Leases the GPU with the fewest VMs, of those that work and have room.
+    fn lease_least_loaded(&self) -> Result<Placement, Shortage> {
+        let limit = self.preferences.vms_per_gpu;
+        let gpus = inventory::list();
+        let mut candidates = Vec::new();
+        let mut shortage = Shortage::default();
         for gpu in &gpus {
-            match open(gpu) {
+            let should_render = gpu.should_render(&gpus);
+            match Candidate::open(gpu, should_render) {
                 Ok(candidate) => candidates.push(candidate),
-                Err(problem) => {
-                    is_fault |= gpu.should_render(&gpus);
-                    problems.push(format!("{}: {problem}", gpu.id));
-                }
+                Err(problem) => shortage.add(&gpu.id, problem, should_render),
             }
         }
-        // The lease comes before the slow probe, so that other starts count it.
-        while let Some((index, load)) = lease_least_loaded(&candidates, limit, &self.vm) {
-            let candidate = candidates.remove(index);
-            let Err(problem) = probe::try_gpu(&candidate.device, self.sandbox) else {
-                let reason = format!("the least loaded, with {} of {limit} VMs", load + 1);
-                return Ok((candidate, reason));
-            };
-            is_fault |=
-                gpus.iter().any(|it| it.id == candidate.device.id && it.should_render(&gpus));
-            problems.push(format!("{}: {problem}", candidate.device.id));
+        // The lease comes before the slow probe, so that other backends that are starting count it.
+        while let Some((index, other_vms)) = take_lease(&candidates, limit, &self.vm) {
+            let gpu = candidates.remove(index);
+            match probe::try_gpu(&gpu.device, self.sandbox) {
+                Ok(_) => {
+                    let reason = format!("the least loaded, with {} of {limit} VMs", other_vms + 1);
+                    return Ok(Placement { gpu, reason });
+                }
+                Err(problem) => shortage.add(&gpu.device.id, problem, gpu.should_render),
+            }
         }
-        problems.extend(
-            candidates
-                .iter()
-                .map(|full| format!("{}: it is full, at --vms-per-gpu {limit}", full.device.id)),
-        );
-        let why = match problems.is_empty() {
-            true => "the host has no GPU".into(),
-            false => format!("no GPU is available ({})", problems.join("; and ")),
-        };
-        Err(Shortage { why, is_fault })
+        for full in &candidates {
+            shortage.add(&full.device.id, format!("it is full, at --vms-per-gpu {limit}"), false);
+        }
+        Err(shortage)
     }
 }
 
-/// Where KVM cannot map a GPU's memory safely, only a user who asks for Vulkan gets it.
+impl Candidate {
+    fn open(gpu: &HostGpu, should_render: bool) -> Result<Self, GpuError> {
+        let (device, file) = gpu.open()?;
+        Ok(Self { leases: Leases::new(&device, file), device, should_render })
+    }
+}
+
+impl Shortage {
+    fn add(&mut self, gpu: &str, problem: impl Display, is_fault: bool) {
+        self.problems.push(format!("{gpu}: {problem}"));
+        self.is_fault |= is_fault;
+    }
+}
+
+impl Display for Shortage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.problems.is_empty() {
+            return write!(out, "the host has no GPU");
+        }
+        write!(out, "no GPU is available ({})", self.problems.join("; and "))
+    }
+}
+
+/// Turns Vulkan off where KVM cannot map a GPU's memory safely, unless the user has asked for it.
 fn vulkan_on_gpu(wanted: &VulkanChoice) -> VulkanChoice {
-    match (wanted, GpuMemory::of_host().and_then(|memory| memory.problem(true))) {
-        (VulkanChoice::IfAvailable, Some(problem)) => {
-            VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"))
-        }
-        _ => wanted.clone(),
+    if let VulkanChoice::IfAvailable = wanted
+        && let Some(problem) = GpuMemory::of_host().and_then(|memory| memory.problem(true))
+    {
+        return VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"));
     }
+    wanted.clone()
 }
 
-fn open(gpu: &HostGpu) -> Result<Candidate, String> {
-    gpu.open().map(|(device, file)| Candidate { leases: Leases::new(&device, file), device })
-}
-
-/// Returns the candidate's index, and how many other VMs it has.
-fn lease_least_loaded(candidates: &[Candidate], limit: u32, vm: &str) -> Option<(usize, usize)> {
-    candidates.first()?.leases.in_turn(|| {
-        let mut loads: Vec<_> = candidates
-            .iter()
-            .map(|candidate| candidate.leases.holders().len())
-            .enumerate()
-            .collect();
-        loads.sort_by_key(|&(_, load)| load);
-        loads.into_iter().find(|&(index, load)| {
+/// Takes a lease on the candidate with the fewest VMs, if any has fewer than `limit`. Returns that
+/// candidate's index, and how many other VMs it has.
+fn take_lease(candidates: &[Candidate], limit: u32, vm: &str) -> Option<(usize, usize)> {
+    candidates.first()?.leases.exclusively(|| {
+        let loads = candidates.iter().map(|candidate| candidate.leases.holders().len());
+        let mut by_load: Vec<_> = loads.enumerate().collect();
+        by_load.sort_by_key(|&(_, load)| load);
+        by_load.into_iter().find(|&(index, load)| {
             load < limit as usize && candidates[index].leases.take(limit, vm)
         })
     })

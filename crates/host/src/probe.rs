@@ -3,97 +3,131 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use virtgpud_base::limits::{CHILD_POLL, KILL_DEADLINE, MAX_TEXT_FILE_BYTES};
-use virtgpud_base::sys::THIS_PROGRAM;
+use virtgpud_base::sys::{THIS_PROGRAM, end_with_parent};
 use virtgpud_ipc::renderer::{BufferLayout, EglDevice, HostDevice};
 use virtgpud_sandbox::Mode;
 
+use crate::error::GpuError;
 use crate::limits::PROBE_DEADLINE;
 
-/// The hidden subcommand that answers. Its argument is a [`Question`].
+/// The hidden subcommand that the child runs. Its argument is a [`Question`] in JSON, and the last line
+/// that it prints is the answer: a `Result` in JSON, whose error is a text.
 pub const SUBCOMMAND: &str = "probe";
-const CONFINED: &str = "its driver works only outside the sandbox; \
-    if it is in an unusual folder, name that in LD_LIBRARY_PATH, or else try --sandbox log";
 
+/// What a child is to find out.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
+    /// Lists EGL's devices.
     EglDevices,
-    /// Starts OpenGL as a renderer would, in its sandbox.
+    /// Starts OpenGL as a renderer would, in its sandbox, and gives the OpenGL renderer's name.
     Try(HostDevice, Mode),
-    /// Reads the dma-buf that is the child's stdin.
+    /// Reads the pixels of the dma-buf that is the child's stdin.
     Import(HostDevice, BufferLayout),
 }
 
-pub fn egl_devices() -> Result<Vec<EglDevice>, String> {
+/// Lists EGL's devices, in EGL's order.
+pub(crate) fn egl_devices() -> Result<Vec<EglDevice>, GpuError> {
     ask(&Question::EglDevices, Stdio::null())
 }
 
-/// Returns the name of its OpenGL renderer.
-pub fn try_gpu(device: &HostDevice, sandbox: Mode) -> Result<String, String> {
+/// Starts OpenGL on `device` under `sandbox`, and returns the name of its OpenGL renderer.
+pub fn try_gpu(device: &HostDevice, sandbox: Mode) -> Result<String, GpuError> {
     let attempt = |mode| ask::<String>(&Question::Try(device.clone(), mode), Stdio::null());
-    let began = Instant::now();
     match attempt(sandbox) {
-        // One that hangs is not waited for twice.
-        Err(_) if sandbox.confines() && began.elapsed() < PROBE_DEADLINE => {
-            attempt(Mode::Off).and(Err(CONFINED.into()))
+        // A driver that hangs is not waited for twice.
+        Err(GpuError::DriverHung) => Err(GpuError::DriverHung),
+        Err(_) if sandbox.confines() => {
+            attempt(Mode::Off)?;
+            Err(GpuError::WorksOnlyUnconfined)
         }
         outcome => outcome,
     }
 }
 
-/// Returns the pixels of a small dma-buf, first row first.
-pub fn import(device: &HostDevice, buffer: File, layout: BufferLayout) -> Result<Vec<u32>, String> {
+/// Reads a small dma-buf through OpenGL on `device`, and returns its pixels, first row first.
+pub fn import(
+    device: &HostDevice,
+    buffer: File,
+    layout: BufferLayout,
+) -> Result<Vec<u32>, GpuError> {
     ask(&Question::Import(device.clone(), layout), buffer.into())
 }
 
-fn ask<T: DeserializeOwned>(question: &Question, input: Stdio) -> Result<T, String> {
-    let output = run(question, input).map_err(|cause| cause.to_string())?;
-    // Drivers print what they like, so only the last line is ours.
-    let answer = output.lines().last().and_then(|line| serde_json::from_str(line).ok());
-    answer.unwrap_or_else(|| {
-        Err("its driver ended the process; reinstall or update the driver".into())
-    })
+/// Has a child answer `question`, with `input` as its stdin.
+///
+/// The caller may have yet to enter its sandbox, so this must start no thread. The child therefore
+/// prints into a memory file, which unlike a pipe needs no reader, and we poll for its end.
+fn ask<T: DeserializeOwned>(question: &Question, input: Stdio) -> Result<T, GpuError> {
+    let output = File::from(memfd_create("probe", MemfdFlags::CLOEXEC).map_err(io::Error::from)?);
+    let mut child = spawn(question, input, output.try_clone()?)?;
+    let Some(status) = wait_at_most(&mut child, PROBE_DEADLINE)? else {
+        child.kill()?;
+        // A supervisor lives on and may try again and again, so it must not collect zombies.
+        wait_at_most(&mut child, KILL_DEADLINE)?;
+        return Err(GpuError::DriverHung);
+    };
+    if let Some(signal) = status.signal() {
+        return Err(GpuError::DriverCrashed { signal });
+    }
+    parse_answer(&read_from_start(output)?)
 }
 
-/// Starts no thread, since the caller may have yet to enter its sandbox.
-fn run(question: &Question, input: Stdio) -> io::Result<String> {
-    let mut output = File::from(memfd_create("probe", MemfdFlags::CLOEXEC)?);
+fn spawn(question: &Question, input: Stdio, output: File) -> io::Result<Child> {
     let mut command = Command::new(THIS_PROGRAM);
     command.arg0("virtgpud").args([SUBCOMMAND, &serde_json::to_string(question)?]);
     command.env_remove("VIRTGPUD_CONTROL");
-    virtgpud_base::sys::end_with_parent(&mut command, rustix::process::Signal::KILL);
-    let mut child =
-        command.stdin(input).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
+    command.stdin(input).stdout(output).stderr(Stdio::null());
+    end_with_parent(&mut command, Signal::KILL);
+    command.spawn()
+}
+
+/// Returns the child's exit status, or `None` if it still runs after `timeout`.
+fn wait_at_most(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let began = Instant::now();
-    let status = loop {
-        if let Some(status) = child.try_wait()? {
-            break status;
-        }
-        if began.elapsed() > PROBE_DEADLINE {
-            child.kill()?;
-            // A supervisor lives on, and may try again and again.
-            while child.try_wait()?.is_none() && began.elapsed() < PROBE_DEADLINE + KILL_DEADLINE {
-                std::thread::sleep(CHILD_POLL);
-            }
-            return Err(io::Error::other(format!(
-                "its driver has hung for {PROBE_DEADLINE:?}; see the kernel's log"
-            )));
+    loop {
+        let status = child.try_wait()?;
+        if status.is_some() || began.elapsed() > timeout {
+            return Ok(status);
         }
         std::thread::sleep(CHILD_POLL);
-    };
-    if let Some(signal) = status.signal() {
-        return Err(io::Error::other(format!(
-            "its driver crashed with signal {signal}; reinstall or update the driver"
-        )));
     }
+}
+
+fn read_from_start(mut output: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     output.rewind()?;
     output.take(MAX_TEXT_FILE_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn parse_answer<T: DeserializeOwned>(output: &str) -> Result<T, GpuError> {
+    // Drivers print what they like, so only the last line is ours.
+    let last_line = output.lines().last().unwrap_or_default();
+    match serde_json::from_str::<Result<T, String>>(last_line) {
+        Ok(answer) => answer.map_err(GpuError::DriverFailed),
+        Err(_) => Err(GpuError::DriverExited),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_line_of_a_child_is_its_answer() {
+        let parse = parse_answer::<String>;
+        assert_eq!(parse("libEGL warning\n{\"Ok\":\"radeonsi\"}\n").unwrap(), "radeonsi");
+        let failure = parse("{\"Err\":\"no EGL\"}\n");
+        assert!(matches!(failure, Err(GpuError::DriverFailed(cause)) if cause == "no EGL"));
+        assert!(matches!(parse("libEGL fatal\n"), Err(GpuError::DriverExited)));
+        assert!(matches!(parse(""), Err(GpuError::DriverExited)));
+    }
 }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 use virtgpud_sandbox::Mode;
 
-use super::inventory::{self, HostGpu};
-use super::lease::{Holder, Leases};
-use super::passthrough::{self, Sriov};
-use super::probe;
+use crate::inventory::{self, HostGpu};
+use crate::lease::{Holder, Leases};
+use crate::passthrough::{self, Sriov};
+use crate::probe;
 
+/// All that we know of one GPU. It prints as text, and serializes as the JSON of `gpus --json`.
 #[derive(Serialize)]
 pub struct GpuReport {
     id: String,
@@ -19,20 +20,24 @@ pub struct GpuReport {
     pci_address: Option<String>,
     driver: Option<String>,
     render_node: Option<PathBuf>,
+    /// Whether OpenGL starts on the GPU, in the sandbox.
     works: bool,
     problem: Option<String>,
+    /// The VMs that render on the GPU.
     vms: Vec<Holder>,
     iommu_group: Option<u32>,
     sriov: Option<Sriov>,
     passthrough: Passthrough,
 }
 
+/// Whether the GPU could be handed to a VM whole.
 #[derive(Serialize)]
 struct Passthrough {
     ready: bool,
     problems: Vec<String>,
 }
 
+/// Describes each of the host's GPUs. This tries their drivers, which can take seconds.
 pub fn report() -> Vec<GpuReport> {
     inventory::list().into_iter().map(describe).collect()
 }
@@ -43,15 +48,20 @@ fn describe(gpu: HostGpu) -> GpuReport {
         vms = Leases::new(&device, file).holders();
         probe::try_gpu(&device, Mode::Enforce)
     });
-    let pci = gpu.folder.as_deref().filter(|_| gpu.is_pci());
-    let problems = pci.map_or(vec!["it is not known as a PCI device".into()], |folder| {
-        passthrough::obstacles(folder, vms.len())
-    });
-    let model = gpu.model().map(|[vendor, device]| format!("PCI device {vendor:04x}:{device:04x}"));
+    let pci = gpu.pci_folder();
+    let problems = match pci {
+        Some(folder) => passthrough::obstacles(folder, vms.len()),
+        None => vec!["it is not known as a PCI device".into()],
+    };
+    let name = match (&trial, gpu.model()) {
+        (Ok(renderer), _) => renderer.clone(),
+        (Err(_), Some([vendor, device])) => format!("PCI device {vendor:04x}:{device:04x}"),
+        (Err(_), None) => "unknown".into(),
+    };
     GpuReport {
+        name,
         works: trial.is_ok(),
-        problem: trial.clone().err(),
-        name: trial.ok().or(model).unwrap_or("unknown".into()),
+        problem: trial.err().map(|problem| problem.to_string()),
         pci_address: pci.map(|_| gpu.id.clone()),
         vms,
         iommu_group: pci.and_then(passthrough::iommu_group),
@@ -65,41 +75,40 @@ fn describe(gpu: HostGpu) -> GpuReport {
 
 impl fmt::Display for GpuReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let vm = |Holder { pid, name }: &Holder| {
-            format!("{} (process {pid})", name.as_deref().unwrap_or("unnamed"))
+        let rendering = match &self.problem {
+            None => "works".into(),
+            Some(problem) => format!("no: {problem}"),
         };
-        let sriov = |sriov: &Sriov| match &sriov.parent {
-            Some(parent) => format!("a virtual function of {parent}"),
-            None => format!(
-                "{} of {} functions: {}",
-                sriov.functions.len(),
-                sriov.capacity,
-                sriov.functions.join(", ")
-            ),
+        let vms: Vec<_> = self.vms.iter().map(holder_text).collect();
+        let passthrough = if self.passthrough.ready {
+            "ready".into()
+        } else {
+            format!("not ready: {}", self.passthrough.problems.join("; and "))
         };
-        let passthrough = match self.passthrough.ready {
-            true => "ready".into(),
-            false => format!("not ready: {}", self.passthrough.problems.join("; and ")),
-        };
-        writeln!(out, "{}  {}", self.id, self.name)?;
-        for (label, text) in [
+        let rows = [
             ("driver", self.driver.clone()),
             ("node", self.render_node.as_ref().map(|node| node.display().to_string())),
-            (
-                "rendering",
-                Some(
-                    self.problem
-                        .as_ref()
-                        .map_or("works".into(), |problem| format!("no: {problem}")),
-                ),
-            ),
-            ("VMs", self.vms.iter().map(vm).reduce(|list, vm| format!("{list}, {vm}"))),
+            ("rendering", Some(rendering)),
+            ("VMs", (!vms.is_empty()).then(|| vms.join(", "))),
             ("IOMMU group", self.iommu_group.map(|group| group.to_string())),
-            ("SR-IOV", self.sriov.as_ref().map(sriov)),
+            ("SR-IOV", self.sriov.as_ref().map(sriov_text)),
             ("passthrough", Some(passthrough)),
-        ] {
+        ];
+        writeln!(out, "{}  {}", self.id, self.name)?;
+        for (label, text) in rows {
             writeln!(out, "  {label:12} {}", text.as_deref().unwrap_or("none"))?;
         }
         Ok(())
+    }
+}
+
+fn holder_text(Holder { pid, name }: &Holder) -> String {
+    format!("{} (process {pid})", name.as_deref().unwrap_or("unnamed"))
+}
+
+fn sriov_text(Sriov { capacity, functions, parent }: &Sriov) -> String {
+    match parent {
+        Some(parent) => format!("a virtual function of {parent}"),
+        None => format!("{} of {capacity} functions: {}", functions.len(), functions.join(", ")),
     }
 }

@@ -6,124 +6,193 @@
 
 use anyhow::{Result, ensure};
 
-const CREATE_INSTANCE: u32 = 0;
-const DESTROY_INSTANCE: u32 = 1;
-const ENUMERATE_PHYSICAL_DEVICES: u32 = 2;
-const GET_PROPERTIES: u32 = 6;
-const GET_MEMORY_PROPERTIES: u32 = 8;
-const CREATE_DEVICE: u32 = 11;
-const DESTROY_DEVICE: u32 = 12;
-const ALLOCATE_MEMORY: u32 = 21;
-const FREE_MEMORY: u32 = 22;
-const SET_REPLY_STREAM: u32 = 178;
-const WANT_REPLY: u32 = 1;
-const CPU: u32 = 4;
-const HOST_VISIBLE_AND_COHERENT: u32 = 0b110;
+/// Venus's numbers for commands: `VK_COMMAND_TYPE_`.
+mod command {
+    pub const CREATE_INSTANCE: u32 = 0;
+    pub const DESTROY_INSTANCE: u32 = 1;
+    pub const ENUMERATE_PHYSICAL_DEVICES: u32 = 2;
+    pub const GET_PHYSICAL_DEVICE_PROPERTIES: u32 = 6;
+    pub const GET_PHYSICAL_DEVICE_MEMORY_PROPERTIES: u32 = 8;
+    pub const CREATE_DEVICE: u32 = 11;
+    pub const DESTROY_DEVICE: u32 = 12;
+    pub const ALLOCATE_MEMORY: u32 = 21;
+    pub const FREE_MEMORY: u32 = 22;
+    pub const SET_REPLY_COMMAND_STREAM: u32 = 178;
+}
 
+/// The types of structures: `VK_STRUCTURE_TYPE_`.
+mod structure {
+    pub const INSTANCE_CREATE_INFO: u32 = 1;
+    pub const DEVICE_QUEUE_CREATE_INFO: u32 = 2;
+    pub const DEVICE_CREATE_INFO: u32 = 3;
+    pub const MEMORY_ALLOCATE_INFO: u32 = 5;
+}
+
+const NO_FLAGS: u32 = 0;
+const VK_COMMAND_GENERATE_REPLY_BIT: u32 = 1;
+const VK_PHYSICAL_DEVICE_TYPE_CPU: u32 = 4;
+const VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT: u32 = 1 << 1;
+const VK_MEMORY_PROPERTY_HOST_COHERENT_BIT: u32 = 1 << 2;
+const VK_MAX_MEMORY_TYPES: u32 = 32;
+const VK_MAX_MEMORY_HEAPS: u32 = 16;
+const VK_MAX_PHYSICAL_DEVICE_NAME_SIZE: usize = 256;
+
+/// A null pointer.
 pub const NULL: &[u32] = &[0, 0];
+/// A pointer that is not null. What it points at follows.
 pub const SOME: &[u32] = &[1, 0];
-/// A count of none, and its array.
+/// A count of 0, and its empty array.
 pub const NONE: &[u32] = &[0, 0, 0];
+/// A count of 1, and the length of its array. The one element follows.
+const ONE: &[u32] = &[1, 1, 0];
+
 const INSTANCE: &[u32] = &[1, 0];
 const PHYSICAL_DEVICE: &[u32] = &[2, 0];
 const SECOND_PHYSICAL_DEVICE: &[u32] = &[3, 0];
+/// The handle of the `VkDevice` that [`Device::open`] makes.
 pub const DEVICE: &[u32] = &[4, 0];
-/// It is also the id of the blob that exports the memory. Larger ids are free.
+/// The id of [`MEMORY`], and so of the blob that exports it. Larger ids are free for the caller.
 pub const MEMORY_ID: u32 = 5;
+/// The handle of the `VkDeviceMemory` that [`Device::open`] allocates.
 pub const MEMORY: &[u32] = &[MEMORY_ID, 0];
+/// The size of the blob into which Venus writes its replies.
 pub const REPLY_BYTES: u32 = 4096;
 
-pub const NO_DRIVER: &str = "the host has no Vulkan driver for this renderer; install the packages libvulkan1 and mesa-vulkan-drivers";
-pub const REBUILD: &str = "run scripts/setup and `cargo clean`, and build again";
-pub const OPAQUE_MEMORY: &str =
-    "the Vulkan driver exports memory that no other program can map; use one of Mesa's";
-const OTHER_DEVICES: &str = "the guest would see other Vulkan devices too; that takes Mesa 23's device-select layer to prevent";
-
-/// Whether a reason for having no Vulkan is that the host lacks something, and not that it is broken.
-pub fn is_lack(problem: &str) -> bool {
-    [NO_DRIVER, REBUILD, OPAQUE_MEMORY, OTHER_DEVICES].iter().any(|lack| problem.contains(lack))
+/// A Venus context, which has a mappable blob of [`REPLY_BYTES`] for replies.
+pub trait Context {
+    /// The resource id of the blob for replies.
+    fn reply_blob(&self) -> u32;
+    /// Runs the stream to its end, and returns all the words that are in the blob then.
+    fn run(&mut self, stream: &mut [u32]) -> Result<Vec<u32>>;
 }
 
-/// A Vulkan context, with a blob of [`REPLY_BYTES`].
-pub trait Context {
-    fn reply_blob(&self) -> u32;
-    /// Runs the stream to its end, and returns what is in the blob then.
-    fn run(&mut self, stream: &mut [u32]) -> Result<Vec<u32>>;
+/// Why a context does not have exactly one Vulkan device.
+#[derive(Debug, thiserror::Error)]
+pub enum FindError {
+    #[error(
+        "the host has no Vulkan driver for this renderer; install the packages libvulkan1 and mesa-vulkan-drivers"
+    )]
+    NoDriver,
+    #[error(
+        "the guest would see other Vulkan devices too; that takes Mesa 23's device-select layer to prevent"
+    )]
+    SeveralDevices,
+    /// The context could not run a command.
+    #[error(transparent)]
+    Context(#[from] anyhow::Error),
 }
 
 /// The one Vulkan device that a guest would see.
 pub struct Device<C> {
     pub context: C,
     pub name: String,
+    /// Whether this is a software renderer.
     pub is_cpu: bool,
-    /// The PCI vendor and device.
+    /// The PCI vendor id and device id.
     pub model: [u32; 2],
 }
 
+/// Runs one command, and returns its reply without the first word, which repeats the command.
 fn ask(context: &mut impl Context, command: u32, arguments: &[&[u32]]) -> Result<Vec<u32>> {
-    let rewind = [&[SET_REPLY_STREAM, 0], SOME, &[context.reply_blob(), 0, 0, REPLY_BYTES, 0]];
-    let mut stream = [rewind.concat(), vec![command, WANT_REPLY], arguments.concat()].concat();
+    let offset = [0, 0];
+    let size = [REPLY_BYTES, 0];
+    // Each reply is to go to the start of the blob.
+    let mut stream = vec![command::SET_REPLY_COMMAND_STREAM, NO_FLAGS];
+    stream.extend([SOME, &[context.reply_blob()], &offset, &size].concat());
+    stream.extend([command, VK_COMMAND_GENERATE_REPLY_BIT]);
+    stream.extend(arguments.concat());
     Ok(context.run(&mut stream)?.split_off(1))
 }
 
-fn has_worked(reply: &[u32]) -> bool {
-    reply[0].cast_signed() >= 0
+/// The `VkResult` at the start of a reply. Errors are negative.
+fn vk_result(reply: &[u32]) -> i32 {
+    reply[0].cast_signed()
 }
 
 impl<C: Context> Device<C> {
-    pub fn find(mut context: C) -> Result<Self> {
-        let info = [SOME, &[1], NULL, &[0], NULL, NONE, NONE].concat();
-        let instance = ask(&mut context, CREATE_INSTANCE, &[&info, NULL, SOME, INSTANCE])?;
-        ensure!(has_worked(&instance), NO_DRIVER);
-        let room = [INSTANCE, SOME, &[2], &[2, 0], PHYSICAL_DEVICE, SECOND_PHYSICAL_DEVICE];
-        let list = ask(&mut context, ENUMERATE_PHYSICAL_DEVICES, &room)?;
+    /// Makes a Vulkan instance in `context`, and looks at its one physical device.
+    pub fn find(mut context: C) -> Result<Self, FindError> {
+        // It names no application, no layers and no extensions.
+        let info = [SOME, &[structure::INSTANCE_CREATE_INFO], NULL, &[NO_FLAGS], NULL, NONE, NONE];
+        let arguments = [&info.concat(), NULL, SOME, INSTANCE];
+        if vk_result(&ask(&mut context, command::CREATE_INSTANCE, &arguments)?) < 0 {
+            return Err(FindError::NoDriver);
+        }
+
+        // Room for two is enough to tell one device from several.
+        let arguments = [INSTANCE, SOME, &[2], &[2, 0], PHYSICAL_DEVICE, SECOND_PHYSICAL_DEVICE];
+        let reply = ask(&mut context, command::ENUMERATE_PHYSICAL_DEVICES, &arguments)?;
         // The result and a pointer come before the count.
-        let count = list[3];
-        ensure!(has_worked(&list) && count > 0, NO_DRIVER);
-        ensure!(count == 1, OTHER_DEVICES);
-        let properties = ask(&mut context, GET_PROPERTIES, &[PHYSICAL_DEVICE, SOME])?;
-        // A pointer and two versions come first, then the vendor, the device, its type and its name.
-        let name: &[u8] = bytemuck::cast_slice(&properties[9..][..64]);
+        let count = reply[3];
+        if vk_result(&reply) < 0 || count == 0 {
+            return Err(FindError::NoDriver);
+        }
+        if count > 1 {
+            return Err(FindError::SeveralDevices);
+        }
+
+        let arguments = [PHYSICAL_DEVICE, SOME];
+        let reply = ask(&mut context, command::GET_PHYSICAL_DEVICE_PROPERTIES, &arguments)?;
+        // A pointer and two versions come before the ids, and the name's length before the name.
+        let [vendor_id, device_id, device_type] = [reply[4], reply[5], reply[6]];
+        let name = &bytemuck::cast_slice::<_, u8>(&reply[9..])[..VK_MAX_PHYSICAL_DEVICE_NAME_SIZE];
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         Ok(Self {
             context,
             name: String::from_utf8_lossy(name).into_owned(),
-            is_cpu: properties[6] == CPU,
-            model: [properties[4], properties[5]],
+            is_cpu: device_type == VK_PHYSICAL_DEVICE_TYPE_CPU,
+            model: [vendor_id, device_id],
         })
     }
 
-    /// Makes [`DEVICE`], with one queue, and [`MEMORY`], which a guest could map.
+    /// Makes [`DEVICE`], with one queue, and allocates [`MEMORY`], which a guest could map.
     pub fn open(&mut self, memory_bytes: u32) -> Result<()> {
-        let room = [PHYSICAL_DEVICE, SOME, &[32, 0], &[16, 0]];
-        let memory = ask(&mut self.context, GET_MEMORY_PROPERTIES, &room)?;
-        let mut types = memory[5..].chunks(2).take(memory[2].min(32) as usize);
-        let is_mappable =
-            |kind: &[u32]| kind[0] & HOST_VISIBLE_AND_COHERENT == HOST_VISIBLE_AND_COHERENT;
-        let kind = types.position(is_mappable).unwrap_or(0) as u32;
+        let memory_type = self.mappable_memory_type()?;
 
-        let queue = [&[2], NULL, &[0, 0, 1], &[1, 0], &[1f32.to_bits()]].concat();
-        let info = [SOME, &[3], NULL, &[0, 1], &[1, 0], &queue, NONE, NONE, NULL].concat();
-        self.call(CREATE_DEVICE, &[PHYSICAL_DEVICE, &info, NULL, SOME, DEVICE])?;
-        let allocation = [SOME, &[5], NULL, &[memory_bytes, 0, kind]].concat();
-        self.call(ALLOCATE_MEMORY, &[DEVICE, &allocation, NULL, SOME, MEMORY])
+        let family = 0;
+        let priority = 1f32.to_bits();
+        let queue =
+            [&[structure::DEVICE_QUEUE_CREATE_INFO], NULL, &[NO_FLAGS, family], ONE, &[priority]];
+        let header = [SOME, &[structure::DEVICE_CREATE_INFO], NULL, &[NO_FLAGS]];
+        // It names no layers, no extensions and no features.
+        let info = [&header.concat(), ONE, &queue.concat(), NONE, NONE, NULL].concat();
+        self.call(command::CREATE_DEVICE, &[PHYSICAL_DEVICE, &info, NULL, SOME, DEVICE])?;
+
+        let size = [memory_bytes, 0];
+        let info = [SOME, &[structure::MEMORY_ALLOCATE_INFO], NULL, &size, &[memory_type]].concat();
+        self.call(command::ALLOCATE_MEMORY, &[DEVICE, &info, NULL, SOME, MEMORY])
     }
 
+    /// The index of the first memory type that is host-visible and coherent, or else 0.
+    fn mappable_memory_type(&mut self) -> Result<u32> {
+        const MAPPABLE: u32 =
+            VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+        let arguments =
+            [PHYSICAL_DEVICE, SOME, &[VK_MAX_MEMORY_TYPES, 0], &[VK_MAX_MEMORY_HEAPS, 0]];
+        let reply =
+            ask(&mut self.context, command::GET_PHYSICAL_DEVICE_MEMORY_PROPERTIES, &arguments)?;
+        // A pointer comes before the count, and the array's length before the types. A type is its
+        // flags and its heap.
+        let count = reply[2].min(VK_MAX_MEMORY_TYPES) as usize;
+        let mut flags = reply[5..].iter().step_by(2).take(count);
+        Ok(flags.position(|flags| flags & MAPPABLE == MAPPABLE).unwrap_or(0) as u32)
+    }
+
+    /// Destroys what [`Self::find`] and [`Self::open`] have made.
     pub fn close(&mut self) -> Result<()> {
-        self.tell(FREE_MEMORY, &[DEVICE, MEMORY, NULL])?;
-        self.tell(DESTROY_DEVICE, &[DEVICE, NULL])?;
-        self.tell(DESTROY_INSTANCE, &[INSTANCE, NULL])
+        self.tell(command::FREE_MEMORY, &[DEVICE, MEMORY, NULL])?;
+        self.tell(command::DESTROY_DEVICE, &[DEVICE, NULL])?;
+        self.tell(command::DESTROY_INSTANCE, &[INSTANCE, NULL])
     }
 
-    /// For a command with a `VkResult`.
+    /// Runs a command that returns a `VkResult`, and fails if that is an error.
     pub fn call(&mut self, command: u32, arguments: &[&[u32]]) -> Result<()> {
-        let reply = ask(&mut self.context, command, arguments)?;
-        let (name, result) = (&self.name, reply[0].cast_signed());
-        ensure!(has_worked(&reply), "the Vulkan device {name} does not work (VkResult {result})");
+        let result = vk_result(&ask(&mut self.context, command, arguments)?);
+        ensure!(result >= 0, "the Vulkan device {} does not work (VkResult {result})", self.name);
         Ok(())
     }
 
-    /// For a command without one.
+    /// Runs a command that returns nothing.
     pub fn tell(&mut self, command: u32, arguments: &[&[u32]]) -> Result<()> {
         ask(&mut self.context, command, arguments).map(drop)
     }

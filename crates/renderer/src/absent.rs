@@ -1,21 +1,18 @@
-//! What stands for virglrenderer in a build without it.
+//! Stands in for the module `virgl` in a build without that feature. Every function fails.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use virtgpud_ipc::renderer::{BufferLayout, EglDevice, Target, VulkanChoice};
 
-use super::backend::{Listener, RenderError, Result, Started};
+use crate::backend::{Listener, Started};
+use crate::error::{RenderError, Result};
 
 fn absent<T>() -> Result<T> {
-    Err(RenderError(
+    Err(RenderError::Unsupported(
         "this binary was built without the `virgl` feature; use a default build".into(),
     ))
 }
-
-pub fn prepare_environment(_: &Target) {}
-
-pub fn use_shader_cache(_: Option<&std::path::Path>) {}
 
 pub fn egl_devices() -> Result<Vec<EglDevice>> {
     absent()

@@ -1,4 +1,7 @@
-//! What the renderer needs of a 3D library. The protocol's requests say what each call does.
+//! What the renderer needs of a 3D library.
+//!
+//! Most calls carry out the [`Request`](virtgpud_ipc::renderer::Request) of the same name, whose
+//! documentation says what they do.
 
 use std::os::fd::BorrowedFd;
 
@@ -10,24 +13,20 @@ use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
 
 use crate::api::Api;
+use crate::error::Result;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct RenderError(pub String);
-
-pub type Result<T> = std::result::Result<T, RenderError>;
-
-/// What a backend tells of, on any thread.
+/// Receives a backend's news. It may be called on any thread.
 pub trait Listener: Send + Sync {
-    /// The latest fence that has passed on a timeline.
+    /// The fence `id` has passed, and so have all earlier ones on its timeline.
     #[cfg_attr(not(feature = "virgl"), expect(dead_code, reason = "only virglrenderer calls it"))]
     fn fence(&self, timeline: Timeline, id: u32);
     /// The backend has lost a part of itself for good.
     fn fail(&self, cause: String);
 }
 
+/// A backend that has started, and what it can do.
 pub struct Started {
-    /// It is tied to the thread that started it.
+    /// The backend is tied to the thread that started it.
     pub backend: Box<dyn Backend>,
     /// The OpenGL renderer's own name.
     pub name: String,
@@ -35,6 +34,8 @@ pub struct Started {
     pub capsets: Vec<Capset>,
 }
 
+/// A 3D library that has started.
+///
 /// A call that returns nothing ignores an object that does not exist.
 pub trait Backend {
     fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()>;
@@ -44,6 +45,7 @@ pub trait Backend {
     fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()>;
 
     fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()>;
+    /// Returns the blob's memory, if the guest may map it.
     fn create_blob(
         &mut self,
         context: u32,
@@ -51,7 +53,8 @@ pub trait Backend {
         blob: HostBlob,
     ) -> Result<Option<SharedMemory>>;
     fn destroy_resource(&mut self, resource: u32);
-    /// The backend holds the mapping for as long as it may touch it.
+    /// Replaces the guest memory behind a resource. The backend holds the mapping for as long as it
+    /// may touch that memory.
     fn set_backing(&mut self, resource: u32, backing: Option<Mapping>);
     fn transfer(
         &mut self,
@@ -61,9 +64,11 @@ pub trait Backend {
         transfer: Transfer,
     ) -> Result<()>;
 
+    /// Fills `area` of a texture that has no backing.
     fn write_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
-    /// Top row first.
+    /// Reads `area` of a texture, top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
+    /// Reads `area` of the picture that a blob holds in `layout`.
     fn read_blob(
         &mut self,
         resource: u32,
@@ -71,10 +76,12 @@ pub trait Backend {
         area: Rect,
         pixels: &mut [u32],
     ) -> Result<()>;
+    /// Returns a texture as a dma-buf, if the driver can make one that a window could show.
     fn export(&mut self, resource: u32) -> Option<DmaBuf>;
 
     fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;
-    /// Readable when [`Self::poll`] must be called for fences to make progress.
+    /// A descriptor that is readable when [`Self::poll`] must be called.
     fn poll_fd(&self) -> Option<BorrowedFd<'_>>;
+    /// Tells the [`Listener`] of the fences that have passed.
     fn poll(&mut self);
 }

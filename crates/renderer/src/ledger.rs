@@ -10,93 +10,131 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use virtgpud_base::sys::{page_bytes, trim_heap};
+
+/// The accounts of the contexts. All amounts are in bytes.
 pub struct Ledger {
+    /// `/proc/self/statm`, kept open because it is read after nearly every request.
     statm: File,
-    /// The process's private memory at its start, and at the last look.
-    first: i64,
+    /// The process's private memory when the ledger was made.
+    at_start: i64,
+    /// The process's private memory at the last measurement.
     last: i64,
+    /// The overhead of each context that exists.
     overheads: HashMap<u32, i64>,
     resources: HashMap<u32, Resource>,
 }
 
 struct Resource {
+    /// What the device counts for the resource.
     cost: i64,
-    /// What making it really took.
+    /// How much the process really grew when the resource was made.
     growth: i64,
-    /// The first context that it was attached to.
+    /// The first context that the resource was attached to.
     owner: Option<u32>,
 }
 
 impl Ledger {
+    /// Starts the accounts. What the process holds by now is charged to nobody.
     pub fn new() -> io::Result<Self> {
-        let statm = File::open("/proc/self/statm")?;
-        let (overheads, resources) = Default::default();
-        let mut ledger = Self { statm, first: 0, last: 0, overheads, resources };
-        ledger.first = ledger.change();
+        let mut ledger = Self {
+            statm: File::open("/proc/self/statm")?,
+            at_start: 0,
+            last: 0,
+            overheads: HashMap::new(),
+            resources: HashMap::new(),
+        };
+        ledger.at_start = ledger.measure_change();
         Ok(ledger)
     }
 
-    /// Since the start, as of the last look.
-    pub fn growth(&self) -> u64 {
-        (self.last - self.first).max(0).cast_unsigned()
+    /// Whether the process has grown by more than `limit` since the start.
+    ///
+    /// This goes by the last measurement, and so costs nothing unless that was over the limit. Then it
+    /// returns free memory to the kernel and measures again.
+    pub fn exceeds(&mut self, limit: u64) -> bool {
+        if self.growth() <= limit {
+            return false;
+        }
+        self.trim();
+        self.growth() > limit
     }
 
-    /// The same, once all that is free has gone back to the kernel.
-    pub fn trimmed_growth(&mut self) -> u64 {
-        virtgpud_base::sys::trim_heap();
-        self.change();
-        self.growth()
+    /// Returns free memory to the kernel, without crediting any context for it.
+    pub fn trim(&mut self) {
+        trim_heap();
+        self.measure_change();
     }
 
-    /// The context with the largest overhead, and its bytes.
+    fn growth(&self) -> u64 {
+        (self.last - self.at_start).max(0).cast_unsigned()
+    }
+
+    /// The context with the largest overhead, and that overhead.
     pub fn largest(&self) -> Option<(u32, u64)> {
         let (&context, &bytes) = self.overheads.iter().max_by_key(|&(_, bytes)| bytes)?;
         Some((context, bytes.max(0).cast_unsigned()))
     }
 
+    /// Whether `context` has an account: it has been made, and not yet destroyed.
     pub fn has(&self, context: u32) -> bool {
         self.overheads.contains_key(&context)
     }
 
-    /// The context has been made, or has run.
+    /// Charges the change since the last measurement to `context`, which has just been made, or has run.
     pub fn charge(&mut self, context: u32) {
-        let change = self.change();
+        let change = self.measure_change();
         *self.overheads.entry(context).or_default() += change;
     }
 
+    /// Closes the account of a context that has just been destroyed.
     pub fn forget(&mut self, context: u32) {
-        self.change();
+        self.measure_change();
         self.overheads.remove(&context);
     }
 
+    /// Notes a resource that has just been made, for which the device counts `cost`.
     pub fn created(&mut self, resource: u32, cost: u64) {
-        let entry = Resource { cost: cost.cast_signed(), growth: self.change(), owner: None };
+        let entry =
+            Resource { cost: cost.cast_signed(), growth: self.measure_change(), owner: None };
         self.resources.insert(resource, entry);
     }
 
+    /// Makes `context` the owner of a resource that has none. The owner is charged what the resource
+    /// took beyond its cost.
     pub fn attached(&mut self, context: u32, resource: u32) {
-        if let Some(entry) = self.resources.get_mut(&resource).filter(|it| it.owner.is_none()) {
+        if let Some(entry) = self.resources.get_mut(&resource)
+            && entry.owner.is_none()
+        {
             entry.owner = Some(context);
             self.overheads.entry(context).and_modify(|bytes| *bytes += entry.growth - entry.cost);
         }
     }
 
+    /// Notes a resource that has just been destroyed. The device counts it no more, so whatever of it
+    /// was not freed is now its owner's overhead.
     pub fn destroyed(&mut self, resource: u32) {
-        let change = self.change();
+        let change = self.measure_change();
         if let Some(Resource { cost, owner: Some(context), .. }) = self.resources.remove(&resource)
         {
             self.overheads.entry(context).and_modify(|bytes| *bytes += change + cost);
         }
     }
 
-    /// Since the last call. Guest memory and libraries are shared, and do not count.
-    fn change(&mut self) -> i64 {
-        let mut line = [0; 128];
-        let length = self.statm.read_at(&mut line, 0).unwrap_or(0);
-        let fields = str::from_utf8(&line[..length]).unwrap_or_default().split(' ');
-        let mut pages = fields.skip(1).map_while(|field| field.parse::<i64>().ok());
-        let (Some(resident), Some(shared)) = (pages.next(), pages.next()) else { return 0 };
-        let now = (resident - shared) * virtgpud_base::sys::page_bytes();
+    /// Measures the process, and returns how much it has grown since the last measurement.
+    fn measure_change(&mut self) -> i64 {
+        let Some(now) = self.private_bytes() else { return 0 };
         now - std::mem::replace(&mut self.last, now)
+    }
+
+    /// The process's resident memory, without what is shared, as guest memory and libraries are.
+    fn private_bytes(&self) -> Option<i64> {
+        let mut line = [0; 128];
+        let length = self.statm.read_at(&mut line, 0).ok()?;
+        // The line begins with the total, the resident and the shared pages.
+        let mut fields = str::from_utf8(&line[..length]).ok()?.split(' ').skip(1);
+        let resident: i64 = fields.next()?.parse().ok()?;
+        let shared: i64 = fields.next()?.parse().ok()?;
+        Some((resident - shared) * page_bytes())
     }
 }

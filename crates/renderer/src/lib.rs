@@ -3,13 +3,16 @@
 //! It gives the guest's command streams to C libraries, so it may crash or hang at any time. The
 //! device then has another started. It maps the guest memory behind its resources, and has no
 //! network, no secret and no connection to the VMM.
+//!
+//! `server` carries out the device's requests on a `Backend`, which `virgl` provides. `venus` adds
+//! Vulkan to that, and `ledger` keeps the accounts for the limit on memory.
 
 #[cfg(not(feature = "virgl"))]
 mod absent;
 mod api;
 mod backend;
-#[cfg(feature = "virgl")]
-mod egl;
+mod environment;
+mod error;
 mod events;
 mod ledger;
 mod limits;
@@ -39,7 +42,9 @@ use self::server::Server;
 #[cfg(feature = "virgl")]
 use self::virgl as library;
 
-/// Returns when the device has gone, or has been told why this renderer cannot go on.
+/// Runs the renderer, in a process that has started no thread.
+///
+/// It returns when the device has gone, or has been told why this renderer cannot go on.
 pub fn main() -> anyhow::Result<()> {
     let (setup, DeviceLink { channel, readback }) =
         virtgpud_ipc::join_supervisor::<(Setup, _)>(Role::Renderer)?;
@@ -54,10 +59,10 @@ pub fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Enters the sandbox, starts the 3D library, and then gives up the calls that only starting needs.
 fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>, Capabilities)> {
     let cache = setup.cache.as_deref().map(Path::new);
-    library::prepare_environment(&setup.target);
-    library::use_shader_cache(cache);
+    environment::prepare(&setup.target, cache)?;
     profile::starting(&setup.target, cache).enter_like(&setup.sandbox)?;
     let Started { backend, name, vulkan, capsets } =
         library::start(&setup.target, &setup.vulkan, events)?;

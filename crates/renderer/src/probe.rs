@@ -5,40 +5,47 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use virtgpud_host::probe::Question;
-use virtgpud_ipc::renderer::{HostDevice, Target, Timeline, VulkanChoice};
+use virtgpud_ipc::renderer::{BufferLayout, HostDevice, Target, Timeline, VulkanChoice};
 use virtgpud_sandbox::Mode;
 
-use super::backend::{Listener, RenderError, Result, Started};
-use super::{library, profile};
+use crate::backend::{Listener, Started};
+use crate::error::{RenderError, Result};
+use crate::{environment, library, profile};
 
+/// Answers a [`Question`]. Both question and answer are JSON. The process must have started no thread.
 pub fn probe(question: &str) -> serde_json::Result<String> {
     match serde_json::from_str(question)? {
         Question::EglDevices => answer(library::egl_devices()),
-        Question::Try(device, sandbox) => answer(start(device, sandbox).map(|it| it.name)),
-        Question::Import(device, layout) => answer(
-            start(device, Mode::Off)
-                .and_then(|_context| library::import(std::io::stdin().as_fd(), layout)),
-        ),
+        Question::Try(device, sandbox) => {
+            answer(start(device, sandbox).map(|started| started.name))
+        }
+        Question::Import(device, layout) => answer(import_stdin(device, layout)),
     }
 }
 
 fn answer(outcome: Result<impl Serialize>) -> serde_json::Result<String> {
-    serde_json::to_string(&outcome.map_err(|RenderError(cause)| cause))
+    serde_json::to_string(&outcome.map_err(|cause| cause.to_string()))
 }
 
+fn import_stdin(device: HostDevice, layout: BufferLayout) -> Result<Vec<u32>> {
+    // The import needs the OpenGL context that this holds.
+    let _started = start(device, Mode::Off)?;
+    library::import(std::io::stdin().as_fd(), layout)
+}
+
+/// Starts OpenGL on `device` as a renderer would, but without Vulkan or a shader cache.
 fn start(device: HostDevice, sandbox: Mode) -> Result<Started> {
     let target = Target::Gpu(device);
-    library::prepare_environment(&target);
-    library::use_shader_cache(None);
+    environment::prepare(&target, None).map_err(RenderError::failed)?;
     // A kernel that cannot confine it is not the driver's fault. The supervisor reports that.
     let mode = if sandbox.confines() { Mode::BestEffort } else { sandbox };
-    profile::starting(&target, None).enter(mode).map_err(|cause| RenderError(cause.to_string()))?;
-    library::start(&target, &VulkanChoice::Off(String::new()), Arc::new(Nobody))
+    profile::starting(&target, None).enter(mode).map_err(RenderError::failed)?;
+    library::start(&target, &VulkanChoice::Off(String::new()), Arc::new(NullListener))
 }
 
-struct Nobody;
+struct NullListener;
 
-impl Listener for Nobody {
+impl Listener for NullListener {
     fn fence(&self, _: Timeline, _: u32) {}
     fn fail(&self, _: String) {}
 }

@@ -6,19 +6,22 @@ use std::io;
 
 use vm_memory::{FileOffset, MmapRegion};
 
+/// The renderer's mapping of that file. The device says where in it each picture goes.
 pub struct Readback(MmapRegion);
 
 impl Readback {
+    /// Maps the whole of `file`.
     pub fn new(file: File) -> io::Result<Self> {
         let length = file.metadata()?.len() as usize;
         MmapRegion::from_file(FileOffset::new(file, 0), length).map(Self).map_err(io::Error::other)
     }
 
-    /// Room for `count` pixels, `offset` bytes in.
+    /// The room for `count` pixels that begins `offset` bytes into the file, if the file is that long.
     pub fn pixels(&mut self, offset: u64, count: usize) -> Option<&mut [u32]> {
-        // SAFETY: it is mapped while `self` lives, and only this process writes to it.
-        let all =
-            unsafe { std::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.size() / 4) };
-        all.get_mut(offset as usize / 4..)?.get_mut(..count)
+        let length = self.0.size() / size_of::<u32>();
+        // SAFETY: the file is mapped while `self` lives, and only this process writes to it.
+        let all = unsafe { std::slice::from_raw_parts_mut(self.0.as_ptr().cast(), length) };
+        let first = offset as usize / size_of::<u32>();
+        all.get_mut(first..)?.get_mut(..count)
     }
 }

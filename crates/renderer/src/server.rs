@@ -1,4 +1,4 @@
-//! Doing the device's requests, in order, within the limit on memory.
+//! Carrying out the device's requests, in order, within the limit on memory.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -12,27 +12,32 @@ use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT};
 use virtgpud_ipc::renderer::{Event, Outcome, Request, Setup};
-use virtgpud_memory::{Mapping, Memory};
+use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
 
-use super::backend::{Backend, RenderError};
-use super::events::Events;
-use super::ledger::Ledger;
-use super::readback::Readback;
 use crate::api::Api;
-use crate::limits::{ANSWER_DELAY, STREAM_PIECE_WORDS};
+use crate::backend::Backend;
+use crate::error::RenderError;
+use crate::events::Events;
+use crate::ledger::Ledger;
+use crate::limits::{ANSWER_DELAY, OFFENDER_DIVISOR, STREAM_PIECE_WORDS};
+use crate::readback::Readback;
 
-/// `VIRGL_CCMD_CREATE_SUB_CTX`, which takes megabytes for two words.
-const CREATE_SUB_CONTEXT: u32 = 29;
-const TOO_MUCH: &str = "the renderer holds too much for --max-memory";
+/// The command that makes a sub-context, which takes megabytes of memory for two words of stream.
+const VIRGL_CCMD_CREATE_SUB_CTX: u32 = 29;
+const OVER_LIMIT: &str = "the renderer holds too much for --max-memory";
 
+/// Serves one device.
 pub struct Server {
     backend: Box<dyn Backend>,
+    /// The regions of guest memory that the device has sent.
     memory: Memory,
     readback: Readback,
+    /// The contexts that run in the render server, whose memory is not this process's.
     vulkan_contexts: HashSet<u32>,
     ledger: Ledger,
-    /// The growth past which contexts are refused, and past which they are ended.
+    /// Once the process has grown by more bytes than this, new contexts are refused.
     refuse_at: u64,
+    /// Once the process has grown by more bytes than this, contexts are ended.
     end_at: u64,
 }
 
@@ -49,6 +54,7 @@ impl Server {
         })
     }
 
+    /// Answers each request with one [`Event::Done`], until the device goes or memory runs out.
     pub fn serve(
         mut self,
         mut requests: Receiver<Request>,
@@ -62,9 +68,9 @@ impl Server {
                 let is_urgent = matches!(request, Request::ReadPixels { .. });
                 let outcome = self
                     .execute(request)
-                    .unwrap_or_else(|RenderError(cause)| Outcome::Refused(cause));
+                    .unwrap_or_else(|cause| Outcome::Refused(cause.to_string()));
                 events.queue(&Event::Done(outcome))?;
-                if !self.make_room(0, 0) {
+                if !self.enforce_limit() {
                     bail!("it holds too much for --max-memory, even without any context");
                 }
                 if is_urgent || flushed.elapsed() > ANSWER_DELAY {
@@ -76,6 +82,7 @@ impl Server {
         }
     }
 
+    /// Sleeps until requests have come or fences have passed, and reports those fences.
     fn wait(&mut self, requests: &Receiver<Request>) -> io::Result<()> {
         let mut fds = vec![PollFd::new(requests, PollFlags::IN)];
         fds.extend(self.backend.poll_fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -88,17 +95,17 @@ impl Server {
 
     fn execute(&mut self, request: Request) -> Result<Outcome, RenderError> {
         let unmappable =
-            |cause: io::Error| RenderError(format!("cannot map guest memory: {cause}"));
+            |cause: io::Error| RenderError::Failed(format!("cannot map guest memory: {cause}"));
         match request {
             Request::CreateContext { context, capset, name } => {
-                if self.ledger.growth() > self.refuse_at
-                    && self.ledger.trimmed_growth() > self.refuse_at
-                {
-                    return Ok(Outcome::OutOfMemory(TOO_MUCH.into()));
+                if self.ledger.exceeds(self.refuse_at) {
+                    return Ok(Outcome::OutOfMemory(OVER_LIMIT.into()));
                 }
                 let api = Api::of_capset(capset);
                 self.backend.create_context(context, api, &name)?;
-                self.vulkan_contexts.extend((api == Api::Vulkan).then_some(context));
+                if api == Api::Vulkan {
+                    self.vulkan_contexts.insert(context);
+                }
                 self.ledger.charge(context);
             }
             Request::DestroyContext { context } => self.destroy_context(context),
@@ -112,18 +119,16 @@ impl Server {
             Request::Submit { context, mut stream } => return self.submit(context, &mut stream.0),
 
             Request::CreateResource { resource, texture, cost } => {
-                // A new resource is no reason to end a context that holds no more than any other.
-                if !self.make_room(cost, self.end_at / 16) {
-                    return Ok(Outcome::OutOfMemory(TOO_MUCH.into()));
+                if !self.make_room(cost, self.end_at / OFFENDER_DIVISOR) {
+                    return Ok(Outcome::OutOfMemory(OVER_LIMIT.into()));
                 }
                 self.backend.create_resource(resource, &texture)?;
                 self.ledger.created(resource, cost);
             }
             Request::CreateBlob { context, resource, blob } => {
-                return Ok(self
-                    .backend
-                    .create_blob(context, resource, blob)?
-                    .map_or(Outcome::Done, Outcome::Blob));
+                if let Some(memory) = self.backend.create_blob(context, resource, blob)? {
+                    return Ok(Outcome::Blob(memory));
+                }
             }
             Request::DestroyResource { resource } => {
                 self.backend.destroy_resource(resource);
@@ -133,19 +138,23 @@ impl Server {
             Request::MapRegion { address, length, file, offset } => {
                 let file = file.try_clone().map_err(unmappable)?;
                 self.memory =
-                    virtgpud_memory::with_region(&self.memory, address, length, file, offset)
-                        .map_err(unmappable)?;
+                    with_region(&self.memory, address, length, file, offset).map_err(unmappable)?;
             }
             Request::UnmapRegion { address } => {
-                self.memory = virtgpud_memory::without_regions(&self.memory, address..=address)
-                    .map_err(unmappable)?;
-                virtgpud_memory::release_blocks();
+                self.memory =
+                    without_regions(&self.memory, address..=address).map_err(unmappable)?;
+                release_blocks();
             }
             Request::SetBacking { resource, extents } => {
-                let mapping = Mapping::new(&self.memory, &extents, usize::MAX).ok();
-                self.backend.set_backing(resource, mapping.filter(|_| !extents.is_empty()));
+                // The device has already limited the number of pieces.
+                let mapping = if extents.is_empty() {
+                    None
+                } else {
+                    Mapping::new(&self.memory, &extents, usize::MAX).ok()
+                };
+                self.backend.set_backing(resource, mapping);
                 // This may have been the last use of a region that is already unmapped.
-                virtgpud_memory::release_blocks();
+                release_blocks();
             }
             Request::Transfer { context, resource, direction, transfer } => {
                 self.backend.transfer(context, resource, direction, transfer)?
@@ -156,14 +165,16 @@ impl Server {
             }
             Request::ReadPixels { resource, layout, area, offset } => {
                 let room = self.readback.pixels(offset, area.area());
-                let room = room.ok_or(RenderError("it is too large".into()))?;
+                let room = room.ok_or_else(|| RenderError::failed("it is too large"))?;
                 match layout {
                     Some(layout) => self.backend.read_blob(resource, layout, area, room)?,
                     None => self.backend.read_pixels(resource, area, room)?,
                 }
             }
             Request::Export { resource } => {
-                return Ok(self.backend.export(resource).map_or(Outcome::Done, Outcome::DmaBuf));
+                if let Some(buffer) = self.backend.export(resource) {
+                    return Ok(Outcome::DmaBuf(buffer));
+                }
             }
             Request::CreateFence { timeline, id } => self.backend.create_fence(timeline, id)?,
         }
@@ -176,6 +187,8 @@ impl Server {
         self.ledger.forget(context);
     }
 
+    /// Runs a command stream. One of OpenGL runs in pieces, so that a single stream cannot take all of
+    /// the host's memory before its context is ended.
     fn submit(&mut self, context: u32, mut stream: &mut [u32]) -> Result<Outcome, RenderError> {
         if self.vulkan_contexts.contains(&context) {
             return self.backend.submit(context, stream).map(|()| Outcome::Done);
@@ -185,7 +198,7 @@ impl Server {
             (piece, stream) = stream.split_at_mut(piece_length(stream));
             let outcome = self.backend.submit(context, piece);
             self.ledger.charge(context);
-            self.make_room(0, 0);
+            self.enforce_limit();
             outcome?;
             if stream.is_empty() && self.ledger.has(context) {
                 return Ok(Outcome::Done);
@@ -194,32 +207,39 @@ impl Server {
         Ok(Outcome::OutOfMemory(format!("context {context} was ended for its memory")))
     }
 
-    /// Ends the contexts with the most overhead, if that is at least `least`, until there is room
-    /// for `bytes` more. Returns whether there is.
-    fn make_room(&mut self, bytes: u64, least: u64) -> bool {
-        let most = self.end_at.saturating_sub(bytes);
-        while self.ledger.growth() > most && self.ledger.trimmed_growth() > most {
-            let Some((context, overhead)) = self.ledger.largest().filter(|&(_, it)| it >= least)
-            else {
+    /// Ends contexts until the process is within its limit. Returns whether it is.
+    fn enforce_limit(&mut self) -> bool {
+        self.make_room(0, 0)
+    }
+
+    /// Ends contexts, largest overhead first, until there is room for `bytes` more. A context whose
+    /// overhead is below `min_overhead` is spared. Returns whether there is room.
+    fn make_room(&mut self, bytes: u64, min_overhead: u64) -> bool {
+        while self.ledger.exceeds(self.end_at.saturating_sub(bytes)) {
+            let Some((context, overhead)) = self.ledger.largest() else { return false };
+            if overhead < min_overhead {
                 return false;
-            };
+            }
             warn!(
-                "ended context {context}, which held {} MiB beside its resources: {TOO_MUCH}",
+                "ended context {context}, which held {} MiB beside its resources: {OVER_LIMIT}",
                 overhead >> 20
             );
             self.destroy_context(context);
-            self.ledger.trimmed_growth();
+            self.ledger.trim();
         }
         true
     }
 }
 
-/// How many words of a virgl stream to run before the next look at the memory.
+/// How many words of a virgl stream to run before the memory is measured again. A piece is made of
+/// whole commands.
 fn piece_length(stream: &[u32]) -> usize {
     let mut length = 0;
     while let Some(header) = stream.get(length) {
-        length += 1 + (header >> 16) as usize;
-        if header & 0xff == CREATE_SUB_CONTEXT || length >= STREAM_PIECE_WORDS {
+        let command = header & 0xff;
+        let argument_words = (header >> 16) as usize;
+        length += 1 + argument_words;
+        if command == VIRGL_CCMD_CREATE_SUB_CTX || length >= STREAM_PIECE_WORDS {
             break;
         }
     }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 use virtgpud_base::limits::CHILD_POLL;
+use virtgpud_control::VulkanProblem;
 use virtgpud_host::probe;
-use virtgpud_host::venus::{NO_DRIVER, is_lack};
 use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::Backend;
 use virtgpud_sandbox::Mode;
@@ -178,7 +178,7 @@ impl Subject<'_> {
             let reason = "the driver exports none that QEMU can take, so a window gets pixels";
             return Ok(Finding::Skipped(reason.into()));
         };
-        let pixels = probe::import(gpu, file, layout).map_err(anyhow::Error::msg)?;
+        let pixels = probe::import(gpu, file, layout)?;
         scene.check(&Image { size: layout.size, pixels })?;
         works(&format!("another process imports one, with the modifier {:#x}", layout.modifier))
     }
@@ -193,13 +193,16 @@ impl Subject<'_> {
 
     async fn vulkan(&self, guest: &mut Guest) -> Result<Finding> {
         let found = &self.backend.status.renderer.vulkan;
-        match &found.problem {
-            Some(lack) if lack == NO_DRIVER && self.has_vulkan_unconfined().await => {
-                bail!("the Vulkan driver works only outside the sandbox")
+        if let Some(problem) = &found.problem {
+            match found.code {
+                Some(VulkanProblem::NoDriver) if self.has_vulkan_unconfined().await => {
+                    bail!("the Vulkan driver works only outside the sandbox")
+                }
+                Some(VulkanProblem::NoDriver | VulkanProblem::Unsupported) => {
+                    return Ok(Finding::Skipped(problem.clone()));
+                }
+                _ => bail!("{problem}"),
             }
-            Some(lack) if is_lack(lack) => return Ok(Finding::Skipped(lack.clone())),
-            Some(problem) => bail!("{problem}"),
-            None => {}
         }
         let (blob, picture) = vulkan::draw(guest)?;
         let check = |picture| compare(&picture, vulkan::SIZE, |_, y| Some(vulkan::colour(y)));

@@ -14,7 +14,7 @@ use std::path::Path;
 
 use virtgpud_config::Config;
 use virtgpud_config::values::UpTo;
-use virtgpud_host::{MESA_CURE, MESA_VENDOR_FILE, RendererChoice};
+use virtgpud_host::{MESA_HINT, MESA_VENDOR_FILE, RendererChoice};
 use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::{Backend, BackendOptions, GpuDevice, Wiring};
 use virtgpud_sandbox::Mode;
@@ -36,10 +36,11 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
         match (gpu.open(), gpu.should_render(&gpus)) {
             (Ok((device, _)), true) => test(&mut renderer, Some(device), sandbox).await,
             (Err(problem), true) => {
-                renderer.checks.push(Check::new(START, Outcome::Failed, problem))
+                renderer.checks.push(Check::new(START, Outcome::Failed, problem.to_string()))
             }
             (opened, false) => {
-                let reason = opened.err().unwrap_or("it has no 3D".into());
+                let reason =
+                    opened.err().map_or("it has no 3D".into(), |problem| problem.to_string());
                 renderer.checks.push(Check::new(START, Outcome::Skipped, reason));
             }
         }
@@ -52,7 +53,7 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     if Path::new(MESA_VENDOR_FILE).exists() || renderers.iter().all(|gpu| gpu.opengl.is_none()) {
         test(&mut software, None, sandbox).await;
     } else {
-        software.checks.push(Check::new(START, Outcome::Skipped, format!("for this, {MESA_CURE}")));
+        software.checks.push(Check::new(START, Outcome::Skipped, format!("for this, {MESA_HINT}")));
     }
     on_progress(&software);
     renderers.push(software);

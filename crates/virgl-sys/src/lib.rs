@@ -1,3 +1,17 @@
-//! virglrenderer as a C library: our patches to it, how it is linked, and its render server.
+//! virglrenderer as a C library: our patches to it, how it is linked, and every trick that rests on its
+//! insides.
+//!
+//! The renderer drives virglrenderer through rutabaga_gfx. This crate has what that leaves out, and so
+//! it is the code to check against a new release of virglrenderer. `build.rs` chooses the library, and
+//! each file in `patches` gives its own reason.
+#![allow(unsafe_code)]
 
+#[cfg(feature = "virgl")]
+pub mod capset;
+#[cfg(feature = "virgl")]
+pub mod egl;
+#[cfg(feature = "virgl")]
+pub mod epoxy;
+#[cfg(feature = "virgl")]
+pub mod export;
 pub mod render_server;

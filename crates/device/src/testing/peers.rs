@@ -61,7 +61,7 @@ pub fn supervisor() -> Endpoint<Order, ()> {
 fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
     let (mut events, mut requests) = device.split();
     let started = || {
-        let vulkan = VulkanInfo { device: None, problem: None };
+        let vulkan = VulkanInfo { device: None, problem: None, code: None };
         let needs = CapsetNeeds { virgl_streams: true, ..CapsetNeeds::default() };
         let capsets = vec![Capset { id: 1, needs, versions: vec![vec![0; 8]] }];
         let info = RendererInfo {

@@ -5,77 +5,93 @@
 
 use std::os::unix::fs::FileExt;
 
-use anyhow::ensure;
 use virtgpud_host::venus::{Context, Device, MEMORY_ID, REPLY_BYTES};
 use virtgpud_ipc::renderer::{HostBlob, SharedMemory, Target};
 
+use super::error::VulkanError;
 use crate::api::Api;
-use crate::backend::{Backend, RenderError, Result};
+use crate::backend::Backend;
+use crate::error::RenderError;
 
 const CONTEXT: u32 = 1;
+/// The resource ids of the blob for replies, and of the blobs that live only for a moment.
 const REPLY_BLOB: u32 = 1;
 const SCRATCH_BLOB: u32 = 2;
+/// The blob id that asks Venus for plain shared memory, and not for memory of the Vulkan device.
+const SHARED_MEMORY_ID: u32 = 0;
+/// Less than a page, since an old virglrenderer does not round that up.
+const ALLOCATION_BYTES: u32 = 256;
 
-/// Returns the name of the Vulkan device. The renderer must be empty, and is so again afterwards.
-pub fn probe(renderer: &mut dyn Backend, target: &Target) -> Result<String> {
-    renderer.create_context(CONTEXT, Api::Vulkan, "probe").map_err(server_failed)?;
-    let outcome = page(renderer, REPLY_BLOB, 0).map_err(server_failed).and_then(|replies| {
-        let outcome = try_device(Probe { renderer, replies }, target);
-        renderer.destroy_resource(REPLY_BLOB);
-        outcome.map_err(|cause| RenderError(cause.to_string()))
-    });
-    renderer.destroy_context(CONTEXT);
+/// Tries Vulkan, and returns the name of its device. The backend must have no context or resource, and
+/// has none afterwards.
+pub fn probe(backend: &mut dyn Backend, target: &Target) -> Result<String, VulkanError> {
+    backend
+        .create_context(CONTEXT, Api::Vulkan, "probe")
+        .map_err(|_| VulkanError::ServerStopped)?;
+    let outcome = probe_in_context(backend, target);
+    backend.destroy_context(CONTEXT);
     outcome
 }
 
-fn try_device(probe: Probe, target: &Target) -> anyhow::Result<String> {
-    let mut device = Device::find(probe)?;
+fn probe_in_context(backend: &mut dyn Backend, target: &Target) -> Result<String, VulkanError> {
+    let replies = create_page_blob(backend, REPLY_BLOB, SHARED_MEMORY_ID)
+        .map_err(|_| VulkanError::ServerStopped)?;
+    let outcome = try_device(ProbeContext { backend, replies }, target);
+    backend.destroy_resource(REPLY_BLOB);
+    outcome
+}
+
+fn try_device(context: ProbeContext, target: &Target) -> Result<String, VulkanError> {
+    let mut device = Device::find(context)?;
     let is_target = match target {
         Target::Gpu(gpu) => !device.is_cpu && gpu.model.is_none_or(|model| model == device.model),
         Target::Software | Target::SoftwareEglDevice => device.is_cpu,
     };
-    ensure!(is_target, "Vulkan chose {}, which is not where OpenGL runs", device.name);
-    device.open(256)?;
-    device.context.export_page(MEMORY_ID)?;
+    if !is_target {
+        return Err(VulkanError::WrongDevice { name: device.name });
+    }
+    device.open(ALLOCATION_BYTES)?;
+    device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?;
     device.close()?;
     Ok(device.name)
 }
 
-fn server_failed(_: RenderError) -> RenderError {
-    RenderError(
-        "the render server has stopped answering; it must be of the same release as virglrenderer"
-            .into(),
-    )
+/// Makes `resource` a mappable blob of one page, from the memory with this `blob_id`.
+fn create_page_blob(
+    backend: &mut dyn Backend,
+    resource: u32,
+    blob_id: u32,
+) -> Result<SharedMemory, RenderError> {
+    let blob = HostBlob { id: blob_id.into(), size: REPLY_BYTES.into(), flags: HostBlob::MAPPABLE };
+    let memory = backend.create_blob(CONTEXT, resource, blob)?;
+    memory.ok_or_else(|| RenderError::failed("memory cannot be mapped"))
 }
 
-fn page(renderer: &mut dyn Backend, resource: u32, id: u32) -> Result<SharedMemory> {
-    let blob = HostBlob { id: id.into(), size: REPLY_BYTES.into(), flags: HostBlob::MAPPABLE };
-    renderer
-        .create_blob(CONTEXT, resource, blob)?
-        .ok_or(RenderError("memory cannot be mapped".into()))
-}
-
-struct Probe<'a> {
-    renderer: &'a mut dyn Backend,
+/// A Venus context that is driven directly, with no guest or device in between.
+struct ProbeContext<'a> {
+    backend: &'a mut dyn Backend,
     replies: SharedMemory,
 }
 
-impl Probe<'_> {
-    fn export_page(&mut self, id: u32) -> Result<()> {
-        page(self.renderer, SCRATCH_BLOB, id).map(|_| self.renderer.destroy_resource(SCRATCH_BLOB))
+impl ProbeContext<'_> {
+    /// Exports a page of the memory with this `blob_id`, and lets go of it again.
+    fn export_page(&mut self, blob_id: u32) -> Result<(), RenderError> {
+        create_page_blob(self.backend, SCRATCH_BLOB, blob_id)?;
+        self.backend.destroy_resource(SCRATCH_BLOB);
+        Ok(())
     }
 }
 
-impl Context for Probe<'_> {
+impl Context for ProbeContext<'_> {
     fn reply_blob(&self) -> u32 {
         REPLY_BLOB
     }
 
     fn run(&mut self, stream: &mut [u32]) -> anyhow::Result<Vec<u32>> {
-        self.renderer.submit(CONTEXT, stream).map_err(server_failed)?;
-        // The server works in order, and this is the one request that waits for its answer.
-        self.export_page(0).map_err(server_failed)?;
-        let mut reply = vec![0; REPLY_BYTES as usize / 4];
+        self.backend.submit(CONTEXT, stream).map_err(|_| VulkanError::ServerStopped)?;
+        // The server works in order, and making a blob is the one request that waits for its answer.
+        self.export_page(SHARED_MEMORY_ID).map_err(|_| VulkanError::ServerStopped)?;
+        let mut reply = vec![0; REPLY_BYTES as usize / size_of::<u32>()];
         self.replies.file.read_exact_at(bytemuck::cast_slice_mut(&mut reply), 0)?;
         Ok(reply)
     }

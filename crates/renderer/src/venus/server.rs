@@ -1,7 +1,6 @@
-//! The render server as our child.
+//! The render server as our child: starting it, logging what it prints, and noticing its end.
 
-use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -12,56 +11,62 @@ use log::info;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::{Signal, getpid, kill_process_group};
 use virtgpud_base::limits::MAX_LOG_LINE;
+use virtgpud_base::sync::spawn;
+use virtgpud_base::sys::set_ignored;
 use virtgpud_host::limits::PROBE_DEADLINE;
-use virtgpud_host::venus::REBUILD;
-use virtgpud_virgl_sys::render_server::{self, ARGUMENTS, NAME};
+use virtgpud_ipc::renderer::{CAPSET_VENUS, Target};
+use virtgpud_virgl_sys::{capset, render_server};
 
-use crate::backend::{Listener, RenderError, Result};
+use super::error::VulkanError;
+use crate::backend::Listener;
 
-/// Dropping it ends the server and its contexts.
-pub struct Server {
+/// The signal that ends the server and its contexts. The renderer itself ignores it.
+const END_SIGNAL: Signal = Signal::USR1;
+/// The files that describe lavapipe to Vulkan's loader.
+const LAVAPIPE_MANIFESTS: &str = "lvp_*";
+
+/// The running render server. Dropping this ends the server and its contexts.
+pub struct RenderServer {
     process: Child,
-    /// virglrenderer gives up on OpenGL too if its greeting cannot be sent. With the server's end
-    /// open here, it can, even to a server that has died.
-    far_end: Option<OwnedFd>,
+    /// Our copy of the server's end of the socket, until virglrenderer has started.
+    ///
+    /// virglrenderer gives up on OpenGL too if its greeting cannot be sent. With this end open, the
+    /// greeting can be sent even to a server that has died.
+    server_end: Option<OwnedFd>,
 }
 
-impl Server {
-    /// Also returns the socket for virglrenderer. `environment` chooses the Vulkan driver.
-    pub fn start(environment: &[(&str, OsString)]) -> Result<(Self, OwnedFd)> {
-        let program = render_server::path().ok_or(RenderError(format!(
-            "{NAME} is missing, or the package virgl-server; {REBUILD}"
-        )))?;
-        Self::spawn(&program, environment)
-            .map_err(|cause| RenderError(format!("cannot run {}: {cause}", program.display())))
+impl RenderServer {
+    /// Starts a server whose Vulkan runs on `target`. Also returns the socket to give to virglrenderer.
+    pub fn start(target: &Target) -> Result<(Self, OwnedFd), VulkanError> {
+        if !capset::is_built_in(CAPSET_VENUS) {
+            return Err(VulkanError::NoVenus);
+        }
+        let program = render_server::path().ok_or(VulkanError::NoServer)?;
+        Self::spawn(&program, target)
+            .map_err(|cause| VulkanError::CannotRunServer { program, cause })
     }
 
-    fn spawn(program: &Path, environment: &[(&str, OsString)]) -> io::Result<(Self, OwnedFd)> {
-        let (near_end, far_end) =
+    fn spawn(program: &Path, target: &Target) -> io::Result<(Self, OwnedFd)> {
+        let (our_end, server_end) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let (output, writer) = io::pipe()?;
+        let (output, output_writer) = io::pipe()?;
         let mut command = Command::new(program);
-        command.arg0(NAME).args(ARGUMENTS).envs(environment.iter().cloned());
-        command.stdin(far_end.try_clone()?).stdout(Stdio::null()).stderr(writer);
-        // It gets no signal at our death, which would leave a busy context behind. When its socket
-        // closes, it kills its contexts and exits.
-        virtgpud_base::sys::set_ignored(&mut command, &[Signal::USR1], false);
-        let server = Self { process: command.spawn()?, far_end: Some(far_end) };
-        // What it prints is up to the guest, so it goes through our log's limits.
-        virtgpud_base::sync::spawn("render-log", move || {
-            let (mut output, mut line) = (BufReader::new(output), Vec::new());
-            while let Ok(1..) = (&mut output).take(MAX_LOG_LINE as u64).read_until(b'\n', &mut line)
-            {
-                info!("{}", String::from_utf8_lossy(&line).trim_end());
-                line.clear();
-            }
-        })?;
-        Ok((server, near_end))
+        command.arg0(render_server::NAME).args(render_server::ARGUMENTS);
+        command.stdin(server_end.try_clone()?).stdout(Stdio::null()).stderr(output_writer);
+        choose_driver(&mut command, target);
+        set_ignored(&mut command, &[END_SIGNAL], false);
+        // The server is to get no signal at our death, since that would leave a busy context behind.
+        // When its socket closes, it kills its contexts and exits.
+        let server = Self { process: command.spawn()?, server_end: Some(server_end) };
+        spawn("render-log", move || log_lines(output))?;
+        Ok((server, our_end))
     }
 
-    /// Runs `questions`, which wait for the server without a limit, and ends a server that is stuck.
-    pub fn with_deadline<T>(&mut self, questions: impl FnOnce() -> T) -> T {
-        self.far_end = None;
+    /// Runs `requests`, which would wait for the server forever, and ends the server if they take too
+    /// long. Call it only after virglrenderer has started.
+    pub fn with_deadline<T>(&mut self, requests: impl FnOnce() -> T) -> T {
+        // From now on, virglrenderer must notice if the server dies.
+        self.server_end = None;
         let (finished, waiting) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -69,33 +74,59 @@ impl Server {
                     end_server_and_contexts();
                 }
             });
+            // Dropping this wakes the thread above.
             let _finished = finished;
-            questions()
+            requests()
         })
     }
 
-    /// virglrenderer cannot take another server, so the end of this one is the renderer's too.
-    pub fn watch(mut self, listener: Arc<dyn Listener>) -> Result<()> {
-        let watch = move || {
-            let status =
-                self.process.wait().map_or_else(|cause| cause.to_string(), |it| it.to_string());
+    /// Tells `listener` when the server ends. virglrenderer cannot take another server, so that is the
+    /// end of the renderer too.
+    pub fn watch(mut self, listener: Arc<dyn Listener>) -> io::Result<()> {
+        spawn("render-server", move || {
+            let status = match self.process.wait() {
+                Ok(status) => status.to_string(),
+                Err(cause) => cause.to_string(),
+            };
             listener.fail(format!("Venus's render server has ended ({status})"));
-        };
-        virtgpud_base::sync::spawn("render-server", watch)
-            .map(drop)
-            .map_err(|cause| RenderError(cause.to_string()))
+        })?;
+        Ok(())
     }
 }
 
-impl Drop for Server {
+impl Drop for RenderServer {
     fn drop(&mut self) {
         end_server_and_contexts();
         let _ = self.process.wait();
     }
 }
 
-/// They are in the renderer's process group, so that the supervisor can end all of it at once. The
-/// renderer itself ignores this signal.
+/// Sets the server's environment, so that its Vulkan has only the device on which OpenGL runs.
+fn choose_driver(command: &mut Command, target: &Target) {
+    match target {
+        Target::Gpu(gpu) => {
+            command.env("VK_LOADER_DRIVERS_DISABLE", LAVAPIPE_MANIFESTS);
+            // The mark at the end makes Mesa's device-select layer hide every other device.
+            command.env("DRI_PRIME", format!("pci-{}!", gpu.id.replace([':', '.'], "_")));
+        }
+        Target::Software | Target::SoftwareEglDevice => {
+            command.env("VK_LOADER_DRIVERS_SELECT", LAVAPIPE_MANIFESTS);
+        }
+    }
+}
+
+/// Copies what the server prints to our log. The guest decides what that is, so it needs the log's limits.
+fn log_lines(output: PipeReader) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut output).take(MAX_LOG_LINE as u64).read_until(b'\n', &mut line) {
+        info!("{}", String::from_utf8_lossy(&line).trim_end());
+        line.clear();
+    }
+}
+
+/// Signals the renderer's own process group. The server and its contexts stay in that group, so that
+/// the supervisor can end all of them at once.
 fn end_server_and_contexts() {
-    let _ = kill_process_group(getpid(), Signal::USR1);
+    let _ = kill_process_group(getpid(), END_SIGNAL);
 }

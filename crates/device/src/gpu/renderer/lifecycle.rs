@@ -7,7 +7,7 @@ use log::warn;
 use rustix::event::{Timespec, poll};
 use rustix::io::retry_on_intr;
 use virtgpud_base::limits::KILL_DEADLINE;
-use virtgpud_control::{RendererInfo, VulkanInfo};
+use virtgpud_control::{RendererInfo, VulkanInfo, VulkanProblem};
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::Options;
 use virtgpud_ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
@@ -61,7 +61,11 @@ impl Renderer {
 
     /// What a 2D device has for a renderer, and what `status` says of that.
     fn none(reason: String) -> (Self, RendererInfo) {
-        let vulkan = VulkanInfo { device: None, problem: Some("3D is off".into()) };
+        let vulkan = VulkanInfo {
+            device: None,
+            problem: Some("3D is off".into()),
+            code: Some(VulkanProblem::Off),
+        };
         let info = RendererInfo { kind: "2d".into(), name: None, gpu: None, reason, vulkan };
         (Self::default(), info)
     }

@@ -1,0 +1,281 @@
+//! The [`Backend`] that virglrenderer provides.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use log::warn;
+use rutabaga_gfx::{
+    RUTABAGA_BLOB_MEM_HOST3D, RUTABAGA_FLAG_FENCE, RUTABAGA_FLAG_INFO_RING_IDX,
+    RUTABAGA_HANDLE_TYPE_MEM_DMABUF, RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD, RUTABAGA_MAP_CACHE_MASK,
+    ResourceCreate3D, ResourceCreateBlob, Rutabaga, RutabagaError, RutabagaFence,
+    RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
+};
+use virtgpud_base::descriptor::Fd;
+use virtgpud_ipc::renderer::{
+    BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+};
+use virtgpud_memory::Mapping;
+use virtgpud_screen::{DmaBuf, Rect, Size};
+use virtgpud_virgl_sys::export::{ExportedTexture, export};
+
+use super::import::import;
+use crate::api::Api;
+use crate::backend::Backend;
+use crate::error::{RenderError, Result};
+use crate::venus::{self, Export};
+
+/// virglrenderer's own context, for work that belongs to none of the guest's.
+const HOST_CONTEXT: u32 = 0;
+/// Asks for the default kind of context, which is OpenGL's.
+const DEFAULT_CAPSET: u32 = 0;
+const PIXEL_BYTES: u32 = 4;
+
+/// virglrenderer, once it has started.
+pub struct Virgl {
+    rutabaga: Rutabaga,
+    poll_fd: Option<OwnedFd>,
+    /// The backing of each resource. virglrenderer keeps raw pointers into these, so they must stay mapped.
+    backings: HashMap<u32, Mapping>,
+    /// Whether OpenGL runs on a GPU. On the CPU, there are no dma-bufs to export.
+    is_gpu: bool,
+}
+
+impl Virgl {
+    pub fn new(rutabaga: Rutabaga, is_gpu: bool) -> Self {
+        let poll_fd = rutabaga.poll_descriptor().map(|fd| {
+            // SAFETY: the descriptor is a fresh duplicate, and rutabaga_gfx gives up its ownership.
+            unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) }
+        });
+        Self { rutabaga, poll_fd, backings: HashMap::new(), is_gpu }
+    }
+
+    /// Returns the file that holds a blob, and its kind as a `RUTABAGA_HANDLE_TYPE_` constant.
+    fn file_of(&mut self, resource: u32) -> Result<(File, u32)> {
+        let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
+            .map_err(RutabagaError::from)?;
+        // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.
+        let file = unsafe { File::from_raw_fd(handle.os_handle.into_raw_descriptor()) };
+        Ok((file, handle.handle_type))
+    }
+
+    /// Returns a blob of `length` bytes as memory that a VMM can map.
+    fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
+        let caching = self.rutabaga.map_info(resource)? & RUTABAGA_MAP_CACHE_MASK;
+        let (file, kind) = self.file_of(resource)?;
+        let offset = venus::locate(&file, export_of(kind), length)?;
+        Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
+    }
+}
+
+fn export_of(kind: u32) -> Export {
+    if kind == RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD { Export::Opaque } else { Export::Plain }
+}
+
+/// The transfer of `area` to or from a buffer that holds just those pixels.
+fn packed(area: Rect) -> Transfer3D {
+    transfer_3d(Transfer::flat(area, 0, area.width * PIXEL_BYTES))
+}
+
+fn transfer_3d(transfer: Transfer) -> Transfer3D {
+    let Transfer { rect, z, depth, level, offset, stride, layer_stride } = transfer;
+    Transfer3D {
+        x: rect.x,
+        y: rect.y,
+        z,
+        w: rect.width,
+        h: rect.height,
+        d: depth,
+        level,
+        stride,
+        layer_stride,
+        offset,
+    }
+}
+
+impl Backend for Virgl {
+    fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()> {
+        let capset = if api == Api::Vulkan { CAPSET_VENUS } else { DEFAULT_CAPSET };
+        let outcome = self.rutabaga.create_context(context, capset, Some(name));
+        // The new OpenGL context is current now, but virglrenderer believes that the previous one still
+        // is, and would run that one's next stream in the new one.
+        self.rutabaga.force_ctx_0();
+        Ok(outcome?)
+    }
+
+    fn destroy_context(&mut self, context: u32) {
+        let _ = self.rutabaga.destroy_context(context);
+        self.rutabaga.force_ctx_0();
+    }
+
+    fn attach_resource(&mut self, context: u32, resource: u32) {
+        let _ = self.rutabaga.context_attach_resource(context, resource);
+    }
+
+    fn detach_resource(&mut self, context: u32, resource: u32) {
+        let _ = self.rutabaga.context_detach_resource(context, resource);
+    }
+
+    fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()> {
+        Ok(self.rutabaga.submit_command(context, bytemuck::cast_slice_mut(commands), &[])?)
+    }
+
+    fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()> {
+        // Creating a texture changes the bindings of whichever GL context is current.
+        self.rutabaga.force_ctx_0();
+        let Texture { target, format, bind, size, depth, array_size, last_level, samples, flags } =
+            *texture;
+        let request = ResourceCreate3D {
+            target,
+            format,
+            bind,
+            width: size.width,
+            height: size.height,
+            depth,
+            array_size,
+            last_level,
+            nr_samples: samples,
+            flags,
+        };
+        Ok(self.rutabaga.resource_create_3d(resource, request)?)
+    }
+
+    fn create_blob(
+        &mut self,
+        context: u32,
+        resource: u32,
+        blob: HostBlob,
+    ) -> Result<Option<SharedMemory>> {
+        let HostBlob { id: blob_id, size, flags: blob_flags } = blob;
+        let request =
+            ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
+        self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
+        if blob_flags & HostBlob::MAPPABLE == 0 {
+            return Ok(None);
+        }
+        self.share(resource, size).map(Some).inspect_err(|_| {
+            self.detach_resource(context, resource);
+            self.destroy_resource(resource);
+        })
+    }
+
+    fn destroy_resource(&mut self, resource: u32) {
+        // A context can keep the resource alive past this call, and its pointers with it.
+        self.set_backing(resource, None);
+        let _ = self.rutabaga.unref_resource(resource);
+    }
+
+    fn set_backing(&mut self, resource: u32, backing: Option<Mapping>) {
+        if let Some(_still_mapped) = self.backings.remove(&resource) {
+            let _ = self.rutabaga.detach_backing(resource);
+        }
+        if let Some(backing) = backing {
+            let iovecs =
+                backing.spans().map(|(base, len)| RutabagaIovec { base: base.cast(), len });
+            let _ = self.rutabaga.attach_backing(resource, iovecs.collect());
+            self.backings.insert(resource, backing);
+        }
+    }
+
+    fn transfer(
+        &mut self,
+        context: u32,
+        resource: u32,
+        direction: Direction,
+        transfer: Transfer,
+    ) -> Result<()> {
+        let transfer = transfer_3d(transfer);
+        match direction {
+            Direction::ToHost => self.rutabaga.transfer_write(context, resource, transfer, None)?,
+            Direction::FromHost => {
+                self.rutabaga.transfer_read(context, resource, transfer, None)?
+            }
+        }
+        Ok(())
+    }
+
+    fn write_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
+        // rutabaga_gfx uploads only from a backing, so `pixels` is one for the length of this call.
+        let iovec = RutabagaIovec { base: pixels.as_mut_ptr().cast(), len: size_of_val(pixels) };
+        self.rutabaga.attach_backing(resource, vec![iovec])?;
+        let outcome = self.rutabaga.transfer_write(HOST_CONTEXT, resource, packed(area), None);
+        let _ = self.rutabaga.detach_backing(resource);
+        Ok(outcome?)
+    }
+
+    fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
+        let buffer = IoSliceMut::new(bytemuck::cast_slice_mut(pixels));
+        Ok(self.rutabaga.transfer_read(HOST_CONTEXT, resource, packed(area), Some(buffer))?)
+    }
+
+    fn read_blob(
+        &mut self,
+        resource: u32,
+        layout: BufferLayout,
+        area: Rect,
+        pixels: &mut [u32],
+    ) -> Result<()> {
+        let (file, kind) = self.file_of(resource)?;
+        let rows = pixels.chunks_mut(area.width as usize);
+        if kind == RUTABAGA_HANDLE_TYPE_MEM_DMABUF {
+            self.rutabaga.force_ctx_0();
+            let whole = import(file.as_fd(), layout)?;
+            for (row, range) in rows.zip(area.rows(layout.size.width)) {
+                row.copy_from_slice(&whole[range]);
+            }
+            return Ok(());
+        }
+        let start = venus::locate(&file, export_of(kind), 0)? + u64::from(layout.offset);
+        for (y, row) in (u64::from(area.y)..).zip(rows) {
+            let offset =
+                start + y * u64::from(layout.stride) + u64::from(area.x) * u64::from(PIXEL_BYTES);
+            file.read_exact_at(bytemuck::cast_slice_mut(row), offset)
+                .map_err(RenderError::failed)?;
+        }
+        Ok(())
+    }
+
+    fn export(&mut self, resource: u32) -> Option<DmaBuf> {
+        if !self.is_gpu {
+            return None;
+        }
+        self.rutabaga.force_ctx_0();
+        // SAFETY: `self` is not `Send`, so this thread has started virglrenderer. It has just made its
+        // own context current.
+        match unsafe { export(resource) } {
+            Ok(ExportedTexture { fd, width, height, stride, fourcc, modifier, y_0_top }) => {
+                let size = Size::new(width, height);
+                Some(DmaBuf { fd: Fd(fd), size, stride, fourcc, modifier, y_0_top })
+            }
+            Err(cause) => {
+                warn!("resource {resource} goes to the window as pixels: {cause}");
+                None
+            }
+        }
+    }
+
+    fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()> {
+        let (flags, ctx_id, ring_idx) = match timeline {
+            Timeline::Global => (0, 0, 0),
+            Timeline::Ring { context, ring } => (RUTABAGA_FLAG_INFO_RING_IDX, context, ring),
+        };
+        let fence = RutabagaFence {
+            flags: flags | RUTABAGA_FLAG_FENCE,
+            fence_id: id.into(),
+            ctx_id,
+            ring_idx,
+        };
+        Ok(self.rutabaga.create_fence(fence)?)
+    }
+
+    fn poll_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.poll_fd.as_ref().map(AsFd::as_fd)
+    }
+
+    fn poll(&mut self) {
+        self.rutabaga.event_poll();
+    }
+}
