@@ -17,11 +17,11 @@ use virtgpud_net::{
 };
 
 pub const FOLDER_VARIABLE: &str = "VIRTGPUD_LIST_DIR";
-/// Root's, and that of the group `virtgpud` once the package has made it.
+/// The folder for root's VMs, and for those of the group `virtgpud` once the package has made it.
 const HOST_FOLDER: &str = "/run/virtgpud-vms";
 const SUFFIX: &str = ".sock";
 
-/// A name goes into paths, so it must not lead out of their folder.
+/// Checks a VM's name. It goes into paths, so it must not lead out of their folder.
 pub fn parse_name(name: &str) -> Result<String, String> {
     if name.is_empty()
         || name.starts_with('.')
@@ -50,7 +50,8 @@ pub fn folders() -> Vec<PathBuf> {
     folders.into_iter().flatten().collect()
 }
 
-/// Another user can make this one at any time when it is missing.
+/// The folder of a user who has no other. While it is missing, any other user could make it, so it
+/// is trusted only if it is our own.
 fn last_resort() -> PathBuf {
     format!("/tmp/virtgpud-vms-{}", geteuid().as_raw()).into()
 }
@@ -63,6 +64,7 @@ fn socket_in(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("{name}{SUFFIX}"))
 }
 
+/// Makes a folder of the list, for this user alone, unless it exists.
 pub fn make(folder: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.with_context(|| format!("cannot make {}; set {FOLDER_VARIABLE}", folder.display()))
@@ -105,13 +107,14 @@ pub fn announce(name: &str, files: &mut SocketFiles) -> Result<BoundSocket> {
     }
 }
 
-/// Where that VM is, or else where it would appear.
+/// The socket of the VM with this name, or else the path at which it would appear.
 pub fn socket_of(name: &str) -> PathBuf {
     let folders = folders();
     find(&folders, name)
         .unwrap_or_else(|| socket_in(folders.first().map_or(HOST_FOLDER.as_ref(), |it| it), name))
 }
 
+/// The socket of the live backend with this name, in the first of `folders` that has one.
 pub fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
     let name = parse_name(name).ok()?;
     let is_there = |socket: &PathBuf| {
@@ -134,6 +137,7 @@ pub fn is_dead(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
 }
 
+/// The error for a name that no running VM has.
 pub fn missing(name: &str) -> anyhow::Error {
     anyhow!("no VM named {name} is running; `virtgpud list` shows those that are")
 }

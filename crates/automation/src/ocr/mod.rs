@@ -15,6 +15,8 @@ pub use self::tesseract::{SUBCOMMAND, Tesseract, run_confined};
 /// Tesseract's modes of splitting a page: for scattered labels, and for a terminal's lines.
 const SPARSE_TEXT: &str = "11";
 const TEXT_BLOCK: &str = "6";
+/// In Tesseract's table, the first field of a row that is a single word.
+const WORD_LEVEL: &str = "5";
 /// Each row is `(reduction, [(enlargement, mode)])`. The readings are tried in order, until one finds
 /// the text standing alone. Only large letters need the screen made smaller first.
 const READINGS: [(u32, &[(u32, &str)]); 3] = [
@@ -64,13 +66,14 @@ fn places(matches: Vec<Match>) -> Vec<Rect> {
 fn words(table: &str, to_screen: impl Fn(u32) -> u32) -> Vec<Word> {
     let word = |row: &str| {
         let fields: Vec<_> = row.split('\t').collect();
-        let ["5", .., left, top, width, height, _confidence, text] = fields[..] else {
+        let [WORD_LEVEL, .., left, top, width, height, _confidence, text] = fields[..] else {
             return None;
         };
         let [left, top, width, height] = [left, top, width, height]
             .map(|number| number.parse::<u16>().ok().map(|it| to_screen(it.into())));
         let place = Rect::new(left?, top?, width?, height?);
-        Some(Word { text: text.trim().into(), place }).filter(|word| !word.text.is_empty())
+        let text = text.trim();
+        (!text.is_empty()).then(|| Word { text: text.into(), place })
     };
     table.lines().filter_map(word).collect()
 }

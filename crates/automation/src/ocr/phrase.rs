@@ -5,19 +5,23 @@ use std::str::FromStr;
 
 use virtgpud_screen::Rect;
 
+/// A word that Tesseract has read, and its place on the screen.
 pub struct Word {
     pub text: String,
     pub place: Rect,
 }
 
+/// A text to look for: some words on one line.
 #[derive(Clone)]
 pub struct Phrase {
+    /// As the user wrote it.
     text: String,
-    plain: Vec<char>,
+    /// Its characters, as [`shapes`] reduces them.
+    shapes: Vec<char>,
 }
 
 /// The characters of a text without its spaces, with one stand-in for those that look alike.
-fn plain(text: &str) -> impl Iterator<Item = char> {
+fn shapes(text: &str) -> impl Iterator<Item = char> {
     let letters = text.chars().filter(|c| !c.is_whitespace()).flat_map(char::to_lowercase);
     letters.flat_map(|c| match c {
         'i' | '1' | '|' => std::iter::repeat_n('l', 1),
@@ -35,13 +39,15 @@ pub fn lines(mut words: Vec<Word>) -> Vec<Vec<Word>> {
     words.sort_by_key(|word| word.place.x);
     let mut lines: Vec<Vec<Word>> = Vec::new();
     for word in words {
-        let goes_on = |line: &&mut Vec<Word>| {
-            let (before, next) = (span(line), word.place);
+        let is_continued = |line: &&mut Vec<Word>| {
+            // A word continues a line if it shares most of its height, and the gap is small.
+            let before = span(line);
+            let next = word.place;
             let shared = before.bottom().min(next.bottom()).saturating_sub(before.y.max(next.y));
             2 * shared > before.height.min(next.height)
                 && next.x.saturating_sub(before.right()) <= 2 * before.height.max(next.height)
         };
-        match lines.iter_mut().rev().find(goes_on) {
+        match lines.iter_mut().rev().find(is_continued) {
             Some(line) => line.push(word),
             None => lines.push(vec![word]),
         }
@@ -59,11 +65,11 @@ impl FromStr for Phrase {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (text, plain) = (text.trim().to_owned(), plain(text).collect::<Vec<_>>());
-        match (plain.is_empty(), text.contains('\n')) {
-            (false, false) => Ok(Self { text, plain }),
-            _ => Err("expected some words on one line"),
+        let text = text.trim();
+        if text.is_empty() || text.contains('\n') {
+            return Err("expected some words on one line");
         }
+        Ok(Self { text: text.into(), shapes: shapes(text).collect() })
     }
 }
 
@@ -77,7 +83,7 @@ impl fmt::Display for Phrase {
 struct Letter {
     shape: char,
     place: Rect,
-    /// It goes on from the letter or digit before it.
+    /// This is a letter or digit, and so is the character before it in the same word.
     is_joined: bool,
     is_alphanumeric: bool,
 }
@@ -110,14 +116,16 @@ fn has_neighbour<'a>(
 fn letters(line: &[Word]) -> Vec<Letter> {
     let mut letters = Vec::new();
     for Word { text, place } in line {
-        let (count, mut was_letter) = (text.chars().count() as u32, false);
+        let count = text.chars().count() as u32;
+        let mut was_letter = false;
         for (index, character) in (0..).zip(text.chars()) {
             let edge = |index| place.x + place.width * index / count;
             let place = Rect { x: edge(index), width: edge(index + 1) - edge(index), ..*place };
             let is_letter = character.is_alphanumeric();
-            let is_joined = std::mem::replace(&mut was_letter, is_letter) && is_letter;
-            let shapes = plain(&character.to_string()).collect::<Vec<_>>();
-            letters.extend(shapes.into_iter().map(|shape| Letter {
+            let is_joined = was_letter && is_letter;
+            was_letter = is_letter;
+            let own_shapes = shapes(&character.to_string()).collect::<Vec<_>>();
+            letters.extend(own_shapes.into_iter().map(|shape| Letter {
                 shape,
                 place,
                 is_joined,
@@ -129,13 +137,14 @@ fn letters(line: &[Word]) -> Vec<Letter> {
 }
 
 impl Phrase {
-    /// It must begin and end where words do, so that `Save` is not found in `Saved`.
+    /// The places of this phrase in one line. A match must begin and end where words do, so that `Save` is not found in `Saved`.
     pub fn find_in(&self, line: &[Word]) -> Vec<Match> {
-        let (letters, length) = (letters(line), self.plain.len());
+        let letters = letters(line);
+        let length = self.shapes.len();
         let is_edge = |at: usize| letters.get(at).is_none_or(|letter| !letter.is_joined);
         let match_at = |(start, window): (usize, &[Letter])| {
             let end = start + length;
-            let is_same = window.iter().map(|letter| &letter.shape).eq(&self.plain);
+            let is_same = window.iter().map(|letter| &letter.shape).eq(&self.shapes);
             if !(is_same && is_edge(start) && is_edge(end)) {
                 return None;
             }
@@ -153,12 +162,12 @@ impl Phrase {
 
     /// The run of words that is most like it, if any is at all.
     pub fn nearest(&self, lines: &[Vec<Word>]) -> Option<String> {
-        let wanted: String = self.plain.iter().collect();
+        let wanted: String = self.shapes.iter().collect();
         let count = self.text.split_whitespace().count();
         let runs = lines.iter().flat_map(|line| line.windows(count.min(line.len())));
         let texts = runs.map(|run| run.iter().map(|it| &*it.text).collect::<Vec<_>>().join(" "));
         let scored = texts.map(|text| {
-            (strsim::normalized_levenshtein(&plain(&text).collect::<String>(), &wanted), text)
+            (strsim::normalized_levenshtein(&shapes(&text).collect::<String>(), &wanted), text)
         });
         scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
     }
