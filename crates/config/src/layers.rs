@@ -173,6 +173,18 @@ mod tests {
 
     use super::*;
 
+    /// Each option, with a value that is not its default.
+    const EVERY_FLAG: &str = "--resolution=800x600 --resolution=64x64 --heads=3 --exact-mode --replug \
+        --refresh-rate=30 --no-window --dmabuf --renderer=gpu --gpu=g --render-node=n \
+        --ignore-render-node --vms-per-gpu=2 --virgl --vulkan --no-vulkan --max-memory=1048577 \
+        --renderer-timeout=1m --keyboard-layout=us(dvorak) --head-layout=sway --type-delay=1500us \
+        --vnc=[::1]:5900 --web=unix:w --password-file=p --tls-cert=c --tls-key=k \
+        --web-token-file=t --web-origin=https://a.test:8443 --view-only --paste=immediate \
+        --clipboard=off --insecure --name=a --unlisted --control=c --socket-mode=660 \
+        --sandbox=off --config=f --socket-path=s --fd=3 --vfio-user=v --snapshots --vga-class \
+        --keyboard-socket=k --tablet-socket=t --mouse-socket=m --sound-socket=s --qmp=q \
+        --qmp-input=i --agent-socket=a --agent-vfio-user=b";
+
     fn parse(flags: &str) -> (Config, ArgMatches) {
         let command = Config::augment_args(Command::new("")).no_binary_name(true);
         let matches =
@@ -235,20 +247,26 @@ mod tests {
     }
 
     #[test]
+    fn every_key_means_what_its_flag_does() {
+        let source = Source { file: Path::new("vm.toml"), name: None };
+        for flag in EVERY_FLAG.split(' ') {
+            let (key, value) = match flag[2..].split_once('=') {
+                Some((key, text)) => (key, DeValue::String(text.into())),
+                None => (&flag[2..], DeValue::Boolean(true)),
+            };
+            let mut config = Config::default();
+            match set(&mut config, key, &value, source) {
+                Ok(()) => assert_eq!(config.to_arguments(), parse(flag).0.to_arguments()),
+                Err(complaint) => assert!(FLAG_ONLY.contains(&key), "{complaint}"),
+            }
+        }
+    }
+
+    #[test]
     fn every_option_survives_the_way_to_a_backend() {
-        let flags = "--resolution=800x600 --resolution=64x64 --heads=3 --exact-mode --replug \
-            --refresh-rate=30 --no-window --dmabuf --renderer=gpu --gpu=g --render-node=n \
-            --ignore-render-node --vms-per-gpu=2 --virgl --vulkan --no-vulkan --max-memory=1048577 \
-            --renderer-timeout=1m --keyboard-layout=us(dvorak) --head-layout=sway --type-delay=1500us \
-            --vnc=[::1]:5900 --web=unix:w --password-file=p --tls-cert=c --tls-key=k \
-            --web-token-file=t --web-origin=https://a.test:8443 --view-only --paste=immediate \
-            --clipboard=off --insecure --name=a --unlisted --control=c --socket-mode=660 \
-            --sandbox=off --config=f --socket-path=s --fd=3 --vfio-user=v --snapshots --vga-class \
-            --keyboard-socket=k --tablet-socket=t --mouse-socket=m --sound-socket=s --qmp=q \
-            --qmp-input=i --agent-socket=a --agent-vfio-user=b";
-        let (mut config, _) = parse(flags);
+        let (mut config, _) = parse(EVERY_FLAG);
         assert_eq!(config.keys_in_use().len(), config.fields().len(), "this test lacks an option");
-        let expected = flags.replace("--config=f ", "").replace("1500us", "1ms 500us");
+        let expected = EVERY_FLAG.replace("--config=f ", "").replace("1500us", "1ms 500us");
         assert_eq!(config.to_arguments()[2..].join(" ".as_ref()), *expected);
     }
 }
