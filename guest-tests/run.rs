@@ -374,7 +374,7 @@ fn the_best_device_of_qemu_11_is_chosen() {
     let place = Place::new();
     for (options, arguments, wanted) in [
         ("", "", "-device vhost-user-test-device-pci"),
-        ("--no-vulkan", "", "--vfio-user gpu.sock"),
+        ("--no-vulkan", "", "--vfio-user=gpu.sock"),
         ("", "-display gtk,gl=on", "-device vhost-user-vga"),
         ("--gpu-device vhost-user-gpu", "", "-device vhost-user-vga"),
     ] {

@@ -69,11 +69,11 @@ impl Image {
             Action::List => {
                 let rows = cache.list()?.into_iter().map(|image| {
                     let note =
-                        if image.is_current { "" } else { "made by another version of virtgpud" };
+                        if image.is_current { "" } else { "(made by another version of virtgpud)" };
                     let size = format!("{} MiB", image.bytes >> 20);
                     [image.name, size, image.suite, image.packages.join(","), note.into()]
                 });
-                super::print(super::table::format(["NAME", "SIZE", "SUITE", "PACKAGES", ""], rows))
+                super::print(super::table::align(rows))
             }
             Action::Remove { names, all } => {
                 let names = if all {

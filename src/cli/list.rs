@@ -44,7 +44,7 @@ impl List {
         if self.json {
             return print(serde_json::to_string_pretty(&rows)? + "\n");
         }
-        let titles = ["NAME", "KIND", "STATE", "SCREEN", "VIEWERS", "PID", "RENDERER", "CONTROL"];
+        let titles = ["NAME", "STATE", "SCREEN", "VIEWERS", "PID", "RENDERER", "KIND", "CONTROL"];
         print(table::format(titles, rows.into_iter().map(cells)))
     }
 }
@@ -56,12 +56,12 @@ fn cells(row: Row) -> [String; 8] {
     let Summary { state, renderer, gpu, size, viewers, .. } = row.summary;
     [
         or_dash(row.name),
-        row.kind.into(),
         <&str>::from(state).into(),
         or_dash(size),
         or_dash(viewers),
         or_dash(row.pid),
         or_dash(gpu.or(renderer)),
+        row.kind.into(),
         or_dash(row.control),
     ]
 }

@@ -1,12 +1,17 @@
 //! Tables for a terminal.
 
-/// The cells may hold other people's text, which must not control the terminal.
+/// Lays out `rows` under a line of titles.
 pub fn format<const N: usize>(
     titles: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows = rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, "?")));
-    let rows: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    align(std::iter::once(titles.map(String::from)).chain(rows))
+}
+
+/// Lays out `rows` in columns. The cells may hold other people's text, so control characters are replaced.
+pub fn align<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let make_safe = |cell: String| cell.replace(char::is_control, "?");
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(make_safe)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
     let line = |row: &[String; N]| {

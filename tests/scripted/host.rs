@@ -89,10 +89,7 @@ fn images_are_listed_and_removed() {
     );
     cache.output("build");
     let list = cache.output("list");
-    assert!(
-        list.starts_with("default-") && list.ends_with("MiB  trixie           g++,xterm\n"),
-        "{list}"
-    );
+    assert!(list.starts_with("default-") && list.ends_with("MiB  trixie  g++,xterm\n"), "{list}");
     for arguments in [
         "build --package=--setup-hook=x",
         "build --package ../x",
@@ -133,16 +130,15 @@ fn doctor_passes_here_and_gives_cures_elsewhere() {
 
 #[test]
 fn completions_and_man_pages_cover_the_subcommands() {
-    let script = stdout(virtgpud().args(["completions", "bash"]).output().unwrap());
-    let complete = format!(
-        "{script}\nCOMP_WORDS=(virtgpud run --host); COMP_CWORD=2; _virtgpud virtgpud --host run; echo ${{COMPREPLY[@]}}"
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("completions");
+    fs::write(&script, stdout(virtgpud().args(["completions", "bash"]).output().unwrap())).unwrap();
+    let complete = r#". "$0"; COMP_WORDS=(virtgpud run --host); COMP_CWORD=2; _virtgpud virtgpud --host run; echo ${COMPREPLY[@]}"#;
     assert_eq!(
-        stdout(Command::new("bash").args(["-c", &complete]).output().unwrap()),
+        stdout(Command::new("bash").args(["-c", complete]).arg(script).output().unwrap()),
         "--host-root\n"
     );
 
-    let folder = tempfile::tempdir().unwrap();
     stdout(virtgpud().arg("man").arg(folder.path()).output().unwrap());
     assert!(fs::read_to_string(folder.path().join("virtgpud-run.1")).unwrap().contains("kmscube"));
     assert!(stdout(virtgpud().arg("man").output().unwrap()).contains(".TH virtgpud 1"));

@@ -67,7 +67,7 @@ fn the_live_ones_are_listed_and_reached_by_name() {
     let pid = shown.process.0.id().to_string();
     assert_eq!(
         table.lines().nth(1).unwrap().split_whitespace().take(8).collect::<Vec<_>>(),
-        ["größe", "1", "vm", "running", "200x100", "0", &pid, "2d"]
+        ["größe", "1", "running", "200x100", "0", &pid, "2d", "vm"]
     );
     for arguments in [&["status"][..], &["key", "a"], &["log"], &["stop"]] {
         let complaint = stderr(run(list, &[arguments, &["--name=killed"]].concat()), 1);

@@ -67,6 +67,8 @@ pub enum ErrorCode {
     /// A file came without a `Content-Length`.
     LengthRequired,
     BodyTooLarge,
+    /// A route that takes JSON was sent a body of another `Content-Type`.
+    WrongContentType,
     /// The body is JSON, but its fields are not the ones that the route takes.
     InvalidFields,
     /// A gateway limits how often the caller may do this.
@@ -116,6 +118,7 @@ impl ErrorCode {
             | Self::NoQmp => StatusCode::CONFLICT,
             Self::LengthRequired => StatusCode::LENGTH_REQUIRED,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::WrongContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::InvalidFields => StatusCode::UNPROCESSABLE_ENTITY,
             Self::RateLimited | Self::TooManyConsoles => StatusCode::TOO_MANY_REQUESTS,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
@@ -151,6 +154,7 @@ impl ApiError {
     fn rejected(status: StatusCode, message: String) -> Self {
         let code = match status {
             StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::BodyTooLarge,
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => ErrorCode::WrongContentType,
             StatusCode::UNPROCESSABLE_ENTITY => ErrorCode::InvalidFields,
             _ if status.is_server_error() => ErrorCode::Internal,
             _ => ErrorCode::BadRequest,

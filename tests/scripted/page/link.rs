@@ -95,6 +95,8 @@ fn it_reconnects_to_a_restarted_backend_and_asks_once_if_the_token_is_new() {
     let mut browser = Browser::open(first.status()["web"].as_str().unwrap());
     browser.wait_for(&screen());
     assert!(!browser.download("#save").0.contains("stale"));
+    // A console outlives a killed supervisor by a moment, in which it could tell the page of a stop.
+    signal(first.child("console"), Signal::STOP);
     drop(first);
     browser.wait_for_text("virtgpud does not answer. Reconnecting");
     browser.click("#save");
