@@ -37,14 +37,15 @@ impl Doctor {
         let kvm = kvm::open()
             .map(|_| "works".into())
             .map_err(|reason| format!("guests will be emulated, and slow: {reason}"));
+        let qemu = QemuProgram::new(&self.qemu.path);
         let renderer = start_renderer().await;
         // Each check has its name, whether guests cannot run without it, and its finding.
         let checks = [
-            ("QEMU", true, check_qemu(&self.qemu.path).await),
+            ("QEMU", true, check_qemu(&qemu).await),
             ("KVM", false, kvm),
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
             ("GPUs", false, check_gpus()),
-            ("Vulkan", false, check_vulkan(renderer, &self.qemu.path).await),
+            ("Vulkan", false, check_vulkan(renderer, &qemu).await),
             ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
             ("namespaces", true, check_namespaces()),
@@ -83,10 +84,9 @@ fn output_of(program: impl AsRef<OsStr>, arguments: &[&str], package: &str) -> F
     }
 }
 
-async fn check_qemu(path: &OsStr) -> Finding {
-    let output = output_of(path, &["--version"], ARCH.qemu_package)?;
+async fn check_qemu(qemu: &QemuProgram<'_>) -> Finding {
+    let output = output_of(qemu.path, &["--version"], ARCH.qemu_package)?;
     let version = output.lines().next().unwrap_or_default();
-    let qemu = QemuProgram::new(path);
     for device in QEMU_DEVICES {
         if !qemu.has_driver(device).await.map_err(|error| format!("{error:#}"))? {
             return Err(format!(
@@ -124,11 +124,11 @@ fn check_gpus() -> Finding {
     })
 }
 
-async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &OsStr) -> Finding {
+async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &QemuProgram<'_>) -> Finding {
     let renderer = renderer.map_err(|_| "3D does not work")?;
     let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
-    match QemuProgram::new(qemu).choose_gpu(required).await {
+    match qemu.choose_gpu(required).await {
         Ok(_) => Ok(device),
         Err(problem) => Err(format!("works on {device}, but {problem}")),
     }

@@ -56,7 +56,7 @@ use self::target::{HeadTarget, Target};
 
 /// A GPU and a screen for virtual machines, also on hosts that have neither
 #[derive(Parser)]
-#[command(name = "virtgpud", version, arg_required_else_help = true)]
+#[command(name = "virtgpud", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -119,7 +119,7 @@ impl Command {
             Self::Exec(command) => return in_guest(command.run()),
             Self::Shell(command) => return in_guest(command.run()),
             Self::Qemu(command) => return block_on(command.run(matches)),
-            Self::Serve(command) => serve::run(command.into_config(matches)?),
+            Self::Serve(command) => return command.run(matches),
             Self::Log(command) => block_on(command.run()),
             Self::Stop(command) => block_on(command.run()),
             Self::List(command) => block_on(command.run()),
@@ -199,22 +199,21 @@ fn dispatch() -> Result<u8> {
     // Where we have run ourselves as `THIS_PROGRAM`, the kernel has named the process `exe`.
     rustix::thread::set_name(c"virtgpud")?;
     virtgpud_base::logging::init();
-    let matches = program().get_matches_from(with_implied_command(std::env::args_os().collect())?);
+    let matches = program().get_matches_from(with_implied_command(std::env::args_os().collect()));
     let (_, command_matches) = matches.subcommand().context("no command is given")?;
     Cli::from_arg_matches(&matches)?.command.run(command_matches)
 }
 
 /// Inserts `serve` where it is implied: before a backend's options, since libvirt knows no command,
-/// and where there are no arguments but a config file says where the VMM is.
-fn with_implied_command(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
-    let is_serve = match arguments.get(1).map(|first| first.to_string_lossy()) {
-        Some(first) => first.starts_with("--") && first != "--help" && first != "--version",
-        None => serve::config_file_names_a_vmm()?,
-    };
+/// and where there are no arguments at all.
+fn with_implied_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let first = arguments.get(1).map(|first| first.to_string_lossy());
+    let is_serve = first
+        .is_none_or(|first| first.starts_with("--") && first != "--help" && first != "--version");
     if is_serve {
         arguments.insert(1, "serve".into());
     }
-    Ok(arguments)
+    arguments
 }
 
 /// Writes a result to stdout. A reader that has left, such as `head`, is no failure.

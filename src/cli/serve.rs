@@ -44,8 +44,21 @@ pub struct Serve {
 }
 
 impl Serve {
+    /// Runs the backend, and returns the exit status.
+    pub fn run(self, matches: &ArgMatches) -> Result<u8> {
+        let config = self.into_config(matches)?;
+        let connections = &config.connections;
+        let names_vmm = connections.socket_path.is_some() || connections.vfio_user.is_some();
+        // A bare `virtgpud` is a backend only if a default config file describes one.
+        if !names_vmm && std::env::args_os().len() == 1 {
+            eprint!("{}", super::program().render_help());
+            return Ok(2);
+        }
+        serve(config).map(|()| 0)
+    }
+
     /// The flags, merged with the config files.
-    pub fn into_config(self, matches: &ArgMatches) -> Result<Config> {
+    fn into_config(self, matches: &ArgMatches) -> Result<Config> {
         let mut options = self.options;
         let name = &mut options.vm.general.name;
         if name.is_none() {
@@ -56,16 +69,8 @@ impl Serve {
     }
 }
 
-/// Whether the default config files alone describe a backend.
-pub fn config_file_names_a_vmm() -> Result<bool> {
-    let mut config = Config::default();
-    config.vm.general.name = vm_name::discover();
-    config.add_files(&Config::default_files(), &ArgMatches::default())?;
-    Ok(config.connections.socket_path.is_some() || config.connections.vfio_user.is_some())
-}
-
 /// Serves until a signal, or until the only VMM has left.
-pub fn run(config: Config) -> Result<()> {
+fn serve(config: Config) -> Result<()> {
     let general = config.vm.general.clone();
     let settings = settings(config)?;
     let _marker = (!general.unlisted).then(|| {

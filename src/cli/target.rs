@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use axum::http::Method;
 use clap::Args;
 use virtgpud_config::file::Mistake;
-use virtgpud_control::Client;
 use virtgpud_control::list::parse_name;
+use virtgpud_control::{Client, head_route};
 use virtgpud_launch::Guest;
 use virtgpud_launch::running::{self, RunningVm};
 
@@ -98,7 +98,7 @@ pub struct HeadTarget {
 impl HeadTarget {
     /// The path of one of the head's routes in the control API.
     pub fn route(&self, name: &str) -> String {
-        format!("/v1/heads/{}/{name}", self.head)
+        head_route(self.head, name)
     }
 
     pub async fn post(&self, route: &str, body: &impl serde::Serialize) -> Result<()> {

@@ -33,7 +33,7 @@ fn curl(backend: &Backend, method: &str, path: &str, body: &Value) -> (String, V
 }
 
 /// The HTTP status and the error code of a request that fails, such as `409 no-picture`.
-fn refusal(backend: &Backend, method: &str, path: &str, body: &Value) -> String {
+pub fn refusal(backend: &Backend, method: &str, path: &str, body: &Value) -> String {
     let (status, answer) = curl(backend, method, path, body);
     let answer: Value = serde_json::from_slice(&answer).unwrap();
     assert!(answer["error"].is_string(), "{answer}");
@@ -212,15 +212,15 @@ fn each_cause_at_the_agent_has_its_code() {
 fn a_gateway_gives_codes_too() {
     let gateway = Gateway::start("");
     gateway.log_in("ann", "--control build");
-    for (answer, status, code) in [
-        (gateway.get("nobody", "api/machines"), 401, "not-logged-in"),
-        (gateway.try_password("nobody", "ann", "a wrong one"), 401, "wrong-password"),
-        (gateway.get("ann", "m/other/about"), 403, "forbidden"),
-        (gateway.get("ann", "m/build/about"), 404, "no-such-machine"),
-        (gateway.get("ann", "s/unknown/about"), 403, "access-ended"),
-        (gateway.request("ann", "api/shares/none", &["-X", "DELETE"]), 404, "no-such-link"),
+    for (answer, expected) in [
+        (gateway.get("nobody", "api/machines"), "401 not-logged-in"),
+        (gateway.try_password("nobody", "ann", "a wrong one"), "401 wrong-password"),
+        (gateway.get("ann", "m/other/about"), "403 forbidden"),
+        (gateway.get("ann", "m/build/about"), "404 no-such-machine"),
+        (gateway.get("ann", "s/unknown/about"), "403 access-ended"),
+        (gateway.request("ann", "api/shares/none", &["-X", "DELETE"]), "404 no-such-link"),
     ] {
-        assert_eq!((answer.status, &answer.json()["code"]), (status, &json!(code)));
+        assert_eq!(answer.refusal(), expected);
     }
 }
 

@@ -53,7 +53,13 @@ pub fn wait_until_stalled(backend: &Backend) {
 fn check_stale(backend: &Backend, picture: &Picture) {
     let output = backend.run(&["screenshot", "-"]);
     Picture::from_png(&output.stdout).equals(picture).unwrap();
+    std::fs::write(backend.path("stale.png"), &output.stdout).unwrap();
     assert!(stderr(output, 1).contains("stale"));
+    let body = serde_json::json!({ "@": "stale.png" });
+    assert_eq!(
+        crate::api::refusal(backend, "post", "/v1/heads/0/find", &body),
+        "503 stale-picture"
+    );
 }
 
 #[test]

@@ -28,6 +28,12 @@ impl Answer {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("{}", self.text()))
     }
 
+    /// The HTTP status and the error code of a request that has failed, such as `403 forbidden`.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        format!("{} {}", self.status, self.json()["code"].as_str().unwrap())
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }

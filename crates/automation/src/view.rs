@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use virtgpud_base::files::read_bytes;
 use virtgpud_control::limits::MAX_REFERENCE_BYTES;
 use virtgpud_control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer, WaitQuery};
-use virtgpud_control::{ApiError, Client, ErrorCode, STALE};
+use virtgpud_control::{ApiError, Client, ErrorCode, STALE, head_route};
 use virtgpud_screen::{Rect, png};
 
 use crate::limits::TEXT_POLL;
@@ -71,7 +71,8 @@ impl Miss {
         Self { reason: reason.into(), ..Self::default() }
     }
 
-    /// The error of a wait that has ended with this miss.
+    /// The error of a wait that has ended with this miss. The Python package knows it by its first
+    /// words, since every failure of a command has the exit status 1.
     pub fn into_timeout(self, timeout: Duration) -> Error {
         anyhow!("timed out after {timeout:?}: {}", self.reason)
     }
@@ -142,7 +143,7 @@ impl View {
             tolerance: self.tolerance,
             max_pixels: self.max_pixels,
         })?;
-        let route = format!("/v1/heads/{}/wait?{query}", self.head);
+        let route = head_route(self.head, &format!("wait?{query}"));
         let answer = self.client.call(Method::POST, &route, reference.to_vec(), timeout).await?;
         let answer: WaitAnswer = serde_json::from_slice(&answer)?;
         if answer.met {
@@ -177,7 +178,7 @@ impl View {
             tolerance: self.tolerance,
             max_pixels: self.max_pixels,
         })?;
-        let route = format!("/v1/heads/{}/find?{query}", self.head);
+        let route = head_route(self.head, &format!("find?{query}"));
         let png = reference.png.clone();
         let answer = self.client.call(Method::POST, &route, png, Duration::ZERO).await?;
         let answer: FindAnswer = serde_json::from_slice(&answer)?;

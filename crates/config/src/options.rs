@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use clap::{Args, Command, FromArgMatches};
 use virtgpud_control::list::parse_name;
@@ -279,8 +280,11 @@ impl RemoteOptions {
 impl Default for Config {
     /// The options of a backend that has been given no flag, no variable and no file.
     fn default() -> Self {
-        let flags = Self::augment_args(Command::new("")).mut_args(|flag| flag.env(None));
-        Self::from_arg_matches(&flags.get_matches_from([""])).expect("every default is valid")
+        static DEFAULTS: LazyLock<Config> = LazyLock::new(|| {
+            let flags = Config::augment_args(Command::new("")).mut_args(|flag| flag.env(None));
+            Config::from_arg_matches(&flags.get_matches_from([""])).expect("every default is valid")
+        });
+        DEFAULTS.clone()
     }
 }
 

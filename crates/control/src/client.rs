@@ -24,6 +24,11 @@ use virtgpud_base::limits::CHILD_POLL;
 use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
 use crate::{STALE_HEADER, Status, error, list};
 
+/// The path of one of a head's routes. `route` may end in a query, as in `screenshot?cursor=true`.
+pub fn head_route(head: usize, route: &str) -> String {
+    format!("/v1/heads/{head}/{route}")
+}
+
 /// A client of one backend. It makes a new connection for each request.
 ///
 /// When the backend refuses a request, the error downcasts to an [`ApiError`](crate::ApiError),
@@ -85,7 +90,7 @@ impl Client {
 
     /// A PNG of what `head` shows, and whether that picture is stale.
     pub async fn screenshot(&self, head: usize, cursor: bool) -> Result<(Bytes, bool)> {
-        let path = format!("/v1/heads/{head}/screenshot?cursor={cursor}");
+        let path = head_route(head, &format!("screenshot?cursor={cursor}"));
         self.with_deadline(Duration::ZERO, async {
             let response = self.send(Method::GET, &path, Vec::new()).await?;
             let is_stale = response.headers().contains_key(STALE_HEADER);

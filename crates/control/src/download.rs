@@ -114,7 +114,8 @@ pub struct Download {
 impl Download {
     /// Asks the backend to record `head`.
     pub async fn start(client: &Client, head: usize, query: &RecordQuery) -> Result<Self> {
-        let path = format!("/v1/heads/{head}/recordings?{}", serde_urlencoded::to_string(query)?);
+        let query = serde_urlencoded::to_string(query)?;
+        let path = crate::head_route(head, &format!("recordings?{query}"));
         let response = client.send(Method::POST, &path, Vec::new());
         let response = client.with_deadline(Duration::ZERO, response).await?;
         let location = response

@@ -16,7 +16,7 @@ mod status;
 mod status_text;
 mod summary;
 
-pub use self::client::Client;
+pub use self::client::{Client, head_route};
 pub use self::download::{Download, Sink};
 pub use self::error::{ApiError, ErrorCode};
 pub use self::metrics::Metrics;

@@ -29,7 +29,7 @@ impl DesktopDevices {
 
 /// An installed QEMU. Each question is put to it only when the answer matters, and then once.
 pub struct QemuProgram<'a> {
-    path: &'a OsStr,
+    pub path: &'a OsStr,
     device_list: OnceCell<String>,
     version_text: OnceCell<String>,
 }

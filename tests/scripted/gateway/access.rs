@@ -244,8 +244,8 @@ fn requests_from_other_sites_are_refused() {
     assert_eq!(
         gateway
             .request("", "api/login", &["-d", r#"{"user": "alice", "password": "correct horse"}"#])
-            .status,
-        415
+            .refusal(),
+        "415 wrong-content-type"
     );
     let cookie = gateway.try_password("", "alice", crate::support::PASSWORD).headers;
     assert!(

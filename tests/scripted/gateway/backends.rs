@@ -41,6 +41,7 @@ fn one_is_reached_over_tls_and_its_token_stays_at_the_gateway() {
     ];
     let gateway = Gateway::start(&machines.map(machine).concat());
     gateway.log_in("alice", "--may-control *");
+    assert_eq!(gateway.get("alice", "m/impostor/clipboard").refusal(), "502 machine-unreachable");
     let mut browser = Browser::start();
     browser.log_in(&gateway.url(), "alice");
     browser.wait_for_text("refused the gateway's token");

@@ -85,5 +85,8 @@ fn its_holder_cannot_fill_the_audit_log() {
     let answers = stdout(Command::new("curl").args(["-sS", "-XPOST", &uploads]).output().unwrap());
     assert!(answers.matches("too often").count() > 7900);
     assert!(fs::metadata(gateway.path("state/audit.log")).unwrap().len() < 1 << 20);
-    assert_eq!(gateway.request("alice", "m/vm/files?name=a", &["-XPOST"]).status, 501);
+    assert_eq!(
+        gateway.request("alice", "m/vm/files?name=a", &["-XPOST"]).refusal(),
+        "501 not-implemented"
+    );
 }

@@ -14,8 +14,8 @@ fn a_strangers_guesses_lock_nobody_out() {
     let guess = || {
         while !is_over.load(Relaxed) {
             let options = ["--json", r#"{"user": "alice", "password": "a wrong guess"}"#];
-            let status = gateway.request("stranger", "api/login", &options).status;
-            is_crowded.fetch_or(status == 429, Relaxed);
+            let refusal = gateway.request("stranger", "api/login", &options).refusal();
+            is_crowded.fetch_or(refusal == "429 rate-limited", Relaxed);
         }
     };
     let statuses = std::thread::scope(|scope| {

@@ -117,11 +117,7 @@ impl<'de, T: ValueEnum> Deserialize<'de> for Choice<T> {
             toml::Value::Integer(number) => number.to_string(),
             _ => String::new(),
         };
-        T::from_str(text.trim(), true).map(Self).map_err(|_| {
-            let values = T::value_variants().iter().filter_map(T::to_possible_value);
-            let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-            de::Error::custom(format!("expected one of {}", names.join(", ")))
-        })
+        values::choice(text.trim()).map(Self).map_err(de::Error::custom)
     }
 }
 
