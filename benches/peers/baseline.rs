@@ -5,15 +5,18 @@ use std::process::Command;
 
 use crate::flip::{self, Change, Flipper};
 use crate::glmark::{self, Subject};
-use crate::meter::{beat, pss_mebibytes};
+use crate::meter::{beat, milliseconds, pss_mebibytes};
 use crate::report::{Report, Samples, Target, in_turn};
 use crate::screens::{self, Screen};
-use crate::support::Backend;
+use crate::support::{Backend, stdout};
 use crate::tight::{TIGHT, TightViewer};
 use crate::vmm::{Flavour, Vm};
-use crate::{crowd, remote};
+use crate::{crowd, large, remote};
 
 const PEER: &str = "the baseline";
+/// How much worse than the baseline a cost, and a rate, may be.
+const COST: Target = Target::AtMost(1.03);
+const RATE: Target = Target::AtLeast(0.97);
 
 /// The PSS before a VMM has come, and the most with a viewer of a moving 1080p screen.
 fn memory(backend: Backend) -> [f64; 2] {
@@ -45,46 +48,75 @@ fn start(program: &OsString, options: &str) -> Backend {
         .ready("waiting for a VMM")
 }
 
-/// Reports the first figures of both programs, without a verdict.
-fn list<const FIGURES: usize>(
+/// Compares the first figures of both programs, which have these names.
+fn compare<const FIGURES: usize>(
     report: &mut Report,
-    names: &[&str],
+    names: &[impl AsRef<str>],
     [ours, theirs]: [[Samples; FIGURES]; 2],
+    target: Target,
 ) {
     for (name, (ours, theirs)) in names.iter().zip(ours.iter().zip(&theirs)) {
-        report.figure(name, ours, None);
-        report.figure("The same for the baseline", theirs, None);
+        report.compare(name.as_ref(), ours, (PEER, theirs), target);
     }
+}
+
+/// Milliseconds from a backend's start until it listens, and for the whole of `virtgpud status`.
+fn start_and_ask(program: &OsString) -> [f64; 2] {
+    let mut backend = None;
+    let starting = milliseconds(|| backend = Some(start(program, "--renderer software")));
+    let mut status = Command::new(program);
+    status.args(["status", "--control"]).arg(backend.as_ref().unwrap().path("control.sock"));
+    let asking = (0..9).map(|_| milliseconds(|| drop(stdout(status.output().unwrap()))));
+    [starting, Samples(asking.collect()).median()]
 }
 
 pub fn measure_2d(report: &mut Report) {
     let Some(programs) = programs() else { return };
     let programs = programs.each_ref();
     let both = in_turn(3, programs, |it| memory(start(it, screens::OPTIONS)));
-    list(report, &["PSS: no VMM, MiB", "PSS: 1080p in motion, one viewer, MiB"], both);
+    compare(report, &["PSS: no VMM, MiB", "PSS: 1080p in motion, one viewer, MiB"], both, COST);
+    let both = in_turn(21, programs, start_and_ask);
+    compare(report, &["Start to listening, software 3D, ms", "`virtgpud status`, ms"], both, COST);
     let both = in_turn(5, programs, |it| remote::latency(Screen::of(start(it, screens::OPTIONS))));
-    list(report, &["Small flush to a viewer, ms"], both);
-    let both = in_turn(1, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
-    list(report, &["Beside 8 viewers: pointer event, ms", "Beside 8 viewers: API call, ms"], both);
+    compare(report, &["Small flush to a viewer, ms"], both, COST);
+    let both = in_turn(3, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
+    compare(
+        report,
+        &["Beside 8 viewers: pointer event, ms", "Beside 8 viewers: API call, ms"],
+        both,
+        COST,
+    );
     for (change, name) in [(Change::Patch, "64x64"), (Change::All, "all")] {
         let flip = |it| flip::run(start(it, "--resolution 1920x1080"), (1920, 1080), change, 60);
-        let [ours, theirs] = in_turn(11, programs, flip);
-        for (index, figure) in ["CPU", "guest's wait"].into_iter().enumerate() {
-            let work = format!("Flip, {name} changed: {figure}, ms");
-            report.compare(&work, &ours[index], (PEER, &theirs[index]), Target::AtMost(1.05));
-        }
+        let names = ["CPU", "guest's wait"].map(|it| format!("Flip, {name} changed: {it}, ms"));
+        compare(report, &names, in_turn(11, programs, flip), COST);
     }
+}
+
+pub fn measure_encoding(report: &mut Report) {
+    let Some(programs) = programs() else { return };
+    let programs = programs.each_ref();
+    let scenarios =
+        [("typing", remote::typing()), ("scrolling", remote::scrolling()), ("3D", remote::scene())];
+    for (name, scenario) in scenarios {
+        let play = |it| remote::play(Screen::of(start(it, screens::OPTIONS)), &scenario);
+        let names = ["CPU a frame, ms", "KiB a frame"].map(|it| format!("Tight, {name}: {it}"));
+        compare(report, &names, in_turn(5, programs, play), COST);
+    }
+    let pictures = large::pictures();
+    let both = in_turn(5, programs, |it| large::frame_rates(start(it, large::OPTIONS), &pictures));
+    let names = large::ENCODINGS.map(|it| format!("4K in motion, {it}: frames a second"));
+    compare(report, &names, both, RATE);
 }
 
 pub fn measure_3d(report: &mut Report) {
     let Some(programs) = programs() else { return };
     let score = |it| glmark::in_guest(start(it, glmark::OPTIONS), Subject::Window);
-    let [[ours, _], [theirs, _]] = in_turn(5, programs.each_ref(), score);
-    report.compare("glmark2, frames to QEMU", &ours, (PEER, &theirs), Target::AtLeast(0.95));
+    compare(report, &["glmark2, frames to QEMU"], in_turn(5, programs.each_ref(), score), RATE);
 }
 
 pub fn measure_boot(report: &mut Report) {
     let Some(programs) = programs() else { return };
     let both = crate::boot::times(programs.each_ref().map(OsString::as_os_str));
-    list(report, &["`run -- true`, s", "What `--desktop wayland` adds, s"], both);
+    compare(report, &["`run -- true`, s", "What `--desktop wayland` adds, s"], both, COST);
 }

@@ -9,11 +9,14 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::frames;
 use crate::meter::{beat, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
-use crate::support::{Picture, Process, stdout, wait_until};
+use crate::support::{Backend, Picture, Process, stdout, wait_until};
 use crate::tight::{H264, TIGHT, TightViewer, ZRLE};
-use crate::vmm::Vm;
 use crate::vmm::command::{BGRX, create_2d, transfer_2d};
+use crate::vmm::{Flavour, Vm};
 
+pub const OPTIONS: &str = "--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0 --insecure";
+/// The encodings of [`frame_rates`], in its order.
+pub const ENCODINGS: [&str; 3] = ["JPEG", "ZRLE", "H.264"];
 const UHD: (u32, u32) = (3840, 2160);
 const PICTURES: u32 = 8;
 const ROUND: Duration = Duration::from_secs(3);
@@ -51,9 +54,8 @@ fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> T {
 }
 
 /// Frames a second in each encoding. The guest and the viewer share the backend's cores.
-fn frame_rates(pictures: &[Picture]) -> [f64; 3] {
-    let (backend, mut vm) =
-        Vm::start("--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0 --insecure");
+pub fn frame_rates(backend: Backend, pictures: &[Picture]) -> [f64; 3] {
+    let mut vm = Vm::connect(&backend, Flavour::Qemu);
     (1..).zip(pictures).for_each(|(resource, picture)| upload(&mut vm, resource, picture));
     // Back by other pictures. Two flips can reach the viewer as one, which must still be a change.
     let mut to_and_fro = (1..PICTURES).step_by(2).chain((2..=PICTURES).rev().step_by(2)).cycle();
@@ -89,16 +91,20 @@ fn bare_rate(picture: &Picture, threads: usize) -> f64 {
     (20 * threads) as f64 / time * 1000.0
 }
 
-pub fn measure_cores(report: &mut Report) {
+/// A 3D scene in motion, at 4K.
+pub fn pictures() -> Vec<Picture> {
     let scene = frames::scene();
-    let pictures: Vec<_> = (0..PICTURES)
-        .map(|index| repeated(&scene[index as usize], UHD, 6 * index, 2 * index))
-        .collect();
+    (0..PICTURES).map(|index| repeated(&scene[index as usize], UHD, 6 * index, 2 * index)).collect()
+}
+
+pub fn measure_cores(report: &mut Report) {
+    let pictures = pictures();
     let [two, one] = in_turn(3, [2, 1], |cores| {
-        let [jpeg, zrle, h264] = on_cores(cores, || frame_rates(&pictures));
+        let [jpeg, zrle, h264] =
+            on_cores(cores, || frame_rates(Backend::start(OPTIONS), &pictures));
         [jpeg, zrle, h264, bare_rate(&pictures[0], cores)]
     });
-    for (name, (two, one)) in ["JPEG", "ZRLE", "H.264"].into_iter().zip(two.iter().zip(&one)) {
+    for (name, (two, one)) in ENCODINGS.into_iter().zip(two.iter().zip(&one)) {
         let work = format!("4K in motion on two cores, {name}: frames a second");
         report.compare(&work, two, ("virtgpud on one core", one), Target::AtLeast(1.7));
     }

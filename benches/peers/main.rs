@@ -35,7 +35,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 23] = [
+const PARTS: [Part; 24] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -57,6 +57,7 @@ const PARTS: [Part; 23] = [
     ("ocr", scripting::measure_reading),
     ("gateway", gateway::measure),
     ("baseline-2d", baseline::measure_2d),
+    ("baseline-encoding", baseline::measure_encoding),
     ("baseline-3d", baseline::measure_3d),
     ("baseline-boot", baseline::measure_boot),
 ];

@@ -10,6 +10,9 @@ use crate::tight::{RAW, TIGHT, TightViewer};
 
 const PEER: &str = "TigerVNC";
 
+/// The first picture of a screen, and the changes to it.
+pub type Scenario = (Picture, Vec<Step>);
+
 /// From a small change to a viewer, in milliseconds.
 pub fn latency(mut screen: Screen) -> [f64; 1] {
     let mut viewer = TightViewer::connect(&screen.address(), &RAW);
@@ -34,8 +37,7 @@ pub fn measure_latency(report: &mut Report) {
 
 /// Shows each step and waits for its update. Returns milliseconds of CPU and KiB for each, and the
 /// median PSNR, in which an exact picture counts as 99 dB.
-fn play(is_ours: bool, first: &Picture, steps: &[Step]) -> [f64; 3] {
-    let mut screen = Screen::start(is_ours);
+pub fn play(mut screen: Screen, (first, steps): &Scenario) -> [f64; 3] {
     screen.draw(0, 0, first);
     let mut viewer = TightViewer::connect(&screen.address(), &TIGHT);
     viewer.settle();
@@ -77,8 +79,9 @@ fn distance(screen: &Picture, [x, y, width, _]: [u32; 4], picture: &Picture) -> 
 }
 
 /// `most` is the target for our share of TigerVNC's CPU.
-fn compare(report: &mut Report, name: &str, first: &Picture, steps: &[Step], most: f64) {
-    let [ours, theirs] = in_turn(3, [true, false], |is_ours| play(is_ours, first, steps));
+fn compare(report: &mut Report, name: &str, scenario: &Scenario, most: f64) {
+    let [ours, theirs] =
+        in_turn(3, [true, false], |is_ours| play(Screen::start(is_ours), scenario));
     for (index, (what, most)) in
         [("CPU a frame, ms", most), ("KiB a frame", 1.0)].into_iter().enumerate()
     {
@@ -89,28 +92,41 @@ fn compare(report: &mut Report, name: &str, first: &Picture, steps: &[Step], mos
     report.figure(&format!("Tight, {name}: PSNR of TigerVNC, dB"), &theirs[2], None);
 }
 
-pub fn measure_typing(report: &mut Report) {
+pub fn typing() -> Scenario {
     let page = frames::page();
     let letters = (1..COUNT).map(|index| {
         let (x, y) = ((6 + index % 60) * LETTER.0, (10 + index / 60) * LETTER.1);
         (x, y, page.crop([x, y, LETTER.0, LETTER.1]))
     });
-    compare(report, "typing", &Picture::solid(1920, 1080, 0xffffff), &Vec::from_iter(letters), 0.7);
+    (Picture::solid(1920, 1080, 0xffffff), letters.collect())
+}
+
+pub fn scrolling() -> Scenario {
+    let page = frames::page();
+    whole_frames((0..COUNT).map(|line| page.crop([0, line * LETTER.1, 1920, 1080])))
+}
+
+pub fn scene() -> Scenario {
+    whole_frames(frames::scene().into_iter())
+}
+
+fn whole_frames(mut frames: impl Iterator<Item = Picture>) -> Scenario {
+    let first = frames.next().unwrap();
+    (first, frames.map(|frame| (0, 0, frame)).collect())
+}
+
+pub fn measure_typing(report: &mut Report) {
+    compare(report, "typing", &typing(), 0.7);
 }
 
 pub fn measure_scrolling(report: &mut Report) {
-    let page = frames::page();
-    let steps =
-        Vec::from_iter((0..COUNT).map(|line| (0, 0, page.crop([0, line * LETTER.1, 1920, 1080]))));
-    compare(report, "scrolling", &steps[0].2, &steps[1..], 1.0);
+    compare(report, "scrolling", &scrolling(), 1.0);
 }
 
 pub fn measure_scene(report: &mut Report) {
-    let steps = Vec::from_iter(frames::scene().into_iter().map(|frame| (0, 0, frame)));
-    compare(report, "3D", &steps[0].2, &steps[1..], 0.65);
+    compare(report, "3D", &scene(), 0.65);
 }
 
 pub fn measure_desktop(report: &mut Report) {
-    let (first, steps) = desktop::session();
-    compare(report, "XFCE", &first, &steps, 1.0);
+    compare(report, "XFCE", &desktop::session(), 1.0);
 }
