@@ -1,7 +1,8 @@
-//! Passing one WebSocket on between a page and a backend.
+//! Relaying one WebSocket between the web viewer's page and a backend.
 //!
 //! Bytes go through as they are, pings included, so the backend's check for a dead link spans the
-//! whole way. Only what a watcher sends is taken apart.
+//! whole way. Only the bytes from a watcher, a visitor who may not control the machine, are parsed,
+//! so that their input can be dropped.
 
 use anyhow::Result;
 use futures_util::{FutureExt, SinkExt, StreamExt};
@@ -16,7 +17,7 @@ use crate::route::Route;
 use crate::store::Right;
 use crate::view_only::ViewOnlyFilter;
 
-/// A watcher sends only a few short messages.
+/// The size of the read buffer for a watcher's WebSocket. A watcher sends only a few short messages.
 const WATCHER_BUFFER_BYTES: usize = 4096;
 
 /// Relays in both directions until either side closes.
@@ -28,28 +29,27 @@ pub async fn run(
 ) -> Result<()> {
     let (from_page, to_page) = split(page);
     let (from_backend, mut to_backend) = split(backend);
-    let inward = async {
+    let page_to_backend = async {
         match right {
             Right::Control => copy(from_page, &mut to_backend).await,
             Right::Watch => {
-                sift(
-                    from_page,
-                    &mut to_backend,
-                    (route == Route::Pictures).then(ViewOnlyFilter::default),
-                )
-                .await
+                let carries_rfb = route == Route::Pictures;
+                let filter = carries_rfb.then(ViewOnlyFilter::default);
+                copy_view_only(from_page, &mut to_backend, filter).await
             }
         }
     };
     let outcome = tokio::select! {
-        outcome = inward => outcome,
+        outcome = page_to_backend => outcome,
         outcome = copy(from_backend, to_page) => outcome,
     };
-    // Without TLS's close_notify, the backend would warn of a broken link.
+    // Send TLS's close_notify, if that needs no waiting. Without it, the backend would warn of a
+    // broken link.
     let _ = to_backend.shutdown().now_or_never();
     outcome
 }
 
+/// Copies bytes until `from` ends, and flushes after each read.
 async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
     let mut buffer = Vec::with_capacity(RELAY_BYTES);
     while from.read_buf(&mut buffer).await? > 0 {
@@ -60,18 +60,23 @@ async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin)
     Ok(())
 }
 
-/// Passes on the answers to pings, and what the filter lets through. Without one, that is nothing.
-async fn sift(
-    from: impl AsyncRead + Unpin,
-    to: impl AsyncWrite + Unpin,
+/// Passes a watcher's pongs on to the backend, and those RFB messages that `filter` lets through.
+/// Without a filter, only the pongs pass.
+async fn copy_view_only(
+    from_page: impl AsyncRead + Unpin,
+    to_backend: impl AsyncWrite + Unpin,
     mut filter: Option<ViewOnlyFilter>,
 ) -> Result<()> {
-    let config = WebSocketConfig::default().read_buffer_size(WATCHER_BUFFER_BYTES);
-    let config =
-        Some(config.max_message_size(Some(MAX_TEXT_BYTES)).max_frame_size(Some(MAX_TEXT_BYTES)));
-    let mut page = WebSocketStream::from_raw_socket(join(from, sink()), Role::Server, config).await;
+    let config = WebSocketConfig::default()
+        .read_buffer_size(WATCHER_BUFFER_BYTES)
+        .max_message_size(Some(MAX_TEXT_BYTES))
+        .max_frame_size(Some(MAX_TEXT_BYTES));
+    // A `WebSocketStream` needs both directions, but the other one is `copy`'s. Dummies stand in for it.
+    let read_only = join(from_page, sink());
+    let write_only = join(empty(), to_backend);
+    let mut page = WebSocketStream::from_raw_socket(read_only, Role::Server, Some(config)).await;
     let mut backend =
-        WebSocketStream::from_raw_socket(join(empty(), to), Role::Client, config).await;
+        WebSocketStream::from_raw_socket(write_only, Role::Client, Some(config)).await;
     while let Some(message) = page.next().await {
         match (message?, &mut filter) {
             (Message::Binary(bytes), Some(filter)) => {
@@ -84,7 +89,7 @@ async fn sift(
             (Message::Close(_), _) => break,
             _ => {}
         }
-        // A page that never stops sending must not keep the others waiting.
+        // A page that never stops sending must not hold up the other connections on this thread.
         tokio::task::yield_now().await;
     }
     Ok(())

@@ -1,7 +1,10 @@
-//! A page's RFB connection, fed from a VNC server.
+//! Relaying a VNC server's screen to the web viewer's page.
 //!
-//! Tight goes through as it is, and plain pixels go as zlib. The gateway asks for the next update
-//! when the page has room for it, which the page shows by echoing a fence after each.
+//! The gateway is an RFB client to the server, and an RFB server to the page. Rectangles in the Tight
+//! encoding go through as they are, and plain pixels go in the Zlib encoding.
+//!
+//! Flow control is by credits. Each request to the server for an update costs one. The gateway sends
+//! the page an RFB fence after each update, and gets the credit back when the page echoes that fence.
 
 use std::io::Write;
 
@@ -30,10 +33,13 @@ use crate::view_only::ViewOnlyFilter;
 
 /// The quality level of the server's JPEG, from 0 to 9.
 const JPEG_QUALITY: i32 = 7;
+/// The bits of a decoded pixel that hold its colour. The top byte may be anything.
+const RGB_MASK: u32 = 0x00ff_ffff;
 
 /// The encodings to ask a server for, on behalf of a visitor with this right.
 ///
-/// A watcher's list has no cursor, so that the server draws the pointer into the picture.
+/// A visitor who may only watch gets no cursor encoding, so that the server draws the pointer into
+/// the picture.
 pub fn encodings(right: Right) -> Vec<i32> {
     let quality = QUALITY_0 + JPEG_QUALITY;
     let mut encodings = vec![TIGHT, ZRLE, COPY_RECT, RAW, quality, DESKTOP_SIZE, LAST_RECT];
@@ -43,8 +49,8 @@ pub fn encodings(right: Right) -> Vec<i32> {
     encodings
 }
 
-/// Shows the server's screen to a page and sends the server `input`, until either of them leaves
-/// or the input ends.
+/// Relays the server's screen to the page at `socket`, and `input` to the server, until the page or
+/// the server disconnects, or `input` ends.
 pub async fn run(
     socket: WebSocket,
     peer: Peer,
@@ -54,49 +60,57 @@ pub async fn run(
     let (page, pump) = socket::bridge(socket, peer);
     let (from_page, to_page) = split(page);
     let (from_server, to_server) = split(server.stream);
+    // The server's updates, from `updates::read` to `page_writer`.
     let (piece_sender, pieces) = mpsc::channel(1);
+    // The fences that the page sends as pings, from `read_page` to `page_writer`.
     let (ping_sender, pings) = mpsc::channel(1);
+    // Encoded requests for an update, from `page_writer` to `server_writer`.
     let (request_sender, requests) = mpsc::channel(1);
     // One permit for each further update that the page has room for.
-    let room = Semaphore::new(VNC_UPDATES_IN_FLIGHT);
+    let credits = Semaphore::new(VNC_UPDATES_IN_FLIGHT);
     let page_writer = PageWriter {
         page: BufWriter::with_capacity(RELAY_BYTES, to_page),
         zlib: ZlibEncoder::new(Vec::new(), Compression::fast()),
         size: server.size,
-        has_asked_for_all: false,
+        has_requested_full_update: false,
     };
     let server_writer =
-        ServerWriter { stream: Box::new(to_server), input: InputEncoder::new(server.is_qemu) };
+        ServerWriter { stream: Box::new(to_server), encoder: InputEncoder::new(server.is_qemu) };
     tokio::select! {
         () = pump => Ok(()),
         outcome = updates::read(from_server, server.size, piece_sender) => outcome,
         outcome = page_writer.run(pieces, pings, request_sender) => outcome,
-        outcome = read_page(from_page, ping_sender, &room) => outcome,
-        outcome = server_writer.run(requests, input, &room) => outcome,
+        outcome = read_page(from_page, ping_sender, &credits) => outcome,
+        outcome = server_writer.run(requests, input, &credits) => outcome,
     }
 }
 
-/// Reads the page's RFB messages, of which only the fences count. Its input comes by its session.
+/// Reads the page's RFB messages, and acts only on the fences. The page's keys and pointer do not
+/// come this way, but over its other WebSocket, the session.
 async fn read_page(
     mut page: impl AsyncRead + Unpin,
     pings: mpsc::Sender<()>,
-    room: &Semaphore,
+    credits: &Semaphore,
 ) -> Result<()> {
     let mut filter = ViewOnlyFilter::default();
     let mut buffer = [0; 1024];
-    while let length @ 1.. = page.read(&mut buffer).await? {
+    loop {
+        let length = page.read(&mut buffer).await?;
+        if length == 0 {
+            return Ok(());
+        }
         for message in filter.pass(&buffer[..length])?.messages {
             let client::Message::Fence { flags, .. } = message else { continue };
             if flags & FENCE_REQUEST != 0 {
-                // The page asks for an echo of its own fence. One that is still owed will do.
+                // The page pings us with a fence of its own. If an earlier ping is still queued, the
+                // answer to that one serves for both.
                 let _ = pings.try_send(());
-            } else if room.available_permits() < VNC_UPDATES_IN_FLIGHT {
+            } else if credits.available_permits() < VNC_UPDATES_IN_FLIGHT {
                 // The page echoes our fence, so it has room for another update.
-                room.add_permits(1);
+                credits.add_permits(1);
             }
         }
     }
-    Ok(())
 }
 
 /// The writing half of the connection to the server.
@@ -104,16 +118,16 @@ async fn read_page(
 /// Dropping it releases the keys and buttons that are down, which not every server does by itself.
 struct ServerWriter {
     stream: Box<dyn AsyncWrite + Send + Unpin>,
-    input: InputEncoder,
+    encoder: InputEncoder,
 }
 
 impl ServerWriter {
-    /// Sends input at once, and each request for an update when the page has room for that update.
+    /// Sends input at once, but holds each request for an update until there is a credit for it.
     async fn run(
         mut self,
         mut requests: mpsc::Receiver<Vec<u8>>,
         mut input: mpsc::Receiver<Input>,
-        room: &Semaphore,
+        credits: &Semaphore,
     ) -> Result<()> {
         let mut held_request = None;
         loop {
@@ -122,11 +136,15 @@ impl ServerWriter {
                     held_request = Some(request.context("the page has gone")?);
                     continue;
                 }
-                permit = room.acquire(), if held_request.is_some() => {
+                permit = credits.acquire(), if held_request.is_some() => {
+                    // The credit is spent. `read_page` adds a new one at the page's echo.
                     permit?.forget();
                     held_request.take().unwrap_or_default()
                 }
-                next = input.recv() => self.input.encode(next.context("the session has ended")?),
+                event = input.recv() => {
+                    let event = event.context("the session has ended")?;
+                    self.encoder.encode(event)
+                }
             };
             send(&mut self.stream, &message).await?;
         }
@@ -135,8 +153,9 @@ impl ServerWriter {
 
 impl Drop for ServerWriter {
     fn drop(&mut self) {
+        // `drop` cannot await, so the stream moves to a task that sends the releases.
         let mut stream = std::mem::replace(&mut self.stream, Box::new(sink()));
-        let releases = self.input.release_all();
+        let releases = self.encoder.release_all();
         tokio::spawn(in_time(async move { send(&mut stream, &releases).await }));
     }
 }
@@ -146,25 +165,29 @@ struct PageWriter<W> {
     page: BufWriter<W>,
     /// The stream that all Zlib rectangles share.
     zlib: ZlibEncoder<Vec<u8>>,
+    /// The present size of the server's screen.
     size: Size,
-    /// The whole screen has been asked for at this size, so further requests are incremental.
-    has_asked_for_all: bool,
+    /// Whether the whole screen has been requested at this size. Further requests are incremental.
+    has_requested_full_update: bool,
 }
 
 impl<W: AsyncWrite + Unpin> PageWriter<W> {
-    /// Asks for one update after another and passes each on. Between updates, it answers pings.
+    /// Requests one update after another from the server, and writes each to the page. Between
+    /// updates, it answers the page's pings.
     async fn run(
         mut self,
         mut pieces: mpsc::Receiver<Piece>,
         mut pings: mpsc::Receiver<()>,
         requests: mpsc::Sender<Vec<u8>>,
     ) -> Result<()> {
-        self.greet().await?;
+        self.write_handshake().await?;
         let pong = server::Message::Fence { flags: 0, payload: &[] }.encode();
         loop {
-            let incremental = std::mem::replace(&mut self.has_asked_for_all, true);
+            let incremental = self.has_requested_full_update;
+            self.has_requested_full_update = true;
             let request = client::Message::RequestUpdate { incremental, area: self.size.rect() };
             requests.send(request.encode()).await?;
+            // Wait for the update's first piece, which is `Piece::Begin`.
             loop {
                 self.page.flush().await?;
                 tokio::select! {
@@ -172,21 +195,21 @@ impl<W: AsyncWrite + Unpin> PageWriter<W> {
                     _ = pings.recv() => self.write(&pong).await?,
                 }
             }
-            self.update(&mut pieces).await?;
+            self.write_update(&mut pieces).await?;
         }
     }
 
     /// Writes our whole side of the handshake. The page's side never varies, so we need not wait.
-    async fn greet(&mut self) -> Result<()> {
-        let security_types = 1;
+    async fn write_handshake(&mut self) -> Result<()> {
+        let security_type_count = 1;
         self.write(VERSION).await?;
-        self.write(&[security_types, security::NONE]).await?;
+        self.write(&[security_type_count, security::NONE]).await?;
         self.write(&security::RESULT_OK.to_be_bytes()).await?;
         self.write(&server::Message::Init { size: self.size, name: "" }.encode()).await
     }
 
     /// Writes the update whose [`Piece::Begin`] has just been taken, and a fence after it.
-    async fn update(&mut self, pieces: &mut mpsc::Receiver<Piece>) -> Result<()> {
+    async fn write_update(&mut self, pieces: &mut mpsc::Receiver<Piece>) -> Result<()> {
         // The number of rectangles is not known yet, so `Rectangle::Last` ends the update.
         self.write(&server::Message::UpdateHeader { rectangles: u16::MAX }.encode()).await?;
         loop {
@@ -195,7 +218,7 @@ impl<W: AsyncWrite + Unpin> PageWriter<W> {
                 Some(Piece::Pixels(area, pixels)) => self.zlib_rectangle(area, &pixels)?,
                 Some(Piece::Size(size)) => {
                     self.size = size;
-                    self.has_asked_for_all = false;
+                    self.has_requested_full_update = false;
                     Rectangle::ExtendedDesktopSize(size, SizeNews::Current).encode()
                 }
                 Some(Piece::End) => break,
@@ -207,9 +230,10 @@ impl<W: AsyncWrite + Unpin> PageWriter<W> {
         self.write(&server::Message::Fence { flags: FENCE_REQUEST, payload: &[] }.encode()).await
     }
 
+    /// Encodes `pixels` as a rectangle in the Zlib encoding, with its header.
     fn zlib_rectangle(&mut self, area: Rect, pixels: &[u32]) -> Result<Vec<u8>> {
         let plain: Vec<u8> =
-            pixels.iter().flat_map(|pixel| (pixel & 0xff_ffff).to_le_bytes()).collect();
+            pixels.iter().flat_map(|pixel| (pixel & RGB_MASK).to_le_bytes()).collect();
         self.zlib.write_all(&plain)?;
         self.zlib.flush()?;
         let compressed = std::mem::take(self.zlib.get_mut());
