@@ -1,4 +1,6 @@
-//! Finding out who is there: by a password, an OpenID provider or a trusted proxy.
+//! Authenticating the gateway's visitors: by a password, an OpenID provider or a trusted proxy.
+//!
+//! [`Pacer`] limits the rate at which passwords can be guessed.
 
 mod openid;
 mod pacer;
