@@ -1,7 +1,7 @@
-//! Streams that we inherit, which may be non-blocking.
+//! Blocking I/O on inherited streams, such as stdin and stdout, which may be non-blocking.
 //!
-//! Node.js and some CI runners hand their children such pipes. The flag is shared with them, so it is
-//! not ours to clear.
+//! Node.js and some CI runners hand their children non-blocking pipes. We must not clear
+//! `O_NONBLOCK`, since the parent shares that flag with us.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 pub struct Blocking<T>(pub T);
 
 impl<T: AsFd> Blocking<T> {
+    /// Repeats `attempt` while it fails with `WouldBlock`, and polls for `readiness` in between.
     fn when_ready<R>(
         &mut self,
         readiness: PollFlags,

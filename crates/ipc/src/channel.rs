@@ -1,8 +1,8 @@
-//! Typed messages, with their descriptors, over a Unix stream socket.
+//! Typed messages, with their file descriptors, over a Unix stream socket.
 //!
 //! A message is its length in four bytes, and then its value in postcard's format. Both ends are
 //! the same program, so there are no versions. The far end may be hostile all the same: a message
-//! that is too long or malformed is an error, and no call waits unless its name says so.
+//! that is too long or malformed is an error, and only the calls named `*_blocking` wait.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
@@ -25,7 +25,7 @@ use virtgpud_base::descriptor::{Fd, with_descriptors};
 use crate::limits::{CHANNEL_BUFFER_BYTES, MAX_MESSAGE_DESCRIPTORS};
 
 const HEADER_BYTES: usize = size_of::<u32>();
-/// A receiver gives its buffer back once that is this many times larger than it needs.
+/// A receiver shrinks its buffer once the buffer is this many times larger than it needs to be.
 const SHRINK_FACTOR: usize = 16;
 /// The size of the ancillary data that carries one message's descriptors.
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_MESSAGE_DESCRIPTORS));
@@ -36,10 +36,14 @@ pub trait Message: Serialize + DeserializeOwned {
     const MAX_BYTES: usize = 64 << 10;
 }
 
-/// One end of a channel that sends `Out` and receives `In`. It can itself be sent to a process.
+/// The end of a channel that sends `Out` and receives `In`. An endpoint can itself be sent to another
+/// process, as part of a message.
 #[derive(Serialize, serde::Deserialize)]
 #[serde(bound = "")]
-pub struct Endpoint<Out, In>(Fd, PhantomData<(Out, In)>);
+pub struct Endpoint<Out, In> {
+    socket: Fd,
+    message_types: PhantomData<(Out, In)>,
+}
 
 /// Makes a channel, and returns its two ends.
 pub fn pair<A, B>() -> io::Result<(Endpoint<A, B>, Endpoint<B, A>)> {
@@ -49,25 +53,27 @@ pub fn pair<A, B>() -> io::Result<(Endpoint<A, B>, Endpoint<B, A>)> {
 
 impl<Out, In> From<OwnedFd> for Endpoint<Out, In> {
     fn from(socket: OwnedFd) -> Self {
-        Self(Fd(socket), PhantomData)
+        Self { socket: Fd(socket), message_types: PhantomData }
     }
 }
 
 impl<Out, In> Endpoint<Out, In> {
+    /// The endpoint's socket.
     pub fn into_fd(self) -> OwnedFd {
-        self.0.0
+        self.socket.0
     }
 
     /// Separates the two directions. The channel stays open until both halves are dropped.
     pub fn split(self) -> (Sender<Out>, Receiver<In>) {
         let socket = Arc::new(self.into_fd());
-        let sender = Sender { socket: socket.clone(), outbox: VecDeque::new(), kind: PhantomData };
+        let sender =
+            Sender { socket: socket.clone(), outbox: VecDeque::new(), message_type: PhantomData };
         let receiver = Receiver {
             socket,
             buffer: Vec::new(),
             unread: 0..0,
             fds: VecDeque::new(),
-            kind: PhantomData,
+            message_type: PhantomData,
         };
         (sender, receiver)
     }
@@ -77,10 +83,10 @@ impl<Out, In> Endpoint<Out, In> {
 pub struct Sender<T> {
     pub(super) socket: Arc<OwnedFd>,
     outbox: VecDeque<Batch>,
-    kind: PhantomData<fn(T)>,
+    message_type: PhantomData<fn(T)>,
 }
 
-/// Messages that leave in one system call. Only the first has descriptors.
+/// Encoded messages that are sent in one `sendmsg`. Only the first of them can have descriptors.
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
@@ -90,20 +96,21 @@ struct Batch {
 }
 
 impl<T: Message> Sender<T> {
-    /// Keeps `message` for the next flush.
+    /// Encodes `message`, and queues it for the next flush.
     pub fn queue(&mut self, message: &T) -> io::Result<()> {
         let mut fds = VecDeque::new();
+        // The value is encoded behind a blank header, which is filled in once the length is known.
         let encode = || postcard::to_io(message, vec![0; HEADER_BYTES]);
         let mut bytes = with_descriptors(&mut fds, encode).map_err(io::Error::other)?;
         let length = (bytes.len() - HEADER_BYTES) as u32;
         bytes[..HEADER_BYTES].copy_from_slice(&length.to_ne_bytes());
-        match self.outbox.back_mut() {
-            Some(last)
-                if fds.is_empty() && last.bytes.len() + bytes.len() <= CHANNEL_BUFFER_BYTES =>
-            {
-                last.bytes.extend(bytes)
-            }
-            _ => self.outbox.push_back(Batch { bytes, sent: 0, fds }),
+        if fds.is_empty()
+            && let Some(last) = self.outbox.back_mut()
+            && last.bytes.len() + bytes.len() <= CHANNEL_BUFFER_BYTES
+        {
+            last.bytes.extend(bytes);
+        } else {
+            self.outbox.push_back(Batch { bytes, sent: 0, fds });
         }
         Ok(())
     }
@@ -134,8 +141,10 @@ impl<T> Sender<T> {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             match retry_on_intr(|| sendmsg(&self.socket, &[rest], &mut control, flags)) {
                 Err(Errno::AGAIN) => break,
-                count => batch.sent += count?,
+                Err(error) => return Err(error.into()),
+                Ok(count) => batch.sent += count,
             }
+            // The descriptors have gone with the first byte, and must not go again with the rest.
             batch.fds.clear();
             if batch.sent == batch.bytes.len() {
                 self.outbox.pop_front();
@@ -163,11 +172,11 @@ pub struct Receiver<T> {
     unread: std::ops::Range<usize>,
     /// The descriptors of the messages in that part.
     fds: VecDeque<OwnedFd>,
-    kind: PhantomData<fn() -> T>,
+    message_type: PhantomData<fn() -> T>,
 }
 
 impl<T: Message> Receiver<T> {
-    /// The next message, if it has come. The end of the channel is an error.
+    /// The next message, or `None` if it has not all arrived. The end of the channel is an error.
     pub fn receive(&mut self) -> io::Result<Option<T>> {
         loop {
             if let Some(message) = self.buffered()? {
@@ -189,7 +198,7 @@ impl<T: Message> Receiver<T> {
         }
     }
 
-    /// The next message of those that [`Self::fill`] has read.
+    /// Decodes the next message, if [`Self::fill`] has read all of it. This does not read the socket.
     pub fn buffered(&mut self) -> io::Result<Option<T>> {
         let end = self.unread.start + self.next_length()?;
         if end > self.unread.end {
@@ -201,24 +210,19 @@ impl<T: Message> Receiver<T> {
         message.map(Some).map_err(|_| malformed("a message is malformed"))
     }
 
-    /// Reads from the socket once, and returns whether there was anything.
+    /// Reads from the socket into the buffer once, and returns whether there was anything to read.
     pub fn fill(&mut self) -> io::Result<bool> {
-        let room = self.next_length()?.max(self.unread.len() + 1).max(CHANNEL_BUFFER_BYTES);
-        self.buffer.copy_within(self.unread.clone(), 0);
-        self.unread = 0..self.unread.len();
-        if self.buffer.len() < room || self.buffer.len() > SHRINK_FACTOR * room {
-            self.buffer.resize(room, 0);
-            self.buffer.shrink_to_fit();
-        }
+        self.make_room()?;
 
         let mut space = [MaybeUninit::uninit(); FD_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut free = [IoSliceMut::new(&mut self.buffer[self.unread.end..])];
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        let received = match retry_on_intr(|| recvmsg(&self.socket, &mut free, &mut control, flags))
-        {
+        let outcome = retry_on_intr(|| recvmsg(&self.socket, &mut free, &mut control, flags));
+        let received = match outcome {
             Err(Errno::AGAIN) => return Ok(false),
-            received => received?,
+            Err(error) => return Err(error.into()),
+            Ok(received) => received,
         };
         for item in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = item {
@@ -239,13 +243,31 @@ impl<T: Message> Receiver<T> {
         }
     }
 
-    /// The length of the next message with its header. Until the header has come, the length of a header.
-    fn next_length(&self) -> io::Result<usize> {
-        let header = self.buffer[self.unread.clone()].first_chunk();
-        match header.map_or(0, |&header| u32::from_ne_bytes(header) as usize) {
-            length if length > T::MAX_BYTES => Err(malformed("a message is too long")),
-            length => Ok(HEADER_BYTES + length),
+    /// Moves the unread bytes to the start of the buffer, and sizes the buffer for the next read.
+    fn make_room(&mut self) -> io::Result<()> {
+        // The next message must fit. One byte must be free too, since a read of no bytes would look
+        // like the end of the channel.
+        let needed = self.next_length()?.max(self.unread.len() + 1).max(CHANNEL_BUFFER_BYTES);
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        if self.buffer.len() < needed || self.buffer.len() > SHRINK_FACTOR * needed {
+            self.buffer.resize(needed, 0);
+            self.buffer.shrink_to_fit();
         }
+        Ok(())
+    }
+
+    /// The length of the next message with its header, or of a header alone until one has arrived.
+    fn next_length(&self) -> io::Result<usize> {
+        let unread = &self.buffer[self.unread.clone()];
+        let Some(&header) = unread.first_chunk::<HEADER_BYTES>() else {
+            return Ok(HEADER_BYTES);
+        };
+        let length = u32::from_ne_bytes(header) as usize;
+        if length > T::MAX_BYTES {
+            return Err(malformed("a message is too long"));
+        }
+        Ok(HEADER_BYTES + length)
     }
 }
 
@@ -266,6 +288,7 @@ pub fn is_hangup(error: &io::Error) -> bool {
     matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset)
 }
 
+/// Blocks until `socket` is ready for one of `events`.
 fn wait(socket: &OwnedFd, events: PollFlags) -> io::Result<()> {
     retry_on_intr(|| poll(&mut [PollFd::new(socket, events)], None))?;
     Ok(())
@@ -287,7 +310,8 @@ mod tests {
     #[test]
     fn messages_keep_their_order_and_their_descriptors_through_a_full_socket() {
         let (near, far) = pair::<Parcel, Parcel>().unwrap();
-        let ((mut sender, _), (_, mut receiver)) = (near.split(), far.split());
+        let (mut sender, _) = near.split();
+        let (_, mut receiver) = far.split();
         let lengths = (0..200).map(|index| index * index * 7 % 300_000);
         for length in lengths.clone() {
             let file = tempfile::tempfile().unwrap();
@@ -308,7 +332,10 @@ mod tests {
 
     #[test]
     fn a_message_that_is_too_long_or_lacks_its_descriptor_is_refused() {
-        for bytes in [&[0xff; 4][..], &[2, 0, 0, 0, 0, 1], &[1, 0, 0, 0, 99]] {
+        let too_long: &[u8] = &[0xff; 4];
+        let lacks_descriptor: &[u8] = &[2, 0, 0, 0, 0, 1];
+        let cut_short: &[u8] = &[1, 0, 0, 0, 99];
+        for bytes in [too_long, lacks_descriptor, cut_short] {
             let (mut near, far) = UnixStream::pair().unwrap();
             near.write_all(bytes).unwrap();
             let (_, mut receiver) = Endpoint::<Parcel, Parcel>::from(OwnedFd::from(far)).split();
