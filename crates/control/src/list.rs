@@ -1,7 +1,8 @@
 //! The list of this host's VMs: a folder with a socket for each backend that has a name.
 //!
-//! The socket serves the control API, and the web viewer's routes for a gateway. It takes connections
-//! for just as long as its backend lives, so nothing in the list can be out of date.
+//! The socket serves the control API, and the web viewer's routes for a gateway. A VM counts as
+//! listed only while its socket takes connections, which is just as long as its backend lives. So
+//! nothing in the list can be out of date.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
@@ -16,12 +17,15 @@ use virtgpud_net::{
     BindError, BoundSocket, MAX_SOCKET_PATH_BYTES, SocketFiles, SocketMode, is_live,
 };
 
+/// The environment variable that names one folder to use in place of the usual [`folders`].
 pub const FOLDER_VARIABLE: &str = "VIRTGPUD_LIST_DIR";
-/// The folder for root's VMs, and for those of the group `virtgpud` once the package has made it.
+/// The folder for root's VMs, and for those of the group `virtgpud` once our package has
+/// made it.
 const HOST_FOLDER: &str = "/run/virtgpud-vms";
+/// What follows a VM's name in the file name of its socket.
 const SUFFIX: &str = ".sock";
 
-/// Checks a VM's name. It goes into paths, so it must not lead out of their folder.
+/// Checks a VM's name. The name becomes part of paths, so it must not lead out of their folder.
 pub fn parse_name(name: &str) -> Result<String, String> {
     if name.is_empty()
         || name.starts_with('.')
@@ -32,32 +36,45 @@ pub fn parse_name(name: &str) -> Result<String, String> {
     Ok(name.to_owned())
 }
 
-/// The folders that this user looks in. Their own backends announce themselves in the first.
+/// The folders in which this user looks for VMs. The user's own backends put their sockets in the
+/// first.
 pub fn folders() -> Vec<PathBuf> {
-    if let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|it| !it.is_empty()) {
+    if let Some(folder) = std::env::var_os(FOLDER_VARIABLE)
+        && !folder.is_empty()
+    {
         return vec![folder.into()];
     }
-    let may_share = geteuid().is_root() || access(HOST_FOLDER, Access::WRITE_OK).is_ok();
-    // `su` leaves the variable as it was, and cron sets none.
-    let session = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|it| is_own(it));
-    let last_resort =
-        Some(last_resort()).filter(|it| is_own(it) || fs::symlink_metadata(it).is_err());
-    let folders = [
-        may_share.then(|| HOST_FOLDER.into()),
-        session.map(|it| it.join("virtgpud-vms")),
-        last_resort,
-    ];
-    folders.into_iter().flatten().collect()
+    let mut folders = Vec::new();
+    if geteuid().is_root() || access(HOST_FOLDER, Access::WRITE_OK).is_ok() {
+        folders.push(PathBuf::from(HOST_FOLDER));
+    }
+    // After `su`, the variable still names the former user's folder. Under cron it is not set.
+    if let Some(runtime_folder) = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from)
+        && is_own(&runtime_folder)
+    {
+        folders.push(runtime_folder.join("virtgpud-vms"));
+    }
+    let fallback = fallback_folder();
+    if is_own(&fallback) || is_missing(&fallback) {
+        folders.push(fallback);
+    }
+    folders
 }
 
-/// The folder of a user who has no other. While it is missing, any other user could make it, so it
-/// is trusted only if it is our own.
-fn last_resort() -> PathBuf {
+/// The folder in `/tmp`, for a user who has no other. While it is missing, any other user could make
+/// it, so it is trusted only if we own it.
+fn fallback_folder() -> PathBuf {
     format!("/tmp/virtgpud-vms-{}", geteuid().as_raw()).into()
 }
 
+/// Whether `folder` is a directory that this user owns. A symbolic link to one does not count.
 fn is_own(folder: &Path) -> bool {
-    fs::symlink_metadata(folder).is_ok_and(|it| it.is_dir() && it.uid() == geteuid().as_raw())
+    fs::symlink_metadata(folder)
+        .is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == geteuid().as_raw())
+}
+
+fn is_missing(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err()
 }
 
 fn socket_in(folder: &Path, name: &str) -> PathBuf {
@@ -72,11 +89,11 @@ pub fn make(folder: &Path) -> Result<()> {
 
 /// Makes the first of [`folders`] if it is missing, and returns it.
 pub fn own_folder() -> Result<PathBuf> {
-    let none = || format!("another user owns its folder in /tmp; set {FOLDER_VARIABLE}");
-    let folder = folders().into_iter().next().with_context(none)?;
+    let no_folder = || format!("another user owns its folder in /tmp; set {FOLDER_VARIABLE}");
+    let folder = folders().into_iter().next().with_context(no_folder)?;
     make(&folder)?;
     // Another user may have been quicker to make it.
-    ensure!(folders().first() == Some(&folder), none());
+    ensure!(folders().first() == Some(&folder), no_folder());
     Ok(folder)
 }
 
@@ -89,7 +106,8 @@ pub enum NameError {
     TooLong { name: String, room: usize },
 }
 
-/// Puts a backend on the list. The process must have only one thread.
+/// Puts a backend on the list, by binding its socket in [`own_folder`]. The process must have only
+/// one thread, since binding changes the umask for a moment.
 pub fn announce(name: &str, files: &mut SocketFiles) -> Result<BoundSocket> {
     let folder = own_folder()?;
     let socket = socket_in(&folder, name);
@@ -97,7 +115,7 @@ pub fn announce(name: &str, files: &mut SocketFiles) -> Result<BoundSocket> {
     ensure!(name.len() <= room, NameError::TooLong { name: name.into(), room });
     let other_folders: Vec<_> = folders().into_iter().skip(1).collect();
     ensure!(find(&other_folders, name).is_none(), NameError::Taken(name.into()));
-    // A folder that hands its group down is one that the group shares.
+    // A setgid folder hands its group down to new files, which shows that the group shares it.
     let is_shared = Mode::from_raw_mode(fs::metadata(&folder)?.mode()).contains(Mode::SGID);
     let mode = if is_shared { SocketMode::Group } else { SocketMode::User };
     match files.bind_with_mode(&socket, mode) {
@@ -110,26 +128,47 @@ pub fn announce(name: &str, files: &mut SocketFiles) -> Result<BoundSocket> {
 /// The socket of the VM with this name, or else the path at which it would appear.
 pub fn socket_of(name: &str) -> PathBuf {
     let folders = folders();
-    find(&folders, name)
-        .unwrap_or_else(|| socket_in(folders.first().map_or(HOST_FOLDER.as_ref(), |it| it), name))
+    if let Some(socket) = find(&folders, name) {
+        return socket;
+    }
+    match folders.first() {
+        Some(folder) => socket_in(folder, name),
+        None => socket_in(Path::new(HOST_FOLDER), name),
+    }
 }
 
 /// The socket of the live backend with this name, in the first of `folders` that has one.
 pub fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
     let name = parse_name(name).ok()?;
-    let is_there = |socket: &PathBuf| {
+    // A socket that we may not connect to cannot be probed, and counts as live.
+    let counts_as_live = |socket: &PathBuf| {
         is_live(socket).unwrap_or_else(|cause| cause.kind() == ErrorKind::PermissionDenied)
     };
-    let trusted = folders.iter().filter(|folder| **folder != last_resort() || is_own(folder));
-    trusted.map(|folder| socket_in(folder, &name)).find(is_there)
+    let trusted = folders.iter().filter(|folder| **folder != fallback_folder() || is_own(folder));
+    trusted.map(|folder| socket_in(folder, &name)).find(counts_as_live)
 }
 
 /// The socket of each live backend, by its name.
 pub fn all(folders: &[PathBuf]) -> BTreeMap<String, PathBuf> {
-    let files = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-    let names =
-        files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(SUFFIX)?.to_owned()));
-    names.filter_map(|name| find(folders, &name).map(|socket| (name, socket))).collect()
+    let mut sockets = BTreeMap::new();
+    for folder in folders {
+        let Ok(entries) = fs::read_dir(folder) else { continue };
+        for entry in entries.flatten() {
+            if let Some(name) = vm_name(&entry)
+                && let Some(socket) = find(folders, &name)
+            {
+                sockets.insert(name, socket);
+            }
+        }
+    }
+    sockets
+}
+
+/// The name of the VM whose socket `entry` is, going by the file name alone.
+fn vm_name(entry: &fs::DirEntry) -> Option<String> {
+    let file_name = entry.file_name();
+    let name = file_name.to_str()?.strip_suffix(SUFFIX)?;
+    Some(name.to_owned())
 }
 
 /// Whether a connection has failed because its backend has ended.
