@@ -3,33 +3,35 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The fastest that a renderer is taken to grow, in bytes a second. Its memory is measured again
-/// before it could reach its limit at this rate.
+/// The fastest that a renderer's memory is assumed to grow, in bytes a second. The memory is measured
+/// again before it could reach its limit at this rate.
 pub const FASTEST_GROWTH: f64 = 8e9;
 /// The shortest and the longest pause between two measurements of the renderer's memory.
 pub const MEMORY_POLL: RangeInclusive<Duration> = Duration::from_millis(4)..=Duration::from_secs(1);
-/// A child that fails sooner than this after its start is restarted only after a pause.
+/// The uptime that resets a child's backoff. A child that fails sooner than this after its start is
+/// restarted only after a pause, unless that is the first failure.
 pub const STEADY_UPTIME: Duration = Duration::from_secs(10);
 /// The pause before a renderer is restarted. It doubles with each early failure, within this range.
 pub const RENDERER_BACKOFF: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(5);
 /// The pause before a console or a gateway is restarted. Either should be back within a second,
-/// whatever went before.
+/// however often it has failed.
 pub const CONSOLE_BACKOFF: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_millis(500);
-/// How often the supervisor asks a console or a gateway whether it is there.
+/// How often the supervisor pings a console or a gateway.
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 /// A child that leaves a ping unanswered for this many times [`PING_INTERVAL`] is replaced.
 pub const MAX_SILENT_INTERVALS: u32 = 5;
 /// The pause after each key that goes through QMP. Firmware polls a PS/2 keyboard, and QEMU buffers
 /// only 16 bytes for it.
 pub const QMP_KEY_GAP: Duration = Duration::from_millis(15);
-/// How often input is offered again to a paused QEMU.
+/// How often input is sent again while QEMU refuses it because the VM is paused.
 pub const QMP_RETRY: Duration = Duration::from_millis(100);
-/// How often we ask QEMU for a keyboard or tablet that it lacks.
+/// How often we ask QEMU again whether it has a keyboard or a tablet, while it lacks one.
 pub const QMP_DEVICE_POLL: Duration = Duration::from_secs(1);
-/// The longest line from QEMU's monitor. Its answers to us are a few bytes, and its events a few
-/// hundred.
+/// The longest line from QEMU's monitor, in bytes. Its answers to us are a few bytes, and its
+/// events a few hundred.
 pub const MAX_QMP_LINE: u64 = 64 << 10;
 /// The most serial ports that the guest has closed, and whose names we have yet to ask QEMU for.
+/// QEMU's event gives only a port's id, and it takes the name to recognise the agent's port.
 pub const MAX_CLOSED_PORTS: usize = 32;
