@@ -138,7 +138,7 @@ impl Agent {
         }
         let session = self.session()?;
         let kind = content.kind;
-        let _turn = session.fetched.lock().await;
+        let _turn = session.last_fetched.lock().await;
         // Returning false stores the owner without waking the link's writer. That would send a grab
         // of its own, perhaps after the request below, so the grab is sent from here.
         self.clipboard.send_if_modified(|clipboard| {
@@ -146,18 +146,18 @@ impl Agent {
             false
         });
         // While this receiver exists, the guest's requests do not count as pastes.
-        let mut asked = session.asked.subscribe();
+        let mut guest_requests = session.guest_requests.subscribe();
         session.send(session.capabilities.grab(kind)).await?;
         // The agent confirms no grab. But it works in order, and answers a request even if only to
         // say that the clipboard is not its own.
-        session.request(session.capabilities.request(kind)).await?;
+        session.request_clipboard(session.capabilities.request(kind)).await?;
         // A Wayland desktop hears of it later, through Xwayland. GNOME then fetches it at once.
         let fetch_wait = match *lock(&session.fetches_at_once) {
             None => FIRST_GRAB_PATIENCE,
             Some(true) => *GRAB_PATIENCE.end(),
             Some(false) => *GRAB_PATIENCE.start(),
         };
-        let is_fetched = timeout(fetch_wait, asked.changed()).await.is_ok();
+        let is_fetched = timeout(fetch_wait, guest_requests.changed()).await.is_ok();
         *lock(&session.fetches_at_once).get_or_insert(false) |= is_fetched;
         Ok(())
     }
@@ -171,8 +171,8 @@ impl Agent {
     /// Returns once the agent has dealt with all that it has been sent.
     pub async fn catch_up(&self) -> Result<(), AgentError> {
         let session = self.session()?;
-        let _turn = session.fetched.lock().await;
-        session.request(session.capabilities.empty_request()).await.map(drop)
+        let _turn = session.last_fetched.lock().await;
+        session.request_clipboard(session.capabilities.empty_request()).await.map(drop)
     }
 
     /// Fails unless an agent is running.
@@ -187,7 +187,7 @@ impl Agent {
         let is_same =
             |(fetched_at, fetched): &(u64, Content)| *fetched_at == serial && fetched == content;
         self.session().is_ok_and(|session| {
-            session.fetched.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
+            session.last_fetched.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
         })
     }
 
@@ -198,7 +198,7 @@ impl Agent {
             return Err(AgentError::Forbidden);
         }
         let session = self.session()?;
-        let mut fetched = session.fetched.lock().await;
+        let mut fetched = session.last_fetched.lock().await;
         let fits = |kind: ClipboardType| wanted.is_none_or(|wanted| wanted == kind);
         let (serial, kind) = match &*self.clipboard.borrow() {
             Clipboard { owner: Owner::Host(content), .. } if fits(content.kind) => {
@@ -220,7 +220,7 @@ impl Agent {
         {
             return Ok(content.clone());
         }
-        let content = session.request(session.capabilities.request(kind)).await?;
+        let content = session.request_clipboard(session.capabilities.request(kind)).await?;
         let content = content.filter(|content| content.kind == kind).ok_or(AgentError::Withheld)?;
         *fetched = Some((serial, content.clone()));
         Ok(content)

@@ -99,7 +99,7 @@ impl Agent {
         }
         if let Some(earlier) = earlier {
             // Dropping the senders tells those who wait that the agent has left.
-            lock(&earlier.fetch).take();
+            lock(&earlier.pending_fetch).take();
             lock(&earlier.transfers).clear();
         }
         self.forget_guest_clipboard();
@@ -146,7 +146,7 @@ impl Agent {
             (Incoming::Grab(types), _) => self.note_guest_clipboard(types),
             (Incoming::Release, _) => self.forget_guest_clipboard(),
             (Incoming::Request(kind), Ok(session)) => {
-                let is_handing_over = session.asked.send(()).is_ok();
+                let is_handing_over = session.guest_requests.send(()).is_ok();
                 if !is_handing_over {
                     self.pastes.send_replace(());
                 }
@@ -154,7 +154,7 @@ impl Agent {
             }
             (Incoming::Clipboard(kind, data), Ok(session)) => {
                 let content = kind.and_then(|kind| Content::from_guest(kind, data));
-                if let Some(waiting) = lock(&session.fetch).take() {
+                if let Some(waiting) = lock(&session.pending_fetch).take() {
                     let _ = waiting.send(content);
                 }
             }

@@ -1,4 +1,4 @@
-//! The state of one running agent, and the ways to ask it for something.
+//! The state of one running spice-vdagent, and the ways to send it messages and await its answers.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -12,21 +12,25 @@ use super::content::Content;
 use super::message::Capabilities;
 use crate::limits::AGENT_DEADLINE;
 
-/// One agent, from its greeting until it leaves.
+/// One run of the guest's agent, from when it announces its capabilities until it leaves.
 pub struct Session {
+    /// The queue of encoded messages for the agent.
     outbox: mpsc::Sender<Vec<u8>>,
     pub capabilities: Capabilities,
-    /// The caller that waits for the guest's clipboard.
-    pub fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
-    /// The last content fetched from the guest, with the clipboard's serial at that time. The lock
-    /// is held throughout a request, since the agent's answers name no request.
-    pub fetched: tokio::sync::Mutex<Option<(u64, Content)>>,
-    /// Changes when the guest asks for our clipboard.
-    pub asked: watch::Sender<()>,
-    /// Whether the guest has ever fetched our clipboard right after a grab, without waiting for the
-    /// keys of a paste. `None` until the first hand-over.
+    /// Where the agent's answer goes, while a request for the guest's clipboard waits for one.
+    pub pending_fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
+    /// The last content fetched from the guest, with the clipboard's serial number at that time. The
+    /// lock is held throughout a request, since the agent's answers do not say which request they
+    /// belong to.
+    pub last_fetched: tokio::sync::Mutex<Option<(u64, Content)>>,
+    /// Signals each request of the guest for our clipboard.
+    pub guest_requests: watch::Sender<()>,
+    /// Whether the guest has ever fetched our clipboard right after a grab, which is the message
+    /// that says that we own it, without waiting for the keys of a paste. `None` until the first
+    /// [`Agent::hand_over`](super::Agent::hand_over).
     pub fetches_at_once: Mutex<Option<bool>>,
-    /// The latest status of each file transfer.
+    /// The latest status of each file transfer, by the transfer's id. A status is one of the `XFER_*`
+    /// codes, or `None` until the agent has sent one.
     pub transfers: Mutex<HashMap<u32, watch::Sender<Option<u32>>>>,
 }
 
@@ -36,21 +40,21 @@ impl Session {
         Self {
             outbox,
             capabilities,
-            fetch: Mutex::default(),
-            fetched: tokio::sync::Mutex::default(),
-            asked: watch::Sender::default(),
+            pending_fetch: Mutex::default(),
+            last_fetched: tokio::sync::Mutex::default(),
+            guest_requests: watch::Sender::default(),
             fetches_at_once: Mutex::default(),
             transfers: Mutex::default(),
         }
     }
 
     /// Sends a request for the guest's clipboard, and waits for the answer. The caller must hold
-    /// the lock on `fetched`.
-    pub async fn request(&self, message: Vec<u8>) -> Result<Option<Content>, AgentError> {
-        let (waiting, answer) = oneshot::channel();
-        *lock(&self.fetch) = Some(waiting);
+    /// the lock on `last_fetched`.
+    pub async fn request_clipboard(&self, message: Vec<u8>) -> Result<Option<Content>, AgentError> {
+        let (answer_sender, answer) = oneshot::channel();
+        *lock(&self.pending_fetch) = Some(answer_sender);
         self.send(message).await?;
-        promptly(async { answer.await.ok() }).await
+        with_deadline(async { answer.await.ok() }).await
     }
 
     /// Queues a message for the agent. It waits while the queue is full.
@@ -59,11 +63,12 @@ impl Session {
     }
 }
 
-/// Waits for something that the agent should do at once. `answer` gives `None` if the agent has
-/// left.
-pub async fn promptly<T>(answer: impl Future<Output = Option<T>>) -> Result<T, AgentError> {
-    timeout(AGENT_DEADLINE, answer)
-        .await
-        .map_err(|_| AgentError::Silent(AGENT_DEADLINE))?
-        .ok_or(AgentError::Left)
+/// Waits up to [`AGENT_DEADLINE`] for an answer that the agent should give at once. `answer` yields
+/// `None` if the agent has left.
+pub async fn with_deadline<T>(answer: impl Future<Output = Option<T>>) -> Result<T, AgentError> {
+    match timeout(AGENT_DEADLINE, answer).await {
+        Ok(Some(value)) => Ok(value),
+        Ok(None) => Err(AgentError::Left),
+        Err(_) => Err(AgentError::Silent(AGENT_DEADLINE)),
+    }
 }

@@ -13,7 +13,7 @@ use super::message::{
     self, XFER_CAN_SEND_DATA, XFER_CANCELLED, XFER_DISABLED, XFER_NOT_ENOUGH_SPACE,
     XFER_SESSION_LOCKED, XFER_SUCCESS, XFER_VDAGENT_NOT_CONNECTED,
 };
-use super::session::{Session, promptly};
+use super::session::{Session, with_deadline};
 use super::{Agent, AgentError};
 use crate::limits::FILE_SAVE_DEADLINE;
 
@@ -47,7 +47,7 @@ impl Agent {
         let mut transfer = Transfer { session, id, status, is_empty: size == 0 };
         transfer.session.send(message::transfer_start(id, name, size)).await?;
         let answer = transfer.status.wait_for(Option::is_some);
-        match promptly(async { *answer.await.ok()? }).await? {
+        match with_deadline(async { *answer.await.ok()? }).await? {
             XFER_CAN_SEND_DATA => Ok(transfer),
             status => Err(refusal(status)),
         }
