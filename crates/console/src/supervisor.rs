@@ -1,4 +1,4 @@
-//! The supervisor, as the console reaches it.
+//! The console's requests to the supervisor process, and its handling of the supervisor's events.
 
 use std::io;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::credentials::Credentials;
 /// The console's end of its channel to the supervisor.
 pub struct Supervisor {
     requests: AsyncSender<Request>,
+    /// The callers of [`Self::processes`] that wait for an answer.
     calls: Calls<Processes>,
 }
 

@@ -6,7 +6,7 @@ use virtgpud_ipc::evdev::Event;
 
 use crate::limits::KEY_GAP;
 
-/// Events that reach the guest together.
+/// A group of evdev events that reach the guest together.
 #[derive(Debug)]
 pub struct Report {
     pub events: Vec<Event>,
@@ -15,20 +15,23 @@ pub struct Report {
 }
 
 impl Report {
-    /// A report that presses or releases keys one after another. `true` is a press.
+    /// A report that presses or releases keys one after another. Each change is a Linux key code,
+    /// and `true` for a press. The pause after the report is [`KEY_GAP`] for each change.
     pub fn keys(changes: impl IntoIterator<Item = (u16, bool)>) -> Self {
-        let events: Vec<_> = changes
-            .into_iter()
-            .flat_map(|(key, down)| [Event::Key(key, down), Event::Sync])
-            .collect();
-        Self { gap: KEY_GAP * (events.len() as u32 / 2), events }
+        let mut events = Vec::new();
+        let mut gap = Duration::ZERO;
+        for (key, down) in changes {
+            events.extend([Event::Key(key, down), Event::Sync]);
+            gap += KEY_GAP;
+        }
+        Self { events, gap }
     }
 
     /// A report that presses `keys` in order, and releases them in reverse.
     pub fn chord(keys: &[u16]) -> Self {
-        Self::keys(
-            keys.iter().map(|&key| (key, true)).chain(keys.iter().rev().map(|&key| (key, false))),
-        )
+        let presses = keys.iter().map(|&key| (key, true));
+        let releases = keys.iter().rev().map(|&key| (key, false));
+        Self::keys(presses.chain(releases))
     }
 
     /// A report that moves the pointer along both axes.
@@ -41,12 +44,13 @@ impl Report {
         self.events.iter().any(|event| matches!(event, Event::Key(..)))
     }
 
-    /// This report with another pause after it.
-    pub fn followed_by(self, gap: Duration) -> Self {
+    /// This report, with `gap` in place of its own pause.
+    pub fn with_gap(self, gap: Duration) -> Self {
         Self { gap, ..self }
     }
 
-    /// Folds `later` into this report, if both are nothing but motion. Returns whether it did.
+    /// Merges `later` into this report, if both are nothing but motion of the same kind: a later
+    /// position replaces this one, and relative moves add up. Returns whether it has merged them.
     pub(super) fn merge(&mut self, later: &Self) -> bool {
         use Event::{Absolute, Relative, Sync};
         match (&mut self.events[..], &later.events[..]) {
@@ -54,10 +58,12 @@ impl Report {
                 [Absolute(_, x), Absolute(_, y), Sync],
                 [Absolute(_, new_x), Absolute(_, new_y), Sync],
             ) => {
-                (*x, *y) = (*new_x, *new_y);
+                *x = *new_x;
+                *y = *new_y;
             }
             ([Relative(_, x), Relative(_, y), Sync], [Relative(_, dx), Relative(_, dy), Sync]) => {
-                (*x, *y) = (x.saturating_add(*dx), y.saturating_add(*dy));
+                *x = x.saturating_add(*dx);
+                *y = y.saturating_add(*dy);
             }
             _ => return false,
         }

@@ -82,8 +82,7 @@ impl Typing {
             let caps_lock = self.input.leds.borrow().caps;
             for character in self.text.chars() {
                 let strokes = self.input.strokes(character, caps_lock)?;
-                let report =
-                    |stroke: Stroke| Report::chord(&stroke.chord()).followed_by(self.delay);
+                let report = |stroke: Stroke| Report::chord(&stroke.chord()).with_gap(self.delay);
                 count();
                 self.keyboard.deliver(strokes.into_iter().map(report)).await?;
             }
