@@ -32,14 +32,14 @@ pub struct Resizer {
     /// throughout a resize.
     wanted: Mutex<[Option<Size>; MAX_HEADS]>,
     /// For each head, who has asked for which size, oldest first. The last claim is in force.
-    claims: sync::Mutex<[Vec<(Asker, Size)>; MAX_HEADS]>,
+    claims: sync::Mutex<[Vec<(Requester, Size)>; MAX_HEADS]>,
     /// Whether a resize unplugs the monitor first.
     replugs: bool,
 }
 
-/// Who asks for a size.
+/// Who has requested a new size for a head.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Asker {
+pub enum Requester {
     /// The control API. Its request is refused if nothing can tell the guest now.
     Script,
     /// A viewer, by its id. If the agent is not running, the guest resizes at the next login.
@@ -68,31 +68,31 @@ impl Resizer {
         self: &Arc<Self>,
         head: usize,
         size: Size,
-        asker: Asker,
+        requester: Requester,
     ) -> io::Result<Result<(), ResizeError>> {
         if size.is_mode() {
             let claims = &mut lock(&self.claims)[head];
-            claims.retain(|(earlier, _)| *earlier != asker);
-            claims.push((asker, size));
+            claims.retain(|(earlier, _)| *earlier != requester);
+            claims.push((requester, size));
         }
         let resizer = self.clone();
-        tokio::spawn(async move { resizer.tell_guest(head, size, asker).await }).await?
+        tokio::spawn(async move { resizer.tell_guest(head, size, requester).await }).await?
     }
 
     /// Who has made the last request for the size of `head`.
-    pub fn last_asker(&self, head: usize) -> Option<Asker> {
-        lock(&self.claims)[head].last().map(|(asker, _)| *asker)
+    pub fn last_requester(&self, head: usize) -> Option<Requester> {
+        lock(&self.claims)[head].last().map(|(requester, _)| *requester)
     }
 
     /// Drops the claim of a viewer that has left. If that claim was in force, and had displaced
     /// another viewer's, the head goes back to that viewer's size.
-    pub fn forget(self: &Arc<Self>, head: usize, viewer: Asker) {
-        let was_last = self.last_asker(head) == Some(viewer);
+    pub fn forget(self: &Arc<Self>, head: usize, viewer: Requester) {
+        let was_last = self.last_requester(head) == Some(viewer);
         let claims = &mut lock(&self.claims)[head];
-        claims.retain(|(asker, _)| *asker != viewer);
-        if was_last && let Some(&(asker @ Asker::Viewer(_), size)) = claims.last() {
+        claims.retain(|(requester, _)| *requester != viewer);
+        if was_last && let Some(&(requester @ Requester::Viewer(_), size)) = claims.last() {
             let resizer = self.clone();
-            tokio::spawn(async move { resizer.tell_guest(head, size, asker).await });
+            tokio::spawn(async move { resizer.tell_guest(head, size, requester).await });
         }
     }
 
@@ -133,13 +133,13 @@ impl Resizer {
         &self,
         head: usize,
         size: Size,
-        asker: Asker,
+        requester: Requester,
     ) -> io::Result<Result<(), ResizeError>> {
         let mut wanted = self.wanted.lock().await;
         let is_unplugged = self.unplug_before_resize(head, size).await?;
         let agent_will_apply = match self.agent.status() {
             AgentStatus::Off => false,
-            AgentStatus::Absent => asker != Asker::Script,
+            AgentStatus::Absent => requester != Requester::Script,
             AgentStatus::Connected => true,
         };
         let is_kept = is_unplugged || agent_will_apply;

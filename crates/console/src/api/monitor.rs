@@ -13,7 +13,7 @@ use virtgpud_screen::{ResizeError, Size};
 
 use super::extract::{Head, JsonBody, Query, parse_size, seconds};
 use super::{Result, Server, Shared};
-use crate::resize::Asker;
+use crate::resize::Requester;
 
 /// Ask the guest to change a mode
 ///
@@ -33,7 +33,7 @@ pub async fn set_mode(
     JsonBody(size): JsonBody<Size>,
 ) -> Result<Response> {
     let timeout = seconds(query.wait)?;
-    server.guest.resizer.resize(head, size, Asker::Script).await?.map_err(refusal)?;
+    server.guest.resizer.resize(head, size, Requester::Script).await?.map_err(refusal)?;
     let Some(timeout) = timeout else { return Ok(StatusCode::ACCEPTED.into_response()) };
     Ok(Json(server.guest.resizer.watch(head, size, timeout).await).into_response())
 }

@@ -27,7 +27,7 @@ use self::roster::{Entry, Roster};
 use crate::credentials::Password;
 use crate::guest::Guest;
 use crate::limits::{MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST};
-use crate::resize::Asker;
+use crate::resize::Requester;
 
 /// The admission of viewers, which all front ends share.
 pub struct Sessions {
@@ -125,14 +125,14 @@ impl Session {
 
     /// Whether the head's size was last asked for by another viewer, or by a script.
     pub fn was_resized_by_another(&self) -> bool {
-        let last = self.machine.guest.resizer.last_asker(self.head);
-        last.is_some_and(|asker| asker != Asker::Viewer(self.id()))
+        let last = self.machine.guest.resizer.last_requester(self.head);
+        last.is_some_and(|requester| requester != Requester::Viewer(self.id()))
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.machine.guest.resizer.forget(self.head, Asker::Viewer(self.id()));
+        self.machine.guest.resizer.forget(self.head, Requester::Viewer(self.id()));
         if self.entry.is_alone() {
             // The last viewer's buffers are free now, and an idle console should be small.
             virtgpud_base::sys::trim_heap();

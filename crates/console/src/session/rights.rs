@@ -22,7 +22,7 @@ use virtgpud_screen::{ResizeError, Size};
 use crate::agent::{Agent, AgentError, Content, GuestCopies};
 use crate::guest::Guest;
 use crate::input::{InputError, Keyboard, Pointer, Typing};
-use crate::resize::Asker;
+use crate::resize::Requester;
 use crate::screens::Screens;
 use crate::sound::Sound;
 
@@ -157,7 +157,7 @@ impl Control {
         head: usize,
         size: Size,
     ) -> io::Result<Result<(), ResizeError>> {
-        self.0.guest.resizer.resize(head, size, Asker::Viewer(viewer_id)).await
+        self.0.guest.resizer.resize(head, size, Requester::Viewer(viewer_id)).await
     }
 
     /// Whether `--clipboard` lets anything out of the guest. If not, [`Self::fetch_clipboard`] fails.
