@@ -19,13 +19,14 @@ pub struct Clipboard {
     /// Counts the changes of `owner`.
     serial: u64,
     owner: Owner,
-    /// Who gave the content, while the owner is the host.
-    giver: Giver,
+    /// Where the content came from, while the owner is the host.
+    source: ClipboardSource,
 }
 
-/// Who has given the guest something to paste. A viewer's clipboard is taken back when it leaves.
+/// The source of the content that the host offers the guest to paste. A viewer's content is taken
+/// back when the viewer leaves.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Giver {
+pub enum ClipboardSource {
     /// The control API. What it gives stays until someone else copies.
     #[default]
     Script,
@@ -40,14 +41,14 @@ pub enum Giver {
 /// given the guest, unless somebody has copied since.
 pub struct Presence {
     agent: Arc<Agent>,
-    pub giver: Giver,
+    pub source: ClipboardSource,
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
         self.agent.clipboard.send_if_modified(|clipboard| {
             let is_given =
-                matches!(clipboard.owner, Owner::Host(_)) && clipboard.giver == self.giver;
+                matches!(clipboard.owner, Owner::Host(_)) && clipboard.source == self.source;
             if is_given {
                 clipboard.change(Owner::Withdrawn);
             }
@@ -62,9 +63,9 @@ impl Clipboard {
         self.owner = owner;
     }
 
-    fn give(&mut self, content: Content, giver: Giver) {
+    fn give(&mut self, content: Content, source: ClipboardSource) {
         self.change(Owner::Host(content));
-        self.giver = giver;
+        self.source = source;
     }
 }
 
@@ -113,17 +114,17 @@ impl Agent {
         GuestCopies(self.clipboard.subscribe())
     }
 
-    /// Records that `giver` is connected, until the guard is dropped.
-    pub fn note_presence(self: &Arc<Self>, giver: Giver) -> Presence {
-        Presence { agent: self.clone(), giver }
+    /// Records that `source` is connected, until the guard is dropped.
+    pub fn note_presence(self: &Arc<Self>, source: ClipboardSource) -> Presence {
+        Presence { agent: self.clone(), source }
     }
 
     /// Gives the guest `content` to paste. If no agent is running, the next one gets it.
-    pub fn offer(&self, content: Content, giver: Giver) -> Result<(), AgentError> {
+    pub fn offer(&self, content: Content, source: ClipboardSource) -> Result<(), AgentError> {
         if !self.policy.allows_to_guest() {
             return Err(AgentError::Forbidden);
         }
-        self.clipboard.send_modify(|clipboard| clipboard.give(content, giver));
+        self.clipboard.send_modify(|clipboard| clipboard.give(content, source));
         Ok(())
     }
 
@@ -142,7 +143,7 @@ impl Agent {
         // Returning false stores the owner without waking the link's writer. That would send a grab
         // of its own, perhaps after the request below, so the grab is sent from here.
         self.clipboard.send_if_modified(|clipboard| {
-            clipboard.give(content, Giver::Page);
+            clipboard.give(content, ClipboardSource::Page);
             false
         });
         // While this receiver exists, the guest's requests do not count as pastes.

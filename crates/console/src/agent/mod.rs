@@ -20,7 +20,7 @@ use virtgpud_ipc::console::ClipboardPolicy;
 use virtgpud_screen::Rect;
 
 use self::clipboard::Clipboard;
-pub use self::clipboard::{Giver, GuestCopies, Presence};
+pub use self::clipboard::{ClipboardSource, GuestCopies, Presence};
 pub use self::content::Content;
 pub use self::link::Source;
 #[cfg(any(test, fuzzing))]

@@ -10,7 +10,7 @@ use virtgpud_control::{ApiError, ErrorCode};
 
 use super::extract::{Query, RawBody};
 use super::{Result, Shared};
-use crate::agent::{Agent, AgentError, Content, Giver};
+use crate::agent::{Agent, AgentError, ClipboardSource, Content};
 
 impl From<AgentError> for ApiError {
     fn from(error: AgentError) -> Self {
@@ -66,7 +66,7 @@ pub async fn get_clipboard(
 pub async fn set_clipboard(State(server): Shared, RawBody(body): RawBody) -> Result<StatusCode> {
     let content = Content::parse(body)?;
     server.guest.agent.require_presence()?;
-    server.guest.agent.offer(content, Giver::Script)?;
+    server.guest.agent.offer(content, ClipboardSource::Script)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -6,7 +6,7 @@ use virtgpud_control::AgentStatus;
 use virtgpud_ipc::evdev::{self, KEY_LEFTALT, KEY_LEFTCTRL, KEY_M, KEY_RIGHTCTRL, KEY_V, Kind};
 use virtgpud_rfb::encoding::{POINTER_MODE, RELATIVE_POINTER};
 
-use crate::agent::{Content, Giver, Presence};
+use crate::agent::{ClipboardSource, Content, Presence};
 use crate::input::{Buttons, Keyboard, Pointer, latin_twin};
 use crate::session::{Control, Paster, Session, View};
 
@@ -148,7 +148,7 @@ impl Controls {
 
 impl Clipboard {
     fn new(paster: Paster, viewer_id: u64) -> Self {
-        let presence = paster.agent().note_presence(Giver::Viewer(viewer_id));
+        let presence = paster.agent().note_presence(ClipboardSource::Viewer(viewer_id));
         Self { paster, text: Content::text(""), presence }
     }
 
@@ -160,7 +160,7 @@ impl Clipboard {
             && !agent.is_echo(&self.text)
         {
             // Only `--clipboard` could refuse it, and then there would be no `Paster`.
-            let _ = agent.offer(self.text.clone(), self.presence.giver);
+            let _ = agent.offer(self.text.clone(), self.presence.source);
         }
         if self.paster.types_at_once() {
             self.type_out();

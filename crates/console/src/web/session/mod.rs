@@ -21,7 +21,7 @@ use virtgpud_viewer::{Event, run_session, socket};
 
 use self::controls::Controls;
 use super::Server;
-use crate::agent::Giver;
+use crate::agent::ClipboardSource;
 use crate::limits::CLIPBOARD_GAP;
 use crate::session::{Control, Rights};
 
@@ -37,7 +37,8 @@ pub async fn serve(
     };
     let upgrade = socket::limit(upgrade, MAX_TEXT_BYTES);
     Ok(upgrade.on_upgrade(async move |socket| {
-        let _presence = rights.paster().map(|paster| paster.agent().note_presence(Giver::Page));
+        let _presence =
+            rights.paster().map(|paster| paster.agent().note_presence(ClipboardSource::Page));
         let (page, events) = mpsc::channel(1);
         let control = rights.control().ok();
         let mut controls = control
