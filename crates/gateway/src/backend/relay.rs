@@ -71,7 +71,8 @@ async fn copy_view_only(
         .read_buffer_size(WATCHER_BUFFER_BYTES)
         .max_message_size(Some(MAX_TEXT_BYTES))
         .max_frame_size(Some(MAX_TEXT_BYTES));
-    // A `WebSocketStream` needs both directions, but the other one is `copy`'s. Dummies stand in for it.
+    // A `WebSocketStream` needs both directions. `run` copies the one from the backend to the page
+    // itself, so `sink` and `empty` stand in for it.
     let read_only = join(from_page, sink());
     let write_only = join(empty(), to_backend);
     let mut page = WebSocketStream::from_raw_socket(read_only, Role::Server, Some(config)).await;
