@@ -31,7 +31,10 @@ pub fn parse_name(name: &str) -> Result<String, String> {
         || name.starts_with('.')
         || name.contains(|c: char| c == '/' || c.is_control())
     {
-        return Err("a name has no slash, and does not start with a dot".into());
+        return Err(
+            "a name is not empty, has no slash or control character, and does not start with a dot"
+                .into(),
+        );
     }
     Ok(name.to_owned())
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use virtgpud_base::sync::lock;
 
 use super::AgentError;
@@ -19,6 +19,9 @@ pub struct Session {
     pub capabilities: Capabilities,
     /// Where the agent's answer goes, while a request for the guest's clipboard waits for one.
     pub pending_fetch: Mutex<Option<oneshot::Sender<Option<Content>>>>,
+    /// The request for the clipboard that the agent has not answered yet. It outlives a caller that
+    /// gives up, so that its answer is not taken for that of the next request.
+    unanswered: tokio::sync::Mutex<Option<ClipboardRequest>>,
     /// The last content fetched from the guest, with the clipboard's serial number at that time. The
     /// lock is held throughout a request, since the agent's answers do not say which request they
     /// belong to.
@@ -34,6 +37,21 @@ pub struct Session {
     pub transfers: Mutex<HashMap<u32, watch::Sender<Option<u32>>>>,
 }
 
+/// A request for the guest's clipboard that has been sent.
+struct ClipboardRequest {
+    answer: oneshot::Receiver<Option<Content>>,
+    deadline: Instant,
+}
+
+impl ClipboardRequest {
+    async fn wait(&mut self) -> Result<Option<Content>, AgentError> {
+        match timeout_at(self.deadline, &mut self.answer).await {
+            Ok(answer) => answer.map_err(|_| AgentError::Left),
+            Err(_) => Err(AgentError::Silent(AGENT_DEADLINE)),
+        }
+    }
+}
+
 impl Session {
     /// The session of an agent that has just announced `capabilities`.
     pub fn new(outbox: mpsc::Sender<Vec<u8>>, capabilities: Capabilities) -> Self {
@@ -41,6 +59,7 @@ impl Session {
             outbox,
             capabilities,
             pending_fetch: Mutex::default(),
+            unanswered: tokio::sync::Mutex::default(),
             last_fetched: tokio::sync::Mutex::default(),
             guest_requests: watch::Sender::default(),
             fetches_at_once: Mutex::default(),
@@ -51,10 +70,19 @@ impl Session {
     /// Sends a request for the guest's clipboard, and waits for the answer. The caller must hold
     /// the lock on `last_fetched`.
     pub async fn request_clipboard(&self, message: Vec<u8>) -> Result<Option<Content>, AgentError> {
+        let mut unanswered = self.unanswered.lock().await;
+        if let Some(abandoned) = &mut *unanswered {
+            let _ = abandoned.wait().await;
+            *unanswered = None;
+        }
+        let place_in_queue = self.outbox.reserve().await.map_err(|_| AgentError::Left)?;
         let (answer_sender, answer) = oneshot::channel();
         *lock(&self.pending_fetch) = Some(answer_sender);
-        self.send(message).await?;
-        with_deadline(async { answer.await.ok() }).await
+        place_in_queue.send(message);
+        let deadline = Instant::now() + AGENT_DEADLINE;
+        let outcome = unanswered.insert(ClipboardRequest { answer, deadline }).wait().await;
+        *unanswered = None;
+        outcome
     }
 
     /// Queues a message for the agent. It waits while the queue is full.
@@ -70,5 +98,32 @@ pub async fn with_deadline<T>(answer: impl Future<Output = Option<T>>) -> Result
         Ok(Some(value)) => Ok(value),
         Ok(None) => Err(AgentError::Left),
         Err(_) => Err(AgentError::Silent(AGENT_DEADLINE)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_answer_to_an_abandoned_request_is_not_given_to_the_next() {
+        let (outbox, _sent) = mpsc::channel(2);
+        let session = Session::new(outbox, Capabilities::default());
+        let answer = |text: &str| {
+            let waiting = lock(&session.pending_fetch).take().unwrap();
+            let _ = waiting.send(Some(Content::text(text)));
+        };
+        assert!(session.request_clipboard(vec![1]).now_or_never().is_none());
+
+        let mut second = pin!(session.request_clipboard(vec![2]));
+        assert!(second.as_mut().now_or_never().is_none());
+        answer("for the first");
+        assert!(second.as_mut().now_or_never().is_none());
+        answer("for the second");
+        assert!(second.await.unwrap() == Some(Content::text("for the second")));
     }
 }

@@ -95,10 +95,9 @@ async fn check_password(
     match gateway.pacer.attempt(queue, check).await {
         Some(true) => Ok(()),
         Some(false) => Err(wrong_password()),
-        None => Err(ApiError::new(
-            ErrorCode::RateLimited,
-            "too many logins from your address are waiting; try again",
-        )),
+        None => {
+            Err(ApiError::new(ErrorCode::RateLimited, "too many logins are waiting; try again"))
+        }
     }
 }
 
