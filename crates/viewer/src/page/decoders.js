@@ -1,12 +1,13 @@
-// Tight, zlib and H.264 rectangles. Each decoder reads one and returns how to draw it, so that a whole
-// update is decoded in parallel and then appears at once.
+// Tight, zlib and H.264 rectangles. Each decoder reads one rectangle and returns a function that draws it, so that a
+// whole update is decoded in parallel and then appears at once.
 
 import { Reader } from "./reader.js";
 
-// Tight's kinds of compression. The lower ones are basic: an optional filter, and the number of a zlib stream.
-const FILL = 8;
-const JPEG = 9;
-const EXPLICIT_FILTER = 0b100;
+// The upper four bits of Tight's compression-control byte. Any value below these two is BasicCompression, whose bits
+// say whether a filter-id follows, and which zlib stream is used.
+const FILL_COMPRESSION = 8;
+const JPEG_COMPRESSION = 9;
+const READ_FILTER_ID = 0b100;
 const STREAM_MASK = 0b011;
 // Tight's filters.
 const COPY_FILTER = 0;
@@ -15,8 +16,14 @@ const GRADIENT_FILTER = 2;
 /** Tight sends shorter data uncompressed, and without a length. */
 const MIN_COMPRESSED_BYTES = 12;
 // The flags of an H.264 rectangle.
-const RESET_DECODER = 1;
-const RESET_ALL_DECODERS = 2;
+const RESET_CONTEXT = 1;
+const RESET_ALL_CONTEXTS = 2;
+/** H.264's Constrained Baseline profile at level 5.2, as WebCodecs names it. */
+const H264_CODEC = "avc1.42e034";
+/** An H.264 decoder that takes more milliseconds than this for a frame counts as stuck. */
+const DECODE_TIMEOUT = 5000;
+/** The alpha of an opaque `ImageData` pixel that is written as one little-endian number. */
+const OPAQUE = 0xff000000;
 
 /** @typedef {{x: number, y: number, width: number, height: number}} Rect */
 /** @typedef {(context: CanvasRenderingContext2D) => void} Drawing */
@@ -28,10 +35,10 @@ class Inflater {
   #input = this.#stream.writable.getWriter();
   #output = new Reader(this.#stream.readable);
 
-  /** @param {Uint8Array<ArrayBuffer>} packed @param {number} length */
-  inflate(packed, length) {
-    // A failure also ends the output, where it is reported.
-    this.#input.write(packed).catch(() => {});
+  /** @param {Uint8Array<ArrayBuffer>} compressed @param {number} length */
+  inflate(compressed, length) {
+    // A failed write also ends the output stream, so the read below reports the error.
+    this.#input.write(compressed).catch(() => {});
     return this.#output.bytes(length);
   }
 }
@@ -43,24 +50,34 @@ export class Tight {
   async decode(reader, { x, y, width, height }) {
     const control = await reader.number(1);
     const kind = control >> 4;
+    // Each of the lower four bits resets one zlib stream.
     this.#streams = this.#streams.map((stream, index) => (control & (1 << index) ? new Inflater() : stream));
-    if (kind === FILL) {
+    if (kind === FILL_COMPRESSION) {
       const colour = `rgb(${(await reader.bytes(3)).join()})`;
-      return { ready: (context) => Object.assign(context, { fillStyle: colour }).fillRect(x, y, width, height) };
+      /** @type {Drawing} */
+      const fill = (context) => {
+        context.fillStyle = colour;
+        context.fillRect(x, y, width, height);
+      };
+      return { ready: fill };
     }
-    if (kind === JPEG) {
-      const jpeg = new Blob([await readSized(reader)], { type: "image/jpeg" });
+    if (kind === JPEG_COMPRESSION) {
+      const jpeg = new Blob([await readCompactData(reader)], { type: "image/jpeg" });
       return { ready: createImageBitmap(jpeg).then((bitmap) => drawOnce(bitmap, x, y)), codec: "JPEG" };
     }
-    const filter = kind & EXPLICIT_FILTER ? await reader.number(1) : COPY_FILTER;
+    const filter = kind & READ_FILTER_ID ? await reader.number(1) : COPY_FILTER;
     const palette = filter === PALETTE_FILTER ? await readPalette(reader) : null;
-    const rowBytes = !palette ? width * 3 : palette.length === 2 ? Math.ceil(width / 8) : width;
+    const rowBytes = bytesPerRow(width, palette);
     const length = rowBytes * height;
-    const data = await (length < MIN_COMPRESSED_BYTES
-      ? reader.bytes(length)
-      : this.#streams[kind & STREAM_MASK].inflate(await readSized(reader), length));
+    let data;
+    if (length < MIN_COMPRESSED_BYTES) {
+      data = await reader.bytes(length);
+    } else {
+      const compressed = await readCompactData(reader);
+      data = await this.#streams[kind & STREAM_MASK].inflate(compressed, length);
+    }
     if (filter === GRADIENT_FILTER) undoGradient(data, rowBytes);
-    const pixels = palette ? lookUp(palette, data, width, height) : toPixels(data);
+    const pixels = palette ? applyPalette(palette, data, width, height) : toPixels(data);
     const image = new ImageData(new Uint8ClampedArray(pixels.buffer), width, height);
     return { ready: (context) => context.putImageData(image, x, y) };
   }
@@ -72,17 +89,30 @@ export class Zlib {
 
   /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
   async decode(reader, { x, y, width, height }) {
-    const blueFirst = await this.#stream.inflate(await reader.bytes(await reader.number(4)), 4 * width * height);
+    const length = await reader.number(4);
+    const compressed = await reader.bytes(length);
+    const bgrx = await this.#stream.inflate(compressed, 4 * width * height);
     const image = new ImageData(width, height);
     const { data } = image;
     for (let i = 0; i < data.length; i += 4) {
-      data[i] = blueFirst[i + 2];
-      data[i + 1] = blueFirst[i + 1];
-      data[i + 2] = blueFirst[i];
+      data[i] = bgrx[i + 2];
+      data[i + 1] = bgrx[i + 1];
+      data[i + 2] = bgrx[i];
       data[i + 3] = 255;
     }
     return { ready: (context) => context.putImageData(image, x, y) };
   }
+}
+
+/**
+ * The length of one row of Tight's data. A pixel takes three bytes without a palette, one bit with a palette of two
+ * colours, and one byte with any other.
+ * @param {number} width
+ * @param {Uint32Array | null} palette
+ */
+function bytesPerRow(width, palette) {
+  if (!palette) return width * 3;
+  return palette.length === 2 ? Math.ceil(width / 8) : width;
 }
 
 /** @param {Reader} reader */
@@ -91,13 +121,18 @@ async function readPalette(reader) {
   return toPixels(await reader.bytes(3 * colours));
 }
 
-/** Reads one of Tight's compact lengths, and then so many bytes. @param {Reader} reader */
-async function readSized(reader) {
+/**
+ * Reads one of Tight's compact lengths, and then so many bytes. The length has up to three bytes, the lowest first. The
+ * first two hold seven bits each, and their top bit says that another byte follows.
+ * @param {Reader} reader
+ */
+async function readCompactData(reader) {
   let length = 0;
   for (let shift = 0; ; shift += 7) {
     const byte = await reader.number(1);
-    if (byte < 128 || shift === 14) return reader.bytes(length | (byte << shift));
-    length |= (byte & 127) << shift;
+    const isLast = (byte & 0x80) === 0 || shift === 14;
+    if (isLast) return reader.bytes(length | (byte << shift));
+    length |= (byte & 0x7f) << shift;
   }
 }
 
@@ -122,19 +157,19 @@ function undoGradient(rgb, rowBytes) {
 function toPixels(rgb) {
   const pixels = new Uint32Array(rgb.length / 3);
   for (let i = 0, from = 0; i < pixels.length; i++, from += 3) {
-    pixels[i] = rgb[from] | (rgb[from + 1] << 8) | (rgb[from + 2] << 16) | 0xff000000;
+    pixels[i] = rgb[from] | (rgb[from + 1] << 8) | (rgb[from + 2] << 16) | OPAQUE;
   }
   return pixels;
 }
 
 /**
- * Turns indices into colours. With two colours an index is one bit, and each row fills whole bytes.
+ * Turns palette indices into colours. With two colours an index is one bit, and each row fills whole bytes.
  * @param {Uint32Array} palette
  * @param {Uint8Array} data
  * @param {number} width
  * @param {number} height
  */
-function lookUp(palette, data, width, height) {
+function applyPalette(palette, data, width, height) {
   const pixels = new Uint32Array(width * height);
   const isMono = palette.length === 2;
   for (let y = 0, i = 0; y < height; y++) {
@@ -161,32 +196,36 @@ function drawOnce(image, x, y) {
 }
 
 export class H264 {
-  /** One for each stripe of the video, by its corner. @type {Map<string, Stripe>} */
+  /** The decoder of each stripe of the video, by the stripe's top-left corner. @type {Map<string, Stripe>} */
   #stripes = new Map();
-  /** False once a decoder has failed, so that the next connection does without. */
-  static #works = true;
+  /** False once a decoder has failed, so that the next connection does not ask for H.264. */
+  static #isUsable = true;
 
   static async isAvailable() {
-    if (!H264.#works || !("VideoDecoder" in window)) return false;
+    if (!H264.#isUsable || !("VideoDecoder" in window)) return false;
     return Boolean((await VideoDecoder.isConfigSupported(H264.#config)).supported);
   }
 
-  // Hardware decoders may hold frames back, and an update cannot be drawn without its own.
+  // Hardware decoders may hold frames back, and an update cannot be drawn until its frames are out.
   /** @type {VideoDecoderConfig} */
-  static #config = { codec: "avc1.42e034", optimizeForLatency: true, hardwareAcceleration: "prefer-software" };
+  static #config = { codec: H264_CODEC, optimizeForLatency: true, hardwareAcceleration: "prefer-software" };
 
   /** @param {Reader} reader @param {Rect} rect @returns {Promise<Decoded>} */
   async decode(reader, { x, y }) {
     const length = await reader.number(4);
     const flags = await reader.number(4);
     const data = await reader.bytes(length);
-    if (flags & RESET_ALL_DECODERS) this.close();
-    const known = this.#stripes.get(`${x},${y}`);
-    if (flags & RESET_DECODER) known?.close();
-    const stripe = known && !(flags & RESET_DECODER) ? known : new Stripe(H264.#config);
-    this.#stripes.set(`${x},${y}`, stripe);
+    if (flags & RESET_ALL_CONTEXTS) this.close();
+    const corner = `${x},${y}`;
+    let stripe = this.#stripes.get(corner);
+    if (flags & RESET_CONTEXT) {
+      stripe?.close();
+      stripe = undefined;
+    }
+    stripe ??= new Stripe(H264.#config);
+    this.#stripes.set(corner, stripe);
     const frame = stripe.decode(data);
-    frame.catch(() => (H264.#works = false));
+    frame.catch(() => (H264.#isUsable = false));
     return { ready: frame.then((picture) => drawOnce(picture, x, y)), codec: "H.264" };
   }
 
@@ -199,11 +238,11 @@ export class H264 {
 /** One H.264 stream, which begins with a key frame. */
 class Stripe {
   #decoder = new VideoDecoder({
-    output: (frame) => this.#waiting?.resolve(frame),
-    error: (error) => this.#waiting?.reject(error),
+    output: (frame) => this.#pendingFrame?.resolve(frame),
+    error: (error) => this.#pendingFrame?.reject(error),
   });
   /** @type {{resolve: (frame: VideoFrame) => void, reject: (error: Error) => void} | null} */
-  #waiting = null;
+  #pendingFrame = null;
   #frames = 0;
 
   /** @param {VideoDecoderConfig} config */
@@ -214,8 +253,8 @@ class Stripe {
   /** @param {Uint8Array} data @returns {Promise<VideoFrame>} */
   decode(data) {
     return new Promise((resolve, reject) => {
-      this.#waiting = { resolve, reject };
-      setTimeout(reject, 5000, new Error("the H.264 decoder is stuck"));
+      this.#pendingFrame = { resolve, reject };
+      setTimeout(reject, DECODE_TIMEOUT, new Error("the H.264 decoder is stuck"));
       const type = this.#frames === 0 ? "key" : "delta";
       this.#decoder.decode(new EncodedVideoChunk({ type, timestamp: this.#frames++, data }));
     });
