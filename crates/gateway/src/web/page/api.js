@@ -1,9 +1,9 @@
-// Asking the gateway. `api.rs` and `logins.rs` have its side.
+// Calls to the gateway's API, which `api.rs` and `logins.rs` serve.
 
-const DEADLINE = 60_000;
+const REQUEST_TIMEOUT = 60_000;
 
 /** The gateway, or a proxy before it, has answered with an error. */
-export class Refusal extends Error {
+export class HttpError extends Error {
   /** @param {string} reason @param {number} status */
   constructor(reason, status) {
     super(reason);
@@ -12,24 +12,24 @@ export class Refusal extends Error {
 }
 
 /**
- * Calls a route under `api/`, and returns the JSON of its answer. Throws a `Refusal` for an error status.
+ * Calls a route under `api/`, and returns the JSON of its answer. Throws an `HttpError` for an error status.
  * @param {string} method
  * @param {string} route
  * @param {object} [body]
  * @returns {Promise<any>}
  */
-export async function ask(method, route, body) {
-  const answer = await fetch(`api/${route}`, {
+export async function callApi(method, route, body) {
+  const response = await fetch(`api/${route}`, {
     method,
     body: JSON.stringify(body),
     headers: { "content-type": "application/json" },
-    signal: AbortSignal.timeout(DEADLINE),
+    signal: AbortSignal.timeout(REQUEST_TIMEOUT),
   }).catch(() => null);
-  if (!answer) throw new Error("the gateway does not answer");
-  const content = await answer.json().catch(() => null);
-  if (answer.ok) return content;
-  throw new Refusal(content?.error ?? `a proxy has answered with the status ${answer.status}`, answer.status);
+  if (!response) throw new Error("the gateway does not answer");
+  const content = await response.json().catch(() => null);
+  if (response.ok) return content;
+  throw new HttpError(content?.error ?? `a proxy has answered with the status ${response.status}`, response.status);
 }
 
 /** The relative address of a machine's console. @param {string} name */
-export const consoleOf = (name) => `m/${encodeURIComponent(name)}/`;
+export const consoleUrl = (name) => `m/${encodeURIComponent(name)}/`;

@@ -1,10 +1,10 @@
 // The gateway's page: a login, and then the list of machines, kept up to date.
 
-import { Refusal, ask, consoleOf } from "./api.js";
+import { HttpError, callApi, consoleUrl } from "./api.js";
 import { showMachines } from "./cards.js";
 import { element, sentence } from "./dom.js";
 import { logIn } from "./login.js";
-import { forgetPlace, scrollBack } from "./place.js";
+import { resetSearchAndScroll, restoreScroll } from "./place.js";
 import { configureSharing } from "./sharing.js";
 import { sleep } from "./time.js";
 
@@ -17,6 +17,7 @@ import { sleep } from "./time.js";
 
 /** The pause between two fetches of the list. */
 const POLL_INTERVAL = 2000;
+const UNAUTHORIZED = 401;
 /** The machine whose console has sent its user here to log in. */
 const next = new URLSearchParams(location.search).get("next");
 
@@ -26,8 +27,8 @@ const showProblem = (problem) => (element("problem").textContent = problem ? sen
 /** Fetches the list and shows it. */
 async function refresh() {
   /** @type {List} */
-  const list = await ask("GET", "machines");
-  if (next && !next.startsWith(".")) return location.replace(consoleOf(next));
+  const list = await callApi("GET", "machines");
+  if (next && !next.startsWith(".")) return location.replace(consoleUrl(next));
   element("who").textContent = list.user.replace(/^(openid|proxy):/, "");
   element("log-out").hidden = !list.can_log_out;
   showProblem(list.problem);
@@ -36,14 +37,14 @@ async function refresh() {
   document.body.classList.remove("lost");
   showMachines(list.machines);
   configureSharing(list.site, list.link_seconds);
-  if (isFirst) scrollBack();
-  // On a phone, that would bring up the keyboard.
+  if (isFirst) restoreScroll();
+  // On a phone, focusing the search field would bring up the keyboard.
   if (isFirst && matchMedia("(pointer: fine)").matches) element("search").focus({ preventScroll: true });
 }
 
-/** Has the user log in if that is what `error` asks for, and otherwise throws it again. @param {unknown} error */
+/** Has the user log in if that is what `error` asks for, and otherwise rethrows `error`. @param {unknown} error */
 async function logInAfter(error) {
-  if (!(error instanceof Refusal && error.status === 401)) throw error;
+  if (!(error instanceof HttpError && error.status === UNAUTHORIZED)) throw error;
   element("sharing", HTMLDialogElement).close();
   element("home").hidden = true;
   showMachines([]);
@@ -52,8 +53,8 @@ async function logInAfter(error) {
 }
 
 element("log-out").onclick = () => {
-  forgetPlace();
-  ask("DELETE", "login").then(() => location.reload(), showProblem);
+  resetSearchAndScroll();
+  callApi("DELETE", "login").then(() => location.reload(), showProblem);
 };
 
 for (;;) {

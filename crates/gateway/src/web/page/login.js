@@ -1,6 +1,6 @@
 // The login form.
 
-import { ask } from "./api.js";
+import { callApi } from "./api.js";
 import { element, sentence } from "./dom.js";
 import { sleep } from "./time.js";
 
@@ -14,13 +14,13 @@ const POLL_INTERVAL = 2000;
 /** Shows the ways to log in that the gateway offers. Returns whether there are users with a password. */
 async function showLoginMethods() {
   /** @type {{password: boolean, openid: string | null, problem: string | null}} */
-  const ways = await ask("GET", "login");
-  element("password-form").hidden = !ways.password;
-  element("no-way").hidden = ways.password || ways.openid !== null;
-  Object.assign(element("openid"), { hidden: ways.openid === null, textContent: `Log in with ${ways.openid}` });
-  if (ways.problem) problem.textContent = sentence(ways.problem);
+  const methods = await callApi("GET", "login");
+  element("password-form").hidden = !methods.password;
+  element("no-way").hidden = methods.password || methods.openid !== null;
+  Object.assign(element("openid"), { hidden: methods.openid === null, textContent: `Log in with ${methods.openid}` });
+  if (methods.problem) problem.textContent = sentence(methods.problem);
   element("login").hidden = false;
-  return ways.password;
+  return methods.password;
 }
 
 /** Ends once a password has been accepted. A login at a provider loads the page anew. */
@@ -42,7 +42,7 @@ async function attempt() {
   submit.disabled = true;
   problem.textContent = "";
   try {
-    await ask("POST", "login", { user: user.value, password: password.value });
+    await callApi("POST", "login", { user: user.value, password: password.value });
     return true;
   } catch (error) {
     problem.textContent = sentence(error);

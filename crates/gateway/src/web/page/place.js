@@ -1,24 +1,24 @@
-// The search and the place in the list, which are kept while the user is at a console.
+// The search text and the list's scroll position, which are kept while the user is at a console.
 
 import { element } from "./dom.js";
 import { Stored } from "./stored.js";
 
 const search = element("search", HTMLInputElement);
-const kept = new Stored("sessionStorage", "place");
+const storedPlace = new Stored("sessionStorage", "place");
 /** @type {{words: string, top: number}} */
-const place = JSON.parse(kept.value ?? "null") ?? { words: "", top: 0 };
+const place = JSON.parse(storedPlace.value ?? "null") ?? { words: "", top: 0 };
 
 search.value = place.words;
 history.scrollRestoration = "manual";
 
-/** Scrolls to where the user had left the list. Call it once the cards are there. */
-export const scrollBack = () => scrollTo(0, place.top);
+/** Scrolls to where the user had left the list. Call this once the cards are there. */
+export const restoreScroll = () => scrollTo(0, place.top);
 
-export function forgetPlace() {
+export function resetSearchAndScroll() {
   search.value = "";
   scrollTo(0, 0);
 }
 
 addEventListener("pagehide", () => {
-  if (!element("home").hidden) kept.value = JSON.stringify({ words: search.value, top: scrollY });
+  if (!element("home").hidden) storedPlace.value = JSON.stringify({ words: search.value, top: scrollY });
 });
