@@ -7,11 +7,13 @@ import { setInAddress } from "./server.js";
 import { session } from "./session.js";
 import { focusGuest, stage } from "./stage.js";
 
-const choice = element("head", HTMLSelectElement);
+/** The most characters of unknown heads' names that a notice repeats. */
+const MAX_QUOTED_LENGTH = 40;
+const headMenu = element("head", HTMLSelectElement);
 /** The heads to show: numbers with commas between them, or nothing for all. */
 let wanted = new URLSearchParams(location.search).get("head") ?? "";
-/** The notice about unknown heads that is on show, if any. */
-let complaint = "";
+/** The text of the notice about unknown heads, or "" if none is shown. */
+let unknownHeadsNotice = "";
 let isChosenByKey = false;
 
 /** Fires `change` when a head has come, gone, moved or changed its size. */
@@ -19,7 +21,7 @@ class Desk extends EventTarget {
   /** @type {Head[]} */
   heads = [];
 
-  /** The heads as the guest has arranged them. Those that it does not use come last. */
+  /** The heads in rows, as the guest has arranged them. Heads that the guest does not use come last. */
   get rows() {
     const place = (/** @type {Head} */ head) => session.about?.places[head.index] ?? null;
     const placed = this.heads.flatMap((head) => {
@@ -40,10 +42,10 @@ class Desk extends EventTarget {
 }
 
 export const desk = new Desk();
-const announce = () => desk.dispatchEvent(new Event("change"));
+const emitChange = () => desk.dispatchEvent(new Event("change"));
 
 /**
- * Which of the VM's `count` heads to show. It tells the user of wanted heads that the VM lacks.
+ * Which of the VM's `count` heads to show. Also tells the user of wanted heads that the VM lacks.
  * @param {number} count
  */
 function chosenIndices(count) {
@@ -56,26 +58,26 @@ function chosenIndices(count) {
   const unknown = names
     .filter((name) => !all.includes(Number(name)))
     .join(", ")
-    .slice(0, 40);
-  const text =
-    unknown && `This VM has no head ${unknown}. It has ${count > 1 ? `heads 0 to ${count - 1}` : "only head 0"}.`;
-  if (text !== complaint) {
+    .slice(0, MAX_QUOTED_LENGTH);
+  const available = count > 1 ? `heads 0 to ${count - 1}` : "only head 0";
+  const text = unknown ? `This VM has no head ${unknown}. It has ${available}.` : "";
+  if (text !== unknownHeadsNotice) {
     if (text) notify("head", text, { isProblem: true });
     else dismiss("head");
   }
-  complaint = text;
+  unknownHeadsNotice = text;
   return chosen.length > 0 ? chosen : all;
 }
 
 /** @param {number} index */
 function addHead(index) {
-  const head = new Head(index, announce);
+  const head = new Head(index, emitChange);
   inside(head.figure, "button").onclick = () => moveToWindow(head);
   return head;
 }
 
 /**
- * Fills the menu of heads, and selects those that are shown.
+ * Fills the menu of heads, and selects the entry for the heads that are shown.
  * @param {number} count
  * @param {number[]} indices
  */
@@ -86,8 +88,8 @@ function offerChoices(count, indices) {
     ...Array.from({ length: count }, (_, i) => new Option(`Head ${i}`, String(i))),
   ];
   if (value.includes(",")) options.push(new Option(`Heads ${indices.join(", ")}`, value));
-  if (choice.length !== options.length || value.includes(",")) choice.replaceChildren(...options);
-  Object.assign(choice, { value, hidden: count < 2 });
+  if (headMenu.length !== options.length || value.includes(",")) headMenu.replaceChildren(...options);
+  Object.assign(headMenu, { value, hidden: count < 2 });
 }
 
 /** Adds, removes and connects heads to match the VM and the choice. */
@@ -105,7 +107,7 @@ function update() {
   if (session.isOpen) for (const head of desk.heads) head.connect();
   offerChoices(count, indices);
   document.title = count > 1 && indices.length === 1 ? `${name} · ${desk.heads[0].name}` : name;
-  announce();
+  emitChange();
 }
 
 /** @param {string} heads */
@@ -116,31 +118,29 @@ function show(heads) {
 }
 
 /**
- * Moves a head to a window of its own. That gets a copy of this window's storage, and so the token.
+ * Moves a head to a window of its own. The new window gets a copy of this window's storage, and so the token.
  * @param {Head} head
  */
 function moveToWindow(head) {
   const inCss = (/** @type {number} */ pixels) => Math.round(pixels / devicePixelRatio);
-  const bars = innerHeight - stage.clientHeight;
-  const size = `width=${inCss(head.canvas.width)},height=${inCss(head.canvas.height) + bars}`;
-  if (open(`?head=${head.index}`, `${location.host}${location.pathname}${head.index}`, size)) {
-    show(
-      desk.heads
-        .filter((other) => other !== head)
-        .map((other) => other.index)
-        .join(),
-    );
+  const barsHeight = innerHeight - stage.clientHeight;
+  const size = `width=${inCss(head.canvas.width)},height=${inCss(head.canvas.height) + barsHeight}`;
+  const windowName = `${location.host}${location.pathname}${head.index}`;
+  const opened = open(`?head=${head.index}`, windowName, size);
+  if (opened) {
+    const others = desk.heads.filter((other) => other !== head);
+    show(others.map((other) => other.index).join());
   } else {
     notify("window", "The browser has blocked the new window.", { isProblem: true, seconds: 8 });
   }
   focusGuest();
 }
 
-// With the keyboard, each arrow is a change, and Esc leads back to the guest.
-choice.onkeydown = () => (isChosenByKey = true);
-choice.onpointerdown = () => (isChosenByKey = false);
-choice.onchange = () => {
-  show(choice.value);
+// With the keyboard, each arrow key fires `change`. So the menu keeps the focus, and Esc leads back to the guest.
+headMenu.onkeydown = () => (isChosenByKey = true);
+headMenu.onpointerdown = () => (isChosenByKey = false);
+headMenu.onchange = () => {
+  show(headMenu.value);
   if (!isChosenByKey) focusGuest();
 };
 session.on("about", update);

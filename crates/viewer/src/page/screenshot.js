@@ -28,18 +28,22 @@ function draw() {
   return new Promise((resolve) => whole.toBlob(resolve));
 }
 
+/** Why the picture from `time` may be out of date, or "" if it is current. @param {Date} time */
+function whyStale(time) {
+  if (!isLive()) return `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`;
+  return session.about?.isStale ? "The VM's renderer has not delivered the newest picture." : "";
+}
+
 async function save() {
   const times = desk.heads.flatMap(({ lastHeardAt }) => lastHeardAt?.getTime() ?? []);
   const time = new Date(isLive() ? Date.now() : Math.min(...times));
-  const cause = !isLive()
-    ? `The link is down, so this is the screen as it was at ${time.toLocaleTimeString()}.`
-    : session.about?.isStale
-      ? "The VM's renderer has not delivered the newest picture."
-      : "";
+  const cause = whyStale(time);
   const png = await draw();
   if (!png) return notify("screenshot", "There is no picture yet.", { seconds: 4 });
   if (cause && !(await confirm("Save an old picture?", cause, "Save it"))) return;
-  const download = `${document.title}-${time.toISOString().slice(0, 19).replace(/\D/g, "")}${cause ? "-stale" : ""}.png`;
+  // The time in UTC, as YYYYMMDDhhmmss.
+  const timestamp = time.toISOString().slice(0, 19).replace(/\D/g, "");
+  const download = `${document.title}-${timestamp}${cause ? "-stale" : ""}.png`;
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(png), download });
   link.click();
   setTimeout(URL.revokeObjectURL, 60_000, link.href);

@@ -1,7 +1,7 @@
 // Where and how large the heads are drawn.
 //
 // Lengths here are in the pixels of the user's screen, not in CSS pixels. A canvas that starts or
-// ends between two of those is resampled, and all of it blurs.
+// ends between two screen pixels is resampled, and all of it blurs.
 
 import { desk } from "./desk.js";
 import { element } from "./dom.js";
@@ -11,19 +11,25 @@ import { stage } from "./stage.js";
 const CAPTION = 32;
 /** The room between two heads, in CSS pixels. */
 const GAP = 8;
-/** The most CSS pixels that fingers can make of one of the guest's pixels. */
+/** The most CSS pixels that a pinch can make of one of the guest's pixels. */
 const MAX_ZOOM = 4;
+/** A scale within this factor above a whole number is rounded down, since a thin border is better than a blur. */
+const SNAP_FACTOR = 1.03;
+/** Above this scale, the picture is not smoothed. */
+const MAX_SMOOTHED_SCALE = 3;
+/** The largest width or height that the guest is asked for. */
+const MAX_GUEST_SIZE = 8192;
 
 export const view = {
   /** Whether the picture is scaled to the window. */
   fits: true,
   /** The side of one of the guest's pixels, while the picture is not scaled to the window. */
   pixelSize: 1,
-  /** The factor by which fingers have zoomed on top of that. */
+  /** The factor by which a pinch has zoomed, on top of the fitted scale or `pixelSize`. */
   zoom: 1,
 };
 
-/** The stage's room, and how far its corner is from the next whole pixel. */
+/** The stage's inner size, and how far the stage's corner is from the next whole pixel. */
 function measure() {
   const box = stage.getBoundingClientRect();
   const ratio = devicePixelRatio;
@@ -33,7 +39,7 @@ function measure() {
   return {
     width: Math.round((box.right - stage.offsetWidth + stage.clientWidth) * ratio) - Math.round(left),
     height: Math.round((box.bottom - stage.offsetHeight + stage.clientHeight) * ratio) - Math.round(top),
-    shift: [Math.round(left) - left, Math.round(top) - top],
+    shift: { x: Math.round(left) - left, y: Math.round(top) - top },
     caption: isSeveral ? Math.round(CAPTION * ratio) : 0,
     gap: isSeveral ? Math.round(GAP * ratio) : 0,
   };
@@ -46,24 +52,20 @@ const widths = (row, scale) => row.map(({ canvas }) => Math.round(canvas.width *
 /** @param {import("./head.js").Head[]} row @param {number} scale */
 const heightOf = (row, scale) => Math.max(0, ...row.map(({ canvas }) => Math.round(canvas.height * scale)));
 
-/** Returns how many screen pixels one of the guest's takes, and keeps `view.zoom` within its limits. */
+/** Returns how many screen pixels one guest pixel takes, and keeps `view.zoom` within its limits. */
 function chooseScale() {
   const { width, height, caption, gap } = measure();
   const rows = desk.rows;
-  const across = rows.map((row) => (width - gap * (row.length + 1)) / sum(widths(row, 1)));
-  const largest = Math.min(
-    ...across,
-    (height - caption * rows.length - gap) / sum(rows.map((row) => heightOf(row, 1))),
-  );
+  const scalesAcross = rows.map((row) => (width - gap * (row.length + 1)) / sum(widths(row, 1)));
+  const scaleDown = (height - caption * rows.length - gap) / sum(rows.map((row) => heightOf(row, 1)));
+  const largest = Math.min(...scalesAcross, scaleDown);
   if (!(largest > 0 && largest < Infinity)) return 1;
-  // A thin border is better than a blur.
-  const fit = largest / Math.floor(largest) < 1.03 ? Math.floor(largest) : largest;
-  const plain = view.fits ? fit : view.pixelSize;
-  const scale = Math.max(
-    Math.min(fit, plain),
-    Math.min(plain * view.zoom, Math.max(plain, MAX_ZOOM * devicePixelRatio)),
-  );
-  view.zoom = scale / plain;
+  const fit = largest / Math.floor(largest) < SNAP_FACTOR ? Math.floor(largest) : largest;
+  const unzoomed = view.fits ? fit : view.pixelSize;
+  const minScale = Math.min(fit, unzoomed);
+  const maxScale = Math.max(unzoomed, MAX_ZOOM * devicePixelRatio);
+  const scale = Math.max(minScale, Math.min(unzoomed * view.zoom, maxScale));
+  view.zoom = scale / unzoomed;
   return scale;
 }
 
@@ -75,26 +77,25 @@ export function layOut() {
   const rows = desk.rows;
   const { width, height, shift, caption, gap } = measure();
   const css = (/** @type {number} */ pixels) => `${pixels / devicePixelRatio}px`;
-  const needed = [
-    Math.max(...rows.map((row) => sum(widths(row, scale)) + gap * (row.length + 1))),
-    sum(rows.map((row) => heightOf(row, scale) + caption)) + gap,
-  ];
-  Object.assign(element("desk").style, { width: css(needed[0] - 1), height: css(needed[1] - 1) });
-  let top = Math.max(0, Math.floor((height - needed[1]) / 2));
+  const deskWidth = Math.max(...rows.map((row) => sum(widths(row, scale)) + gap * (row.length + 1)));
+  const deskHeight = sum(rows.map((row) => heightOf(row, scale) + caption)) + gap;
+  Object.assign(element("desk").style, { width: css(deskWidth - 1), height: css(deskHeight - 1) });
+  let top = Math.max(0, Math.floor((height - deskHeight) / 2));
   for (const row of rows) {
-    let left = Math.max(0, Math.floor((width - needed[0]) / 2)) + gap;
+    let left = Math.max(0, Math.floor((width - deskWidth) / 2)) + gap;
     top += caption;
     for (const head of row) {
-      const size = [widths([head], scale)[0], heightOf([head], scale)];
+      const headWidth = Math.round(head.canvas.width * scale);
+      const headHeight = heightOf([head], scale);
       Object.assign(head.figure.style, {
-        left: css(left + shift[0]),
-        top: css(top + shift[1]),
-        width: css(size[0]),
-        height: css(size[1]),
+        left: css(left + shift.x),
+        top: css(top + shift.y),
+        width: css(headWidth),
+        height: css(headHeight),
       });
-      head.canvas.style.imageRendering = Number.isInteger(scale) || scale > 3 ? "pixelated" : "";
+      head.canvas.style.imageRendering = Number.isInteger(scale) || scale > MAX_SMOOTHED_SCALE ? "pixelated" : "";
       head.showCursor(Math.max(1, Math.min(devicePixelRatio, devicePixelRatio / scale)));
-      left += size[0] + gap;
+      left += headWidth + gap;
     }
     top += heightOf(row, scale);
   }
@@ -102,13 +103,13 @@ export function layOut() {
 }
 
 /** The size that would have each head fill its share of the window. */
-export function shares() {
+export function idealSizes() {
   const { width, height, caption, gap } = measure();
   const rows = desk.rows;
-  const inGuest = (/** @type {number} */ pixels) => Math.min(8192, Math.floor(pixels / view.pixelSize));
-  const down = inGuest((height - gap) / rows.length - caption);
+  const inGuest = (/** @type {number} */ pixels) => Math.min(MAX_GUEST_SIZE, Math.floor(pixels / view.pixelSize));
+  const rowHeight = inGuest((height - gap) / rows.length - caption);
   return rows.flatMap((row) =>
-    row.map((head) => ({ head, width: inGuest((width - gap) / row.length - gap), height: down })),
+    row.map((head) => ({ head, width: inGuest((width - gap) / row.length - gap), height: rowHeight })),
   );
 }
 
