@@ -1,4 +1,4 @@
-// What every part of a page needs of the document.
+// Helpers for the DOM and for error messages, which the viewer and the gateway's page share.
 
 /**
  * The element with this id. Throws if there is none, or if it is not of this kind.

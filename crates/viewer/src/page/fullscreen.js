@@ -7,7 +7,7 @@ const button = element("fullscreen", HTMLButtonElement);
 
 /**
  * Goes to full screen and locks the keyboard: Chromium through `navigator.keyboard`, and Firefox and Safari through the
- * option.
+ * option `keyboardLock`.
  */
 async function enter() {
   const { keyboard } = /** @type {{keyboard?: {lock: () => Promise<void>}}} */ (navigator);
@@ -20,9 +20,9 @@ button.disabled = !document.fullscreenEnabled;
 document.addEventListener("fullscreenchange", () => {
   const isFull = document.fullscreenElement !== null;
   button.ariaPressed = String(isFull);
-  const way = matchMedia("(pointer: coarse)").matches
+  const instruction = matchMedia("(pointer: coarse)").matches
     ? "Tap the handle at the top"
     : "Point at the handle at the top, or press Ctrl-Alt-Shift,";
-  if (isFull) notify("full screen", `${way} for the toolbar.`, { seconds: 5 });
+  if (isFull) notify("full screen", `${instruction} for the toolbar.`, { seconds: 5 });
   else dismiss("full screen");
 });

@@ -5,7 +5,7 @@ import { Connection } from "./rfb.js";
 import { openSocket } from "./server.js";
 import { TICK, session } from "./session.js";
 
-/** After this much silence, a head's connection is pinged. */
+/** After so many milliseconds of silence, a head's connection is pinged. */
 const PING_AFTER = 1000;
 /**
  * After this much silence, a head's connection counts as dead. That is much longer than for the session, since the
@@ -19,7 +19,7 @@ export class Head {
   isOpen = false;
   /** @type {Connection | null} */
   connection = null;
-  /** When the picture was last known to be the guest's. @type {Date | null} */
+  /** When bytes last arrived, and so when the picture was last known to be current. @type {Date | null} */
   lastHeardAt = null;
   /** @type {import("./rfb.js").Cursor | null} */
   #cursor = null;
@@ -50,22 +50,20 @@ export class Head {
     if (this.connection) return;
     let connection = null;
     try {
-      connection = this.connection = new Connection(
-        openSocket("websockify", { head: String(this.index) }),
-        this.canvas,
-        {
-          onSize: () => {
-            this.isOpen = true;
-            inside(this.figure, "span").textContent = this.size;
-            this.#onChange();
-          },
-          onCursor: (cursor) => {
-            this.#cursor = cursor;
-            this.showCursor(this.#cursorDensity);
-          },
-          onBytes: () => (this.lastHeardAt = new Date()),
+      const socket = openSocket("websockify", { head: String(this.index) });
+      connection = new Connection(socket, this.canvas, {
+        onSize: () => {
+          this.isOpen = true;
+          inside(this.figure, "span").textContent = this.size;
+          this.#onChange();
         },
-      );
+        onCursor: (cursor) => {
+          this.#cursor = cursor;
+          this.showCursor(this.#cursorDensity);
+        },
+        onBytes: () => (this.lastHeardAt = new Date()),
+      });
+      this.connection = connection;
       await connection.run();
     } catch (error) {
       if (this.connection === connection) session.end(error);
@@ -100,7 +98,7 @@ export class Head {
   showCursor(density) {
     const cursor = this.#cursor;
     this.#cursorDensity = density;
-    const spot = cursor && `${Math.round(cursor.x / density)} ${Math.round(cursor.y / density)}`;
-    this.canvas.style.cursor = cursor ? `image-set(url(${cursor.url}) ${density}x) ${spot}, default` : "";
+    const hotspot = cursor && `${Math.round(cursor.x / density)} ${Math.round(cursor.y / density)}`;
+    this.canvas.style.cursor = cursor ? `image-set(url(${cursor.url}) ${density}x) ${hotspot}, default` : "";
   }
 }

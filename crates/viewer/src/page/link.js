@@ -6,13 +6,16 @@ import { AccessError, TokenError, gatewayAccess, hasToken, request, setToken } f
 import { RefusedError, StoppedError, session } from "./session.js";
 import { isLive, showOutage } from "./status.js";
 
-/** A gateway takes up to 10 s to say why it cannot reach a machine. */
-const PROBE_DEADLINE = gatewayAccess ? 12_000 : 8000;
-const form = element("login", HTMLFormElement);
-const field = element("token", HTMLInputElement);
+/** A gateway takes up to 10 s to say why it cannot reach a machine, so the first request waits longer there. */
+const PROBE_TIMEOUT = gatewayAccess ? 12_000 : 8000;
+// The pause before reconnecting doubles with each failure, between these milliseconds.
+const MIN_BACKOFF = 250;
+const MAX_BACKOFF = 4000;
+const tokenForm = element("login", HTMLFormElement);
+const tokenField = element("token", HTMLInputElement);
 let failures = 0;
 let wasLive = false;
-/** The backend has exited in good order, and no other has been reached since. */
+/** Whether the backend has exited cleanly, and no other backend has been reached since. */
 let isStopped = false;
 
 session.on("tick", () => {
@@ -27,10 +30,10 @@ async function askForToken(wasRefused) {
   if (!wasRefused) showOutage("This console needs its token", "", "login");
   else if (wasLive) showOutage("virtgpud has a new token", "It makes one at each start.", "login");
   else showOutage("That token does not open this console", "virtgpud makes a new one at each start.", "login");
-  field.focus();
-  await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
-  setToken(field.value);
-  field.value = "";
+  tokenField.focus();
+  await new Promise((resolve) => (tokenForm.onsubmit = (event) => resolve(event.preventDefault())));
+  setToken(tokenField.value);
+  tokenField.value = "";
   failures = 0;
   wasLive = false;
   showOutage("Connecting…", "", "waiting");
@@ -44,23 +47,25 @@ async function askToRetry(refusal) {
   showOutage("Connecting…", "", "waiting");
 }
 
-/** Waits, for longer after each failure. It ends early when the network or the user comes back. */
-function backOff() {
-  const over = new AbortController();
-  const { signal } = over;
-  return new Promise((resolve) => {
-    setTimeout(resolve, Math.min(250 * 2 ** failures++, 4000));
-    for (const name of ["online", "focus"]) addEventListener(name, resolve, { signal });
-  }).then(() => over.abort());
+/** Waits, for longer after each failure. The wait ends early when the network or the user comes back. */
+async function backOff() {
+  const delay = Math.min(MIN_BACKOFF * 2 ** failures, MAX_BACKOFF);
+  failures++;
+  const listeners = new AbortController();
+  await new Promise((resolve) => {
+    setTimeout(resolve, delay);
+    for (const name of ["online", "focus"]) addEventListener(name, resolve, { signal: listeners.signal });
+  });
+  listeners.abort();
 }
 
-/** Runs one session after another, and shows why each has ended. It returns only when access has ended. */
+/** Runs one session after another, and shows why each has ended. Returns only when access has ended. */
 export async function stayConnected() {
   for (;;) {
     const hadToken = hasToken();
     try {
       // A plain request comes first, since a WebSocket that fails does not say why.
-      await request("POST", "about", { signal: AbortSignal.timeout(PROBE_DEADLINE) });
+      await request("POST", "about", { signal: AbortSignal.timeout(PROBE_TIMEOUT) });
       await session.run();
     } catch (error) {
       if (error instanceof TokenError) {

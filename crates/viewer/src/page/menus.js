@@ -7,7 +7,7 @@ import { notify } from "./notices.js";
 import { session } from "./session.js";
 
 /**
- * Presses one of the VM's switches, and shows `success` or the problem.
+ * Presses the VM's power or reset button, and shows `success` or the problem.
  * @param {"button" | "reset"} action
  * @param {string} success
  */
@@ -20,8 +20,12 @@ async function power(action, success) {
 }
 
 for (let number = 1; number <= 12; number++) {
-  const keys = { textContent: `F${number}`, value: `ControlLeft AltLeft F${number}`, ariaLabel: `Ctrl-Alt-F${number}` };
-  element("consoles").append(Object.assign(document.createElement("button"), keys));
+  const properties = {
+    textContent: `F${number}`,
+    value: `ControlLeft AltLeft F${number}`,
+    ariaLabel: `Ctrl-Alt-F${number}`,
+  };
+  element("consoles").append(Object.assign(document.createElement("button"), properties));
 }
 for (const button of element("key-menu").querySelectorAll("button")) {
   button.onclick = () => chord(...button.value.split(" "));

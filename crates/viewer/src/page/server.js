@@ -1,17 +1,22 @@
-// The server's routes, and the token that opens them. All are relative, so any sub-path works.
+// The server's routes, and the token that opens them. All URLs are relative, so any sub-path works.
 
 import { Stored } from "./stored.js";
+
+// HTTP status codes.
+const UNAUTHORIZED = 401;
+const CONTENT_TOO_LARGE = 413;
+const BAD_GATEWAY = 502;
 
 const NO_ANSWER = "virtgpud does not answer";
 /** Keeps the token over a reload. A cookie would also go to every other port of this host. */
 const storedToken = new Stored("sessionStorage", "token");
 let token = "";
-/** How a gateway has let this page in, if one serves it. Then no token is needed. */
+/** How the user got in, if a gateway serves this page. Behind a gateway, no token is needed. */
 export const gatewayAccess = /** @type {"login" | "link" | undefined} */ (document.documentElement.dataset.gateway);
-/** The machine's name in that gateway's list, which may not be the one that it gives itself. */
+/** The machine's name in that gateway's list, which may differ from the name that the machine reports. */
 export const listedName = decodeURIComponent(document.documentElement.dataset.machine ?? "");
-/** Tells a gateway which connections belong together. */
-const page = String(crypto.getRandomValues(new Uint32Array(1))[0]);
+/** A random id that tells a gateway which connections belong to this page. */
+const pageId = String(crypto.getRandomValues(new Uint32Array(1))[0]);
 
 /** A gateway no longer lets this page in. */
 export class AccessError extends Error {
@@ -45,24 +50,24 @@ export function setInAddress(name, value) {
   history.replaceState(null, "", address);
 }
 
-/** @param {string} path @param {Record<string, string>} [query] */
-function route(path, query) {
+/** The URL of a route, with the token or the page's id. @param {string} path @param {Record<string, string>} [query] */
+function urlOf(path, query) {
   if (!token && !gatewayAccess) throw new TokenError();
-  return new URL(
-    `${path}?${new URLSearchParams({ ...query, ...(gatewayAccess ? { page } : { token }) })}`,
-    location.href,
-  );
+  const parameters = new URLSearchParams(query);
+  if (gatewayAccess) parameters.set("page", pageId);
+  else parameters.set("token", token);
+  return new URL(`${path}?${parameters}`, location.href);
 }
 
 /** @param {string} path @param {Record<string, string>} [query] */
 export function openSocket(path, query) {
-  const socket = new WebSocket(route(path, query).href.replace(/^http/, "ws"));
+  const socket = new WebSocket(urlOf(path, query).href.replace(/^http/, "ws"));
   socket.binaryType = "arraybuffer";
   return socket;
 }
 
 /**
- * Returns the answer's body, or throws why there is none.
+ * Makes an HTTP request, and returns the body of the response. Throws the reason if the request fails.
  * @param {"GET" | "PUT" | "POST"} method
  * @param {string} path
  * @param {{signal: AbortSignal, query?: Record<string, string>, body?: Blob, onProgress?: (bytes: number) => void}}
@@ -71,35 +76,35 @@ export function openSocket(path, query) {
  */
 export async function request(method, path, { signal, query, body, onProgress }) {
   signal.throwIfAborted();
-  // Unlike fetch, this tells how far an upload has got.
-  const exchange = Object.assign(new XMLHttpRequest(), { responseType: "blob" });
-  const abort = () => exchange.abort();
-  exchange.open(method, route(path, query));
-  exchange.upload.onprogress = ({ loaded }) => onProgress?.(loaded);
+  // Unlike fetch, XMLHttpRequest reports the progress of an upload.
+  const xhr = new XMLHttpRequest();
+  xhr.responseType = "blob";
+  const abort = () => xhr.abort();
+  xhr.open(method, urlOf(path, query));
+  xhr.upload.onprogress = ({ loaded }) => onProgress?.(loaded);
   signal.addEventListener("abort", abort);
-  exchange.send(body);
-  await new Promise((resolve) => (exchange.onloadend = resolve));
+  xhr.send(body);
+  await new Promise((resolve) => (xhr.onloadend = resolve));
   signal.removeEventListener("abort", abort);
   if (signal.aborted && signal.reason.name !== "TimeoutError") throw signal.reason;
-  if (exchange.status >= 200 && exchange.status < 300) return exchange.response;
-  if (exchange.getResponseHeader("virtgpud-access"))
-    throw new AccessError(await reasonOf(exchange), exchange.status === 401);
-  // A proxy with a login of its own gives the same status.
-  if (!exchange.getResponseHeader("virtgpud-token")) throw new Error(await reasonOf(exchange));
+  if (xhr.status >= 200 && xhr.status < 300) return xhr.response;
+  if (xhr.getResponseHeader("virtgpud-access")) throw new AccessError(await reasonOf(xhr), xhr.status === UNAUTHORIZED);
+  // Only this header shows that the token was refused, since a proxy with a login of its own gives the same status.
+  if (!xhr.getResponseHeader("virtgpud-token")) throw new Error(await reasonOf(xhr));
   setToken("");
   throw new TokenError();
 }
 
 /**
  * Why a request has failed, in words for the user.
- * @param {XMLHttpRequest} exchange
+ * @param {XMLHttpRequest} xhr
  * @returns {Promise<string>}
  */
 async function reasonOf({ status, response }) {
-  if (status === 413) return "it is too large for virtgpud, or for a proxy on the way";
+  if (status === CONTENT_TOO_LARGE) return "it is too large for virtgpud, or for a proxy on the way";
   if (response?.type === "application/json") return JSON.parse(await response.text()).error;
   if (response?.type.startsWith("text/plain")) return response.text();
-  return status === 0 || status >= 502 ? NO_ANSWER : `a proxy has answered with the status ${status}`;
+  return status === 0 || status >= BAD_GATEWAY ? NO_ANSWER : `a proxy has answered with the status ${status}`;
 }
 
 setToken(new URLSearchParams(location.search).get("token") ?? storedToken.value ?? "");

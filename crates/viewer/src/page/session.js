@@ -1,4 +1,4 @@
-// The WebSocket for input and for news of the VM. `message.rs` describes its messages.
+// The WebSocket for input and for the VM's events. `message.rs` describes its messages.
 
 import { listedName, openSocket } from "./server.js";
 
@@ -37,21 +37,21 @@ import { listedName, openSocket } from "./server.js";
 /** The milliseconds between two `tick` events. */
 export const TICK = 250;
 /**
- * After this much silence the link counts as dead. It is longer than the server's `PAGE_SILENCE`, so that the server
- * has stopped taking our input by then.
+ * After this much silence the link counts as dead. The time is longer than the server's `PAGE_SILENCE`, so that the
+ * server has stopped taking our input by then.
  */
 export const DEAD_AFTER = 4000 + TICK;
-const OPEN_DEADLINE = 15_000;
+const OPEN_TIMEOUT = 15_000;
 const REFUSED = "the WebSocket was refused; too many pages are open, or a proxy drops the header Upgrade";
 
-/** The machine has turned the page away, and only the user should try again. */
+/** The machine has refused the connection. The page must not try again unless the user asks. */
 export class RefusedError extends Error {}
 
 /** The backend has said that it is exiting. */
 export class StoppedError extends Error {}
 
 const events = new EventTarget();
-let ending = new AbortController();
+let abortController = new AbortController();
 /** @type {WebSocket | null} */
 let socket = null;
 
@@ -59,14 +59,17 @@ export const session = {
   isOpen: false,
   /** The last known description of the machine. @type {About | null} */
   about: null,
-  /** @type {{name: string, characters: {has: (character: string) => boolean}}} */
+  /**
+   * The guest's keyboard layout, with the characters that it can type.
+   * @type {{name: string, characters: {has: (character: string) => boolean}}}
+   */
   layout: { name: "", characters: new Set() },
-  /** For how long nothing has come. It is counted in ticks, so a page that was busy does not blame its link. */
+  /** Milliseconds since the last message. They are counted in ticks, so a busy page does not take its link for dead. */
   silence: 0,
 
   /** Aborted, with the reason, when the present connection ends. */
   get signal() {
-    return ending.signal;
+    return abortController.signal;
   },
 
   /**
@@ -86,7 +89,7 @@ export const session = {
    * @returns {Promise<Events[K] | null>}
    */
   next(kind) {
-    const { signal } = ending;
+    const { signal } = abortController;
     return new Promise((resolve) => {
       if (signal.aborted) resolve(null);
       signal.addEventListener("abort", () => resolve(null));
@@ -95,7 +98,7 @@ export const session = {
   },
 
   /**
-   * Sends a request, or drops it if there is no connection. Nothing is kept for a later one.
+   * Sends a request, or drops it if there is no connection. Nothing is queued for a later connection.
    * @param {Request} request
    */
   send(request) {
@@ -103,11 +106,11 @@ export const session = {
   },
 
   /** Ends the present connection. @param {unknown} reason */
-  end: (reason) => ending.abort(reason),
+  end: (reason) => abortController.abort(reason),
 
   /** Runs one connection until it ends, and then throws the reason. */
   async run() {
-    ending = new AbortController();
+    abortController = new AbortController();
     socket = openSocket("session");
     socket.onmessage = ({ data }) => receive(JSON.parse(data));
     socket.onclose = () => this.end(new Error(this.isOpen ? "the connection has closed" : REFUSED));
@@ -116,7 +119,9 @@ export const session = {
     // On a dead link, a browser takes up to a minute to say that it has closed the socket.
     await new Promise((resolve) => this.signal.addEventListener("abort", resolve));
     clearInterval(ticks);
-    Object.assign(socket, { onmessage: null, onclose: null }).close();
+    socket.onmessage = null;
+    socket.onclose = null;
+    socket.close();
     this.isOpen = false;
     emit("close");
     throw this.signal.reason;
@@ -133,18 +138,23 @@ function receive(message) {
     const characters = message.characters === null ? { has: () => true } : new Set(message.characters);
     session.layout = { name: message.name, characters };
   }
-  if (message.kind === "about") session.about = Object.assign(message, { name: listedName || message.name });
-  if (message.kind === "failed") session.end(new (message.isFinal ? RefusedError : Error)(message.problem));
+  if (message.kind === "about") {
+    message.name = listedName || message.name;
+    session.about = message;
+  }
+  if (message.kind === "failed") {
+    session.end(message.isFinal ? new RefusedError(message.problem) : new Error(message.problem));
+  }
   if (message.kind === "stopped") session.end(new StoppedError());
-  const opens = message.kind === "about" && !session.isOpen;
-  session.isOpen ||= opens;
+  const isOpening = message.kind === "about" && !session.isOpen;
+  session.isOpen ||= isOpening;
   emit(message.kind, message);
-  if (opens) emit("open");
+  if (isOpening) emit("open");
 }
 
 function tick() {
   session.silence += TICK;
-  if (session.silence > (session.isOpen ? DEAD_AFTER : OPEN_DEADLINE))
-    session.end(new Error("nothing comes over the link"));
+  const timeout = session.isOpen ? DEAD_AFTER : OPEN_TIMEOUT;
+  if (session.silence > timeout) session.end(new Error("nothing comes over the link"));
   else emit("tick");
 }

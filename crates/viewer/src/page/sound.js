@@ -6,22 +6,27 @@ import { openSocket, request } from "./server.js";
 import { session } from "./session.js";
 import { preference } from "./stored.js";
 
-const RATE = 48_000;
-/** How much is gathered before playing, in samples, to ride out a late packet. */
-const LEAD = 0.05 * RATE;
-/** Sound that would play later than this is dropped, so that a hiccup leaves no lasting delay. */
-const MAX_DELAY = 0.3 * RATE;
-const OPUS = { codec: "opus", sampleRate: RATE, numberOfChannels: 2 };
+const SAMPLE_RATE = 48_000;
+/** The 16-bit sample that stands for an amplitude of 1. */
+const PCM_FULL_SCALE = 32768;
+/** The milliseconds before a closed socket is opened again. */
+const RECONNECT_DELAY = 1000;
+/** How many samples are buffered before playing, to ride out a late packet. */
+const PREBUFFER = 0.05 * SAMPLE_RATE;
+/** Sound that would play more samples from now than this is dropped, so that a hiccup leaves no lasting delay. */
+const MAX_DELAY = 0.3 * SAMPLE_RATE;
+const OPUS = { codec: "opus", sampleRate: SAMPLE_RATE, numberOfChannels: 2 };
 
 const button = element("sound");
-const choice = preference("muted");
+const mutedPreference = preference("muted");
+const isHeadWindow = window.opener !== null && window.name !== "";
 /** A head's own window starts muted, since it would play everything a second time. */
-let isMuted = (choice.value ?? String(window.opener !== null && window.name !== "")) === "true";
+let isMuted = (mutedPreference.value ?? String(isHeadWindow)) === "true";
 /** @type {AudioContext | null} */
 let context = null;
 /** @type {WebSocket | null} */
 let socket = null;
-/** The sample at which what is queued ends. */
+/** When the queued sound ends, in samples of the context's clock. */
 let queuedUntil = 0;
 let hasAskedForClick = false;
 
@@ -32,32 +37,37 @@ async function start() {
   const isOpus =
     session.about?.hasOpus && "AudioDecoder" in window && (await AudioDecoder.isConfigSupported(OPUS)).supported;
   if (!isWanted() || socket) return;
-  context ??= new AudioContext({ sampleRate: RATE });
+  context ??= new AudioContext({ sampleRate: SAMPLE_RATE });
   context.resume();
-  const ownSocket = (socket = openSocket("sound", { opus: String(Boolean(isOpus)) }));
+  const ownSocket = openSocket("sound", { opus: String(Boolean(isOpus)) });
+  socket = ownSocket;
   const decoder = isOpus ? new AudioDecoder({ output: playDecoded, error: () => ownSocket.close() }) : null;
   decoder?.configure(OPUS);
   ownSocket.onmessage = ({ data }) => {
     if (decoder) decoder.decode(new EncodedAudioChunk({ type: "key", timestamp: 0, data }));
-    else playPlain(new Int16Array(data));
+    else playPcm(new Int16Array(data));
   };
   ownSocket.onclose = () => {
     if (decoder?.state === "configured") decoder.close();
     if (socket !== ownSocket) return;
     socket = null;
-    // The request finds out whether the token still holds.
-    setTimeout(() => request("POST", "about", { signal: session.signal }).then(start).catch(complain), 1000);
+    setTimeout(restart, RECONNECT_DELAY);
   };
 }
 
+/** Starts the sound again, after a request that finds out whether the token still holds. */
+function restart() {
+  request("POST", "about", { signal: session.signal }).then(start).catch(showError);
+}
+
 /** @param {unknown} error */
-function complain(error) {
+function showError(error) {
   if (isWanted()) notify("sound", `There is no sound. ${sentence(error)}`, { isProblem: true, seconds: 10 });
 }
 
 function startOrStop() {
   Object.assign(button, { hidden: !session.about?.hasSound, ariaPressed: String(isMuted) });
-  if (isWanted()) return start().catch(complain);
+  if (isWanted()) return start().catch(showError);
   socket?.close();
   socket = null;
 }
@@ -68,10 +78,10 @@ function playDecoded(data) {
   data.close();
 }
 
-/** @param {Int16Array} pairs */
-function playPlain(pairs) {
+/** Plays uncompressed samples, in which left and right alternate. @param {Int16Array} pairs */
+function playPcm(pairs) {
   play(pairs.length / 2, (samples, channel) =>
-    samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / 32768)),
+    samples.forEach((_, i) => (samples[i] = pairs[2 * i + channel] / PCM_FULL_SCALE)),
   );
 }
 
@@ -87,27 +97,26 @@ function play(length, fill) {
     hasAskedForClick = true;
     return;
   }
-  const now = Math.ceil(context.currentTime * RATE);
-  if (queuedUntil < now) queuedUntil = now + LEAD;
+  const now = Math.ceil(context.currentTime * SAMPLE_RATE);
+  if (queuedUntil < now) queuedUntil = now + PREBUFFER;
   if (queuedUntil > now + MAX_DELAY) return;
-  const buffer = new AudioBuffer({ length, numberOfChannels: 2, sampleRate: RATE });
+  const buffer = new AudioBuffer({ length, numberOfChannels: 2, sampleRate: SAMPLE_RATE });
   for (const channel of [0, 1]) fill(buffer.getChannelData(channel), channel);
   const source = new AudioBufferSourceNode(context, { buffer });
   source.connect(context.destination);
-  source.start(queuedUntil / RATE);
+  source.start(queuedUntil / SAMPLE_RATE);
   queuedUntil += length;
 }
 
 button.onclick = () => {
   isMuted = !isMuted;
-  choice.value = String(isMuted);
+  mutedPreference.value = String(isMuted);
   startOrStop();
 };
 session.on("open", startOrStop);
 session.on("close", startOrStop);
-// Browsers play nothing until the user has touched the page.
-for (const gesture of ["pointerup", "keydown"]) {
-  addEventListener(gesture, () => context?.state === "suspended" && context.resume().then(() => dismiss("sound")), {
-    capture: true,
-  });
+/** Browsers play nothing until the user has clicked or pressed a key on the page. */
+function resumeAudio() {
+  if (context?.state === "suspended") context.resume().then(() => dismiss("sound"));
 }
+for (const gesture of ["pointerup", "keydown"]) addEventListener(gesture, resumeAudio, { capture: true });

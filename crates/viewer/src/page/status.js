@@ -1,4 +1,4 @@
-// Saying how the link is: the light, the card over a dead picture, and the figures at the bottom.
+// The state of the connection: the status light, the card that covers a dead picture, and the statistics in the footer.
 
 import { desk } from "./desk.js";
 import { element } from "./dom.js";
@@ -6,28 +6,29 @@ import { listedName } from "./server.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
 
-/** The session's link counts as slow after this much silence, which is three beats of the server. */
+/** The session's link counts as slow after this much silence, which is three heartbeats of the server. */
 const SLOW_AFTER = 1500;
-/** A head's link gets longer, since it is pinged only after a second of silence. */
+/** A head's connection gets longer before it counts as slow, since it is pinged only after a second of silence. */
 const PICTURE_SLOW_AFTER = 3500;
-const FIGURES = ["codec", "rate", "bandwidth", "delay"];
+/** The ids of the statistics in the footer. */
+const STATISTICS = ["codec", "rate", "bandwidth", "delay"];
 /** So many characters at the end of a name stay in view if the name does not fit. */
-const NAME_END = 12;
+const NAME_END_LENGTH = 12;
 const outage = element("outage");
-let figuresTime = performance.now();
+let statisticsShownAt = performance.now();
 
-/** Whether what is on show is what the guest shows now. */
+/** Whether the page's picture is the guest's current one. */
 export const isLive = () => document.body.classList.contains("connected");
 
 /** @param {"connected" | "slow" | "lost"} state @param {string} label */
 function showState(state, label) {
   for (const name of ["connected", "slow", "lost"]) document.body.classList.toggle(name, name === state);
   element("light").ariaLabel = element("light").title = label;
-  if (state !== "connected") for (const id of FIGURES) element(id).textContent = "";
+  if (state !== "connected") for (const id of STATISTICS) element(id).textContent = "";
 }
 
 /**
- * Covers the picture with a card that says why it is not live.
+ * Covers the picture with a card that says why the picture is not live.
  * @param {string} title
  * @param {string} text
  * @param {"waiting" | "login" | "refused" | "ended"} kind
@@ -44,8 +45,8 @@ export function showOutage(title, text, kind) {
 function showName(name) {
   const characters = [...name];
   element("name").title = name;
-  element("name-start").textContent = characters.slice(0, -NAME_END).join("");
-  element("name-end").textContent = characters.slice(-NAME_END).join("");
+  element("name-start").textContent = characters.slice(0, -NAME_END_LENGTH).join("");
+  element("name-end").textContent = characters.slice(-NAME_END_LENGTH).join("");
 }
 
 function showLinkState() {
@@ -58,23 +59,26 @@ function showLinkState() {
   if (hadFocus) focusGuest();
 }
 
-function showFigures() {
-  const seconds = (performance.now() - figuresTime) / 1000;
+function showStatistics() {
+  const seconds = (performance.now() - statisticsShownAt) / 1000;
   if (seconds < 1) return;
-  figuresTime = performance.now();
-  const all = desk.heads.flatMap((head) => head.takeTotals() ?? []);
-  if (!isLive() || all.length === 0) return;
-  const kilobits = (all.reduce((sum, { bytes }) => sum + bytes, 0) * 8) / 1000 / seconds;
-  element("rate").textContent = `${Math.round(Math.max(...all.map(({ frames }) => frames)) / seconds)} fps`;
+  statisticsShownAt = performance.now();
+  const totals = desk.heads.flatMap((head) => head.takeTotals() ?? []);
+  if (!isLive() || totals.length === 0) return;
+  const kilobits = (totals.reduce((sum, { bytes }) => sum + bytes, 0) * 8) / 1000 / seconds;
+  element("rate").textContent = `${Math.round(Math.max(...totals.map(({ frames }) => frames)) / seconds)} fps`;
   element("bandwidth").textContent =
     kilobits < 1000 ? `${Math.round(kilobits)} kbit/s` : `${(kilobits / 1000).toFixed(1)} Mbit/s`;
-  element("codec").textContent = all.find(({ codec }) => codec)?.codec ?? "Lossless";
+  element("codec").textContent = totals.find(({ codec }) => codec)?.codec ?? "Lossless";
 }
 
-if (listedName) showName((document.title = listedName));
+if (listedName) {
+  document.title = listedName;
+  showName(listedName);
+}
 desk.addEventListener("change", showLinkState);
 session.on("tick", showLinkState);
-session.on("tick", showFigures);
+session.on("tick", showStatistics);
 session.on("beat", ({ milliseconds }) => {
   if (isLive() && milliseconds !== null) element("delay").textContent = `${milliseconds} ms`;
 });

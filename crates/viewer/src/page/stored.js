@@ -1,6 +1,6 @@
-// What the page remembers. Each VM behind one site has its own, by its path.
+// What the page remembers. Each VM behind one site has its own values, keyed by the page's path.
 
-/** A value in one of the browser's stores. Users can forbid those, and then nothing is remembered. */
+/** A value in one of the browser's stores. Users can forbid the stores, and then nothing is remembered. */
 export class Stored {
   #store;
   #key;
@@ -25,10 +25,10 @@ export class Stored {
       if (text === null) window[this.#store].removeItem(this.#key);
       else window[this.#store].setItem(this.#key, text);
     } catch {
-      // Forbidden, or full.
+      // The store is forbidden, or full.
     }
   }
 }
 
-/** A choice that lasts. A head's own window has a name, and its own choices. @param {string} name */
+/** A setting that outlasts the tab. A head's own window has a name, and so its own settings. @param {string} name */
 export const preference = (name) => new Stored("localStorage", `${window.name} ${name}`);

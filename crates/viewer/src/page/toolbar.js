@@ -1,4 +1,4 @@
-// Getting between the toolbar and the guest, so that nothing meant for one goes to the other.
+// Moving the focus between the toolbar and the guest, so that no input meant for one goes to the other.
 
 import { element } from "./dom.js";
 import { session } from "./session.js";
@@ -7,17 +7,19 @@ import { focusGuest, keyField } from "./stage.js";
 /** A press within so many milliseconds of a click, and so many CSS pixels, is the rest of a double click. */
 const DOUBLE_CLICK = 500;
 const DOUBLE_CLICK_SLOP = 12;
+/** The room between a menu and its button, and the least between a menu and the window's edge, in CSS pixels. */
+const MENU_MARGIN = 8;
 const toolbar = element("toolbar");
-const more = element("more");
+const moreButton = element("more");
 /** The last press of a button of the page. @type {{button: Element, label: string | null, event: MouseEvent} | null} */
 let lastClick = null;
 let isSwallowing = false;
-/** The modifiers that have been down together, unless any other key has come between. @type {Set<string> | null} */
+/** The modifiers that have been down together, or null if another key has come between. @type {Set<string> | null} */
 let modifiers = new Set();
 
 /** @param {boolean} isOpen */
-const showTools = (isOpen) => (more.ariaExpanded = String(isOpen));
-const isMenuOpen = () => more.ariaExpanded === "true" || document.querySelector(":popover-open") !== null;
+const showTools = (isOpen) => (moreButton.ariaExpanded = String(isOpen));
+const isMenuOpen = () => moreButton.ariaExpanded === "true" || document.querySelector(":popover-open") !== null;
 
 function closeMenus() {
   showTools(false);
@@ -25,16 +27,17 @@ function closeMenus() {
 }
 
 /**
- * Keeps a press from the guest, or from a button, if that has only just come to lie under it.
+ * Swallows a press that only closes a menu, and the second press of a double click whose first has changed what lies
+ * under the pointer. Neither is meant for the guest or the button that would get it.
  * @param {MouseEvent} event
  */
 function swallowStrayPress(event) {
   const target = /** @type {Element} */ (event.target);
   if (event.type === "pointerdown") {
-    const isSame = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
-    const isEcho =
+    const isSameButton = lastClick?.button.contains(target) && lastClick.button.textContent === lastClick.label;
+    const isStraySecondClick =
       lastClick !== null &&
-      !isSame &&
+      !isSameButton &&
       event.timeStamp - lastClick.event.timeStamp < DOUBLE_CLICK &&
       Math.hypot(event.x - lastClick.event.x, event.y - lastClick.event.y) < DOUBLE_CLICK_SLOP;
     const closesMenu = isMenuOpen() && !toolbar.contains(target);
@@ -42,7 +45,7 @@ function swallowStrayPress(event) {
       closeMenus();
       focusGuest();
     }
-    isSwallowing = isEcho || closesMenu;
+    isSwallowing = isStraySecondClick || closesMenu;
   }
   const button = event.type === "click" && target.closest("button");
   if (isSwallowing && (event.type === "pointerdown" || event.detail > 0)) {
@@ -54,8 +57,8 @@ function swallowStrayPress(event) {
 }
 
 /**
- * Moves the focus to the toolbar when Ctrl, Alt and Shift are pressed and let go with nothing else. That means nothing
- * to a guest.
+ * Moves the focus to the toolbar when Ctrl, Alt and Shift are pressed and let go with nothing else. That combination
+ * means nothing to a guest.
  * @param {KeyboardEvent} event
  */
 function watchForHotkey(event) {
@@ -65,7 +68,7 @@ function watchForHotkey(event) {
   } else if (modifiers?.size === 3) {
     modifiers = null;
     if (document.pointerLockElement) document.exitPointerLock();
-    showTools(more.checkVisibility());
+    showTools(moreButton.checkVisibility());
     element("fullscreen").focus();
   }
 }
@@ -81,21 +84,25 @@ function onToolbarKey(event) {
     event.preventDefault();
     const controls = /** @type {HTMLElement[]} */ ([...(menu ?? toolbar).querySelectorAll("button, select")]);
     const usable = controls.filter((control) => control.checkVisibility() && !control.matches(":disabled"));
-    usable.at((usable.findIndex((control) => control === event.target) + step) % usable.length)?.focus();
+    const current = usable.findIndex((control) => control === event.target);
+    usable.at((current + step) % usable.length)?.focus();
   }
 }
 
 for (const opener of toolbar.querySelectorAll("[popovertarget]")) {
   const menu = element(opener.getAttribute("popovertarget") ?? "");
   menu.addEventListener("beforetoggle", () => {
-    const box = (more.checkVisibility() ? more : opener).getBoundingClientRect();
-    Object.assign(menu.style, { top: `${box.bottom + 8}px`, right: `${Math.max(8, innerWidth - box.right)}px` });
+    const box = (moreButton.checkVisibility() ? moreButton : opener).getBoundingClientRect();
+    Object.assign(menu.style, {
+      top: `${box.bottom + MENU_MARGIN}px`,
+      right: `${Math.max(MENU_MARGIN, innerWidth - box.right)}px`,
+    });
   });
 }
-more.onclick = () => showTools(more.ariaExpanded !== "true");
+moreButton.onclick = () => showTools(moreButton.ariaExpanded !== "true");
 toolbar.addEventListener("click", (event) => {
   const button = /** @type {Element} */ (event.target).closest("button");
-  if (!button || button === more || button.popoverTargetElement) return;
+  if (!button || button === moreButton || button.popoverTargetElement) return;
   closeMenus();
   if (!document.querySelector("dialog[open]")) focusGuest();
 });
@@ -104,7 +111,9 @@ for (const name of /** @type {const} */ (["pointerdown", "mousedown", "click"]))
   addEventListener(name, swallowStrayPress, { capture: true });
 keyField.addEventListener("keydown", watchForHotkey);
 keyField.addEventListener("keyup", watchForHotkey);
-addEventListener("keyup", (event) => !(event.ctrlKey || event.altKey || event.shiftKey) && (modifiers = new Set()));
+addEventListener("keyup", (event) => {
+  if (!event.ctrlKey && !event.altKey && !event.shiftKey) modifiers = new Set();
+});
 keyField.addEventListener("focus", () => (modifiers = new Set()));
 for (const button of toolbar.querySelectorAll("button.live")) {
   session.on("open", () => button.removeAttribute("disabled"));
