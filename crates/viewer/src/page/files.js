@@ -1,10 +1,12 @@
-// Files that are dropped on the page, or chosen, on their way to the guest's agent.
+// Sending files to the guest's agent. The user drops them on the page, or picks them in a file chooser.
 
 import { element, sentence } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
 import { request } from "./server.js";
 import { session } from "./session.js";
 
+/** The most names of failed files that a notice lists. */
+const MAX_LISTED = 3;
 const chooser = element("chooser", HTMLInputElement);
 /** The files to send. They go one after another, under one notice. @type {File[]} */
 const queue = [];
@@ -35,17 +37,17 @@ async function send(file, cancel) {
     });
   };
   onProgress(0);
-  // A browser takes a folder for a file, until it is read.
+  // A dropped folder looks like a file, and only reading from it fails.
   await file
     .slice(0, 1)
     .arrayBuffer()
     .catch(() => Promise.reject(new Error("it is a folder, or cannot be read")));
-  // The request outlives the session, so it goes on after a stall of the link.
+  // The request outlives the session, so the upload goes on after a stall of the link.
   await request("POST", "files", { query: { name: file.name }, body: file, signal: cancel.signal, onProgress });
 }
 
 /** @param {string[]} names */
-const named = (names) => (names.length === 1 ? names[0] : `${names.length} files`);
+const describeFiles = (names) => (names.length === 1 ? names[0] : `${names.length} files`);
 
 /** Queues files for the guest, and tells the user how sending them has ended. @param {File[]} files */
 export async function sendFiles(files) {
@@ -68,10 +70,12 @@ export async function sendFiles(files) {
       cause ||= cancel.signal.aborted ? "It was cancelled." : sentence(error);
     }
   }
-  if (sent.length > 0) notify("files", `Sent ${named(sent)} to the guest's desktop or downloads.`, { seconds: 6 });
+  if (sent.length > 0)
+    notify("files", `Sent ${describeFiles(sent)} to the guest's desktop or downloads.`, { seconds: 6 });
   else dismiss("files");
-  const some = failed.slice(0, 3).join(", ") + (failed.length > 3 ? ` and ${failed.length - 3} more` : "");
-  if (cause) notify("failed files", `Not sent: ${some}. ${cause}`, { isProblem: true });
+  const unlisted = failed.length - MAX_LISTED;
+  const failedNames = failed.slice(0, MAX_LISTED).join(", ") + (unlisted > 0 ? ` and ${unlisted} more` : "");
+  if (cause) notify("failed files", `Not sent: ${failedNames}. ${cause}`, { isProblem: true });
 }
 
 /**
@@ -89,8 +93,11 @@ function onDrag(event) {
 
 for (const name of /** @type {const} */ (["dragenter", "dragover", "dragleave", "drop"]))
   addEventListener(name, onDrag);
-addEventListener("beforeunload", (event) => queue.length > 0 && event.preventDefault());
+addEventListener("beforeunload", (event) => {
+  if (queue.length > 0) event.preventDefault();
+});
 session.on("about", ({ servesAgent, toGuest }) => (element("send").hidden = !servesAgent || !toGuest));
+// When nothing can be sent, `sendFiles` tells the user why.
 element("send").onclick = () => (whyNotSendable() ? sendFiles([]) : chooser.click());
 chooser.onchange = () => {
   sendFiles([...(chooser.files ?? [])]);

@@ -1,26 +1,27 @@
-// The guest's keyboard. Keys are named by their place, as in `KeyboardEvent.code`.
+// The guest's keyboard. Keys are named by their physical position, as in `KeyboardEvent.code`.
 
 import { notify } from "./notices.js";
 import { SCANCODES } from "./scancodes.js";
 import { DEAD_AFTER, session } from "./session.js";
-import { inOrder, turns, waitForPaste } from "./turns.js";
+import { runInOrder, inputQueue, waitForPaste } from "./inputqueue.js";
 
 export const MODIFIER = /^(Control|Alt|Shift|Meta)(Left|Right)$/;
 
 /**
- * Fires `stroke` after anything but a modifier has been typed. Before Escape it fires `escape`, which a listener can
- * cancel to keep the key from the guest.
+ * Fires `stroke` after anything but a modifier has been typed. Fires `escape` before Escape goes down, and a listener
+ * can cancel that event to keep the key from the guest.
  */
-export const strokes = new EventTarget();
+export const keyboardEvents = new EventTarget();
 /** The keys that the guest has been told are down. @type {Set<string>} */
 const held = new Set();
-let lastStroke = -Infinity;
-let lastClose = Infinity;
+let lastStrokeAt = -Infinity;
+/** When the session was lost, or Infinity if it has not been since it last opened. */
+let closedAt = Infinity;
 
-/** Prepares for a keystroke, and tells the user if it cannot reach the guest. */
+/** Prepares for a keystroke, and tells the user if the keystroke cannot reach the guest. */
 function noteStroke() {
   const { isOpen, about } = session;
-  lastStroke = performance.now();
+  lastStrokeAt = performance.now();
   waitForPaste();
   if (about?.viewOnly)
     notify("keys", "This console is view-only, so the guest gets no keys or clicks.", { seconds: 4 });
@@ -29,8 +30,9 @@ function noteStroke() {
 
 /** @param {string} code @param {boolean} down @param {string} [character] */
 function send(code, down, character) {
+  if (!down && !held.has(code)) return;
   if (down) held.add(code);
-  else if (!held.delete(code)) return;
+  else held.delete(code);
   session.send({ kind: "key", scancode: SCANCODES.get(code) ?? 0, down, character });
 }
 
@@ -41,15 +43,22 @@ function send(code, down, character) {
  * @param {string} [character] for a machine that takes characters
  */
 export function key(code, down, character) {
-  if (down && code === "Escape" && !strokes.dispatchEvent(new Event("escape", { cancelable: true }))) return;
+  if (down && code === "Escape") {
+    const isCancelled = !keyboardEvents.dispatchEvent(new Event("escape", { cancelable: true }));
+    if (isCancelled) return;
+  }
   if (down && !MODIFIER.test(code)) noteStroke();
   if (!session.isOpen) return;
-  inOrder(() => send(code, down, character));
-  if (!down && !MODIFIER.test(code)) strokes.dispatchEvent(new Event("stroke"));
+  runInOrder(() => send(code, down, character));
+  if (!down && !MODIFIER.test(code)) keyboardEvents.dispatchEvent(new Event("stroke"));
 }
 
 /** Presses a key again, if it is still down. @param {string} code @param {string} [character] */
-export const repeat = (code, character) => inOrder(() => held.has(code) && send(code, true, character));
+export function repeat(code, character) {
+  runInOrder(() => {
+    if (held.has(code)) send(code, true, character);
+  });
+}
 
 /** Presses keys in order, and releases them in reverse. @param {string[]} codes */
 export function chord(...codes) {
@@ -57,14 +66,14 @@ export function chord(...codes) {
   for (const code of codes.reverse()) key(code, false);
 }
 
-/** Types characters whose keys the server finds. @param {string} text */
-export function characters(text) {
+/** Types text, and leaves it to the server to find the keys. @param {string} text */
+export function typeCharacters(text) {
   noteStroke();
-  if (session.isOpen) inOrder(() => session.send({ kind: "text", text }));
-  strokes.dispatchEvent(new Event("stroke"));
+  if (session.isOpen) runInOrder(() => session.send({ kind: "text", text }));
+  keyboardEvents.dispatchEvent(new Event("stroke"));
 }
 
-export const releaseAll = () => inOrder(() => held.forEach((code) => send(code, false)));
+export const releaseAll = () => runInOrder(() => held.forEach((code) => send(code, false)));
 
 /** Releases keys before a paste. A key whose release waited behind the paste would repeat in the guest. */
 export function releaseAllButModifiers() {
@@ -74,20 +83,23 @@ export function releaseAllButModifiers() {
 export const holdsShortcutKey = () => [...held].some((code) => /^(Control|AltLeft|Meta)/.test(code));
 
 /**
- * Presses Ctrl unless the guest has it down. It may have gone down while the focus was elsewhere, or been released when
- * a paste failed.
+ * Presses Ctrl unless the guest has it down. The user may have pressed Ctrl while the focus was elsewhere, or the page
+ * may have released it when a paste failed.
  */
-export const restoreControl = () =>
-  inOrder(() => held.has("ControlLeft") || held.has("ControlRight") || send("ControlLeft", true));
+export function restoreControl() {
+  runInOrder(() => {
+    if (!held.has("ControlLeft") && !held.has("ControlRight")) send("ControlLeft", true);
+  });
+}
 
-turns.addEventListener("drop", releaseAll);
+inputQueue.addEventListener("drop", releaseAll);
 session.on("close", () => {
   held.clear();
-  lastClose = Math.min(lastClose, performance.now());
+  closedAt = Math.min(closedAt, performance.now());
 });
 session.on("open", () => {
-  const mayHaveLost = lastStroke > lastClose - DEAD_AFTER && !session.about?.viewOnly;
+  const mayHaveLost = lastStrokeAt > closedAt - DEAD_AFTER && !session.about?.viewOnly;
   if (mayHaveLost)
     notify("keys", "The link was down, so the last keys that you typed may not have arrived.", { seconds: 8 });
-  lastClose = Infinity;
+  closedAt = Infinity;
 });

@@ -6,26 +6,31 @@ import { MODIFIER, chord, key, releaseAll, repeat, restoreControl } from "./keyb
 import { SCANCODES } from "./scancodes.js";
 import { session } from "./session.js";
 import { keyField } from "./stage.js";
-import { notePaste } from "./turns.js";
+import { notePaste } from "./inputqueue.js";
 
 const IS_MAC = navigator.userAgent.includes("Mac OS");
-/** What a key event has as its `keyCode` if an input method has taken it. */
-const COMPOSING = 229;
+/** What a key event has as its `keyCode` if an input method has taken the key. */
+const IME_KEY_CODE = 229;
 
-/** When a lock key was last pressed; the guest's lights take a moment to follow. */
-let locksChanged = -Infinity;
-let isAccentOpen = false;
-/** The place of the last key that an input method has taken. */
-let takenCode = "";
+/** The milliseconds that the guest's LEDs get to follow a lock key. */
+const LED_DELAY = 2000;
+/** What a browser shows of a dead key while it waits for the letter. */
+const SPACING_ACCENT = /^[´`^~¨¸ˇ˘˙˚˝˛¯°ˆ˜]$/;
+
+/** When a lock key was last pressed. */
+let locksChangedAt = -Infinity;
+let isDeadKeyPending = false;
+/** The code of the last key that an input method has taken. */
+let imeCode = "";
 
 /**
  * A dead key goes to the guest like any other, since the guest's own layout may be the only right one. The browser
- * makes a letter of it too.
+ * also composes an accented letter from the dead key.
  */
-export const accent = {
+export const deadKey = {
   /** Whether a dead key awaits its letter. Until then, what the browser composes is not for the guest. */
-  get isOpen() {
-    return isAccentOpen;
+  get isPending() {
+    return isDeadKeyPending;
   },
   /**
    * Presses the dead key that `draft` reveals. Chromium shows that a key was a dead one only by what it starts to
@@ -33,11 +38,11 @@ export const accent = {
    * @param {string} draft
    */
   recognise(draft) {
-    if (isAccentOpen || !takenCode || !/^[´`^~¨¸ˇ˘˙˚˝˛¯°ˆ˜]$/.test(draft)) return;
-    isAccentOpen = true;
-    chord(takenCode);
+    if (isDeadKeyPending || !imeCode || !SPACING_ACCENT.test(draft)) return;
+    isDeadKeyPending = true;
+    chord(imeCode);
   },
-  close: () => (isAccentOpen = false),
+  finish: () => (isDeadKeyPending = false),
 };
 
 /**
@@ -59,7 +64,7 @@ export function isCopy(event) {
 }
 
 /**
- * Whether the browser keeps this key. While the guest gets no keys, it keeps its shortcuts, such as F5.
+ * Whether this key is left to the browser. While the guest gets no keys, the browser's shortcuts work, such as F5.
  * @param {KeyboardEvent} event
  */
 function isForBrowser(event) {
@@ -70,27 +75,30 @@ function isForBrowser(event) {
 /** What the browser's layout makes of a key, if that is one character. @param {KeyboardEvent} event */
 const characterOf = ({ key }) => ([...key].length === 1 ? key.toWellFormed() : undefined);
 
-/** The key's place, or that of the usual key with its name. @param {KeyboardEvent} event */
-function placeOf({ code, key }) {
-  // An on-screen keyboard may name a place, but presses no Shift.
+/**
+ * The code of the key's physical position, or else the code of the usual key with the same name.
+ * @param {KeyboardEvent} event
+ */
+function codeOf({ code, key }) {
+  // An on-screen keyboard may report a code, but presses no Shift.
   const isOnScreen = keyField.inputMode === "text" && [...key].length === 1;
   return isOnScreen ? undefined : [code, key, `${key}Left`].find((name) => SCANCODES.has(name));
 }
 
 /** @param {string} code */
 function toggleLock(code) {
-  locksChanged = performance.now();
+  locksChangedAt = performance.now();
   chord(code);
 }
 
-/** Brings the guest's locks in line with this keyboard's. @param {KeyboardEvent} event */
-function matchLocks(event) {
-  const lights = desk.heads[0]?.connection?.lights;
-  if (event.code.endsWith("Lock")) locksChanged = performance.now();
-  if (!lights || !event.code || performance.now() - locksChanged < 2000) return;
+/** Makes the guest's Caps Lock and Num Lock match the user's keyboard. @param {KeyboardEvent} event */
+function syncLocks(event) {
+  const leds = desk.heads[0]?.connection?.leds;
+  if (event.code.endsWith("Lock")) locksChangedAt = performance.now();
+  if (!leds || !event.code || performance.now() - locksChangedAt < LED_DELAY) return;
   const isNumLockOn = IS_MAC || event.getModifierState("NumLock");
-  if (event.getModifierState("CapsLock") !== lights.capsLock) toggleLock("CapsLock");
-  if (event.code.startsWith("Numpad") && isNumLockOn !== lights.numLock) toggleLock("NumLock");
+  if (event.getModifierState("CapsLock") !== leds.capsLock) toggleLock("CapsLock");
+  if (event.code.startsWith("Numpad") && isNumLockOn !== leds.numLock) toggleLock("NumLock");
 }
 
 /**
@@ -109,9 +117,9 @@ function pressWithControl(code) {
  * and its repeats.
  * @param {KeyboardEvent} event
  */
-function onKeyDownByMeaning(event) {
-  if (event.isComposing || event.keyCode === COMPOSING || event.key === "Dead") return;
-  const code = placeOf(event);
+function onKeyDownAsCharacter(event) {
+  if (event.isComposing || event.keyCode === IME_KEY_CODE || event.key === "Dead") return;
+  const code = codeOf(event);
   const character = characterOf(event);
   event.preventDefault();
   // Windows sends AltGr as left Control and right Alt.
@@ -124,13 +132,13 @@ function onKeyDownByMeaning(event) {
 /** @param {KeyboardEvent} event */
 function onKeyDown(event) {
   if (isForBrowser(event)) return;
-  if (session.about?.takesCharacters) return onKeyDownByMeaning(event);
-  const code = placeOf(event);
-  const isComposing = event.isComposing || event.keyCode === COMPOSING;
-  isAccentOpen =
-    Boolean(code) && (event.key === "Dead" || (isAccentOpen && (isComposing || MODIFIER.test(event.code))));
-  takenCode = (isComposing && code) || "";
-  if (isComposing && !isAccentOpen) return;
+  if (session.about?.takesCharacters) return onKeyDownAsCharacter(event);
+  const code = codeOf(event);
+  const isComposing = event.isComposing || event.keyCode === IME_KEY_CODE;
+  const isStillPending = isDeadKeyPending && (isComposing || MODIFIER.test(event.code));
+  isDeadKeyPending = Boolean(code) && (event.key === "Dead" || isStillPending);
+  imeCode = isComposing && code ? code : "";
+  if (isComposing && !isDeadKeyPending) return;
   // Only the browser's own paste gives a page the clipboard without asking.
   if (!isPaste(event) || event.repeat) event.preventDefault();
   if (!code) {
@@ -147,7 +155,7 @@ function onKeyDown(event) {
     // This key's release may never come.
     chord(code);
   } else {
-    matchLocks(event);
+    syncLocks(event);
     // Windows sends AltGr as left Control and right Alt.
     if (event.key === "AltGraph") key("ControlLeft", false);
     else if (event.ctrlKey && !MODIFIER.test(code) && !event.getModifierState("AltGraph")) restoreControl();
@@ -162,7 +170,7 @@ function onKeyDown(event) {
 /** @param {KeyboardEvent} event */
 function onKeyUp(event) {
   event.preventDefault();
-  const code = SCANCODES.has(event.code) ? event.code : placeOf(event);
+  const code = SCANCODES.has(event.code) ? event.code : codeOf(event);
   if (IS_MAC && code === "CapsLock") toggleLock(code);
   else if (code) key(code, false);
   if (event.key === "Control" && !event.ctrlKey) key("ControlLeft", false);

@@ -1,7 +1,7 @@
-// A phone's keyboard, and the row above it with the keys that it lacks.
+// A phone's keyboard, and the row above it with the keys that such a keyboard lacks.
 
 import { element } from "./dom.js";
-import { key, strokes } from "./keyboard.js";
+import { key, keyboardEvents } from "./keyboard.js";
 import { session } from "./session.js";
 import { focusGuest, keyField } from "./stage.js";
 
@@ -13,7 +13,7 @@ const buttons = [...row.querySelectorAll("button")];
 function show(isShown) {
   toggle.ariaPressed = String(isShown);
   document.body.classList.toggle("on-screen", isShown);
-  // A browser looks at the mode when the field gets the focus.
+  // A browser reads `inputMode` when the field gets the focus.
   keyField.blur();
   keyField.inputMode = isShown ? "text" : "none";
   focusGuest();
@@ -35,14 +35,20 @@ function unlatch() {
 
 for (const button of buttons) {
   const isModifier = button.ariaPressed !== null;
-  button.onpointerdown = () => (isModifier ? latch(button, button.ariaPressed !== "true") : key(button.value, true));
-  button.onpointerup = button.onpointerleave = () => isModifier || key(button.value, false);
+  button.onpointerdown = () => {
+    if (isModifier) latch(button, button.ariaPressed !== "true");
+    else key(button.value, true);
+  };
+  button.onpointerup = button.onpointerleave = () => {
+    if (isModifier) return;
+    key(button.value, false);
+  };
 }
 // The text field keeps the focus, or the keyboard would close.
 for (const name of ["mousedown", "contextmenu"]) row.addEventListener(name, (event) => event.preventDefault());
 toggle.onclick = () => show(toggle.ariaPressed !== "true");
 toggle.hidden = navigator.maxTouchPoints === 0;
-strokes.addEventListener("stroke", unlatch);
+keyboardEvents.addEventListener("stroke", unlatch);
 keyField.addEventListener("blur", unlatch);
 session.on("close", unlatch);
 

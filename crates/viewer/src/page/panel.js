@@ -5,8 +5,8 @@ import { element } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
 import { session } from "./session.js";
 import { focusGuest } from "./stage.js";
-import { inTurn, noteNewClipboard } from "./turns.js";
-import { isTyping, listCharacters, standIn, typeOut, typist, untypable } from "./typing.js";
+import { enqueue, noteNewClipboard } from "./inputqueue.js";
+import { isTyping, listCharacters, substituteFor, typeOut, typingEvents, untypable } from "./typing.js";
 
 /** The longest copy that is shown. More would freeze the panel. */
 const MAX_SHOWN_BYTES = 1 << 20;
@@ -17,7 +17,7 @@ const picture = element("copied-picture", HTMLImageElement);
 
 export const isPanelOpen = () => panel.open;
 
-/** Shows what the guest has copied in the panel, or with null nothing. @param {Blob | null} copy */
+/** Shows in the panel what the guest has copied. Null clears that part. @param {Blob | null} copy */
 export async function showCopy(copy) {
   const isPicture = copy?.type === "image/png";
   URL.revokeObjectURL(picture.src);
@@ -34,13 +34,13 @@ export async function showCopy(copy) {
 }
 
 /**
- * Says what typing would do with characters that have no key. It ends without a full stop, which would look like one of
- * them.
- * @param {string[]} lacking
+ * Says what typing would do with characters that have no key. The text ends without a full stop, which would look
+ * like one of the characters.
+ * @param {string[]} missing
  */
-function explain(lacking) {
-  const replaced = lacking.filter(standIn);
-  const dropped = lacking.filter((character) => !standIn(character));
+function explainMissingKeys(missing) {
+  const replaced = missing.filter(substituteFor);
+  const dropped = missing.filter((character) => !substituteFor(character));
   const effects = [];
   if (replaced.length > 0) effects.push(`use plain characters for ${listCharacters(replaced)}`);
   if (dropped.length > 0) effects.push(`leave out ${listCharacters(dropped)}`);
@@ -49,14 +49,14 @@ function explain(lacking) {
 }
 
 /** Updates the panel's texts and buttons. */
-function describePanel() {
+function updatePanel() {
   const { about, isOpen } = session;
   if (!about) return;
-  const lacking = untypable(outgoing.value);
-  element("problem").textContent = lacking.length > 0 ? explain(lacking) : "";
+  const missing = untypable(outgoing.value);
+  element("problem").textContent = missing.length > 0 ? explainMissingKeys(missing) : "";
   const isReady = isOpen && outgoing.value !== "";
   Object.assign(element("type"), {
-    textContent: lacking.length > 0 ? "Type it anyway" : "Type it",
+    textContent: missing.length > 0 ? "Type it anyway" : "Type it",
     disabled: !isReady || isTyping(),
   });
   Object.assign(element("give"), { hidden: !about.hasAgent, disabled: !isReady });
@@ -71,7 +71,7 @@ function describePanel() {
 export async function openPanel(text) {
   dismiss("clipboard");
   if (text) outgoing.value = text;
-  describePanel();
+  updatePanel();
   await showCopy(null);
   panel.showModal();
   if (session.about?.hasAgent && session.about.fromGuest) await showCopy(await fetchFromGuest().catch(() => null));
@@ -95,22 +95,22 @@ function takeText() {
   return text;
 }
 
-for (const kind of /** @type {const} */ (["about", "close"])) session.on(kind, describePanel);
-typist.addEventListener("change", describePanel);
-outgoing.oninput = describePanel;
+for (const kind of /** @type {const} */ (["about", "close"])) session.on(kind, updatePanel);
+typingEvents.addEventListener("change", updatePanel);
+outgoing.oninput = updatePanel;
 element("paste").onclick = () => openPanel();
 element("type").onclick = () => typeOut(takeText());
 element("give").onclick = async () => {
   const text = takeText();
   noteGuestHasCopied(false);
   noteNewClipboard();
-  if (await inTurn(() => giveToGuest(new Blob([text]))))
-    notify("clipboard", "It is on the guest's clipboard. Paste it there.", { seconds: 4 });
+  const isGiven = await enqueue(() => giveToGuest(new Blob([text])));
+  if (isGiven) notify("clipboard", "It is on the guest's clipboard. Paste it there.", { seconds: 4 });
   else outgoing.value ||= text;
 };
 element("copy").onclick = () => {
   incoming.select();
-  // Unlike `navigator.clipboard`, this works over plain HTTP.
+  // Unlike `navigator.clipboard`, `execCommand` works over plain HTTP.
   if (!document.execCommand("copy")) return;
   panel.close();
   notify("clipboard", "Copied.", { seconds: 2 });

@@ -3,10 +3,10 @@
 import {
   PASTING_FORBIDDEN,
   giveToGuest,
-  isNewsToGuest,
+  isNewToGuest,
   isSameText,
   noteGuestIsCurrent,
-  noteUsersIsNewer,
+  noteUserClipboardIsNewer,
 } from "./clipboard.js";
 import { sendFiles } from "./files.js";
 import { chord, releaseAllButModifiers } from "./keyboard.js";
@@ -15,45 +15,48 @@ import { notify } from "./notices.js";
 import { offerPanel, openPanel } from "./panel.js";
 import { session } from "./session.js";
 import { keyField } from "./stage.js";
-import { inTurn, noteNewClipboard, notePaste, waitForPaste } from "./turns.js";
+import { enqueue, noteNewClipboard, notePaste, waitForPaste } from "./inputqueue.js";
 
 /** @typedef {{text: string, files: File[]}} Pasted */
 
-/** A browser that has something to paste says so right after the key. */
-const PASTE_DEADLINE = 150;
+/** The milliseconds to wait for a `paste` event. A browser that has something to paste fires it right after the key. */
+const PASTE_EVENT_TIMEOUT = 150;
 
-/** @type {((pasted: Pasted | null) => void) | null} */
+/**
+ * Takes the content of the `paste` event, while the keys of a paste wait for that event.
+ * @type {((pasted: Pasted | null) => void) | null}
+ */
 let onPaste = null;
 
 /**
- * Enters text through the guest's clipboard. This is for characters that its layout has no keys for.
+ * Enters text through the guest's clipboard. This is for characters that the guest's layout has no keys for.
  * @param {string} text
  */
 export function pasteText(text) {
   waitForPaste();
-  inTurn(() => {
+  enqueue(() => {
     noteNewClipboard();
     return giveToGuest(new Blob([text]));
   });
   chord("ControlLeft", "KeyV");
   notePaste();
-  noteUsersIsNewer();
+  noteUserClipboardIsNewer();
 }
 
 /**
- * Gives the guest what the user has pasted, where it needs that. Returns whether it should then get the keys of the
- * paste.
+ * Gives the guest what the user has pasted, unless the guest's clipboard is up to date. Returns whether the guest
+ * should then get the keys of the paste.
  * @param {Pasted | null} pasted
  */
-function handOver(pasted) {
+function deliverPaste(pasted) {
   const { about } = session;
   if (!about || !pasted || (!pasted.text && pasted.files.length === 0)) return true;
   const { text, files } = pasted;
-  // If this is no news, the guest has the same in more forms, or something newer.
-  const isNews = isNewsToGuest(text);
-  if (isNews && !isSameText(text) && about.toGuest && about.hasAgent) noteNewClipboard();
+  // If the text is not new, the guest has the same content in more formats, or something newer.
+  const isNew = isNewToGuest(text);
+  if (isNew && !isSameText(text) && about.toGuest && about.hasAgent) noteNewClipboard();
   noteGuestIsCurrent(text);
-  if (!isNews) return true;
+  if (!isNew) return true;
   if (!about.toGuest) {
     notify("clipboard", PASTING_FORBIDDEN, { seconds: 6 });
   } else if (!about.hasAgent) {
@@ -62,7 +65,7 @@ function handOver(pasted) {
       seconds: 10,
       action: text ? ["Type it…", offer] : undefined,
     });
-    noteUsersIsNewer();
+    noteUserClipboardIsNewer();
   } else if (files.length === 1 && files[0].type === "image/png" && !text) {
     return giveToGuest(files[0]);
   } else if (files.length > 0 && (!text || files.every(({ name }) => text.includes(name)))) {
@@ -74,18 +77,21 @@ function handOver(pasted) {
   return true;
 }
 
-// This comes before the keyboard's own listener, so that the keys wait for the clipboard.
+// This listener runs before the one in `keyevents.js`, so that the keys wait for the clipboard.
 addEventListener(
   "keydown",
   (event) => {
     if (event.target !== keyField || !isPaste(event) || event.repeat || !session.isOpen || session.about?.viewOnly)
       return;
     /** @type {Promise<Pasted | null>} */
-    const pasted = new Promise((resolve) => setTimeout((onPaste = resolve), PASTE_DEADLINE, null));
+    const pasted = new Promise((resolve) => {
+      onPaste = resolve;
+      setTimeout(resolve, PASTE_EVENT_TIMEOUT, null);
+    });
     pasted.then(() => (onPaste = null));
     releaseAllButModifiers();
     waitForPaste();
-    inTurn(async () => handOver(await pasted));
+    enqueue(async () => deliverPaste(await pasted));
   },
   { capture: true },
 );

@@ -1,28 +1,39 @@
-// The mouse and its wheel. `touch.js` makes the same of fingers.
+// The mouse and its wheel. `touch.js` turns fingers into the same input.
 
 import { desk } from "./desk.js";
 import { element } from "./dom.js";
-import { strokes } from "./keyboard.js";
+import { keyboardEvents } from "./keyboard.js";
 import { session } from "./session.js";
 import { focusGuest, stage } from "./stage.js";
-import { inOrder } from "./turns.js";
+import { runInOrder } from "./inputqueue.js";
 import { isTyping } from "./typing.js";
 
-// RFB's bits for the buttons.
+// The bits of RFB's button-mask.
 export const LEFT = 1 << 0;
 const MIDDLE = 1 << 1;
 export const RIGHT = 1 << 2;
-/** The bits for the wheel down, left and right follow this one. */
 const WHEEL_UP = 1 << 3;
+const WHEEL_DOWN = 1 << 4;
+const WHEEL_LEFT = 1 << 5;
+const WHEEL_RIGHT = 1 << 6;
 const BACK = 1 << 7;
 const FORWARD = 1 << 8;
 /** RFB's bit for each bit of the DOM's `buttons`. */
 const DOM_BUTTONS = [LEFT, RIGHT, MIDDLE, BACK, FORWARD];
-/** The pixels that browsers scroll for one click of a wheel, which is three lines. */
+/** The wheel's bits for each axis, vertical first. */
+const WHEEL_BUTTONS = [
+  { negative: WHEEL_UP, positive: WHEEL_DOWN },
+  { negative: WHEEL_LEFT, positive: WHEEL_RIGHT },
+];
+const LINES_PER_CLICK = 3;
+/** The pixels that browsers scroll for one click of a wheel. */
 const WHEEL_STEP = 120;
 /** On a Mac, a wheel that is turned slowly scrolls 4 pixels a click. */
 const SMALLEST_CLICK = 4 / WHEEL_STEP;
+/** The most clicks that one movement makes along an axis. */
 const MAX_CLICKS = 100;
+/** After so many milliseconds without a movement of the wheel, a new gesture begins. */
+const GESTURE_PAUSE = 500;
 
 /** The buttons that the guest has been told are down. */
 let buttons = 0;
@@ -38,8 +49,8 @@ function locate({ x, y }) {
     .filter((head) => head.canvas.width > 0)
     .map(({ index, canvas }) => {
       const box = canvas.getBoundingClientRect();
-      const pixel = (/** @type {number} */ share, /** @type {number} */ pixels) =>
-        Math.max(0, Math.min(pixels - 1, Math.floor(share * pixels + 1e-6)));
+      const pixel = (/** @type {number} */ fraction, /** @type {number} */ pixels) =>
+        Math.max(0, Math.min(pixels - 1, Math.floor(fraction * pixels + 1e-6)));
       return {
         distance: Math.hypot(Math.max(box.left - x, 0, x - box.right), Math.max(box.top - y, 0, y - box.bottom)),
         place: {
@@ -56,7 +67,7 @@ function locate({ x, y }) {
  * Sends pointer input. A click must not overtake the keys of a paste, but cannot wait for a paste that is typed.
  * @param {import("./session.js").Request} request
  */
-const send = (request) => (isTyping() ? session.send(request) : inOrder(() => session.send(request)));
+const send = (request) => (isTyping() ? session.send(request) : runInOrder(() => session.send(request)));
 
 /**
  * Moves the guest's pointer to a point of the window, with these buttons down.
@@ -67,29 +78,33 @@ export function pointAt(point, pressed) {
   const place = locate(point);
   if (isCaptured()) send({ kind: "slide", x: 0, y: 0, buttons: pressed });
   else if (place) send({ kind: "point", ...place, buttons: pressed });
-  if (buttons & ~pressed) strokes.dispatchEvent(new Event("stroke"));
+  const released = buttons & ~pressed;
+  if (released) keyboardEvents.dispatchEvent(new Event("stroke"));
   buttons = pressed;
 }
 
 /** Turns distances into clicks of the wheel, and keeps what is left over. */
 export class Wheel {
-  #rest = [0, 0];
-  #lastTurn = -Infinity;
+  #remainder = [0, 0];
+  #lastTurnAt = -Infinity;
 
   /** @param {{x: number, y: number}} point @param {number} down @param {number} right both in clicks */
   turn(point, down, right) {
-    const isFirst = performance.now() - this.#lastTurn > 500;
-    if (isFirst) this.#rest = [0, 0];
-    this.#lastTurn = performance.now();
+    const isFirst = performance.now() - this.#lastTurnAt > GESTURE_PAUSE;
+    if (isFirst) this.#remainder = [0, 0];
+    this.#lastTurnAt = performance.now();
     [down, right].forEach((distance, axis) => {
-      const total = this.#rest[axis] + distance;
+      const total = this.#remainder[axis] + distance;
       // The first movement of a gesture makes at least one click, along its main axis.
-      const least = isFirst && Math.abs(distance) >= Math.max(Math.abs(down), Math.abs(right), SMALLEST_CLICK) ? 1 : 0;
-      const clicks = Math.sign(distance) * Math.max(least, Math.ceil(total * Math.sign(distance) - 0.5));
-      this.#rest[axis] = total - clicks;
+      const isMainAxis = Math.abs(distance) >= Math.max(Math.abs(down), Math.abs(right), SMALLEST_CLICK);
+      const minClicks = isFirst && isMainAxis ? 1 : 0;
+      const direction = Math.sign(distance);
+      const clicks = direction * Math.max(minClicks, Math.ceil(total * direction - 0.5));
+      this.#remainder[axis] = total - clicks;
+      const button = clicks > 0 ? WHEEL_BUTTONS[axis].positive : WHEEL_BUTTONS[axis].negative;
       const held = buttons;
       for (let i = 0; i < Math.min(Math.abs(clicks), MAX_CLICKS); i++) {
-        pointAt(point, held | (WHEEL_UP << (axis * 2 + Number(clicks > 0))));
+        pointAt(point, held | button);
         pointAt(point, held);
       }
     });
@@ -98,10 +113,10 @@ export class Wheel {
 
 /** @param {PointerEvent} event */
 function onPointer(event) {
-  const isOurs = event.target instanceof HTMLCanvasElement || isCaptured() || buttons !== 0;
-  // A button that went down elsewhere is not the guest's. Another button of a chord comes as a move.
+  const isForGuest = event.target instanceof HTMLCanvasElement || isCaptured() || buttons !== 0;
+  // A button that went down elsewhere is not the guest's. A second button that goes down comes as a `pointermove`.
   const isForeignDrag = event.type === "pointermove" && event.buttons !== 0 && buttons === 0 && !isCaptured();
-  if (event.pointerType === "touch" || !isOurs || isForeignDrag) return;
+  if (event.pointerType === "touch" || !isForGuest || isForeignDrag) return;
   const pressed = DOM_BUTTONS.reduce((mask, bit, index) => (event.buttons & (1 << index) ? mask | bit : mask), 0);
   if (event.type === "pointerdown" && !isCaptured())
     /** @type {Element} */ (event.target).setPointerCapture(event.pointerId);
@@ -119,12 +134,14 @@ const wheel = new Wheel();
 function onWheel(event) {
   if (session.about?.viewOnly || !(event.target instanceof HTMLCanvasElement || isCaptured())) return;
   event.preventDefault();
-  // Firefox counts in lines only if it is asked for the unit first. How many a click has is then in its old fields.
-  const unit = [1, WHEEL_STEP / 3, stage.clientHeight][event.deltaMode];
+  // Firefox counts in lines only if `deltaMode` is read before the deltas. The lines in a click vary, so the clicks are
+  // then taken from the legacy fields `wheelDeltaX` and `wheelDeltaY`. The modes are pixels, lines and pages.
+  const pixelsPerUnit = [1, WHEEL_STEP / LINES_PER_CLICK, stage.clientHeight][event.deltaMode];
   const { wheelDeltaY, wheelDeltaX } = /** @type {{wheelDeltaY?: number, wheelDeltaX?: number}} */ (
-    event.isTrusted && unit !== 1 ? event : {}
+    event.isTrusted && pixelsPerUnit !== 1 ? event : {}
   );
-  const clicks = (/** @type {number} */ delta, old = 0) => (old ? -old : delta * unit) / WHEEL_STEP;
+  const clicks = (/** @type {number} */ delta, legacyDelta = 0) =>
+    (legacyDelta ? -legacyDelta : delta * pixelsPerUnit) / WHEEL_STEP;
   wheel.turn(event, clicks(event.deltaY, wheelDeltaY), clicks(event.deltaX, wheelDeltaX));
 }
 
@@ -139,7 +156,7 @@ stage.onmousedown = (event) => {
   focusGuest();
 };
 element("capture").onclick = () => stage.requestPointerLock();
-// The guest's cursor is then drawn into the picture.
+// While the pointer is captured, the server draws the guest's cursor into the picture.
 document.addEventListener("pointerlockchange", () =>
   desk.heads.forEach((head) => head.connection?.setRelative(isCaptured())),
 );

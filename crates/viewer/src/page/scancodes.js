@@ -1,4 +1,4 @@
-// XT scancodes by `KeyboardEvent.code`. One with the prefix 0xe0 has its top bit set.
+// XT scancodes by `KeyboardEvent.code`. An extended scancode has its top bit set in place of the prefix 0xe0.
 
 /** The codes of these letter keys, with spaces between them. @param {string} letters */
 const keys = (letters) => [...letters].map((letter) => `Key${letter}`).join(" ");
