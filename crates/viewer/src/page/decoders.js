@@ -225,7 +225,10 @@ export class H264 {
     stripe ??= new Stripe(H264.#config);
     this.#stripes.set(corner, stripe);
     const frame = stripe.decode(data);
-    frame.catch(() => (H264.#isUsable = false));
+    frame.catch(() => {
+      // A frame that was cut off by the end of its connection is no fault of the decoder.
+      if (!stripe.isClosed) H264.#isUsable = false;
+    });
     return { ready: frame.then((picture) => drawOnce(picture, x, y)), codec: "H.264" };
   }
 
@@ -244,6 +247,7 @@ class Stripe {
   /** @type {{resolve: (frame: VideoFrame) => void, reject: (error: Error) => void} | null} */
   #pendingFrame = null;
   #frames = 0;
+  isClosed = false;
 
   /** @param {VideoDecoderConfig} config */
   constructor(config) {
@@ -261,6 +265,7 @@ class Stripe {
   }
 
   close() {
+    this.isClosed = true;
     if (this.#decoder.state === "configured") this.#decoder.close();
   }
 }
