@@ -183,6 +183,12 @@ impl Guest {
     }
 }
 
+/// What a guest is asked after its test has failed: its programs' logs, and what tells whether it
+/// waits for the GPU.
+const POST_MORTEM: &str = "tail -n 25 /tmp/*.log; dmesg | tail -n 10; grep virtio /proc/interrupts; \
+    mount -t debugfs none /sys/kernel/debug; cat /sys/kernel/debug/dri/0/virtio-gpu-irq-fence; \
+    grep -s -H drm /proc/[0-9]*/stack";
+
 impl Drop for Guest {
     /// Every test also shows that neither side died, and that a real driver had nothing refused.
     fn drop(&mut self) {
@@ -192,7 +198,9 @@ impl Drop for Guest {
                 fs::read_to_string(self.backend.path(VMM_LOG)).unwrap()
             );
             eprintln!("its exit: {:?}", self.vmm.as_mut().map(|vmm| vmm.0.try_wait()));
-            let _ = writeln!(self.shell.get_mut(), "tail -n 25 /tmp/*.log; echo @@ end");
+            let status = self.backend.run(&["status", "--json"]);
+            eprintln!("virtgpud's status: {}", String::from_utf8_lossy(&status.stdout));
+            let _ = writeln!(self.shell.get_mut(), "{POST_MORTEM}; echo @@ end");
             let _ = self.shell.get_ref().set_read_timeout(Some(DEADLINE / 20));
             let lines = (&mut self.shell)
                 .lines()
