@@ -79,7 +79,8 @@ pub fn measure_2d(report: &mut Report) {
     compare(report, &["Start to listening, software 3D, ms", "`virtgpud status`, ms"], both, COST);
     let both = in_turn(5, programs, |it| remote::latency(Screen::of(start(it, screens::OPTIONS))));
     compare(report, &["Small flush to a viewer, ms"], both, COST);
-    let both = in_turn(3, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
+    // These figures are 95th percentiles on busy cores, which differ widely between runs.
+    let both = in_turn(9, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
     compare(
         report,
         &["Beside 8 viewers: pointer event, ms", "Beside 8 viewers: API call, ms"],
