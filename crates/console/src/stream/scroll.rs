@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use virtgpud_base::sync::lock;
-use virtgpud_screen::{Frame, PixelFormat, Rect};
+use virtgpud_screen::{Frame, Rect};
 
 /// A narrower or lower change than this is cheap to send anyway.
 const MIN_SIDE: u32 = 128;
@@ -72,12 +72,7 @@ fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
     let height = bounds.height - distance.unsigned_abs();
     let to = Rect { y: bounds.y + (-distance).max(0) as u32, height, ..bounds };
     let scroll = Scroll { to, from_y: to.y.wrapping_add_signed(distance) };
-
-    let mut copied = old.clone();
-    copied.update_from(to, PixelFormat::Bgra, |x, y, piece| {
-        old.read_into(Rect::new(x, y.wrapping_add_signed(distance), piece.len() as u32, 1), piece);
-    });
-    let rest = new.changes_since(&copied);
+    let rest = new.changes_since_copy(old, to, scroll.from_y);
     (total_area(&rest) * 2 <= total_area(changes)).then_some(Scrolled { scroll, rest })
 }
 

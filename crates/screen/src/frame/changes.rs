@@ -1,7 +1,8 @@
 //! Where two frames differ.
 
-use super::{Frame, Part, SIDE};
-use crate::{Rect, TILE, Tile};
+use super::{Frame, Part, SIDE, tiles_in};
+use crate::tile::TilePixels;
+use crate::{Rect, TILE};
 
 impl Frame {
     /// Disjoint rectangles that cover every pixel that differs from `earlier`, and little else.
@@ -9,22 +10,61 @@ impl Frame {
         if self.size != earlier.size {
             return vec![self.size.rect()];
         }
-        // Each run joins the changes in neighbouring tiles of one row.
-        let mut runs: Vec<Rect> = Vec::new();
-        for (index, tile) in self.tiles_since(Some(earlier)) {
+        let changes = self.tiles_since(Some(earlier)).filter_map(|(index, tile)| {
             let part = Part::whole(self.size, index);
-            let Some(bounds) = difference(tile, earlier.tile(&part)) else { continue };
-            // A tile at the edge has pixels outside the frame, which mean nothing.
-            let Some(bounds) = bounds.intersection(part.in_tile) else { continue };
-            let change =
-                Rect { x: part.in_area.x + bounds.x, y: part.in_area.y + bounds.y, ..bounds };
-            match runs.last_mut() {
-                Some(run) if is_in_next_tile(*run, change) => *run = run.union(change),
-                _ => runs.push(change),
-            }
-        }
-        join_vertically(runs)
+            change_in(&part, tile, earlier.tile(&part))
+        });
+        join(changes)
     }
+
+    /// What [`Self::changes_since`] would find if `to` in `earlier` were first replaced with the pixels
+    /// at `from_y` in the same columns. Both frames must have one size. No frame is made for that copy.
+    pub fn changes_since_copy(&self, earlier: &Self, to: Rect, from_y: u32) -> Vec<Rect> {
+        let mut copied: TilePixels = [0; _];
+        let changes = tiles_in(self.size, self.size.rect()).filter_map(|part| {
+            let (tile, earlier_tile) = (self.tile(&part), earlier.tile(&part));
+            let Some(common) = part.in_area.intersection(to) else {
+                return if tile.is_same(earlier_tile) {
+                    None
+                } else {
+                    change_in(&part, tile, earlier_tile)
+                };
+            };
+            // A tile that the copy covers starts as the new one, so that its padding does not differ.
+            copied = if common == part.in_area { **tile } else { **earlier_tile };
+            let left = common.x as usize % SIDE;
+            let columns = left..left + common.width as usize;
+            for y in common.y..common.bottom() {
+                let source_y = (from_y + (y - to.y)) as usize;
+                let source_tile = &earlier.rows[source_y / SIDE][part.column];
+                let source = &source_tile.as_chunks::<SIDE>().0[source_y % SIDE];
+                let target = &mut copied.as_chunks_mut::<SIDE>().0[y as usize % SIDE];
+                target[columns.clone()].copy_from_slice(&source[columns.clone()]);
+            }
+            change_in(&part, tile, &copied)
+        });
+        join(changes)
+    }
+}
+
+/// Where in the frame two versions of the tile of `part` differ.
+fn change_in(part: &Part, a: &TilePixels, b: &TilePixels) -> Option<Rect> {
+    // A tile at the edge has pixels outside the frame, which mean nothing.
+    let bounds = difference(a, b)?.intersection(part.in_tile)?;
+    Some(Rect { x: part.in_area.x + bounds.x, y: part.in_area.y + bounds.y, ..bounds })
+}
+
+/// Joins the changes of single tiles, which come row by row.
+fn join(changes: impl Iterator<Item = Rect>) -> Vec<Rect> {
+    // Each run joins the changes in neighbouring tiles of one row.
+    let mut runs: Vec<Rect> = Vec::new();
+    for change in changes {
+        match runs.last_mut() {
+            Some(run) if is_in_next_tile(*run, change) => *run = run.union(change),
+            _ => runs.push(change),
+        }
+    }
+    join_vertically(runs)
 }
 
 /// Whether `change` lies in the tile to the right of the one where `run` ends.
@@ -33,7 +73,7 @@ fn is_in_next_tile(run: Rect, change: Rect) -> bool {
 }
 
 /// The bounds of the pixels in which two tiles differ.
-fn difference(a: &Tile, b: &Tile) -> Option<Rect> {
+fn difference(a: &TilePixels, b: &TilePixels) -> Option<Rect> {
     let (a, b) = (a.as_chunks::<SIDE>().0, b.as_chunks::<SIDE>().0);
     let top = (0..SIDE).find(|&y| a[y] != b[y])?;
     let bottom = (top..SIDE).rfind(|&y| a[y] != b[y])?;
@@ -97,6 +137,36 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn changes_since_a_copy_are_those_since_a_frame_that_has_it(
+            fills in prop::collection::vec((0..256u32, 0..192u32, 1..130u32, 1..130u32, 0..3u32), 0..12),
+            (x, y, width, height) in (0..256u32, 0..192u32, 1..257u32, 1..193u32),
+            source in 0..192u32,
+            is_copied_too: bool,
+        ) {
+            let size = Size::new(256, 192);
+            let clip = |rect: Rect| rect.intersection(size.rect()).unwrap();
+            let paint = |frame: &mut Frame, fills: &[(u32, u32, u32, u32, u32)]| {
+                for &(x, y, width, height, colour) in fills {
+                    fill(frame, clip(Rect::new(x, y, width, height)), colour);
+                }
+            };
+            let (earlier_fills, later_fills) = fills.split_at(fills.len() * 3 / 4);
+            let mut before = Frame::solid(size, 0);
+            paint(&mut before, earlier_fills);
+
+            let to = clip(Rect::new(x, y, width, height));
+            let from_y = source.min(size.height - to.height);
+            let mut pixels = Vec::new();
+            before.read(Rect { y: from_y, ..to }, &mut pixels);
+            let mut copied = before.clone();
+            copied.update(to, Pixels::packed(&pixels, to.width));
+
+            let mut after = if is_copied_too { copied.clone() } else { before.clone() };
+            paint(&mut after, later_fills);
+            prop_assert_eq!(after.changes_since_copy(&before, to, from_y), after.changes_since(&copied));
+        }
+
         #[test]
         fn changes_are_disjoint_and_complete(
             fills in prop::collection::vec((0..260u32, 0..200u32, 1..130u32, 1..130u32, 0..3u32), 0..8),
