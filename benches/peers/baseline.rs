@@ -1,7 +1,10 @@
 //! This build beside the program that `BASELINE` names, to see what a change has cost.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::process::Command;
+
+use rustix::fs::{Advice, fadvise};
 
 use crate::flip::{self, Change, Flipper};
 use crate::glmark::{self, Subject};
@@ -32,6 +35,14 @@ fn memory(backend: Backend) -> [f64; 2] {
         pss_mebibytes(&flipper.backend.process)
     });
     [idle, samples.fold(0.0, f64::max)]
+}
+
+/// Drops a program's file from the page cache. The kernel caches a file that was just written in larger
+/// pieces than one that it has read, and maps whole pieces, which adds about 3 MiB of PSS.
+fn evict(program: &OsString) {
+    let file = File::open(program).unwrap();
+    file.sync_all().unwrap();
+    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
 }
 
 /// This build, and the baseline.
@@ -73,6 +84,7 @@ fn start_and_ask(program: &OsString) -> [f64; 2] {
 pub fn measure_2d(report: &mut Report) {
     let Some(programs) = programs() else { return };
     let programs = programs.each_ref();
+    programs.into_iter().for_each(evict);
     let both = in_turn(3, programs, |it| memory(start(it, screens::OPTIONS)));
     compare(report, &["PSS: no VMM, MiB", "PSS: 1080p in motion, one viewer, MiB"], both, COST);
     let both = in_turn(21, programs, start_and_ask);
