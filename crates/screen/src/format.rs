@@ -5,6 +5,9 @@
 #[cfg(target_endian = "big")]
 compile_error!("virtgpud supports little-endian hosts only");
 
+/// The bits of a pixel that hold its colour.
+pub const RGB_MASK: u32 = 0x00ff_ffff;
+
 /// The order of a pixel's four bytes in memory. Alpha and padding are the same byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PixelFormat {

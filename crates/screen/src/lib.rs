@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use buffer::{BufferView, DmaBuf};
 pub use cursor::{CURSOR_SIZE, Cursor, CursorShape};
 pub use desktop::Desktop;
-pub use format::{PixelFormat, Pixels};
+pub use format::{PixelFormat, Pixels, RGB_MASK};
 pub use frame::{Frame, PIECE};
 pub use geometry::{Rect, Size};
 pub use head_layout::HeadLayout;

@@ -1,6 +1,6 @@
 //! Thumbnails: the small pictures in a list of machines.
 
-use crate::{Frame, Image, Rect, Size};
+use crate::{Frame, Image, RGB_MASK, Rect, Size};
 
 /// The longest side of a thumbnail.
 const MAX_SIDE: u32 = 480;
@@ -8,7 +8,6 @@ const MAX_SIDE: u32 = 480;
 const MAX_SAMPLES: usize = 1 << 20;
 /// Marks a sample whose pixel has arrived. The top byte of a pixel is otherwise unused.
 const ARRIVED: u32 = 1 << 24;
-const RGB: u32 = 0xff_ffff;
 
 impl Frame {
     /// This frame, shrunk by a whole factor until no side is longer than 480 pixels.
@@ -49,7 +48,7 @@ impl ThumbnailBuilder {
             let start = y / self.step * self.samples.size.width + first_x / self.step;
             let on_grid = row.iter().skip((first_x - area.x) as usize).step_by(step);
             for (sample, pixel) in self.samples.pixels[start as usize..].iter_mut().zip(on_grid) {
-                *sample = (pixel & RGB) | ARRIVED;
+                *sample = (pixel & RGB_MASK) | ARRIVED;
             }
         }
     }
@@ -63,7 +62,7 @@ impl ThumbnailBuilder {
     pub fn finish(self) -> Image {
         let mut thumbnail = self.samples.scaled(thumbnail_size(self.screen));
         for pixel in &mut thumbnail.pixels {
-            *pixel &= RGB;
+            *pixel &= RGB_MASK;
         }
         thumbnail
     }

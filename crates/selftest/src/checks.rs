@@ -12,12 +12,12 @@ use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::Backend;
 use virtgpud_sandbox::Mode;
 use virtgpud_screen::limits::MAX_REFRESH_RATE;
-use virtgpud_screen::{Image, Size, png};
+use virtgpud_screen::{Image, RGB_MASK, Size, png};
 use virtgpud_test_vmm::command::{self, BGRX};
 
 use crate::guest::{Guest, flip, whole};
 use crate::limits::SELFTEST_DEADLINE;
-use crate::picture::{RGB_MASK, compare, pattern, texel};
+use crate::picture::{compare, pattern, texel};
 use crate::report::{Check, Outcome};
 use crate::scene::{self, Scene};
 use crate::vulkan;

@@ -1,10 +1,7 @@
 //! The test pattern, and comparing a picture with what it should be.
 
 use anyhow::{Result, bail, ensure};
-use virtgpud_screen::{Image, Size};
-
-/// The bits of a pixel that hold its colour. The fourth byte may be anything.
-pub const RGB_MASK: u32 = 0xff_ffff;
+use virtgpud_screen::{Image, RGB_MASK, Size};
 
 /// The colour of the test pattern at a point. Neighbours differ, so that a misplaced pixel shows.
 pub fn texel(x: u32, y: u32) -> u32 {

@@ -5,12 +5,12 @@
 use std::cmp::Ordering;
 
 use anyhow::Result;
-use virtgpud_screen::{Image, Size};
+use virtgpud_screen::{Image, RGB_MASK, Size};
 use virtgpud_test_vmm::command::{self, BGRX, Command};
 use virtgpud_test_vmm::virgl::*;
 
 use crate::guest::{Guest, flip, whole};
-use crate::picture::{RGB_MASK, compare, pattern, texel};
+use crate::picture::{compare, pattern, texel};
 
 /// The size of the triangle's texture.
 pub const TEXTURE: Size = Size::new(64, 64);

@@ -20,7 +20,7 @@ use virtgpud_rfb::encoding::{
 };
 use virtgpud_rfb::server::{self, Rectangle, SizeNews};
 use virtgpud_rfb::{FENCE_REQUEST, VERSION, client, rect_header, security};
-use virtgpud_screen::{Rect, Size};
+use virtgpud_screen::{RGB_MASK, Rect, Size};
 use virtgpud_viewer::socket;
 
 use super::handshake::{Connection, send};
@@ -33,8 +33,6 @@ use crate::view_only::ViewOnlyFilter;
 
 /// The quality level of the server's JPEG, from 0 to 9.
 const JPEG_QUALITY: i32 = 7;
-/// The bits of a decoded pixel that hold its colour. The top byte may be anything.
-const RGB_MASK: u32 = 0x00ff_ffff;
 
 /// The encodings to ask a server for, on behalf of a visitor with this right.
 ///

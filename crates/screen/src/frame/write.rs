@@ -7,9 +7,8 @@ use virtgpud_base::sys::{prefetch, with_wide_vectors};
 use super::{Frame, SIDE, tiles_in};
 use crate::PixelFormat::{Abgr, Argb, Bgra, Rgba};
 use crate::tile::TilePixels;
-use crate::{PixelFormat, Pixels, Rect, TILE, Tile};
+use crate::{PixelFormat, Pixels, RGB_MASK, Rect, TILE, Tile};
 
-const RGB: u32 = 0x00ff_ffff;
 /// The most pixels that are read from a source at once: few enough to be worked on while the next
 /// are fetched.
 pub const PIECE: u32 = 8 * TILE;
@@ -101,10 +100,18 @@ impl Frame {
                     with_wide_vectors(
                         #[inline(always)]
                         || match format {
-                            Bgra => row.write(targets, pixels, |pixel| Bgra.to_argb(pixel) & RGB),
-                            Argb => row.write(targets, pixels, |pixel| Argb.to_argb(pixel) & RGB),
-                            Rgba => row.write(targets, pixels, |pixel| Rgba.to_argb(pixel) & RGB),
-                            Abgr => row.write(targets, pixels, |pixel| Abgr.to_argb(pixel) & RGB),
+                            Bgra => {
+                                row.write(targets, pixels, |pixel| Bgra.to_argb(pixel) & RGB_MASK)
+                            }
+                            Argb => {
+                                row.write(targets, pixels, |pixel| Argb.to_argb(pixel) & RGB_MASK)
+                            }
+                            Rgba => {
+                                row.write(targets, pixels, |pixel| Rgba.to_argb(pixel) & RGB_MASK)
+                            }
+                            Abgr => {
+                                row.write(targets, pixels, |pixel| Abgr.to_argb(pixel) & RGB_MASK)
+                            }
                         },
                     );
                 }

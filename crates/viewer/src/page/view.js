@@ -85,7 +85,7 @@ export function layOut() {
     let left = Math.max(0, Math.floor((width - deskWidth) / 2)) + gap;
     top += caption;
     for (const head of row) {
-      const headWidth = Math.round(head.canvas.width * scale);
+      const [headWidth] = widths([head], scale);
       const headHeight = heightOf([head], scale);
       Object.assign(head.figure.style, {
         left: css(left + shift.x),
