@@ -156,32 +156,38 @@ impl Delivery {
 
     /// Writes as many events as fit into `eventq`, and notes when the guest has taken them all.
     fn advance(&mut self, eventq: &mut Virtqueue) {
+        // The guest kicks only for buffers that come after the last count. So every count must be
+        // followed by a try to write, or the next event would wait for a kick that never comes.
+        self.count_buffers(eventq);
         while let Some(&event) = self.events.front()
-            && self.next_event_fits(eventq.waiting())
+            && self.next_event_fits()
             && eventq.exchange(&encode(event), 0).is_some()
         {
             self.events.pop_front();
+            self.count_buffers(eventq);
         }
         eventq.notify();
 
-        self.free_buffers = eventq.waiting();
-        self.most_buffers = self.most_buffers.max(self.free_buffers);
         if self.events.is_empty() && self.free_buffers == self.most_buffers {
             self.return_deadline = None;
         }
     }
 
-    /// Whether the next event may go into a ring with `free_buffers`. A key's press waits until its
+    fn count_buffers(&mut self, eventq: &mut Virtqueue) {
+        self.free_buffers = eventq.waiting();
+        self.most_buffers = self.most_buffers.max(self.free_buffers);
+    }
+
+    /// Whether the next event may go into the ring. A key's press waits until its
     /// release fits too, since a guest that stalls between the two would repeat the key.
-    fn next_event_fits(&mut self, free_buffers: usize) -> bool {
+    fn next_event_fits(&self) -> bool {
         /// A press and a release, each followed by a sync.
         const KEYSTROKE_EVENTS: usize = 4;
-        self.most_buffers = self.most_buffers.max(free_buffers);
         let is_keystroke = matches!(
             (self.events.front(), self.events.get(2)),
             (Some(Event::Key(pressed, true)), Some(Event::Key(released, false))) if pressed == released
         );
-        !is_keystroke || free_buffers >= KEYSTROKE_EVENTS.min(self.most_buffers)
+        !is_keystroke || self.free_buffers >= KEYSTROKE_EVENTS.min(self.most_buffers)
     }
 }
 
@@ -270,4 +276,65 @@ fn bitmap(bits: impl IntoIterator<Item = u16>) -> Vec<u8> {
         bytes[bit / 8] |= 1 << (bit % 8);
     }
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use virtgpud_base::sync::lock;
+    use virtgpud_memory::Memory;
+    use virtio_queue::{Queue, QueueT};
+    use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+
+    use super::*;
+    use crate::virtio::{Ring, RingState};
+
+    const AVAIL_RING: u32 = 0x100;
+    const USED_RING: u32 = 0x200;
+    const AVAIL_IDX: GuestAddress = GuestAddress(AVAIL_RING as u64 + 2);
+    /// The field after the used ring's header and its four elements.
+    const AVAIL_EVENT: GuestAddress = GuestAddress(USED_RING as u64 + 4 + 4 * 8);
+
+    /// A ring of four buffers, whose guest hands two back the moment that it is interrupted.
+    struct QuickGuest {
+        queue: Mutex<Queue>,
+        memory: Memory,
+    }
+
+    impl Ring for QuickGuest {
+        fn locked(&self, action: &mut dyn FnMut(RingState)) {
+            let (queue, memory) = (&mut lock(&self.queue), self.memory.clone());
+            action(RingState { queue, memory, epoch: 0, running: true, writable: true });
+        }
+
+        fn interrupt(&self) {
+            self.memory.write_obj(6u16, AVAIL_IDX).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_keystroke_that_waits_for_buffers_gets_a_kick_for_them() {
+        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 4096)]).unwrap();
+        memory.write_obj(4u16, AVAIL_IDX).unwrap();
+        let mut queue = Queue::new(4).unwrap();
+        queue.set_avail_ring_address(Some(AVAIL_RING), None);
+        queue.set_used_ring_address(Some(USED_RING), None);
+        queue.set_event_idx(true);
+        queue.set_ready(true);
+        let guest = Arc::new(QuickGuest { queue: queue.into(), memory: memory.into() });
+        let mut eventq = Virtqueue::new(guest.clone());
+
+        let (shift, letter) = (42, 30);
+        let changes = [(shift, true), (letter, true), (letter, false)];
+        let mut delivery = Delivery::default();
+        delivery.begin(changes.map(|(key, down)| [Event::Key(key, down), Event::Sync]).concat());
+        delivery.advance(&mut eventq);
+        assert_eq!(delivery.events.len(), 4);
+        // The guest reads this after it has added its fifth and sixth buffer.
+        assert_eq!(guest.memory.read_obj::<u16>(AVAIL_EVENT).unwrap(), 4);
+
+        delivery.advance(&mut eventq);
+        assert!(delivery.events.is_empty());
+    }
 }
