@@ -72,14 +72,34 @@ fn frames_go_from_an_nvme_disk_straight_into_the_scanned_out_pages() {
     assert_eq!(guest.backend.figure("/device/transfer_bytes"), 0);
 }
 
+const VENUS: &str = "VK_LOADER_DRIVERS_SELECT='*virtio*'";
+
+pub fn show_vulkan_scene(guest: &mut Guest) {
+    show_under_xorg(guest, &format!("{VENUS} scene-vulkan"));
+    assert!(guest.run("cat /tmp/client.log").contains("device: Virtio-GPU Venus (llvmpipe"));
+}
+
+/// Returns a guest that draws with Vulkan, and has been paused several times.
+fn boot_with_vulkan_scene(setup: Setup) -> Guest {
+    let mut guest = Guest::launch(setup).booted();
+    show_vulkan_scene(&mut guest);
+    check_pauses(&mut guest, WINDOW);
+    guest
+}
+
 #[test]
 #[ignore = "long; run scripts/test long"]
-fn vulkan_draws_through_venus_across_pauses_and_a_reboot() {
-    const VENUS: &str = "VK_LOADER_DRIVERS_SELECT='*virtio*'";
-    let mut guest = Guest::launch(VULKAN).booted();
-    show_under_xorg(&mut guest, &format!("{VENUS} scene-vulkan"));
-    assert!(guest.run("cat /tmp/client.log").contains("device: Virtio-GPU Venus (llvmpipe"));
-    check_pauses(&mut guest, WINDOW);
+fn vulkan_draws_over_vfio_user_across_pauses_and_a_reset() {
+    let mut guest =
+        boot_with_vulkan_scene(Setup { backend: "", config: VFIO_USER.config, ..VULKAN }).reboot();
+    assert!(guest.backend.figure("/device/memory_bytes") < 8 << 20);
+    show_vulkan_scene(&mut guest);
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn vulkan_draws_on_the_generic_device_across_pauses_and_a_reboot() {
+    let mut guest = boot_with_vulkan_scene(VULKAN);
     check_migration_is_refused(&mut guest);
     // QEMU 11.1.4 crashes at a reset while a blob is mapped, so the program ends as at a shutdown.
     let contexts = guest.backend.figure("/device/contexts");

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::harness::{NEW_QEMU, Started, VULKAN_IMAGE};
 use crate::support::{Picture, ensure};
 
-const VENUS: &str = "Virtio-GPU Venus (llvmpipe";
+pub const VENUS: &str = "Virtio-GPU Venus (llvmpipe";
 
 pub fn start(options: &str) -> Started {
     LazyLock::force(&VULKAN_IMAGE);
@@ -29,7 +29,7 @@ fn watch(guest: &Started, program: &str, check: impl Fn(&Picture) -> Result<(), 
 }
 
 /// A grey cube with a teal and white logo on each face, on a plain background.
-fn is_vkcube(screen: &Picture) -> Result<(), String> {
+pub fn is_vkcube(screen: &Picture) -> Result<(), String> {
     let background = screen.count(0x333333);
     let teal = count(screen, |[red, green, blue]| red < 16 && green > 40 && blue >= green);
     let faces = count(screen, |[red, green, blue]| red > 0x40 && red == green && green == blue);
@@ -58,8 +58,9 @@ fn vkcube_and_zink_draw_under_weston() {
 
 #[test]
 #[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
-fn vkcube_draws_under_xorg_with_vulkan_1_3() {
-    let guest = start("--desktop x11 --vulkan");
+fn vkcube_draws_under_xorg_with_vulkan_1_3_on_the_generic_device() {
+    let guest = start("--desktop x11 --vulkan --gpu-device generic");
+    assert!(guest.exec("glxinfo -B").contains("core profile version string: 4.5"));
     check_vkcube(&guest, "");
     let summary = guest.exec("vulkaninfo --summary | grep -E 'apiVersion|deviceName'");
     assert!(summary.contains("= 1.3.") && summary.lines().count() == 2, "{summary}");

@@ -13,16 +13,22 @@ use std::time::SystemTime;
 const PATCHED_FOLDER: &str = "/usr/local/lib/virtgpud/lib";
 /// Venus's render server, in that folder. With this inside it, the program needs no other file.
 const RENDER_SERVER: &str = "render-server.o";
+/// The library's header, from that folder. A build from before the patch for slices lacks the function.
+const HEADER: &str = "../include/virgl/virglrenderer.h";
+const IMPORT_SLICE: &str = "virgl_renderer_resource_import_slice";
 
 /// What the linker must do for the modules `export` and `epoxy`, which say why.
-const LINK_ARGUMENTS: [&str; 3] = [
+const LINK_ARGUMENTS: [&str; 5] = [
     "-Wl,--wrap=virgl_renderer_resource_get_info_ext",
     "-Wl,--export-dynamic-symbol=epoxy_eglGetProcAddress",
     "-Wl,--export-dynamic-symbol=epoxy_eglMakeCurrent",
+    "-Wl,--export-dynamic-symbol=epoxy_glGenBuffersARB",
+    "-Wl,--export-dynamic-symbol=epoxy_glBufferData",
 ];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(has_slices)");
     if var_os("CARGO_FEATURE_VIRGL").is_none() {
         return Ok(());
     }
@@ -42,6 +48,9 @@ fn main() -> io::Result<()> {
     let is_patched = library.link_paths.iter().any(|path| path == folder);
     if is_patched {
         link_statically(folder, &library.libs);
+        if fs::read_to_string(folder.join(HEADER))?.contains(IMPORT_SLICE) {
+            println!("cargo::rustc-cfg=has_slices");
+        }
     }
 
     let mut arguments = LINK_ARGUMENTS.join(" ");

@@ -4,16 +4,16 @@
 use rustix::process::Signal;
 
 use super::{Clipboard, check_files, check_resize, check_tone};
-use crate::harness::Guest;
 use crate::harness::cloud_hypervisor::boot_desktop;
 use crate::harness::nested::with_kvm;
+use crate::harness::{DESKTOP_IMAGE, Guest};
 use crate::support::{signal, stdout};
 
 #[test]
 #[ignore = "needs cloud-hypervisor, from CLOUD_HYPERVISOR or the PATH"]
 fn clipboard_resizing_files_sound_and_the_power_key() {
     with_kvm(|| {
-        let mut guest = boot_desktop("--renderer 2d --vnc 127.0.0.1:0");
+        let mut guest = boot_desktop(&DESKTOP_IMAGE, "--renderer 2d --vnc 127.0.0.1:0");
         guest.run("modprobe -a uinput virtio_snd; mkdir -p /home/user/Inbox /run/spice-vdagentd");
         guest.run(super::PLAIN_XORG);
         guest.spawn("xorg", "Xorg :0 -noreset -wr -extension GLX vt1");

@@ -3,6 +3,7 @@
 mod cloud_hypervisor;
 mod gnome;
 mod page;
+mod three_d;
 mod xfce;
 
 use std::fs;

@@ -11,7 +11,7 @@ use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
 use crate::support::{Picture, ensure, signal, stdout, wait_until};
 
-const AS_USER: &str = "runuser -u user -- env DISPLAY=:0";
+pub const AS_USER: &str = "runuser -u user -- env DISPLAY=:0";
 const PANEL: u32 = 0xc04000;
 /// Each plug-in of the usual one takes an emulated CPU seconds.
 const BARE_PANEL: &str = r#"<channel name="xfce4-panel" version="1.0">
@@ -24,14 +24,17 @@ const BARE_PANEL: &str = r#"<channel name="xfce4-panel" version="1.0">
     </property>
   </channel>"#;
 
-fn log_in(guest: &mut Guest) {
+/// Logs the user in at the console, and starts XFCE there. Without `has_opengl`, Xorg starts sooner.
+pub fn log_in(guest: &mut Guest, has_opengl: bool) {
+    let (xorg_setup, xorg_options) =
+        if has_opengl { ("", "") } else { (PLAIN_XORG, "-extension GLX") };
     start_systemd(
         guest,
         &format!(
             r"mkdir /etc/systemd/system/getty@tty1.service.d /home/user/.config/gtk-3.0
               printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
-              {PLAIN_XORG}
-              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- -extension GLX >/tmp/xfce.log 2>&1' >/home/user/.profile
+              {xorg_setup}
+              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- {xorg_options} >/tmp/xfce.log 2>&1' >/home/user/.profile
               echo '{BARE_PANEL}' >/etc/xdg/xfce4/panel/default.xml
               echo '.xfce4-panel.background {{ background: #{PANEL:06x}; }}' >/home/user/.config/gtk-3.0/gtk.css"
         ),
@@ -66,7 +69,7 @@ fn check(new_qemu: bool) {
         OwnVm { options, qemu: "", new_qemu, image: &DESKTOP_IMAGE }.power_on(),
     );
     assert_eq!(guest.backend.status()["agent"], "absent");
-    log_in(&mut guest);
+    log_in(&mut guest, false);
     let source = guest.run(&format!("{AS_USER} /run/virtgpud/gtk-source"));
     assert_eq!(source, "0", "GTK does not take the tablet for a mouse");
 

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::{DESKTOP_IMAGE, Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
+use super::{Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
 use crate::support::{Backend, DEADLINE, Process, artifact, ensure};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,8 +19,12 @@ pub enum Route {
 
 /// `options` are virtgpud's.
 fn start_backend(route: Route, options: &str) -> Backend {
-    let transport = if route == Route::VfioUser { "--vfio-user" } else { "--socket-path" };
-    let options = format!("--keyboard-socket keyboard.sock --tablet-socket tablet.sock {options}");
+    let (transport, suffix) = match route {
+        Route::VfioUser => ("--vfio-user", "vfio-user"),
+        Route::VhostUser => ("--socket-path", "socket"),
+    };
+    let options =
+        format!("--keyboard-{suffix} keyboard.sock --tablet-{suffix} tablet.sock {options}");
     Backend::start_on(transport, tempfile::tempdir().unwrap(), &options)
 }
 
@@ -40,13 +44,11 @@ pub fn boot(route: Route, options: &str) -> Guest {
     start(start_backend(route, options), |vmm| describe_vm(vmm, route, &IMAGE)).booted()
 }
 
-/// The same, with the agent's port and the sound card.
-pub fn boot_desktop(options: &str) -> Guest {
-    let options = format!("--agent-vfio-user agent.sock --sound-socket sound.sock {options}");
+/// The same over vfio-user, with the agent's port and the sound card.
+pub fn boot_desktop(image: &Path, options: &str) -> Guest {
+    let options = format!("--agent-vfio-user agent.sock --sound-vfio-user sound.sock {options}");
     let guest = start(start_backend(Route::VfioUser, &options), |vmm| {
-        describe_vm(vmm, Route::VfioUser, &DESKTOP_IMAGE)
-            .args(["socket=agent.sock", "--generic-vhost-user"])
-            .arg("socket=sound.sock,device_type=25,queue_sizes=[64,64,64,64]")
+        describe_vm(vmm, Route::VfioUser, image).args(["socket=agent.sock", "socket=sound.sock"])
     });
     guest.booted()
 }
@@ -60,7 +62,7 @@ pub fn restore(folder: &Path, options: &str) -> Guest {
 fn describe_vm<'a>(vmm: &'a mut Command, route: Route, image: &Path) -> &'a mut Command {
     let disk =
         |path: std::path::PathBuf| format!("path={},readonly=on,image_type=raw", path.display());
-    vmm.args(["--memory", "size=512M,shared=on"])
+    vmm.args(["--memory", "size=1G,shared=on"])
         .arg("--kernel")
         .arg(image.join("vmlinux"))
         .arg("--initramfs")
@@ -77,14 +79,16 @@ fn describe_vm<'a>(vmm: &'a mut Command, route: Route, image: &Path) -> &'a mut 
             "--serial",
             &format!("file={}", artifact("-inner.console").display()),
         ])
-        .arg("--generic-vhost-user")
-        .args(
-            ["keyboard", "tablet"]
-                .map(|name| format!("socket={name}.sock,device_type=18,queue_sizes=[64,64]")),
-        )
         .args(match route {
-            Route::VhostUser => &["socket=gpu.sock,device_type=16,queue_sizes=[256,16]"][..],
-            Route::VfioUser => &["--user-device", "socket=gpu.sock"],
+            Route::VhostUser => [
+                "--generic-vhost-user",
+                "socket=keyboard.sock,device_type=18,queue_sizes=[64,64]",
+                "socket=tablet.sock,device_type=18,queue_sizes=[64,64]",
+                "socket=gpu.sock,device_type=16,queue_sizes=[256,16]",
+            ],
+            Route::VfioUser => {
+                ["--user-device", "socket=keyboard.sock", "socket=tablet.sock", "socket=gpu.sock"]
+            }
         })
 }
 

@@ -11,10 +11,13 @@ use crate::support::{SOURCE, stdout, virtgpud};
 /// The images, as `virtgpud image` builds them.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&[]));
 pub static VULKAN_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image(&["--vulkan"]));
-/// XFCE and sway, as Debian runs them: under systemd, and with the agent.
+/// XFCE, sway and labwc, as Debian runs them: under systemd, and with the agent.
 pub static DESKTOP_IMAGE: LazyLock<PathBuf> =
     LazyLock::new(|| image(&["--package", DESKTOP_PACKAGES]));
-pub const DESKTOP_PACKAGES: &str = "alsa-utils,cryptsetup-bin,dbus,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
+/// The same desktops, with the Mesa that Vulkan needs.
+pub static VULKAN_DESKTOP_IMAGE: LazyLock<PathBuf> =
+    LazyLock::new(|| image(&["--vulkan", "--package", DESKTOP_PACKAGES]));
+pub const DESKTOP_PACKAGES: &str = "alsa-utils,cryptsetup-bin,dbus,labwc,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
     sway,systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,\
     xfdesktop4,xfwm4,xinit";
 pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -1,33 +1,73 @@
-//! Booting the domain in `qemu-configs/` with libvirt's own QEMU driver, which then starts virtgpud.
+//! Booting the domains in `qemu-configs/` with libvirt's own QEMU driver.
 //!
 //! The driver runs embedded in virsh, as an ordinary user, so that no daemon and no file of the
 //! system is involved.
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::net::UnixListener;
-use std::process::{Command, Stdio};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, Command, Stdio};
 
-use super::{Guest, IMAGE, KERNEL_OPTIONS, SHARE, VMM_LOG};
-use crate::support::{Backend, Process, SOURCE, artifact};
+use super::{Guest, IMAGE, KERNEL_OPTIONS, NEW_QEMU, SHARE, VMM_LOG, VULKAN_IMAGE};
+use crate::support::{Backend, Process, SOURCE, artifact, virtgpud};
 
-pub fn boot() -> Guest {
+/// Where the shipped files expect the backend's sockets.
+const SOCKETS: &str = "/run/virtgpud";
+
+/// Returns a file of `qemu-configs/`, with each of `changes` made.
+fn shipped(name: &str, changes: &[(&str, &str)]) -> String {
+    let mut text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{name}")).unwrap();
+    for (old, new) in changes {
+        assert!(text.contains(old), "{name} has no {old}");
+        text = text.replace(old, new);
+    }
+    text
+}
+
+fn install(path: PathBuf, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+/// Boots `libvirt.xml`, whose backend libvirt starts.
+pub fn boot() -> (Guest, Virsh) {
     let folder = tempfile::tempdir().unwrap();
-    let (here, image) = (folder.path().display().to_string(), IMAGE.display());
-    let install = |name: &str, target: &str, changes: &[(&str, &str)]| {
-        let mut text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{name}")).unwrap();
-        for (old, new) in changes {
-            assert!(text.contains(old), "{name} has no {old}");
-            text = text.replace(old, new);
-        }
-        let path = folder.path().join(target);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    };
+    let here = folder.path();
     let binary = ("/usr/local/bin/virtgpud", env!("CARGO_BIN_EXE_virtgpud"));
-    install("10-virtgpud.json", ".config/qemu/vhost-user/10-virtgpud.json", &[binary]);
-    let sockets = ("/run/virtgpud", here.as_str());
-    install("libvirt.toml", ".config/virtgpud/config.toml", &[sockets, (":5900", ":0")]);
+    install(here.join(".config/qemu/vhost-user/10-virtgpud.json"), &shipped("10-virtgpud.json", &[binary]));
+    let sockets = (SOCKETS, here.to_str().unwrap());
+    install(here.join(".config/virtgpud/config.toml"), &shipped("libvirt.toml", &[sockets, (":5900", ":0")]));
+    symlink("desktop.control", here.join("control.sock")).unwrap();
+    symlink("root/log/qemu/desktop-vhost-user-gpu.log", here.join("log")).unwrap();
+    let (mut process, shell) = create_domain(here, &shipped("libvirt.xml", &[sockets]), &IMAGE, "");
+    let virsh = Virsh(process.0.stdin.take().unwrap());
+    (Guest::new(None, Backend { process, folder }, None, shell).booted(), virsh)
+}
+
+/// Boots `libvirt-vfio-user.xml` on QEMU 11.1, with a backend that is started as its service is.
+pub fn boot_over_vfio_user() -> (Guest, Virsh) {
+    let unit = shipped("libvirt-vfio-user.conf", &[("%i", "desktop"), ("\\\n", "")]);
+    let (_, options) = unit.split_once("/virtgpud serve").unwrap();
+    let mut command = virtgpud();
+    command.arg("serve").args(options.split_whitespace()).args(["--unlisted", "--vnc", "127.0.0.1:0"]);
+    let backend = Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+
+    let here = backend.folder.path();
+    let domain = shipped("libvirt-vfio-user.xml", &[(&format!("{SOCKETS}/desktop"), here.to_str().unwrap())]);
+    let emulator = format!("<emulator>{}</emulator>", NEW_QEMU.display());
+    // Only with room for two emulated CPUs are their atomic instructions atomic, which Vulkan needs.
+    let domain = domain.replace("<os>", "<vcpu current='1'>2</vcpu><os>");
+    let (mut process, shell) = create_domain(here, &domain, &VULKAN_IMAGE, &emulator);
+    let virsh = Virsh(process.0.stdin.take().unwrap());
+    (Guest::new(Some(process), backend, None, shell).booted(), virsh)
+}
+
+/// Has virsh start `domain` in the folder `here`, with our image and `more_devices`. Returns virsh, and
+/// the guest's shell.
+fn create_domain(here: &Path, domain: &str, image: &Path, more_devices: &str) -> (Process, UnixStream) {
+    let (log, image, here) = (here.join(VMM_LOG), image.display(), here.display());
     let kernel = format!(
         "<kernel>{image}/kernel</kernel><initrd>{image}/initrd</initrd><cmdline>{KERNEL_OPTIONS}</cmdline></os>"
     );
@@ -37,32 +77,24 @@ pub fn boot() -> Guest {
          <serial type='file'><source path='{}'/></serial>
          <channel type='unix'>
            <source mode='connect' path='{here}/shell.sock'/><target type='virtio' name='shell'/>
-         </channel>",
+         </channel>
+         {more_devices}",
         SHARE.with_extension("squashfs").display(),
         artifact(".console").display(),
     );
-    let changes = [
-        sockets,
-        (r#"type="kvm""#, r#"type="qemu""#),
-        ("/var/lib/libvirt/images/desktop.qcow2", &format!("{image}/root.squashfs")),
-        ("qcow2", "raw"),
-        ("</os>", &kernel),
-        ("</disk>", &devices),
-    ];
-    install("libvirt.xml", "domain.xml", &changes);
-    fs::create_dir_all(folder.path().join("root/etc")).unwrap();
-    fs::write(folder.path().join("root/etc/qemu.conf"), "stdio_handler = \"file\"\n").unwrap();
-    std::os::unix::fs::symlink("desktop.control", folder.path().join("control.sock")).unwrap();
-    std::os::unix::fs::symlink(
-        "root/log/qemu/desktop-vhost-user-gpu.log",
-        folder.path().join("log"),
-    )
-    .unwrap();
-    let listener = UnixListener::bind(folder.path().join("shell.sock")).unwrap();
+    let domain = domain
+        .replace(r#"type="kvm""#, r#"type="qemu""#)
+        .replace("/var/lib/libvirt/images/desktop.qcow2", &format!("{image}/root.squashfs"))
+        .replace("qcow2", "raw")
+        .replace("</os>", &kernel)
+        .replace("</disk>", &devices);
+    install(format!("{here}/domain.xml").into(), &domain);
+    install(format!("{here}/root/etc/qemu.conf").into(), "stdio_handler = \"file\"\n");
+    let listener = UnixListener::bind(format!("{here}/shell.sock")).unwrap();
 
     // In a process namespace, all that libvirt starts ends with virsh. The shell reaps orphans.
     let mut virsh = Command::new("unshare");
-    let log = File::create(folder.path().join(VMM_LOG)).unwrap();
+    let output = File::create(&log).unwrap();
     virsh
         .args([
             "--user",
@@ -78,19 +110,24 @@ pub fn boot() -> Guest {
             r#"virsh --connect "$0"; exit"#,
             &format!("qemu:///embed?root={here}/root"),
         ])
-        .env("HOME", &here)
+        .env("HOME", here.to_string())
         .env("XDG_CONFIG_HOME", format!("{here}/.config"))
         .env("XDG_CACHE_HOME", format!("{here}/.cache"))
         .stdin(Stdio::piped())
-        .stdout(log.try_clone().unwrap())
-        .stderr(log);
+        .stdout(output.try_clone().unwrap())
+        .stderr(output);
     let mut virsh = Process::start(&mut virsh);
     writeln!(virsh.0.stdin.as_ref().unwrap(), "create {here}/domain.xml").unwrap();
-    let shell = super::qemu::accept(&listener, &mut virsh, &folder.path().join(VMM_LOG));
-    Guest::new(None, Backend { process: virsh, folder }, None, shell).booted()
+    let shell = super::qemu::accept(&listener, &mut virsh, &log);
+    (virsh, shell)
 }
 
-/// Gives virsh a command, without waiting for it.
-pub fn virsh(guest: &Guest, command: &str) {
-    writeln!(guest.backend.process.0.stdin.as_ref().unwrap(), "{command}").unwrap();
+/// The input of virsh. It must be kept, since virsh and the domain end with it.
+pub struct Virsh(ChildStdin);
+
+impl Virsh {
+    /// Gives virsh a command, without waiting for it.
+    pub fn send(&mut self, command: &str) {
+        writeln!(self.0, "{command}").unwrap();
+    }
 }

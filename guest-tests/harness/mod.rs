@@ -17,8 +17,8 @@ use std::os::unix::net::UnixStream;
 use serde_json::json;
 
 pub use self::files::{
-    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_IMAGE, image,
-    package, run, tool,
+    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_DESKTOP_IMAGE,
+    VULKAN_IMAGE, image, package, run, tool,
 };
 pub use self::place::{Place, Started};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};

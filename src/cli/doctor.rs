@@ -8,9 +8,7 @@ use anyhow::{Result, bail};
 use virtgpud_config::Config;
 use virtgpud_control::RendererInfo;
 use virtgpud_host::{kvm, probe};
-use virtgpud_launch::{
-    ARCH, Backend, BackendOptions, GpuDevice, ImageCache, QemuProgram, Requirements, Wiring,
-};
+use virtgpud_launch::{ARCH, Backend, GpuDevice, ImageCache, QemuProgram, Requirements};
 use virtgpud_sandbox::Mode;
 
 use super::qemu::QemuProgramFlag;
@@ -102,13 +100,7 @@ async fn check_qemu(qemu: &QemuProgram<'_>) -> Finding {
 async fn start_renderer() -> Result<RendererInfo, String> {
     let mut config = Config::default();
     config.vm.rendering.virgl = true;
-    config.vm.general.unlisted = true;
-    let wiring = Wiring::plain(GpuDevice::Generic);
-    let backend = Backend::start(config, wiring, BackendOptions::default()).await;
-    let backend = backend.map_err(|error| format!("{error:#}"))?;
-    let found = backend.status.renderer.clone();
-    backend.stop().await;
-    Ok(found)
+    Backend::try_renderer(config, GpuDevice::Generic).await.map_err(|error| format!("{error:#}"))
 }
 
 fn check_gpus() -> Finding {
@@ -128,10 +120,11 @@ async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &QemuProgram
     let renderer = renderer.map_err(|_| "3D does not work")?;
     let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
-    match qemu.choose_gpu(required).await {
-        Ok(_) => Ok(device),
-        Err(problem) => Err(format!("works on {device}, but {problem}")),
-    }
+    let config = Config::default();
+    let but = |problem: anyhow::Error| format!("works on {device}, but {problem}");
+    let gpu = required.choose(qemu, &config).await.map_err(but)?;
+    let vulkan = Backend::try_renderer(config, gpu).await.map_err(but)?.vulkan;
+    vulkan.device.ok_or(vulkan.problem.unwrap_or_default())
 }
 
 fn check_tesseract() -> Finding {

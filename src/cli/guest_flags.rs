@@ -19,7 +19,7 @@ use super::image::RecipeFlags;
 use super::qemu::QemuFlags;
 use super::variables::Variables;
 
-const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This takes QEMU 11.1, and \
+const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This takes QEMU 10.1, and \
     boots an image that has Mesa's Vulkan drivers";
 
 #[derive(clap::Args)]
@@ -126,7 +126,7 @@ impl GuestFlags {
         let failure_folder = self.failure_dir.clone();
         let artifacts =
             Artifacts::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
-        let spec = self.guest_spec(folders, &config.vm.rendering).await?;
+        let spec = self.guest_spec(folders, &config).await?;
         Session::start(&spec, config, artifacts).await
     }
 
@@ -152,11 +152,12 @@ impl GuestFlags {
         }
     }
 
-    async fn guest_spec(&self, folders: Folders, rendering: &RenderOptions) -> Result<GuestSpec> {
+    async fn guest_spec(&self, folders: Folders, config: &Config) -> Result<GuestSpec> {
+        let rendering = &config.vm.rendering;
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
         let qemu = QemuProgram::new(&self.qemu.program.path);
-        let gpu = qemu.choose_gpu(self.qemu.requirements(rendering)).await?;
+        let gpu = self.qemu.requirements(rendering).choose(&qemu, config).await?;
         let image = self.image(rendering).await?;
         let kvm = kvm::open();
         if let Err(reason) = &kvm

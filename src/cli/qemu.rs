@@ -17,14 +17,14 @@ Examples:
   virtgpud qemu --desktop --web 127.0.0.1:8080 -- -accel kvm -cpu host -m 4G -drive file=disk.qcow2,if=virtio
   virtgpud qemu --vnc 127.0.0.1:5900 -- -accel kvm -bios /usr/share/ovmf/OVMF.fd -cdrom installer.iso";
 
-const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This takes QEMU 11.1 and \
-    its generic device, on which Xorg starts only as root";
+const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This takes vfio-user, from QEMU 10.1. \
+    If the host's driver cannot work there, it takes QEMU 11.1's generic device, on which Xorg starts only as root";
 
 /// Run your own QEMU VM, with a GPU and a screen added
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("vulkan", |flag| flag.help(VULKAN_HELP)))]
 pub struct Qemu {
-    /// The guest runs a desktop: add sound and spice-vdagent's port, for the clipboard, files and resizing, and take a GPU device that suits every desktop
+    /// The guest runs a desktop: add sound and spice-vdagent's port, for the clipboard, files and resizing
     #[arg(long)]
     desktop: bool,
     /// Send all input through QEMU's own keyboard and a USB tablet, for guests without virtio-input
@@ -65,7 +65,6 @@ impl QemuFlags {
         Requirements {
             device: self.gpu_device,
             needs_vulkan: rendering.vulkan,
-            declines_vulkan: rendering.declines_vulkan(),
             ..Requirements::default()
         }
     }
@@ -75,10 +74,8 @@ impl Qemu {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
         let config = config::of_launcher(&self.backend, matches)?;
         let request = UserVmRequest {
-            requirements: Requirements {
-                is_desktop: self.desktop,
-                ..self.qemu.requirements(&config.vm.rendering)
-            },
+            requirements: self.qemu.requirements(&config.vm.rendering),
+            is_desktop: self.desktop,
             config,
             qemu: self.qemu.program.path,
             arguments: self.arguments,

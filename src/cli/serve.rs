@@ -9,13 +9,13 @@ use clap::{ArgMatches, Args};
 use log::warn;
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::block_on;
-use virtgpud_base::sys::inherit_fd;
+use virtgpud_base::sys::{inherit_fd, page_bytes};
 use virtgpud_config::file::Mistake;
 use virtgpud_config::{Config, ConnectionOptions, RemoteOptions, RenderOptions};
 use virtgpud_host::{GpuName, Preferences};
 use virtgpud_ipc::console;
-use virtgpud_ipc::device::{self, VmmSocket, WindowFeed};
-use virtgpud_ipc::renderer::VulkanChoice;
+use virtgpud_ipc::device::{self, DeviceSocket, Protocol, VmmSocket, WindowFeed};
+use virtgpud_ipc::renderer::{ApiOptions, BlobMemory, BufferStorageChoice, VulkanChoice};
 use virtgpud_launch::running::mark_this_process;
 use virtgpud_net::Address;
 use virtgpud_supervisor::{Addresses, SecretFiles, Settings};
@@ -118,11 +118,15 @@ fn settings(Config { connections, vm }: Config) -> Result<Settings> {
     };
     let addresses = Addresses {
         vmm,
-        inputs: [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket],
+        inputs: [
+            device_socket(connections.keyboard_socket, connections.keyboard_vfio_user),
+            device_socket(connections.tablet_socket, connections.tablet_vfio_user),
+            device_socket(connections.mouse_socket, connections.mouse_vfio_user),
+        ],
         qmp: connections.qmp_input.or(connections.qmp),
         agent: connections.agent_socket,
         agent_port: connections.agent_vfio_user,
-        sound: connections.sound_socket,
+        sound: device_socket(connections.sound_socket, connections.sound_vfio_user),
         vnc: vm.remote.vnc,
         web: vm.remote.web,
         control: vm.general.control,
@@ -147,6 +151,15 @@ fn vmm_socket(connections: &ConnectionOptions) -> Result<VmmSocket<PathBuf>> {
     }
 }
 
+/// The socket of a device that has an option for each protocol.
+fn device_socket(
+    vhost_user: Option<PathBuf>,
+    vfio_user: Option<PathBuf>,
+) -> Option<DeviceSocket<PathBuf>> {
+    let protocol = if vfio_user.is_some() { Protocol::VfioUser } else { Protocol::VhostUser };
+    Some(DeviceSocket { protocol, listener: vfio_user.or(vhost_user)? })
+}
+
 fn connected_socket(fd: RawFd) -> Result<UnixStream> {
     let refusal = |cause| {
         anyhow!("--fd {fd} is not a connected Unix socket ({cause}); to listen, use --socket-path")
@@ -159,14 +172,6 @@ fn connected_socket(fd: RawFd) -> Result<UnixStream> {
 }
 
 fn renderer_preferences(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> Preferences {
-    let off = |reason: &str| VulkanChoice::Off(reason.into());
-    let vulkan = match vmm {
-        _ if options.vulkan => VulkanChoice::Needed,
-        _ if options.no_vulkan => off("turned off with --no-vulkan"),
-        VmmSocket::VfioUser(_) => off("vfio-user has no host-visible memory"),
-        VmmSocket::Connected(_) => off("libvirt's device has no host-visible memory"),
-        VmmSocket::VhostUser(_) => VulkanChoice::IfAvailable,
-    };
     let gpu = match options.chosen_node() {
         Some(node) => Some(GpuName::Node(node.clone())),
         None => options.gpu.clone().map(GpuName::Id),
@@ -176,8 +181,43 @@ fn renderer_preferences(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> Pr
         gpu,
         vms_per_gpu: options.vms_per_gpu.0,
         need_3d: options.virgl || options.vulkan,
-        vulkan,
+        apis: api_options(options, vmm),
     }
+}
+
+/// What the guest gets beyond plain OpenGL, which depends on the VMM's host-visible memory.
+fn api_options(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> ApiOptions {
+    let mut apis = match vmm {
+        VmmSocket::Connected(_) => ApiOptions::off("libvirt's device has no host-visible memory"),
+        VmmSocket::VfioUser(_) => ApiOptions {
+            vulkan: VulkanChoice::IfAvailable,
+            vulkan_memory: BlobMemory::Imported,
+            buffer_storage: BufferStorageChoice::IfAvailable,
+        },
+        VmmSocket::VhostUser(_) => ApiOptions {
+            vulkan: VulkanChoice::IfAvailable,
+            vulkan_memory: BlobMemory::Exported,
+            buffer_storage: buffer_storage_over_vhost_user(options),
+        },
+    };
+    if options.vulkan {
+        apis.vulkan = VulkanChoice::Needed;
+    } else if options.no_vulkan {
+        apis.vulkan = VulkanChoice::Off("turned off with --no-vulkan".into());
+    }
+    apis
+}
+
+/// With buffer storage, every OpenGL program has blobs mapped. QEMU's generic device has room for only
+/// a few hundred, and a reset with any mapped crashes QEMU 11.1. Who asks for Vulkan there has taken
+/// that risk already.
+fn buffer_storage_over_vhost_user(options: &RenderOptions) -> BufferStorageChoice {
+    /// Guests align their blobs to this, and QEMU can map only whole pages of the host.
+    const SMALLEST_PAGE_BYTES: u64 = 4096;
+    if options.vulkan && page_bytes() == SMALLEST_PAGE_BYTES {
+        return BufferStorageChoice::IfAvailable;
+    }
+    BufferStorageChoice::Off("for buffer storage, attach the GPU over vfio-user".into())
 }
 
 fn secret_files(options: &RemoteOptions) -> SecretFiles {

@@ -18,6 +18,7 @@ mod display;
 mod find;
 mod gateway;
 mod host;
+mod imported_blobs;
 mod input;
 mod lifecycle;
 mod limits;

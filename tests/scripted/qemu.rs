@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -160,30 +161,61 @@ fn a_variable_or_a_flag_names_the_qemu() {
     assert!(findings.starts_with("FAIL  QEMU         no-such-qemu is missing"), "{findings}");
 }
 
-#[test]
-fn the_devices_suit_the_version_the_options_and_the_firmware() {
-    let folder = tempfile::tempdir().unwrap();
-    let program = folder.path().join("qemu");
+/// Writes a script that answers as a QEMU of the release in `VERSION`, and returns its path.
+fn qemu_with_every_device(folder: &Path) -> PathBuf {
+    let program = folder.join("qemu");
     let script = "#!/bin/sh\n[ $1 = --version ] && exec echo QEMU emulator version $VERSION\n\
                   echo 'name \"vhost-user-test-device-pci\"'; echo 'name \"vfio-user-pci\"'\n";
     fs::write(&program, script).unwrap();
     fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
+    program
+}
+
+#[test]
+fn what_vfio_user_would_break_keeps_working_or_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = qemu_with_every_device(folder.path());
+    for (arguments, loss) in [
+        ("-device virtio-balloon-pci", "the balloon gives no memory back"),
+        (r#"-device {"driver":"virtio-mem-pci"}"#, "the memory of virtio-mem"),
+        ("-M q35 -device intel-iommu", "its IOMMU"),
+        ("-M virt,iommu=smmuv3", "its IOMMU"),
+    ] {
+        for (option, driver) in [("--virgl", "-device vhost-user-"), ("--vulkan", "vfio-user-pci")]
+        {
+            let mut command = qemu(&format!("--print {option} -- {arguments}"));
+            let output =
+                command.env("VIRTGPUD_QEMU", &program).env("VERSION", "10.1.0").output().unwrap();
+            assert!(stderr(output.clone(), 0).contains(loss), "{output:?}");
+            let printed = stdout(output);
+            assert!(
+                printed.contains(driver) && printed.contains("vfio") == (option == "--vulkan"),
+                "{printed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_devices_suit_the_version_the_options_and_the_firmware() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = qemu_with_every_device(folder.path());
     let print = |version, option| {
         let mut command = qemu(&format!("--print {option} --qemu"));
         command.arg(&program).env("VERSION", version).output().unwrap()
     };
-    for version in ["10.2.1", "11.0.3"] {
-        assert!(stderr(print(version, "--vulkan"), 1).contains("--vulkan needs QEMU 11.1"));
-        assert!(stdout(print(version, "--virgl")).contains("vfio-user-pci"));
+    for version in ["10.1.0", "11.0.3", "11.1.0"] {
+        for option in ["--virgl", "--vulkan", "--desktop", "--desktop --vulkan"] {
+            assert!(stdout(print(version, option)).contains("vfio-user-pci"), "{version} {option}");
+        }
         assert!(stdout(print(version, "--gpu-device generic")).contains("test-device"));
     }
-    assert!(stdout(print("11.1.0", "--vulkan")).contains("test-device"));
     assert!(
-        stderr(print("11.1.0", "--virgl"), 0)
-            .contains("Xorg starts only as root; for a desktop, add --desktop")
+        stderr(print("11.0.3", "--gpu-device generic --vulkan"), 1).contains("needs QEMU 11.1")
     );
-    assert!(stdout(print("11.1.0", "--desktop")).contains("vfio-user-pci"));
-    assert!(stdout(print("11.1.0", "--desktop --vulkan")).contains("test-device"));
+    assert!(
+        stderr(print("11.1.0", "--gpu-device generic"), 0).contains("Xorg starts only as root")
+    );
     assert!(stdout(print("11.1.0", "--virgl")).contains("-smp 1,maxcpus=2"));
     assert!(stdout(print("9.1.0", "--desktop")).contains("reconnect=1,"));
 

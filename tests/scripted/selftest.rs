@@ -32,7 +32,7 @@ fn it_passes_with_only_the_driver_and_the_loaders() {
     assert!(output.status.success(), "{output:?}");
     assert_eq!(
         checks(&output, "passed"),
-        "start 2d opengl fences readback vulkan restart 1080p 4k"
+        "start 2d opengl fences readback vulkan restart 1080p 4k buffers vfio-vulkan vfio-buffers"
     );
     assert_eq!(checks(&output, "skipped"), "dma-buf");
 }

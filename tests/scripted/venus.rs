@@ -5,14 +5,14 @@ use std::os::unix::fs::FileExt;
 use crate::bad_input::{assert_refused, set_scene};
 use crate::support::{self, Backend, Picture, family, stderr, stdout, virtgpud};
 use crate::vmm::command::*;
+use crate::vmm::virtio_gpu::RESP_OK_MAP_INFO;
 use crate::vmm::{Flavour, Vm, words_of};
 
-const MAP_INFO: u32 = 0x1106;
 const CONFIG_CHANGE: u32 = 2;
 const SHMEM_MAP: u32 = 9;
 const SHMEM_UNMAP: u32 = 10;
-const BYTES: u32 = 32768;
-const COLOUR: u32 = 0x20c080;
+pub const BYTES: u32 = 32768;
+pub const COLOUR: u32 = 0x20c080;
 
 /// A VM with Vulkan context 1, which has host blob 4.
 pub fn start() -> (Backend, Vm) {
@@ -25,7 +25,7 @@ pub fn start() -> (Backend, Vm) {
 /// Each line is a command of Venus's wire protocol. Pointers, lengths and ids take two words.
 /// vkCreateInstance, vkEnumeratePhysicalDevices and vkCreateDevice make the objects 1 to 3.
 #[rustfmt::skip]
-const MAKE_DEVICE: &[u32] = &[
+pub const MAKE_DEVICE: &[u32] = &[
     0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0,
     2, 0, 1, 0, 1, 0, 1, 1, 0, 2, 0,
     11, 0, 2, 0, 1, 0, 3, 0, 0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 1, 1, 0, 1f32.to_bits(),
@@ -57,6 +57,9 @@ fn venus_is_offered_only_with_host_visible_memory() {
     assert_eq!(words_of(&vm.vmm.read_config(12, 4)), [3]);
     assert_eq!(words_of(&vm.ask(capset_info(2)).body)[0], 4);
     assert_eq!(backend.status()["vmm"]["vulkan"], true);
+    // Over vhost-user, OpenGL gets blobs only with --vulkan.
+    vm.run([create_context(2)]);
+    assert_eq!(vm.ask(host_blob(2, 9, 4096)).code, BAD_CONTEXT);
 }
 
 #[test]
@@ -107,7 +110,7 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
     vm.vmm.replace_memory();
     assert_eq!(vm.vmm.rings[0].replies_waiting(&vm.vmm.ram), 0);
     assert_eq!(vm.vmm.answer_request(0).0, [CONFIG_CHANGE, 9, 0]);
-    assert_eq!([vm.take().code, vm.take().code], [MAP_INFO, 0x1101]);
+    assert_eq!([vm.take().code, vm.take().code], [RESP_OK_MAP_INFO, 0x1101]);
 
     let picture = Picture::pattern(100, 80, 3);
     file.unwrap().write_all_at(bytemuck::cast_slice(&picture.pixels), 0).unwrap();
@@ -118,10 +121,13 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
     assert_eq!(vm.vmm.answer_request(0).0[..10], [SHMEM_UNMAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES]);
 }
 
+/// vkAllocateMemory makes the object 4.
+const ALLOCATE: &[u32] = &[21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0];
+
+/// Fills the memory 4 with [`COLOUR`].
 #[rustfmt::skip]
-const FILL: &[u32] = &[
-    // vkAllocateMemory makes 4, and vkCreateBuffer 5, which is bound to it.
-    21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0,
+pub const FILL: &[u32] = &[
+    // vkCreateBuffer makes 5, which is bound to the memory.
     50, 0, 3, 0, 1, 0, 12, 0, 0, 0, BYTES, 0, 2, 0, 0, 0, 0, 0, 0, 1, 0, 5, 0,
     28, 0, 3, 0, 5, 0, 4, 0, 0, 0,
     // The pool 6 has the command buffer 7, which fills the buffer.
@@ -140,7 +146,7 @@ const FILL: &[u32] = &[
 fn a_blob_that_the_guest_cannot_map_is_shown() {
     const SHAREABLE: u32 = 2;
     let (backend, mut vm) = start();
-    vm.run([submit(1, &[MAKE_DEVICE, FILL].concat()).on_ring(1, 1)]);
+    vm.run([submit(1, &[MAKE_DEVICE, ALLOCATE, FILL].concat()).on_ring(1, 1)]);
     vm.run([host_blob(1, 5, BYTES.into()).with(2, SHAREABLE).with(4, 4)]);
     assert_eq!(vm.ask(map_blob(5, 0)).code, BAD_RESOURCE);
     vm.run([scanout_blob(5, 100, 80, 400, 0), flush(5, [0, 0, 100, 80])]);
@@ -157,7 +163,10 @@ fn a_card_without_dma_bufs_draws_into_shared_memory() {
         Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
     let mut vm = Vm::connect(&backend, Flavour::Qemu);
     vm.vmm.offer_shared_memory();
-    vm.run([create_vulkan_context(1), submit(1, &[MAKE_DEVICE, FILL].concat()).on_ring(1, 1)]);
+    vm.run([
+        create_vulkan_context(1),
+        submit(1, &[MAKE_DEVICE, ALLOCATE, FILL].concat()).on_ring(1, 1),
+    ]);
     vm.run([host_blob(1, 5, BYTES.into()).with(4, 4)]);
     vm.offer(&map_blob(5, 0));
     let file = vm.vmm.answer_request(0).1.unwrap();
@@ -184,7 +193,7 @@ fn a_place_is_free_again_after_a_refusal_and_after_a_reset() {
 fn map(vm: &mut Vm, blob: u32, offset: u64) {
     vm.offer(&map_blob(blob, offset));
     vm.vmm.answer_mapping();
-    assert_eq!(vm.take().code, MAP_INFO);
+    assert_eq!(vm.take().code, RESP_OK_MAP_INFO);
 }
 
 #[test]
@@ -197,7 +206,7 @@ fn malformed_host_blob_commands() {
     let cases = [
         (BAD_PARAMETER, create_context(3).with(1, 5)),
         (BAD_CONTEXT, host_blob(3, 9, 4096)),
-        (BAD_CONTEXT, host_blob(2, 9, 4096)),
+        (BAD_PARAMETER, host_blob(2, 9, 4096)),
         (BAD_PARAMETER, host_blob(1, 9, 100)),
         (OUT_OF_MEMORY, host_blob(1, 9, 1 << 40)),
         (BAD_RESOURCE, attach_backing(4, &[(1 << 20, 4096)])),

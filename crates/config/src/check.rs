@@ -7,7 +7,7 @@ use crate::file::Mistake;
 use crate::{Config, RemoteOptions, RenderOptions};
 
 /// Pairs of options that say the same thing in different ways, so that only one can be in use.
-const RIVALS: [[&str; 2]; 9] = [
+const RIVALS: [[&str; 2]; 15] = [
     ["socket-path", "fd"],
     ["socket-path", "vfio-user"],
     ["fd", "vfio-user"],
@@ -16,6 +16,12 @@ const RIVALS: [[&str; 2]; 9] = [
     ["qmp-input", "qmp"],
     ["qmp-input", "keyboard-socket"],
     ["qmp-input", "tablet-socket"],
+    ["qmp-input", "keyboard-vfio-user"],
+    ["qmp-input", "tablet-vfio-user"],
+    ["keyboard-socket", "keyboard-vfio-user"],
+    ["tablet-socket", "tablet-vfio-user"],
+    ["mouse-socket", "mouse-vfio-user"],
+    ["sound-socket", "sound-vfio-user"],
     ["agent-socket", "agent-vfio-user"],
 ];
 
@@ -44,15 +50,8 @@ impl Config {
                 return Err(Mistake(format!("--{first} cannot be used with --{second}")));
             }
         }
-        if self.connections.vfio_user.is_some() {
-            if self.connections.snapshots {
-                return mistake("--snapshots cannot be used with --vfio-user");
-            }
-            if self.vm.rendering.vulkan {
-                return mistake(
-                    "--vulkan needs host-visible memory, which vfio-user lacks; use --socket-path",
-                );
-            }
+        if self.connections.vfio_user.is_some() && self.connections.snapshots {
+            return mistake("--snapshots cannot be used with --vfio-user");
         }
         if self.vm.display.resolution.len() > MAX_HEADS {
             return mistake(format!(

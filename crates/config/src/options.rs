@@ -54,7 +54,7 @@ pub struct ConnectionOptions {
     /// Serve the GPU on this connected vhost-user socket, and exit when the VMM leaves
     #[arg(long, value_name = "N")]
     pub fd: Option<RawFd>,
-    /// Serve the GPU on this vfio-user socket, as a whole PCI device; the way to 3D on cloud-hypervisor
+    /// Serve the GPU on this vfio-user socket, as a whole PCI device; the way to Vulkan and OpenGL 4.5
     #[arg(long, value_name = "PATH")]
     pub vfio_user: Option<PathBuf>,
     /// Over vhost-user, let the VMM save and restore the GPU of a 2D guest
@@ -75,6 +75,18 @@ pub struct ConnectionOptions {
     /// Serve a virtio sound card on this vhost-user socket
     #[arg(long, value_name = "PATH")]
     pub sound_socket: Option<PathBuf>,
+    /// Serve the keyboard on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub keyboard_vfio_user: Option<PathBuf>,
+    /// Serve the tablet on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub tablet_vfio_user: Option<PathBuf>,
+    /// Serve the mouse on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub mouse_vfio_user: Option<PathBuf>,
+    /// Serve the sound card on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub sound_vfio_user: Option<PathBuf>,
     /// Listen here for QEMU's monitor (`-qmp unix:PATH`), which gives the boot screen, keys for it, and the power button
     #[arg(long, value_name = "PATH")]
     pub qmp: Option<PathBuf>,
@@ -91,7 +103,8 @@ pub struct ConnectionOptions {
 
 fields! { ConnectionOptions:
     socket_path, fd, vfio_user, snapshots, vga_class, keyboard_socket, tablet_socket, mouse_socket,
-    sound_socket, qmp, qmp_input, agent_socket, agent_vfio_user
+    sound_socket, keyboard_vfio_user, tablet_vfio_user, mouse_vfio_user, sound_vfio_user, qmp,
+    qmp_input, agent_socket, agent_vfio_user
 }
 
 #[derive(Args, Clone)]

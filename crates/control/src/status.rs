@@ -157,6 +157,8 @@ pub struct RendererInfo {
     /// Why this renderer was chosen.
     pub reason: String,
     pub vulkan: VulkanInfo,
+    /// Why guests get no ARB_buffer_storage, and so no OpenGL beyond 4.3. Null if they get it.
+    pub buffer_storage_problem: Option<String>,
 }
 
 /// Whether the host can run a guest's Vulkan.
@@ -167,7 +169,6 @@ pub struct VulkanInfo {
     /// What is missing, if Venus does not work.
     pub problem: Option<String>,
     /// The kind of `problem`, for programs to act on.
-    #[serde(default)]
     pub code: Option<VulkanProblem>,
 }
 
@@ -179,6 +180,8 @@ pub enum VulkanProblem {
     Off,
     /// The renderer finds no Vulkan driver.
     NoDriver,
+    /// This build or the host's driver cannot import shared memory, which Vulkan needs over vfio-user.
+    NoImport,
     /// This build, or the host's driver, lacks something that Vulkan needs.
     Unsupported,
     /// Vulkan should work here, and does not.

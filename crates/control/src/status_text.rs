@@ -58,11 +58,17 @@ impl Status {
         if stalled > STUCK_AFTER.as_secs_f64() {
             writeln!(out, "           STUCK: it has made no progress for {stalled:.0} s")?;
         }
+        if self.renderer.name.is_some() {
+            match &self.renderer.buffer_storage_problem {
+                Some(problem) => writeln!(out, "OpenGL     4.3 at most: {problem}")?,
+                None => writeln!(out, "OpenGL     with buffer storage")?,
+            }
+        }
         let vulkan = &self.renderer.vulkan;
         match &vulkan.device {
             Some(device) if self.vmm.connected && !self.vmm.vulkan => writeln!(
                 out,
-                "Vulkan     works on {device}, but this VMM has no host-visible memory; use QEMU 11.1's generic device"
+                "Vulkan     works on {device}, but this VMM has no host-visible memory; use vfio-user"
             ),
             Some(device) => writeln!(out, "Vulkan     on {device}"),
             None => {

@@ -30,7 +30,7 @@ use log::warn;
 use tokio::task::JoinSet;
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::{VitalThreads, block_on, end_process_at_panic_of};
-use virtgpud_ipc::device::{NewConsole, Notice, Setup};
+use virtgpud_ipc::device::{DeviceSocket, NewConsole, Notice, Protocol, Setup};
 use virtgpud_ipc::evdev::Kind;
 use virtgpud_ipc::input::Inbox;
 use virtgpud_ipc::{AsyncReceiver, Endpoint, Role, is_hangup, join_supervisor};
@@ -42,8 +42,7 @@ use self::gpu::Gpu;
 use self::input::VirtioInput;
 use self::sound::VirtioSound;
 use self::transport::GpuTransport;
-use self::transport::vfio_user::{self, Function};
-use self::transport::vhost_user::{self, RelaySupply, VmmSource};
+use self::transport::vhost_user::{self, RelaySupply};
 use self::virtio::VirtioDevice;
 
 /// The parts of the devices that each new console is connected to.
@@ -89,28 +88,27 @@ impl Devices {
         let gpu =
             gpu::start(setup.options.clone(), setup.renderer, setup.renderer_orders, threads)?;
         let relays = RelaySupply::new(setup.relays);
-        let serve_vhost_user = |thread_name, Fd(listener), device: Arc<dyn VirtioDevice>| {
-            let server = vhost_user::Server::new(device, relays.clone());
-            threads.spawn(thread_name, move || server.serve(VmmSource::Listener(listener.into())))
+        let serve = |thread_name, socket: DeviceSocket<Fd>, device: Arc<dyn VirtioDevice>| {
+            transport::serve(thread_name, socket, device, &relays, threads)
         };
 
         let input = Arc::<Inbox>::default();
-        for (kind, listener) in Kind::ALL.into_iter().zip(setup.inputs) {
-            let Some(listener) = listener else { continue };
+        for (kind, socket) in Kind::ALL.into_iter().zip(setup.inputs) {
+            let Some(socket) = socket else { continue };
             let device = VirtioInput::new(input.device(kind));
             tasks.spawn(device.clone().run());
-            serve_vhost_user(kind.name(), listener, device)?;
+            serve(kind.name(), socket, device)?;
         }
         let sound = Arc::<VirtioSound>::default();
-        if let Some(listener) = setup.sound {
+        if let Some(socket) = setup.sound {
             tasks.spawn(sound.clone().run());
-            serve_vhost_user("sound", listener, sound.clone())?;
+            serve("sound", socket, sound.clone())?;
         }
         let agent_port = Arc::<AgentPort>::default();
-        if let Some(Fd(listener)) = setup.agent_port {
+        if let Some(listener) = setup.agent_port {
             tasks.spawn(agent_port.clone().run());
-            let function = Function::new(agent_port.clone());
-            threads.spawn("agent", move || vfio_user::serve(listener.into(), &function))?;
+            let socket = DeviceSocket { protocol: Protocol::VfioUser, listener };
+            serve("agent", socket, agent_port.clone())?;
         }
         let transport = transport::serve_gpu(setup.vmm, &gpu, &setup.options, relays, threads)?;
         Ok(Self { gpu, transport, input, sound, agent_port })

@@ -39,7 +39,10 @@ pub const MAX_RINGS: u8 = 64;
 /// The host blobs that a guest may have. Each holds a descriptor, in the device and in the renderer.
 /// Vulkan promises programs 4096 allocations.
 pub const MAX_HOST_BLOBS: usize = 8192;
-/// The blobs that may be mapped at once. QEMU sends each mapping back as a region of guest memory,
+/// The buffers that a context may have described without creating their blobs. Linux sends each
+/// description just before its blob, so only a program's other threads come between the two.
+pub const MAX_BLOB_BUFFERS: usize = 256;
+/// The blobs that may be mapped at once over vhost-user. QEMU sends each mapping back as a region of guest memory,
 /// and vhost-user has 509 of those in all.
 pub const MAX_BLOB_MAPPINGS: usize = 448;
 /// The unit in which a VMM maps blobs.
@@ -72,6 +75,11 @@ pub const WINDOW_BUFFER_BYTES: usize = 1 << 20;
 /// The size of the host-visible memory, which follows `--max-memory`. It is only address space.
 /// SeaBIOS would lay a smaller one over the memory of the ISA card that shows the boot screen.
 pub const APERTURE_BYTES: RangeInclusive<u64> = 1 << 30..=64 << 30;
+/// The most host-visible memory over vfio-user. Its BAR must fit beside the guest's RAM, also where
+/// physical addresses have only 36 bits.
+pub const MAX_PREMAPPED_BYTES: u64 = 16 << 30;
+/// The host-visible memory over vfio-user is a multiple of this, and so of any host's pages.
+pub const PREMAPPED_UNIT_BYTES: u64 = 2 << 20;
 /// What saved state may hold beyond `--max-memory`: every backing entry, and the cursors.
 pub const STATE_OVERHEAD_BYTES: u64 = 128 << 20;
 /// How long saving or restoring waits for the gpu thread.

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use log::warn;
-use virtgpud_ipc::renderer::{HostDevice, RenderOptions, Target, VulkanChoice};
+use virtgpud_ipc::renderer::{
+    ApiOptions, BlobMemory, HostDevice, RenderOptions, Target, VulkanChoice,
+};
 use virtgpud_sandbox::Mode;
 
 use crate::error::GpuError;
@@ -51,7 +53,7 @@ pub struct Preferences {
     pub vms_per_gpu: u32,
     /// Whether a renderer that does not start is an error, rather than a reason to offer only 2D.
     pub need_3d: bool,
-    pub vulkan: VulkanChoice,
+    pub apis: ApiOptions,
 }
 
 /// The host's GPUs, as one VM may get them.
@@ -120,14 +122,14 @@ impl Pool {
 
     fn on_gpu(&self, Placement { gpu, reason }: Placement) -> (RenderOptions, Option<Leases>) {
         let target = Some(Target::Gpu(gpu.device));
-        let vulkan = vulkan_on_gpu(&self.preferences.vulkan);
-        (RenderOptions { target, reason, is_optional: false, vulkan }, Some(gpu.leases))
+        let apis = apis_on_gpu(self.preferences.apis.clone());
+        (RenderOptions { target, reason, is_optional: false, apis }, Some(gpu.leases))
     }
 
     fn without_gpu(&self, target: Option<Target>, reason: String) -> RenderOptions {
-        let Preferences { choice, need_3d, vulkan, .. } = &self.preferences;
+        let Preferences { choice, need_3d, apis, .. } = &self.preferences;
         let is_optional = *choice == RendererChoice::Auto && !need_3d;
-        RenderOptions { target, reason, is_optional, vulkan: vulkan.clone() }
+        RenderOptions { target, reason, is_optional, apis: apis.clone() }
     }
 
     fn lease_named(&self, name: &GpuName) -> Result<Placement> {
@@ -207,13 +209,15 @@ impl Display for Shortage {
 }
 
 /// Turns Vulkan off where KVM cannot map a GPU's memory safely, unless the user has asked for it.
-fn vulkan_on_gpu(wanted: &VulkanChoice) -> VulkanChoice {
-    if let VulkanChoice::IfAvailable = wanted
+/// Imported memory is ordinary memory, which is safe everywhere.
+fn apis_on_gpu(mut apis: ApiOptions) -> ApiOptions {
+    if apis.vulkan == VulkanChoice::IfAvailable
+        && apis.vulkan_memory == BlobMemory::Exported
         && let Some(problem) = GpuMemory::of_host().and_then(|memory| memory.problem(true))
     {
-        return VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"));
+        apis.vulkan = VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"));
     }
-    wanted.clone()
+    apis
 }
 
 /// Takes a lease on the candidate with the fewest VMs, if any has fewer than `limit`. Returns that

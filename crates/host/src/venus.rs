@@ -26,6 +26,7 @@ mod structure {
     pub const DEVICE_QUEUE_CREATE_INFO: u32 = 2;
     pub const DEVICE_CREATE_INFO: u32 = 3;
     pub const MEMORY_ALLOCATE_INFO: u32 = 5;
+    pub const IMPORT_MEMORY_RESOURCE_INFO_MESA: u32 = 1_000_384_002;
 }
 
 const NO_FLAGS: u32 = 0;
@@ -53,7 +54,7 @@ const SECOND_PHYSICAL_DEVICE: &[u32] = &[3, 0];
 pub const DEVICE: &[u32] = &[4, 0];
 /// The id of [`MEMORY`], and so of the blob that exports it. Larger ids are free for the caller.
 pub const MEMORY_ID: u32 = 5;
-/// The handle of the `VkDeviceMemory` that [`Device::open`] allocates.
+/// The handle of the `VkDeviceMemory` that [`Device::allocate`] makes.
 pub const MEMORY: &[u32] = &[MEMORY_ID, 0];
 /// The size of the blob into which Venus writes its replies.
 pub const REPLY_BYTES: u32 = 4096;
@@ -145,10 +146,8 @@ impl<C: Context> Device<C> {
         })
     }
 
-    /// Makes [`DEVICE`], with one queue, and allocates [`MEMORY`], which a guest could map.
-    pub fn open(&mut self, memory_bytes: u32) -> Result<()> {
-        let memory_type = self.mappable_memory_type()?;
-
+    /// Makes [`DEVICE`], with one queue.
+    pub fn open(&mut self) -> Result<()> {
         let family = 0;
         let priority = 1f32.to_bits();
         let queue =
@@ -156,10 +155,21 @@ impl<C: Context> Device<C> {
         let header = [SOME, &[structure::DEVICE_CREATE_INFO], NULL, &[NO_FLAGS]];
         // It names no layers, no extensions and no features.
         let info = [&header.concat(), ONE, &queue.concat(), NONE, NONE, NULL].concat();
-        self.call(command::CREATE_DEVICE, &[PHYSICAL_DEVICE, &info, NULL, SOME, DEVICE])?;
+        self.call(command::CREATE_DEVICE, &[PHYSICAL_DEVICE, &info, NULL, SOME, DEVICE])
+    }
 
-        let size = [memory_bytes, 0];
-        let info = [SOME, &[structure::MEMORY_ALLOCATE_INFO], NULL, &size, &[memory_type]].concat();
+    /// Allocates [`MEMORY`], which a guest could map. With a `blob`, it is the memory of that resource.
+    pub fn allocate(&mut self, bytes: u32, blob: Option<u32>) -> Result<()> {
+        let memory_type = self.mappable_memory_type()?;
+        let next = match blob {
+            Some(blob) => {
+                [SOME, &[structure::IMPORT_MEMORY_RESOURCE_INFO_MESA], NULL, &[blob]].concat()
+            }
+            None => NULL.to_vec(),
+        };
+        let size = [bytes, 0];
+        let info =
+            [SOME, &[structure::MEMORY_ALLOCATE_INFO], &next, &size, &[memory_type]].concat();
         self.call(command::ALLOCATE_MEMORY, &[DEVICE, &info, NULL, SOME, MEMORY])
     }
 
@@ -178,7 +188,7 @@ impl<C: Context> Device<C> {
         Ok(flags.position(|flags| flags & MAPPABLE == MAPPABLE).unwrap_or(0) as u32)
     }
 
-    /// Destroys what [`Self::find`] and [`Self::open`] have made.
+    /// Destroys what [`Self::find`], [`Self::open`] and [`Self::allocate`] have made.
     pub fn close(&mut self) -> Result<()> {
         self.tell(command::FREE_MEMORY, &[DEVICE, MEMORY, NULL])?;
         self.tell(command::DESTROY_DEVICE, &[DEVICE, NULL])?;

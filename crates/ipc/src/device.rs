@@ -18,9 +18,9 @@ pub struct Setup {
     pub options: Options,
     pub vmm: VmmSocket<Fd>,
     /// Listeners for the keyboard, the tablet and the mouse.
-    pub inputs: [Option<Fd>; 3],
+    pub inputs: [Option<DeviceSocket<Fd>>; 3],
     /// The listener for the sound card.
-    pub sound: Option<Fd>,
+    pub sound: Option<DeviceSocket<Fd>>,
     /// The listener for the agent's port over vfio-user.
     pub agent_port: Option<Fd>,
     pub renderer: RenderOptions,
@@ -56,6 +56,20 @@ pub enum VmmSocket<Listener> {
     VfioUser(Listener),
     /// A vhost-user connection, as libvirt arranges it.
     Connected(Fd),
+}
+
+/// Where a device other than the GPU listens for the VMM, and which protocol it speaks there.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceSocket<Listener> {
+    pub protocol: Protocol,
+    pub listener: Listener,
+}
+
+/// A protocol by which a VMM reaches a device.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Protocol {
+    VhostUser,
+    VfioUser,
 }
 
 /// What QEMU's window is sent.

@@ -16,9 +16,10 @@ use virtgpud_base::logging::FILTER_VARIABLE;
 use virtgpud_base::stdio::Blocking;
 use virtgpud_config::Config;
 use virtgpud_control::limits::{CLIENT_DEADLINE, LIST_DEADLINE};
-use virtgpud_control::{Client, Status};
+use virtgpud_control::{Client, RendererInfo, Status};
 
 use super::child::{spawn, terminate, this_program};
+use super::gpu_device::GpuDevice;
 use super::guest_log::GuestLog;
 use super::progress::note;
 use super::wiring::{GPU_SOCKET, Wiring};
@@ -103,6 +104,15 @@ impl Backend {
         // The socket may lie in a folder that a guest writes, or that its user removes.
         let client = Client::pinned(control.clone())?;
         Ok(Self { status, process, log_copier, client, control, folder })
+    }
+
+    /// Starts a backend for `device` and stops it again, to learn what its renderer can do.
+    pub async fn try_renderer(mut config: Config, device: GpuDevice) -> Result<RendererInfo> {
+        config.vm.general.unlisted = true;
+        let backend = Self::start(config, Wiring::plain(device), BackendOptions::default()).await?;
+        let renderer = backend.status.renderer.clone();
+        backend.stop().await;
+        Ok(renderer)
     }
 
     /// The backend's own control socket, and its socket in the list of VMs if it is listed.

@@ -7,9 +7,9 @@ pub type Version = [u32; 3];
 pub enum GpuDevice {
     /// vhost-user-vga or -gpu-pci: in every QEMU, and the only one with a window; no blobs or Vulkan
     VhostUserGpu,
-    /// vhost-user-test-device-pci, from QEMU 11.1: resizing, blobs and Vulkan
+    /// vhost-user-test-device-pci, from QEMU 11.1: resizing and Vulkan on any driver, but Xorg only as root
     Generic,
-    /// vfio-user-pci, from QEMU 10.1: resizing and blobs, as a PCI display controller
+    /// vfio-user-pci, from QEMU 10.1: resizing, Vulkan and OpenGL 4.5
     VfioUser,
 }
 
@@ -27,13 +27,16 @@ pub struct DeviceFacts {
     pub has_window: bool,
     /// It is of PCI's display class. On any other device, Xorg starts only as root.
     pub is_display_class: bool,
-    /// The first QEMU in which it has the shared memory that Vulkan needs.
+    /// The first QEMU in which it has the shared memory that Vulkan needs. Builds on the way to a
+    /// release are numbered from 50 after the one before.
     pub vulkan_since: Option<Version>,
 }
 
 impl GpuDevice {
-    /// All devices, from the most capable one down.
-    pub const BY_PREFERENCE: [Self; 3] = [Self::VfioUser, Self::Generic, Self::VhostUserGpu];
+    /// Whether a guest's Vulkan maps a GPU's own memory, which asks more of KVM than ordinary memory does.
+    pub fn maps_gpu_memory(self) -> bool {
+        self == Self::Generic
+    }
 
     pub const fn facts(self) -> DeviceFacts {
         match self {
@@ -53,8 +56,7 @@ impl GpuDevice {
                 is_vfio_user: false,
                 has_window: false,
                 is_display_class: false,
-                // The device is in QEMU from 10.2, but has shared memory only from 11.1. Builds on
-                // the way to that release are numbered from 11.0.50.
+                // The device is in QEMU from 10.2, but has shared memory only from 11.1.
                 vulkan_since: Some([11, 0, 50]),
             },
             Self::VfioUser => DeviceFacts {
@@ -64,33 +66,8 @@ impl GpuDevice {
                 is_vfio_user: true,
                 has_window: false,
                 is_display_class: true,
-                vulkan_since: None,
+                vulkan_since: Some([10, 0, 50]),
             },
         }
-    }
-}
-
-/// What the user needs of the device.
-#[derive(Clone, Copy, Default)]
-pub struct Requirements {
-    /// The device that the user has named.
-    pub device: Option<GpuDevice>,
-    /// QEMU is to show the screen itself.
-    pub window: bool,
-    pub needs_vulkan: bool,
-    pub declines_vulkan: bool,
-    /// Unless Vulkan is needed, the device must be of PCI's display class.
-    pub is_desktop: bool,
-}
-
-impl Requirements {
-    /// Whether `device` could meet the requirements in a QEMU that is new enough.
-    pub fn allow(&self, device: GpuDevice) -> bool {
-        let facts = device.facts();
-        let is_only_choice = self.device.is_some() || self.needs_vulkan;
-        self.device.is_none_or(|named| named == device)
-            && (facts.has_window || !self.window)
-            && (facts.vulkan_since.is_some() || !self.needs_vulkan)
-            && (facts.is_display_class || !self.is_desktop || is_only_choice)
     }
 }

@@ -44,7 +44,7 @@ pub enum Desktop {
 /// The Mesa driver that gives a guest OpenGL.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum GlDriver {
-    /// OpenGL goes to the host's OpenGL; up to 4.3
+    /// OpenGL goes to the host's OpenGL; up to 4.5
     Virgl,
     /// OpenGL goes through Vulkan; up to 4.6. It implies --vulkan
     Zink,
@@ -89,7 +89,8 @@ pub struct GuestSpec {
 impl GuestSpec {
     /// What KVM must do for the guest to map the memory of the backend's GPU, if the guest will map any.
     pub fn gpu_memory(&self, backend: &Status) -> Option<GpuMemory> {
-        GpuMemory::of(&backend.renderer).filter(|_| self.has_vulkan_route)
+        GpuMemory::of(&backend.renderer)
+            .filter(|_| self.has_vulkan_route && self.wiring.gpu.maps_gpu_memory())
     }
 
     /// QEMU's command line for this guest. `folder` holds the sockets, and the files from

@@ -12,6 +12,7 @@ mod executor_link;
 mod folders;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gpu_choice;
 mod gpu_device;
 mod guest_command;
 mod guest_log;
@@ -43,7 +44,8 @@ pub use backend::{Backend, BackendLog, BackendOptions};
 pub use child::{spawn, terminate, this_program};
 pub use early_exit::EarlyExit;
 pub use folders::{Folders, ShareRequest};
-pub use gpu_device::{GpuDevice, Requirements};
+pub use gpu_choice::Requirements;
+pub use gpu_device::GpuDevice;
 pub use guest_command::GuestCommand;
 pub use guest_spec::{Desktop, GlDriver, GuestSpec};
 pub use image::ImageCache;

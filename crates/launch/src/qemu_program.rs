@@ -1,16 +1,16 @@
-//! Asking an installed QEMU for its version and its devices, and choosing among those.
+//! Asking an installed QEMU for its version and its devices.
 
 use std::ffi::OsStr;
 use std::process::Stdio;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 use virtgpud_host::version_numbers;
 
 use crate::arch::ARCH;
 use crate::child::spawn;
-use crate::gpu_device::{GpuDevice, Requirements, Version};
+use crate::gpu_device::{GpuDevice, Version};
 
 /// The first QEMU whose sockets take their pause before reconnecting in milliseconds.
 const RECONNECT_MS_SINCE: Version = [9, 2, 0];
@@ -47,40 +47,6 @@ impl<'a> QemuProgram<'a> {
         })
     }
 
-    /// The best of this QEMU's devices that meets the requirements. Unless the user has declined
-    /// Vulkan, a device that offers it goes first.
-    pub async fn choose_gpu(&self, required: Requirements) -> Result<GpuDevice> {
-        let mut allowed = GpuDevice::BY_PREFERENCE.to_vec();
-        allowed.retain(|&device| required.allow(device));
-        let Some(&last_resort) = allowed.last() else {
-            bail!(
-                "QEMU's window needs the device vhost-user-gpu, and --vulkan the generic one; leave out one of them"
-            );
-        };
-        let mut best = None;
-        for device in allowed {
-            if !self.has_device(device).await? {
-                continue;
-            }
-            if !required.declines_vulkan && self.has_vulkan_on(device).await? {
-                return Ok(device);
-            }
-            best.get_or_insert(device);
-        }
-        let qemu = self.path.display();
-        let facts = last_resort.facts();
-        let release = facts.needs_release.unwrap_or_default();
-        match best {
-            None => bail!("{qemu} has no device {}; that needs QEMU {release}", facts.driver),
-            Some(_) if required.needs_vulkan => {
-                bail!(
-                    "the generic device of {qemu} has no shared memory; --vulkan needs QEMU {release}"
-                )
-            }
-            Some(device) => Ok(device),
-        }
-    }
-
     /// Whether a guest can have Vulkan through `device`, if this QEMU has that device.
     pub async fn has_vulkan_on(&self, device: GpuDevice) -> Result<bool> {
         match device.facts().vulkan_since {
@@ -89,7 +55,7 @@ impl<'a> QemuProgram<'a> {
         }
     }
 
-    async fn has_device(&self, device: GpuDevice) -> Result<bool> {
+    pub async fn has_device(&self, device: GpuDevice) -> Result<bool> {
         let facts = device.facts();
         Ok(facts.needs_release.is_none() || self.has_driver(facts.driver).await?)
     }

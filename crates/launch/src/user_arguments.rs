@@ -33,6 +33,8 @@ pub struct Completion {
     pub honors_pat: Option<bool>,
     /// The VM's CPU is emulated, and the command line does not say how many there are.
     pub has_one_emulated_cpu: bool,
+    /// What this VM would lose with a vfio-user device in it.
+    pub losses_with_vfio_user: Vec<&'static str>,
     /// What will work, but perhaps not as the user expects.
     pub warnings: Vec<String>,
 }
@@ -66,8 +68,26 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
         honors_pat: honors_pat(&options),
         has_one_emulated_cpu: honors_pat(&options).is_none() && !counts_cpus(&options),
+        losses_with_vfio_user: losses_with_vfio_user(&options),
         warnings: cards.into_iter().map(warning).collect(),
     })
+}
+
+/// QEMU treats a vfio-user device as it does real hardware, which reaches the guest's RAM by DMA.
+fn losses_with_vfio_user(options: &Options) -> Vec<&'static str> {
+    let has_device = |words: &[&str]| {
+        options.drivers().any(|driver| words.iter().any(|word| driver.contains(word)))
+    };
+    let has_built_in_iommu = options.merged("machine", "iommu").is_some_and(|kind| kind != "none");
+    let losses = [
+        (has_device(&["balloon"]), "the balloon gives no memory back to the host"),
+        (has_device(&["virtio-mem"]), "the GPU may not reach the memory of virtio-mem"),
+        (
+            has_device(&["iommu", "smmu"]) || has_built_in_iommu,
+            "the GPU stops if the guest has its IOMMU translate addresses",
+        ),
+    ];
+    losses.into_iter().filter_map(|(applies, loss)| applies.then_some(loss)).collect()
 }
 
 fn counts_cpus(options: &Options) -> bool {

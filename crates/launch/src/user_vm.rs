@@ -10,13 +10,15 @@ use tokio::time::sleep;
 use virtgpud_base::sys::Signals;
 use virtgpud_config::file::Mistake;
 use virtgpud_config::{Config, RenderOptions};
+use virtgpud_control::VulkanProblem;
 use virtgpud_host::kvm::GpuMemory;
 use virtgpud_ipc::device::AGENT_PORT_NAME;
 
 use crate::arch::ARCH;
 use crate::backend::{Backend, BackendLog, BackendOptions};
 use crate::child::{spawn, terminate};
-use crate::gpu_device::{GpuDevice, Requirements};
+use crate::gpu_choice::Requirements;
+use crate::gpu_device::GpuDevice;
 use crate::limits::QEMU_REMINDER;
 use crate::progress::note;
 use crate::qemu_program::QemuProgram;
@@ -31,6 +33,8 @@ pub struct UserVmRequest {
     /// QEMU's arguments, as the user wrote them.
     pub arguments: Vec<OsString>,
     pub requirements: Requirements,
+    /// The guest gets sound and the agent's port.
+    pub is_desktop: bool,
     /// All input goes through QEMU's own devices.
     pub has_qmp_input: bool,
 }
@@ -50,22 +54,23 @@ impl UserVm {
         let mut completion = user_arguments::complete(&request.arguments).map_err(Mistake)?;
         completion.warnings.iter().for_each(note);
         let qemu = QemuProgram::new(&request.qemu);
+        let wiring = choose_wiring(&request, &completion, &qemu).await?;
+        let has_vulkan_route = qemu.has_vulkan_on(wiring.gpu).await?;
         let rendering = &mut request.config.vm.rendering;
-        if let Some(problem) = unsafe_vulkan(rendering, &completion, &qemu).await? {
+        if has_vulkan_route
+            && wiring.gpu.maps_gpu_memory()
+            && let Some(problem) = unsafe_vulkan(rendering, &completion)
+        {
             note(format_args!("the guest gets no Vulkan without --vulkan: {problem}"));
             rendering.no_vulkan = true;
-            request.requirements.declines_vulkan = true;
         }
 
-        let wiring = choose_wiring(&request, &completion, &qemu).await?;
-        let may_have_vulkan =
-            wiring.gpu.facts().vulkan_since.is_some() && !request.requirements.declines_vulkan;
+        let may_have_vulkan = has_vulkan_route && !rendering.declines_vulkan();
         if completion.has_one_emulated_cpu && may_have_vulkan {
             // QEMU makes atomic instructions atomic only in a VM that could have two CPUs. Without
             // that, a Vulkan program can hang.
             completion.added.add("-smp 1,maxcpus=2");
         }
-        let has_vulkan_route = qemu.has_vulkan_on(wiring.gpu).await?;
         Ok(Self { request, completion, wiring, has_vulkan_route })
     }
 
@@ -90,11 +95,17 @@ impl UserVm {
         let mut backend = Backend::start(self.request.config.clone(), self.wiring, options).await?;
         note(format_args!("the control socket is {}", backend.control.display()));
         backend.announce();
+        let renderer = &backend.status.renderer;
         if self.has_vulkan_route
-            && let Some(problem) =
-                kvm_problem(GpuMemory::of(&backend.status.renderer), &self.completion)
+            && self.wiring.gpu.maps_gpu_memory()
+            && let Some(problem) = kvm_problem(GpuMemory::of(renderer), &self.completion)
         {
             note(problem);
+        }
+        if renderer.vulkan.code == Some(VulkanProblem::NoImport) {
+            note(
+                "this host has no Vulkan over vfio-user; for Vulkan, add --vulkan, which takes QEMU 11.1's generic device",
+            );
         }
         let words = self.qemu_command_line(backend.folder.path());
         let outcome = match spawn(Command::new(&words[0]).args(&words[1..]), ARCH.qemu_package) {
@@ -111,21 +122,13 @@ async fn choose_wiring(
     completion: &Completion,
     qemu: &QemuProgram<'_>,
 ) -> Result<Wiring> {
-    let is_desktop = request.requirements.is_desktop;
+    let is_desktop = request.is_desktop;
     if is_desktop && completion.has_agent_port {
         bail!(Mistake(format!(
             "--desktop adds the port {AGENT_PORT_NAME}, and a VM can have only one; leave yours out"
         )));
     }
-    let requirements = Requirements { window: completion.has_window, ..request.requirements };
-    let gpu = qemu.choose_gpu(requirements).await?;
-    if !gpu.facts().is_display_class {
-        let hint =
-            if is_desktop { "Wayland desktops work" } else { "for a desktop, add --desktop" };
-        note(format_args!(
-            "on QEMU's generic device, which Vulkan needs, Xorg starts only as root; {hint}"
-        ));
-    }
+    let gpu = choose_gpu(request, completion, qemu).await?;
     let desktop = if is_desktop { Some(qemu.desktop_devices().await?) } else { None };
     if desktop.is_some_and(|desktop| !desktop.has_sound) {
         note("the VM will have no sound, which needs QEMU 9.0");
@@ -138,6 +141,37 @@ async fn choose_wiring(
     Ok(Wiring { gpu, input, has_monitor: true, boot_card: completion.boot_card, desktop })
 }
 
+/// Chooses the GPU's device, and tells the user what the choice costs them.
+async fn choose_gpu(
+    request: &UserVmRequest,
+    completion: &Completion,
+    qemu: &QemuProgram<'_>,
+) -> Result<GpuDevice> {
+    let losses = completion.losses_with_vfio_user.join(", and ");
+    let requirements = Requirements {
+        window: completion.has_window,
+        avoids_vfio_user: !losses.is_empty(),
+        ..request.requirements
+    };
+    let gpu = requirements.choose(qemu, &request.config).await?;
+    if !gpu.facts().is_display_class {
+        note("on QEMU's generic device, Xorg starts only as root; Wayland desktops work");
+    }
+    if losses.is_empty() {
+        return Ok(gpu);
+    }
+    let is_our_choice =
+        requirements.device.is_none() && !requirements.window && !requirements.needs_vulkan;
+    if gpu.facts().is_vfio_user {
+        note(format_args!("the GPU is attached over vfio-user, so {losses}"));
+    } else if is_our_choice && qemu.has_device(GpuDevice::VfioUser).await? {
+        note(format_args!(
+            "the guest gets no Vulkan, OpenGL 4.5 or new monitor sizes; with `--gpu-device vfio-user` it would, but then {losses}"
+        ));
+    }
+    Ok(gpu)
+}
+
 /// Why KVM cannot safely map a GPU's memory into this VM, if the VM uses KVM and that is so.
 fn kvm_problem(memory: Option<GpuMemory>, completion: &Completion) -> Option<String> {
     memory?.problem(completion.honors_pat?)
@@ -145,19 +179,13 @@ fn kvm_problem(memory: Option<GpuMemory>, completion: &Completion) -> Option<Str
 
 /// Why the guest must go without the Vulkan that it would get unasked. The backend cannot decide
 /// this, since it knows the host but not QEMU's arguments.
-async fn unsafe_vulkan(
-    rendering: &RenderOptions,
-    completion: &Completion,
-    qemu: &QemuProgram<'_>,
-) -> Result<Option<String>> {
+fn unsafe_vulkan(rendering: &RenderOptions, completion: &Completion) -> Option<String> {
     if rendering.vulkan || rendering.no_vulkan || !rendering.may_use_gpu() {
-        return Ok(None);
+        return None;
     }
-    let Some(problem) = kvm_problem(GpuMemory::of_host(), completion) else { return Ok(None) };
+    let problem = kvm_problem(GpuMemory::of_host(), completion)?;
     let gpus = virtgpud_host::gpus();
-    let has_gpu = gpus.iter().any(|gpu| gpu.should_render(&gpus));
-    let is_offered = has_gpu && qemu.has_vulkan_on(GpuDevice::Generic).await?;
-    Ok(is_offered.then_some(problem))
+    gpus.iter().any(|gpu| gpu.should_render(&gpus)).then_some(problem)
 }
 
 /// Passes our signals on to QEMU, and returns its exit status as a shell would give it.

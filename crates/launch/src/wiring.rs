@@ -66,6 +66,11 @@ impl Wiring {
         let is_virtio = self.input == InputRoute::Virtio;
         [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket] =
             INPUT_DEVICES.map(|name| socket_if(is_virtio, &format!("{name}.sock")));
+        [
+            connections.keyboard_vfio_user,
+            connections.tablet_vfio_user,
+            connections.mouse_vfio_user,
+        ] = [None, None, None];
         connections.qmp_input = socket_if(!is_virtio, QMP_SOCKET);
         connections.qmp = socket_if(is_virtio && self.has_monitor, QMP_SOCKET);
 
@@ -74,6 +79,7 @@ impl Wiring {
             connections.agent_socket = Some(folder.join(AGENT_SOCKET));
             connections.agent_vfio_user = None;
             connections.sound_socket = socket_if(desktop.has_sound, SOUND_SOCKET);
+            connections.sound_vfio_user = None;
         }
         config.vm.general.control.get_or_insert_with(|| folder.join(CONTROL_SOCKET));
     }

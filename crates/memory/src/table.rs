@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rustix::fs::FileType;
 use vm_memory::{
     GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
 };
 
+use crate::file::check_memory_file;
 use crate::limits::MAX_MEMORY_REGIONS;
 use crate::region::map_region;
 
@@ -47,16 +46,4 @@ pub fn without_regions(memory: &Memory, range: RangeInclusive<u64>) -> io::Resul
         }
     }
     Ok(rest)
-}
-
-/// Checks that `file` has `length` bytes from `offset`. Touching a mapping past the end of its file
-/// would kill the process with SIGBUS.
-pub fn check_memory_file(file: impl AsFd, offset: u64, length: u64) -> io::Result<()> {
-    let status = rustix::fs::fstat(file)?;
-    if FileType::from_raw_mode(status.st_mode).is_file()
-        && offset.saturating_add(length) > status.st_size.cast_unsigned()
-    {
-        return Err(io::Error::other("a region of memory is longer than its file"));
-    }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use virtgpud_ipc::renderer::{BufferLayout, EglDevice, Target, VulkanChoice};
+use virtgpud_ipc::renderer::{ApiOptions, BufferLayout, EglDevice, Target};
 
 use crate::backend::{Listener, Started};
 use crate::error::{RenderError, Result};
@@ -18,7 +18,7 @@ pub fn egl_devices() -> Result<Vec<EglDevice>> {
     absent()
 }
 
-pub fn start(_: &Target, _: &VulkanChoice, _: Arc<dyn Listener>) -> Result<Started> {
+pub fn start(_: &Target, _: &ApiOptions, _: u64, _: Arc<dyn Listener>) -> Result<Started> {
     absent()
 }
 

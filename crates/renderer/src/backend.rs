@@ -31,6 +31,8 @@ pub struct Started {
     /// The OpenGL renderer's own name.
     pub name: String,
     pub vulkan: VulkanInfo,
+    /// Why guests get no ARB_buffer_storage, if they do not.
+    pub buffer_storage_problem: Option<String>,
     pub capsets: Vec<Capset>,
 }
 
@@ -52,6 +54,13 @@ pub trait Backend {
         resource: u32,
         blob: HostBlob,
     ) -> Result<Option<SharedMemory>>;
+    fn import_blob(
+        &mut self,
+        context: u32,
+        resource: u32,
+        memory: &SharedMemory,
+        buffer: Option<&Texture>,
+    ) -> Result<()>;
     fn destroy_resource(&mut self, resource: u32);
     /// Replaces the guest memory behind a resource. The backend holds the mapping for as long as it
     /// may touch that memory.

@@ -135,6 +135,6 @@ impl Ledger {
         let mut fields = str::from_utf8(&line[..length]).ok()?.split(' ').skip(1);
         let resident: i64 = fields.next()?.parse().ok()?;
         let shared: i64 = fields.next()?.parse().ok()?;
-        Some((resident - shared) * page_bytes())
+        Some((resident - shared) * page_bytes().cast_signed())
     }
 }

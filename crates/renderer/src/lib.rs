@@ -21,6 +21,8 @@ mod profile;
 mod readback;
 mod server;
 #[cfg(feature = "virgl")]
+mod trial_memory;
+#[cfg(feature = "virgl")]
 mod venus;
 #[cfg(feature = "virgl")]
 mod virgl;
@@ -64,9 +66,9 @@ fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>
     let cache = setup.cache.as_deref().map(Path::new);
     environment::prepare(&setup.target, cache)?;
     profile::starting(&setup.target, cache).enter_like(&setup.sandbox)?;
-    let Started { backend, name, vulkan, capsets } =
-        library::start(&setup.target, &setup.vulkan, events)?;
-    if let (Some(cause), VulkanChoice::Needed) = (&vulkan.problem, &setup.vulkan) {
+    let Started { backend, name, vulkan, buffer_storage_problem, capsets } =
+        library::start(&setup.target, &setup.apis, setup.max_memory, events)?;
+    if let (Some(cause), VulkanChoice::Needed) = (&vulkan.problem, &setup.apis.vulkan) {
         bail!("there is no Vulkan: {cause}");
     }
     setup.sandbox.narrow(&profile::serving(&setup.target))?;
@@ -74,6 +76,13 @@ fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>
         Target::Gpu(device) => ("gpu".into(), Some(device.id.clone())),
         Target::Software | Target::SoftwareEglDevice => ("software".into(), None),
     };
-    let info = RendererInfo { kind, name: Some(name), gpu, reason: setup.reason.clone(), vulkan };
+    let info = RendererInfo {
+        kind,
+        name: Some(name),
+        gpu,
+        reason: setup.reason.clone(),
+        vulkan,
+        buffer_storage_problem,
+    };
     Ok((backend, Capabilities { info, capsets }))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use virtgpud_host::probe::Question;
-use virtgpud_ipc::renderer::{BufferLayout, HostDevice, Target, Timeline, VulkanChoice};
+use virtgpud_ipc::renderer::{ApiOptions, BufferLayout, HostDevice, Target, Timeline};
 use virtgpud_sandbox::Mode;
 
 use crate::backend::{Listener, Started};
@@ -40,7 +40,8 @@ fn start(device: HostDevice, sandbox: Mode) -> Result<Started> {
     // A kernel that cannot confine it is not the driver's fault. The supervisor reports that.
     let mode = if sandbox.confines() { Mode::BestEffort } else { sandbox };
     profile::starting(&target, None).enter(mode).map_err(RenderError::failed)?;
-    library::start(&target, &VulkanChoice::Off(String::new()), Arc::new(NullListener))
+    let max_memory = 0;
+    library::start(&target, &ApiOptions::off(""), max_memory, Arc::new(NullListener))
 }
 
 struct NullListener;

@@ -130,6 +130,12 @@ impl Server {
                     return Ok(Outcome::Blob(memory));
                 }
             }
+            Request::ImportBlob { context, resource, memory, buffer } => {
+                self.backend.import_blob(context, resource, &memory, buffer.as_ref())?;
+                // The blob's memory is shared, so none of its cost shows in this process.
+                self.ledger.created(resource, 0);
+                self.ledger.attached(context, resource);
+            }
             Request::DestroyResource { resource } => {
                 self.backend.destroy_resource(resource);
                 self.ledger.destroyed(resource);

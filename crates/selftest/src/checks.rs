@@ -20,8 +20,8 @@ use crate::limits::SELFTEST_DEADLINE;
 use crate::picture::{compare, pattern, texel};
 use crate::report::{Check, Outcome};
 use crate::scene::{self, Scene};
-use crate::vulkan;
 use crate::window::Window;
+use crate::{Attachment, buffers, vulkan};
 
 /// The size of the pictures whose every pixel is checked.
 const SMALL: Size = Size::new(256, 256);
@@ -40,22 +40,37 @@ enum Kind {
     Readback,
     DmaBuf,
     Vulkan,
+    Buffers,
     Rate(Size),
     Restart,
 }
 
-/// The checks in the order in which they run, with their names in the report.
-const CHECKS: [(&str, Kind); 9] = [
-    ("2d", Kind::TwoD),
-    ("opengl", Kind::OpenGl),
-    ("fences", Kind::Fences),
-    ("readback", Kind::Readback),
-    ("dma-buf", Kind::DmaBuf),
-    ("vulkan", Kind::Vulkan),
-    ("restart", Kind::Restart),
-    ("1080p", Kind::Rate(Size::new(1920, 1080))),
-    ("4k", Kind::Rate(Size::new(3840, 2160))),
-];
+/// The checks for a backend that is attached so, in the order in which they run, with their names in the report.
+fn checks_for(attachment: Attachment) -> Vec<(&'static str, Kind)> {
+    match attachment {
+        Attachment::VhostUser => vec![
+            ("2d", Kind::TwoD),
+            ("opengl", Kind::OpenGl),
+            ("fences", Kind::Fences),
+            ("readback", Kind::Readback),
+            ("dma-buf", Kind::DmaBuf),
+            ("vulkan", Kind::Vulkan),
+            ("restart", Kind::Restart),
+            ("1080p", Kind::Rate(Size::new(1920, 1080))),
+            ("4k", Kind::Rate(Size::new(3840, 2160))),
+        ],
+        Attachment::VhostUserWithVulkan => vec![("buffers", Kind::Buffers)],
+        Attachment::VfioUser => {
+            vec![("vfio-vulkan", Kind::Vulkan), ("vfio-buffers", Kind::Buffers)]
+        }
+    }
+}
+
+/// The results of the checks for `attachment`, if none of them can run.
+pub fn all_with(attachment: Attachment, outcome: Outcome, detail: &str) -> Vec<Check> {
+    let checks = checks_for(attachment).into_iter();
+    checks.map(|(name, _)| Check::new(name, outcome, detail.to_owned())).collect()
+}
 
 /// What a check has found, if it has not failed.
 enum Finding {
@@ -72,7 +87,8 @@ fn works(detail: &str) -> Result<Finding> {
 pub struct Subject<'a> {
     pub backend: &'a Backend,
     /// The GPU that the backend renders on, or `None` for software.
-    pub gpu: Option<HostDevice>,
+    pub gpu: Option<&'a HostDevice>,
+    pub attachment: Attachment,
 }
 
 impl Subject<'_> {
@@ -81,7 +97,7 @@ impl Subject<'_> {
         let mut checks = Vec::new();
         let mut guest = None;
         let mut hung_check = None;
-        for (name, kind) in CHECKS {
+        for (name, kind) in checks_for(self.attachment) {
             let began = Instant::now();
             let finding = match hung_check {
                 Some(other) => Ok(Finding::Skipped(format!("the check {other} has hung"))),
@@ -110,7 +126,10 @@ impl Subject<'_> {
     async fn check(&self, kind: Kind, kept: &mut Option<Guest>) -> Result<Finding> {
         let mut guest = match kept.take() {
             Some(guest) => guest,
-            None => Guest::connect(&self.backend.gpu_socket())?,
+            None if self.attachment == Attachment::VfioUser => {
+                Guest::connect_vfio_user(&self.backend.gpu_socket())?
+            }
+            None => Guest::connect_vhost_user(&self.backend.gpu_socket())?,
         };
         let finding = match kind {
             Kind::TwoD => self.two_d(&mut guest).await,
@@ -119,6 +138,7 @@ impl Subject<'_> {
             Kind::Readback => self.readback(&mut guest).await,
             Kind::DmaBuf => self.dmabuf(&mut guest),
             Kind::Vulkan => self.vulkan(&mut guest).await,
+            Kind::Buffers => self.buffers(&mut guest),
             Kind::Restart => self.restart(&mut guest).await,
             Kind::Rate(size) => rate(&mut guest, size),
         }?;
@@ -167,7 +187,7 @@ impl Subject<'_> {
     }
 
     fn dmabuf(&self, guest: &mut Guest) -> Result<Finding> {
-        let Some(gpu) = &self.gpu else {
+        let Some(gpu) = self.gpu else {
             return Ok(Finding::Skipped("the CPU has no dma-bufs".into()));
         };
         let mut scene = Scene::new(guest, scene::TEXTURE)?;
@@ -185,7 +205,9 @@ impl Subject<'_> {
 
     /// Whether a second backend, without the sandbox, finds a Vulkan device.
     async fn has_vulkan_unconfined(&self) -> bool {
-        let Ok(backend) = super::start(self.gpu.as_ref(), Mode::Off).await else { return false };
+        let Ok(backend) = super::start(self.gpu, self.attachment, Mode::Off).await else {
+            return false;
+        };
         let has_vulkan = backend.status.renderer.vulkan.device.is_some();
         backend.stop().await;
         has_vulkan
@@ -198,7 +220,9 @@ impl Subject<'_> {
                 Some(VulkanProblem::NoDriver) if self.has_vulkan_unconfined().await => {
                     bail!("the Vulkan driver works only outside the sandbox")
                 }
-                Some(VulkanProblem::NoDriver | VulkanProblem::Unsupported) => {
+                Some(
+                    VulkanProblem::NoDriver | VulkanProblem::NoImport | VulkanProblem::Unsupported,
+                ) => {
                     return Ok(Finding::Skipped(problem.clone()));
                 }
                 _ => bail!("{problem}"),
@@ -215,6 +239,14 @@ impl Subject<'_> {
         check(self.screenshot().await?).context("on the screen")?;
         let device = found.device.as_deref().unwrap_or_default();
         works(&format!("{device} fills memory that the guest maps and shows"))
+    }
+
+    fn buffers(&self, guest: &mut Guest) -> Result<Finding> {
+        if let Some(problem) = &self.backend.status.renderer.buffer_storage_problem {
+            return Ok(Finding::Skipped(problem.clone()));
+        }
+        buffers::copy(guest)?;
+        works("OpenGL copies between buffers that stay mapped in the guest")
     }
 
     async fn restart(&self, guest: &mut Guest) -> Result<Finding> {

@@ -1,6 +1,7 @@
 //! `virtgpud selftest`: the real backend on each GPU and on software, with this process as its VMM
 //! and its guest.
 
+mod buffers;
 mod checks;
 mod guest;
 mod limits;
@@ -20,12 +21,22 @@ use virtgpud_launch::{Backend, BackendOptions, GpuDevice, Wiring};
 use virtgpud_sandbox::Mode;
 use virtgpud_screen::limits::MAX_REFRESH_RATE;
 
-use self::checks::Subject;
+use self::checks::{Subject, all_with};
 pub use self::report::Report;
 use self::report::{Check, Outcome, Renderer};
 
 /// The name of the first check, which is that the backend starts at all.
 const START: &str = "start";
+
+/// The ways in which the backend is attached. A renderer gets a backend of its own for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attachment {
+    /// As by QEMU's generic device.
+    VhostUser,
+    /// The same with `--vulkan`, which gives that device buffer storage.
+    VhostUserWithVulkan,
+    VfioUser,
+}
 
 /// Tests each GPU and then the software renderer. `on_progress` gets each result as soon as it is known.
 pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
@@ -34,7 +45,7 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     for gpu in &gpus {
         let mut renderer = Renderer::new(&gpu.id, gpu.driver.clone());
         match (gpu.open(), gpu.should_render(&gpus)) {
-            (Ok((device, _)), true) => test(&mut renderer, Some(device), sandbox).await,
+            (Ok((device, _)), true) => test(&mut renderer, Some(&device), sandbox).await,
             (Err(problem), true) => {
                 renderer.checks.push(Check::new(START, Outcome::Failed, problem.to_string()))
             }
@@ -60,7 +71,11 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     Report::new(renderers)
 }
 
-async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backend> {
+async fn start(
+    gpu: Option<&HostDevice>,
+    attachment: Attachment,
+    sandbox: Mode,
+) -> anyhow::Result<Backend> {
     let mut config = Config::default();
     match gpu {
         Some(gpu) => config.vm.rendering.gpu = Some(gpu.id.clone()),
@@ -70,13 +85,15 @@ async fn start(gpu: Option<&HostDevice>, sandbox: Mode) -> anyhow::Result<Backen
     config.vm.general.unlisted = true;
     config.vm.display.refresh_rate = UpTo(MAX_REFRESH_RATE);
     config.vm.display.dmabuf = true;
-    let wiring = Wiring::plain(GpuDevice::Generic);
-    Backend::start(config, wiring, BackendOptions::default()).await
+    config.vm.rendering.vulkan = attachment == Attachment::VhostUserWithVulkan;
+    let device =
+        if attachment == Attachment::VfioUser { GpuDevice::VfioUser } else { GpuDevice::Generic };
+    Backend::start(config, Wiring::plain(device), BackendOptions::default()).await
 }
 
 /// Runs every check on `gpu`, or with `None` on software, and notes the results in `renderer`.
-async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
-    let backend = match start(gpu.as_ref(), sandbox).await {
+async fn test(renderer: &mut Renderer, gpu: Option<&HostDevice>, sandbox: Mode) {
+    let backend = match start(gpu, Attachment::VhostUser, sandbox).await {
         Ok(backend) => backend,
         Err(error) => {
             return renderer.checks.push(Check::new(START, Outcome::Failed, format!("{error:#}")));
@@ -90,9 +107,34 @@ async fn test(renderer: &mut Renderer, gpu: Option<HostDevice>, sandbox: Mode) {
         confinement += &format!("; it does not confine {gap}");
     }
     renderer.checks.push(Check::new(START, Outcome::Passed, confinement));
-    renderer.checks.extend(Subject { backend: &backend, gpu }.check_all().await);
-    let log = backend.stop_for_log().await;
-    if renderer.has_failed() {
-        renderer.log = log;
+    check_backend(renderer, backend, gpu, Attachment::VhostUser).await;
+
+    for attachment in [Attachment::VhostUserWithVulkan, Attachment::VfioUser] {
+        if attachment == Attachment::VhostUserWithVulkan && renderer.vulkan.is_none() {
+            let reason = "over vhost-user, buffer storage comes only with Vulkan";
+            renderer.checks.extend(all_with(attachment, Outcome::Skipped, reason));
+            continue;
+        }
+        match start(gpu, attachment, sandbox).await {
+            Ok(backend) => check_backend(renderer, backend, gpu, attachment).await,
+            Err(error) => {
+                renderer.checks.extend(all_with(attachment, Outcome::Failed, &format!("{error:#}")))
+            }
+        }
     }
+}
+
+/// Runs a backend's checks and stops it. Its log is kept if one of them fails.
+async fn check_backend(
+    renderer: &mut Renderer,
+    backend: Backend,
+    gpu: Option<&HostDevice>,
+    attachment: Attachment,
+) {
+    let checks = Subject { backend: &backend, gpu, attachment }.check_all().await;
+    let log = backend.stop_for_log().await;
+    if checks.iter().any(|check| check.outcome == Outcome::Failed) {
+        renderer.log += &log;
+    }
+    renderer.checks.extend(checks);
 }

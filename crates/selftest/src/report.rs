@@ -109,7 +109,7 @@ impl fmt::Display for Renderer {
                 Outcome::Failed => "FAIL",
                 Outcome::Skipped => "skip",
             };
-            writeln!(out, "  {mark}  {name:9} {detail}")?;
+            writeln!(out, "  {mark}  {name:12} {detail}")?;
         }
         for line in self.log.lines() {
             writeln!(out, "  log   {line}")?;

@@ -11,7 +11,7 @@ use virtgpud_memory::Mapping;
 use virtgpud_screen::{Image, Size};
 use virtgpud_test_vmm::command;
 
-use crate::guest::Guest;
+use crate::guest::{BlobFile, Guest};
 use crate::picture::texel;
 
 /// The size of the picture.
@@ -20,6 +20,8 @@ pub const SIZE: Size = Size::new(256, 256);
 pub const STRIDE: u32 = SIZE.width * 4;
 const BYTES: u32 = STRIDE * SIZE.height;
 const BAND_ROWS: u32 = 32;
+/// Room for the replies, in whole pages on any host.
+const REPLY_BLOB_BYTES: u32 = 64 << 10;
 
 // Venus's numbers for Vulkan's commands.
 const QUEUE_SUBMIT: u32 = 18;
@@ -73,24 +75,33 @@ pub fn draw(guest: &mut Guest) -> Result<(u32, Image)> {
     let [context, reply_blob, blob] = [(); 3].map(|()| guest.new_id());
     guest.run([
         command::create_vulkan_context(context),
-        command::host_blob(context, reply_blob, REPLY_BYTES.into()),
+        command::host_blob(context, reply_blob, REPLY_BLOB_BYTES.into()),
     ])?;
-    let replies = guest.map(reply_blob)?;
+    let replies = guest.map(reply_blob, REPLY_BLOB_BYTES)?.map()?;
     let mut device = Device::find(GuestContext { guest, id: context, reply_blob, replies })?;
-    device.open(BYTES)?;
-    device.context.guest.run([command::export_blob(
-        context,
-        blob,
-        MEMORY_ID.into(),
-        BYTES.into(),
-    )])?;
-    let memory = device.context.guest.map(blob)?;
+    device.open()?;
+    let memory = allocate(&mut device, blob)?.map()?;
 
     create_buffer(&mut device)?;
     record_commands(&mut device)?;
     submit_commands(&mut device)?;
     device.context.guest.run([command::submit(context, &[]).on_ring(QUEUE_RING, 1)])?;
     Ok((blob, Image { size: SIZE, pixels: read_words(&memory, BYTES) }))
+}
+
+/// Allocates [`MEMORY`] as the mapped resource `blob`, in the order that the VMM needs.
+fn allocate(device: &mut Device<GuestContext>, blob: u32) -> Result<BlobFile> {
+    let context = device.context.id;
+    if device.context.guest.imports_memory() {
+        device.context.guest.run([command::host_blob(context, blob, BYTES.into())])?;
+        let memory = device.context.guest.map(blob, BYTES)?;
+        device.allocate(BYTES, Some(blob))?;
+        return Ok(memory);
+    }
+    device.allocate(BYTES, None)?;
+    let export = command::named_host_blob(context, blob, MEMORY_ID.into(), BYTES.into());
+    device.context.guest.run([export])?;
+    device.context.guest.map(blob, BYTES)
 }
 
 /// Creates [`BUFFER`], which covers the whole of the mapped memory.

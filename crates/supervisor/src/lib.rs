@@ -99,7 +99,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         let setup = virtgpud_ipc::renderer::Setup {
             target,
             reason: renderer.reason.clone(),
-            vulkan: renderer.vulkan.clone(),
+            apis: renderer.apis.clone(),
             cache: cache.map(PathBuf::into_os_string),
             max_memory: options.max_memory,
             sandbox: sandbox.clone(),

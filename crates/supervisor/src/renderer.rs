@@ -134,8 +134,8 @@ impl<'a> Renderers<'a> {
         self.lease = lease;
         self.has_lost_gpu = false;
         // A screen without Vulkan is better than none.
-        if self.setup.vulkan == VulkanChoice::Needed {
-            self.setup.vulkan = VulkanChoice::IfAvailable;
+        if self.setup.apis.vulkan == VulkanChoice::Needed {
+            self.setup.apis.vulkan = VulkanChoice::IfAvailable;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use virtgpud_ipc::device::VmmSocket;
+use virtgpud_ipc::device::{DeviceSocket, VmmSocket};
 use virtgpud_ipc::{console, device};
 use virtgpud_net::{Address, SocketMode};
 
@@ -22,14 +22,14 @@ pub struct Settings {
 pub struct Addresses {
     pub vmm: VmmSocket<PathBuf>,
     /// The sockets of the keyboard, the tablet and the mouse.
-    pub inputs: [Option<PathBuf>; 3],
+    pub inputs: [Option<DeviceSocket<PathBuf>>; 3],
     /// Where QEMU connects its monitor.
     pub qmp: Option<PathBuf>,
     /// Where QEMU connects the agent's port.
     pub agent: Option<PathBuf>,
     /// Where we serve the agent's port ourselves, over vfio-user.
     pub agent_port: Option<PathBuf>,
-    pub sound: Option<PathBuf>,
+    pub sound: Option<DeviceSocket<PathBuf>>,
     /// The first head's VNC address, from which those of the others follow.
     pub vnc: Option<Address>,
     pub web: Option<Address>,

@@ -12,7 +12,7 @@ use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sys::readiness_of;
 use virtgpud_control::list::NameError;
 use virtgpud_ipc::console;
-use virtgpud_ipc::device::VmmSocket;
+use virtgpud_ipc::device::{DeviceSocket, VmmSocket};
 use virtgpud_net::{Address, BoundSocket, SocketFiles};
 
 use crate::settings::Addresses;
@@ -20,10 +20,10 @@ use crate::settings::Addresses;
 /// A backend's listening sockets, before they are handed to its children.
 pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
-    pub inputs: [Option<Fd>; 3],
+    pub inputs: [Option<DeviceSocket<Fd>>; 3],
     pub qmp: Option<Fd>,
     pub agent_port: Option<Fd>,
-    pub sound: Option<Fd>,
+    pub sound: Option<DeviceSocket<Fd>>,
     pub console: console::Sockets,
     vmm_path: Option<PathBuf>,
 }
@@ -34,11 +34,15 @@ impl Sockets {
         let mut bind_unix = |path: Option<PathBuf>| {
             path.map(|path| files.bind(&path).map(|listener| Fd(listener.into()))).transpose()
         };
-        let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_unix);
-        let inputs = [keyboard?, tablet?, mouse?];
         let qmp = bind_unix(addresses.qmp)?;
         let agent_port = bind_unix(addresses.agent_port)?;
-        let sound = bind_unix(addresses.sound)?;
+        let mut bind_device = |socket: Option<DeviceSocket<PathBuf>>| {
+            let Some(DeviceSocket { protocol, listener: path }) = socket else { return Ok(None) };
+            anyhow::Ok(Some(DeviceSocket { protocol, listener: Fd(files.bind(&path)?.into()) }))
+        };
+        let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_device);
+        let inputs = [keyboard?, tablet?, mouse?];
+        let sound = bind_device(addresses.sound)?;
         let vnc = match &addresses.vnc {
             Some(first) => bind_heads(first, heads, files)?,
             None => Vec::new(),
@@ -71,7 +75,7 @@ impl Sockets {
         let (VmmSocket::VhostUser(gpu) | VmmSocket::VfioUser(gpu) | VmmSocket::Connected(gpu)) =
             &self.vmm;
         // QEMU waits for each device in turn, and the GPU need not be the first.
-        let others = self.inputs.iter().chain([&self.sound]).flatten();
+        let others = self.inputs.iter().chain([&self.sound]).flatten().map(|it| &it.listener);
         let mut sockets = Vec::new();
         for Fd(socket) in others.chain([gpu]) {
             sockets.push(readiness_of(Arc::new(socket.try_clone()?), Interest::READABLE)?);

@@ -194,11 +194,11 @@ pub fn guest_blob(resource: u32, size: u64, entries: &[(u64, u32)]) -> Command {
 
 /// Creates a mappable blob of new, plain memory in a Vulkan context.
 pub fn host_blob(context: u32, resource: u32, size: u64) -> Command {
-    export_blob(context, resource, 0, size)
+    named_host_blob(context, resource, 0, size)
 }
 
-/// Creates a mappable blob from the memory that a Vulkan context has allocated as `blob_id`.
-pub fn export_blob(context: u32, resource: u32, blob_id: u64, size: u64) -> Command {
+/// Creates a mappable blob of what its context knows as `blob_id`: Vulkan's memory, or an OpenGL buffer.
+pub fn named_host_blob(context: u32, resource: u32, blob_id: u64, size: u64) -> Command {
     let entry_count = 0;
     let fields = [resource, BLOB_MEM_HOST3D, BLOB_FLAG_USE_MAPPABLE, entry_count];
     Command::new(CMD_RESOURCE_CREATE_BLOB, &[&fields, &wide(blob_id), &wide(size)])

@@ -126,6 +126,7 @@ impl PciVm {
         fn start = try_start(self: &mut Self);
         fn set_up = try_set_up(self: &mut Self);
         fn add_ring = try_add_ring(self: &mut Self, index: u16, vector: u16) -> Ring;
+        fn send = try_send(self: &mut Self, command: Command);
         fn ask = try_ask(self: &mut Self, command: Command) -> Vec<u32>;
     }
 

@@ -1,8 +1,10 @@
 //! A VMM that speaks vfio-user, and the virtio-pci part of a guest's driver.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use vfio_user::Client;
@@ -25,6 +27,8 @@ pub const NOTIFY: u32 = 2;
 pub const DEVICE: u32 = 4;
 /// The capability of the type `VIRTIO_PCI_CAP_PCI_CFG`: a window from the configuration space into a BAR.
 pub const WINDOW: u32 = 5;
+/// The structure of the type `VIRTIO_PCI_CAP_SHARED_MEMORY_CFG`: a GPU's host-visible memory.
+pub const SHARED_MEMORY: u32 = 8;
 /// Short for [`common_cfg::DEVICE_STATUS`].
 pub const STATUS: u64 = DEVICE_STATUS;
 
@@ -106,6 +110,15 @@ impl PciVm {
         }
     }
 
+    /// Returns the file that the VMM is to map as the shared memory, and the offset of that memory in it.
+    pub fn try_shared_memory(&self) -> Result<(Arc<File>, u64)> {
+        let (bar, start) = self.locate(SHARED_MEMORY)?;
+        match self.client.region(bar).and_then(|region| region.file_offset.as_ref()) {
+            Some(place) => Ok((place.arc().clone(), place.start() + start)),
+            None => Err(Error::Protocol("the shared memory comes without a file".into())),
+        }
+    }
+
     /// Writes to a field of a structure.
     pub fn try_write(&mut self, structure: u32, offset: u64, bytes: &[u8]) -> Result<()> {
         let (bar, start) = self.locate(structure)?;
@@ -172,10 +185,15 @@ impl PciVm {
         Ok(self.client.set_irqs(VFIO_PCI_MSIX_IRQ_INDEX, flags, vector.into(), 1, &[eventfd])?)
     }
 
-    /// Sends a command on queue 0, and returns the words of its reply.
-    pub fn try_ask(&mut self, command: Command) -> Result<Vec<u32>> {
+    /// Puts a command on queue 0, and tells the device.
+    pub fn try_send(&mut self, command: Command) -> Result<()> {
         self.ring.try_offer(&self.ram, &bytes_of(&command.0), usize::MAX, REPLY_ROOM)?;
-        self.try_write(NOTIFY, 0, &0u16.to_le_bytes())?;
+        self.try_write(NOTIFY, 0, &0u16.to_le_bytes())
+    }
+
+    /// Sends a command on queue 0, and returns the words of the next reply.
+    pub fn try_ask(&mut self, command: Command) -> Result<Vec<u32>> {
+        self.try_send(command)?;
         Ok(words_of(&self.ring.try_take(&self.ram)?))
     }
 }

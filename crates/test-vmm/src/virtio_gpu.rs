@@ -31,6 +31,7 @@ pub const CMD_MOVE_CURSOR: u32 = 0x301;
 pub const RESP_OK_NODATA: u32 = 0x1100;
 pub const RESP_OK_DISPLAY_INFO: u32 = 0x1101;
 pub const RESP_OK_EDID: u32 = 0x1104;
+pub const RESP_OK_MAP_INFO: u32 = 0x1106;
 
 pub const RESP_ERR_UNSPEC: u32 = 0x1200;
 pub const RESP_ERR_OUT_OF_MEMORY: u32 = 0x1201;

@@ -1,4 +1,4 @@
-//! Steering virglrenderer's calls to EGL.
+//! Steering virglrenderer's calls to EGL and OpenGL.
 //!
 //! virglrenderer makes each such call through a function pointer of libepoxy's, named `epoxy_` and the
 //! function's name. By changing one of those pointers, we get a behaviour that virglrenderer has no
@@ -52,7 +52,7 @@ fn is_shared_library() -> bool {
 pub unsafe fn use_device(device: Handle) -> Result<(), LoadError> {
     DEVICE.store(device, SeqCst);
     // SAFETY: the types agree, and the caller says that virglrenderer has not started.
-    unsafe { replace(c"epoxy_eglGetProcAddress", get_proc_address as *mut c_void) }
+    unsafe { replace(c"epoxy_eglGetProcAddress", get_proc_address as *mut c_void) }.map(drop)
 }
 
 /// Makes each OpenGL context finish its work before another takes over.
@@ -71,21 +71,23 @@ pub unsafe fn finish_at_context_switches() -> Result<(), LoadError> {
             finish: function(c"glFinish")?,
             make_current: function(c"eglMakeCurrent")?,
         });
-        replace(c"epoxy_eglMakeCurrent", finish_and_make_current as *mut c_void)
+        replace(c"epoxy_eglMakeCurrent", finish_and_make_current as *mut c_void).map(drop)
     }
 }
 
-/// Points libepoxy's function pointer `symbol` at `replacement`.
+/// Points libepoxy's function pointer `symbol` at `replacement`, and returns what it pointed at.
 ///
 /// # Safety
 ///
-/// `replacement` must have that function's type, and no thread may be using libepoxy.
-unsafe fn replace(symbol: &CStr, replacement: *mut c_void) -> Result<(), LoadError> {
+/// `replacement` must have that function's type, and no other thread may be using that pointer.
+pub(crate) unsafe fn replace(
+    symbol: &CStr,
+    replacement: *mut c_void,
+) -> Result<*mut c_void, LoadError> {
     // SAFETY: the symbol is a variable that holds a pointer, and no other thread uses it.
     let pointer =
         unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()).cast::<*mut c_void>().as_mut() };
-    *pointer.ok_or(LoadError::NoEpoxy)? = replacement;
-    Ok(())
+    Ok(std::mem::replace(pointer.ok_or(LoadError::NoEpoxy)?, replacement))
 }
 
 /// Stands in for `eglGetProcAddress`, by which virglrenderer finds the function that opens a display.

@@ -14,4 +14,8 @@ pub mod egl;
 pub mod epoxy;
 #[cfg(feature = "virgl")]
 pub mod export;
+#[cfg(feature = "virgl")]
+pub mod pinned;
 pub mod render_server;
+#[cfg(feature = "virgl")]
+pub mod slice;

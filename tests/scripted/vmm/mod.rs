@@ -9,6 +9,6 @@ mod window;
 
 pub use driver::Vm;
 pub use virtgpud_test_vmm::{
-    Flavour, Frontend, RAM_BYTES, Ring, bytes_of, command, pci, wide, words_of,
+    Flavour, Frontend, RAM_BYTES, Ring, bytes_of, command, pci, virtio_gpu, wide, words_of,
 };
 pub use window::Window;

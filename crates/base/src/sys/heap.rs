@@ -21,7 +21,7 @@ pub fn keep_no_large_blocks() {
 }
 
 /// The size of a page of memory. rustix would read this from a file that the sandbox hides.
-pub fn page_bytes() -> i64 {
+pub fn page_bytes() -> u64 {
     // SAFETY: sysconf has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.cast_unsigned()
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use virtgpud_fuzzing::Choices;
 use virtgpud_test_vmm::command::{self, Command, FORMATS};
+use virtgpud_test_vmm::virgl::describe_blob_buffer;
 use virtgpud_test_vmm::virtio_gpu::*;
 use virtgpud_test_vmm::wide;
 use vm_memory::GuestMemoryMmap;
@@ -68,7 +69,7 @@ fn check_command(rig: &Rig, queue: usize, request: &Command) {
     let reply = rig.ask(queue, request);
     rig.settle();
     match reply.code {
-        RESP_OK_NODATA..=RESP_OK_EDID => assert!(rig.gpu.stats().memory_bytes <= MAX_MEMORY),
+        RESP_OK_NODATA..=RESP_OK_MAP_INFO => assert!(rig.gpu.stats().memory_bytes <= MAX_MEMORY),
         RESP_ERR_UNSPEC..=RESP_ERR_INVALID_PARAMETER => {
             assert_eq!(usage(), before, "after the refusal of {request:x?}")
         }
@@ -96,7 +97,7 @@ fn control_command(choose: &mut Choices) -> Command {
     let format = choose.pick(&FORMATS).0;
     let start = REGION_BYTES + choose.pick(&[0, 1, REGION_BYTES - 100]);
     let entries = [(start, 5000), (start + 5000, choose.pick(&[70_000, 11_384]))];
-    let command = match choose.below(20) {
+    let command = match choose.below(24) {
         0 | 1 => command::create_2d(resource, format, width, height),
         2 => command::set_scanout(target, resource, rect),
         3 => command::flush(resource, rect),
@@ -116,6 +117,9 @@ fn control_command(choose: &mut Choices) -> Command {
         // A stream's first word tells the stand-in for the renderer how to go wrong.
         12 => command::submit(target, &[choose.below(8)]),
         13..17 => Command::new(choose.pick(&SHORT_COMMANDS), &[&[resource, 0]]),
+        17 => command::submit(target, &describe_blob_buffer(resource, width)),
+        18 => command::named_host_blob(target, resource, resource.into(), 8192),
+        19 | 20 => command::map_blob(resource, 4096 * u64::from(choose.below(5))),
         // Any 2D or 3D command, with any body.
         _ => {
             let kind = choose.pick(&[CMD_GET_DISPLAY_INFO, CMD_CTX_CREATE]) + choose.below(14);

@@ -1,21 +1,29 @@
-//! Host-visible memory: a range of the guest's address space, into which the VMM maps host blobs.
+//! Host-visible memory: a range of the guest's address space, in which the guest sees host blobs.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
 use virtgpud_ipc::renderer::SharedMemory;
 
 use super::error::{Error, Result};
-use crate::limits::{MAX_BLOB_MAPPINGS, PAGE_BYTES};
+use crate::limits::{APERTURE_BYTES, PAGE_BYTES};
 
 /// Says whether the VMM has made a mapping. The device is woken when it does.
 pub type Answer = mpsc::Receiver<bool>;
 
-/// The transport's side. Requests are carried out in order, and no call waits for that.
+/// The VMM's side. Requests are carried out in order, and no call waits for that.
 pub trait Aperture: Send + Sync {
     fn size(&self) -> u64;
+    /// How many blobs can be mapped at once.
+    fn max_mappings(&self) -> usize;
     fn map(&self, offset: u64, memory: SharedMemory) -> Answer;
     fn unmap(&self, offset: u64, length: u64);
+}
+
+/// The size of a PCI BAR for blobs of this many `bytes` together, which must be a power of two.
+pub fn bar_bytes(bytes: u64) -> u64 {
+    bytes.clamp(*APERTURE_BYTES.start(), *APERTURE_BYTES.end()).next_power_of_two()
 }
 
 /// What is mapped where. VMMs drop every mapping at a reset by themselves.
@@ -46,7 +54,7 @@ impl Mappings {
                 "the place is taken, unaligned or outside the host-visible memory",
             ));
         }
-        if self.offsets.len() >= MAX_BLOB_MAPPINGS {
+        if self.offsets.len() >= aperture.max_mappings() {
             return Err(Error::OutOfMemory("too many blobs are mapped"));
         }
         self.offsets.insert(resource, offset);
@@ -54,17 +62,17 @@ impl Mappings {
         Ok(aperture.map(offset, memory))
     }
 
-    /// Asks the VMM to unmap a blob. Returns whether it was mapped.
-    pub fn unmap(&mut self, resource: u32) -> bool {
-        let Some((start, end)) = self.forget(resource) else { return false };
-        let Some(aperture) = &self.aperture else { return false };
-        aperture.unmap(start, end - start);
-        true
+    /// Asks the VMM to unmap a blob. Returns where it was, if it was mapped.
+    pub fn unmap(&mut self, resource: u32) -> Option<Range<u64>> {
+        let range = self.forget(resource)?;
+        self.aperture.as_ref()?.unmap(range.start, range.end - range.start);
+        Some(range)
     }
 
     /// Drops our record without telling the VMM, and returns the range.
-    pub fn forget(&mut self, resource: u32) -> Option<(u64, u64)> {
-        self.ranges.remove_entry(&self.offsets.remove(&resource)?)
+    pub fn forget(&mut self, resource: u32) -> Option<Range<u64>> {
+        let (start, end) = self.ranges.remove_entry(&self.offsets.remove(&resource)?)?;
+        Some(start..end)
     }
 
     pub fn clear(&mut self) {

@@ -3,7 +3,7 @@
 //! The first renderer sends the table before it has seen a byte from the guest, and the table is
 //! checked all the same. A later renderer can change only the bytes that the guest's driver reads.
 
-use virtgpud_ipc::renderer::{Capset, CapsetNeeds};
+use virtgpud_ipc::renderer::{BlobMemory, Capset, CapsetNeeds};
 
 use super::spec::{CAPSET_VIRGL, CAPSET_VIRGL2, HEADER_BYTES};
 use crate::limits::MAX_REPLY_BYTES;
@@ -27,7 +27,7 @@ pub enum CapsetError {
 /// A checked table of capsets. The default is that of a 2D device, which has none.
 #[derive(Default)]
 pub struct Capsets {
-    /// Those that need host blobs come last, so that hiding them changes no other's index.
+    /// Those that need an aperture come last, so that hiding them changes no other's index.
     table: Vec<Capset>,
 }
 
@@ -36,6 +36,8 @@ pub struct Capsets {
 pub struct CapsetCounts {
     pub with_aperture: u32,
     pub without_aperture: u32,
+    /// How many of them have host blobs.
+    pub with_host_blobs: u32,
 }
 
 impl Capsets {
@@ -57,7 +59,7 @@ impl Capsets {
         if !table.iter().any(is_virgl) {
             return Err(CapsetError::NoVirgl);
         }
-        table.sort_by_key(|capset| capset.needs.host_blobs);
+        table.sort_by_key(|capset| capset.needs.needs_aperture());
         Ok(Self { table })
     }
 
@@ -73,7 +75,7 @@ impl Capsets {
 
     /// The capsets that the guest may see, in the order of their indexes.
     pub fn offered(&self, has_aperture: bool) -> impl Iterator<Item = &Capset> {
-        self.table.iter().filter(move |capset| has_aperture || !capset.needs.host_blobs)
+        self.table.iter().filter(move |capset| has_aperture || !capset.needs.needs_aperture())
     }
 
     /// The offered capset that CTX_CREATE means by `id`. A driver that gives 0 means virgl.
@@ -86,7 +88,9 @@ impl Capsets {
     }
 
     pub fn counts(&self) -> CapsetCounts {
+        let with_host_blobs = self.table.iter().filter(|capset| capset.needs.host_blobs.is_some());
         CapsetCounts {
+            with_host_blobs: with_host_blobs.count() as u32,
             with_aperture: self.offered(true).count() as u32,
             without_aperture: self.offered(false).count() as u32,
         }
@@ -102,11 +106,15 @@ fn has_valid_contents(capset: &Capset) -> bool {
     !capset.versions.is_empty() && capset.versions.iter().all(fits_reply)
 }
 
-/// A table must not switch off the checks of virgl's streams. Those checks forbid blobs, and only
-/// the global timeline has a watchdog that notices a stream that hangs the GPU.
+/// A table must not switch off the checks of virgl's streams. Those checks leave no blob to export, and
+/// only the global timeline has a watchdog that notices a stream that hangs the GPU.
 fn has_valid_needs(capset: &Capset) -> bool {
     let CapsetNeeds { virgl_streams, host_blobs, ring_fences, .. } = capset.needs;
-    if virgl_streams { !host_blobs && !ring_fences } else { !is_virgl(capset) }
+    if virgl_streams {
+        host_blobs != Some(BlobMemory::Exported) && !ring_fences
+    } else {
+        !is_virgl(capset)
+    }
 }
 
 #[cfg(test)]
@@ -115,13 +123,13 @@ mod tests {
 
     const STREAMS: CapsetNeeds = CapsetNeeds {
         virgl_streams: true,
-        host_blobs: false,
+        host_blobs: Some(BlobMemory::Imported),
         ring_fences: false,
         own_process: false,
     };
     const BLOBS: CapsetNeeds = CapsetNeeds {
         virgl_streams: false,
-        host_blobs: true,
+        host_blobs: Some(BlobMemory::Exported),
         ring_fences: true,
         own_process: true,
     };
@@ -135,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_capset_with_host_blobs_comes_last_and_only_with_an_aperture() {
+    fn a_capset_that_needs_an_aperture_comes_last_and_only_with_one() {
         let table = vec![capset(6, BLOBS), capset(1, STREAMS), capset(2, STREAMS)];
         let capsets = Capsets::new(table).unwrap();
         assert_eq!(offered_ids(&capsets, false), [1, 2]);
@@ -162,7 +170,7 @@ mod tests {
         }
         for needs in [
             CapsetNeeds::default(),
-            CapsetNeeds { host_blobs: true, ..STREAMS },
+            CapsetNeeds { host_blobs: Some(BlobMemory::Exported), ..STREAMS },
             CapsetNeeds { ring_fences: true, ..STREAMS },
         ] {
             assert_eq!(fault(capset(2, needs)), Some(CapsetError::Needs(2)));

@@ -1,16 +1,14 @@
 //! 3D contexts, and the resources attached to each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use virtgpud_ipc::renderer::{CapsetNeeds, Request};
 
 use super::error::{Error, Result};
 use super::renderer::{Purpose, Renderer, Ticket};
-use super::resources::Resources;
-use crate::limits::{MAX_ATTACHMENTS, MAX_CONTEXT_PROCESSES, MAX_CONTEXTS};
-
-/// The virgl command that allocates for a blob, behind the device's back.
-const VIRGL_CCMD_PIPE_RESOURCE_CREATE: u32 = 48;
+use super::resources::{Importer, Resources};
+use super::virgl_stream::BlobBuffer;
+use crate::limits::{MAX_ATTACHMENTS, MAX_BLOB_BUFFERS, MAX_CONTEXT_PROCESSES, MAX_CONTEXTS};
 
 /// The guest's contexts, by their ids.
 #[derive(Default)]
@@ -28,6 +26,8 @@ struct Context {
     /// The attached resources that the renderer has not been given yet. Linux attaches every buffer
     /// that a program opens, so 2D ones stay plain buffers until the context really does something.
     deferred: HashSet<u32>,
+    /// The buffers that its streams have described, and whose blobs are yet to be created. The oldest is first.
+    blob_buffers: VecDeque<BlobBuffer>,
 }
 
 impl Context {
@@ -78,8 +78,13 @@ impl Contexts {
         }
         let request = Request::CreateContext { context: id, capset, name };
         let made_by = Some(renderer.request(request, Purpose::CreateContext(id)));
-        let context =
-            Context { needs, made_by, resources: HashSet::new(), deferred: HashSet::new() };
+        let context = Context {
+            needs,
+            made_by,
+            resources: HashSet::new(),
+            deferred: HashSet::new(),
+            blob_buffers: VecDeque::new(),
+        };
         self.table.insert(id, context);
         Ok(())
     }
@@ -169,6 +174,45 @@ impl Contexts {
         self.table.get(&id).is_some_and(|context| context.resources.contains(&resource))
     }
 
+    /// The contexts in the renderer that have a resource attached.
+    pub fn attached_to(&self, resource: u32) -> impl Iterator<Item = u32> {
+        let has_it = move |context: &Context| {
+            context.is_in_renderer() && context.resources.contains(&resource)
+        };
+        self.table.iter().filter(move |(_, context)| has_it(context)).map(|(&id, _)| id)
+    }
+
+    /// Keeps the descriptions of `buffers` until their blobs are created.
+    pub fn expect_blobs(&mut self, id: u32, buffers: Vec<BlobBuffer>) -> Result<()> {
+        let context = self.get_mut(id)?;
+        for buffer in buffers {
+            if context.needs.host_blobs.is_none() {
+                return Err(Error::Parameter(
+                    "the stream describes a blob, and its context can have none",
+                ));
+            }
+            if context.blob_buffers.len() == MAX_BLOB_BUFFERS {
+                context.blob_buffers.pop_front();
+            }
+            context.blob_buffers.push_back(buffer);
+        }
+        Ok(())
+    }
+
+    /// Says how a usable context is to import the blob that it calls `blob_id`.
+    pub fn take_importer(&mut self, id: u32, blob_id: u64) -> Result<Importer> {
+        let context = self.get_mut(id)?;
+        let context_made_by = context.made_by.ok_or_else(|| unknown(id))?;
+        if !context.needs.virgl_streams {
+            return Ok(Importer { context: id, context_made_by, buffer: None });
+        }
+        let index = context.blob_buffers.iter().rposition(|it| u64::from(it.blob_id) == blob_id);
+        let described = index
+            .and_then(|index| context.blob_buffers.remove(index))
+            .ok_or(Error::Parameter("no stream of the context has described the blob"))?;
+        Ok(Importer { context: id, context_made_by, buffer: Some(described.buffer) })
+    }
+
     /// Gives the renderer all that is attached to a context. Call it before the context runs.
     pub fn send_deferred(
         &mut self,
@@ -186,22 +230,4 @@ impl Contexts {
 
 fn unknown(id: u32) -> Error {
     Error::Context(id, "does not exist")
-}
-
-/// Checks the framing of a virgl command stream, which the renderer would run up to the fault.
-///
-/// Each command begins with a word that has its opcode in the low byte, and the number of words
-/// that follow in the upper half.
-pub fn check_virgl_stream(mut stream: &[u32]) -> Result<()> {
-    while let Some((header, rest)) = stream.split_first() {
-        let opcode = header & 0xff;
-        let length = (header >> 16) as usize;
-        if opcode == VIRGL_CCMD_PIPE_RESOURCE_CREATE {
-            return Err(Error::Parameter(
-                "the stream creates a blob, which virgl contexts may not",
-            ));
-        }
-        stream = rest.get(length..).ok_or(Error::Parameter("the stream ends inside a command"))?;
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The device as other threads see it. Nothing here waits for the gpu thread without a deadline.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,13 +16,14 @@ use virtgpud_screen::{ResizeError, Size};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 
 use super::aperture::Aperture;
+use super::blob_file::PremappedAperture;
 use super::capsets::CapsetCounts;
 use super::events::DisplayEvent;
 use super::spec::{EVENT_DISPLAY, FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
 use super::state::{SavedState, StateError};
 use super::wakeup::{Kicks, Wakeup};
 use crate::display::{Hub, Monitors};
-use crate::limits::{DRAIN_DEADLINE, STATE_DEADLINE};
+use crate::limits::{DRAIN_DEADLINE, MAX_PREMAPPED_BYTES, PREMAPPED_UNIT_BYTES, STATE_DEADLINE};
 use crate::virtio::{RING_FEATURES, Ring, config_range};
 
 /// What other threads ask of the gpu thread.
@@ -70,6 +72,7 @@ pub struct Gpu {
     started_with_vulkan: bool,
     options: Options,
     capsets: CapsetCounts,
+    blob_file: Arc<File>,
     wakeup: Arc<Wakeup>,
     events: mpsc::Sender<Event>,
     window: Mutex<Option<Arc<dyn Window>>>,
@@ -87,6 +90,7 @@ impl Gpu {
         options: Options,
         renderer: RendererInfo,
         capsets: CapsetCounts,
+        blob_file: Arc<File>,
         events: mpsc::Sender<Event>,
     ) -> io::Result<Self> {
         let wakeup = Wakeup::new()?;
@@ -103,6 +107,7 @@ impl Gpu {
             renderer: Mutex::new(renderer),
             options,
             capsets,
+            blob_file,
             wakeup,
             events,
             window: Mutex::default(),
@@ -159,9 +164,17 @@ impl Gpu {
         lock(&self.renderer).clone()
     }
 
-    /// Whether some capset is offered only if the VMM has host-visible memory.
-    pub fn needs_aperture(&self) -> bool {
-        self.capsets.with_aperture > self.capsets.without_aperture
+    /// Whether the guest would have a use for host-visible memory.
+    pub fn wants_aperture(&self) -> bool {
+        self.capsets.with_host_blobs > 0
+    }
+
+    /// The aperture for a VMM that maps all of it once. The guest can touch every page of that, blob
+    /// or not, so it is hardly larger than `--max-memory`.
+    pub(super) fn premapped_aperture(&self) -> PremappedAperture {
+        let length =
+            self.max_memory().min(MAX_PREMAPPED_BYTES).next_multiple_of(PREMAPPED_UNIT_BYTES);
+        PremappedAperture { file: self.blob_file.clone(), length }
     }
 
     /// `--max-memory`, in bytes.

@@ -8,12 +8,14 @@
 //! | Part | Modules |
 //! |---|---|
 //! | The wire | `spec`, `request`, `reply`, `error`, `edid`, `events` |
-//! | What the guest makes | `resources` (with `texture`, `format` and `layout`), `contexts`, `aperture` |
+//! | What the guest makes | `resources` (with `texture`, `format` and `layout`), `contexts` |
+//! | Host-visible memory | `aperture`, `blob_file` |
 //! | What is shown | `scanouts`, which has a `head` and a `cursor` for each monitor |
-//! | 3D | `renderer`, `capsets` |
+//! | 3D | `renderer`, `capsets`, `virgl_stream` |
 //! | Snapshots | `state` |
 
 mod aperture;
+mod blob_file;
 mod capsets;
 mod contexts;
 mod cursor;
@@ -34,11 +36,14 @@ mod scanouts;
 pub mod spec;
 mod state;
 mod texture;
+mod virgl_stream;
 mod virtio_device;
 mod wakeup;
 mod worker;
 
-pub use aperture::Aperture;
+pub use aperture::{Aperture, bar_bytes};
 pub use handle::{Gpu, Window};
-pub use spec::{FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL};
+pub use spec::{
+    FEATURE_BLOB, FEATURE_CONTEXT_INIT, FEATURE_EDID, FEATURE_VIRGL, SHM_ID_HOST_VISIBLE,
+};
 pub use worker::start;

@@ -57,3 +57,7 @@ pub const FEATURE_CONTEXT_INIT: u64 = 1 << bindings::VIRTIO_GPU_F_CONTEXT_INIT;
 
 /// The size of `struct virtio_gpu_ctrl_hdr`, with which every request and reply begins.
 pub const HEADER_BYTES: usize = 24;
+
+/// The number of the host-visible memory, among the device's regions of shared memory.
+pub const SHM_ID_HOST_VISIBLE: u8 =
+    bindings::virtio_gpu_shm_id_VIRTIO_GPU_SHM_ID_HOST_VISIBLE as u8;

@@ -11,7 +11,7 @@ use super::format::{self, Block};
 use super::spec::RESOURCE_FLAG_Y_0_TOP;
 
 // Of `enum pipe_texture_target`, in virglrenderer's `p_defines.h`.
-const PIPE_BUFFER: u32 = 0;
+pub const PIPE_BUFFER: u32 = 0;
 const PIPE_TEXTURE_2D: u32 = 2;
 const PIPE_TEXTURE_3D: u32 = 3;
 const PIPE_TEXTURE_RECT: u32 = 5;

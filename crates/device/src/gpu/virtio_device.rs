@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use virtio_bindings::virtio_ids::VIRTIO_ID_GPU;
 
+use super::aperture::bar_bytes;
+use super::blob_file::PremappedAperture;
 use super::handle::Gpu;
-use crate::virtio::{KickGuard, Ring, VirtioDevice};
+use super::spec::SHM_ID_HOST_VISIBLE;
+use crate::virtio::{KickGuard, Ring, SharedRegion, VirtioDevice};
 
 impl VirtioDevice for Gpu {
     fn name(&self) -> &'static str {
@@ -37,6 +40,17 @@ impl VirtioDevice for Gpu {
 
     fn write_config(&self, offset: u32, bytes: &[u8]) -> bool {
         Gpu::write_config(self, offset, bytes)
+    }
+
+    fn shared_region(&self) -> Option<SharedRegion> {
+        let PremappedAperture { file, length } = self.premapped_aperture();
+        let region =
+            SharedRegion { id: SHM_ID_HOST_VISIBLE, file, length, bar_bytes: bar_bytes(length) };
+        self.wants_aperture().then_some(region)
+    }
+
+    fn shared_region_mapped(&self) {
+        self.set_aperture(Arc::new(self.premapped_aperture()));
     }
 
     fn vmm_connected(&self) {

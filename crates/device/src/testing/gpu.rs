@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use virtgpud_base::sync::VitalThreads;
 use virtgpud_ipc::device::{Options, WindowFeed};
-use virtgpud_ipc::renderer::{RenderOptions, Target, VulkanChoice};
+use virtgpud_ipc::renderer::{ApiOptions, RenderOptions, Target};
 use virtgpud_screen::Size;
 
 use super::peers;
@@ -34,7 +34,7 @@ pub fn start_gpu(target: Option<Target>) -> Arc<Gpu> {
         is_vga_class: false,
         window: WindowFeed::Pixels,
     };
-    let vulkan = VulkanChoice::Off("".into());
-    let renderer = RenderOptions { target, reason: String::new(), is_optional: false, vulkan };
+    let apis = ApiOptions::off("");
+    let renderer = RenderOptions { target, reason: String::new(), is_optional: false, apis };
     gpu::start(options, renderer, peers::supervisor(), &VitalThreads::default()).unwrap()
 }

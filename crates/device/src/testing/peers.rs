@@ -12,9 +12,11 @@ use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::RelaySockets;
 use virtgpud_ipc::renderer::{
-    Capabilities, Capset, CapsetNeeds, DeviceLink, Event, Order, Outcome, Request, Timeline,
+    BlobMemory, Capabilities, Capset, CapsetNeeds, DeviceLink, Event, Order, Outcome, Request,
+    Timeline,
 };
 
+use crate::limits::PAGE_BYTES;
 use crate::transport::vhost_user::RelaySupply;
 
 /// Stands in for the supervisor as the source of the relays' sockets.
@@ -62,7 +64,8 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
     let (mut events, mut requests) = device.split();
     let started = || {
         let vulkan = VulkanInfo { device: None, problem: None, code: None };
-        let needs = CapsetNeeds { virgl_streams: true, ..CapsetNeeds::default() };
+        let host_blobs = Some(BlobMemory::Imported);
+        let needs = CapsetNeeds { virgl_streams: true, host_blobs, ..CapsetNeeds::default() };
         let capsets = vec![Capset { id: 1, needs, versions: vec![vec![0; 8]] }];
         let info = RendererInfo {
             kind: String::new(),
@@ -70,6 +73,7 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
             gpu: None,
             reason: String::new(),
             vulkan,
+            buffer_storage_problem: None,
         };
         Event::Started(Capabilities { info, capsets })
     };
@@ -82,6 +86,7 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
                 Event::Done(Outcome::Done)
             }
             Request::CreateResource { texture, .. } if texture.size.width == 3 => refusal(),
+            Request::ImportBlob { memory, .. } if memory.offset == 3 * PAGE_BYTES => refusal(),
             Request::ReadPixels { area, .. } if area.x == 1 => refusal(),
             // A stream's first word chooses the fault.
             Request::Submit { stream, .. } => match stream.0.first() {

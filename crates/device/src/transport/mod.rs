@@ -1,6 +1,6 @@
 //! The two protocols by which a VMM reaches the devices.
 //!
-//! Either serves any [`VirtioDevice`](crate::virtio::VirtioDevice). Each also has a `gpu` module,
+//! Either serves any [`VirtioDevice`]. Each also has a `gpu` module,
 //! for what only the GPU needs: resizing by the host, and in vhost-user the protocol's extensions.
 
 mod accept;
@@ -15,12 +15,34 @@ use std::sync::Arc;
 
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::VitalThreads;
-use virtgpud_ipc::device::{Options, VmmSocket};
+use virtgpud_ipc::device::{DeviceSocket, Options, Protocol, VmmSocket};
 
 pub use self::gpu_transport::GpuTransport;
-use self::vfio_user::VfioUserGpu;
+use self::vfio_user::{Function, VfioUserGpu};
 use self::vhost_user::{RelaySupply, VhostUserGpu, VmmSource};
 use crate::gpu::Gpu;
+use crate::virtio::VirtioDevice;
+
+/// Starts a thread that serves `device`, which is any but the GPU.
+pub fn serve(
+    thread_name: &'static str,
+    socket: DeviceSocket<Fd>,
+    device: Arc<dyn VirtioDevice>,
+    relays: &RelaySupply,
+    threads: &VitalThreads,
+) -> io::Result<()> {
+    let listener = socket.listener.0.into();
+    match socket.protocol {
+        Protocol::VhostUser => {
+            let server = vhost_user::Server::new(device, relays.clone());
+            threads.spawn(thread_name, move || server.serve(VmmSource::Listener(listener)))
+        }
+        Protocol::VfioUser => {
+            let function = Function::new(device);
+            threads.spawn(thread_name, move || vfio_user::serve(listener, &function))
+        }
+    }
+}
 
 /// Starts the `vmm` thread, which serves the GPU over the transport that `socket` is for.
 pub fn serve_gpu(

@@ -1,5 +1,6 @@
 //! The trait through which either transport serves any device.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -18,6 +19,16 @@ pub const RING_FEATURES: u64 = 1 << VIRTIO_RING_F_INDIRECT_DESC
 
 /// A device watches a queue's kicks until this guard is dropped.
 pub type KickGuard = Box<dyn Send>;
+
+/// Memory that a device shares with the guest (virtio 1.3, section 2.10): the first `length` bytes of `file`.
+pub struct SharedRegion {
+    /// The number by which the guest's driver knows the region.
+    pub id: u8,
+    pub file: Arc<File>,
+    pub length: u64,
+    /// The size of the PCI BAR that it begins.
+    pub bar_bytes: u64,
+}
 
 /// A virtio device, as a transport drives it.
 ///
@@ -52,6 +63,14 @@ pub trait VirtioDevice: Send + Sync + 'static {
     fn write_config(&self, _offset: u32, _bytes: &[u8]) -> bool {
         false
     }
+
+    /// The device's shared memory, for a transport that has the VMM map all of it at once.
+    fn shared_region(&self) -> Option<SharedRegion> {
+        None
+    }
+
+    /// Reports that the VMM which has just connected maps the [`shared_region`](Self::shared_region).
+    fn shared_region_mapped(&self) {}
 
     /// Reports a new VMM, whose guest may not have a driver yet.
     fn vmm_connected(&self) {}

@@ -10,7 +10,7 @@ mod queue_set;
 mod ring;
 
 pub use chain::{Chain, ReplySlot};
-pub use device::{KickGuard, RING_FEATURES, VirtioDevice, config_range};
+pub use device::{KickGuard, RING_FEATURES, SharedRegion, VirtioDevice, config_range};
 pub use queue::Virtqueue;
 pub use queue_set::QueueSet;
 pub use ring::{Ring, RingState, UNSHARED_MEMORY};

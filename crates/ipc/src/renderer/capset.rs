@@ -22,11 +22,29 @@ pub struct CapsetNeeds {
     /// Its command streams are virgl's, and may draw into any attached resource. The device checks
     /// their framing, and first moves the context's 2D resources into the renderer.
     pub virgl_streams: bool,
-    /// Its contexts create host blobs, so it is offered only if the VMM has host-visible memory.
-    pub host_blobs: bool,
+    /// Its contexts may create host blobs, which get their memory in this way.
+    pub host_blobs: Option<BlobMemory>,
     /// Each ring of a context is a fence timeline. Otherwise its fences are on the global one.
     pub ring_fences: bool,
     /// Each context is a process that works without requests. So fewer are allowed, and the
     /// renderer's memory is watched for as long as one exists.
     pub own_process: bool,
+}
+
+impl CapsetNeeds {
+    /// Whether the capset is offered only if the VMM has host-visible memory. virgl's streams
+    /// travel in the control queue, so they work without it.
+    pub fn needs_aperture(&self) -> bool {
+        self.host_blobs.is_some() && !self.virgl_streams
+    }
+}
+
+/// Where the memory of a host blob comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BlobMemory {
+    /// The driver allocates it, and exports it as a file for the VMM to map.
+    Exported,
+    /// It is a slice of the device's own file, at the place where the guest maps the blob. The
+    /// driver imports that slice.
+    Imported,
 }

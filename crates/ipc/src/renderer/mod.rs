@@ -32,7 +32,7 @@ pub struct Setup {
     pub target: Target,
     /// Why that target was chosen, in words for `status`.
     pub reason: String,
-    pub vulkan: VulkanChoice,
+    pub apis: ApiOptions,
     /// The folder for compiled shaders.
     pub cache: Option<OsString>,
     /// `--max-memory`, in bytes.
@@ -88,11 +88,20 @@ pub enum Request {
         texture: Texture,
         cost: u64,
     },
-    /// The outcome is [`Outcome::Blob`] if the blob's flags say that the guest will map it.
+    /// Exports memory of a context. The outcome is [`Outcome::Blob`] if the blob's flags say that the guest will map it.
     CreateBlob {
         context: u32,
         resource: u32,
         blob: HostBlob,
+    },
+    /// Makes a resource of a slice of the device's file, and attaches it to the context. Once a
+    /// [`Self::DestroyResource`] for it is done, no context can reach that slice any more.
+    ImportBlob {
+        context: u32,
+        resource: u32,
+        memory: SharedMemory,
+        /// What an OpenGL context has said that the blob is. Vulkan's blobs are plain memory.
+        buffer: Option<Texture>,
     },
     DestroyResource {
         resource: u32,

@@ -14,7 +14,7 @@ pub enum Timeline {
     Ring { context: u32, ring: u8 },
 }
 
-/// Memory that a context has allocated on the host, and that becomes a resource.
+/// A resource whose memory lies in the host, as the guest describes it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HostBlob {
     /// The context's name for the memory. 0 asks for new, plain memory.
@@ -38,6 +38,11 @@ pub struct SharedMemory {
     pub length: u64,
     /// How the guest must cache it, as `VIRTIO_GPU_MAP_CACHE_*`.
     pub caching: u32,
+}
+
+impl SharedMemory {
+    /// The caching of ordinary memory.
+    pub const CACHED: u32 = virtio_gpu::VIRTIO_GPU_MAP_CACHE_CACHED;
 }
 
 /// How a picture of four bytes a pixel lies in a dma-buf or a host blob.

@@ -1,8 +1,10 @@
-//! The choice of what to render on: the CPU or a host GPU, with or without Vulkan.
+//! The choice of what to render on, the CPU or a host GPU, and of what the guest is offered there.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use super::BlobMemory;
 
 /// The rendering that was chosen for a backend, from the user's settings and the host's GPUs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -13,7 +15,7 @@ pub struct RenderOptions {
     pub reason: String,
     /// Whether the device falls back to 2D if the first renderer cannot start on the target.
     pub is_optional: bool,
-    pub vulkan: VulkanChoice,
+    pub apis: ApiOptions,
 }
 
 /// What a renderer draws with.
@@ -53,6 +55,33 @@ pub struct EglDevice {
     /// The device's UUID in hexadecimal, if its driver reports one.
     pub uuid: Option<String>,
     pub is_software: bool,
+}
+
+/// What the guest is to get beyond plain OpenGL. All of it needs host-visible memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ApiOptions {
+    pub vulkan: VulkanChoice,
+    pub vulkan_memory: BlobMemory,
+    pub buffer_storage: BufferStorageChoice,
+}
+
+impl ApiOptions {
+    /// Nothing beyond plain OpenGL, for this `reason`.
+    pub fn off(reason: &str) -> Self {
+        Self {
+            vulkan: VulkanChoice::Off(reason.into()),
+            vulkan_memory: BlobMemory::Exported,
+            buffer_storage: BufferStorageChoice::Off(reason.into()),
+        }
+    }
+}
+
+/// Whether the guest is to get ARB_buffer_storage, without which its OpenGL ends at version 4.3.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BufferStorageChoice {
+    IfAvailable,
+    /// It is not tried. The text says why.
+    Off(String),
 }
 
 /// Whether the guest is to get Vulkan.

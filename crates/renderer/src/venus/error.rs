@@ -35,6 +35,15 @@ pub enum VulkanError {
     /// Memory of the Vulkan device cannot be shared with a guest.
     #[error(transparent)]
     Export(RenderError),
+    #[error(
+        "over vfio-user, Vulkan needs the virglrenderer of scripts/setup; use QEMU's generic device"
+    )]
+    NoSlices,
+    /// The Vulkan device cannot use memory that the VMM has mapped beforehand.
+    #[error(
+        "the driver cannot import shared memory, which vfio-user needs ({0}); use QEMU's generic device"
+    )]
+    Import(anyhow::Error),
     #[error(transparent)]
     Other(#[from] anyhow::Error),
 }
@@ -45,6 +54,7 @@ impl VulkanError {
         match self {
             Self::Off(_) => VulkanProblem::Off,
             Self::Find(FindError::NoDriver) => VulkanProblem::NoDriver,
+            Self::NoSlices | Self::Import(_) => VulkanProblem::NoImport,
             Self::NoVenus
             | Self::NoServer
             | Self::Find(FindError::SeveralDevices)

@@ -1,22 +1,26 @@
 //! Finding out whether Venus works, by doing what a guest's driver does first.
 //!
 //! virglrenderer announces Venus even without a server or a Vulkan driver. So we make a device,
-//! allocate memory that is less than a page, and export that.
+//! allocate memory that is less than a page, and export or import that as a guest would.
 
 use std::os::unix::fs::FileExt;
 
 use virtgpud_host::venus::{Context, Device, MEMORY_ID, REPLY_BYTES};
-use virtgpud_ipc::renderer::{HostBlob, SharedMemory, Target};
+use virtgpud_ipc::renderer::{BlobMemory, HostBlob, SharedMemory, Target};
 
 use super::error::VulkanError;
 use crate::api::Api;
 use crate::backend::Backend;
 use crate::error::RenderError;
+use crate::trial_memory::trial_memory;
 
 const CONTEXT: u32 = 1;
-/// The resource ids of the blob for replies, and of the blobs that live only for a moment.
+/// The resource id of the blob for replies.
 const REPLY_BLOB: u32 = 1;
+/// The resource id of each blob that lives only for a moment.
 const SCRATCH_BLOB: u32 = 2;
+/// The resource id of the blob that the Vulkan device imports.
+const IMPORTED_BLOB: u32 = 3;
 /// The blob id that asks Venus for plain shared memory, and not for memory of the Vulkan device.
 const SHARED_MEMORY_ID: u32 = 0;
 /// Less than a page, since an old virglrenderer does not round that up.
@@ -24,24 +28,37 @@ const ALLOCATION_BYTES: u32 = 256;
 
 /// Tries Vulkan, and returns the name of its device. The backend must have no context or resource, and
 /// has none afterwards.
-pub fn probe(backend: &mut dyn Backend, target: &Target) -> Result<String, VulkanError> {
+pub fn probe(
+    backend: &mut dyn Backend,
+    target: &Target,
+    memory: BlobMemory,
+) -> Result<String, VulkanError> {
     backend
         .create_context(CONTEXT, Api::Vulkan, "probe")
         .map_err(|_| VulkanError::ServerStopped)?;
-    let outcome = probe_in_context(backend, target);
+    let outcome = probe_in_context(backend, target, memory);
     backend.destroy_context(CONTEXT);
     outcome
 }
 
-fn probe_in_context(backend: &mut dyn Backend, target: &Target) -> Result<String, VulkanError> {
+fn probe_in_context(
+    backend: &mut dyn Backend,
+    target: &Target,
+    memory: BlobMemory,
+) -> Result<String, VulkanError> {
     let replies = create_page_blob(backend, REPLY_BLOB, SHARED_MEMORY_ID)
         .map_err(|_| VulkanError::ServerStopped)?;
-    let outcome = try_device(ProbeContext { backend, replies }, target);
+    let outcome = try_device(ProbeContext { backend, replies }, target, memory);
+    backend.destroy_resource(IMPORTED_BLOB);
     backend.destroy_resource(REPLY_BLOB);
     outcome
 }
 
-fn try_device(context: ProbeContext, target: &Target) -> Result<String, VulkanError> {
+fn try_device(
+    context: ProbeContext,
+    target: &Target,
+    memory: BlobMemory,
+) -> Result<String, VulkanError> {
     let mut device = Device::find(context)?;
     let is_target = match target {
         Target::Gpu(gpu) => !device.is_cpu && gpu.model.is_none_or(|model| model == device.model),
@@ -50,10 +67,21 @@ fn try_device(context: ProbeContext, target: &Target) -> Result<String, VulkanEr
     if !is_target {
         return Err(VulkanError::WrongDevice { name: device.name });
     }
-    device.open(ALLOCATION_BYTES)?;
-    device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?;
+    device.open()?;
+    match memory {
+        BlobMemory::Exported => {
+            device.allocate(ALLOCATION_BYTES, None)?;
+            device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?;
+        }
+        BlobMemory::Imported => try_import(&mut device).map_err(VulkanError::Import)?,
+    }
     device.close()?;
     Ok(device.name)
+}
+
+fn try_import(device: &mut Device<ProbeContext>) -> anyhow::Result<()> {
+    device.context.backend.import_blob(CONTEXT, IMPORTED_BLOB, &trial_memory()?, None)?;
+    device.allocate(ALLOCATION_BYTES, Some(IMPORTED_BLOB))
 }
 
 /// Makes `resource` a mappable blob of one page, from the memory with this `blob_id`.

@@ -14,8 +14,8 @@ use virtgpud_base::limits::MAX_LOG_LINE;
 use virtgpud_base::sync::spawn;
 use virtgpud_base::sys::set_ignored;
 use virtgpud_host::limits::PROBE_DEADLINE;
-use virtgpud_ipc::renderer::{CAPSET_VENUS, Target};
-use virtgpud_virgl_sys::{capset, render_server};
+use virtgpud_ipc::renderer::{BlobMemory, CAPSET_VENUS, Target};
+use virtgpud_virgl_sys::{capset, render_server, slice};
 
 use super::error::VulkanError;
 use crate::backend::Listener;
@@ -37,16 +37,19 @@ pub struct RenderServer {
 
 impl RenderServer {
     /// Starts a server whose Vulkan runs on `target`. Also returns the socket to give to virglrenderer.
-    pub fn start(target: &Target) -> Result<(Self, OwnedFd), VulkanError> {
+    pub fn start(target: &Target, memory: BlobMemory) -> Result<(Self, OwnedFd), VulkanError> {
         if !capset::is_built_in(CAPSET_VENUS) {
             return Err(VulkanError::NoVenus);
         }
+        if memory == BlobMemory::Imported && !slice::IS_BUILT_IN {
+            return Err(VulkanError::NoSlices);
+        }
         let program = render_server::path().ok_or(VulkanError::NoServer)?;
-        Self::spawn(&program, target)
+        Self::spawn(&program, target, memory)
             .map_err(|cause| VulkanError::CannotRunServer { program, cause })
     }
 
-    fn spawn(program: &Path, target: &Target) -> io::Result<(Self, OwnedFd)> {
+    fn spawn(program: &Path, target: &Target, memory: BlobMemory) -> io::Result<(Self, OwnedFd)> {
         let (our_end, server_end) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let (output, output_writer) = io::pipe()?;
@@ -54,6 +57,9 @@ impl RenderServer {
         command.arg0(render_server::NAME).args(render_server::ARGUMENTS);
         command.stdin(server_end.try_clone()?).stdout(Stdio::null()).stderr(output_writer);
         choose_driver(&mut command, target);
+        if memory == BlobMemory::Imported {
+            command.env(slice::SERVER_VARIABLE, "1");
+        }
         set_ignored(&mut command, &[END_SIGNAL], false);
         // The server is to get no signal at our death, since that would leave a busy context behind.
         // When its socket closes, it kills its contexts and exits.

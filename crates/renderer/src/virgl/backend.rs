@@ -15,28 +15,36 @@ use rutabaga_gfx::{
     RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
 };
 use virtgpud_base::descriptor::Fd;
+use virtgpud_base::sys::page_bytes;
 use virtgpud_ipc::renderer::{
     BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect, Size};
 use virtgpud_virgl_sys::export::{ExportedTexture, export};
+use virtgpud_virgl_sys::pinned;
+use virtgpud_virgl_sys::slice::Slice;
 
 use super::import::import;
+use super::slots::Slots;
 use crate::api::Api;
 use crate::backend::Backend;
 use crate::error::{RenderError, Result};
 use crate::venus::{self, Export};
 
 /// virglrenderer's own context, for work that belongs to none of the guest's.
-const HOST_CONTEXT: u32 = 0;
+pub const HOST_CONTEXT: u32 = 0;
 /// Asks for the default kind of context, which is OpenGL's.
 const DEFAULT_CAPSET: u32 = 0;
 const PIXEL_BYTES: u32 = 4;
 
 /// virglrenderer, once it has started.
 pub struct Virgl {
+    /// The imported blobs of Vulkan contexts. They come first, to be dropped while virglrenderer runs.
+    slices: HashMap<u32, Slice>,
     rutabaga: Rutabaga,
+    /// The memory of the imported blobs of OpenGL contexts.
+    slots: Slots,
     poll_fd: Option<OwnedFd>,
     /// The backing of each resource. virglrenderer keeps raw pointers into these, so they must stay mapped.
     backings: HashMap<u32, Mapping>,
@@ -50,7 +58,14 @@ impl Virgl {
             // SAFETY: the descriptor is a fresh duplicate, and rutabaga_gfx gives up its ownership.
             unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) }
         });
-        Self { rutabaga, poll_fd, backings: HashMap::new(), is_gpu }
+        Self {
+            slices: HashMap::new(),
+            rutabaga,
+            slots: Slots::default(),
+            poll_fd,
+            backings: HashMap::new(),
+            is_gpu,
+        }
     }
 
     /// Returns the file that holds a blob, and its kind as a `RUTABAGA_HANDLE_TYPE_` constant.
@@ -68,6 +83,46 @@ impl Virgl {
         let (file, kind) = self.file_of(resource)?;
         let offset = venus::locate(&file, export_of(kind), length)?;
         Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
+    }
+
+    /// Makes `resource` an OpenGL buffer whose storage is `memory`.
+    fn import_buffer(
+        &mut self,
+        context: u32,
+        resource: u32,
+        memory: &SharedMemory,
+        buffer: &Texture,
+    ) -> Result<()> {
+        let length = buffer.size.width as usize;
+        if length as u64 > memory.length {
+            return Err(RenderError::failed("the buffer is larger than its memory"));
+        }
+        let address = self.slots.map(context, resource, memory).map_err(RenderError::failed)?;
+        self.rutabaga.force_ctx_0();
+        // SAFETY: `self` is not `Send`, so this thread has started virglrenderer, and it has just made its
+        // own context current. The memory is long enough, and `slots` keeps its addresses mapped.
+        let created = unsafe {
+            pinned::with_storage(address, length, || self.create_resource(resource, buffer))
+        };
+        created
+            .map_err(RenderError::from)
+            .flatten()
+            .inspect_err(|_| self.destroy_resource(resource))
+    }
+
+    /// Makes `resource` of `memory`, for Vulkan contexts to import.
+    fn import_slice(&mut self, resource: u32, memory: &SharedMemory) -> Result<()> {
+        // A page that two blobs share would be within the reach of both of their contexts.
+        if !(memory.offset | memory.length).is_multiple_of(page_bytes()) {
+            return Err(RenderError::failed(
+                "for Vulkan, the guest's pages must be as large as the host's",
+            ));
+        }
+        let file = memory.file.try_clone().map_err(RenderError::failed)?;
+        // SAFETY: this thread has started virglrenderer, and `slices` is dropped before that ends.
+        let slice = unsafe { Slice::new(resource, file.into(), memory.offset, memory.length) };
+        self.slices.insert(resource, slice.map_err(RenderError::failed)?);
+        Ok(())
     }
 }
 
@@ -109,13 +164,21 @@ impl Backend for Virgl {
     fn destroy_context(&mut self, context: u32) {
         let _ = self.rutabaga.destroy_context(context);
         self.rutabaga.force_ctx_0();
+        self.slots.forget(context);
     }
 
     fn attach_resource(&mut self, context: u32, resource: u32) {
+        if let Some(slice) = self.slices.get(&resource) {
+            return slice.attach(context);
+        }
+        self.slots.attach(context, resource);
         let _ = self.rutabaga.context_attach_resource(context, resource);
     }
 
     fn detach_resource(&mut self, context: u32, resource: u32) {
+        if let Some(slice) = self.slices.get(&resource) {
+            return slice.detach(context);
+        }
         let _ = self.rutabaga.context_detach_resource(context, resource);
     }
 
@@ -162,10 +225,27 @@ impl Backend for Virgl {
         })
     }
 
+    fn import_blob(
+        &mut self,
+        context: u32,
+        resource: u32,
+        memory: &SharedMemory,
+        buffer: Option<&Texture>,
+    ) -> Result<()> {
+        match buffer {
+            Some(buffer) => self.import_buffer(context, resource, memory, buffer)?,
+            None => self.import_slice(resource, memory)?,
+        }
+        self.attach_resource(context, resource);
+        Ok(())
+    }
+
     fn destroy_resource(&mut self, resource: u32) {
+        self.slices.remove(&resource);
         // A context can keep the resource alive past this call, and its pointers with it.
         self.set_backing(resource, None);
         let _ = self.rutabaga.unref_resource(resource);
+        self.slots.retire(resource);
     }
 
     fn set_backing(&mut self, resource: u32, backing: Option<Mapping>) {

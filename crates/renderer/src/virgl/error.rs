@@ -3,6 +3,7 @@
 use rutabaga_gfx::RutabagaError;
 use virtgpud_host::MESA_HINT;
 use virtgpud_virgl_sys::egl::LoadError;
+use virtgpud_virgl_sys::pinned::PinError;
 
 use crate::error::RenderError;
 
@@ -20,5 +21,11 @@ impl From<LoadError> for RenderError {
             }
             LoadError::NoEpoxy => Self::Unsupported(error.to_string()),
         }
+    }
+}
+
+impl From<PinError> for RenderError {
+    fn from(error: PinError) -> Self {
+        Self::failed(error)
     }
 }

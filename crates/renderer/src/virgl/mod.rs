@@ -4,9 +4,11 @@
 #![allow(unsafe_code)]
 
 mod backend;
+mod buffer_storage;
 mod egl_device;
 mod error;
 mod import;
+mod slots;
 mod start;
 
 pub use self::egl_device::egl_devices;

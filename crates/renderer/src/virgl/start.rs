@@ -13,10 +13,14 @@ use rutabaga_gfx::{
 };
 use virtgpud_control::VulkanInfo;
 use virtgpud_host::MESA_HINT;
-use virtgpud_ipc::renderer::{CAPSET_VENUS, Capset, Route, Target, Timeline, VulkanChoice};
+use virtgpud_ipc::renderer::{
+    ApiOptions, BlobMemory, BufferStorageChoice, CAPSET_VENUS, Capset, Route, Target, Timeline,
+    VulkanChoice,
+};
 use virtgpud_virgl_sys::{capset, epoxy};
 
 use super::backend::Virgl;
+use super::buffer_storage;
 use super::egl_device::{Device, egl_devices};
 use crate::api::Api;
 use crate::backend::{Listener, Started};
@@ -25,18 +29,20 @@ use crate::venus::{self, RenderServer, VulkanError};
 
 const GPU_HINT: &str = "install the GPU's OpenGL driver (Debian and Ubuntu: libegl-mesa0 libgl1-mesa-dri), in a release that knows this model";
 
-/// Starts OpenGL on `target`, and Vulkan if that is wanted and works.
+/// Starts OpenGL on `target`, and whichever of `apis` is wanted and works. The guest is told that its GPU
+/// has `max_memory` bytes.
 ///
 /// It works once in a process, and needs [`crate::environment::prepare`] to have run.
 pub fn start(
     target: &Target,
-    vulkan: &VulkanChoice,
+    apis: &ApiOptions,
+    max_memory: u64,
     listener: Arc<dyn Listener>,
 ) -> Result<Started> {
     epoxy::load_libraries()?;
     let route = route_to(target)?;
     let is_gpu = matches!(target, Target::Gpu(_));
-    let (server, socket) = match start_render_server(target, vulkan) {
+    let (server, socket) = match start_render_server(target, apis) {
         Ok((server, socket)) => (Ok(server), Some(socket)),
         Err(problem) => (Err(problem), None),
     };
@@ -46,23 +52,32 @@ pub fn start(
         let hint = if is_gpu { GPU_HINT } else { MESA_HINT };
         return Err(RenderError::Failed(format!("EGL did not start; {hint}")));
     }
-    let mut capsets = read_capsets(&rutabaga)?;
+    let mut capsets = read_capsets(&rutabaga, apis)?;
     let name = renderer_name(&capsets).unwrap_or_default();
     check_device(is_gpu, route.as_ref(), &name)?;
 
     let mut virgl = Virgl::new(rutabaga, is_gpu);
-    let vulkan = match server.and_then(|server| try_vulkan(server, &mut virgl, target, listener)) {
-        Ok(device) => VulkanInfo { device: Some(device), problem: None, code: None },
-        Err(problem) => {
-            capsets.retain(|capset| capset.id != CAPSET_VENUS);
-            VulkanInfo {
-                device: None,
-                problem: Some(problem.to_string()),
-                code: Some(problem.code()),
-            }
+    let buffer_storage_problem = match &apis.buffer_storage {
+        BufferStorageChoice::Off(reason) => Some(reason.clone()),
+        BufferStorageChoice::IfAvailable => {
+            buffer_storage::probe(&mut virgl).err().map(|it| it.to_string())
         }
     };
-    Ok(Started { backend: Box::new(virgl), name, vulkan, capsets })
+    amend_capsets(&mut capsets, buffer_storage_problem.is_none(), max_memory);
+    let memory = apis.vulkan_memory;
+    let vulkan =
+        match server.and_then(|server| try_vulkan(server, &mut virgl, target, memory, listener)) {
+            Ok(device) => VulkanInfo { device: Some(device), problem: None, code: None },
+            Err(problem) => {
+                capsets.retain(|capset| capset.id != CAPSET_VENUS);
+                VulkanInfo {
+                    device: None,
+                    problem: Some(problem.to_string()),
+                    code: Some(problem.code()),
+                }
+            }
+        };
+    Ok(Started { backend: Box::new(virgl), name, vulkan, buffer_storage_problem, capsets })
 }
 
 /// How to reach `target`. With `None`, EGL's surfaceless platform chooses by our environment.
@@ -83,11 +98,13 @@ fn route_to(target: &Target) -> Result<Option<Route>> {
 
 fn start_render_server(
     target: &Target,
-    vulkan: &VulkanChoice,
+    apis: &ApiOptions,
 ) -> std::result::Result<(RenderServer, OwnedFd), VulkanError> {
-    match vulkan {
+    match &apis.vulkan {
         VulkanChoice::Off(reason) => Err(VulkanError::Off(reason.clone())),
-        VulkanChoice::IfAvailable | VulkanChoice::Needed => RenderServer::start(target),
+        VulkanChoice::IfAvailable | VulkanChoice::Needed => {
+            RenderServer::start(target, apis.vulkan_memory)
+        }
     }
 }
 
@@ -96,9 +113,10 @@ fn try_vulkan(
     mut server: RenderServer,
     virgl: &mut Virgl,
     target: &Target,
+    memory: BlobMemory,
     listener: Arc<dyn Listener>,
 ) -> std::result::Result<String, VulkanError> {
-    let device = server.with_deadline(|| venus::probe(virgl, target))?;
+    let device = server.with_deadline(|| venus::probe(virgl, target, memory))?;
     server.watch(listener).map_err(anyhow::Error::from)?;
     Ok(device)
 }
@@ -142,7 +160,7 @@ fn start_rutabaga(
         .set_use_egl(true)
         .set_use_surfaceless(nodes.is_none())
         .set_rutabaga_paths(nodes)
-        // Otherwise guests would ask to map GL buffers, which have no file to give to a VMM.
+        // Otherwise virglrenderer would offer buffer storage of its own, which no VMM can map.
         .set_use_external_blob(true)
         .set_use_render_server(socket.is_some())
         .set_server_descriptor(socket);
@@ -160,17 +178,33 @@ fn fence_handler(listener: Arc<dyn Listener>) -> RutabagaFenceHandler {
 }
 
 /// Reads every version of every capset, so that the device can answer the guest by itself.
-fn read_capsets(rutabaga: &Rutabaga) -> Result<Vec<Capset>> {
+fn read_capsets(rutabaga: &Rutabaga, apis: &ApiOptions) -> Result<Vec<Capset>> {
     let read = |index| {
         let (id, latest, _) = rutabaga.get_capset_info(index)?;
         let versions = (0..=latest).map(|version| Ok(rutabaga.get_capset(id, version)?));
         Ok(Capset {
             id,
-            needs: Api::of_capset(id).needs(),
+            needs: Api::of_capset(id).needs(apis),
             versions: versions.collect::<Result<_>>()?,
         })
     };
     (0..rutabaga.get_num_capsets()).map(read).collect()
+}
+
+/// Adds to the capsets what is our doing, and so unknown to virglrenderer.
+fn amend_capsets(capsets: &mut [Capset], has_buffer_storage: bool, max_memory: u64) {
+    for Capset { id, needs, versions } in capsets {
+        for version in versions {
+            if *id == RUTABAGA_CAPSET_VIRGL2 {
+                capset::set_video_memory(version, max_memory);
+                if has_buffer_storage {
+                    capset::set_buffer_storage(version);
+                }
+            } else if *id == CAPSET_VENUS && needs.host_blobs == Some(BlobMemory::Imported) {
+                capset::set_guest_vram(version);
+            }
+        }
+    }
 }
 
 fn renderer_name(capsets: &[Capset]) -> Option<String> {

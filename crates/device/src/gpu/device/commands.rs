@@ -3,7 +3,6 @@
 use virtgpud_ipc::renderer::{Capset, Direction, Request, Timeline, Transfer, Words};
 
 use super::Device;
-use crate::gpu::contexts::check_virgl_stream;
 use crate::gpu::edid::edid;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::head::Sources;
@@ -12,6 +11,7 @@ use crate::gpu::queue::ReplyCondition;
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
 use crate::gpu::request::{Command, CursorCommand, VirglCommand};
+use crate::gpu::virgl_stream::take_blob_buffers;
 
 const NO_3D: Error = Error::Parameter("3D is off");
 const NO_CAPSET: Error = Error::Parameter("there is no such capset");
@@ -19,16 +19,6 @@ const NO_CAPSET: Error = Error::Parameter("there is no such capset");
 const NO_CONTEXT: u32 = 0;
 
 impl Device {
-    /// Whether `command` needs the memory of a blob that the renderer has yet to make.
-    pub fn lacks_blob(&self, command: &Command) -> bool {
-        let (Command::MapBlob { resource, .. }
-        | Command::SetScanout { resource, layout: Some(_), .. }) = *command
-        else {
-            return false;
-        };
-        self.resources.made_by(resource).is_some_and(|ticket| !self.renderer.is_done(ticket))
-    }
-
     /// What the reply to the command that has just run must wait for. `timeline` is that of the
     /// guest's fence, if the command has one. A command that has not involved the renderer never
     /// waits for it, so 2D goes on during a hang.
@@ -88,15 +78,9 @@ impl Device {
             Command::CreateGuestBlob { resource, size, extents } => {
                 resources.create_guest_blob(resource, size, extents, renderer)?
             }
-            Command::MapBlob { resource, offset } => {
-                let memory = resources.shared_memory(resource)?;
-                let caching = memory.caching;
-                let answer = self.mappings.map(resource, offset, memory)?;
-                self.pending_map = Some((resource, answer));
-                return Ok(Reply::MapInfo { caching });
-            }
+            Command::MapBlob { resource, offset } => return self.map_blob(resource, offset),
             Command::UnmapBlob { resource } => {
-                if !self.mappings.unmap(resource) {
+                if !self.unmap_blob(resource) {
                     return Err(Error::Resource(resource, "is not mapped"));
                 }
             }
@@ -124,10 +108,7 @@ impl Device {
             }
             VirglCommand::DestroyContext => contexts.destroy(context, renderer),
             VirglCommand::CreateHostBlob { resource, blob } => {
-                if !contexts.check_usable(context)?.host_blobs {
-                    return Err(Error::Context(context, "is of a capset that has no host blobs"));
-                }
-                resources.create_host_blob(context, resource, blob, renderer)
+                self.create_host_blob(context, resource, blob)
             }
             VirglCommand::AttachResource { resource } => {
                 contexts.attach(context, resource, resources, renderer)
@@ -150,9 +131,9 @@ impl Device {
                 resources.move_to_renderer(resource, renderer)?;
                 self.transfer(context, resource, direction, transfer)
             }
-            VirglCommand::Submit { stream } => {
+            VirglCommand::Submit { mut stream } => {
                 if contexts.check_usable(context)?.virgl_streams {
-                    check_virgl_stream(&stream)?;
+                    contexts.expect_blobs(context, take_blob_buffers(&mut stream)?)?;
                     let can_reach = |resource| contexts.is_attached(context, resource);
                     self.scanouts.before_submit(can_reach, &mut Sources { resources, renderer });
                     contexts.send_deferred(context, resources, renderer)?;
@@ -166,9 +147,9 @@ impl Device {
     /// Destroys a resource, and takes it out of the heads, the contexts and the aperture.
     pub(super) fn destroy_resource(&mut self, resource: u32) -> Result<()> {
         self.with_scanouts(|scanouts, sources| scanouts.before_destroy(resource, sources));
+        self.unmap_blob(resource);
         self.resources.destroy(resource, &mut self.renderer)?;
         self.contexts.forget_resource(resource);
-        self.mappings.unmap(resource);
         Ok(())
     }
 

@@ -1,11 +1,11 @@
-//! The device's state. `commands` says what the guest does to it, and `outcomes` what the renderer does.
+//! The device's state. `commands` and `blobs` say what the guest does to it, and `outcomes` what the renderer does.
 
+mod blobs;
 mod commands;
 mod outcomes;
 mod saving;
 
 use std::sync::Arc;
-use std::sync::mpsc::TryRecvError;
 use std::time::Instant;
 
 use virtgpud_control::{RendererInfo, Stats};
@@ -13,9 +13,10 @@ use virtgpud_memory::Memory;
 use virtgpud_screen::Size;
 use virtgpud_screen::limits::MAX_HEADS;
 
-use super::aperture::{Answer, Aperture, Mappings};
+use self::blobs::PendingMap;
+use super::aperture::{Aperture, Mappings};
+use super::blob_file::BlobFile;
 use super::contexts::Contexts;
-use super::error::{Error, Result};
 use super::head::Sources;
 use super::renderer::Renderer;
 use super::resources::Resources;
@@ -32,8 +33,8 @@ pub struct Device {
     hub: Arc<Hub>,
     monitors: Arc<Monitors>,
     mappings: Mappings,
-    /// The blob that the VMM has been asked to map, and where its answer will arrive.
-    pending_map: Option<(u32, Answer)>,
+    pending_map: Option<PendingMap>,
+    blob_file: BlobFile,
     flushes: u64,
     transfer_bytes: u64,
     gpu_resets: u64,
@@ -43,6 +44,7 @@ impl Device {
     pub fn new(
         renderer: Renderer,
         max_memory: u64,
+        blob_file: BlobFile,
         hub: Arc<Hub>,
         monitors: Arc<Monitors>,
     ) -> Self {
@@ -55,6 +57,7 @@ impl Device {
             monitors,
             mappings: Mappings::default(),
             pending_map: None,
+            blob_file,
             flushes: 0,
             transfer_bytes: 0,
             gpu_resets: 0,
@@ -97,21 +100,6 @@ impl Device {
             && !self.renderer.is_full()
     }
 
-    /// How the last MAP_BLOB has ended, once the VMM has said so.
-    pub fn poll_mapping(&mut self) -> Option<Result<()>> {
-        let (_, answer) = self.pending_map.as_ref()?;
-        let is_mapped = match answer.try_recv() {
-            Err(TryRecvError::Empty) => return None,
-            answer => answer == Ok(true),
-        };
-        let (resource, _) = self.pending_map.take()?;
-        if !is_mapped {
-            self.mappings.forget(resource);
-            return Some(Err(Error::Unspecified("the VMM did not map the blob")));
-        }
-        Some(Ok(()))
-    }
-
     /// Drops all that the guest has made. The last frames stay until their heads go dark.
     pub fn reset(&mut self) {
         self.pending_map = None;
@@ -120,6 +108,7 @@ impl Device {
         self.contexts = Contexts::default();
         self.resources.clear();
         self.renderer.reset();
+        self.blob_file.release_all(&self.renderer);
         self.with_scanouts(|scanouts, sources| scanouts.lose_renderer(sources));
     }
 

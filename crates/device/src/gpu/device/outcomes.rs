@@ -33,6 +33,7 @@ impl Device {
                 }
             }
         }
+        self.blob_file.free_released(&self.renderer);
         // An undo may have made requests, and the next command's reply must not wait for them.
         self.renderer.take_awaited();
     }
@@ -61,7 +62,7 @@ impl Device {
             (Purpose::CreateBlob(resource), Outcome::Blob(memory))
                 if self.resources.made_by(resource) == Some(ticket) =>
             {
-                self.resources.set_shared_memory(resource, memory)
+                self.resources.set_exported_memory(resource, memory)
             }
             (_, Outcome::Refused(cause)) => return Err(Error::Renderer(cause)),
             (_, Outcome::OutOfMemory(cause)) => return Err(Error::RendererMemory(cause)),
@@ -81,6 +82,9 @@ impl Device {
                 if is_current(resource) =>
             {
                 let _ = self.destroy_resource(resource);
+            }
+            Purpose::ImportBlob(resource) if is_current(resource) => {
+                self.unmap_blob(resource);
             }
             Purpose::MoveResource(resource) if is_current(resource) => {
                 warn!("3D contexts cannot use resource {resource}: {error}");

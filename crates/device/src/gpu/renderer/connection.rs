@@ -1,17 +1,15 @@
 //! The channel to one renderer, and the file that its readbacks land in.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::renderer::{DeviceLink, Event, Request};
 use virtgpud_ipc::{Receiver, Sender, is_hangup, pair};
-use virtgpud_memory::Mapping;
+use virtgpud_memory::{Mapping, sealed_file};
 use virtgpud_screen::limits::MODE_SIDE;
 
 use crate::gpu::layout::PIXEL_BYTES;
@@ -47,11 +45,7 @@ impl ReadbackPixels {
 impl Connection {
     /// Makes a channel and a readback file, and returns the device's end and the renderer's.
     pub fn open() -> io::Result<(Self, DeviceLink)> {
-        let file =
-            File::from(memfd_create("readback", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.set_len(READBACK_FILE_BYTES)?;
-        // Reading past the end of a file that the renderer has shrunk would kill this process.
-        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let file = sealed_file("readback", READBACK_FILE_BYTES)?;
         let (ours, theirs) = pair()?;
         let link = DeviceLink { channel: theirs, readback: Fd(file.try_clone()?.into()) };
         let readback_file = Mapping::of_file(&Arc::new(file), 0, READBACK_FILE_BYTES)

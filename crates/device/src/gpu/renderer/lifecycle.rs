@@ -66,7 +66,14 @@ impl Renderer {
             problem: Some("3D is off".into()),
             code: Some(VulkanProblem::Off),
         };
-        let info = RendererInfo { kind: "2d".into(), name: None, gpu: None, reason, vulkan };
+        let info = RendererInfo {
+            kind: "2d".into(),
+            name: None,
+            gpu: None,
+            reason,
+            vulkan,
+            buffer_storage_problem: Some("3D is off".into()),
+        };
         (Self::default(), info)
     }
 

@@ -54,6 +54,7 @@ pub enum Purpose {
     /// It creates a resource that existed before, outside the renderer.
     MoveResource(u32),
     CreateBlob(u32),
+    ImportBlob(u32),
     Export(u32),
     /// It reads pixels back for a head or a cursor.
     Readback,
@@ -151,6 +152,13 @@ impl Renderer {
         let ticket = self.queue(request, purpose);
         self.awaited = Some(ticket);
         ticket
+    }
+
+    /// Has the reply to the current command wait for an earlier request, unless that is done.
+    pub fn await_request(&mut self, ticket: Ticket) {
+        if !self.is_done(ticket) {
+            self.awaited = self.awaited.max(Some(ticket));
+        }
     }
 
     /// The last ticket from [`Self::request`] since this was last called.

@@ -5,6 +5,7 @@
 
 mod backing;
 mod export;
+mod host_blobs;
 mod picture;
 mod rendered;
 mod saving;
@@ -19,6 +20,7 @@ use virtgpud_memory::{Extent, Mapping, Memory};
 use virtgpud_screen::{Frame, Size};
 
 use self::export::Export;
+pub use self::host_blobs::Importer;
 pub use self::picture::{CursorPixels, NOT_CURSOR_SIZE, PixelLocation};
 use self::storage::{Storage, is_tiled};
 use super::error::{Error, Result};
@@ -161,8 +163,12 @@ impl Resources {
         let resource = self.table.remove(&id).ok_or_else(|| unknown(id))?;
         self.backing_entries -= resource.backing_entries();
         self.bytes -= resource.cost;
-        if let Storage::HostBlob { .. } = resource.storage {
+        if let Storage::HostBlob { import, .. } = &resource.storage {
             self.host_blobs -= 1;
+            // At this reply Linux takes the blob's place for free, so that should be true by then.
+            if let Some(ticket) = import.as_ref().and_then(|import| import.released_by) {
+                renderer.await_request(ticket);
+            }
         }
         self.exports.remove(&id);
         if resource.storage.made_by().is_some() {

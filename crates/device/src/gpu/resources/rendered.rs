@@ -1,15 +1,13 @@
 //! Resources in the renderer: making them, moving them there, and what is left when it fails.
 
-use rustix::process::{Resource as Limit, getrlimit};
-use virtgpud_ipc::renderer::{HostBlob, Request, SharedMemory, Texture, Transfer, Words};
-use virtgpud_memory::check_memory_file;
+use virtgpud_ipc::renderer::{Request, Texture, Transfer, Words};
 use virtgpud_screen::Size;
 
 use super::{Resources, Storage, unknown};
-use crate::gpu::error::{Error, Result};
+use crate::gpu::error::Result;
 use crate::gpu::renderer::{Purpose, Renderer, Ticket};
 use crate::gpu::texture::CheckedTexture;
-use crate::limits::{MAX_HOST_BLOBS, PAGE_BYTES, UPLOAD_PIXELS};
+use crate::limits::UPLOAD_PIXELS;
 
 impl Resources {
     /// Creates a texture or a buffer in the renderer.
@@ -22,31 +20,6 @@ impl Resources {
         Ok(())
     }
 
-    /// Makes a resource of a context's memory. It can be mapped once the renderer has answered.
-    pub fn create_host_blob(
-        &mut self,
-        context: u32,
-        id: u32,
-        blob: HostBlob,
-        renderer: &mut Renderer,
-    ) -> Result<()> {
-        self.check_new_id(id)?;
-        self.check_room(blob.size)?;
-        if !blob.size.is_multiple_of(PAGE_BYTES) {
-            return Err(Error::Parameter("a host blob must be whole pages"));
-        }
-        // Each blob holds a descriptor, and the VMM must always find some left for it.
-        let descriptors = getrlimit(Limit::Nofile).current.unwrap_or(u64::MAX);
-        if self.host_blobs >= MAX_HOST_BLOBS.min(descriptors as usize / 2) {
-            return Err(Error::OutOfMemory("there are too many host blobs"));
-        }
-        let request = Request::CreateBlob { context, resource: id, blob };
-        let made_by = Some(renderer.request(request, Purpose::CreateBlob(id)));
-        self.host_blobs += 1;
-        self.insert(id, Storage::HostBlob { size: blob.size, memory: None, made_by });
-        Ok(())
-    }
-
     /// The request that has made a resource in the renderer, if it is there.
     pub fn made_by(&self, id: u32) -> Option<Ticket> {
         self.storage(id)?.made_by()
@@ -54,24 +27,6 @@ impl Resources {
 
     pub fn is_in_renderer(&self, id: u32) -> bool {
         self.made_by(id).is_some()
-    }
-
-    /// Takes the memory that the renderer reports for a host blob, if the file really holds all of it.
-    pub fn set_shared_memory(&mut self, id: u32, shared: SharedMemory) {
-        if let Some(resource) = self.table.get_mut(&id)
-            && let Storage::HostBlob { size, memory, .. } = &mut resource.storage
-        {
-            let is_in_file = check_memory_file(&shared.file, shared.offset, shared.length).is_ok();
-            *memory = (is_in_file && shared.length == *size).then_some(shared);
-        }
-    }
-
-    /// The memory of a host blob, for the VMM to map.
-    pub fn shared_memory(&self, id: u32) -> Result<SharedMemory> {
-        match &self.get(id)?.storage {
-            Storage::HostBlob { memory: Some(memory), .. } => Ok(memory.clone()),
-            _ => Err(Error::Resource(id, "is not a host blob that can be mapped")),
-        }
     }
 
     /// Moves a 2D resource into the renderer, or makes a lost one again. Any other stays as it is.

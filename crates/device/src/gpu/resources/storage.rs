@@ -3,6 +3,7 @@
 use virtgpud_ipc::renderer::SharedMemory;
 use virtgpud_screen::{CURSOR_SIZE, Frame};
 
+use super::host_blobs::Import;
 use super::tiled::Tiled;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::format::B8G8R8X8_UNORM;
@@ -26,13 +27,16 @@ pub enum Storage {
     Lost { texture: CheckedTexture },
     /// A blob that is nothing but its backing.
     GuestBlob { size: u64 },
-    /// A blob that a context has allocated in the renderer.
+    /// A blob whose memory lies in the host.
     HostBlob {
         size: u64,
-        /// `None` until the renderer has made it, and for good if it cannot be mapped.
+        /// An exported blob has this once the renderer has made it, unless it cannot be mapped.
+        /// An imported blob has this while it is mapped.
         memory: Option<SharedMemory>,
-        /// `None` after a GPU reset, which leaves only the memory.
+        /// `None` while the renderer lacks the blob, as after a GPU reset, which leaves only the memory.
         made_by: Option<Ticket>,
+        /// `None` for an exported blob.
+        import: Option<Import>,
     },
 }
 

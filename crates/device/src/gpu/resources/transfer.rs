@@ -8,8 +8,8 @@ use crate::gpu::layout::PIXEL_BYTES;
 use crate::gpu::renderer::{Purpose, Renderer};
 
 impl Resources {
-    /// Checks a transfer, and returns the number of bytes that it would move. A guest blob is its
-    /// backing, so there are none; Linux asks for the transfer anyway.
+    /// Checks a transfer, and returns the number of bytes that it would move. A guest blob and an
+    /// imported blob are the very memory that the guest sees, so there are none; drivers ask anyway.
     pub fn check_transfer(&self, id: u32, transfer: &Transfer) -> Result<u64> {
         let resource = self.get(id)?;
         let texture = match &resource.storage {
@@ -17,7 +17,7 @@ impl Resources {
             | Storage::Tiled { texture, .. }
             | Storage::Rendered { texture, .. }
             | Storage::Lost { texture } => texture,
-            Storage::GuestBlob { .. } => return Ok(0),
+            Storage::GuestBlob { .. } | Storage::HostBlob { import: Some(_), .. } => return Ok(0),
             Storage::HostBlob { .. } => return Err(Error::Resource(id, "lies in the host")),
         };
         let backing = resource.mapping.as_ref().ok_or(NO_BACKING)?;

@@ -28,7 +28,7 @@ pub(super) struct PendingCommand {
 pub(super) enum Parked {
     /// A question about modes needs the size of the VMM's window.
     WindowSize { pending: PendingCommand, window: Arc<dyn Window>, deadline: Instant },
-    /// The renderer has yet to make the blob that the command is about.
+    /// The renderer has yet to make the blob that the command is about, or to let go of its place.
     Blob(PendingCommand),
     /// The command has run, and has asked the VMM to map a blob.
     Mapping { slot: ReplySlot, header: Header, reply: Reply },
@@ -104,7 +104,7 @@ impl Worker {
 
     /// Runs a command of the control queue, and parks it if it must wait for a blob or for the VMM.
     fn execute(&mut self, pending: PendingCommand) {
-        if self.device.lacks_blob(&pending.command) {
+        if self.device.lacks_blob(&pending.command) || self.device.lacks_place(&pending.command) {
             self.parked = Some(Parked::Blob(pending));
             return;
         }
@@ -114,9 +114,7 @@ impl Worker {
             self.gpu.set_has_cursor_queue(true);
         }
         match self.device.execute(header.context, command) {
-            Ok(reply @ Reply::MapInfo { .. }) => {
-                self.parked = Some(Parked::Mapping { slot, header, reply })
-            }
+            Ok(reply @ Reply::MapInfo { .. }) => self.finish_mapping(slot, header, reply),
             outcome => self.finish(CONTROL, slot, header, outcome),
         }
     }
@@ -134,10 +132,15 @@ impl Worker {
             }
             // This parks it again if the blob is still missing.
             Parked::Blob(pending) => self.execute(pending),
-            Parked::Mapping { slot, header, reply } => match self.device.poll_mapping() {
-                Some(outcome) => self.finish(CONTROL, slot, header, outcome.map(|()| reply)),
-                None => self.parked = Some(Parked::Mapping { slot, header, reply }),
-            },
+            Parked::Mapping { slot, header, reply } => self.finish_mapping(slot, header, reply),
+        }
+    }
+
+    /// Replies to a MAP_BLOB that has run, or parks it until the VMM has answered.
+    fn finish_mapping(&mut self, slot: ReplySlot, header: Header, reply: Reply) {
+        match self.device.poll_mapping() {
+            Some(outcome) => self.finish(CONTROL, slot, header, outcome.map(|()| reply)),
+            None => self.parked = Some(Parked::Mapping { slot, header, reply }),
         }
     }
 

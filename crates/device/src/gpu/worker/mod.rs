@@ -23,6 +23,7 @@ use virtgpud_memory::Memory;
 use virtgpud_screen::trim_tiles;
 
 use self::dispatch::{Parked, PendingCommand, note_refusal};
+use super::blob_file::BlobFile;
 use super::device::Device;
 use super::handle::{Event, Gpu};
 use super::queue::CommandQueue;
@@ -85,9 +86,16 @@ impl Worker {
     ) -> io::Result<Self> {
         let (renderer, info) = Renderer::start(&options, render_options, supervisor)?;
         let (events, inbox) = mpsc::channel();
-        let gpu = Arc::new(Gpu::new(options, info, renderer.capsets().counts(), events)?);
-        let device =
-            Device::new(renderer, gpu.max_memory(), gpu.hub().clone(), gpu.monitors().clone());
+        let blob_file = BlobFile::new(options.max_memory)?;
+        let capsets = renderer.capsets().counts();
+        let gpu = Arc::new(Gpu::new(options, info, capsets, blob_file.file().clone(), events)?);
+        let device = Device::new(
+            renderer,
+            gpu.max_memory(),
+            blob_file,
+            gpu.hub().clone(),
+            gpu.monitors().clone(),
+        );
         Ok(Self {
             gpu,
             device,

@@ -7,8 +7,9 @@ use virtio_bindings::virtio_ids::{
 
 use super::layout::{
     COMMON_CFG, DEVICE_CFG, ISR_CFG, MSIX_BAR, MSIX_PBA_OFFSET, MSIX_TABLE_OFFSET, NOTIFY_CFG,
-    NOTIFY_OFF_MULTIPLIER, VIRTIO_BAR, num_vectors,
+    NOTIFY_OFF_MULTIPLIER, SHARED_BAR_INDEX, VIRTIO_BAR, num_vectors,
 };
+use crate::virtio::SharedRegion;
 
 pub const PCI_CFG_SPACE_SIZE: usize = 256;
 
@@ -29,6 +30,8 @@ const PCI_COMMAND_MEMORY: u16 = 1 << 1;
 const PCI_COMMAND_MASTER: u16 = 1 << 2;
 const PCI_COMMAND_INTX_DISABLE: u16 = 1 << 10;
 const PCI_STATUS_CAP_LIST: u16 = 1 << 4;
+const PCI_BASE_ADDRESS_MEM_TYPE_64: u32 = 1 << 2;
+const PCI_BASE_ADDRESS_MEM_PREFETCH: u32 = 1 << 3;
 
 const PCI_VENDOR_ID_REDHAT_QUMRANET: u16 = 0x1af4;
 const PCI_SUBDEVICE_ID_QEMU: u16 = 0x1100;
@@ -61,6 +64,7 @@ const PCI_MSIX_FLAGS_ENABLE: u16 = 1 << 15;
 const VIRTIO_PCI_CAP_LEN: usize = 2;
 const VIRTIO_PCI_CAP_CFG_TYPE: usize = 3;
 const VIRTIO_PCI_CAP_BAR: usize = 4;
+const VIRTIO_PCI_CAP_ID: usize = 5;
 const VIRTIO_PCI_CAP_OFFSET: usize = 8;
 const VIRTIO_PCI_CAP_LENGTH: usize = 12;
 /// Two kinds of capability have a fifth word: `notify_off_multiplier` and `pci_cfg_data`. The
@@ -68,6 +72,9 @@ const VIRTIO_PCI_CAP_LENGTH: usize = 12;
 const VIRTIO_PCI_NOTIFY_CAP_MULT: usize = 16;
 const VIRTIO_PCI_CFG_CAP_DATA: usize = 16;
 const VIRTIO_PCI_CAP_SIZEOF: usize = 20;
+// `virtio_pci_cap64` goes on with the upper halves of the offset and the length.
+const VIRTIO_PCI_CAP64_LENGTH_HI: usize = 20;
+const VIRTIO_PCI_CAP64_SIZEOF: usize = 24;
 
 // The values of `cfg_type`.
 const VIRTIO_PCI_CAP_COMMON_CFG: u8 = 1;
@@ -75,11 +82,16 @@ const VIRTIO_PCI_CAP_NOTIFY_CFG: u8 = 2;
 const VIRTIO_PCI_CAP_ISR_CFG: u8 = 3;
 const VIRTIO_PCI_CAP_DEVICE_CFG: u8 = 4;
 const VIRTIO_PCI_CAP_PCI_CFG: u8 = 5;
+const VIRTIO_PCI_CAP_SHARED_MEMORY_CFG: u8 = 8;
 
 /// Where the list of capabilities begins: just after the header.
 const MSIX_CAPABILITY: usize = 0x40;
 /// The first of virtio's capabilities. Through it, firmware reaches a BAR that it has not mapped.
 const PCI_CFG_CAPABILITY: usize = MSIX_CAPABILITY + PCI_CAP_MSIX_SIZEOF;
+/// The capabilities of virtio that every function has, from that one on.
+const NUM_VIRTIO_CAPABILITIES: usize = 5;
+const SHARED_MEMORY_CAPABILITY: usize =
+    PCI_CFG_CAPABILITY + NUM_VIRTIO_CAPABILITIES * VIRTIO_PCI_CAP_SIZEOF;
 
 /// The class code that goes with a virtio device id.
 pub fn default_class(device_id: u32) -> u16 {
@@ -92,8 +104,14 @@ pub fn default_class(device_id: u32) -> u16 {
     }
 }
 
+/// The offset of the base address register with this `index`.
+fn bar_register(index: u32) -> usize {
+    PCI_BASE_ADDRESS_0 + index as usize * size_of::<u32>()
+}
+
 /// A function's configuration space. The VMM emulates the MSI-X table and decodes the BARs, so
 /// what the guest writes to those registers is only stored.
+#[derive(Clone)]
 pub struct ConfigSpace {
     bytes: [u8; PCI_CFG_SPACE_SIZE],
     /// A mask of the bits that the guest may change.
@@ -124,8 +142,7 @@ impl ConfigSpace {
         self.allow(PCI_INTERRUPT_LINE, u8::MAX);
         for bar in [MSIX_BAR, VIRTIO_BAR] {
             // The guest learns a BAR's size from the low bits that it cannot set.
-            let register = PCI_BASE_ADDRESS_0 + bar.index as usize * size_of::<u32>();
-            self.allow(register, !(bar.size - 1));
+            self.allow(bar_register(bar.index), !(bar.size - 1));
         }
     }
 
@@ -141,7 +158,7 @@ impl ConfigSpace {
     }
 
     fn add_virtio_capabilities(&mut self) {
-        let structures = [
+        let structures: [_; NUM_VIRTIO_CAPABILITIES] = [
             (VIRTIO_PCI_CAP_PCI_CFG, 0..0),
             (VIRTIO_PCI_CAP_COMMON_CFG, COMMON_CFG),
             (VIRTIO_PCI_CAP_ISR_CFG, ISR_CFG),
@@ -167,6 +184,23 @@ impl ConfigSpace {
         for field in [VIRTIO_PCI_CAP_OFFSET, VIRTIO_PCI_CAP_LENGTH, VIRTIO_PCI_CFG_CAP_DATA] {
             self.allow(PCI_CFG_CAPABILITY + field, u32::MAX);
         }
+    }
+
+    /// Adds a BAR for the device's shared memory, and the capability by which its driver finds that.
+    pub fn add_shared_region(&mut self, region: &SharedRegion) {
+        let register = bar_register(SHARED_BAR_INDEX);
+        self.set(register, PCI_BASE_ADDRESS_MEM_TYPE_64 | PCI_BASE_ADDRESS_MEM_PREFETCH);
+        self.allow(register, !(region.bar_bytes - 1));
+
+        let start = SHARED_MEMORY_CAPABILITY;
+        self.set(start - VIRTIO_PCI_CAP_SIZEOF + PCI_CAP_LIST_NEXT, start as u8);
+        self.set(start + PCI_CAP_LIST_ID, PCI_CAP_ID_VNDR);
+        self.set(start + VIRTIO_PCI_CAP_LEN, VIRTIO_PCI_CAP64_SIZEOF as u8);
+        self.set(start + VIRTIO_PCI_CAP_CFG_TYPE, VIRTIO_PCI_CAP_SHARED_MEMORY_CFG);
+        self.set(start + VIRTIO_PCI_CAP_BAR, SHARED_BAR_INDEX as u8);
+        self.set(start + VIRTIO_PCI_CAP_ID, region.id);
+        self.set(start + VIRTIO_PCI_CAP_LENGTH, region.length as u32);
+        self.set(start + VIRTIO_PCI_CAP64_LENGTH_HI, (region.length >> u32::BITS) as u32);
     }
 
     /// Sets the register at `offset`, which is as wide as `T`.

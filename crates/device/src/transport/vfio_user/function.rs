@@ -16,12 +16,14 @@ use super::layout::{
     COMMON_CFG, DEVICE_CFG, DEVICE_STATUS, ISR_CFG, MAX_QUEUES, NOTIFY_CFG, VIRTIO_BAR,
 };
 use super::state::{PciRing, State};
-use crate::virtio::{Ring, VirtioDevice};
+use crate::virtio::{Ring, SharedRegion, VirtioDevice};
 
 /// The PCI function of one device. It outlives the connections of VMMs.
 pub struct Function {
     pub(super) device: Arc<dyn VirtioDevice>,
-    class: u16,
+    pub(super) shared_region: Option<SharedRegion>,
+    /// The configuration space as it is after a reset.
+    initial_config: ConfigSpace,
     config: Mutex<ConfigSpace>,
     pub(super) state: Arc<Mutex<State>>,
     is_connected: AtomicBool,
@@ -37,12 +39,18 @@ impl Function {
     pub(super) fn with_class(device: Arc<dyn VirtioDevice>, class: u16) -> Self {
         let num_queues = device.num_queues();
         assert!(num_queues <= MAX_QUEUES, "the {} has too many queues", device.name());
+        let shared_region = device.shared_region();
+        let mut config = ConfigSpace::new(device.device_id(), class, num_queues);
+        if let Some(region) = &shared_region {
+            config.add_shared_region(region);
+        }
         Self {
-            config: Mutex::new(ConfigSpace::new(device.device_id(), class, num_queues)),
+            initial_config: config.clone(),
+            config: Mutex::new(config),
             state: Arc::new(Mutex::new(State::new(num_queues, 0))),
             is_connected: AtomicBool::new(false),
             device,
-            class,
+            shared_region,
         }
     }
 
@@ -58,6 +66,9 @@ impl Function {
         let ring = |index| Arc::new(PciRing { state: self.state.clone(), index }) as Arc<dyn Ring>;
         let rings: Vec<_> = (0..self.device.num_queues()).map(ring).collect();
         self.device.vmm_connected();
+        if self.shared_region.is_some() {
+            self.device.shared_region_mapped();
+        }
         self.device.activate(&rings);
         true
     }
@@ -74,8 +85,7 @@ impl Function {
 
     /// Resets the whole function, as a reboot does.
     pub fn reset(&self) {
-        *lock(&self.config) =
-            ConfigSpace::new(self.device.device_id(), self.class, self.device.num_queues());
+        *lock(&self.config) = self.initial_config.clone();
         self.reset_device();
     }
 

@@ -17,6 +17,9 @@ pub const MSIX_BAR: Bar = Bar { index: 1, size: 0x1000 };
 pub const MSIX_TABLE_OFFSET: u32 = 0;
 pub const MSIX_PBA_OFFSET: u32 = 0x800;
 
+/// The number of the BAR for a device's shared memory. Its address has 64 bits, so it takes BAR 3 too.
+pub const SHARED_BAR_INDEX: u32 = 2;
+
 /// Holds the four structures below.
 pub const VIRTIO_BAR: Bar = Bar { index: 4, size: 0x4000 };
 pub const COMMON_CFG: Range<u64> = 0..0x38;

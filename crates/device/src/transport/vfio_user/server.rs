@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -9,14 +10,17 @@ use log::{info, warn};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD,
     VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
-    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
+    VFIO_REGION_INFO_FLAG_MMAP, VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
+    vfio_region_info, vfio_region_sparse_mmap_area,
 };
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use vfio_user::{
+    DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
+};
 use virtgpud_memory::{with_region, without_regions};
 
 use super::config_space::PCI_CFG_SPACE_SIZE;
 use super::function::Function;
-use super::layout::{MSIX_BAR, VIRTIO_BAR, num_vectors};
+use super::layout::{MSIX_BAR, SHARED_BAR_INDEX, VIRTIO_BAR, num_vectors};
 use crate::transport::accept::pause_after_failed_accept;
 
 /// Serves `function` to each VMM that connects to `listener`, one at a time.
@@ -27,7 +31,7 @@ pub fn serve(listener: UnixListener, function: &Function) -> ! {
         let count = if index == VFIO_PCI_MSIX_IRQ_INDEX { num_vectors as u32 } else { 0 };
         IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count }
     });
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(describe_region).collect();
+    let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| describe_region(function, index)).collect();
     let server = Server::from_owned_fd(listener.into(), true, irqs.collect(), regions);
     loop {
         // The `vfio_user` crate panics at some malformed greetings, which must end only that connection.
@@ -44,17 +48,25 @@ pub fn serve(listener: UnixListener, function: &Function) -> ! {
 }
 
 /// The description of a vfio region that the VMM gets. A region that we lack has size 0.
-fn describe_region(index: u32) -> ServerRegion {
+fn describe_region(function: &Function, index: u32) -> ServerRegion {
+    let shared = function.shared_region.as_ref().filter(|_| index == SHARED_BAR_INDEX);
     let size = match index {
         VFIO_PCI_CONFIG_REGION_INDEX => PCI_CFG_SPACE_SIZE as u64,
         _ if index == MSIX_BAR.index => MSIX_BAR.size.into(),
         _ if index == VIRTIO_BAR.index => VIRTIO_BAR.size.into(),
-        _ => 0,
+        _ => shared.map_or(0, |shared| shared.bar_bytes),
     };
     let flags = if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
     let argsz = size_of::<vfio_region_info>() as u32;
     let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
-    ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
+    let mut region = ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None };
+    if let Some(shared) = shared {
+        let area = vfio_region_sparse_mmap_area { offset: 0, size: shared.length };
+        region.region_info.flags |= VFIO_REGION_INFO_FLAG_MMAP;
+        region.sparse_areas.push(SparseArea { area });
+        region.mmap_fd = Some(shared.file.as_raw_fd());
+    }
+    region
 }
 
 /// Carries out the requests of one VMM.

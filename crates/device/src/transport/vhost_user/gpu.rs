@@ -17,11 +17,11 @@ use virtgpud_ipc::device::WindowFeed;
 use virtgpud_screen::{ResizeError, Size};
 
 use super::message::Message;
-use super::requests::{Requests, SHM_ID_HOST_VISIBLE};
+use super::requests::Requests;
 use super::state::StateTransfer;
 use super::vring::Vring;
 use super::window::QemuWindow;
-use crate::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu};
+use crate::gpu::{Aperture, FEATURE_EDID, FEATURE_VIRGL, Gpu, SHM_ID_HOST_VISIBLE};
 use crate::transport::gpu_transport::{GpuTransport, base_status};
 use crate::virtio::{VirtioDevice, Virtqueue};
 
@@ -121,7 +121,7 @@ impl VhostUserGpu {
     /// closed one as an error.
     pub(super) fn protocol_features(&self) -> VhostUserProtocolFeatures {
         let mut features = VhostUserProtocolFeatures::BACKEND_REQ;
-        features.set(VhostUserProtocolFeatures::SHMEM, self.gpu.needs_aperture());
+        features.set(VhostUserProtocolFeatures::SHMEM, self.gpu.wants_aperture());
         features.set(VhostUserProtocolFeatures::DEVICE_STATE, self.gpu.snapshots());
         features
     }

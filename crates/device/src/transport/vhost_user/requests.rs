@@ -16,15 +16,11 @@ use vhost::vhost_user::message::{
 use vhost::vhost_user::{Backend, VhostUserFrontendReqHandler};
 use virtgpud_base::sync::{lock, spawn};
 use virtgpud_ipc::renderer::SharedMemory;
-use virtio_bindings::virtio_gpu::virtio_gpu_shm_id_VIRTIO_GPU_SHM_ID_HOST_VISIBLE;
 
 use super::message::HEADER_BYTES;
-use crate::gpu::{Aperture, Gpu};
-use crate::limits::APERTURE_BYTES;
+use crate::gpu::{Aperture, Gpu, SHM_ID_HOST_VISIBLE, bar_bytes};
+use crate::limits::MAX_BLOB_MAPPINGS;
 use crate::virtio::Virtqueue;
-
-/// virtio-gpu's number for the host-visible memory, among a device's regions of shared memory.
-pub const SHM_ID_HOST_VISIBLE: u8 = virtio_gpu_shm_id_VIRTIO_GPU_SHM_ID_HOST_VISIBLE as u8;
 
 enum Request {
     ConfigChange,
@@ -226,12 +222,12 @@ fn shmem_client(socket: &UnixStream) -> io::Result<Backend> {
 }
 
 impl Aperture for Requests {
-    /// The host-visible memory is a PCI BAR, so its size is a power of two.
     fn size(&self) -> u64 {
-        self.gpu
-            .max_memory()
-            .clamp(*APERTURE_BYTES.start(), *APERTURE_BYTES.end())
-            .next_power_of_two()
+        bar_bytes(self.gpu.max_memory())
+    }
+
+    fn max_mappings(&self) -> usize {
+        MAX_BLOB_MAPPINGS
     }
 
     fn map(&self, offset: u64, memory: SharedMemory) -> mpsc::Receiver<bool> {
