@@ -20,7 +20,7 @@ use crate::virtio::{Chain, QueueSet, Ring, VirtioDevice, Virtqueue, config_range
 pub const R_PCM_INFO: u32 = 0x100;
 const R_PCM_SET_PARAMS: u32 = 0x101;
 const R_PCM_PREPARE: u32 = 0x102;
-const R_PCM_RELEASE: u32 = 0x103;
+pub const R_PCM_RELEASE: u32 = 0x103;
 const R_PCM_START: u32 = 0x104;
 const R_PCM_STOP: u32 = 0x105;
 pub const R_CHMAP_INFO: u32 = 0x200;
@@ -155,10 +155,14 @@ impl VirtioSound {
     /// Answers one batch of control requests.
     fn serve_control(&self, stream: &mut Stream, controlq: &mut Virtqueue, txq: &mut Virtqueue) {
         for _ in 0..COMMAND_BATCH {
-            let request = controlq.answer(MAX_REQUEST_BYTES, |request| stream.handle(request, txq));
-            if request.is_none() {
-                return;
+            let Some(next) = controlq.peek(MAX_REQUEST_BYTES) else { return };
+            if next == bytemuck::cast_slice::<_, u8>(&[R_PCM_RELEASE, STREAM_ID]) {
+                // Before its reply, the guest gets back the periods that will never be played.
+                for _ in 0..txq.waiting() {
+                    txq.exchange(&pcm_status(S_OK, 0), 0);
+                }
             }
+            controlq.answer(MAX_REQUEST_BYTES, |request| stream.handle(request));
         }
         // More may be waiting.
         self.wake();
@@ -193,7 +197,7 @@ impl VirtioSound {
 
 impl Stream {
     /// Carries out a control request, and returns its reply.
-    fn handle(&mut self, request: &Chain, txq: &mut Virtqueue) -> Vec<u8> {
+    fn handle(&mut self, request: &Chain) -> Vec<u8> {
         let (fields, _) = request.bytes.as_chunks();
         let fields: Vec<_> = fields.iter().copied().map(u32::from_le_bytes).collect();
         let status = match fields[..] {
@@ -211,12 +215,6 @@ impl Stream {
             [code @ (R_PCM_PREPARE | R_PCM_RELEASE | R_PCM_START | R_PCM_STOP), STREAM_ID] => {
                 self.is_started = code == R_PCM_START;
                 self.period_end = self.period_end.max(Instant::now());
-                if code == R_PCM_RELEASE {
-                    // The guest gets back the periods that will never be played.
-                    for _ in 0..txq.waiting() {
-                        txq.exchange(&pcm_status(S_OK, 0), 0);
-                    }
-                }
                 S_OK
             }
             [] | [R_PCM_INFO..=R_PCM_STOP | R_CHMAP_INFO, ..] => S_BAD_MSG,

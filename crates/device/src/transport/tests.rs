@@ -33,7 +33,7 @@ use super::vhost_user::{Server, VmmSource};
 use crate::agent_port::AgentPort;
 use crate::gpu::spec::{CMD_GET_DISPLAY_INFO, RESP_OK_DISPLAY_INFO};
 use crate::input::VirtioInput;
-use crate::sound::{R_PCM_INFO, S_OK, VirtioSound};
+use crate::sound::{R_PCM_INFO, R_PCM_RELEASE, S_OK, VirtioSound};
 use crate::testing::driver::{QUEUE_SIZE, new_ring, ring_layout, start_pci_driver};
 use crate::testing::gpu::{CONTROL_QUEUE, DEADLINE, HEADS, MODE, start_gpu};
 use crate::testing::peers;
@@ -266,6 +266,18 @@ fn the_sound_card_describes_its_stream(start_guest: StartGuest) {
     assert_eq!(words(&reply), [S_OK, 0, 0, 1 << 5, 0, 1 << 7, 0, 0x0002_0200, 0]);
 }
 
+fn the_sound_card_gives_its_periods_back_at_a_release(start_guest: StartGuest) {
+    const TXQ: usize = 2;
+    let card = Arc::<VirtioSound>::default();
+    run_in_background(card.clone().run());
+    let mut guest = start_guest(card);
+    guest.rings[TXQ].borrow_mut().try_offer(&guest.memory, &[0; 8], usize::MAX, 8).unwrap();
+    let reply = guest.ask(0, bytemuck::cast_slice(&[R_PCM_RELEASE, 0]), 4);
+    assert_eq!(words(&reply), [S_OK]);
+    let period = guest.rings[TXQ].borrow_mut().try_poll(&guest.memory).unwrap();
+    assert_eq!(words(&period.unwrap()), [S_OK, 0]);
+}
+
 fn the_agents_port_is_added_and_named(start_guest: StartGuest) {
     const TO_GUEST: usize = 2;
     const FROM_GUEST: usize = 3;
@@ -305,6 +317,7 @@ over_both_transports!(
     the_gpu_describes_its_heads,
     the_keyboard_has_a_name_and_types,
     the_sound_card_describes_its_stream,
+    the_sound_card_gives_its_periods_back_at_a_release,
     the_agents_port_is_added_and_named
 );
 

@@ -51,6 +51,15 @@ impl Virtqueue {
         self.with(|mut ring| ring.pop(MAX_COMMAND_BYTES))
     }
 
+    /// Returns the bytes of the next request, and leaves that on the ring.
+    pub fn peek(&mut self, max_bytes: usize) -> Option<Vec<u8>> {
+        self.with(|mut ring| {
+            let chain = ring.pop(max_bytes)?;
+            ring.queue.go_to_previous_position();
+            Some(chain.bytes)
+        })
+    }
+
     /// Counts the requests on the ring, which is none while it is stopped. The guest will kick for the next one that it adds.
     pub fn waiting(&mut self) -> usize {
         self.with(|mut ring| if ring.running { ring.waiting().unwrap_or(0).into() } else { 0 })
@@ -62,7 +71,7 @@ impl Virtqueue {
         self.answer(max_bytes, |_| reply)
     }
 
-    /// Like [`Self::exchange`], with a reply that is computed from the request.
+    /// Like [`Self::exchange`], with a reply that is computed from the request. `reply` must use no queue.
     pub fn answer<R: AsRef<[u8]>>(
         &mut self,
         max_bytes: usize,

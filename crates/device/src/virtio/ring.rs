@@ -10,7 +10,8 @@ pub const UNSHARED_MEMORY: &str = "a ring lies in guest memory that is not share
 
 /// One queue's ring, which the transport owns and may stop or reset at any moment.
 pub trait Ring: Send + Sync {
-    /// Runs `action` while nothing else can change the ring.
+    /// Runs `action` while nothing else can change the ring. It must touch no other ring of the
+    /// device, since they may all have one lock.
     fn locked(&self, action: &mut dyn FnMut(RingState));
     /// Sends the guest a used buffer notification. The ring must not be locked.
     fn interrupt(&self);
