@@ -1,7 +1,7 @@
 //! The options that `run` and `start` share, and the guest that they describe.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::ArgMatches;
@@ -13,6 +13,7 @@ use virtgpud_launch::{
     Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, QemuProgram, Session,
     ShareRequest, User, Virtiofsd, Wiring, guest_writable_folders, note,
 };
+use virtgpud_screen::HeadLayout;
 
 use super::config;
 use super::image::RecipeFlags;
@@ -93,9 +94,8 @@ pub struct GuestFlags {
 }
 
 impl GuestFlags {
-    /// The backend's config: its flags, its file, and what the guest's options imply. `program` is
-    /// what will run in the guest, if that is known.
-    pub fn config(&self, matches: &ArgMatches, program: Option<&OsString>) -> Result<Config> {
+    /// The backend's config: its flags, its file, and what the guest's options imply.
+    pub fn config(&self, matches: &ArgMatches) -> Result<Config> {
         let mut config = config::of_launcher(&self.backend, matches)?;
         let VmOptions { display, rendering, input, .. } = &mut config.vm;
         if self.gl == GlDriver::Zink {
@@ -105,9 +105,10 @@ impl GuestFlags {
             rendering.vulkan = true;
         }
         display.no_window = true;
-        display.replug |= self.desktop == Some(Desktop::Wayland);
-        if input.head_layout.is_none() {
-            input.head_layout = self.compositor(program).and_then(|name| name.parse().ok());
+        if self.desktop == Some(Desktop::Wayland) {
+            display.replug = true;
+            // The built-in weston's pointer is invisible, so its layout cannot be learnt.
+            input.head_layout.get_or_insert_with(HeadLayout::weston);
         }
         Ok(config)
     }
@@ -138,18 +139,6 @@ impl GuestFlags {
     /// Builds the guest's image unless it is cached, and returns its folder.
     pub async fn image(&self, rendering: &RenderOptions) -> Result<PathBuf> {
         ImageCache::open()?.get_or_build(&self.image.recipe(rendering.vulkan)?).await
-    }
-
-    /// The Wayland compositor that will run, if it is one whose way with several heads we know.
-    fn compositor(&self, program: Option<&OsString>) -> Option<&'static str> {
-        match self.desktop {
-            Some(Desktop::Wayland) => Some("weston"),
-            Some(Desktop::X11) => None,
-            None => {
-                let program = Path::new(program?).file_name()?;
-                ["weston", "sway"].into_iter().find(|&name| program == name)
-            }
-        }
     }
 
     async fn guest_spec(&self, folders: Folders, config: &Config) -> Result<GuestSpec> {

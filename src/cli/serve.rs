@@ -111,7 +111,7 @@ fn settings(Config { connections, vm }: Config) -> Result<Settings> {
         view_only: vm.remote.view_only,
         paste: vm.remote.paste,
         clipboard: vm.remote.clipboard,
-        head_layout: vm.input.head_layout.unwrap_or_default(),
+        head_layout: vm.input.head_layout,
         replugs: vm.display.replug,
         requires_tls: vm.remote.requires_tls(vm.remote.vnc.as_ref()),
         web_origins: vm.remote.web_origin,

@@ -62,7 +62,7 @@ pub struct Start {
 
 impl Start {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
-        let config = self.guest.config(matches, self.command.first())?;
+        let config = self.guest.config(matches)?;
         if std::env::var_os(DETACHED).is_none() {
             check_reachable(&config.vm.general)?;
             // A wrong folder is reported before an image is built for it.

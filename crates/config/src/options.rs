@@ -230,7 +230,7 @@ pub struct InputOptions {
     /// The XKB layout that the guest uses, such as fr or us(dvorak), for typing text
     #[arg(long, value_name = "LAYOUT", default_value = "us")]
     pub keyboard_layout: LayoutName,
-    /// How a Wayland desktop has arranged the heads: weston, sway, or from left to right, such as 1,0 [default: in order]
+    /// How a Wayland desktop has arranged the heads: weston, sway, or from left to right, such as 1,0 [default: learnt from the guest's pointer]
     #[arg(long, value_name = "LAYOUT")]
     pub head_layout: Option<HeadLayout>,
     /// The pause after each typed character

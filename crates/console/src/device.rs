@@ -43,7 +43,7 @@ impl Device {
     pub fn connect(
         channel: Endpoint<Request, Event>,
         tiles: File,
-        head_layout: HeadLayout,
+        head_layout: Option<HeadLayout>,
         tasks: &mut Tasks,
     ) -> io::Result<Arc<Self>> {
         let (requests, events) = channel.split_async()?;

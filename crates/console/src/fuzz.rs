@@ -15,7 +15,7 @@ use virtgpud_net::Peer;
 use virtgpud_rfb::client::kind;
 use virtgpud_rfb::encoding::*;
 use virtgpud_screen::{
-    CURSOR_SIZE, Cursor, CursorShape, Frame, HeadLayout, Pixels, Rect, ResizeError, Screen, Size,
+    CURSOR_SIZE, Cursor, CursorShape, Frame, Pixels, Rect, ResizeError, Screen, Size,
 };
 
 use super::agent::{Agent, Capabilities, Incoming};
@@ -99,7 +99,7 @@ pub(super) fn options(choose: &mut Choices) -> Options {
         view_only: choose.below(8) == 7,
         paste: choose.pick(&[Paste::Hotkey, Paste::Immediate]),
         clipboard: ClipboardPolicy::Both,
-        head_layout: HeadLayout::default(),
+        head_layout: None,
         replugs: false,
         requires_tls: false,
         web_origins: Vec::new(),
@@ -109,7 +109,7 @@ pub(super) fn options(choose: &mut Choices) -> Options {
 /// A guest with one head, and as yet no input devices and no sound card.
 pub(super) fn guest(options: &Options, tasks: &mut Tasks) -> anyhow::Result<Guest> {
     let (near, far) = virtgpud_ipc::pair()?;
-    let device = Device::connect(near, tempfile::tempfile()?, HeadLayout::default(), tasks)?;
+    let device = Device::connect(near, tempfile::tempfile()?, None, tasks)?;
     tasks.spawn(take_any_mode(far));
     let screens = device.screens().clone();
     let modes = vec![Some(Size::new(100, 70))];

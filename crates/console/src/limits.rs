@@ -91,6 +91,20 @@ pub const HOVER_TIME: Duration = Duration::from_millis(150);
 pub const DRAG_TIME: Duration = Duration::from_millis(400);
 /// The pause between two moves of a drag: a frame.
 pub const DRAG_STEP: Duration = Duration::from_millis(16);
+/// How long the guest may take to move its pointer, before it is taken not to follow the tablet.
+pub const CURSOR_DEADLINE: Duration = Duration::from_secs(1);
+/// A pointer that has not moved for this long has come to rest.
+pub const CURSOR_SETTLE: Duration = Duration::from_millis(250);
+/// A cursor this many pixels from its aim has hit it. Some guests report no hotspot.
+pub const CURSOR_TOLERANCE: u32 = 8;
+/// A pointer that the guest draws into its picture changes pixels within this distance of its tip.
+pub const DRAWN_POINTER_REACH: u32 = 16;
+/// How long a survey of the heads may keep the tablet. It takes four moves for each head.
+pub const SURVEY_DEADLINE: Duration = Duration::from_secs(10);
+/// The pause after a survey that has changed nothing. It doubles each time, since misses that go on have
+/// some other cause, such as a program that holds the pointer.
+pub const SURVEY_PAUSE: RangeInclusive<Duration> =
+    Duration::from_secs(2)..=Duration::from_secs(300);
 /// The most texts that are being typed or wait their turn.
 pub const MAX_WAITING_TEXTS: usize = 8;
 

@@ -117,7 +117,7 @@ impl Resizer {
     /// for the guest to notice. Returns whether the monitor is now unplugged.
     async fn unplug_before_resize(&self, head: usize, size: Size) -> io::Result<bool> {
         let screens = self.device.screens();
-        let is_other = screens.place(head).is_some_and(|(place, _)| place.size() != size);
+        let is_other = screens.place(head).is_some_and(|place| place.rect.size() != size);
         let is_unplugged = self.replugs
             && is_other
             && size.is_mode()

@@ -2,6 +2,7 @@
 //!
 //! A consumer keeps the last frame that it took, and skips frames when it is slow.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use virtgpud_control::Signal;
 use virtgpud_ipc::AsyncSender;
 use virtgpud_ipc::screens::{Layout, Request};
 use virtgpud_screen::limits::MAX_HEADS;
-use virtgpud_screen::{DEFAULT_MODE, HeadLayout, Rect, Screen, Size};
+use virtgpud_screen::{DEFAULT_MODE, Desktop, HeadLayout, Place, Rect, Screen, Size};
 
 use super::boot_screen::{BootScreen, Picture};
 use crate::limits::CAPTURE_DEADLINE;
@@ -23,7 +24,17 @@ pub struct Screens {
     layout: watch::Sender<Layout>,
     heads: [Head; MAX_HEADS],
     boot: BootScreen,
-    head_layout: HeadLayout,
+    /// The user's word on how the guest arranges its heads.
+    head_layout: Option<HeadLayout>,
+    learnt: Mutex<LearntPlaces>,
+}
+
+/// Where the guest's pointer has shown the heads of the present desktop to be.
+#[derive(Default)]
+struct LearntPlaces {
+    /// The desktop's number, which grows whenever a head changes its size or goes on or off.
+    desktop: u64,
+    places: BTreeMap<usize, Place>,
 }
 
 #[derive(Default)]
@@ -45,13 +56,14 @@ struct Latest {
 
 impl Screens {
     /// Requests for captures go to `device`. There are no heads until [`Self::set_layout`].
-    pub fn new(device: AsyncSender<Request>, head_layout: HeadLayout) -> Arc<Self> {
+    pub fn new(device: AsyncSender<Request>, head_layout: Option<HeadLayout>) -> Arc<Self> {
         Arc::new(Self {
             device,
             layout: watch::Sender::default(),
             heads: Default::default(),
             boot: BootScreen::default(),
             head_layout,
+            learnt: Mutex::default(),
         })
     }
 
@@ -64,6 +76,10 @@ impl Screens {
     pub fn set_layout(&self, layout: Layout) {
         // OVMF turns on every card that it knows, but GRUB and Linux then draw on the other one.
         self.boot.set_replaced(layout.desktop.has_been_on(0) && !layout.is_firmware);
+        if layout.desktop != self.desktop() {
+            let mut learnt = lock(&self.learnt);
+            *learnt = LearntPlaces { desktop: learnt.desktop + 1, places: BTreeMap::new() };
+        }
         self.layout.send_replace(layout);
         // Wake every subscriber, since the reason for a missing picture may have changed.
         for head in &self.heads {
@@ -94,14 +110,41 @@ impl Screens {
         self.layout.borrow().modes[head].unwrap_or(DEFAULT_MODE)
     }
 
-    /// The part of the desktop that `head` shows, and the size that the tablet is stretched over.
-    pub fn place(&self, head: usize) -> Option<(Rect, Size)> {
+    pub fn desktop(&self) -> Desktop {
+        self.layout.borrow().desktop
+    }
+
+    /// Where `head` lies on the desktop, as far as that is known.
+    pub fn place(&self, head: usize) -> Option<Place> {
         if self.shows_boot_screen(head)
             && let Some(frame) = self.boot.picture().frame
         {
-            return Some((frame.size().rect(), frame.size()));
+            return Some(Place { rect: frame.size().rect(), span: frame.size() });
         }
-        self.layout.borrow().desktop.place(head, &self.head_layout)
+        let learnt = lock(&self.learnt).places.get(&head).copied();
+        learnt.or_else(|| self.with_head_layout(|layout| self.desktop().place(head, layout)))
+    }
+
+    /// Runs `action` with the user's layout, or else with the heads in order.
+    fn with_head_layout<T>(&self, action: impl FnOnce(&HeadLayout) -> T) -> T {
+        match &self.head_layout {
+            Some(layout) => action(layout),
+            None => action(&HeadLayout::default()),
+        }
+    }
+
+    /// The number of the present desktop, if neither the guest nor the user has said where its heads lie.
+    pub fn unknown_desktop(&self) -> Option<u64> {
+        (self.head_layout.is_none() && self.desktop().hides_places())
+            .then(|| lock(&self.learnt).desktop)
+    }
+
+    /// Takes the places of heads, unless the `desktop` on which they were found has changed since.
+    pub fn learn_places(&self, desktop: u64, places: BTreeMap<usize, Place>) {
+        let mut learnt = lock(&self.learnt);
+        if learnt.desktop == desktop {
+            learnt.places = places;
+        }
     }
 
     fn shows_boot_screen(&self, head: usize) -> bool {
@@ -110,7 +153,7 @@ impl Screens {
 
     /// Where the heads would lie if each had the size that `size_of` makes of its present one.
     pub fn arrange(&self, size_of: impl Fn(usize, Option<Size>) -> Option<Size>) -> Vec<Rect> {
-        let places = self.layout.borrow().desktop.rearrange(&self.head_layout, size_of);
+        let places = self.with_head_layout(|layout| self.desktop().rearrange(layout, size_of));
         places.into_iter().take(self.count()).map(Option::unwrap_or_default).collect()
     }
 

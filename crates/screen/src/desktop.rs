@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HeadLayout, Rect, Size};
+use super::{HeadLayout, Place, Rect, Size};
 use crate::limits::MAX_HEADS;
 
 /// The heads that make up the guest's desktop.
@@ -50,9 +50,13 @@ impl Desktop {
         self.heads[head].is_on || (self.has_been_on(head) && are_all_asleep())
     }
 
-    /// The part of the desktop that `head` shows, and the size that the tablet is stretched over.
-    /// `None` if the head has never been on.
-    pub fn place(&self, head: usize, layout: &HeadLayout) -> Option<(Rect, Size)> {
+    /// Whether several heads are on, and nothing shows how the guest has arranged them.
+    pub fn hides_places(&self) -> bool {
+        !self.is_one_framebuffer && self.heads.iter().filter(|head| head.is_on).count() > 1
+    }
+
+    /// Where `head` lies, or `None` if it has never been on.
+    pub fn place(&self, head: usize, layout: &HeadLayout) -> Option<Place> {
         let rect = |index: usize| {
             if index == head || self.has(index) { self.heads[index].rect } else { None }
         };
@@ -64,7 +68,7 @@ impl Desktop {
         let mut all = places.into_iter().flatten();
         let is_first_only = layout.maps_tablet_to_first_head && !self.is_one_framebuffer;
         let spanned = if is_first_only { all.next() } else { all.reduce(Rect::union) }?;
-        Some((places[head]?, Size::new(spanned.right(), spanned.bottom())))
+        Some(Place { rect: places[head]?, span: Size::new(spanned.right(), spanned.bottom()) })
     }
 
     /// Where the heads would lie if each had the size that `size_of` makes of its present one. The

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Rect, Size};
 use crate::limits::MAX_HEADS;
 
-/// The user's word on how the guest arranges its heads, and how it maps the tablet onto them.
+/// How the guest arranges its heads, and how it maps the tablet onto them.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HeadLayout {
     /// Rows of heads from top to bottom, each from left to right. Every head is in exactly one row.
@@ -26,6 +26,16 @@ impl Default for HeadLayout {
 }
 
 impl HeadLayout {
+    /// weston's layout: in order, with the tablet on the first head.
+    pub fn weston() -> Self {
+        Self { maps_tablet_to_first_head: true, ..Self::default() }
+    }
+
+    /// The layout of a sway that has not been configured: from right to left.
+    pub fn sway() -> Self {
+        Self { rows: vec![(0..MAX_HEADS).rev().collect()], ..Self::default() }
+    }
+
     /// Places the heads side by side and row under row. A head without a size gets no place.
     pub fn arrange(&self, size_of: impl Fn(usize) -> Option<Size>) -> [Option<Rect>; MAX_HEADS] {
         let mut places = [None; MAX_HEADS];
@@ -52,8 +62,8 @@ impl FromStr for HeadLayout {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut rows: Vec<Vec<usize>> = match text.trim().to_lowercase().as_str() {
-            "weston" => return Ok(Self { maps_tablet_to_first_head: true, ..Self::default() }),
-            "sway" => vec![(0..MAX_HEADS).rev().collect()],
+            "weston" => return Ok(Self::weston()),
+            "sway" => return Ok(Self::sway()),
             text => {
                 let head = |word: &str| word.trim().parse().ok().filter(|&head| head < MAX_HEADS);
                 let rows = text.split('/').map(|row| row.split(',').map(head).collect());
@@ -80,7 +90,7 @@ impl fmt::Display for HeadLayout {
         if self.maps_tablet_to_first_head {
             return out.write_str("weston");
         }
-        if self.rows[0].iter().copied().eq((0..MAX_HEADS).rev()) {
+        if self.rows == Self::sway().rows {
             return out.write_str("sway");
         }
         let row =

@@ -14,6 +14,7 @@ mod head_layout;
 mod image;
 pub mod limits;
 mod modes;
+mod place;
 pub mod png;
 pub mod scale;
 mod thumbnail;
@@ -30,6 +31,7 @@ pub use geometry::{Rect, Size};
 pub use head_layout::HeadLayout;
 pub use image::{Image, is_opaque};
 pub use modes::{DEFAULT_MODE, Modes, ResizeError};
+pub use place::{Place, Sighting, Spot};
 pub use thumbnail::ThumbnailBuilder;
 pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
 

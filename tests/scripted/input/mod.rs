@@ -5,6 +5,7 @@ mod paste;
 mod pointer;
 mod qmp;
 mod script;
+mod survey;
 
 use std::os::unix::net::UnixStream;
 
@@ -14,6 +15,7 @@ use crate::support::{Backend, Picture, TigerVnc, stderr, stdout, wait_until};
 use crate::vmm::{Flavour, Frontend, Vm, bytes_of, words_of};
 
 pub const INPUT: &str = "--keyboard-socket keyboard --tablet-socket tablet --mouse-socket mouse";
+const EV_SYN: u16 = 0;
 pub const EV_REL: u16 = 2;
 pub const EV_ABS: u16 = 3;
 const SHIFT: u32 = 0xffe1;
@@ -58,12 +60,23 @@ impl Device {
     #[track_caller]
     pub fn next_event(&mut self) -> Event {
         loop {
-            let words = words_of(&self.0.rings[0].take(&self.0.ram));
-            self.0.rings[0].offer(&self.0.ram, &[], 1, 8);
-            if words[0] != 0 {
-                return (words[0] as u16, (words[0] >> 16) as u16, words[1] as i32);
+            let event = self.take();
+            if event.0 != EV_SYN {
+                return event;
             }
         }
+    }
+
+    /// The next event, if one is waiting.
+    pub fn poll(&mut self) -> Option<Event> {
+        (!self.is_quiet()).then(|| self.take())
+    }
+
+    #[track_caller]
+    fn take(&mut self) -> Event {
+        let words = words_of(&self.0.rings[0].take(&self.0.ram));
+        self.0.rings[0].offer(&self.0.ram, &[], 1, 8);
+        (words[0] as u16, (words[0] >> 16) as u16, words[1] as i32)
     }
 
     /// The events that come before `last`.

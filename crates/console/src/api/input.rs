@@ -101,8 +101,8 @@ async fn check_points(server: &Server, head: usize, points: &[Point]) -> Result<
         screens.capture(head).await;
     }
     // Use the head's place, not its picture. A head that is asleep has none, and a click wakes it.
-    let (place, _) = screens.place(head).ok_or_else(|| no_picture(server, head))?;
-    let size = place.size();
+    let place = screens.place(head).ok_or_else(|| no_picture(server, head))?;
+    let size = place.rect.size();
     match points.iter().find(|at| !size.rect().contains(Rect::new(at.x, at.y, 1, 1))) {
         Some(Point { x, y }) => {
             Err(ApiError::bad_request(format!("{x},{y} is outside the screen, which is {size}")))

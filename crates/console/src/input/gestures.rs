@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use virtgpud_base::sync::lock;
 use virtgpud_control::requests::Point;
 
-use super::{Buttons, Input, InputError, Kind, Pointer, Port};
+use super::{Aim, Buttons, Input, InputError, Kind, Pointer, Port};
 use crate::limits::{DRAG_STEP, HOVER_TIME};
 
 impl Input {
@@ -19,9 +19,10 @@ impl Input {
     }
 
     /// Moves the pointer to a pixel of a head, and gives the guest time to notice.
-    pub async fn hover(self: &Arc<Self>, head: usize, at: Point) -> Result<(), InputError> {
+    pub async fn hover(&self, head: usize, at: Point) -> Result<(), InputError> {
         let tablet = self.tablet()?;
-        Pointer::new(self.clone()).point(head, at.x, at.y, Buttons::NONE);
+        let has_buttons = *lock(&self.held_buttons) != Buttons::NONE;
+        self.aim_and_check(Aim { head, pixel: [at.x, at.y], has_buttons }).await;
         tablet.delivered().await?;
         sleep(HOVER_TIME).await;
         Ok(())

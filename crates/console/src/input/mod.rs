@@ -14,6 +14,7 @@ mod pointer;
 mod port;
 mod report;
 mod sink;
+mod survey;
 mod typing;
 
 use std::collections::BTreeSet;
@@ -30,6 +31,7 @@ pub use self::layout::{Layout, latin_twin};
 pub use self::pointer::{Buttons, Pointer};
 use self::port::Port;
 use self::report::Report;
+use self::survey::{Aim, Surveyor};
 pub use self::typing::Typing;
 use super::screens::Screens;
 use crate::limits::MAX_WAITING_TEXTS;
@@ -91,6 +93,7 @@ pub struct Input {
     sink_leds: [std::sync::Mutex<Leds>; 2],
     layout: Layout,
     screens: Arc<Screens>,
+    surveyor: Surveyor,
     /// The pause after each character of a text, unless its request names another.
     type_delay: Duration,
     /// The keys that scripts hold down from one request to the next.
@@ -116,6 +119,7 @@ impl Input {
             sink_leds: Default::default(),
             layout,
             screens,
+            surveyor: Surveyor::default(),
             type_delay: options.type_delay,
             held_keys: Default::default(),
             held_buttons: Default::default(),

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use virtgpud_control::requests::{Button, Direction};
-use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS};
+use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, WHEEL, WHEEL_SIDEWAYS};
 
-use super::{Event, Input, Kind, Port, Report};
+use super::{Aim, Event, Input, Kind, Port, Report};
 use crate::limits::KEY_GAP;
 
 /// A set of pointer buttons, as the bits of RFB's button mask. Each direction of the wheel counts
@@ -41,18 +41,8 @@ impl Pointer {
         if !tablet.is_listening() && self.input.is_listening(Kind::Mouse) {
             return self.slide(x as i32 - old_x as i32, y as i32 - old_y as i32, buttons);
         }
-        if let Some((place, whole)) = self.input.screens.place(head) {
-            // Aim at the middle of the pixel, so that however the guest rounds it gets this one.
-            let scale = |at: u32, extent: u32| {
-                ((f64::from(at) + 0.5) * f64::from(TABLET_MAX + 1) / f64::from(extent)) as i32
-            };
-            let x = place.x + x.min(place.width - 1);
-            let y = place.y + y.min(place.height - 1);
-            tablet.send(Report::motion(
-                Event::Absolute(AXIS_X, scale(x, whole.width)),
-                Event::Absolute(AXIS_Y, scale(y, whole.height)),
-            ));
-        }
+        let has_buttons = (self.buttons.0 | buttons.0) != 0;
+        self.input.aim(Aim { head, pixel: [x, y], has_buttons });
         self.set_buttons(tablet, buttons);
     }
 

@@ -38,6 +38,8 @@ impl Input {
                 }
             });
         }
+        let input = self.clone();
+        tasks.spawn(async move { input.check_viewers().await });
         Ok(())
     }
 

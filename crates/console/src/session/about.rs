@@ -16,7 +16,7 @@ impl Rights {
         let screens = guest.device.screens();
         let heads = screens.count();
         let has_agent = guest.agent.status() == AgentStatus::Connected;
-        let corner = |head| screens.place(head).map(|(place, _)| (place.x, place.y));
+        let corner = |head| screens.place(head).map(|place| (place.rect.x, place.rect.y));
         Ok(About {
             name: options.title().into(),
             renderer: device.renderer.name.map_or("2D".into(), |name| format!("3D on {name}")),

@@ -52,7 +52,7 @@ pub struct Options {
     pub view_only: bool,
     pub paste: Paste,
     pub clipboard: ClipboardPolicy,
-    pub head_layout: HeadLayout,
+    pub head_layout: Option<HeadLayout>,
     /// A monitor is unplugged for a moment at each resize.
     pub replugs: bool,
     /// VNC viewers that do not use TLS are turned away.

@@ -94,8 +94,8 @@ pub async fn run(
 fn initial_size(screens: &Screens, head: usize) -> Size {
     if let Some(frame) = screens.screen(head).frame {
         frame.size()
-    } else if let Some((place, _)) = screens.place(head) {
-        place.size()
+    } else if let Some(place) = screens.place(head) {
+        place.rect.size()
     } else {
         screens.mode(head)
     }

@@ -1,0 +1,190 @@
+//! Learning where the heads lie on the tablet, which a Wayland desktop does not tell.
+//!
+//! After a move, the `lookout` sees whether the guest's pointer has gone where it was aimed. If it
+//! has not, a survey moves the tablet to a few spots of its own (`probes`), and then aims again.
+
+mod lookout;
+mod probes;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use log::info;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, TABLET_MAX};
+use virtgpud_screen::Spot;
+
+use self::lookout::Lookout;
+use self::probes::Prober;
+use super::{Event, Input, Kind, Report};
+use crate::limits::{CURSOR_DEADLINE, CURSOR_SETTLE, SURVEY_DEADLINE, SURVEY_PAUSE};
+
+/// The pixel that somebody points at.
+#[derive(Clone, Copy, Default)]
+pub struct Aim {
+    pub head: usize,
+    pub pixel: [u32; 2],
+    /// A button is down, so no survey may move the pointer.
+    pub has_buttons: bool,
+}
+
+/// The state of the surveys.
+#[derive(Default)]
+pub struct Surveyor {
+    /// The latest aim. Only a viewer's counts as a change.
+    aim: watch::Sender<Aim>,
+    /// A survey has the tablet. Motion waits for its end, and a button ends it.
+    is_probing: AtomicBool,
+    /// Held from a check to the end of its survey.
+    history: Mutex<History>,
+}
+
+/// What is known of one desktop.
+#[derive(Default)]
+struct History {
+    /// The desktop's number, from [`Screens::unknown_desktop`](crate::screens::Screens::unknown_desktop).
+    desktop: u64,
+    /// The guest has shown a cursor apart from its pictures.
+    has_cursor_plane: bool,
+    /// The pause after the last survey, if that has changed nothing, and when it ends.
+    pause: Option<(Duration, Instant)>,
+    /// No later survey could tell more.
+    is_final: bool,
+}
+
+/// Gives the tablet back when it is dropped, even if a survey's caller leaves in the middle.
+struct Probing<'a>(&'a Input);
+
+impl Drop for Probing<'_> {
+    fn drop(&mut self) {
+        if self.0.surveyor.is_probing.swap(false, SeqCst) {
+            self.0.send_aim();
+        }
+    }
+}
+
+impl Input {
+    /// Points the tablet for a viewer, who does not wait for the guest.
+    pub(super) fn aim(&self, aim: Aim) {
+        self.surveyor.aim.send_replace(aim);
+        if aim.has_buttons {
+            self.surveyor.is_probing.store(false, SeqCst);
+        }
+        if !self.surveyor.is_probing.load(SeqCst) {
+            self.send_aim();
+        }
+    }
+
+    /// Points the tablet for a script, and corrects it if the guest's pointer goes elsewhere.
+    pub(super) async fn aim_and_check(&self, aim: Aim) {
+        let mut history = self.surveyor.history.lock().await;
+        let lookout = self.post_lookout(&mut history).await;
+        self.surveyor.aim.send_if_modified(|latest| {
+            *latest = aim;
+            false
+        });
+        self.send_aim();
+        if let Some(lookout) = lookout {
+            self.check(lookout, &mut history).await;
+        }
+    }
+
+    /// Checks the guest's pointer each time that a viewer's comes to rest.
+    pub(super) async fn check_viewers(self: Arc<Self>) -> ! {
+        let mut aims = self.surveyor.aim.subscribe();
+        loop {
+            // The sender lives in `self`, so this cannot fail.
+            let _ = aims.changed().await;
+            let lookout = self.post_lookout(&mut *self.surveyor.history.lock().await).await;
+            let Some(lookout) = lookout else { continue };
+            while timeout(CURSOR_SETTLE, aims.changed()).await.is_ok() {}
+            tokio::select! {
+                () = async { self.check(lookout, &mut *self.surveyor.history.lock().await).await } => {}
+                () = self.moves_on(aims.clone()) => {}
+            }
+        }
+    }
+
+    /// Waits until a viewer moves the guest's pointer again, which it cannot while a survey has the tablet.
+    async fn moves_on(&self, mut aims: watch::Receiver<Aim>) {
+        while aims.changed().await.is_ok() && self.surveyor.is_probing.load(SeqCst) {}
+    }
+
+    fn send_aim(&self) {
+        let Aim { head, pixel, .. } = *self.surveyor.aim.borrow();
+        if let Some(place) = self.screens.place(head) {
+            self.move_tablet(place.spot_of(pixel));
+        }
+    }
+
+    fn move_tablet(&self, spot: Spot) {
+        let [x, y] = spot.map(|at| (at * f64::from(TABLET_MAX + 1)) as i32);
+        let motion = Report::motion(Event::Absolute(AXIS_X, x), Event::Absolute(AXIS_Y, y));
+        self.port(Kind::Tablet).send(motion);
+    }
+
+    /// Starts watching the heads, if there is anything to learn of them.
+    async fn post_lookout(&self, history: &mut History) -> Option<Lookout> {
+        let desktop = self.screens.unknown_desktop()?;
+        if history.desktop != desktop {
+            *history = History { desktop, ..History::default() };
+        }
+        if history.is_final || history.pause.is_some_and(|(_, end)| Instant::now() < end) {
+            return None;
+        }
+        Some(Lookout::new(&self.screens).await)
+    }
+
+    /// Waits for the guest's answer to the latest aim, and surveys the heads if that is a miss.
+    async fn check(&self, mut lookout: Lookout, history: &mut History) {
+        let aim = *self.surveyor.aim.borrow();
+        if aim.has_buttons {
+            return;
+        }
+        history.has_cursor_plane |= lookout.sees_cursor();
+        let is_hit = |lookout: &Lookout| lookout.has_cursor_near(aim.head, aim.pixel);
+        let has_reacted = |lookout: &Lookout| {
+            let has_drawn = !history.has_cursor_plane && lookout.has_new_picture();
+            is_hit(lookout) || lookout.has_new_cursor() || has_drawn
+        };
+        let has_reacted = lookout.wait_until(CURSOR_DEADLINE, has_reacted).await;
+        if has_reacted && lookout.wait_until(CURSOR_SETTLE, is_hit).await {
+            return;
+        }
+        history.has_cursor_plane |= lookout.sees_cursor();
+        // Where a desktop has a cursor and shows none, the program under the pointer has hidden it.
+        let may_have_drawn_pointer = has_reacted && !history.has_cursor_plane;
+        if lookout.sees_cursor() || may_have_drawn_pointer {
+            self.survey(lookout, history).await;
+        }
+    }
+
+    async fn survey(&self, lookout: Lookout, history: &mut History) {
+        self.surveyor.is_probing.store(true, SeqCst);
+        let _probing = Probing(self);
+        let mut prober = Prober { input: self, lookout };
+        let found = if history.has_cursor_plane {
+            timeout(SURVEY_DEADLINE, prober.measure()).await.ok().flatten()
+        } else {
+            let recognised = prober.recognise().await;
+            history.is_final = recognised.is_some();
+            recognised
+        };
+        let places = found.unwrap_or_default();
+        if places.iter().any(|(&head, &place)| self.screens.place(head) != Some(place)) {
+            info!(
+                "the guest has arranged its heads in another way, and the pointer now follows that"
+            );
+            self.screens.learn_places(history.desktop, places);
+            history.pause = None;
+        } else {
+            let pause = history
+                .pause
+                .map_or(*SURVEY_PAUSE.start(), |(last, _)| (2 * last).min(*SURVEY_PAUSE.end()));
+            history.pause = Some((pause, Instant::now() + pause));
+        }
+    }
+}
