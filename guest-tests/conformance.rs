@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use crate::harness::{Guest, HEADLESS, Setup, image, peers};
+use crate::harness::{Guest, HEADLESS, Setup, VFIO_USER, image, peers};
 use crate::support::{Backend, artifact};
 
 static IMAGE: LazyLock<PathBuf> =
@@ -24,6 +24,10 @@ fn boot(backend: Backend, config: &str) -> Guest {
     guest.run("mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose igt /mnt");
     guest.may_be_refused = true;
     guest
+}
+
+fn boot_ours() -> Guest {
+    boot(Backend::start("--renderer software"), HEADLESS.config)
 }
 
 struct Suite {
@@ -61,8 +65,7 @@ impl Suite {
         self.tests().map(run).collect()
     }
 
-    fn compare(&self, reference: impl Fn() -> Guest + Send) {
-        let ours = || boot(Backend::start("--renderer software"), HEADLESS.config);
+    fn compare(&self, ours: impl Fn() -> Guest, reference: impl Fn() -> Guest + Send) {
         let (ours, theirs) = std::thread::scope(|scope| {
             let name = format!("{}-reference", std::thread::current().name().unwrap());
             let thread = std::thread::Builder::new().name(name);
@@ -82,21 +85,41 @@ impl Suite {
     }
 }
 
+const PIGLIT: Suite = Suite {
+    list: "",
+    prefix: "cd /usr/lib/*/piglit; PATH=$PWD/bin:$PATH PIGLIT_SOURCE_DIR=$PWD PIGLIT_PLATFORM=gbm",
+    suffix: "-auto",
+    success: r#"PIGLIT: {"result": "pass""#,
+    exceptions: &[],
+};
+
+#[test]
+#[ignore = "long; run scripts/test conformance"]
+fn piglits_buffer_storage_beside_the_guests_llvmpipe() {
+    let boot_with = |variable: &str| {
+        let mut guest =
+            Guest::launch(Setup { backend: "--renderer software", image: &IMAGE, ..VFIO_USER })
+                .booted();
+        guest.send(&format!("export {variable}"));
+        guest
+    };
+    let suite = Suite { list: include_str!("conformance/buffer-storage.txt"), ..PIGLIT };
+    suite.compare(|| boot_with("GBM_ALWAYS_SOFTWARE=0"), || boot_with("GBM_ALWAYS_SOFTWARE=1"));
+}
+
 #[test]
 #[ignore = "long; run scripts/test conformance"]
 fn piglit_beside_vhost_device_gpu() {
     let suite = Suite {
         list: include_str!("conformance/piglit.txt"),
-        prefix: "cd /usr/lib/*/piglit; PATH=$PWD/bin:$PATH PIGLIT_SOURCE_DIR=$PWD PIGLIT_PLATFORM=gbm",
-        suffix: "-auto",
-        success: r#"PIGLIT: {"result": "pass""#,
         // virglrenderer lists both as failing on desktop OpenGL. The reference runs it on GLES.
         exceptions: &[
             "arb_point_sprite-mipmap",
             "arb_blend_func_extended-fbo-extended-blend-pattern_gles2",
         ],
+        ..PIGLIT
     };
-    suite.compare(|| boot(peers::vhost_device_gpu(), HEADLESS.config));
+    suite.compare(boot_ours, || boot(peers::vhost_device_gpu(), HEADLESS.config));
 }
 
 #[test]
@@ -112,5 +135,5 @@ fn igt_beside_qemus_own_device() {
     };
     // This backend only lends its folder.
     let config = "../guest-tests/conformance/reference.cfg";
-    suite.compare(|| boot(Backend::start("--renderer 2d"), config));
+    suite.compare(boot_ours, || boot(Backend::start("--renderer 2d"), config));
 }

@@ -64,6 +64,7 @@ fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
     let mut guest = crate::remote::boot("--renderer software");
     start_weston(&mut guest, "us");
     check_moving_client(&mut guest);
+    assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
 
     guest.may_be_refused = true;
     signal(guest.backend.child("renderer"), Signal::KILL);
@@ -86,13 +87,12 @@ fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
     assert_eq!(guest.backend.figure("/device/gpu_resets"), 1);
 }
 
-fn check_moving_client(guest: &mut Guest) {
+pub fn check_moving_client(guest: &mut Guest) {
     guest.spawn("client", "weston-simple-egl -o");
     let first = guest.wait_for_screen(has_triangle);
     guest.wait_for_screen(|screen| {
         has_triangle(screen).and(ensure(*screen != first, || "it stands still".into()))
     });
-    assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
 }
 
 #[test]

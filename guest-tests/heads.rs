@@ -1,6 +1,6 @@
-//! Heads under weston, sway and Xorg: one tablet on two of them, and resizing.
+//! Heads under weston, sway, labwc and Xorg: one tablet on two of them, and resizing.
 
-use crate::desktops::{PANEL, start_weston};
+use crate::desktops::{PANEL, check_moving_client, start_weston};
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
 use crate::support::{Picture, ensure, eventually, stdout};
@@ -9,9 +9,11 @@ const SIZES: [(u32, u32); 2] = [(800, 600), (1024, 768)];
 /// Below any panel.
 const TOP: u32 = 60;
 
-fn boot(layout: &str) -> Guest {
-    let options =
-        &format!("--renderer 2d --resolution 800x600 --resolution 1024x768 --head-layout {layout}");
+/// The options for two heads of [`SIZES`].
+pub const TWO_HEADS: &str = "--resolution 800x600 --resolution 1024x768";
+
+fn boot(renderer: &str) -> Guest {
+    let options = &format!("--renderer {renderer} {TWO_HEADS}");
     OwnVm { options, qemu: "", new_qemu: false, image: &DESKTOP_IMAGE }.boot()
 }
 
@@ -23,24 +25,42 @@ fn find_pointer(screen: &Picture) -> Option<(u32, u32)> {
     shape.bounds_of(1).map(|[x, y, ..]| (x, y + TOP))
 }
 
-/// The pointer's shape must lie the same way beside each pixel that is aimed at, and on no other head.
+/// The top-left corner of the GPU's cursor, on any background.
+fn find_cursor(guest: &Guest, head: &str) -> Result<Option<(u32, u32)>, String> {
+    let plain = guest.backend.try_screenshot(&["--head", head])?;
+    let marked = guest.backend.try_screenshot(&["--head", head, "--cursor"])?;
+    let shape =
+        Picture::draw(plain.width, plain.height, |x, y| (plain.at(x, y) != marked.at(x, y)).into());
+    Ok(shape.bounds_of(1).map(|[x, y, ..]| (x, y)))
+}
+
+/// Checks the pointer of a desktop with a plain background.
 fn check_pointer(guest: &Guest) {
+    check_aims(guest, |head| Ok(find_pointer(&look(guest, head)?)));
+}
+
+/// Checks the pointer of a desktop that shows it as the GPU's cursor.
+pub fn check_cursor(guest: &Guest) {
+    check_aims(guest, |head| find_cursor(guest, &head.to_string()));
+}
+
+fn look(guest: &Guest, head: usize) -> Result<Picture, String> {
+    let screen = guest.backend.try_screenshot(&["--cursor", "--head", &head.to_string()])?;
+    screen.checked(&format!("-{head}.png"), |it| it.has_size(SIZES[head].0, SIZES[head].1))
+}
+
+/// The pointer's shape, which `find` finds on a head, must lie the same way beside each pixel that is
+/// aimed at, and on no other head.
+fn check_aims(guest: &Guest, find: impl Fn(usize) -> Result<Option<(u32, u32)>, String>) {
     let mut offset = None;
     for (head, x, y) in [(0, 100, 100), (1, 100, 100), (1, 951, 703), (0, 733, 541), (1, 21, 650)] {
         eventually(|| {
-            let look = |head: usize| {
-                let screen =
-                    guest.backend.try_screenshot(&["--cursor", "--head", &head.to_string()])?;
-                screen.checked(&format!("-{head}.png"), |it| {
-                    it.has_size(SIZES[head].0, SIZES[head].1)
-                })
-            };
-            look(head)?;
+            look(guest, head)?;
             for x in [x + 1, x] {
                 let place = [head as u32, x, y].map(|number| number.to_string());
                 stdout(guest.backend.run(&["move", "--head", &place[0], &place[1], &place[2]]));
             }
-            let [here, elsewhere] = [find_pointer(&look(head)?), find_pointer(&look(1 - head)?)];
+            let [here, elsewhere] = [find(head)?, find(1 - head)?];
             let found = here.map(|(left, top)| (left as i32 - x as i32, top as i32 - y as i32));
             let is_near = found.is_some_and(|(dx, dy)| dx.abs().max(dy.abs()) < 10);
             ensure(
@@ -60,13 +80,12 @@ fn check_pointer(guest: &Guest) {
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn the_pointer_hits_its_pixel_under_weston_and_under_xorg() {
-    let mut guest = boot("weston");
+    let mut guest = boot("2d");
     start_weston(&mut guest, "us");
     check_pointer(&guest);
     guest.run("kill $(pidof weston seatd)");
     guest.wait_for("! pidof weston seatd");
 
-    // Xorg's layout is seen, whatever the option says.
     guest.spawn("xorg", "Xorg :0 -noreset -wr vt1");
     guest.wait_for("DISPLAY=:0 xsetroot -cursor_name left_ptr");
     for (first, second) in [("0x0", "800x0"), ("1024x100", "0x0"), ("50x768", "0x0")] {
@@ -78,12 +97,35 @@ fn the_pointer_hits_its_pixel_under_weston_and_under_xorg() {
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn the_pointer_hits_its_pixel_under_sway() {
-    let mut guest = boot("sway");
+    let mut guest = boot("2d");
+    start_seat(&mut guest);
+    start_sway(&mut guest);
+    check_pointer(&guest);
+    for (first, second) in [("0 0", "800 0"), ("1024 100", "0 0"), ("50 768", "0 0")] {
+        guest.run(&format!(
+            "swaymsg --socket /run/user/sway-ipc.* 'output Virtual-1 position {first}; output Virtual-2 position {second}'"
+        ));
+        check_pointer(&guest);
+    }
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn labwc_shows_a_gl_client_and_the_pointer_hits_its_pixel() {
+    let mut guest = boot("software");
+    start_seat(&mut guest);
+    guest.spawn("labwc", "labwc --verbose");
+    guest.wait_for("grep 'GL renderer: virgl' /tmp/labwc.log && test -S /run/user/wayland-0");
+    check_pointer(&guest);
+    // A window opens on the head that has the pointer.
+    stdout(guest.backend.run(&["move", "10", "10"]));
+    check_moving_client(&mut guest);
+}
+
+fn start_seat(guest: &mut Guest) {
     guest.start_udev();
     guest.spawn("seatd", "seatd");
     guest.wait_for("test -S /run/seatd.sock");
-    start_sway(&mut guest);
-    check_pointer(&guest);
 }
 
 fn start_sway(guest: &mut Guest) {
@@ -93,19 +135,30 @@ fn start_sway(guest: &mut Guest) {
     );
 }
 
+/// Resizes a weston whose backend has `--replug`.
+pub fn check_weston_follows(guest: &Guest) {
+    for (width, height) in [(1000, 700), (1440, 900)] {
+        stdout(guest.backend.run(&[
+            "resize",
+            "--wait",
+            "--timeout",
+            "2m",
+            &format!("{width}x{height}"),
+        ]));
+        guest.wait_for_screen(|screen| {
+            screen.has_size(width, height)?;
+            ensure(screen.at(width - 9, 9) == PANEL, || "the panel has not followed".into())
+        });
+    }
+}
+
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn weston_and_sway_follow_a_monitor_that_is_replugged() {
     let options = "--desktop --renderer 2d --replug";
     let mut guest = OwnVm { options, qemu: "", new_qemu: true, image: &DESKTOP_IMAGE }.boot();
     start_weston(&mut guest, "us");
-    for (width, height) in [(1000, 700), (1440, 900)] {
-        stdout(guest.backend.run(&["resize", "--wait", &format!("{width}x{height}")]));
-        guest.wait_for_screen(|screen| {
-            screen.has_size(width, height)?;
-            ensure(screen.at(width - 9, 9) == PANEL, || "the panel has not followed".into())
-        });
-    }
+    check_weston_follows(&guest);
     guest.run("kill $(pidof weston)");
     guest.wait_for("! pidof weston");
     start_sway(&mut guest);

@@ -25,6 +25,7 @@ mod new_qemu;
 mod own_kernel;
 mod packages;
 mod pytest;
+mod real_programs;
 mod remote;
 mod run;
 mod scene;

@@ -34,12 +34,6 @@
     </video>
     <!-- Beside a vfio-user device, a balloon frees no memory. -->
     <memballoon model="none"/>
-    <channel type="unix">
-      <source mode="connect" path="/run/virtgpud/desktop/agent.sock">
-        <reconnect enabled="yes" timeout="1"/>
-      </source>
-      <target type="virtio" name="com.redhat.spice.0"/>
-    </channel>
   </devices>
   <!-- libvirt has no element for a second monitor, an ISA card, or vfio-user. -->
   <qemu:commandline>
@@ -55,5 +49,7 @@
     <qemu:arg value='{"driver":"vfio-user-pci","bus":"pcie.0","addr":"0x19","socket":{"type":"unix","path":"/run/virtgpud/desktop/tablet.sock"}}'/>
     <qemu:arg value="-device"/>
     <qemu:arg value='{"driver":"vfio-user-pci","bus":"pcie.0","addr":"0x1a","socket":{"type":"unix","path":"/run/virtgpud/desktop/sound.sock"}}'/>
+    <qemu:arg value="-device"/>
+    <qemu:arg value='{"driver":"vfio-user-pci","bus":"pcie.0","addr":"0x1b","socket":{"type":"unix","path":"/run/virtgpud/desktop/agent.sock"}}'/>
   </qemu:commandline>
 </domain>

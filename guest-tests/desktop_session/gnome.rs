@@ -3,8 +3,9 @@
 use super::{
     Clipboard, check_files, check_resize, check_tone, page, start_systemd, wait_for_login,
 };
-use crate::harness::GNOME_IMAGE;
 use crate::harness::own_vm::{OVMF, OwnVm};
+use crate::harness::{GNOME_IMAGE, Guest};
+use crate::heads::{TWO_HEADS, check_cursor};
 use crate::support::{Picture, ensure, eventually, stdout};
 
 const AS_USER: &str =
@@ -16,13 +17,10 @@ fn has_background(screen: &Picture) -> Result<(), String> {
     ensure(corner == BACKGROUND, || format!("the corner is {corner:06x}"))
 }
 
-#[test]
-#[ignore = "long; run scripts/test gnome"]
-fn clipboard_resizing_files_and_sound() {
-    let (options, qemu) = (
-        "--desktop --vnc 127.0.0.1:0 --web 127.0.0.1:0 --renderer software",
-        &format!("{OVMF} -m 3G -smp 2"),
-    );
+/// Boots with more `options` for virtgpud, and waits for the desktop.
+fn log_in(options: &str) -> Guest {
+    let options = &format!("--desktop --renderer software {options}");
+    let qemu = &format!("{OVMF} -m 3G -smp 2");
     let mut guest = OwnVm { options, qemu, new_qemu: true, image: &GNOME_IMAGE }.boot();
     start_systemd(
         &mut guest,
@@ -48,6 +46,21 @@ fn clipboard_resizing_files_and_sound() {
             .ends_with("wayland")
     );
 
+    guest
+}
+
+#[test]
+#[ignore = "long; run scripts/test gnome"]
+fn the_pointer_hits_its_pixel_on_two_monitors() {
+    let guest = log_in(TWO_HEADS);
+    guest.backend.wait_for_screen(&["--head", "1"], has_background);
+    check_cursor(&guest);
+}
+
+#[test]
+#[ignore = "long; run scripts/test gnome"]
+fn clipboard_resizing_files_and_sound() {
+    let mut guest = log_in("--vnc 127.0.0.1:0 --web 127.0.0.1:0");
     let (copy, paste) =
         (format!("{AS_USER} wl-copy --type"), format!("{AS_USER} wl-paste --no-newline --type"));
     Clipboard { copy: &copy, paste: &paste, text_type: "'text/plain;charset=utf-8'" }

@@ -1,8 +1,9 @@
 //! A desktop as its user has it: under systemd, as an ordinary user, with the agent and with sound.
 
-mod cloud_hypervisor;
+mod every_device;
 mod gnome;
 mod page;
+mod plasma;
 mod three_d;
 mod xfce;
 
@@ -25,6 +26,15 @@ fn start_systemd(guest: &mut Guest, setup: &str) {
            {setup}
            echo /usr/lib/systemd/systemd >/run/next-init"#
     ));
+}
+
+/// The setup for [`start_systemd`] that logs the user in at the first console, and runs `session` there.
+fn log_in_at_console(session: &str) -> String {
+    format!(
+        r"mkdir /etc/systemd/system/getty@tty1.service.d
+          printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
+          echo 'NO_AT_BRIDGE=1 exec {session} >/tmp/session.log 2>&1' >/home/user/.profile"
+    )
 }
 
 /// Waits for one program after another, since all of them may take longer than one deadline.

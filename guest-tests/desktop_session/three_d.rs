@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::xfce::{AS_USER, log_in};
-use crate::harness::cloud_hypervisor::boot_desktop;
+use crate::harness::cloud_hypervisor::{Route, boot_desktop};
 use crate::harness::nested::with_kvm;
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{Guest, VULKAN_DESKTOP_IMAGE};
@@ -42,6 +42,6 @@ mod cloud_hypervisor {
     fn xfce_shows_vkcube_and_has_opengl_4_5() {
         // A nested guest cannot build the image.
         let image = &*VULKAN_DESKTOP_IMAGE;
-        with_kvm(|| check(boot_desktop(image, "")));
+        with_kvm(|| check(boot_desktop(Route::VfioUser, image, "")));
     }
 }

@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 
 use super::{
-    Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, page, start_systemd,
-    wait_for_login,
+    Clipboard, PLAIN_XORG, check_files, check_resize, check_tone, log_in_at_console, page,
+    start_systemd, wait_for_login,
 };
 use crate::boot::pass_menu_and_passphrase;
 use crate::harness::own_vm::OwnVm;
@@ -28,13 +28,15 @@ const BARE_PANEL: &str = r#"<channel name="xfce4-panel" version="1.0">
 pub fn log_in(guest: &mut Guest, has_opengl: bool) {
     let (xorg_setup, xorg_options) =
         if has_opengl { ("", "") } else { (PLAIN_XORG, "-extension GLX") };
+    let login = log_in_at_console(&format!(
+        "startx /usr/bin/dbus-run-session startxfce4 -- {xorg_options}"
+    ));
     start_systemd(
         guest,
         &format!(
-            r"mkdir /etc/systemd/system/getty@tty1.service.d /home/user/.config/gtk-3.0
-              printf '[Service]\nExecStart=\nExecStart=agetty --autologin user tty1\n' >/etc/systemd/system/getty@tty1.service.d/login.conf
+            r"{login}
               {xorg_setup}
-              echo 'NO_AT_BRIDGE=1 exec startx /usr/bin/dbus-run-session startxfce4 -- {xorg_options} >/tmp/xfce.log 2>&1' >/home/user/.profile
+              mkdir /home/user/.config/gtk-3.0
               echo '{BARE_PANEL}' >/etc/xdg/xfce4/panel/default.xml
               echo '.xfce4-panel.background {{ background: #{PANEL:06x}; }}' >/home/user/.config/gtk-3.0/gtk.css"
         ),

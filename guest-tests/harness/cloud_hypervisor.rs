@@ -44,13 +44,22 @@ pub fn boot(route: Route, options: &str) -> Guest {
     start(start_backend(route, options), |vmm| describe_vm(vmm, route, &IMAGE)).booted()
 }
 
-/// The same over vfio-user, with the agent's port and the sound card.
-pub fn boot_desktop(image: &Path, options: &str) -> Guest {
-    let options = format!("--agent-vfio-user agent.sock --sound-vfio-user sound.sock {options}");
-    let guest = start(start_backend(Route::VfioUser, &options), |vmm| {
-        describe_vm(vmm, Route::VfioUser, image).args(["socket=agent.sock", "socket=sound.sock"])
-    });
-    guest.booted()
+/// The same with the sound card, and with the agent's port, which only vfio-user can carry.
+pub fn boot_desktop(route: Route, image: &Path, options: &str) -> Guest {
+    let (sound_option, devices) = match route {
+        Route::VfioUser => ("--sound-vfio-user", &["socket=sound.sock", "socket=agent.sock"][..]),
+        Route::VhostUser => (
+            "--sound-socket",
+            &[
+                "socket=sound.sock,device_type=25,queue_sizes=[64,64,64,64]",
+                "--user-device",
+                "socket=agent.sock",
+            ][..],
+        ),
+    };
+    let options = format!("--agent-vfio-user agent.sock {sound_option} sound.sock {options}");
+    start(start_backend(route, &options), |vmm| describe_vm(vmm, route, image).args(devices))
+        .booted()
 }
 
 /// A paused guest, from a snapshot in `folder`, with a new backend.

@@ -26,6 +26,12 @@ pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     image(&["--package", packages])
 });
 
+pub static PLASMA_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let packages = "dbus,dbus-user-session,kwin-wayland,libkscreen-bin,libpam-systemd,login,passwd,plasma-desktop,\
+        plasma-workspace,systemd-sysv";
+    image(&["--package", packages])
+});
+
 /// QEMU 11.1.
 pub static NEW_QEMU: LazyLock<PathBuf> = LazyLock::new(|| tool("qemu/qemu-system-x86_64"));
 

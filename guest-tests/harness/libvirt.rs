@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Command, Stdio};
 
-use super::{Guest, IMAGE, KERNEL_OPTIONS, NEW_QEMU, SHARE, VMM_LOG, VULKAN_IMAGE};
+use super::{Guest, KERNEL_OPTIONS, NEW_QEMU, SHARE, VMM_LOG};
 use crate::support::{Backend, Process, SOURCE, artifact, virtgpud};
 
 /// Where the shipped files expect the backend's sockets.
@@ -32,41 +32,60 @@ fn install(path: PathBuf, text: &str) {
 }
 
 /// Boots `libvirt.xml`, whose backend libvirt starts.
-pub fn boot() -> (Guest, Virsh) {
+pub fn boot(image: &Path) -> (Virsh, Guest) {
     let folder = tempfile::tempdir().unwrap();
     let here = folder.path();
     let binary = ("/usr/local/bin/virtgpud", env!("CARGO_BIN_EXE_virtgpud"));
-    install(here.join(".config/qemu/vhost-user/10-virtgpud.json"), &shipped("10-virtgpud.json", &[binary]));
+    install(
+        here.join(".config/qemu/vhost-user/10-virtgpud.json"),
+        &shipped("10-virtgpud.json", &[binary]),
+    );
     let sockets = (SOCKETS, here.to_str().unwrap());
-    install(here.join(".config/virtgpud/config.toml"), &shipped("libvirt.toml", &[sockets, (":5900", ":0")]));
+    install(
+        here.join(".config/virtgpud/config.toml"),
+        &shipped("libvirt.toml", &[sockets, (":5900", ":0")]),
+    );
     symlink("desktop.control", here.join("control.sock")).unwrap();
     symlink("root/log/qemu/desktop-vhost-user-gpu.log", here.join("log")).unwrap();
-    let (mut process, shell) = create_domain(here, &shipped("libvirt.xml", &[sockets]), &IMAGE, "");
+    let (mut process, shell) = create_domain(here, &shipped("libvirt.xml", &[sockets]), image, "");
     let virsh = Virsh(process.0.stdin.take().unwrap());
-    (Guest::new(None, Backend { process, folder }, None, shell).booted(), virsh)
+    (virsh, Guest::new(None, Backend { process, folder }, None, shell).booted())
 }
 
 /// Boots `libvirt-vfio-user.xml` on QEMU 11.1, with a backend that is started as its service is.
-pub fn boot_over_vfio_user() -> (Guest, Virsh) {
+pub fn boot_over_vfio_user(image: &Path, more_options: &str) -> (Virsh, Guest) {
     let unit = shipped("libvirt-vfio-user.conf", &[("%i", "desktop"), ("\\\n", "")]);
     let (_, options) = unit.split_once("/virtgpud serve").unwrap();
     let mut command = virtgpud();
-    command.arg("serve").args(options.split_whitespace()).args(["--unlisted", "--vnc", "127.0.0.1:0"]);
-    let backend = Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
+    command
+        .arg("serve")
+        .args(options.split_whitespace())
+        .arg("--unlisted")
+        .args(more_options.split_whitespace());
+    let backend =
+        Backend::spawn(&mut command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
 
     let here = backend.folder.path();
-    let domain = shipped("libvirt-vfio-user.xml", &[(&format!("{SOCKETS}/desktop"), here.to_str().unwrap())]);
+    let domain = shipped(
+        "libvirt-vfio-user.xml",
+        &[(&format!("{SOCKETS}/desktop"), here.to_str().unwrap())],
+    );
     let emulator = format!("<emulator>{}</emulator>", NEW_QEMU.display());
     // Only with room for two emulated CPUs are their atomic instructions atomic, which Vulkan needs.
     let domain = domain.replace("<os>", "<vcpu current='1'>2</vcpu><os>");
-    let (mut process, shell) = create_domain(here, &domain, &VULKAN_IMAGE, &emulator);
+    let (mut process, shell) = create_domain(here, &domain, image, &emulator);
     let virsh = Virsh(process.0.stdin.take().unwrap());
-    (Guest::new(Some(process), backend, None, shell).booted(), virsh)
+    (virsh, Guest::new(Some(process), backend, None, shell).booted())
 }
 
 /// Has virsh start `domain` in the folder `here`, with our image and `more_devices`. Returns virsh, and
 /// the guest's shell.
-fn create_domain(here: &Path, domain: &str, image: &Path, more_devices: &str) -> (Process, UnixStream) {
+fn create_domain(
+    here: &Path,
+    domain: &str,
+    image: &Path,
+    more_devices: &str,
+) -> (Process, UnixStream) {
     let (log, image, here) = (here.join(VMM_LOG), image.display(), here.display());
     let kernel = format!(
         "<kernel>{image}/kernel</kernel><initrd>{image}/initrd</initrd><cmdline>{KERNEL_OPTIONS}</cmdline></os>"
@@ -122,7 +141,7 @@ fn create_domain(here: &Path, domain: &str, image: &Path, more_devices: &str) ->
     (virsh, shell)
 }
 
-/// The input of virsh. It must be kept, since virsh and the domain end with it.
+/// The input of virsh. It must outlive the guest, since virsh and the domain end with it.
 pub struct Virsh(ChildStdin);
 
 impl Virsh {

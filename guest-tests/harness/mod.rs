@@ -17,8 +17,8 @@ use std::os::unix::net::UnixStream;
 use serde_json::json;
 
 pub use self::files::{
-    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, SHARE, VULKAN_DESKTOP_IMAGE,
-    VULKAN_IMAGE, image, package, run, tool,
+    DESKTOP_IMAGE, DESKTOP_PACKAGES, GNOME_IMAGE, IMAGE, NEW_QEMU, PLASMA_IMAGE, SHARE,
+    VULKAN_DESKTOP_IMAGE, VULKAN_IMAGE, image, package, run, tool,
 };
 pub use self::place::{Place, Started};
 pub use self::qemu::{HEADLESS, Setup, VFIO_USER, VULKAN};
@@ -126,8 +126,14 @@ impl Guest {
     /// The evdev node of our keyboard, tablet or mouse.
     #[track_caller]
     pub fn input_node(&mut self, device: &str) -> String {
+        self.input_node_named(&format!("virtgpud {device}"))
+    }
+
+    /// The evdev node of the input device whose name begins so.
+    #[track_caller]
+    pub fn input_node_named(&mut self, name: &str) -> String {
         let node = self.run(&format!(
-            "basename $(dirname $(grep -l 'virtgpud {device}' /sys/class/input/*/name))/event*"
+            "basename $(dirname $(grep -l '^{name}' /sys/class/input/*/name))/event*"
         ));
         format!("/dev/input/{node}")
     }

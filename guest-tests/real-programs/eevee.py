@@ -1,4 +1,4 @@
-"""Renders Blender's default cube and a shiny ball with EEVEE, into the file named after `--`."""
+"""Renders Blender's default cube and a ball of rough metal with EEVEE, into the file named after `--`."""
 
 import sys
 
@@ -7,11 +7,15 @@ import gpu
 
 bpy.ops.mesh.primitive_uv_sphere_add(location=(1.5, -1.5, 1.0), radius=0.8)
 bpy.ops.object.shade_smooth()
-material = bpy.data.materials["Material"]
-surface = material.node_tree.nodes["Principled BSDF"]
-surface.inputs["Base Color"].default_value = (0.8, 0.2, 0.1, 1.0)
+metal = bpy.data.materials.new("Metal")
+metal.use_nodes = True
+surface = metal.node_tree.nodes["Principled BSDF"]
+surface.inputs["Base Color"].default_value = (0.9, 0.5, 0.2, 1.0)
+surface.inputs["Metallic"].default_value = 1.0
 surface.inputs["Roughness"].default_value = 0.3
-bpy.context.object.data.materials.append(material)
+bpy.context.object.data.materials.append(metal)
+sky = bpy.data.worlds["World"].node_tree.nodes["Background"]
+sky.inputs["Color"].default_value = (0.2, 0.3, 0.5, 1.0)
 
 scene = bpy.context.scene
 scene.render.engine = "BLENDER_EEVEE_NEXT"
