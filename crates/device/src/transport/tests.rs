@@ -270,7 +270,7 @@ fn the_sound_card_gives_its_periods_back_at_a_release(start_guest: StartGuest) {
     const TXQ: usize = 2;
     let card = Arc::<VirtioSound>::default();
     run_in_background(card.clone().run());
-    let mut guest = start_guest(card);
+    let guest = start_guest(card);
     guest.rings[TXQ].borrow_mut().try_offer(&guest.memory, &[0; 8], usize::MAX, 8).unwrap();
     let reply = guest.ask(0, bytemuck::cast_slice(&[R_PCM_RELEASE, 0]), 4);
     assert_eq!(words(&reply), [S_OK]);
