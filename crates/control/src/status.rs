@@ -103,6 +103,7 @@ pub struct HeadStatus {
     pub mode: Option<Size>,
     /// The size of what the guest's driver shows.
     #[schema(value_type = Option<SizeSchema>)]
+    /// The boot screen does not count; see `signal`.
     pub picture: Option<Size>,
     /// How often the captured picture has changed.
     pub frames: u64,
