@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
 use virtgpud_config::Config;
-use virtgpud_control::RendererInfo;
+use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_host::{kvm, probe};
 use virtgpud_launch::{ARCH, Backend, GpuDevice, ImageCache, QemuProgram, Requirements};
 use virtgpud_sandbox::Mode;
@@ -118,13 +118,15 @@ fn check_gpus() -> Finding {
 
 async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &QemuProgram<'_>) -> Finding {
     let renderer = renderer.map_err(|_| "3D does not work")?;
-    let device = renderer.vulkan.device.ok_or(renderer.vulkan.problem.unwrap_or_default())?;
+    let device_of = |vulkan: VulkanInfo| vulkan.device.ok_or(vulkan.problem.unwrap_or_default());
     let required = Requirements { needs_vulkan: true, ..Requirements::default() };
-    let config = Config::default();
-    let but = |problem: anyhow::Error| format!("works on {device}, but {problem}");
-    let gpu = required.choose(qemu, &config).await.map_err(but)?;
-    let vulkan = Backend::try_renderer(config, gpu).await.map_err(but)?.vulkan;
-    vulkan.device.ok_or(vulkan.problem.unwrap_or_default())
+    match required.choose(qemu, &Config::default()).await {
+        Ok(gpu) => {
+            let trial = Backend::try_renderer(Config::default(), gpu).await;
+            device_of(trial.map_err(|error| format!("{error:#}"))?.vulkan)
+        }
+        Err(problem) => Err(format!("works on {}, but {problem}", device_of(renderer.vulkan)?)),
+    }
 }
 
 fn check_tesseract() -> Finding {

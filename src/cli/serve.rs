@@ -209,8 +209,8 @@ fn api_options(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> ApiOptions 
 }
 
 /// With buffer storage, every OpenGL program has blobs mapped. QEMU's generic device has room for only
-/// a few hundred, and a reset with any mapped crashes QEMU 11.1. Who asks for Vulkan there has taken
-/// that risk already.
+/// a few hundred, and a reset with any mapped crashes QEMU 11.1. A user who gives `--vulkan` there has
+/// accepted that risk.
 fn buffer_storage_over_vhost_user(options: &RenderOptions) -> BufferStorageChoice {
     /// Guests align their blobs to this, and QEMU can map only whole pages of the host.
     const SMALLEST_PAGE_BYTES: u64 = 4096;

@@ -29,11 +29,13 @@ pub struct Screens {
     learnt: Mutex<LearntPlaces>,
 }
 
-/// Where the guest's pointer has shown the heads of the present desktop to be.
+/// Where the guest's pointer has shown the heads to be.
 #[derive(Default)]
 struct LearntPlaces {
-    /// The desktop's number, which grows whenever a head changes its size or goes on or off.
-    desktop: u64,
+    /// Grows whenever a head changes its size, or goes on or off.
+    generation: u64,
+    /// The heads of the desktop that `places` are for. So those outlast a sleep of the monitors.
+    sizes: [Option<Size>; MAX_HEADS],
     places: BTreeMap<usize, Place>,
 }
 
@@ -77,8 +79,7 @@ impl Screens {
         // OVMF turns on every card that it knows, but GRUB and Linux then draw on the other one.
         self.boot.set_replaced(layout.desktop.has_been_on(0) && !layout.is_firmware);
         if layout.desktop != self.desktop() {
-            let mut learnt = lock(&self.learnt);
-            *learnt = LearntPlaces { desktop: learnt.desktop + 1, places: BTreeMap::new() };
+            lock(&self.learnt).generation += 1;
         }
         self.layout.send_replace(layout);
         // Wake every subscriber, since the reason for a missing picture may have changed.
@@ -121,8 +122,11 @@ impl Screens {
         {
             return Some(Place { rect: frame.size().rect(), span: frame.size() });
         }
-        let learnt = lock(&self.learnt).places.get(&head).copied();
-        learnt.or_else(|| self.with_head_layout(|layout| self.desktop().place(head, layout)))
+        let desktop = self.desktop();
+        let learnt = lock(&self.learnt);
+        let is_learnt = !desktop.is_one_framebuffer && learnt.sizes == desktop.sizes();
+        let place = learnt.places.get(&head).copied().filter(|_| is_learnt);
+        place.or_else(|| self.with_head_layout(|layout| desktop.place(head, layout)))
     }
 
     /// Runs `action` with the user's layout, or else with the heads in order.
@@ -133,17 +137,18 @@ impl Screens {
         }
     }
 
-    /// The number of the present desktop, if neither the guest nor the user has said where its heads lie.
-    pub fn unknown_desktop(&self) -> Option<u64> {
-        (self.head_layout.is_none() && self.desktop().hides_places())
-            .then(|| lock(&self.learnt).desktop)
+    /// A number that changes with the desktop, or `None` if the guest or the user has said where its heads lie.
+    pub fn generation_to_learn(&self) -> Option<u64> {
+        let is_unknown = self.head_layout.is_none() && self.desktop().hides_places();
+        is_unknown.then(|| lock(&self.learnt).generation)
     }
 
-    /// Takes the places of heads, unless the `desktop` on which they were found has changed since.
-    pub fn learn_places(&self, desktop: u64, places: BTreeMap<usize, Place>) {
+    /// Takes the places of heads, unless the desktop has changed since that `generation`.
+    pub fn learn_places(&self, generation: u64, places: BTreeMap<usize, Place>) {
+        let sizes = self.desktop().sizes();
         let mut learnt = lock(&self.learnt);
-        if learnt.desktop == desktop {
-            learnt.places = places;
+        if learnt.generation == generation {
+            *learnt = LearntPlaces { generation, sizes, places };
         }
     }
 

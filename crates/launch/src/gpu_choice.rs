@@ -42,9 +42,17 @@ impl Requirements {
     pub async fn choose(&self, qemu: &QemuProgram<'_>, config: &Config) -> Result<GpuDevice> {
         let candidates = self.candidates();
         let Some(first_choice) = candidates.first() else {
-            bail!(
-                "only the device vhost-user-gpu has a window, and it has no Vulkan; leave out one of them"
-            );
+            match (self.window, self.needs_vulkan) {
+                (true, true) => bail!(
+                    "QEMU's window needs the device vhost-user-gpu, which has no Vulkan; leave out one of them"
+                ),
+                (true, false) => {
+                    bail!("QEMU's window needs the device vhost-user-gpu; leave out --gpu-device")
+                }
+                (false, _) => {
+                    bail!("the device vhost-user-gpu has no Vulkan; leave out one of them")
+                }
+            }
         };
         let mut usable = Vec::new();
         for &device in &candidates {
@@ -76,6 +84,7 @@ async fn lacks_import(config: &Config) -> bool {
     let mut trial = Config::default();
     trial.vm.general.sandbox = config.vm.general.sandbox;
     trial.vm.rendering = config.vm.rendering.clone();
+    // The trial must start without Vulkan too, to say why it has none.
     trial.vm.rendering.vulkan = false;
     let renderer = Backend::try_renderer(trial, GpuDevice::VfioUser).await;
     renderer.is_ok_and(|renderer| renderer.vulkan.code == Some(VulkanProblem::NoImport))

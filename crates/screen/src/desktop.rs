@@ -50,6 +50,11 @@ impl Desktop {
         self.heads[head].is_on || (self.has_been_on(head) && are_all_asleep())
     }
 
+    /// The size of each head that is part of the desktop.
+    pub fn sizes(&self) -> [Option<Size>; MAX_HEADS] {
+        from_fn(|head| self.heads[head].rect.filter(|_| self.has(head)).map(Rect::size))
+    }
+
     /// Whether several heads are on, and nothing shows how the guest has arranged them.
     pub fn hides_places(&self) -> bool {
         !self.is_one_framebuffer && self.heads.iter().filter(|head| head.is_on).count() > 1

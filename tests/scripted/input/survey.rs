@@ -4,7 +4,7 @@ use super::{Device, EV_ABS, start};
 use crate::rfb::Viewer;
 use crate::support::{Backend, Picture, Process, wait_until};
 use crate::vmm::Vm;
-use crate::vmm::command::update_cursor;
+use crate::vmm::command::{set_scanout, update_cursor};
 
 const SIZES: [[u32; 2]; 2] = [[512, 256], [640, 512]];
 const CURSOR: u32 = 9;
@@ -191,4 +191,23 @@ fn a_viewers_pointer_is_put_right_when_it_rests() {
     let mut viewer = Viewer::connect_to(&desktop.backend.vnc_address(1), &[]);
     viewer.pointer(100, 100, 0);
     desktop.run_until(|desktop| desktop.pointer == (1, [100, 100]));
+}
+
+#[test]
+fn the_click_that_wakes_the_monitors_hits() {
+    let mut desktop = Desktop::start(REVERSED, true);
+    desktop.check_clicks();
+    desktop.vm.run([0, 1].map(|head| set_scanout(head, 0, [0; 4])));
+    assert_eq!(desktop.click(0, [50, 50]), (0, [50, 50]));
+}
+
+#[test]
+fn no_survey_moves_the_pointer_while_a_button_is_down() {
+    let mut desktop = Desktop::start(REVERSED, true);
+    let mut viewer = Viewer::connect_to(&desktop.backend.vnc_address(0), &[]);
+    viewer.pointer(10, 10, 1);
+    desktop.run_until(|desktop| !desktop.clicks.is_empty());
+    let mut script = Process::start(&mut desktop.backend.command(&["move", "200", "200"]));
+    desktop.run_until(|_| !script.is_running());
+    assert_eq!(desktop.moves, 2);
 }

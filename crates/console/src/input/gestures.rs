@@ -21,8 +21,7 @@ impl Input {
     /// Moves the pointer to a pixel of a head, and gives the guest time to notice.
     pub async fn hover(&self, head: usize, at: Point) -> Result<(), InputError> {
         let tablet = self.tablet()?;
-        let has_buttons = *lock(&self.held_buttons) != Buttons::NONE;
-        self.aim_and_check(Aim { head, pixel: [at.x, at.y], has_buttons }).await;
+        self.aim_and_check(Aim { head, pixel: [at.x, at.y] }).await;
         tablet.delivered().await?;
         sleep(HOVER_TIME).await;
         Ok(())
@@ -31,6 +30,7 @@ impl Input {
     /// Clicks, or turns the wheel, where the pointer is.
     pub async fn click(&self, button: Buttons, count: u8) -> Result<(), InputError> {
         let tablet = self.tablet()?;
+        self.end_survey();
         for _ in 0..count {
             button.send(button, tablet);
             button.send(Buttons::NONE, tablet);
@@ -76,6 +76,7 @@ impl Input {
             let mut held = lock(&self.held_buttons);
             held.0 = (held.0 & !buttons.0) | down.0;
         }
+        self.end_survey();
         buttons.send(down, tablet);
         tablet.delivered().await
     }

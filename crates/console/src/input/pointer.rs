@@ -41,8 +41,10 @@ impl Pointer {
         if !tablet.is_listening() && self.input.is_listening(Kind::Mouse) {
             return self.slide(x as i32 - old_x as i32, y as i32 - old_y as i32, buttons);
         }
-        let has_buttons = (self.buttons.0 | buttons.0) != 0;
-        self.input.aim(Aim { head, pixel: [x, y], has_buttons });
+        self.input.aim(Aim { head, pixel: [x, y] });
+        if buttons != Buttons::NONE {
+            self.input.end_survey();
+        }
         self.set_buttons(tablet, buttons);
     }
 

@@ -21,7 +21,7 @@ use crate::limits::MAX_HOST_BLOBS;
 pub struct BlobFile {
     file: Arc<File>,
     length: u64,
-    /// Slices that the guest has unmapped. A context can reach each until the request beside it is done.
+    /// Slices that the guest has unmapped. A context can reach each until its ticket is done.
     releasing: Vec<(Range<u64>, Ticket)>,
 }
 

@@ -162,6 +162,8 @@ impl Backend for Virgl {
     }
 
     fn destroy_context(&mut self, context: u32) {
+        // Destroying a Vulkan context does not wait for its end, and taking a slice from it does.
+        self.slices.values().for_each(|slice| slice.detach(context));
         let _ = self.rutabaga.destroy_context(context);
         self.rutabaga.force_ctx_0();
         self.slots.forget(context);

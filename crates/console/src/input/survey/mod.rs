@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use log::info;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
-use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, TABLET_MAX};
+use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX};
 use virtgpud_screen::Spot;
 
 use self::lookout::Lookout;
@@ -27,14 +27,12 @@ use crate::limits::{CURSOR_DEADLINE, CURSOR_SETTLE, SURVEY_DEADLINE, SURVEY_PAUS
 pub struct Aim {
     pub head: usize,
     pub pixel: [u32; 2],
-    /// A button is down, so no survey may move the pointer.
-    pub has_buttons: bool,
 }
 
 /// The state of the surveys.
 #[derive(Default)]
 pub struct Surveyor {
-    /// The latest aim. Only a viewer's counts as a change.
+    /// The latest aim. A script's is stored without waking [`Input::check_viewers`].
     aim: watch::Sender<Aim>,
     /// A survey has the tablet. Motion waits for its end, and a button ends it.
     is_probing: AtomicBool,
@@ -45,12 +43,14 @@ pub struct Surveyor {
 /// What is known of one desktop.
 #[derive(Default)]
 struct History {
-    /// The desktop's number, from [`Screens::unknown_desktop`](crate::screens::Screens::unknown_desktop).
-    desktop: u64,
+    /// Which desktop this is; see [`Screens::generation_to_learn`](crate::screens::Screens::generation_to_learn).
+    generation: u64,
     /// The guest has shown a cursor apart from its pictures.
     has_cursor_plane: bool,
     /// The pause after the last survey, if that has changed nothing, and when it ends.
     pause: Option<(Duration, Instant)>,
+    /// The last check has seen no sign of the pointer, so the next does not wait long for one.
+    was_silent: bool,
     /// No later survey could tell more.
     is_final: bool,
 }
@@ -60,9 +60,7 @@ struct Probing<'a>(&'a Input);
 
 impl Drop for Probing<'_> {
     fn drop(&mut self) {
-        if self.0.surveyor.is_probing.swap(false, SeqCst) {
-            self.0.send_aim();
-        }
+        self.0.end_survey();
     }
 }
 
@@ -70,12 +68,20 @@ impl Input {
     /// Points the tablet for a viewer, who does not wait for the guest.
     pub(super) fn aim(&self, aim: Aim) {
         self.surveyor.aim.send_replace(aim);
-        if aim.has_buttons {
-            self.surveyor.is_probing.store(false, SeqCst);
-        }
         if !self.surveyor.is_probing.load(SeqCst) {
             self.send_aim();
         }
+    }
+
+    /// Takes the tablet from a survey that has it, and points it at the latest aim. Call it before a button goes down.
+    pub(super) fn end_survey(&self) {
+        if self.surveyor.is_probing.swap(false, SeqCst) {
+            self.send_aim();
+        }
+    }
+
+    fn has_button_down(&self) -> bool {
+        BUTTONS.into_iter().any(|button| self.port(Kind::Tablet).is_down(button))
     }
 
     /// Points the tablet for a script, and corrects it if the guest's pointer goes elsewhere.
@@ -128,9 +134,9 @@ impl Input {
 
     /// Starts watching the heads, if there is anything to learn of them.
     async fn post_lookout(&self, history: &mut History) -> Option<Lookout> {
-        let desktop = self.screens.unknown_desktop()?;
-        if history.desktop != desktop {
-            *history = History { desktop, ..History::default() };
+        let generation = self.screens.generation_to_learn().filter(|_| !self.has_button_down())?;
+        if history.generation != generation {
+            *history = History { generation, ..History::default() };
         }
         if history.is_final || history.pause.is_some_and(|(_, end)| Instant::now() < end) {
             return None;
@@ -141,23 +147,23 @@ impl Input {
     /// Waits for the guest's answer to the latest aim, and surveys the heads if that is a miss.
     async fn check(&self, mut lookout: Lookout, history: &mut History) {
         let aim = *self.surveyor.aim.borrow();
-        if aim.has_buttons {
-            return;
-        }
         history.has_cursor_plane |= lookout.sees_cursor();
         let is_hit = |lookout: &Lookout| lookout.has_cursor_near(aim.head, aim.pixel);
         let has_reacted = |lookout: &Lookout| {
             let has_drawn = !history.has_cursor_plane && lookout.has_new_picture();
             is_hit(lookout) || lookout.has_new_cursor() || has_drawn
         };
-        let has_reacted = lookout.wait_until(CURSOR_DEADLINE, has_reacted).await;
+        let patience = if history.was_silent { CURSOR_SETTLE } else { CURSOR_DEADLINE };
+        let has_reacted = lookout.wait_until(patience, has_reacted).await;
+        history.was_silent = !has_reacted;
         if has_reacted && lookout.wait_until(CURSOR_SETTLE, is_hit).await {
             return;
         }
         history.has_cursor_plane |= lookout.sees_cursor();
         // Where a desktop has a cursor and shows none, the program under the pointer has hidden it.
         let may_have_drawn_pointer = has_reacted && !history.has_cursor_plane;
-        if lookout.sees_cursor() || may_have_drawn_pointer {
+        let is_miss = lookout.sees_cursor() || may_have_drawn_pointer;
+        if is_miss && !self.has_button_down() {
             self.survey(lookout, history).await;
         }
     }
@@ -178,7 +184,7 @@ impl Input {
             info!(
                 "the guest has arranged its heads in another way, and the pointer now follows that"
             );
-            self.screens.learn_places(history.desktop, places);
+            self.screens.learn_places(history.generation, places);
             history.pause = None;
         } else {
             let pause = history

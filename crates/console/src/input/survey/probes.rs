@@ -1,6 +1,6 @@
 //! Moving the tablet to chosen spots, to find out where the heads lie.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::time::sleep;
@@ -67,11 +67,13 @@ impl Prober<'_> {
     }
 
     /// Finds each head of a desktop that shows its pointer as a cursor, in whatever place and scale.
+    /// A head on which the cursor moves in some other way, such as a rotated one, is left out.
     pub async fn measure(&mut self) -> Option<Places> {
         let heads = self.lookout.heads();
         let mut places = Places::new();
+        let mut tried = BTreeSet::new();
         for spot in self.starting_spots(heads.len()) {
-            if places.len() == heads.len() {
+            if tried.len() == heads.len() {
                 break;
             }
             if places.values().any(|place| place.pixel_at(spot).is_some()) {
@@ -89,12 +91,13 @@ impl Prober<'_> {
                     .lookout
                     .cursor(head)
                     .filter(|&pixel| is_clear_of_edges(pixel, heads[&head]));
-                if let Some(pixel) = pixel.filter(|_| !places.contains_key(&head)) {
-                    let (place, last_spot) =
-                        self.measure_head(head, Sighting { spot, pixel }, &heads).await?;
-                    places.insert(head, place);
-                    spot = last_spot;
-                }
+                let Some(pixel) = pixel.filter(|_| tried.insert(head)) else { continue };
+                let first = Sighting { spot, pixel };
+                let Some((place, last_spot)) = self.measure_head(head, first, &heads).await else {
+                    break;
+                };
+                places.insert(head, place);
+                spot = last_spot;
             }
         }
         Some(places)

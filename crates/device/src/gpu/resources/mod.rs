@@ -165,7 +165,7 @@ impl Resources {
         self.bytes -= resource.cost;
         if let Storage::HostBlob { import, .. } = &resource.storage {
             self.host_blobs -= 1;
-            // At this reply Linux takes the blob's place for free, so that should be true by then.
+            // Linux uses the blob's addresses again once it has this reply, so wait for their release.
             if let Some(ticket) = import.as_ref().and_then(|import| import.released_by) {
                 renderer.await_request(ticket);
             }
