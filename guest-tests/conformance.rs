@@ -30,10 +30,10 @@ fn boot_ours() -> Guest {
     boot(Backend::start("--renderer software"), HEADLESS.config)
 }
 
-struct Suite {
+struct Suite<'a> {
     list: &'static str,
     /// Shell code to put before each line of the list.
-    prefix: &'static str,
+    prefix: &'a str,
     /// The same for after it.
     suffix: &'static str,
     /// What a test prints when it has passed.
@@ -42,7 +42,7 @@ struct Suite {
     exceptions: &'static [&'static str],
 }
 
-impl Suite {
+impl Suite<'_> {
     fn tests(&self) -> impl Iterator<Item = &str> {
         self.list.lines().filter(|line| !line.starts_with('#'))
     }
@@ -103,8 +103,12 @@ fn piglits_buffer_storage_beside_the_guests_llvmpipe() {
         guest.send(&format!("export {variable}"));
         guest
     };
-    let suite = Suite { list: include_str!("conformance/buffer-storage.txt"), ..PIGLIT };
-    suite.compare(|| boot_with("GBM_ALWAYS_SOFTWARE=0"), || boot_with("GBM_ALWAYS_SOFTWARE=1"));
+    // The tests for GLES probe a pixel whose middle lies on a triangle's edge. In a window, which is
+    // upside down, a driver may leave that out.
+    let prefix = &format!("{} PIGLIT_PLATFORM=surfaceless_egl", PIGLIT.prefix);
+    let list = include_str!("conformance/buffer-storage.txt");
+    let suite = Suite { list, prefix, suffix: "-auto -fbo", ..PIGLIT };
+    suite.compare(|| boot_with("LIBGL_ALWAYS_SOFTWARE=0"), || boot_with("LIBGL_ALWAYS_SOFTWARE=1"));
 }
 
 #[test]

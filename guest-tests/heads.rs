@@ -25,13 +25,15 @@ fn find_pointer(screen: &Picture) -> Option<(u32, u32)> {
     shape.bounds_of(1).map(|[x, y, ..]| (x, y + TOP))
 }
 
-/// The top-left corner of the GPU's cursor, on any background.
-fn find_cursor(guest: &Guest, head: &str) -> Result<Option<(u32, u32)>, String> {
-    let plain = guest.backend.try_screenshot(&["--head", head])?;
-    let marked = guest.backend.try_screenshot(&["--head", head, "--cursor"])?;
-    let shape =
-        Picture::draw(plain.width, plain.height, |x, y| (plain.at(x, y) != marked.at(x, y)).into());
-    Ok(shape.bounds_of(1).map(|[x, y, ..]| (x, y)))
+/// The hotspot of the GPU's cursor, if a screenshot shows that. Its faint edge may not show on a wallpaper.
+fn find_cursor(guest: &Guest, head: usize) -> Result<Option<(u32, u32)>, String> {
+    let plain = guest.backend.try_screenshot(&["--head", &head.to_string()])?;
+    let is_shown = look(guest, head)? != plain;
+    let cursor = &guest.backend.status()["heads"][head]["cursor"];
+    let along = |corner: &str, hot: &str| {
+        u32::try_from(cursor[corner].as_i64()? + cursor[hot].as_i64()?).ok()
+    };
+    Ok(along("x", "hot_x").zip(along("y", "hot_y")).filter(|_| is_shown))
 }
 
 /// Checks the pointer of a desktop with a plain background.
@@ -41,7 +43,7 @@ fn check_pointer(guest: &Guest) {
 
 /// Checks the pointer of a desktop that shows it as the GPU's cursor.
 pub fn check_cursor(guest: &Guest) {
-    check_aims(guest, |head| find_cursor(guest, &head.to_string()));
+    check_aims(guest, |head| find_cursor(guest, head));
 }
 
 fn look(guest: &Guest, head: usize) -> Result<Picture, String> {

@@ -73,7 +73,8 @@ fn check_power_button(guest: &mut Guest, name: &str) {
 
 /// Checks that weston follows a new size, and a monitor that comes and goes.
 fn check_monitors(guest: &mut Guest) {
-    guest.wait_for("! busybox killall Xorg");
+    guest.run("kill $(pidof Xorg)");
+    guest.wait_for("! pidof Xorg");
     guest.backend.wait_for_status("/agent", "absent");
     start_weston(guest, "us");
     check_weston_follows(guest);
