@@ -17,11 +17,13 @@ use crate::support::{Audio, Picture, Process, TigerVnc, artifact, ensure, eventu
 /// Keeps Xorg from OpenGL, which an emulated CPU would have to draw.
 const PLAIN_XORG: &str = r#"printf 'Section "Device"\nIdentifier "gpu"\nOption "AccelMethod" "none"\nEndSection\n' >/etc/X11/xorg.conf"#;
 
-/// Makes the account, runs `setup`, and hands the machine to systemd.
+/// Makes the account, runs `setup`, and hands the machine to systemd. That gets no login on `hvc0`, where
+/// our shell is under cloud-hypervisor.
 fn start_systemd(guest: &mut Guest, setup: &str) {
     guest.run(&format!(
         r#"set -e; useradd --create-home --uid 1000 user; chmod 755 /run/user; systemd-machine-id-setup
            /usr/lib/systemd/systemd-update-done
+           ln -s /dev/null /etc/systemd/system/serial-getty@hvc0.service
            runuser -u user -- sh -c 'cd; mkdir Inbox .config; printf "XDG_%s_DIR=\"$HOME/Inbox\"\n" DESKTOP DOWNLOAD >.config/user-dirs.dirs'
            {setup}
            echo /usr/lib/systemd/systemd >/run/next-init"#
