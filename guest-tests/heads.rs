@@ -38,12 +38,19 @@ fn find_cursor(guest: &Guest, head: usize) -> Result<Option<(u32, u32)>, String>
 
 /// Checks the pointer of a desktop with a plain background.
 fn check_pointer(guest: &Guest) {
-    check_aims(guest, |head| Ok(find_pointer(&look(guest, head)?)));
+    // The shape must lie the same way beside each pixel.
+    let mut first = None;
+    let is_hit = |(dx, dy): (i32, i32)| {
+        dx.abs().max(dy.abs()) < 10 && *first.get_or_insert((dx, dy)) == (dx, dy)
+    };
+    check_aims(guest, |head| Ok(find_pointer(&look(guest, head)?)), is_hit);
 }
 
 /// Checks the pointer of a desktop that shows it as the GPU's cursor.
 pub fn check_cursor(guest: &Guest) {
-    check_aims(guest, |head| find_cursor(guest, head));
+    // We aim at the middle of a pixel, which KWin may round up when it places the cursor.
+    let is_hit = |(dx, dy)| matches!((dx, dy), (0 | 1, 0 | 1));
+    check_aims(guest, |head| find_cursor(guest, head), is_hit);
 }
 
 fn look(guest: &Guest, head: usize) -> Result<Picture, String> {
@@ -51,10 +58,13 @@ fn look(guest: &Guest, head: usize) -> Result<Picture, String> {
     screen.checked(&format!("-{head}.png"), |it| it.has_size(SIZES[head].0, SIZES[head].1))
 }
 
-/// The pointer's shape, which `find` finds on a head, must lie the same way beside each pixel that is
-/// aimed at, and on no other head.
-fn check_aims(guest: &Guest, find: impl Fn(usize) -> Result<Option<(u32, u32)>, String>) {
-    let mut offset = None;
+/// Aims at pixels of both heads. `find` must then find the pointer on that head alone, and `is_hit` must
+/// accept its distance from the aim.
+fn check_aims(
+    guest: &Guest,
+    find: impl Fn(usize) -> Result<Option<(u32, u32)>, String>,
+    mut is_hit: impl FnMut((i32, i32)) -> bool,
+) {
     for (head, x, y) in [(0, 100, 100), (1, 100, 100), (1, 951, 703), (0, 733, 541), (1, 21, 650)] {
         eventually(|| {
             look(guest, head)?;
@@ -64,17 +74,11 @@ fn check_aims(guest: &Guest, find: impl Fn(usize) -> Result<Option<(u32, u32)>, 
             }
             let [here, elsewhere] = [find(head)?, find(1 - head)?];
             let found = here.map(|(left, top)| (left as i32 - x as i32, top as i32 - y as i32));
-            let is_near = found.is_some_and(|(dx, dy)| dx.abs().max(dy.abs()) < 10);
-            ensure(
-                is_near && elsewhere.is_none() && offset.is_none_or(|it| Some(it) == found),
-                || {
-                    format!(
-                        "aimed at {x},{y} on head {head}, it is at {here:?}, and at {elsewhere:?} on the other"
-                    )
-                },
-            )?;
-            offset = found;
-            Ok(())
+            ensure(elsewhere.is_none() && found.is_some_and(&mut is_hit), || {
+                format!(
+                    "aimed at {x},{y} on head {head}, it is at {here:?}, and at {elsewhere:?} on the other"
+                )
+            })
         });
     }
 }
