@@ -108,12 +108,12 @@ fn the_selftest_passes_on_each_gpu() {
         let skipped = |renderer: &Value| {
             let checks = renderer["checks"].as_array().unwrap().iter();
             let others = checks.filter(|check| check["outcome"] != "passed");
-            others.map(|check| format!("{} {}", check["outcome"], check["name"])).collect()
+            others.map(|check| check["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
         };
         let found: Vec<String> =
             report["renderers"].as_array().unwrap().iter().map(skipped).collect();
-        let expected = ["vulkan", "vulkan", "start", "dma-buf"];
-        assert_eq!(found, expected.map(|name| format!(r#""skipped" "{name}""#)), "{report:#}");
+        let on_a_gpu = "vulkan buffers vfio-vulkan vfio-buffers";
+        assert_eq!(found, [on_a_gpu, on_a_gpu, "start", "dma-buf"], "{report:#}");
         assert!(output.status.success());
     });
 }

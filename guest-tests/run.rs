@@ -373,8 +373,9 @@ fn vulkan_is_demanded_and_qemu_11_gives_it() {
 fn the_best_device_of_qemu_11_is_chosen() {
     let place = Place::new();
     for (options, arguments, wanted) in [
-        ("", "", "-device vhost-user-test-device-pci"),
-        ("--no-vulkan", "", "--vfio-user=gpu.sock"),
+        ("", "", "--vfio-user=gpu.sock"),
+        ("--vulkan", "", "--vfio-user=gpu.sock"),
+        ("", "-device virtio-balloon", "-device vhost-user-vga"),
         ("", "-display gtk,gl=on", "-device vhost-user-vga"),
         ("--gpu-device vhost-user-gpu", "", "-device vhost-user-vga"),
     ] {
@@ -385,8 +386,8 @@ fn the_best_device_of_qemu_11_is_chosen() {
         assert!(printed.contains(wanted), "{options} -- {arguments}: {printed}");
     }
     let too_old = place.virtgpud("qemu --print --vulkan --qemu true").output().unwrap();
-    assert!(stderr(too_old, 1).contains("needs QEMU 11.1"));
-    let mut command = place.virtgpud("run --gpu-device vfio-user --qemu");
+    assert!(stderr(too_old, 1).contains("needs QEMU 10.1"));
+    let mut command = place.virtgpud("run --qemu");
     let class =
         command.arg(&*NEW_QEMU).args(["--", "cat", "/sys/class/drm/card0/device/class"]).output();
     assert_eq!(stdout(class.unwrap()), "0x038000\n");
