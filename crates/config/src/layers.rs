@@ -182,9 +182,9 @@ mod tests {
         --web-token-file=t --web-origin=https://a.test:8443 --view-only --paste=immediate \
         --clipboard=off --insecure --name=a --unlisted --control=c --socket-mode=660 \
         --sandbox=off --config=f --socket-path=s --fd=3 --vfio-user=v --snapshots --vga-class \
-        --keyboard-socket=k --tablet-socket=t --mouse-socket=m --sound-socket=s --qmp=q \
-        --qmp-input=i --agent-socket=a --agent-vfio-user=b --keyboard-vfio-user=K \
-        --tablet-vfio-user=T --mouse-vfio-user=M --sound-vfio-user=S";
+        --keyboard-socket=k --tablet-socket=t --mouse-socket=m --sound-socket=s \
+        --keyboard-vfio-user=K --tablet-vfio-user=T --mouse-vfio-user=M --sound-vfio-user=S \
+        --qmp=q --qmp-input=i --agent-socket=a --agent-vfio-user=b";
 
     fn parse(flags: &str) -> (Config, ArgMatches) {
         let command = Config::augment_args(Command::new("")).no_binary_name(true);
