@@ -79,19 +79,18 @@ pub fn show_vulkan_scene(guest: &mut Guest) {
     assert!(guest.run("cat /tmp/client.log").contains("device: Virtio-GPU Venus (llvmpipe"));
 }
 
-/// Returns a guest that draws with Vulkan, and has been paused several times.
-fn boot_with_vulkan_scene(setup: Setup) -> Guest {
-    let mut guest = Guest::launch(setup).booted();
-    show_vulkan_scene(&mut guest);
-    check_pauses(&mut guest, WINDOW);
-    guest
+fn check_vulkan_across_pauses(guest: &mut Guest) {
+    show_vulkan_scene(guest);
+    check_pauses(guest, WINDOW);
 }
 
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn vulkan_draws_over_vfio_user_across_pauses_and_a_reset() {
     let mut guest =
-        boot_with_vulkan_scene(Setup { backend: "", config: VFIO_USER.config, ..VULKAN }).reboot();
+        Guest::launch(Setup { backend: "", config: VFIO_USER.config, ..VULKAN }).booted();
+    check_vulkan_across_pauses(&mut guest);
+    let mut guest = guest.reboot();
     assert!(guest.backend.figure("/device/memory_bytes") < 8 << 20);
     show_vulkan_scene(&mut guest);
 }
@@ -99,12 +98,15 @@ fn vulkan_draws_over_vfio_user_across_pauses_and_a_reset() {
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn vulkan_draws_on_the_generic_device_across_pauses_and_a_reboot() {
-    let mut guest = boot_with_vulkan_scene(VULKAN);
+    let mut guest = Guest::launch(VULKAN).booted();
+    let idle_resources = guest.backend.figure("/device/resources");
+    check_vulkan_across_pauses(&mut guest);
     check_migration_is_refused(&mut guest);
-    // QEMU 11.1.4 crashes at a reset while a blob is mapped, so the program ends as at a shutdown.
-    let contexts = guest.backend.figure("/device/contexts");
-    guest.run("busybox killall scene-vulkan");
-    wait_until("its context is gone", || guest.backend.figure("/device/contexts") < contexts);
+    // QEMU 11.1.4 crashes at a reset while a blob is mapped, so the programs end as at a shutdown.
+    guest.run("busybox killall scene-vulkan Xorg");
+    wait_until("their blobs are gone", || {
+        guest.backend.figure("/device/resources") <= idle_resources
+    });
     let mut guest = guest.reboot();
     guest.run(&format!("{VENUS} vulkaninfo --summary | grep DRIVER_ID_MESA_VENUS"));
     scene::start(&mut guest);
