@@ -84,6 +84,7 @@ fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
     guest.wait_for("! pidof weston");
     run_weston(&mut guest);
     check_moving_client(&mut guest);
+    assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
     assert_eq!(guest.backend.figure("/device/gpu_resets"), 1);
 }
 

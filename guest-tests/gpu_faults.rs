@@ -108,12 +108,15 @@ fn the_selftest_passes_on_each_gpu() {
         let skipped = |renderer: &Value| {
             let checks = renderer["checks"].as_array().unwrap().iter();
             let others = checks.filter(|check| check["outcome"] != "passed");
-            others.map(|check| check["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+            others.map(|check| format!("{} {}", check["outcome"], check["name"])).collect()
         };
-        let found: Vec<String> =
+        let found: Vec<Vec<String>> =
             report["renderers"].as_array().unwrap().iter().map(skipped).collect();
-        let on_a_gpu = "vulkan buffers vfio-vulkan vfio-buffers";
-        assert_eq!(found, [on_a_gpu, on_a_gpu, "start", "dma-buf"], "{report:#}");
+        let on_a_gpu = vec!["vulkan", "buffers", "vfio-vulkan", "vfio-buffers"];
+        let expected = [on_a_gpu.clone(), on_a_gpu, vec!["start"], vec!["dma-buf"]].map(|names| {
+            names.iter().map(|name| format!(r#""skipped" "{name}""#)).collect::<Vec<_>>()
+        });
+        assert_eq!(found, expected, "{report:#}");
         assert!(output.status.success());
     });
 }
