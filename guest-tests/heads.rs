@@ -1,5 +1,6 @@
 //! Heads under weston, sway, labwc and Xorg: one tablet on two of them, and resizing.
 
+use crate::desktop_session::check_resize;
 use crate::desktops::{PANEL, check_moving_client, start_weston};
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
@@ -143,19 +144,9 @@ fn start_sway(guest: &mut Guest) {
 
 /// Resizes a weston whose backend has `--replug`.
 pub fn check_weston_follows(guest: &Guest) {
-    for (width, height) in [(1000, 700), (1440, 900)] {
-        stdout(guest.backend.run(&[
-            "resize",
-            "--wait",
-            "--timeout",
-            "2m",
-            &format!("{width}x{height}"),
-        ]));
-        guest.wait_for_screen(|screen| {
-            screen.has_size(width, height)?;
-            ensure(screen.at(width - 9, 9) == PANEL, || "the panel has not followed".into())
-        });
-    }
+    check_resize(guest, |screen| {
+        ensure(screen.at(screen.width - 9, 9) == PANEL, || "the panel has not followed".into())
+    });
 }
 
 #[test]

@@ -2,7 +2,6 @@
 //!
 //! `real-programs/` has what each one shows. Both pictures are left in cargo's `tmp` folder.
 
-use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -57,7 +56,7 @@ fn compare(draw: impl Fn(&Started, &Driver) -> Picture) {
 }
 
 fn is_finished(picture: &Picture) -> Result<(), String> {
-    let colours = picture.pixels.iter().collect::<HashSet<_>>().len();
+    let colours = picture.count_colours();
     ensure(colours > MIN_COLOURS, || format!("it has only {colours} colours"))
 }
 

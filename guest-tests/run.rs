@@ -17,10 +17,7 @@ use crate::support::{self, Picture, Process, SOURCE, Video, stderr, stdout, virt
 fn assert_shows_cube(picture: &Picture) {
     let middle = picture.crop([picture.width / 2 - 100, picture.height / 2 - 100, 200, 200]);
     assert_eq!(picture.at(5, 5), 0x808080, "kmscube's background");
-    assert!(
-        middle.count(0x808080) < 100
-            && middle.pixels.iter().collect::<std::collections::HashSet<_>>().len() > 1000
-    );
+    assert!(middle.count(0x808080) < 100 && middle.count_colours() > 1000);
 }
 
 #[test]

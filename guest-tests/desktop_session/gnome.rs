@@ -1,15 +1,14 @@
 //! GNOME on Wayland, with PipeWire.
 
 use super::{
-    Clipboard, check_files, check_resize, check_tone, page, start_systemd, wait_for_login,
+    AS_WAYLAND_USER, Clipboard, check_files, check_resize, check_tone, page, start_systemd,
+    wait_for_login,
 };
 use crate::harness::own_vm::{OVMF, OwnVm};
 use crate::harness::{GNOME_IMAGE, Guest};
 use crate::heads::{TWO_HEADS, check_cursor};
 use crate::support::{Picture, ensure, eventually, stdout};
 
-const AS_USER: &str =
-    "runuser -u user -- env XDG_RUNTIME_DIR=/run/user/1000 WAYLAND_DISPLAY=wayland-0";
 const BACKGROUND: u32 = 0x204060;
 
 fn has_background(screen: &Picture) -> Result<(), String> {
@@ -61,11 +60,13 @@ fn the_pointer_hits_its_pixel_on_two_monitors() {
 #[ignore = "long; run scripts/test gnome"]
 fn clipboard_resizing_files_and_sound() {
     let mut guest = log_in("--vnc 127.0.0.1:0 --web 127.0.0.1:0");
-    let (copy, paste) =
-        (format!("{AS_USER} wl-copy --type"), format!("{AS_USER} wl-paste --no-newline --type"));
+    let (copy, paste) = (
+        format!("{AS_WAYLAND_USER} wl-copy --type"),
+        format!("{AS_WAYLAND_USER} wl-paste --no-newline --type"),
+    );
     Clipboard { copy: &copy, paste: &paste, text_type: "'text/plain;charset=utf-8'" }
         .check(&mut guest);
-    check_resize(&mut guest, has_background);
+    check_resize(&guest, has_background);
     check_files(&mut guest);
     page::check(&mut guest, |guest| {
         guest.wait_for_screen(has_background);
@@ -77,6 +78,6 @@ fn clipboard_resizing_files_and_sound() {
         [535, 420, 320, 28]
     });
     // PipeWire starts a new card 24 dB down.
-    guest.wait_for(&format!("{AS_USER} wpctl set-volume @DEFAULT_AUDIO_SINK@ 1"));
-    check_tone(&mut guest, AS_USER);
+    guest.wait_for(&format!("{AS_WAYLAND_USER} wpctl set-volume @DEFAULT_AUDIO_SINK@ 1"));
+    check_tone(&mut guest, AS_WAYLAND_USER);
 }

@@ -14,6 +14,9 @@ use rustix::process::Signal;
 use crate::harness::Guest;
 use crate::support::{Audio, Picture, Process, TigerVnc, artifact, ensure, eventually, stdout};
 
+/// What a command in the user's Wayland session starts with.
+const AS_WAYLAND_USER: &str =
+    "runuser -u user -- env XDG_RUNTIME_DIR=/run/user/1000 WAYLAND_DISPLAY=wayland-0";
 /// Keeps Xorg from OpenGL, which an emulated CPU would have to draw.
 const PLAIN_XORG: &str = r#"printf 'Section "Device"\nIdentifier "gpu"\nOption "AccelMethod" "none"\nEndSection\n' >/etc/X11/xorg.conf"#;
 
@@ -113,7 +116,7 @@ fn check_files(guest: &mut Guest) {
     }
 }
 
-fn check_resize(guest: &mut Guest, is_desktop: impl Fn(&Picture) -> Result<(), String>) {
+pub fn check_resize(guest: &Guest, is_desktop: impl Fn(&Picture) -> Result<(), String>) {
     for (width, height) in [(1000, 700), (1440, 900)] {
         stdout(guest.backend.run(&[
             "resize",

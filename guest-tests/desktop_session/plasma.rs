@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
-use super::{log_in_at_console, start_systemd};
+use super::{AS_WAYLAND_USER, log_in_at_console, start_systemd};
 use crate::harness::PLASMA_IMAGE;
 use crate::harness::own_vm::OwnVm;
 use crate::heads::{TWO_HEADS, check_cursor};
 use crate::support::{Picture, ensure};
 
-const AS_USER: &str =
-    "runuser -u user -- env XDG_RUNTIME_DIR=/run/user/1000 WAYLAND_DISPLAY=wayland-0";
-
 /// The wallpaper has many colours, and the dark screen before it has few.
 fn has_wallpaper(screen: &Picture) -> Result<(), String> {
-    let colours = screen.pixels.iter().collect::<std::collections::HashSet<_>>().len();
+    let colours = screen.count_colours();
     ensure(colours > 1000, || format!("it has {colours} colours"))
 }
 
@@ -35,14 +32,16 @@ fn two_monitors_show_the_desktop_and_the_pointer_hits_its_pixel() {
     );
     guest.run("until pidof plasmashell; do sleep 2; done");
     let ask_kwin = "busctl --user call org.kde.KWin /KWin org.kde.KWin supportInformation";
-    guest.wait_for(&format!("{AS_USER} {ask_kwin} | grep -q 'OpenGL renderer string: virgl'"));
+    guest.wait_for(&format!(
+        "{AS_WAYLAND_USER} {ask_kwin} | grep -q 'OpenGL renderer string: virgl'"
+    ));
     for head in ["0", "1"] {
         guest.backend.wait_for_screen(&["--head", head], has_wallpaper);
     }
     check_cursor(&guest);
 
     guest.run(&format!(
-        "{AS_USER} kscreen-doctor output.Virtual-1.position.0,768 output.Virtual-2.position.0,0"
+        "{AS_WAYLAND_USER} kscreen-doctor output.Virtual-1.position.0,768 output.Virtual-2.position.0,0"
     ));
     check_cursor(&guest);
 }

@@ -80,7 +80,7 @@ fn check(new_qemu: bool) {
         .into();
     let clipboard = Clipboard { copy: &copy, paste: &paste, text_type: "UTF8_STRING" };
     clipboard.check(&mut guest);
-    check_resize(&mut guest, has_panel);
+    check_resize(&guest, has_panel);
     check_files(&mut guest);
     page::check(&mut guest, |guest| {
         guest.spawn("editor", &format!("{AS_USER} NO_AT_BRIDGE=1 mousepad --disable-server"));

@@ -59,8 +59,7 @@ fn is_blue(screen: &Picture) -> bool {
 /// Shaded, on grey.
 fn is_cube(screen: &Picture) -> bool {
     let grey = Picture::solid(8, 8, 0x808080);
-    screen.pixels.iter().collect::<HashSet<_>>().len() > 2000
-        && screen.crop([0, 0, 8, 8]).is_near(&grey, 3).is_ok()
+    screen.count_colours() > 2000 && screen.crop([0, 0, 8, 8]).is_near(&grey, 3).is_ok()
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Pictures of `0xRRGGBB` pixels, and what tests ask of them.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::Cursor;
 
@@ -125,6 +126,10 @@ impl Picture {
 
     pub fn count(&self, colour: u32) -> usize {
         self.pixels.iter().filter(|&&pixel| pixel == colour).count()
+    }
+
+    pub fn count_colours(&self) -> usize {
+        self.pixels.iter().collect::<HashSet<_>>().len()
     }
 
     /// The box around all pixels of `colour`: x, y, width and height.

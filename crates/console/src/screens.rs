@@ -3,7 +3,7 @@
 //! A consumer keeps the last frame that it took, and skips frames when it is slow.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -126,15 +126,13 @@ impl Screens {
         let learnt = lock(&self.learnt);
         let is_learnt = !desktop.is_one_framebuffer && learnt.sizes == desktop.sizes();
         let place = learnt.places.get(&head).copied().filter(|_| is_learnt);
-        place.or_else(|| self.with_head_layout(|layout| desktop.place(head, layout)))
+        place.or_else(|| desktop.place(head, self.head_layout_or_default()))
     }
 
-    /// Runs `action` with the user's layout, or else with the heads in order.
-    fn with_head_layout<T>(&self, action: impl FnOnce(&HeadLayout) -> T) -> T {
-        match &self.head_layout {
-            Some(layout) => action(layout),
-            None => action(&HeadLayout::default()),
-        }
+    /// The user's layout, or else the heads in order.
+    fn head_layout_or_default(&self) -> &HeadLayout {
+        static IN_ORDER: LazyLock<HeadLayout> = LazyLock::new(HeadLayout::default);
+        self.head_layout.as_ref().unwrap_or(&IN_ORDER)
     }
 
     /// A number that changes with the desktop, or `None` if the guest or the user has said where its heads lie.
@@ -158,7 +156,7 @@ impl Screens {
 
     /// Where the heads would lie if each had the size that `size_of` makes of its present one.
     pub fn arrange(&self, size_of: impl Fn(usize, Option<Size>) -> Option<Size>) -> Vec<Rect> {
-        let places = self.with_head_layout(|layout| self.desktop().rearrange(layout, size_of));
+        let places = self.desktop().rearrange(self.head_layout_or_default(), size_of);
         places.into_iter().take(self.count()).map(Option::unwrap_or_default).collect()
     }
 

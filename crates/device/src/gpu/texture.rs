@@ -11,7 +11,6 @@ use super::format::{self, Block};
 use super::spec::RESOURCE_FLAG_Y_0_TOP;
 
 // Of `enum pipe_texture_target`, in virglrenderer's `p_defines.h`.
-pub const PIPE_BUFFER: u32 = 0;
 const PIPE_TEXTURE_2D: u32 = 2;
 const PIPE_TEXTURE_3D: u32 = 3;
 const PIPE_TEXTURE_RECT: u32 = 5;
@@ -30,7 +29,7 @@ impl CheckedTexture {
         if texture.target >= PIPE_MAX_TEXTURE_TYPES || texture.last_level > MAX_LEVEL {
             return Err(Error::Parameter("the target or the number of levels is impossible"));
         }
-        if texture.target != PIPE_BUFFER && texture.size.rect().is_empty() {
+        if texture.target != Texture::PIPE_BUFFER && texture.size.rect().is_empty() {
             return Err(Error::Parameter("the resource is empty"));
         }
         Ok(Self(texture))
@@ -115,7 +114,11 @@ impl CheckedTexture {
     }
 
     fn block(&self) -> Option<Block> {
-        if self.0.target == PIPE_BUFFER { Some(Block::BYTE) } else { format::block(self.0.format) }
+        if self.0.target == Texture::PIPE_BUFFER {
+            Some(Block::BYTE)
+        } else {
+            format::block(self.0.format)
+        }
     }
 
     /// The size of a mipmap level, and its number of layers or slices.

@@ -1,10 +1,8 @@
 //! The little that the device reads of a virgl command stream before the renderer runs it.
 
 use virtgpud_ipc::renderer::Texture;
-use virtgpud_screen::Size;
 
 use super::error::{Error, Result};
-use super::texture::PIPE_BUFFER;
 
 const VIRGL_CCMD_NOP: u32 = 0;
 /// The command that describes a blob, just before the guest creates that.
@@ -40,21 +38,10 @@ pub fn take_blob_buffers(mut stream: &mut [u32]) -> Result<Vec<BlobBuffer>> {
 
 fn parse_blob_buffer(body: &[u32]) -> Result<BlobBuffer> {
     // The flags ask for storage that can stay mapped, which an imported blob has anyway.
-    let &[PIPE_BUFFER, format, bind, width, 1, 1, 1, 0, 0, _flags, blob_id] = body else {
+    let &[Texture::PIPE_BUFFER, format, bind, width, 1, 1, 1, 0, 0, _flags, blob_id] = body else {
         return Err(Error::Parameter("the stream describes a blob that is not a plain buffer"));
     };
-    let buffer = Texture {
-        target: PIPE_BUFFER,
-        format,
-        bind,
-        size: Size::new(width, 1),
-        depth: 1,
-        array_size: 1,
-        last_level: 0,
-        samples: 0,
-        flags: 0,
-    };
-    Ok(BlobBuffer { blob_id, buffer })
+    Ok(BlobBuffer { blob_id, buffer: Texture::buffer(format, bind, width) })
 }
 
 #[cfg(test)]

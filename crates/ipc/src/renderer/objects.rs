@@ -78,6 +78,26 @@ pub struct Texture {
     pub flags: u32,
 }
 
+impl Texture {
+    /// The target of a buffer.
+    pub const PIPE_BUFFER: u32 = 0;
+
+    /// A buffer of `length` bytes.
+    pub fn buffer(format: u32, bind: u32, length: u32) -> Self {
+        Self {
+            target: Self::PIPE_BUFFER,
+            format,
+            bind,
+            size: Size::new(length, 1),
+            depth: 1,
+            array_size: 1,
+            last_level: 0,
+            samples: 0,
+            flags: 0,
+        }
+    }
+}
+
 /// A box of one mipmap level, and where its bytes lie in the backing.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {

@@ -5,7 +5,7 @@
 use std::os::unix::fs::FileExt;
 
 use virtgpud_ipc::renderer::Texture;
-use virtgpud_screen::{Rect, Size};
+use virtgpud_screen::Rect;
 
 use super::backend::HOST_CONTEXT;
 use crate::backend::Backend;
@@ -13,7 +13,6 @@ use crate::error::{RenderError, Result};
 use crate::trial_memory::trial_memory;
 
 const RESOURCE: u32 = 1;
-const PIPE_BUFFER: u32 = 0;
 const VIRGL_FORMAT_R8_UNORM: u32 = 64;
 const VIRGL_BIND_VERTEX_BUFFER: u32 = 1 << 4;
 /// What is written to the memory once the buffer exists.
@@ -23,17 +22,8 @@ const SAMPLE: u32 = 0x1234_5678;
 /// none afterwards.
 pub fn probe(backend: &mut dyn Backend) -> Result<()> {
     let memory = trial_memory().map_err(RenderError::failed)?;
-    let buffer = Texture {
-        target: PIPE_BUFFER,
-        format: VIRGL_FORMAT_R8_UNORM,
-        bind: VIRGL_BIND_VERTEX_BUFFER,
-        size: Size::new(memory.length as u32, 1),
-        depth: 1,
-        array_size: 1,
-        last_level: 0,
-        samples: 0,
-        flags: 0,
-    };
+    let buffer =
+        Texture::buffer(VIRGL_FORMAT_R8_UNORM, VIRGL_BIND_VERTEX_BUFFER, memory.length as u32);
     backend.import_blob(HOST_CONTEXT, RESOURCE, &memory, Some(&buffer))?;
     let written = memory.file.write_all_at(&SAMPLE.to_ne_bytes(), memory.offset);
     let mut seen = [0];

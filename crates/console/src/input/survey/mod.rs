@@ -120,7 +120,7 @@ impl Input {
     }
 
     fn send_aim(&self) {
-        let Aim { head, pixel, .. } = *self.surveyor.aim.borrow();
+        let Aim { head, pixel } = *self.surveyor.aim.borrow();
         if let Some(place) = self.screens.place(head) {
             self.move_tablet(place.spot_of(pixel));
         }
