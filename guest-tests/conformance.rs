@@ -20,7 +20,7 @@ fn boot(backend: Backend, config: &str) -> Guest {
         igt.display()
     );
     let setup = Setup { image: &IMAGE, config, qemu: &qemu, ..HEADLESS };
-    let mut guest = Guest::launch_beside(backend, setup, None).booted();
+    let mut guest = Guest::launch_beside(backend, setup).booted();
     guest.run("mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose igt /mnt");
     guest.may_be_refused = true;
     guest

@@ -53,8 +53,13 @@ fn programs() -> Option<[OsString; 2]> {
 }
 
 fn start(program: &OsString, options: &str) -> Backend {
+    start_on("--socket-path", program, options)
+}
+
+/// `transport` is the flag for the GPU's socket.
+fn start_on(transport: &str, program: &OsString, options: &str) -> Backend {
     let mut command = Command::new(program);
-    command.args("--socket-path gpu.sock --control control.sock --config /dev/null".split(' '));
+    command.arg(transport).args("gpu.sock --control control.sock --config /dev/null".split(' '));
     Backend::spawn(command.args(options.split(' ')), tempfile::tempdir().unwrap())
         .ready("waiting for a VMM")
 }
@@ -92,7 +97,7 @@ pub fn measure_2d(report: &mut Report) {
     let both = in_turn(5, programs, |it| remote::latency(Screen::of(start(it, screens::OPTIONS))));
     compare(report, &["Small flush to a viewer, ms"], both, COST);
     // These figures are 95th percentiles on busy cores, which differ widely between runs.
-    let both = in_turn(9, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
+    let both = in_turn(7, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
     compare(
         report,
         &["Beside 8 viewers: pointer event, ms", "Beside 8 viewers: API call, ms"],
@@ -124,8 +129,14 @@ pub fn measure_encoding(report: &mut Report) {
 
 pub fn measure_3d(report: &mut Report) {
     let Some(programs) = programs() else { return };
-    let score = |it| glmark::in_guest(start(it, glmark::OPTIONS), Subject::Window);
-    compare(report, &["glmark2, frames to QEMU"], in_turn(5, programs.each_ref(), score), RATE);
+    for (subject, name) in [
+        (Subject::Window, "glmark2, frames to QEMU"),
+        (Subject::VfioUser, "glmark2, over vfio-user"),
+    ] {
+        let backend = |it| start_on(subject.transport(), it, glmark::OPTIONS);
+        let both = in_turn(5, programs.each_ref(), |it| glmark::in_guest(backend(it), subject));
+        compare(report, &[name], both, RATE);
+    }
 }
 
 pub fn measure_boot(report: &mut Report) {

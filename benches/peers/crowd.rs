@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use crate::frames::{self, LETTER};
 use crate::meter::{beat, milliseconds};
@@ -18,6 +19,9 @@ pub const OPTIONS: &str =
 const VIEWERS: usize = 8;
 /// Two axes, and the end of the report.
 const EVENTS: usize = 3;
+/// Pointer events and calls of the API, in turn. They come 47 times a second, each after a delay that
+/// varies, so that they meet every moment of a frame.
+const STEPS: u32 = 600;
 
 fn call(backend: &Backend) {
     let (mut socket, mut answer) =
@@ -57,15 +61,18 @@ pub fn run(backend: Backend) -> [f64; 3] {
             vm
         });
         let (mut moves, mut calls) = (Samples::default(), Samples::default());
-        // The beat shares no factor with the scrolling.
         let time = milliseconds(|| {
-            for step in beat(23, 200) {
+            for step in beat(47, STEPS) {
+                std::thread::sleep(Duration::from_micros(u64::from(step * 61 % 1000)));
+                if step % 2 == 1 {
+                    calls.0.push(milliseconds(|| call(&backend)));
+                    continue;
+                }
                 (0..EVENTS).for_each(|_| tablet.rings[0].offer(&tablet.ram, &[], 1, 8));
                 moves.0.push(milliseconds(|| {
                     pointer.pointer(step, step, 0);
                     (0..EVENTS).for_each(|_| drop(tablet.rings[0].take(&tablet.ram)));
                 }));
-                calls.0.push(milliseconds(|| call(&backend)));
             }
         });
         is_over.store(true, SeqCst);

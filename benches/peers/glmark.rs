@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Guest, HEADLESS, NEW_QEMU, SHARE, Started, peers};
+use crate::harness::{Guest, HEADLESS, NEW_QEMU, SHARE, Setup, Started, VFIO_USER, peers};
 use crate::report::{Report, Target, in_turn};
 use crate::support::{Backend, Picture, Process, ensure, stdout};
 use crate::tight::{TIGHT, TightViewer};
@@ -27,7 +27,16 @@ pub enum Subject {
     Window,
     Unwatched,
     Viewer,
+    /// Unwatched too, under QEMU 11.1.
+    VfioUser,
     Host,
+}
+
+impl Subject {
+    /// The backend's flag for the GPU's socket.
+    pub fn transport(self) -> &'static str {
+        if self == Self::VfioUser { "--vfio-user" } else { "--socket-path" }
+    }
 }
 
 fn arguments(seconds: f64) -> String {
@@ -60,11 +69,14 @@ fn on_host() -> f64 {
 }
 
 fn start(subject: Subject) -> Backend {
-    let ours = |options| Backend::start(&format!("{OPTIONS} {options}"));
+    let ours = |options| {
+        let folder = tempfile::tempdir().unwrap();
+        Backend::start_on(subject.transport(), folder, &format!("{OPTIONS} {options}"))
+    };
     match subject {
         Subject::Unwatched => ours("--no-window"),
         Subject::Viewer => ours("--no-window --vnc 127.0.0.1:0 --insecure"),
-        Subject::Window | Subject::Host => ours(""),
+        Subject::Window | Subject::VfioUser | Subject::Host => ours(""),
         Subject::Peer => peers::vhost_device_gpu(),
     }
 }
@@ -84,8 +96,8 @@ fn run(subject: Subject) -> [f64; 2] {
 pub fn in_guest(backend: Backend, subject: Subject) -> [f64; 2] {
     crate::build_library("only-720p", &SHARE);
     let qemu = "-global vhost-user-gpu.xres=1280 -global vhost-user-gpu.yres=720";
-    let mut guest =
-        Guest::launch_beside(backend, crate::harness::Setup { qemu, ..HEADLESS }, None).booted();
+    let setup = if subject == Subject::VfioUser { VFIO_USER } else { Setup { qemu, ..HEADLESS } };
+    let mut guest = Guest::launch_beside(backend, setup).booted();
     let glmark = |seconds| {
         format!(
             "LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}",
@@ -137,8 +149,8 @@ fn watch(viewer: &mut TightViewer, is_over: &AtomicBool) -> u64 {
 
 pub fn measure(report: &mut Report) {
     use Subject::*;
-    let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [host, _]] =
-        in_turn(3, [Peer, Window, Unwatched, Viewer, Host], run);
+    let [[peer, _], [window, delivered], [unwatched, _], [viewer, seen], [vfio_user, _], [host, _]] =
+        in_turn(3, [Peer, Window, Unwatched, Viewer, VfioUser, Host], run);
     report.compare("glmark2, frames to QEMU", &window, (PEER, &peer), Target::AtLeast(1.9));
     report.compare(
         "glmark2, frames to QEMU",
@@ -147,6 +159,7 @@ pub fn measure(report: &mut Report) {
         Target::AtLeast(0.85),
     );
     report.compare("glmark2, with a Tight viewer", &viewer, (PEER, &peer), Target::AtLeast(1.7));
+    report.figure("glmark2, unwatched, over vfio-user under QEMU 11.1", &vfio_user, None);
     report.figure("glmark2: frames a second to QEMU", &delivered, None);
     report.figure("glmark2: frames a second to the viewer", &seen, Some(Target::AtLeast(30.0)));
     report.figure("Limit: glmark2 on the host, off screen", &host, None);

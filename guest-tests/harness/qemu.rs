@@ -43,6 +43,14 @@ pub const VULKAN: Setup = Setup {
     ..VFIO_USER
 };
 
+impl Setup<'_> {
+    /// The config's vfio-user device, if it has one. That needs JSON, so it is in the file's comment.
+    fn vfio_device(&self) -> Option<String> {
+        let text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{}", self.config)).unwrap();
+        text.split('\'').find(|part| part.contains("vfio-user-pci")).map(String::from)
+    }
+}
+
 impl Guest {
     /// A headless guest, up and running. `options` are virtgpud's.
     pub fn boot(options: &str) -> Self {
@@ -55,16 +63,12 @@ impl Guest {
         for name in ["remote.toml", "desktop.toml"] {
             fs::copy(format!("{SOURCE}/qemu-configs/{name}"), folder.path().join(name)).unwrap();
         }
-        // A device that needs JSON is in the file's comment.
-        let text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{}", setup.config)).unwrap();
-        let vfio_device = text.split('\'').find(|part| part.contains("vfio-user-pci"));
-        let transport = if vfio_device.is_some() { "--vfio-user" } else { "--socket-path" };
-        let backend = Backend::start_on(transport, folder, setup.backend);
-        Self::launch_beside(backend, setup, vfio_device)
+        let transport = if setup.vfio_device().is_some() { "--vfio-user" } else { "--socket-path" };
+        Self::launch_beside(Backend::start_on(transport, folder, setup.backend), setup)
     }
 
     /// The same for a backend that listens on `gpu.sock` already.
-    pub fn launch_beside(backend: Backend, setup: Setup, vfio_device: Option<&str>) -> Self {
+    pub fn launch_beside(backend: Backend, setup: Setup) -> Self {
         let config = format!("{SOURCE}/qemu-configs/{}", setup.config);
         for (target, name) in [(&**setup.image, "image"), (&*SHARE, "share")] {
             std::os::unix::fs::symlink(target, backend.path(name)).unwrap();
@@ -76,7 +80,7 @@ impl Guest {
         let mut qemu = Command::new(program);
         qemu.current_dir(backend.path(""))
             .args(["-nodefaults", "-readconfig", &config, "-display", "none"])
-            .args(vfio_device.into_iter().flat_map(|device| ["-device", device]))
+            .args(setup.vfio_device().iter().flat_map(|device| ["-device", device]))
             .args(EMULATED_CPU)
             .args(setup.qemu.split_whitespace())
             .args(["-kernel", "image/kernel", "-initrd", "image/initrd"])
