@@ -143,6 +143,15 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
     browser.go_to("https://127.0.0.1:8443/");
     browser.wait_for_element("[title=office][data-state=waiting]");
 
+    // The service for a libvirt domain over vfio-user.
+    host.run(
+        "install -D -m 644 -t /etc/systemd/system/virtgpud@desktop.service.d /usr/share/doc/virtgpud/qemu-configs/libvirt-vfio-user.conf
+         systemctl enable --now virtgpud@desktop
+         cd /run/virtgpud/desktop
+         virtgpud status --control control.sock
+         test \"$(stat -c %G:%a {gpu,qmp,agent,keyboard,tablet,sound}.sock | sort -u)\" = kvm:660",
+    );
+
     host.run("virtgpud stop --name two; test -z $(command -v cargo); mkdir project; cd project; virtgpud run --screenshot cube.png -- kmscube -c 10");
     let cube =
         Picture::from_png(&fs::read(host.root.path().join("root/project/cube.png")).unwrap());

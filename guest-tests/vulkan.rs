@@ -1,16 +1,24 @@
 //! Vulkan in a window, and OpenGL on top of it.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::harness::{NEW_QEMU, Started, VULKAN_IMAGE};
+use serde_json::json;
+
+use crate::harness::{NEW_QEMU, SHARE, Started, VULKAN_IMAGE};
 use crate::support::{Picture, ensure};
 
 pub const VENUS: &str = "Virtio-GPU Venus (llvmpipe";
 
 pub fn start(options: &str) -> Started {
+    start_with_variables(options, &[])
+}
+
+fn start_with_variables(options: &str, variables: &[(&str, &Path)]) -> Started {
     LazyLock::force(&VULKAN_IMAGE);
     let qemu = NEW_QEMU.display();
-    Started::new(&format!("--qemu {qemu} --renderer software --resolution 800x600 {options}"))
+    let options = format!("--qemu {qemu} --renderer software --resolution 800x600 {options}");
+    Started::with_variables(&options, variables)
 }
 
 fn count(screen: &Picture, is_it: impl Fn([u8; 3]) -> bool) -> usize {
@@ -76,4 +84,21 @@ fn zink_gives_opengl_4_6_under_xorg() {
         let red = count(screen, |[red, green, blue]| red > 0x80 && green < 0x30 && blue < 8);
         ensure(red > 5000, || format!("{red} pixels of the red gear"))
     });
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn a_driver_that_cannot_import_memory_gets_the_generic_device() {
+    let library = SHARE.join("driver-without-import.so");
+    let driver = json!({ "api_version": "1.1.0", "library_path": library });
+    // The software renderer takes only a driver whose manifest is named like lavapipe's.
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = folder.path().join("lvp_icd.json");
+    std::fs::write(&manifest, json!({ "file_format_version": "1.0.0", "ICD": driver }).to_string())
+        .unwrap();
+    let variables = [("VK_DRIVER_FILES", &*manifest), ("LD_LIBRARY_PATH", &SHARE)];
+    let guest = start_with_variables("--desktop x11 --vulkan", &variables);
+    let status = guest.ask("status");
+    assert!(status.contains("vhost-user") && !status.contains("vfio-user"), "{status}");
+    check_vkcube(&guest, "");
 }

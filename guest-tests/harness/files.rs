@@ -80,11 +80,12 @@ fn fill(share: &Path) {
             .arg(source.join(format!("programs/{program}.c")))
             .args(flags.split_whitespace()));
     }
-    let crash = source.join("programs/crashing-driver.c");
-    run(Command::new("cc")
-        .args(["-shared", "-o"])
-        .arg(share.join("crashing-driver.so"))
-        .arg(crash));
+    for driver in ["crashing-driver", "driver-without-import"] {
+        let mut compiler = Command::new("cc");
+        compiler.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]);
+        compiler.arg(share.join(format!("{driver}.so")));
+        run(compiler.arg(source.join(format!("programs/{driver}.c"))));
+    }
     for shader in ["scene.vert", "scene.frag"] {
         let mut compiler = Command::new("glslangValidator");
         compiler.arg("-V").arg(source.join("programs").join(shader));

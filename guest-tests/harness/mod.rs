@@ -156,7 +156,12 @@ impl Guest {
 
     #[track_caller]
     pub fn qmp(&mut self, command: &str) -> serde_json::Value {
-        self.qmp.as_mut().unwrap().call(command, json!({})).unwrap()
+        self.qmp_with(command, json!({}))
+    }
+
+    #[track_caller]
+    pub fn qmp_with(&mut self, command: &str, arguments: serde_json::Value) -> serde_json::Value {
+        self.qmp.as_mut().unwrap().call(command, arguments).unwrap()
     }
 
     #[track_caller]

@@ -1,7 +1,7 @@
 //! Where a test runs `virtgpud run` or `start`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
@@ -77,8 +77,15 @@ impl Started {
     /// `options` are separated by spaces.
     #[track_caller]
     pub fn new(options: &str) -> Self {
+        Self::with_variables(options, &[])
+    }
+
+    /// The same, with more variables in the environment of the launcher and the backend.
+    #[track_caller]
+    pub fn with_variables(options: &str, variables: &[(&str, &Path)]) -> Self {
         let guest = Self { place: Place::new() };
-        guest.ask(&format!("start --quiet --stop-with {} {options}", std::process::id()));
+        let words = format!("start --quiet --stop-with {} {options}", std::process::id());
+        stdout(guest.command(&words).envs(variables.iter().copied()).output().unwrap());
         guest
     }
 

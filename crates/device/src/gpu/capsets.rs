@@ -36,8 +36,8 @@ pub struct Capsets {
 pub struct CapsetCounts {
     pub with_aperture: u32,
     pub without_aperture: u32,
-    /// How many of them have host blobs.
-    pub with_host_blobs: u32,
+    /// Whether any of them has blobs that the guest maps through the aperture.
+    pub has_host_blobs: bool,
 }
 
 impl Capsets {
@@ -88,9 +88,8 @@ impl Capsets {
     }
 
     pub fn counts(&self) -> CapsetCounts {
-        let with_host_blobs = self.table.iter().filter(|capset| capset.needs.host_blobs.is_some());
         CapsetCounts {
-            with_host_blobs: with_host_blobs.count() as u32,
+            has_host_blobs: self.table.iter().any(|capset| capset.needs.host_blobs.is_some()),
             with_aperture: self.offered(true).count() as u32,
             without_aperture: self.offered(false).count() as u32,
         }

@@ -166,7 +166,7 @@ impl Gpu {
 
     /// Whether the guest would have a use for host-visible memory.
     pub fn wants_aperture(&self) -> bool {
-        self.capsets.with_host_blobs > 0
+        self.capsets.has_host_blobs
     }
 
     /// The aperture for a VMM that maps all of it once. The guest can touch every page of that, blob
