@@ -15,7 +15,7 @@ const PATCHED_FOLDER: &str = "/usr/local/lib/virtgpud/lib";
 const RENDER_SERVER: &str = "render-server.o";
 /// The library's header, from that folder. A build from before the patch for slices lacks the function.
 const HEADER: &str = "../include/virgl/virglrenderer.h";
-const IMPORT_SLICE: &str = "virgl_renderer_resource_import_slice";
+const IMPORT_SLICE: &str = "virgl_renderer_context_import_slice";
 
 /// What the linker must do for the modules `export` and `epoxy`, which say why.
 const LINK_ARGUMENTS: [&str; 5] = [

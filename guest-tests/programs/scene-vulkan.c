@@ -48,12 +48,15 @@ static VkRenderPass make_pass(void)
 
 static VkPipelineShaderStageCreateInfo load_shader(const char *path, VkShaderStageFlagBits stage)
 {
-    uint32_t code[2048];
+    static uint32_t code[16384];
     FILE *file = fopen(path, "rb");
     REQUIRE(file);
     size_t size = fread(code, 1, sizeof code, file);
     fclose(file);
     VkShaderModule module = VK_NULL_HANDLE;
+    /* Venus sends a call of over 8 KiB another way, and real shaders are that large. This module goes unused. */
+    VK(vkCreateShaderModule(device, INFO(ShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = sizeof code,
+                                         .pCode = code), NULL, &module));
     VK(vkCreateShaderModule(device, INFO(ShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = size,
                                          .pCode = code), NULL, &module));
     return *INFO(PipelineShaderStageCreateInfo, PIPELINE_SHADER_STAGE_CREATE_INFO, .stage = stage, .module = module,

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use virtgpud_test_vmm::virgl::{copy_buffer, describe_blob_buffer};
 
 use crate::support::{Backend, family, inspectable, signal, stdout, wait_until};
-use crate::venus::{BYTES, COLOUR, FILL, MAKE_DEVICE};
+use crate::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 use crate::vmm::command::*;
 use crate::vmm::pci::{CONFIG_SPACE, PciVm};
 use crate::vmm::virtio_gpu::RESP_OK_MAP_INFO;
@@ -20,6 +20,8 @@ const WORDS: usize = BYTES as usize / 4;
 const VULKAN: u32 = 1;
 const OTHER_VULKAN: u32 = 2;
 const OPENGL: u32 = 3;
+/// The object that [`ALLOCATE`] makes.
+const MEMORY: u64 = 4;
 
 struct Guest {
     backend: Backend,
@@ -142,6 +144,44 @@ fn freed_memory_goes_back_to_the_host() {
     guest.write(2 << 20, 7);
     guest.vm.start();
     wait_until("a reset has freed everything", || guest.resident_bytes() == 0);
+}
+
+#[test]
+#[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
+fn memory_that_is_mapped_after_its_use_keeps_its_contents_and_moves_only_once() {
+    let mut guest = Guest::start();
+    guest.run([submit(VULKAN, &[MAKE_DEVICE, ALLOCATE, FILL].concat()).on_ring(1, 1)]);
+    assert_eq!(guest.resident_bytes(), 0);
+
+    // A blob that is too short, and one of an object that is no memory.
+    for (blob, object, bytes) in [(5, MEMORY, 4096), (6, MEMORY + 1, BYTES)] {
+        guest.run([named_host_blob(VULKAN, blob, object, bytes.into())]);
+        assert_eq!(guest.vm.ask(map_blob(blob, 0))[0], BAD_PARAMETER);
+    }
+    guest.run([named_host_blob(VULKAN, 7, MEMORY, BYTES.into()), map_blob(7, 1 << 20)]);
+    assert_eq!((guest.read(1 << 20), guest.resident_bytes()), (COLOUR, BYTES.into()));
+    guest.run([named_host_blob(VULKAN, 8, MEMORY, BYTES.into())]);
+    assert_eq!(guest.vm.ask(map_blob(8, 0))[0], BAD_PARAMETER);
+    assert_eq!(guest.backend.figure("/device/gpu_resets"), 0);
+}
+
+#[test]
+#[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
+fn memory_that_is_mapped_while_the_queue_fills_it_loses_no_write() {
+    /// The queue takes far longer to fill this much than the mapping takes to arrive.
+    const LARGE: u32 = 128 << 20;
+    let mut guest = Guest::start();
+    let stream = [MAKE_DEVICE, ALLOCATE, FILL].concat();
+    let stream: Vec<_> = stream.iter().map(|&it| if it == BYTES { LARGE } else { it }).collect();
+    guest.run([
+        submit(VULKAN, &stream),
+        named_host_blob(VULKAN, 4, MEMORY, LARGE.into()),
+        map_blob(4, 0),
+        submit(VULKAN, &[]).on_ring(1, 1),
+    ]);
+    for offset in (0..LARGE).step_by(BYTES as usize) {
+        assert_eq!(guest.read(offset.into()), COLOUR, "at {offset}");
+    }
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
 }
 
 /// vkAllocateMemory makes the object 4.
-const ALLOCATE: &[u32] = &[21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0];
+pub const ALLOCATE: &[u32] = &[21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0];
 
 /// Fills the memory 4 with [`COLOUR`].
 #[rustfmt::skip]

@@ -26,7 +26,6 @@ mod structure {
     pub const DEVICE_QUEUE_CREATE_INFO: u32 = 2;
     pub const DEVICE_CREATE_INFO: u32 = 3;
     pub const MEMORY_ALLOCATE_INFO: u32 = 5;
-    pub const IMPORT_MEMORY_RESOURCE_INFO_MESA: u32 = 1_000_384_002;
 }
 
 const NO_FLAGS: u32 = 0;
@@ -158,18 +157,11 @@ impl<C: Context> Device<C> {
         self.call(command::CREATE_DEVICE, &[PHYSICAL_DEVICE, &info, NULL, SOME, DEVICE])
     }
 
-    /// Allocates [`MEMORY`], which a guest could map. With a `blob`, it is the memory of that resource.
-    pub fn allocate(&mut self, bytes: u32, blob: Option<u32>) -> Result<()> {
+    /// Allocates [`MEMORY`], which a guest could map.
+    pub fn allocate(&mut self, bytes: u32) -> Result<()> {
         let memory_type = self.mappable_memory_type()?;
-        let next = match blob {
-            Some(blob) => {
-                [SOME, &[structure::IMPORT_MEMORY_RESOURCE_INFO_MESA], NULL, &[blob]].concat()
-            }
-            None => NULL.to_vec(),
-        };
         let size = [bytes, 0];
-        let info =
-            [SOME, &[structure::MEMORY_ALLOCATE_INFO], &next, &size, &[memory_type]].concat();
+        let info = [SOME, &[structure::MEMORY_ALLOCATE_INFO], NULL, &size, &[memory_type]].concat();
         self.call(command::ALLOCATE_MEMORY, &[DEVICE, &info, NULL, SOME, MEMORY])
     }
 

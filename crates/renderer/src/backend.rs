@@ -7,7 +7,8 @@ use std::os::fd::BorrowedFd;
 
 use virtgpud_control::VulkanInfo;
 use virtgpud_ipc::renderer::{
-    BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    BlobContents, BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline,
+    Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
@@ -59,7 +60,7 @@ pub trait Backend {
         context: u32,
         resource: u32,
         memory: &SharedMemory,
-        buffer: Option<&Texture>,
+        contents: BlobContents,
     ) -> Result<()>;
     fn destroy_resource(&mut self, resource: u32);
     /// Replaces the guest memory behind a resource. The backend holds the mapping for as long as it

@@ -130,8 +130,8 @@ impl Server {
                     return Ok(Outcome::Blob(memory));
                 }
             }
-            Request::ImportBlob { context, resource, memory, buffer } => {
-                self.backend.import_blob(context, resource, &memory, buffer.as_ref())?;
+            Request::ImportBlob { context, resource, memory, contents } => {
+                self.backend.import_blob(context, resource, &memory, contents)?;
                 // The blob's memory is shared, so none of its cost shows in this process.
                 self.ledger.created(resource, 0);
                 self.ledger.attached(context, resource);

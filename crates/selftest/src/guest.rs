@@ -120,11 +120,6 @@ impl Guest {
         Ok(Self { vmm: Vmm::VfioUser(Box::new(vm)), last_id: 0 })
     }
 
-    /// Whether Vulkan must import its memory from a mapped blob, since the VMM cannot map any other.
-    pub fn imports_memory(&self) -> bool {
-        matches!(self.vmm, Vmm::VfioUser(_))
-    }
-
     /// Gives the backend a socket for a window, and returns the window's end.
     pub fn send_gpu_socket(&self) -> Result<UnixStream> {
         match &self.vmm {

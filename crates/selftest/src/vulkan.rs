@@ -89,16 +89,10 @@ pub fn draw(guest: &mut Guest) -> Result<(u32, Image)> {
     Ok((blob, Image { size: SIZE, pixels: read_words(&memory, BYTES) }))
 }
 
-/// Allocates [`MEMORY`] as the mapped resource `blob`, in the order that the VMM needs.
+/// Allocates [`MEMORY`], and maps it as the resource `blob`.
 fn allocate(device: &mut Device<GuestContext>, blob: u32) -> Result<BlobFile> {
     let context = device.context.id;
-    if device.context.guest.imports_memory() {
-        device.context.guest.run([command::host_blob(context, blob, BYTES.into())])?;
-        let memory = device.context.guest.map(blob, BYTES)?;
-        device.allocate(BYTES, Some(blob))?;
-        return Ok(memory);
-    }
-    device.allocate(BYTES, None)?;
+    device.allocate(BYTES)?;
     let export = command::named_host_blob(context, blob, MEMORY_ID.into(), BYTES.into());
     device.context.guest.run([export])?;
     device.context.guest.map(blob, BYTES)

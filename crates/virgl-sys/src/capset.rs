@@ -10,8 +10,6 @@ const CAPABILITY_BITS_V2: usize = 688;
 const MAX_VIDEO_MEMORY: usize = 692;
 const VIRGL_CAP_ARB_BUFFER_STORAGE: u32 = 1 << 31;
 const VIRGL_CAP_V2_VIDEO_MEMORY: u32 = 1 << 2;
-/// The offset of the word `use_guest_vram` in `struct virgl_renderer_capset_venus`.
-const USE_GUEST_VRAM: usize = 156;
 
 unsafe extern "C" {
     safe fn virgl_renderer_get_cap_set(id: u32, max_version: &mut u32, max_size: &mut u32);
@@ -42,11 +40,6 @@ pub fn set_video_memory(virgl2: &mut [u8], bytes: u64) {
     let mebibytes = u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
     change_word(virgl2, CAPABILITY_BITS_V2, |bits| bits | VIRGL_CAP_V2_VIDEO_MEMORY);
     change_word(virgl2, MAX_VIDEO_MEMORY, |_| mebibytes);
-}
-
-/// Has Venus's capset tell the guest to create and map a blob first, and then to allocate by importing it.
-pub fn set_guest_vram(venus: &mut [u8]) {
-    change_word(venus, USE_GUEST_VRAM, |_| 1);
 }
 
 /// Changes the word at `offset`, unless the capset ends before that.

@@ -5,17 +5,20 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// Whether this build can make slices.
 pub const IS_BUILT_IN: bool = cfg!(has_slices);
-/// With this environment variable, the render server expects all mappable memory to come as slices.
+/// With this environment variable, the render server keeps all mappable memory ready to move into slices.
 pub const SERVER_VARIABLE: &str = "VKR_SLICES";
 
 unsafe extern "C" {
     #[cfg(has_slices)]
-    fn virgl_renderer_resource_import_slice(
+    fn virgl_renderer_context_import_slice(
+        context: u32,
         resource: u32,
+        blob_id: u64,
         fd: c_int,
         offset: u64,
         size: u64,
@@ -26,7 +29,14 @@ unsafe extern "C" {
 }
 
 #[cfg(not(has_slices))]
-unsafe fn virgl_renderer_resource_import_slice(_: u32, _: c_int, _: u64, _: u64) -> c_int {
+unsafe fn virgl_renderer_context_import_slice(
+    _: u32,
+    _: u32,
+    _: u64,
+    _: c_int,
+    _: u64,
+    _: u64,
+) -> c_int {
     -libc::ENOSYS
 }
 
@@ -39,21 +49,28 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Makes `resource` of `length` bytes of `file` from `offset`. Both must be whole pages.
+    /// Makes `resource` of a `place` in `file`, which must be whole pages, and attaches it to `context`.
+    /// Unless `blob_id` is 0, that memory of the context moves there with its contents.
     ///
     /// # Safety
     ///
     /// virglrenderer must have been started by this thread, and must outlive the result.
-    pub unsafe fn new(resource: u32, file: OwnedFd, offset: u64, length: u64) -> io::Result<Self> {
+    pub unsafe fn new(
+        context: u32,
+        resource: u32,
+        blob_id: u64,
+        file: BorrowedFd,
+        place: Range<u64>,
+    ) -> io::Result<Self> {
+        let fd = file.as_raw_fd();
+        let length = place.end - place.start;
         // SAFETY: the caller says that virglrenderer may be called, and the descriptor is open.
         let status = unsafe {
-            virgl_renderer_resource_import_slice(resource, file.as_raw_fd(), offset, length)
+            virgl_renderer_context_import_slice(context, resource, blob_id, fd, place.start, length)
         };
         if status != 0 {
             return Err(io::Error::from_raw_os_error(-status));
         }
-        // virglrenderer owns the descriptor now.
-        let _ = file.into_raw_fd();
         Ok(Self { resource, _not_send: std::marker::PhantomData })
     }
 

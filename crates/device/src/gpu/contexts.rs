@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use virtgpud_ipc::renderer::{CapsetNeeds, Request};
+use virtgpud_ipc::renderer::{BlobContents, CapsetNeeds, Request};
 
 use super::error::{Error, Result};
 use super::renderer::{Purpose, Renderer, Ticket};
@@ -204,13 +204,18 @@ impl Contexts {
         let context = self.get_mut(id)?;
         let context_made_by = context.made_by.ok_or_else(|| unknown(id))?;
         if !context.needs.virgl_streams {
-            return Ok(Importer { context: id, context_made_by, buffer: None });
+            let contents = BlobContents::VulkanMemory(blob_id);
+            return Ok(Importer { context: id, context_made_by, contents });
         }
         let index = context.blob_buffers.iter().rposition(|it| u64::from(it.blob_id) == blob_id);
         let described = index
             .and_then(|index| context.blob_buffers.remove(index))
             .ok_or(Error::Parameter("no stream of the context has described the blob"))?;
-        Ok(Importer { context: id, context_made_by, buffer: Some(described.buffer) })
+        Ok(Importer {
+            context: id,
+            context_made_by,
+            contents: BlobContents::Buffer(described.buffer),
+        })
     }
 
     /// Gives the renderer all that is attached to a context. Call it before the context runs.

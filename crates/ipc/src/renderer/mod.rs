@@ -100,8 +100,7 @@ pub enum Request {
         context: u32,
         resource: u32,
         memory: SharedMemory,
-        /// What an OpenGL context has said that the blob is. Vulkan's blobs are plain memory.
-        buffer: Option<Texture>,
+        contents: BlobContents,
     },
     DestroyResource {
         resource: u32,

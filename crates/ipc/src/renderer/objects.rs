@@ -29,6 +29,15 @@ impl HostBlob {
     pub const MAPPABLE: u32 = virtio_gpu::VIRTIO_GPU_BLOB_FLAG_USE_MAPPABLE;
 }
 
+/// What a blob is to the context that imports it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum BlobContents {
+    /// An OpenGL buffer, as a stream has described it.
+    Buffer(Texture),
+    /// The Vulkan memory with this [`HostBlob::id`], which moves into the blob's slice.
+    VulkanMemory(u64),
+}
+
 /// The part of a file that holds a host blob, for another process to map.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SharedMemory {

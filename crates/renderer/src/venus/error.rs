@@ -39,6 +39,10 @@ pub enum VulkanError {
         "over vfio-user, Vulkan needs the virglrenderer of scripts/setup; use QEMU's generic device"
     )]
     NoSlices,
+    /// A guest picks a blob's place only after it has allocated, and a GPU keeps the pages that it has
+    /// been given. `8-memory-slices.patch` says why the guest cannot be told to pick first.
+    #[error("over vfio-user, Vulkan runs only on the CPU; use QEMU's generic device")]
+    PinnedMemory,
     /// The Vulkan device cannot use memory that the VMM has mapped beforehand.
     #[error(
         "the driver cannot import shared memory, which vfio-user needs ({0}); use QEMU's generic device"
@@ -54,7 +58,7 @@ impl VulkanError {
         match self {
             Self::Off(_) => VulkanProblem::Off,
             Self::Find(FindError::NoDriver) => VulkanProblem::NoDriver,
-            Self::NoSlices | Self::Import(_) => VulkanProblem::NoImport,
+            Self::NoSlices | Self::PinnedMemory | Self::Import(_) => VulkanProblem::NoImport,
             Self::NoVenus
             | Self::NoServer
             | Self::Find(FindError::SeveralDevices)

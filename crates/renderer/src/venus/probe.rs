@@ -6,7 +6,7 @@
 use std::os::unix::fs::FileExt;
 
 use virtgpud_host::venus::{Context, Device, MEMORY_ID, REPLY_BYTES};
-use virtgpud_ipc::renderer::{BlobMemory, HostBlob, SharedMemory, Target};
+use virtgpud_ipc::renderer::{BlobContents, BlobMemory, HostBlob, SharedMemory, Target};
 
 use super::error::VulkanError;
 use crate::api::Api;
@@ -19,8 +19,6 @@ const CONTEXT: u32 = 1;
 const REPLY_BLOB: u32 = 1;
 /// The resource id of each blob that lives only for a moment.
 const SCRATCH_BLOB: u32 = 2;
-/// The resource id of the blob that the Vulkan device imports.
-const IMPORTED_BLOB: u32 = 3;
 /// The blob id that asks Venus for plain shared memory, and not for memory of the Vulkan device.
 const SHARED_MEMORY_ID: u32 = 0;
 /// Less than a page, since an old virglrenderer does not round that up.
@@ -49,7 +47,6 @@ fn probe_in_context(
     let replies = create_page_blob(backend, REPLY_BLOB, SHARED_MEMORY_ID)
         .map_err(|_| VulkanError::ServerStopped)?;
     let outcome = try_device(ProbeContext { backend, replies }, target, memory);
-    backend.destroy_resource(IMPORTED_BLOB);
     backend.destroy_resource(REPLY_BLOB);
     outcome
 }
@@ -67,21 +64,22 @@ fn try_device(
     if !is_target {
         return Err(VulkanError::WrongDevice { name: device.name });
     }
+    if memory == BlobMemory::Imported && !device.is_cpu {
+        return Err(VulkanError::PinnedMemory);
+    }
     device.open()?;
+    let allocated = device.allocate(ALLOCATION_BYTES);
     match memory {
         BlobMemory::Exported => {
-            device.allocate(ALLOCATION_BYTES, None)?;
-            device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?;
+            allocated?;
+            device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?
         }
-        BlobMemory::Imported => try_import(&mut device).map_err(VulkanError::Import)?,
+        BlobMemory::Imported => allocated
+            .and_then(|()| device.context.import_page(MEMORY_ID))
+            .map_err(VulkanError::Import)?,
     }
     device.close()?;
     Ok(device.name)
-}
-
-fn try_import(device: &mut Device<ProbeContext>) -> anyhow::Result<()> {
-    device.context.backend.import_blob(CONTEXT, IMPORTED_BLOB, &trial_memory()?, None)?;
-    device.allocate(ALLOCATION_BYTES, Some(IMPORTED_BLOB))
 }
 
 /// Makes `resource` a mappable blob of one page, from the memory with this `blob_id`.
@@ -105,6 +103,14 @@ impl ProbeContext<'_> {
     /// Exports a page of the memory with this `blob_id`, and lets go of it again.
     fn export_page(&mut self, blob_id: u32) -> Result<(), RenderError> {
         create_page_blob(self.backend, SCRATCH_BLOB, blob_id)?;
+        self.backend.destroy_resource(SCRATCH_BLOB);
+        Ok(())
+    }
+
+    /// Moves the memory with this `blob_id` into a file of ours, and lets go of it again.
+    fn import_page(&mut self, blob_id: u32) -> anyhow::Result<()> {
+        let contents = BlobContents::VulkanMemory(blob_id.into());
+        self.backend.import_blob(CONTEXT, SCRATCH_BLOB, &trial_memory()?, contents)?;
         self.backend.destroy_resource(SCRATCH_BLOB);
         Ok(())
     }

@@ -17,7 +17,8 @@ use rutabaga_gfx::{
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sys::page_bytes;
 use virtgpud_ipc::renderer::{
-    BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline, Transfer,
+    BlobContents, BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline,
+    Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect, Size};
@@ -110,17 +111,23 @@ impl Virgl {
             .inspect_err(|_| self.destroy_resource(resource))
     }
 
-    /// Makes `resource` of `memory`, for Vulkan contexts to import.
-    fn import_slice(&mut self, resource: u32, memory: &SharedMemory) -> Result<()> {
+    /// Makes `resource` of `memory`, and moves the Vulkan memory `blob_id` of `context` there.
+    fn import_slice(
+        &mut self,
+        context: u32,
+        resource: u32,
+        memory: &SharedMemory,
+        blob_id: u64,
+    ) -> Result<()> {
         // A page that two blobs share would be within the reach of both of their contexts.
         if !(memory.offset | memory.length).is_multiple_of(page_bytes()) {
             return Err(RenderError::failed(
                 "for Vulkan, the guest's pages must be as large as the host's",
             ));
         }
-        let file = memory.file.try_clone().map_err(RenderError::failed)?;
+        let place = memory.offset..memory.offset + memory.length;
         // SAFETY: this thread has started virglrenderer, and `slices` is dropped before that ends.
-        let slice = unsafe { Slice::new(resource, file.into(), memory.offset, memory.length) };
+        let slice = unsafe { Slice::new(context, resource, blob_id, memory.file.as_fd(), place) };
         self.slices.insert(resource, slice.map_err(RenderError::failed)?);
         Ok(())
     }
@@ -232,11 +239,13 @@ impl Backend for Virgl {
         context: u32,
         resource: u32,
         memory: &SharedMemory,
-        buffer: Option<&Texture>,
+        contents: BlobContents,
     ) -> Result<()> {
-        match buffer {
-            Some(buffer) => self.import_buffer(context, resource, memory, buffer)?,
-            None => self.import_slice(resource, memory)?,
+        match contents {
+            BlobContents::Buffer(buffer) => {
+                self.import_buffer(context, resource, memory, &buffer)?
+            }
+            BlobContents::VulkanMemory(id) => self.import_slice(context, resource, memory, id)?,
         }
         self.attach_resource(context, resource);
         Ok(())

@@ -193,16 +193,11 @@ fn read_capsets(rutabaga: &Rutabaga, apis: &ApiOptions) -> Result<Vec<Capset>> {
 
 /// Adds to the capsets what is our doing, and so unknown to virglrenderer.
 fn amend_capsets(capsets: &mut [Capset], has_buffer_storage: bool, max_memory: u64) {
-    for Capset { id, needs, versions } in capsets {
-        for version in versions {
-            if *id == RUTABAGA_CAPSET_VIRGL2 {
-                capset::set_video_memory(version, max_memory);
-                if has_buffer_storage {
-                    capset::set_buffer_storage(version);
-                }
-            } else if *id == CAPSET_VENUS && needs.host_blobs == Some(BlobMemory::Imported) {
-                capset::set_guest_vram(version);
-            }
+    let virgl2 = capsets.iter_mut().filter(|capset| capset.id == RUTABAGA_CAPSET_VIRGL2);
+    for version in virgl2.flat_map(|capset| &mut capset.versions) {
+        capset::set_video_memory(version, max_memory);
+        if has_buffer_storage {
+            capset::set_buffer_storage(version);
         }
     }
 }

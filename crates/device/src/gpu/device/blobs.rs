@@ -10,6 +10,7 @@ use crate::gpu::error::{Error, Result};
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
 use crate::gpu::request::Command;
+use crate::gpu::resources::Importer;
 
 /// A blob that the VMM has been asked to map.
 pub struct PendingMap {
@@ -81,11 +82,12 @@ impl Device {
     /// Gives a blob that has just been mapped to its contexts, if it is an imported one.
     fn import_blob(&mut self, resource: u32, memory: SharedMemory) {
         let Some((_, importer)) = self.resources.imported_blob(resource) else { return };
-        let (context, buffer) = (importer.context, importer.buffer);
+        let Importer { context, context_made_by, contents } = importer;
         let mut imported_by = None;
         // A program whose context was lost in a GPU reset still gets memory that it can write to.
-        if self.contexts.is_made_by(context, importer.context_made_by) {
-            let request = Request::ImportBlob { context, resource, memory: memory.clone(), buffer };
+        if self.contexts.is_made_by(context, context_made_by) {
+            let request =
+                Request::ImportBlob { context, resource, memory: memory.clone(), contents };
             imported_by = Some(self.renderer.request(request, Purpose::ImportBlob(resource)));
             for other in self.contexts.attached_to(resource).filter(|&other| other != context) {
                 let request = Request::AttachResource { context: other, resource };

@@ -4,7 +4,7 @@
 //! is. An imported blob has memory, and is in the renderer, only while the guest has it mapped.
 
 use rustix::process::{Resource as Limit, getrlimit};
-use virtgpud_ipc::renderer::{HostBlob, Request, SharedMemory, Texture};
+use virtgpud_ipc::renderer::{BlobContents, HostBlob, Request, SharedMemory};
 use virtgpud_memory::check_memory_file;
 
 use super::{Resources, Storage};
@@ -18,8 +18,7 @@ pub struct Importer {
     pub context: u32,
     /// The request that has made that context, whose id the guest may use again.
     pub context_made_by: Ticket,
-    /// The OpenGL buffer that the blob is. Vulkan's blobs are plain memory.
-    pub buffer: Option<Texture>,
+    pub contents: BlobContents,
 }
 
 /// What is particular to an imported blob.
@@ -57,7 +56,9 @@ impl Resources {
         if blob.flags & HostBlob::MAPPABLE == 0 {
             return Err(Error::Parameter("a host blob of this context must be mappable"));
         }
-        if importer.buffer.is_some_and(|buffer| u64::from(buffer.size.width) > blob.size) {
+        if let BlobContents::Buffer(buffer) = importer.contents
+            && u64::from(buffer.size.width) > blob.size
+        {
             return Err(Error::Parameter("the buffer is larger than its blob"));
         }
         let import = Some(Import { importer, released_by: None });
