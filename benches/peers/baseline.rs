@@ -134,7 +134,7 @@ pub fn measure_3d(report: &mut Report) {
         (Subject::VfioUser, "glmark2, over vfio-user"),
     ] {
         let backend = |it| start_on(subject.transport(), it, glmark::OPTIONS);
-        let both = in_turn(5, programs.each_ref(), |it| glmark::in_guest(backend(it), subject));
+        let both = in_turn(3, programs.each_ref(), |it| glmark::in_guest(backend(it), subject));
         compare(report, &[name], both, RATE);
     }
 }

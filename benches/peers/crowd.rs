@@ -33,6 +33,11 @@ fn call(backend: &Backend) {
     assert!(answer.starts_with("HTTP/1.1 200"));
 }
 
+/// Gives the tablet room for one report.
+fn offer_buffers(tablet: &mut Frontend) {
+    (0..EVENTS).for_each(|_| tablet.rings[0].offer(&tablet.ram, &[], 1, 8));
+}
+
 /// The 95th percentiles of the pointer and of the API in milliseconds, and a viewer's updates a second.
 pub fn run(backend: Backend) -> [f64; 3] {
     let (page, mut vm) = (frames::page(), Vm::connect(&backend, Flavour::Qemu));
@@ -41,6 +46,7 @@ pub fn run(backend: Backend) -> [f64; 3] {
     let mut tablet =
         Frontend::new(UnixStream::connect(backend.path("tablet")).unwrap(), Flavour::Qemu);
     tablet.start();
+    offer_buffers(&mut tablet);
     wait_until("the tablet runs", || backend.status()["input"][0] == "tablet");
     let (mut pointer, is_over) = (Viewer::connect(&backend, &[]), AtomicBool::new(false));
     let mut viewers: Vec<_> =
@@ -68,11 +74,12 @@ pub fn run(backend: Backend) -> [f64; 3] {
                     calls.0.push(milliseconds(|| call(&backend)));
                     continue;
                 }
-                (0..EVENTS).for_each(|_| tablet.rings[0].offer(&tablet.ram, &[], 1, 8));
                 moves.0.push(milliseconds(|| {
                     pointer.pointer(step, step, 0);
                     (0..EVENTS).for_each(|_| drop(tablet.rings[0].take(&tablet.ram)));
                 }));
+                // Linux hands the buffers back at once, and the next report waits for that.
+                offer_buffers(&mut tablet);
             }
         });
         is_over.store(true, SeqCst);

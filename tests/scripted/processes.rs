@@ -21,17 +21,6 @@ fn is_gone(pid: u32) -> bool {
     figure(pid, "VmSize") == 0
 }
 
-/// Linux before 6.12 does not show a time slice, so the test looks at the flag that is set with it.
-#[test]
-fn the_threads_that_pass_input_on_ask_for_short_time_slices() {
-    let backend = Backend::start("--renderer 2d");
-    for pid in [backend.process.0.id(), backend.child("device"), backend.child("console")] {
-        let chrt = std::process::Command::new("chrt").args(["--pid", &pid.to_string()]).output();
-        let policy = stdout(chrt.unwrap());
-        assert!(policy.contains("SCHED_RESET_ON_FORK"), "{policy}");
-    }
-}
-
 #[test]
 fn a_killed_console_is_back_on_the_same_sockets_and_its_keys_are_released() {
     let (backend, mut vm, [mut keyboard, mut tablet, _], mut viewer) = input::start("");

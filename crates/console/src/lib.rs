@@ -43,7 +43,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use virtgpud_base::sync::block_on;
-use virtgpud_base::sys::wake_promptly;
 use virtgpud_ipc::console::{LayoutName, Request, STOP_SIGNAL, Setup};
 use virtgpud_ipc::{Endpoint, Role, is_hangup, join_supervisor};
 
@@ -61,7 +60,6 @@ pub fn check_layout(name: &LayoutName) -> Result<()> {
 /// A failure to start is reported to the supervisor, and not returned.
 pub fn main() -> Result<()> {
     let (setup, channel) = join_supervisor::<(Setup, _)>(Role::Console)?;
-    wake_promptly();
     block_on(async {
         let mut tasks = Tasks::new();
         let (requests, events) = Endpoint::split_async(channel)?;

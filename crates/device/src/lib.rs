@@ -30,7 +30,6 @@ use log::warn;
 use tokio::task::JoinSet;
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::{VitalThreads, block_on, end_process_at_panic_of};
-use virtgpud_base::sys::wake_promptly;
 use virtgpud_ipc::device::{DeviceSocket, NewConsole, Notice, Protocol, Setup};
 use virtgpud_ipc::evdev::Kind;
 use virtgpud_ipc::input::Inbox;
@@ -58,7 +57,6 @@ struct Devices {
 /// Runs the device process, until the supervisor or the only VMM has left, or something vital has failed.
 pub fn main() -> Result<()> {
     let (setup, channel) = join_supervisor::<(Setup, _)>(Role::Device)?;
-    wake_promptly();
     end_process_at_panic_of(vhost_user::THREADS);
     block_on(async {
         let (supervisor, consoles) = Endpoint::split_async(channel)?;

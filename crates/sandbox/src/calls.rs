@@ -203,18 +203,10 @@ impl Calls {
                     .collect()
             }
             Self::Storing => outright(STORING).collect(),
-            Self::Supervising => {
-                // A child asks for its own time slices before it narrows this sandbox.
-                let own_scheduling = [
-                    (SYS_getpriority, vec![(0, Eq, PRIO_PROCESS as c_int), (1, Eq, 0)]),
-                    (SYS_sched_setattr, vec![(0, Eq, 0)]),
-                ];
-                outright(SUPERVISING)
-                    .chain(fcntl(&[F_OFD_GETLK, F_OFD_SETLK]))
-                    .chain([unix(SYS_socket, SOCK_STREAM)])
-                    .chain(own_scheduling)
-                    .collect()
-            }
+            Self::Supervising => outright(SUPERVISING)
+                .chain(fcntl(&[F_OFD_GETLK, F_OFD_SETLK]))
+                .chain([unix(SYS_socket, SOCK_STREAM)])
+                .collect(),
         }
     }
 }

@@ -30,7 +30,7 @@ use anyhow::{Result, bail};
 use log::{info, warn};
 use tokio::sync::Notify;
 use virtgpud_base::descriptor::Fd;
-use virtgpud_base::sys::{SystemdNotifier, wake_promptly};
+use virtgpud_base::sys::SystemdNotifier;
 use virtgpud_control::Processes;
 use virtgpud_host::Pool;
 use virtgpud_ipc::device::Notice;
@@ -57,8 +57,6 @@ pub async fn run(settings: Settings) -> Result<()> {
 
 async fn supervise(settings: Settings) -> Result<()> {
     let Settings { addresses, device: options, console, renderer, secrets, sandbox } = settings;
-    // Input for QEMU's own devices passes through this thread.
-    wake_promptly();
     let mut secrets = secrets.read()?;
     // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
     // waits until the advertised features are known.

@@ -9,7 +9,6 @@ mod file_lock;
 mod heap;
 mod kvm;
 mod process;
-mod scheduler;
 mod signals;
 mod systemd;
 
@@ -19,6 +18,5 @@ pub use self::file_lock::{lock_length, try_lock_range, unlock_range};
 pub use self::heap::{keep_no_large_blocks, page_bytes, trim_heap};
 pub use self::kvm::kvm_extension;
 pub use self::process::{THIS_PROGRAM, detach, end_with_parent, exit, set_ignored};
-pub use self::scheduler::wake_promptly;
 pub use self::signals::Signals;
 pub use self::systemd::SystemdNotifier;
