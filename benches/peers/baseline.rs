@@ -97,7 +97,7 @@ pub fn measure_2d(report: &mut Report) {
     let both = in_turn(5, programs, |it| remote::latency(Screen::of(start(it, screens::OPTIONS))));
     compare(report, &["Small flush to a viewer, ms"], both, COST);
     // These figures are 95th percentiles on busy cores, which differ widely between runs.
-    let both = in_turn(7, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
+    let both = in_turn(9, programs, |it| crowd::run(start(it, crowd::OPTIONS)));
     compare(
         report,
         &["Beside 8 viewers: pointer event, ms", "Beside 8 viewers: API call, ms"],
@@ -133,8 +133,8 @@ pub fn measure_3d(report: &mut Report) {
         (Subject::Window, "glmark2, frames to QEMU"),
         (Subject::VfioUser, "glmark2, over vfio-user"),
     ] {
-        let backend = |it| start_on(subject.transport(), it, glmark::OPTIONS);
-        let both = in_turn(3, programs.each_ref(), |it| glmark::in_guest(backend(it), subject));
+        let backend = |it| start_on(subject.setup().transport(), it, glmark::OPTIONS);
+        let both = in_turn(5, programs.each_ref(), |it| glmark::in_guest(backend(it), subject));
         compare(report, &[name], both, RATE);
     }
 }

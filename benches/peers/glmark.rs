@@ -33,9 +33,10 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// The backend's flag for the GPU's socket.
-    pub fn transport(self) -> &'static str {
-        if self == Self::VfioUser { "--vfio-user" } else { "--socket-path" }
+    /// The VM in which it is measured.
+    pub fn setup(self) -> Setup<'static> {
+        let qemu = "-global vhost-user-gpu.xres=1280 -global vhost-user-gpu.yres=720";
+        if self == Self::VfioUser { VFIO_USER } else { Setup { qemu, ..HEADLESS } }
     }
 }
 
@@ -71,7 +72,7 @@ fn on_host() -> f64 {
 fn start(subject: Subject) -> Backend {
     let ours = |options| {
         let folder = tempfile::tempdir().unwrap();
-        Backend::start_on(subject.transport(), folder, &format!("{OPTIONS} {options}"))
+        Backend::start_on(subject.setup().transport(), folder, &format!("{OPTIONS} {options}"))
     };
     match subject {
         Subject::Unwatched => ours("--no-window"),
@@ -95,9 +96,7 @@ fn run(subject: Subject) -> [f64; 2] {
 
 pub fn in_guest(backend: Backend, subject: Subject) -> [f64; 2] {
     crate::build_library("only-720p", &SHARE);
-    let qemu = "-global vhost-user-gpu.xres=1280 -global vhost-user-gpu.yres=720";
-    let setup = if subject == Subject::VfioUser { VFIO_USER } else { Setup { qemu, ..HEADLESS } };
-    let mut guest = Guest::launch_beside(backend, setup).booted();
+    let mut guest = Guest::launch_beside(backend, subject.setup()).booted();
     let glmark = |seconds| {
         format!(
             "LD_PRELOAD=/run/virtgpud/only-720p.so glmark2-es2-drm --visual-config alpha=0 {}",

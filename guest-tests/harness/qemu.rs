@@ -44,6 +44,11 @@ pub const VULKAN: Setup = Setup {
 };
 
 impl Setup<'_> {
+    /// The backend's flag for the GPU's socket.
+    pub fn transport(&self) -> &'static str {
+        if self.vfio_device().is_some() { "--vfio-user" } else { "--socket-path" }
+    }
+
     /// The config's vfio-user device, if it has one. That needs JSON, so it is in the file's comment.
     fn vfio_device(&self) -> Option<String> {
         let text = fs::read_to_string(format!("{SOURCE}/qemu-configs/{}", self.config)).unwrap();
@@ -63,8 +68,7 @@ impl Guest {
         for name in ["remote.toml", "desktop.toml"] {
             fs::copy(format!("{SOURCE}/qemu-configs/{name}"), folder.path().join(name)).unwrap();
         }
-        let transport = if setup.vfio_device().is_some() { "--vfio-user" } else { "--socket-path" };
-        Self::launch_beside(Backend::start_on(transport, folder, setup.backend), setup)
+        Self::launch_beside(Backend::start_on(setup.transport(), folder, setup.backend), setup)
     }
 
     /// The same for a backend that listens on `gpu.sock` already.
