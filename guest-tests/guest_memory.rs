@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use serde_json::json;
 
 use crate::harness::own_vm::OwnVm;
 use crate::harness::{Guest, IMAGE};
 use crate::scene::{self, frame_number, from_frame};
-use crate::support::{family, wait_until};
+use crate::support::{descriptors, family, wait_until};
 
 const DEVICES: &str = "-m 1G,maxmem=2G -device intel-iommu -device virtio-balloon-pci \
     -object memory-backend-memfd,id=more,size=512M,share=on \
@@ -21,12 +22,11 @@ fn ram_on_host(guest: &Guest) -> u64 {
             .is_ok_and(|line| String::from_utf8_lossy(&line).contains("virtgpud-ram"))
     };
     let qemu = family(guest.backend.process.0.id()).into_iter().find(is_qemu).unwrap();
-    let files = fs::read_dir(format!("/proc/{qemu}/fd")).unwrap().flatten();
-    let is_ram = |file: &fs::DirEntry| {
-        fs::read_link(file.path())
-            .is_ok_and(|name| name.to_string_lossy().contains("memory-backend"))
+    let is_ram = |file: &&PathBuf| {
+        fs::read_link(file).is_ok_and(|name| name.to_string_lossy().contains("memory-backend"))
     };
-    let blocks = files.filter(is_ram).map(|file| fs::metadata(file.path()).unwrap().blocks());
+    let files = descriptors(qemu);
+    let blocks = files.iter().filter(is_ram).map(|file| fs::metadata(file).unwrap().blocks());
     (blocks.sum::<u64>() * 512) >> 20
 }
 

@@ -155,7 +155,6 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
     host.run("virtgpud stop --name two; test -z $(command -v cargo); mkdir project; cd project; virtgpud run --screenshot cube.png -- kmscube -c 10");
     let cube =
         Picture::from_png(&fs::read(host.root.path().join("root/project/cube.png")).unwrap());
-    let colours = cube.checked("-cube.png", |_| Ok(())).unwrap().pixels;
-    assert!(colours.iter().collect::<std::collections::HashSet<_>>().len() > 1000);
+    assert!(cube.checked("-cube.png", |_| Ok(())).unwrap().count_colours() > 1000);
     host.run("virtgpud selftest; apt purge -y virtgpud; test ! -e /var/lib/virtgpud-gateway; ! systemctl is-active virtgpud-gateway");
 }

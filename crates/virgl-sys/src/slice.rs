@@ -5,7 +5,6 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// Whether this build can make slices.
@@ -49,8 +48,8 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Makes `resource` of a `place` in `file`, which must be whole pages, and attaches it to `context`.
-    /// Unless `blob_id` is 0, that memory of the context moves there with its contents.
+    /// Makes `resource` of `length` bytes of `file` from `offset`, and attaches it to `context`. Both
+    /// must be whole pages. Unless `blob_id` is 0, that memory of the context moves there with its contents.
     ///
     /// # Safety
     ///
@@ -60,13 +59,13 @@ impl Slice {
         resource: u32,
         blob_id: u64,
         file: BorrowedFd,
-        place: Range<u64>,
+        offset: u64,
+        length: u64,
     ) -> io::Result<Self> {
         let fd = file.as_raw_fd();
-        let length = place.end - place.start;
         // SAFETY: the caller says that virglrenderer may be called, and the descriptor is open.
         let status = unsafe {
-            virgl_renderer_context_import_slice(context, resource, blob_id, fd, place.start, length)
+            virgl_renderer_context_import_slice(context, resource, blob_id, fd, offset, length)
         };
         if status != 0 {
             return Err(io::Error::from_raw_os_error(-status));

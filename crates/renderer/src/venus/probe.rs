@@ -68,18 +68,25 @@ fn try_device(
         return Err(VulkanError::PinnedMemory);
     }
     device.open()?;
-    let allocated = device.allocate(ALLOCATION_BYTES);
     match memory {
         BlobMemory::Exported => {
-            allocated?;
-            device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?
+            device.allocate(ALLOCATION_BYTES)?;
+            device.context.export_page(MEMORY_ID).map_err(VulkanError::Export)?;
         }
-        BlobMemory::Imported => allocated
-            .and_then(|()| device.context.import_page(MEMORY_ID))
-            .map_err(VulkanError::Import)?,
+        BlobMemory::Imported => try_import(&mut device).map_err(VulkanError::Import)?,
     }
     device.close()?;
     Ok(device.name)
+}
+
+/// Allocates memory, moves it into a file of ours, and lets go of that file again.
+fn try_import(device: &mut Device<ProbeContext>) -> anyhow::Result<()> {
+    device.allocate(ALLOCATION_BYTES)?;
+    let backend = &mut device.context.backend;
+    let contents = BlobContents::VulkanMemory(MEMORY_ID.into());
+    backend.import_blob(CONTEXT, SCRATCH_BLOB, &trial_memory()?, contents)?;
+    backend.destroy_resource(SCRATCH_BLOB);
+    Ok(())
 }
 
 /// Makes `resource` a mappable blob of one page, from the memory with this `blob_id`.
@@ -103,14 +110,6 @@ impl ProbeContext<'_> {
     /// Exports a page of the memory with this `blob_id`, and lets go of it again.
     fn export_page(&mut self, blob_id: u32) -> Result<(), RenderError> {
         create_page_blob(self.backend, SCRATCH_BLOB, blob_id)?;
-        self.backend.destroy_resource(SCRATCH_BLOB);
-        Ok(())
-    }
-
-    /// Moves the memory with this `blob_id` into a file of ours, and lets go of it again.
-    fn import_page(&mut self, blob_id: u32) -> anyhow::Result<()> {
-        let contents = BlobContents::VulkanMemory(blob_id.into());
-        self.backend.import_blob(CONTEXT, SCRATCH_BLOB, &trial_memory()?, contents)?;
         self.backend.destroy_resource(SCRATCH_BLOB);
         Ok(())
     }

@@ -86,7 +86,7 @@ impl Virgl {
         Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
     }
 
-    /// Makes `resource` an OpenGL buffer whose storage is `memory`.
+    /// Makes `resource` an OpenGL buffer whose storage is `memory`, and attaches it to `context`.
     fn import_buffer(
         &mut self,
         context: u32,
@@ -108,10 +108,12 @@ impl Virgl {
         created
             .map_err(RenderError::from)
             .flatten()
-            .inspect_err(|_| self.destroy_resource(resource))
+            .inspect_err(|_| self.destroy_resource(resource))?;
+        self.attach_resource(context, resource);
+        Ok(())
     }
 
-    /// Makes `resource` of `memory`, and moves the Vulkan memory `blob_id` of `context` there.
+    /// Makes `resource` of `memory`, attaches it to `context`, and moves its Vulkan memory `blob_id` there.
     fn import_slice(
         &mut self,
         context: u32,
@@ -125,9 +127,10 @@ impl Virgl {
                 "for Vulkan, the guest's pages must be as large as the host's",
             ));
         }
-        let place = memory.offset..memory.offset + memory.length;
+        let file = memory.file.as_fd();
         // SAFETY: this thread has started virglrenderer, and `slices` is dropped before that ends.
-        let slice = unsafe { Slice::new(context, resource, blob_id, memory.file.as_fd(), place) };
+        let slice =
+            unsafe { Slice::new(context, resource, blob_id, file, memory.offset, memory.length) };
         self.slices.insert(resource, slice.map_err(RenderError::failed)?);
         Ok(())
     }
@@ -242,13 +245,9 @@ impl Backend for Virgl {
         contents: BlobContents,
     ) -> Result<()> {
         match contents {
-            BlobContents::Buffer(buffer) => {
-                self.import_buffer(context, resource, memory, &buffer)?
-            }
-            BlobContents::VulkanMemory(id) => self.import_slice(context, resource, memory, id)?,
+            BlobContents::Buffer(buffer) => self.import_buffer(context, resource, memory, &buffer),
+            BlobContents::VulkanMemory(id) => self.import_slice(context, resource, memory, id),
         }
-        self.attach_resource(context, resource);
-        Ok(())
     }
 
     fn destroy_resource(&mut self, resource: u32) {
