@@ -47,7 +47,8 @@ impl Suite<'_> {
         self.list.lines().filter(|line| !line.starts_with('#'))
     }
 
-    /// A test that takes its guest down has failed, and the next gets a new one.
+    /// A test that takes its guest down has failed, and the next gets a new one. So has one whose commands
+    /// our checks refuse.
     fn run(&self, boot: impl Fn() -> Guest) -> Vec<Result<(), String>> {
         let (Self { prefix, suffix, .. }, mut kept) = (self, None);
         let run = |test| {
@@ -55,9 +56,11 @@ impl Suite<'_> {
             let command =
                 format!("({prefix} timeout -k 5 100 {test} {suffix}) 2>&1 | tr -cd '\\n -~'");
             let output = catch_unwind(AssertUnwindSafe(|| {
+                let logged = guest.backend.log().len();
                 let output = guest.run(&command);
+                let log = guest.backend.log().split_off(logged);
                 kept = Some(guest);
-                output
+                if log.contains("its stream has a faulty") { log } else { output }
             }));
             let output = output.unwrap_or("the guest has died".into());
             if output.contains(self.success) { Ok(()) } else { Err(output) }

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::harness::Guest;
 use crate::scene;
-use crate::support::{Picture, ensure, signal, stdout, wait_until};
+use crate::support::{Picture, ensure, signal, wait_until};
 
 pub const PANEL: u32 = 0xc04000;
 pub const BACKGROUND: u32 = 0x204060;
@@ -28,20 +28,17 @@ pub fn start_weston_with(guest: &mut Guest, layout: &str, idle_seconds: u32) {
     guest.start_udev();
     guest.spawn("seatd", "seatd");
     guest.wait_for("test -S /run/seatd.sock");
-    run_weston(guest);
-}
-
-fn run_weston(guest: &mut Guest) {
     let has_gl = guest.backend.status()["vmm"]["features"][0] == "virgl";
     let renderer = if has_gl { "gl" } else { "pixman" };
     guest.spawn("weston", &format!("weston --renderer={renderer} --continue-without-input --socket=wayland-0 --config=/tmp/weston.ini"));
-    guest.wait_for_screen(|screen| {
-        let corners =
-            [screen.at(screen.width - 9, 9), screen.at(screen.width - 9, screen.height - 9)];
-        ensure(corners == [PANEL, BACKGROUND], || {
-            format!("the panel and the background are {corners:06x?}")
-        })
-    });
+    guest.wait_for_screen(has_weston_desktop);
+}
+
+fn has_weston_desktop(screen: &Picture) -> Result<(), String> {
+    let corners = [screen.at(screen.width - 9, 9), screen.at(screen.width - 9, screen.height - 9)];
+    ensure(corners == [PANEL, BACKGROUND], || {
+        format!("the panel and the background are {corners:06x?}")
+    })
 }
 
 /// weston-simple-egl's triangle has a red, a green and a blue corner.
@@ -60,39 +57,40 @@ fn has_triangle(screen: &Picture) -> Result<(), String> {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn weston_shows_a_moving_gl_client_before_and_after_a_gpu_reset() {
+fn weston_and_its_gl_client_go_on_after_the_renderer_has_crashed() {
     let mut guest = crate::remote::boot("--renderer software");
     start_weston(&mut guest, "us");
     check_moving_client(&mut guest);
     assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
+    let programs = guest.run("pidof weston weston-simple-egl");
 
-    guest.may_be_refused = true;
+    for count in 1..=2 {
+        signal(guest.backend.child("renderer"), Signal::ABORT);
+        wait_until("the GPU has been reset", || {
+            guest.backend.figure("/device/gpu_resets") == count
+        });
+        check_moving(&mut guest, |screen| has_triangle(screen).and(has_weston_desktop(screen)));
+    }
+    assert_eq!(guest.run("pidof weston weston-simple-egl"), programs);
+
+    // A kill takes the contents, and the client draws its own anew.
     signal(guest.backend.child("renderer"), Signal::KILL);
-    wait_until("the GPU has been reset", || guest.backend.figure("/device/gpu_resets") == 1);
-    has_triangle(&Picture::from_png(&guest.backend.run(&["screenshot", "-"]).stdout)).unwrap();
-    // As its user would: to a text console with the keyboard, and a line typed there.
-    guest
-        .run("exec 4</dev/tty2; printf '\\033[41m\\033[2J' >/dev/tty2; head -n 1 <&4 >/tmp/line &");
-    stdout(guest.backend.run(&["key", "ctrl+alt+F2"]));
-    guest.wait_for_screen(|screen| {
-        ensure(screen.count(0xaa0000) > 900_000, || "it is not red".into())
-    });
-    stdout(guest.backend.run(&["type", "still here\n"]));
-    guest.wait_for("grep -qx 'still here' /tmp/line");
-
-    guest.run("kill $(pidof weston)");
-    guest.wait_for("! pidof weston");
-    run_weston(&mut guest);
-    check_moving_client(&mut guest);
-    assert!(guest.run("cat /tmp/weston.log").contains("GL renderer: virgl"));
-    assert_eq!(guest.backend.figure("/device/gpu_resets"), 1);
+    wait_until("the GPU has been reset", || guest.backend.figure("/device/gpu_resets") == 3);
+    let flushes = guest.backend.figure("/device/flushes");
+    wait_until("weston draws on", || guest.backend.figure("/device/flushes") > flushes + 10);
+    check_moving(&mut guest, has_triangle);
 }
 
 pub fn check_moving_client(guest: &mut Guest) {
     guest.spawn("client", "weston-simple-egl -o");
-    let first = guest.wait_for_screen(has_triangle);
+    check_moving(guest, has_triangle);
+}
+
+/// Waits for two different screens that `check` accepts.
+fn check_moving(guest: &mut Guest, check: fn(&Picture) -> Result<(), String>) {
+    let first = guest.wait_for_screen(check);
     guest.wait_for_screen(|screen| {
-        has_triangle(screen).and(ensure(*screen != first, || "it stands still".into()))
+        check(screen).and(ensure(*screen != first, || "it stands still".into()))
     });
 }
 

@@ -3,6 +3,8 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/virtgpud
+# Where scripts/setup --sanitizers installs its virglrenderer, and the tests find it.
+export SANITIZED_VIRGL=$CACHE/sanitized-virgl
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 # The tools and the toolchain that scripts/setup installs may not be on the caller's PATH.
 export PATH=$CACHE/tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH

@@ -8,6 +8,8 @@
 VIRGL_SOURCE=v/virglrenderer/virglrenderer_1.1.0.orig.tar.bz2:5c680ab2dec434b28252fd2353f1e212d4d87beedbf6c1e74ae7e3d0f655b1bd
 EPOXY_SOURCE=libe/libepoxy/libepoxy_1.5.10.orig.tar.gz:a7ced37f4102b745ac86d6a70a9da399cc139ff168ba6b8002b4d8d43c900c15
 VIRGL_PACKAGES=(binutils bzip2 meson ninja-build patch python3-yaml libdrm-dev libgbm-dev libegl-dev libvulkan-dev)
+# By default, virglrenderer ends a context at any error of OpenGL, where OpenGL itself just skips the call.
+VIRGL_OPTIONS=(-Dplatforms=egl -Dvenus=true -Dcheck-gl-errors=false)
 VIRGL_PREFIX=/usr/local/lib/virtgpud
 # pkgconf turns to this file only if the system has no virglrenderer.pc. .cargo/config.toml always finds ours.
 VIRGL_FALLBACK=/usr/local/lib/pkgconfig/virtgpud-virglrenderer.pc
@@ -35,6 +37,10 @@ build_with_meson() {
     }
 }
 
+build_epoxy() {
+    build_with_meson "$1" "$EPOXY_SOURCE" --prefix="$1/epoxy" -Degl=yes -Dglx=no -Dx11=false -Dtests=false
+}
+
 describe_virglrenderer() {
     cat <<END
 Name: virglrenderer
@@ -58,8 +64,8 @@ build_virglrenderer() {
     out=$work/staged$VIRGL_PREFIX
     # shellcheck disable=SC2064 # the variable is gone by the time the trap runs
     trap "rm -rf '$work'" EXIT
-    build_with_meson "$work" "$EPOXY_SOURCE" --prefix="$work/epoxy" -Degl=yes -Dglx=no -Dx11=false -Dtests=false
-    DESTDIR=$work/staged build_with_meson "$work" "$VIRGL_SOURCE" --prefix="$VIRGL_PREFIX" -Dplatforms=egl -Dvenus=true
+    build_epoxy "$work"
+    DESTDIR=$work/staged build_with_meson "$work" "$VIRGL_SOURCE" --prefix="$VIRGL_PREFIX" "${VIRGL_OPTIONS[@]}"
     # build.rs links the server into virtgpud. It shares no symbol, so any virglrenderer can be beside it.
     ld --relocatable -o "$work/render-server.o" "$work"/virglrenderer/build/server/*.p/*.o "$out/lib/libvirglrenderer.a"
     objcopy --redefine-sym main=virgl_render_server_main --keep-global-symbol virgl_render_server_main "$work/render-server.o"
@@ -74,6 +80,21 @@ build_virglrenderer() {
     done
     if grep -qsx "prefix=$VIRGL_PREFIX" "$VIRGL_OLD_PC"; then as_root rm "$VIRGL_OLD_PC"; fi
     virglrenderer_fingerprint | as_root install -m 644 /dev/stdin "$VIRGL_PREFIX/fingerprint"
+}
+
+# A build with AddressSanitizer, for scripts/test sanitizers.
+ensure_sanitized_virglrenderer() {
+    virglrenderer_fingerprint | cmp -s - "$SANITIZED_VIRGL/fingerprint" && return
+    install_packages "${VIRGL_PACKAGES[@]}"
+    say "Building virglrenderer with AddressSanitizer in $SANITIZED_VIRGL"
+    local work
+    work=$(mktemp -d)
+    build_epoxy "$work"
+    build_with_meson "$work" "$VIRGL_SOURCE" --prefix="$SANITIZED_VIRGL" "${VIRGL_OPTIONS[@]}" \
+        -Db_sanitize=address -Db_lundef=false -Dc_args='-O1 -g'
+    cp "$work/epoxy/lib/libepoxy.a" "$SANITIZED_VIRGL/lib/libvirgl-epoxy.a"
+    virglrenderer_fingerprint >"$SANITIZED_VIRGL/fingerprint"
+    rm -rf "$work"
 }
 
 ensure_virglrenderer() {

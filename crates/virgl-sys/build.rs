@@ -18,10 +18,13 @@ const HEADER: &str = "../include/virgl/virglrenderer.h";
 const IMPORT_SLICE: &str = "virgl_renderer_context_import_slice";
 
 /// What the linker must do for the modules `export` and `epoxy`, which say why.
-const LINK_ARGUMENTS: [&str; 5] = [
+const LINK_ARGUMENTS: &[&str] = &[
     "-Wl,--wrap=virgl_renderer_resource_get_info_ext",
     "-Wl,--export-dynamic-symbol=epoxy_eglGetProcAddress",
     "-Wl,--export-dynamic-symbol=epoxy_eglMakeCurrent",
+    "-Wl,--export-dynamic-symbol=epoxy_eglCreateContext",
+    "-Wl,--export-dynamic-symbol=epoxy_eglDestroyContext",
+    "-Wl,--export-dynamic-symbol=epoxy_glGenTextures",
     "-Wl,--export-dynamic-symbol=epoxy_glGenBuffersARB",
     "-Wl,--export-dynamic-symbol=epoxy_glBufferData",
 ];

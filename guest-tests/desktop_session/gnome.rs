@@ -1,7 +1,7 @@
 //! GNOME on Wayland, with PipeWire.
 
 use super::{
-    AS_WAYLAND_USER, Clipboard, check_files, check_resize, check_tone, page, start_systemd,
+    AS_WAYLAND_USER, Clipboard, check_files, check_resize, check_tone, page, resets, start_systemd,
     wait_for_login,
 };
 use crate::harness::own_vm::{OVMF, OwnVm};
@@ -54,6 +54,13 @@ fn the_pointer_hits_its_pixel_on_two_monitors() {
     let guest = log_in(TWO_HEADS);
     guest.backend.wait_for_screen(&["--head", "1"], has_background);
     check_cursor(&guest);
+}
+
+#[test]
+#[ignore = "long; run scripts/test gnome"]
+fn the_desktop_goes_on_when_a_program_crashes_or_hangs_the_renderer() {
+    let display = "DISPLAY=:0 XAUTHORITY=$(ls /run/user/1000/.mutter-Xwaylandauth.*)";
+    resets::check(&mut log_in(resets::OPTIONS), &format!("{AS_WAYLAND_USER} {display}"));
 }
 
 #[test]

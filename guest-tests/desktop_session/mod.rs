@@ -4,6 +4,7 @@ mod every_device;
 mod gnome;
 mod page;
 mod plasma;
+mod resets;
 mod three_d;
 mod xfce;
 

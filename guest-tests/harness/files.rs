@@ -66,6 +66,7 @@ fn fill(share: &Path) {
     fs::copy(source.join("harness/init.sh"), share.join("init")).unwrap();
     for (program, libraries) in [
         ("direct", "libdrm"),
+        ("endless-draw", "egl gl"),
         ("gtk-source", "x11"),
         ("kms", "libdrm"),
         ("read-dmabuf", "gbm"),

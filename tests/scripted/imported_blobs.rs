@@ -250,7 +250,7 @@ fn a_blob_that_two_vulkan_contexts_share_reaches_both() {
 
 #[test]
 #[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
-fn a_mapped_buffer_keeps_its_contents_through_a_gpu_reset() {
+fn a_mapped_buffer_keeps_its_contents_and_its_context_through_a_gpu_reset() {
     let mut guest = Guest::start();
     guest.add_blob(OPENGL, 4, 0);
     guest.add_blob(OPENGL, 5, 1 << 20);
@@ -261,6 +261,9 @@ fn a_mapped_buffer_keeps_its_contents_through_a_gpu_reset() {
     signal(guest.backend.child("renderer"), Signal::KILL);
     wait_until("the GPU is reset", || guest.backend.figure("/device/gpu_resets") == 1);
     assert_eq!(guest.read(1 << 20), 7);
+    guest.write(0, 8);
+    guest.run([submit(OPENGL, &copy_buffer(4, 5, BYTES)).fenced(2)]);
+    assert_eq!(guest.read(1 << 20), 8);
     guest.run([map_blob(6, 2 << 20), unref(4), unref(5), unref(6)]);
     wait_until("the memory is free", || guest.resident_bytes() == 0);
 }

@@ -31,6 +31,7 @@ mod output;
 mod page;
 mod processes;
 mod qemu;
+mod rebuild;
 mod record;
 mod recovery;
 mod remote;

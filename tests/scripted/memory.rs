@@ -1,9 +1,11 @@
 //! `--max-memory` bounds all that the renderer holds, and not only resources.
 
+use rustix::process::Signal;
+use virtgpud_test_streams::faults;
+
 use crate::recovery::{check_new_context, wait_for_failure};
 use crate::sandbox;
-use crate::streams::faults;
-use crate::support::{Backend, Picture, family, figure, wait_until};
+use crate::support::{Backend, Picture, family, figure, signal, wait_until};
 use crate::vmm::Vm;
 use crate::vmm::command::*;
 
@@ -23,7 +25,7 @@ fn check_growth(step: impl Fn(u32) -> Vec<Command>) {
     let (backend, mut vm, before) = start();
     let (renderer, mut most_shown) = (backend.child("renderer"), 0);
     for number in 0.. {
-        if step(number).into_iter().any(|command| vm.ask(command).code == OUT_OF_MEMORY) {
+        if step(number).into_iter().any(|command| vm.ask(command).code != OK) {
             break;
         }
         most_shown = most_shown.max(backend.figure("/processes/renderer_memory_bytes"));
@@ -75,6 +77,44 @@ fn state_objects() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn shaders_whose_text_only_the_device_keeps() {
+    check_growth(|number| vec![submit(2, &faults::padded_shaders(1 + number, 1, 4 << 20))]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_texture_counts_with_the_padding_of_its_rows() {
+    const TARGET: usize = 1;
+    const ARRAY_SIZE: usize = 7;
+    let (_backend, mut vm, _) = start();
+    let thin = |layers| {
+        let array = create_3d(9, 1, 16384)
+            .with(TARGET, virtgpud_test_streams::world::PIPE_TEXTURE_2D_ARRAY);
+        array.with(ARRAY_SIZE, layers)
+    };
+    assert_eq!([2048, 200].map(|layers| vm.ask(thin(layers)).code), [OUT_OF_MEMORY, OK]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_crowd_of_small_contexts_does_not_get_the_largest_ended() {
+    let (backend, mut vm, _) = start();
+    vm.run([submit(1, &faults::sub_contexts(1, 20))]);
+    let crowd: Vec<_> = (3..=512).take_while(|&id| vm.ask(create_context(id)).code == OK).collect();
+    let is_refused = |vm: &mut Vm, command| vm.ask(command).code == OUT_OF_MEMORY;
+    assert!(
+        is_refused(&mut vm, create_3d(9, 6000, 6000)) && !backend.log().contains("ended context")
+    );
+    for id in crowd {
+        vm.ask(submit(id, &faults::sub_contexts(1, 1)));
+    }
+    assert!(backend.log().contains("ended context"));
+    vm.run([clear(1, 1, 0x0000ff), flush(1, [0, 0, 100, 80])]);
+    backend.screenshot().equals(&Picture::solid(100, 80, 0x0000ff)).unwrap();
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn new_contexts_are_refused_before_any_is_ended() {
     let (backend, mut vm, _) = start();
     let refused = (3..=512).find(|&id| vm.ask(create_context(id)).code == OUT_OF_MEMORY);
@@ -91,9 +131,12 @@ fn growth_within_one_command_costs_the_renderer() {
     vm.run([create_context(2)]);
     vm.offer(&submit(2, &faults::hang()).fenced(1));
     sandbox::take_over(backend.child("renderer"), backend.child("renderer"));
-    assert_eq!(vm.take().fence, Some(1));
     wait_for_failure(&backend, 1, "too much for --max-memory");
     println!("{}", backend.status()["processes"]["renderer"]["last_failure"]);
+    // The stream runs again in the next renderer.
+    wait_until("it is stuck", || backend.metric("stalled_seconds") > 3.0);
+    signal(backend.child("renderer"), Signal::KILL);
+    assert_eq!(vm.take().fence, Some(1));
     check_new_context(&backend, &mut vm, 3, 0x0000ff);
 }
 

@@ -74,7 +74,7 @@ fn children_end_with_the_supervisor_however_it_ends() {
             vm.vmm.offer_shared_memory();
             vm.run([create_vulkan_context(1), create_context(2)]);
             crate::venus::hang(&backend, &mut vm, 1);
-            vm.offer(&submit(2, &crate::streams::faults::hang()));
+            vm.offer(&submit(2, &virtgpud_test_streams::faults::hang()));
         }
         let all = family(backend.process.0.id());
         assert!(all.len() >= 3);

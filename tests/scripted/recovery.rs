@@ -1,13 +1,10 @@
-//! A renderer that crashes or hangs costs the guest its 3D contexts, and nothing else.
-
-use std::collections::BTreeMap;
-use std::ops::Range;
+//! While a renderer is stuck, and after it has failed, the screen and all that is not 3D go on.
 
 use rustix::process::Signal;
+use virtgpud_test_streams::faults;
 
 use crate::input::{Device, INPUT};
 use crate::rfb::Viewer;
-use crate::streams::{UNIFORM_BUFFER, create_buffer, faults, generate};
 use crate::support::{Backend, Picture, family, signal, stderr, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::{Vm, words_of};
@@ -64,7 +61,7 @@ fn check_stale(backend: &Backend, picture: &Picture) {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn a_crash_is_a_gpu_reset() {
+fn a_crash_of_the_context_that_has_the_screen_leaves_its_last_picture() {
     let (backend, mut vm) = start(INPUT);
     let (mut viewer, mut keyboard) =
         (Viewer::connect(&backend, &[]), Device::connect(&backend, "keyboard"));
@@ -98,26 +95,6 @@ fn a_crash_is_a_gpu_reset() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn wrong_bindings_cost_no_other_context_anything() {
-    let (backend, mut vm) = start("");
-    vm.run([create_buffer(2, UNIFORM_BUFFER)]);
-    let streams = [
-        faults::unfinished_shaders(),
-        faults::texture_as_index_buffer(1),
-        faults::uniforms_past_the_end(1, 2),
-    ];
-    for (id, stream) in (2..).zip(streams) {
-        vm.run([create_context(id), attach_resource(id, 1), attach_resource(id, 2)]);
-        vm.ask(submit(id, &stream).fenced(1));
-        assert_eq!(vm.ask(clear(1, 1, id).fenced(2)).code, OK, "stream {id}");
-        vm.flip(0, 1, 100, 80);
-        backend.screenshot().equals(&Picture::solid(100, 80, id)).unwrap();
-    }
-    assert_eq!(backend.figure("/device/gpu_resets"), 0);
-}
-
-#[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn resources_come_back_from_their_backing_or_empty() {
     let (backend, mut vm) = start("");
     let mut picture = Picture::pattern(100, 80, 1);
@@ -127,8 +104,6 @@ fn resources_come_back_from_their_backing_or_empty() {
     signal(backend.child("renderer"), Signal::KILL);
     wait_for_failure(&backend, 1, "was killed");
 
-    // Even with no renderer at all.
-    signal(backend.child("renderer"), Signal::STOP);
     let patch = Picture::pattern(30, 20, 2);
     vm.update(2, 7, 9, &patch);
     picture.paste(7, 9, &patch);
@@ -139,7 +114,6 @@ fn resources_come_back_from_their_backing_or_empty() {
         .unwrap()
         .equals(&picture.with_cursor(&Picture::cursor(), 3, 4))
         .unwrap();
-    signal(backend.child("renderer"), Signal::CONT);
 
     vm.run([create_context(2), attach_resource(2, 1), attach_resource(2, 2), submit(2, &[])]);
     vm.flip(0, 1, 100, 80);
@@ -267,55 +241,4 @@ fn a_blob_that_waits_for_a_stuck_renderer_does_not_stop_2d() {
     signal(backend.child("renderer"), Signal::CONT);
     vm.vmm.answer_mapping();
     assert_eq!([vm.take().code, vm.take().code], [OK, 0x1106]);
-}
-
-/// Runs nearly valid streams, while a viewer watches a 2D screen that changes after each.
-fn run_streams(seeds: Range<u64>) {
-    const FIRST: u32 = 100;
-    let (backend, mut vm) = Vm::start(
-        "--renderer software --no-vulkan --vnc 127.0.0.1:0 --insecure --renderer-timeout 10s",
-    );
-    vm.show(0, 1, &Picture::pattern(64, 64, 0));
-    let (mut viewer, mut replies) = (Viewer::connect(&backend, &[]), BTreeMap::<_, u32>::new());
-    for seed in seeds.clone() {
-        // A stream can leave the renderer to crash at any later command.
-        let commands = [generate::set_up(1, FIRST), generate::tear_down(1, FIRST)];
-        commands[0].iter().for_each(|command| _ = vm.ask(command.clone()));
-        let reply = vm.ask(submit(1, &generate::stream(seed, FIRST)).fenced(seed));
-        assert_eq!(reply.fence, Some(seed));
-        *replies.entry(reply.code).or_default() += 1;
-        commands[1].iter().for_each(|command| _ = vm.ask(command.clone()));
-        let picture = Picture::pattern(64, 64, seed as u32 + 1);
-        vm.update(1, 0, 0, &picture);
-        viewer.wait_for(&picture);
-    }
-    vm.run(
-        generate::set_up(1, FIRST).into_iter().chain([submit(1, &generate::valid_scene(FIRST))]),
-    );
-    vm.flip(0, FIRST, generate::SIZE, generate::SIZE);
-    viewer.wait_for(&generate::valid_picture());
-    let (resets, log) = (backend.figure("/device/gpu_resets"), backend.log());
-    let hangs = log.matches("made no progress").count();
-    println!("{seeds:?}: replies {replies:?}, {resets} GPU resets, {hangs} of them for a hang");
-    assert!(replies.contains_key(&OK) && replies.contains_key(&BAD_PARAMETER));
-    assert_eq!(backend.figure("/processes/console/failures"), 0);
-}
-
-#[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn no_nearly_valid_stream_costs_the_screen() {
-    run_streams(0..400);
-}
-
-mod soak {
-    #[test]
-    #[ignore = "long; run scripts/test soak"]
-    fn twenty_thousand_nearly_valid_streams() {
-        // On several backends at once, since each spends most of its time backing off.
-        std::thread::scope(|scope| {
-            for first in (0..20_000).step_by(2500) {
-                scope.spawn(move || super::run_streams(first..first + 2500));
-            }
-        });
-    }
 }

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::streams::generate;
+use virtgpud_test_streams::Scene;
+
+use crate::streams::{Program, plain_picture};
 use crate::support::{Backend, virtgpud, virtgpud_in_namespace};
-use crate::vmm::command::submit;
 use crate::vmm::{Flavour, Vm};
 
 /// Has the backend that `command` starts compile some shaders.
@@ -16,10 +17,9 @@ fn draw(command: &mut Command, cache: &Path, options: &str) -> Backend {
     command.env("XDG_CACHE_HOME", cache).env_remove("MESA_SHADER_CACHE_DIR");
     let backend = Backend::spawn(command, tempfile::tempdir().unwrap()).ready("waiting for a VMM");
     let mut vm = Vm::connect(&backend, Flavour::Qemu);
-    vm.run(generate::set_up(1, 1));
-    vm.run([submit(1, &generate::valid_scene(1)).fenced(1)]);
-    vm.flip(0, 1, generate::SIZE, generate::SIZE);
-    backend.screenshot().equals(&generate::valid_picture()).unwrap();
+    let program = Program::start(&mut vm, 1);
+    vm.run([program.submit(&Scene::plain().stream()).fenced(1)]);
+    program.picture(&backend, &mut vm).equals(&plain_picture()).unwrap();
     backend
 }
 

@@ -3,10 +3,10 @@
 use std::fs;
 
 use rustix::process::Signal;
+use virtgpud_test_streams::faults;
 
 use crate::record::record;
 use crate::recovery::{check_new_context, start, wait_for_failure, wait_until_stalled};
-use crate::streams::faults;
 use crate::support::{Backend, Picture, Process, signal, stderr, stdout};
 use crate::vmm::Vm;
 use crate::vmm::command::*;
@@ -49,9 +49,9 @@ fn no_check_passes_while_the_renderer_is_stuck_nor_after_its_reset() {
     wait_until_stalled(&backend);
     check_that_nothing_passes(&backend);
 
-    signal(backend.child("renderer"), Signal::KILL);
+    signal(backend.child("renderer"), Signal::ABORT);
     vm.take();
-    wait_for_failure(&backend, 1, "was killed");
+    wait_for_failure(&backend, 1, "crashed");
     check_that_nothing_passes(&backend);
 
     let mut waiting = Process::start(&mut backend.command(&["wait", "--match", "green.png"]));

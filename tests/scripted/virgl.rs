@@ -181,7 +181,7 @@ fn malformed_3d_commands() {
     let (backend, mut vm) = start(&[4, 5]);
     set_scene(&mut vm);
     vm.back(4, 100, 80);
-    vm.run([attach_resource(1, 1), create_3d(6, 100, 80).with(2, 7)]);
+    vm.run([attach_resource(1, 1), submit(1, &[]), create_3d(6, 100, 80).with(2, 7)]);
     let upload = |rect, offset| transfer_3d(true, 1, 4, rect, offset);
     let mut cut_short = clear(1, 1, 0xbad);
     cut_short.0.push(7 | 8 << 16);
@@ -238,12 +238,12 @@ fn malformed_3d_commands() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn a_context_with_a_bad_stream_fails_alone() {
+fn a_faulty_command_is_refused_and_its_context_goes_on() {
     let (backend, mut vm) = start(&[1]);
     vm.run([create_context(2)]);
     let reply = vm.ask(clear(2, 99, 0xbad).fenced(1));
     assert_eq!((reply.code, reply.fence), (BAD_PARAMETER, Some(1)));
-    vm.run([clear(1, 1, 0x445566)]);
+    vm.run([attach_resource(2, 1), clear(2, 1, 0x445566)]);
     vm.flip(0, 1, 100, 80);
     backend.screenshot().equals(&Picture::solid(100, 80, 0x445566)).unwrap();
 }

@@ -197,7 +197,7 @@ pub struct RenderOptions {
     /// Host memory that the guest's resources may hold; the whole renderer stays under twice this
     #[arg(long, value_name = "SIZE", default_value = "2G")]
     pub max_memory: ByteSize,
-    /// Replace a renderer that has made no progress for this long; the guest sees a GPU reset
+    /// Replace a renderer that has made no progress for this long; the program that is stuck loses its 3D
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub renderer_timeout: RendererTimeout,
 }

@@ -28,9 +28,11 @@ const COUNTERS: [Figure<u64>; 8] = [
         status.device.transfer_bytes
     }),
     ("resets", "Resets of the device", |status| status.device.resets),
-    ("gpu_resets", "Failures of the renderer, which cost the guest its 3D contexts", |status| {
-        status.device.gpu_resets
-    }),
+    (
+        "gpu_resets",
+        "Failures of the renderer, after each of which a new one has taken over",
+        |status| status.device.gpu_resets,
+    ),
     ("console_restarts", "Failures of the console process", |status| {
         status.processes.console.failures
     }),

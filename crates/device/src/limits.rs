@@ -23,7 +23,7 @@ pub const MAX_QUEUE_SIZE: u16 = 32768;
 pub const PCI_QUEUE_SIZE: u16 = 256;
 /// The entries of one resource's backing: enough for a 4 GiB resource scattered in single pages.
 pub const MAX_BACKING_ENTRIES: usize = 1 << 20;
-/// Backing entries of all resources together: 16 GiB of scattered pages, in 224 MiB of lists. An
+/// Backing entries of all resources together: 16 GiB of scattered pages, in 352 MiB of lists. An
 /// entry counts once for each region of guest memory that it lies in.
 pub const MAX_TOTAL_BACKING_ENTRIES: usize = 4 << 20;
 /// The width or height of a 2D resource: four of the largest heads side by side.
@@ -95,12 +95,24 @@ pub const STALL_TICK: Duration = Duration::from_millis(250);
 pub const MAX_RENDERER_REQUESTS: usize = 1 << 16;
 /// The bytes of the requests that the renderer has not done yet. Past this, commands wait too.
 pub const MAX_RENDERER_BACKLOG_BYTES: usize = 64 << 20;
+/// The state of all OpenGL contexts may take `--max-memory` divided by this. The device keeps it twice.
+pub const SHADOW_DIVISOR: u64 = 4;
+/// How long a renderer that has failed may take to stop, and then to save each resource.
+pub const RESCUE_STEP_DEADLINE: Duration = Duration::from_secs(3);
+/// How long the whole rescue may take. What is not saved by then is lost.
+pub const RESCUE_DEADLINE: Duration = Duration::from_secs(30);
+/// A saved pixel has at most this many times the bytes of the guest's format. Only what is used takes memory.
+pub const SAVED_BYTES_FACTOR: u64 = 4;
+/// The resources that one request fills in a new renderer. Each request holds a descriptor.
+pub const LOADS_AT_ONCE: usize = 256;
+/// After this many rebuilds in a row that get nowhere, all contexts are given up.
+pub const MAX_FRUITLESS_REBUILDS: u32 = 3;
 /// Readbacks that may be under way at once, unless one alone is larger: two frames of 1080p.
 pub const READBACK_BYTES: u64 = 16 << 20;
 /// A 2D resource moves into the renderer in bands of this many pixels.
 pub const UPLOAD_PIXELS: u32 = 1 << 18;
-/// How old the last picture of a 3D guest may get while nobody watches. After a hang of the
-/// renderer, that picture is all that is left.
+/// How old the last picture of a 3D guest may get while nobody watches. If the renderer is killed,
+/// that picture is all that is left.
 pub const UNWATCHED_INTERVAL: Duration = Duration::from_secs(1);
 /// Resources that are dma-bufs for a window, each with a descriptor. A head flips between a few.
 pub const MAX_EXPORTS: usize = 8 * MAX_HEADS;

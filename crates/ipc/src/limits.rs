@@ -12,7 +12,7 @@ pub const MAX_COMMAND_BYTES: usize = 17 << 20;
 pub const MIN_RENDERER_MEMORY: u64 = 128 << 20;
 /// When the renderer holds this percentage of `--max-memory`, new contexts are refused.
 pub const NEW_CONTEXT_PERCENT: u64 = 125;
-/// At this percentage of `--max-memory`, the context that holds the most beside its resources is ended.
+/// At this percentage of `--max-memory`, the context that is most to blame is ended.
 pub const END_CONTEXT_PERCENT: u64 = 150;
 /// At this percentage of `--max-memory`, the whole renderer is replaced.
 pub const END_RENDERER_PERCENT: u64 = 175;

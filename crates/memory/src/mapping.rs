@@ -163,6 +163,17 @@ impl Mapping {
             out = rest;
         }
     }
+
+    /// Copies `bytes` into the buffer from `offset` on, as far as that goes. It is meant for a few bytes
+    /// near the start.
+    pub fn write(&self, offset: u64, bytes: &[u8]) {
+        let addresses =
+            self.spans().flat_map(|(host, length)| (0..length).map(move |at| (host, at)));
+        for ((host, at), &byte) in addresses.skip(offset as usize).zip(bytes) {
+            // SAFETY: `regions` keeps the span mapped, and `at` is within it.
+            unsafe { host.add(at).write_volatile(byte) };
+        }
+    }
 }
 
 impl Resolved {

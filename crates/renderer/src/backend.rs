@@ -16,6 +16,9 @@ use virtgpud_screen::{DmaBuf, Rect};
 use crate::api::Api;
 use crate::error::Result;
 
+/// The library's own context, for work that belongs to none of the guest's.
+pub const HOST_CONTEXT: u32 = 0;
+
 /// Receives a backend's news. It may be called on any thread.
 pub trait Listener: Send + Sync {
     /// The fence `id` has passed, and so have all earlier ones on its timeline.
@@ -25,10 +28,19 @@ pub trait Listener: Send + Sync {
     fn fail(&self, cause: String);
 }
 
+/// Reads the contents of resources on another thread, whatever has become of the backend's own.
+pub trait Saver: Send {
+    /// Call it once, before any resource is saved. The backend may be unable to draw afterwards.
+    fn begin(&mut self) -> Result<()>;
+    /// Writes a resource's contents to the start of `room`, and returns their length.
+    fn save(&mut self, resource: u32, room: &mut [u8]) -> Result<usize>;
+}
+
 /// A backend that has started, and what it can do.
 pub struct Started {
     /// The backend is tied to the thread that started it.
     pub backend: Box<dyn Backend>,
+    pub saver: Box<dyn Saver>,
     /// The OpenGL renderer's own name.
     pub name: String,
     pub vulkan: VulkanInfo,
@@ -76,6 +88,8 @@ pub trait Backend {
 
     /// Fills `area` of a texture that has no backing.
     fn write_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
+    /// Fills a resource with what a [`Saver`] has written.
+    fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()>;
     /// Reads `area` of a texture, top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
     /// Reads `area` of the picture that a blob holds in `layout`.
@@ -89,6 +103,10 @@ pub trait Backend {
     /// Returns a texture as a dma-buf, if the driver can make one that a window could show.
     fn export(&mut self, resource: u32) -> Option<DmaBuf>;
 
+    /// Waits until the OpenGL context that has run last has finished its work.
+    fn finish(&mut self);
+    /// Whether each OpenGL context finishes its work before another begins.
+    fn runs_one_context_at_a_time(&self) -> bool;
     fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;
     /// A descriptor that is readable when [`Self::poll`] must be called.
     fn poll_fd(&self) -> Option<BorrowedFd<'_>>;

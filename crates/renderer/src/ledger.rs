@@ -12,6 +12,8 @@ use std::os::unix::fs::FileExt;
 
 use virtgpud_base::sys::{page_bytes, trim_heap};
 
+use crate::limits::CROWD_FACTOR;
+
 /// The accounts of the contexts. All amounts are in bytes.
 pub struct Ledger {
     /// `/proc/self/statm`, kept open because it is read after nearly every request.
@@ -20,9 +22,18 @@ pub struct Ledger {
     at_start: i64,
     /// The process's private memory at the last measurement.
     last: i64,
-    /// The overhead of each context that exists.
-    overheads: HashMap<u32, i64>,
+    /// Memory is short once the process has grown by more than this.
+    short_at: u64,
+    /// The account of each context that exists, the oldest first.
+    accounts: Vec<Account>,
     resources: HashMap<u32, Resource>,
+}
+
+struct Account {
+    context: u32,
+    overhead: i64,
+    /// How much of the overhead has come since memory is short.
+    recent_growth: i64,
 }
 
 struct Resource {
@@ -36,12 +47,13 @@ struct Resource {
 
 impl Ledger {
     /// Starts the accounts. What the process holds by now is charged to nobody.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(short_at: u64) -> io::Result<Self> {
         let mut ledger = Self {
             statm: File::open("/proc/self/statm")?,
             at_start: 0,
             last: 0,
-            overheads: HashMap::new(),
+            short_at,
+            accounts: Vec::new(),
             resources: HashMap::new(),
         };
         ledger.at_start = ledger.measure_change();
@@ -70,27 +82,60 @@ impl Ledger {
         (self.last - self.at_start).max(0).cast_unsigned()
     }
 
-    /// The context with the largest overhead, and that overhead.
-    pub fn largest(&self) -> Option<(u32, u64)> {
-        let (&context, &bytes) = self.overheads.iter().max_by_key(|&(_, bytes)| bytes)?;
-        Some((context, bytes.max(0).cast_unsigned()))
+    /// The context that has more overhead than all others together, if there is one.
+    pub fn hoarder(&self) -> Option<u32> {
+        let total: i64 = self.accounts.iter().map(|account| account.overhead.max(0)).sum();
+        let hoarder = self.accounts.iter().find(|account| account.overhead > total / 2)?;
+        Some(hoarder.context)
+    }
+
+    /// The context that has grown most since memory is short. Where many have each grown a little, it is
+    /// the youngest of those, since the desktop's own programs are the oldest.
+    pub fn grower(&self) -> Option<u32> {
+        let growers = || self.accounts.iter().filter(|account| account.recent_growth > 0);
+        let total: i64 = growers().map(|account| account.recent_growth).sum();
+        let fastest = growers().max_by_key(|account| account.recent_growth);
+        let stands_out = fastest.filter(|account| account.recent_growth * CROWD_FACTOR >= total);
+        Some(stands_out.or(growers().next_back()).or(self.accounts.last())?.context)
+    }
+
+    fn account(&self, context: u32) -> Option<&Account> {
+        self.accounts.iter().find(|account| account.context == context)
+    }
+
+    pub fn overhead(&self, context: u32) -> i64 {
+        self.account(context).map_or(0, |account| account.overhead.max(0))
     }
 
     /// Whether `context` has an account: it has been made, and not yet destroyed.
     pub fn has(&self, context: u32) -> bool {
-        self.overheads.contains_key(&context)
+        self.account(context).is_some()
     }
 
-    /// Charges the change since the last measurement to `context`, which has just been made, or has run.
+    /// Opens the account of a context that has just been made.
+    pub fn open(&mut self, context: u32) {
+        self.accounts.push(Account { context, overhead: 0, recent_growth: 0 });
+        self.charge(context);
+    }
+
+    /// Charges the change since the last measurement to `context`, which has just run.
     pub fn charge(&mut self, context: u32) {
         let change = self.measure_change();
-        *self.overheads.entry(context).or_default() += change;
+        self.add(context, change);
+    }
+
+    fn add(&mut self, context: u32, change: i64) {
+        let is_short = self.growth() > self.short_at;
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.context == context) {
+            account.overhead += change;
+            account.recent_growth = if is_short { account.recent_growth + change } else { 0 };
+        }
     }
 
     /// Closes the account of a context that has just been destroyed.
     pub fn forget(&mut self, context: u32) {
         self.measure_change();
-        self.overheads.remove(&context);
+        self.accounts.retain(|account| account.context != context);
     }
 
     /// Notes a resource that has just been made, for which the device counts `cost`.
@@ -100,6 +145,12 @@ impl Ledger {
         self.resources.insert(resource, entry);
     }
 
+    /// Notes that a resource without an owner has just got its contents.
+    pub fn filled(&mut self, resource: u32) {
+        let change = self.measure_change();
+        self.resources.entry(resource).and_modify(|entry| entry.growth += change);
+    }
+
     /// Makes `context` the owner of a resource that has none. The owner is charged what the resource
     /// took beyond its cost.
     pub fn attached(&mut self, context: u32, resource: u32) {
@@ -107,7 +158,8 @@ impl Ledger {
             && entry.owner.is_none()
         {
             entry.owner = Some(context);
-            self.overheads.entry(context).and_modify(|bytes| *bytes += entry.growth - entry.cost);
+            let overhead = entry.growth - entry.cost;
+            self.add(context, overhead);
         }
     }
 
@@ -117,7 +169,7 @@ impl Ledger {
         let change = self.measure_change();
         if let Some(Resource { cost, owner: Some(context), .. }) = self.resources.remove(&resource)
         {
-            self.overheads.entry(context).and_modify(|bytes| *bytes += change + cost);
+            self.add(context, change + cost);
         }
     }
 
@@ -136,5 +188,27 @@ impl Ledger {
         let resident: i64 = fields.next()?.parse().ok()?;
         let shared: i64 = fields.next()?.parse().ok()?;
         Some((resident - shared) * page_bytes().cast_signed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Contexts from 1 up, each with an overhead and a recent growth.
+    fn ledger(accounts: &[(i64, i64)]) -> Ledger {
+        let account =
+            |(context, &(overhead, recent_growth))| Account { context, overhead, recent_growth };
+        Ledger { accounts: (1..).zip(accounts).map(account).collect(), ..Ledger::new(0).unwrap() }
+    }
+
+    #[test]
+    fn the_largest_context_is_blamed_only_if_it_outweighs_all_others_or_has_grown() {
+        assert_eq!(ledger(&[(10, 0), (70, 0), (50, 9)]).hoarder(), Some(2));
+        let one_grows = ledger(&[(60, 1), (30, 20), (30, 2), (30, 0)]);
+        assert_eq!((one_grows.hoarder(), one_grows.grower()), (None, Some(2)));
+        let crowd = [&[(60, 3)][..], &[(5, 1); 20], &[(5, 0)]].concat();
+        assert_eq!(ledger(&crowd).grower(), Some(21));
+        assert_eq!(ledger(&[(60, 0), (60, 0)]).grower(), Some(2));
     }
 }

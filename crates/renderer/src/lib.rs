@@ -5,10 +5,12 @@
 //! network, no secret and no connection to the VMM.
 //!
 //! `server` carries out the device's requests on a `Backend`, which `virgl` provides. `venus` adds
-//! Vulkan to that, and `ledger` keeps the accounts for the limit on memory.
+//! Vulkan to that, and `ledger` keeps the accounts for the limit on memory. At a crash or a hang,
+//! `alarm` stops the server, and `rescue` saves what the next renderer needs.
 
 #[cfg(not(feature = "virgl"))]
 mod absent;
+mod alarm;
 mod api;
 mod backend;
 mod environment;
@@ -16,9 +18,10 @@ mod error;
 mod events;
 mod ledger;
 mod limits;
+mod mapped_file;
 mod probe;
 mod profile;
-mod readback;
+mod rescue;
 mod server;
 #[cfg(feature = "virgl")]
 mod trial_memory;
@@ -37,9 +40,10 @@ use virtgpud_ipc::renderer::{Capabilities, DeviceLink, Event, Setup, Target, Vul
 
 #[cfg(not(feature = "virgl"))]
 use self::absent as library;
-use self::backend::{Backend, Listener, Started};
+use self::backend::{Listener, Started};
 use self::events::Events;
 pub use self::probe::probe;
+use self::rescue::Rescuer;
 use self::server::Server;
 #[cfg(feature = "virgl")]
 use self::virgl as library;
@@ -48,41 +52,48 @@ use self::virgl as library;
 ///
 /// It returns when the device has gone, or has been told why this renderer cannot go on.
 pub fn main() -> anyhow::Result<()> {
-    let (setup, DeviceLink { channel, readback }) =
+    let (setup, DeviceLink { channel, rescue, readback }) =
         virtgpud_ipc::join_supervisor::<(Setup, _)>(Role::Renderer)?;
     let (sender, requests) = channel.split();
+    let (_, rescue_orders) = rescue.split();
     let events = Arc::new(Events::new(sender));
-    let Err(cause) = start(&setup, events.clone()).and_then(|(backend, capabilities)| {
-        let server = Server::new(backend, &setup, readback.0.into())?;
-        events.send(&Event::Started(capabilities))?;
-        server.serve(requests, &events)
+    let Err(cause) = start(&setup, events.clone()).and_then(|started| {
+        let info = describe(&setup, &started);
+        let rescuer = Rescuer::start(rescue_orders, events.clone(), started.saver)?;
+        let server =
+            Server::new(started.backend, &setup, readback.0.into(), events.clone(), rescuer)?;
+        events.send(&Event::Started(Capabilities { info, capsets: started.capsets }))?;
+        server.serve(requests)
     });
     events.fail(cause.to_string());
     Ok(())
 }
 
 /// Enters the sandbox, starts the 3D library, and then gives up the calls that only starting needs.
-fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<(Box<dyn Backend>, Capabilities)> {
+fn start(setup: &Setup, events: Arc<Events>) -> anyhow::Result<Started> {
     let cache = setup.cache.as_deref().map(Path::new);
     environment::prepare(&setup.target, cache)?;
     profile::starting(&setup.target, cache).enter_like(&setup.sandbox)?;
-    let Started { backend, name, vulkan, buffer_storage_problem, capsets } =
-        library::start(&setup.target, &setup.apis, setup.max_memory, events)?;
-    if let (Some(cause), VulkanChoice::Needed) = (&vulkan.problem, &setup.apis.vulkan) {
+    let started = library::start(&setup.target, &setup.apis, setup.max_memory, events)?;
+    if let (Some(cause), VulkanChoice::Needed) = (&started.vulkan.problem, &setup.apis.vulkan) {
         bail!("there is no Vulkan: {cause}");
     }
     setup.sandbox.narrow(&profile::serving(&setup.target))?;
+    Ok(started)
+}
+
+/// What `status` is to say of this renderer.
+fn describe(setup: &Setup, started: &Started) -> RendererInfo {
     let (kind, gpu) = match &setup.target {
         Target::Gpu(device) => ("gpu".into(), Some(device.id.clone())),
         Target::Software | Target::SoftwareEglDevice => ("software".into(), None),
     };
-    let info = RendererInfo {
+    RendererInfo {
         kind,
-        name: Some(name),
+        name: Some(started.name.clone()),
         gpu,
         reason: setup.reason.clone(),
-        vulkan,
-        buffer_storage_problem,
-    };
-    Ok((backend, Capabilities { info, capsets }))
+        vulkan: started.vulkan.clone(),
+        buffer_storage_problem: started.buffer_storage_problem.clone(),
+    }
 }

@@ -10,6 +10,11 @@ pub const STREAM_PIECE_WORDS: usize = 16 << 10;
 /// two of the 65,530 mappings that Linux allows a process.
 #[cfg(feature = "virgl")]
 pub const MAX_SLOTS: usize = 16 << 10;
-/// To make room for a new resource, a context is ended only if its overhead is at least the limit on
-/// memory divided by this. One that holds no more than any other is not to blame.
-pub const OFFENDER_DIVISOR: u64 = 16;
+/// After the alarm, how long the renderer's work may take to finish before its context is blamed.
+pub const REST_DEADLINE: Duration = Duration::from_secs(1);
+/// A rescue takes the driver for stuck if an empty fence has not passed after this long.
+#[cfg(feature = "virgl")]
+pub const STUCK_AFTER: Duration = Duration::from_millis(200);
+/// When memory runs out, the context that has grown most is ended if all together have grown no more than
+/// this many times as much. Otherwise a crowd has grown, and its youngest is ended.
+pub const CROWD_FACTOR: i64 = 4;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::bail;
@@ -11,16 +12,19 @@ use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT};
-use virtgpud_ipc::renderer::{Event, Outcome, Request, Setup};
+use virtgpud_ipc::renderer::{
+    BlobContents, Event, Outcome, Request, SavedContents, Setup, Timeline,
+};
 use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
 
 use crate::api::Api;
-use crate::backend::Backend;
+use crate::backend::{Backend, HOST_CONTEXT};
 use crate::error::RenderError;
 use crate::events::Events;
 use crate::ledger::Ledger;
-use crate::limits::{ANSWER_DELAY, OFFENDER_DIVISOR, STREAM_PIECE_WORDS};
-use crate::readback::Readback;
+use crate::limits::{ANSWER_DELAY, STREAM_PIECE_WORDS};
+use crate::mapped_file::MappedFile;
+use crate::rescue::Rescuer;
 
 /// The command that makes a sub-context, which takes megabytes of memory for two words of stream.
 const VIRGL_CCMD_CREATE_SUB_CTX: u32 = 29;
@@ -29,9 +33,13 @@ const OVER_LIMIT: &str = "the renderer holds too much for --max-memory";
 /// Serves one device.
 pub struct Server {
     backend: Box<dyn Backend>,
+    events: Arc<Events>,
+    rescuer: Rescuer,
+    /// The OpenGL context that has run last, and whose work may not have finished.
+    running: u32,
     /// The regions of guest memory that the device has sent.
     memory: Memory,
-    readback: Readback,
+    readback: MappedFile,
     /// The contexts that run in the render server, whose memory is not this process's.
     vulkan_contexts: HashSet<u32>,
     ledger: Ledger,
@@ -41,54 +49,138 @@ pub struct Server {
     end_at: u64,
 }
 
+/// Where a request runs, which says who is to blame if it crashes or hangs.
+enum Place {
+    /// In this OpenGL context, or in [`HOST_CONTEXT`].
+    Context(u32),
+    /// In whichever OpenGL context has run last.
+    Anywhere,
+    /// In the process of a Vulkan context.
+    Vulkan,
+}
+
 impl Server {
-    pub fn new(backend: Box<dyn Backend>, setup: &Setup, readback: File) -> io::Result<Self> {
+    pub fn new(
+        backend: Box<dyn Backend>,
+        setup: &Setup,
+        readback: File,
+        events: Arc<Events>,
+        rescuer: Rescuer,
+    ) -> io::Result<Self> {
+        let refuse_at = setup.memory_limit(NEW_CONTEXT_PERCENT);
         Ok(Self {
             backend,
+            events,
+            rescuer,
+            running: HOST_CONTEXT,
             memory: Memory::default(),
-            readback: Readback::new(readback)?,
+            readback: MappedFile::new(readback.into())?,
             vulkan_contexts: HashSet::new(),
-            ledger: Ledger::new()?,
-            refuse_at: setup.memory_limit(NEW_CONTEXT_PERCENT),
+            ledger: Ledger::new(refuse_at)?,
+            refuse_at,
             end_at: setup.memory_limit(END_CONTEXT_PERCENT),
         })
     }
 
     /// Answers each request with one [`Event::Done`], until the device goes or memory runs out.
-    pub fn serve(
-        mut self,
-        mut requests: Receiver<Request>,
-        events: &Events,
-    ) -> anyhow::Result<Infallible> {
+    pub fn serve(mut self, mut requests: Receiver<Request>) -> anyhow::Result<Infallible> {
         loop {
             self.wait(&requests)?;
+            self.heed_alarm();
             requests.fill()?;
             let mut flushed = Instant::now();
             while let Some(request) = requests.buffered()? {
                 let is_urgent = matches!(request, Request::ReadPixels { .. });
+                self.enter(self.place_of(&request))?;
+                self.heed_alarm();
                 let outcome = self
                     .execute(request)
                     .unwrap_or_else(|cause| Outcome::Refused(cause.to_string()));
-                events.queue(&Event::Done(outcome))?;
+                self.rescuer.suspect(self.running);
+                self.events.queue(&Event::Done(outcome))?;
                 if !self.enforce_limit() {
                     bail!("it holds too much for --max-memory, even without any context");
                 }
                 if is_urgent || flushed.elapsed() > ANSWER_DELAY {
-                    events.flush()?;
+                    self.events.flush()?;
                     flushed = Instant::now();
                 }
             }
-            events.flush()?;
+            self.events.flush()?;
         }
     }
 
-    /// Sleeps until requests have come or fences have passed, and reports those fences.
+    /// Sleeps until requests have come, fences have passed or the alarm is raised. Reports those fences.
     fn wait(&mut self, requests: &Receiver<Request>) -> io::Result<()> {
-        let mut fds = vec![PollFd::new(requests, PollFlags::IN)];
+        let mut fds = vec![
+            PollFd::new(requests, PollFlags::IN),
+            PollFd::new(self.rescuer.alarm, PollFlags::IN),
+        ];
         fds.extend(self.backend.poll_fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
-        if fds.get(1).is_some_and(|fd| !fd.revents().is_empty()) {
+        if fds.get(2).is_some_and(|fd| !fd.revents().is_empty()) {
             self.backend.poll();
+        }
+        Ok(())
+    }
+
+    /// Stops for good if the alarm is raised. Call it only between requests.
+    fn heed_alarm(&mut self) {
+        if self.rescuer.alarm.is_raised() {
+            self.rescuer.suspect(self.running);
+            self.backend.finish();
+            self.rescuer.rest();
+        }
+    }
+
+    fn place_of(&self, request: &Request) -> Place {
+        use Request::*;
+        match *request {
+            Submit { context, .. }
+            | AttachResource { context, .. }
+            | DetachResource { context, .. }
+                if self.vulkan_contexts.contains(&context) =>
+            {
+                Place::Vulkan
+            }
+            CreateBlob { .. }
+            | ImportBlob { contents: BlobContents::VulkanMemory(_), .. }
+            | CreateFence { timeline: Timeline::Ring { .. }, .. } => Place::Vulkan,
+            Submit { context, .. } | Transfer { context, .. } => Place::Context(context),
+            CreateContext { .. }
+            | DestroyContext { .. }
+            | EndContext { .. }
+            | CreateResource { .. }
+            | ImportBlob { .. }
+            | WritePixels { .. }
+            | LoadContents { .. }
+            | ReadPixels { .. }
+            | Export { .. } => Place::Context(HOST_CONTEXT),
+            AttachResource { .. }
+            | DetachResource { .. }
+            | DestroyResource { .. }
+            | MapRegion { .. }
+            | UnmapRegion { .. }
+            | SetBacking { .. }
+            | CreateFence { .. } => Place::Anywhere,
+        }
+    }
+
+    /// Gets ready for a request that runs in `place`. The last context stays the suspect until its work has
+    /// finished.
+    fn enter(&mut self, place: Place) -> io::Result<()> {
+        match place {
+            Place::Context(context) if context != self.running => {
+                // If the process is killed, the device goes by the oldest request that it has no answer to.
+                self.events.flush()?;
+                if self.backend.runs_one_context_at_a_time() {
+                    self.backend.finish();
+                }
+                self.running = context;
+                self.rescuer.suspect(context);
+            }
+            Place::Context(_) | Place::Anywhere => {}
+            Place::Vulkan => self.rescuer.suspect(HOST_CONTEXT),
         }
         Ok(())
     }
@@ -97,7 +189,7 @@ impl Server {
         let unmappable =
             |cause: io::Error| RenderError::Failed(format!("cannot map guest memory: {cause}"));
         match request {
-            Request::CreateContext { context, capset, name } => {
+            Request::CreateContext { context, capset, name, .. } => {
                 if self.ledger.exceeds(self.refuse_at) {
                     return Ok(Outcome::OutOfMemory(OVER_LIMIT.into()));
                 }
@@ -106,9 +198,13 @@ impl Server {
                 if api == Api::Vulkan {
                     self.vulkan_contexts.insert(context);
                 }
-                self.ledger.charge(context);
+                self.ledger.open(context);
             }
             Request::DestroyContext { context } => self.destroy_context(context),
+            Request::EndContext { context } => {
+                self.destroy_context(context);
+                self.ledger.trim();
+            }
             Request::AttachResource { context, resource } => {
                 self.backend.attach_resource(context, resource);
                 self.ledger.attached(context, resource);
@@ -119,7 +215,7 @@ impl Server {
             Request::Submit { context, mut stream } => return self.submit(context, &mut stream.0),
 
             Request::CreateResource { resource, texture, cost } => {
-                if !self.make_room(cost, self.end_at / OFFENDER_DIVISOR) {
+                if !self.make_room(cost, Ledger::hoarder) {
                     return Ok(Outcome::OutOfMemory(OVER_LIMIT.into()));
                 }
                 self.backend.create_resource(resource, &texture)?;
@@ -169,6 +265,7 @@ impl Server {
             Request::WritePixels { resource, area, mut pixels } => {
                 self.backend.write_pixels(resource, area, &mut pixels.0)?
             }
+            Request::LoadContents { file, contents } => self.load_contents(file, contents)?,
             Request::ReadPixels { resource, layout, area, offset } => {
                 let room = self.readback.pixels(offset, area.area());
                 let room = room.ok_or_else(|| RenderError::failed("it is too large"))?;
@@ -193,44 +290,71 @@ impl Server {
         self.ledger.forget(context);
     }
 
+    /// Destroys a context that the guest still has, and tells the device.
+    fn end_context(&mut self, context: u32) {
+        self.destroy_context(context);
+        // If the device has gone, sending the request's answer fails too.
+        let _ = self.events.queue(&Event::Ended(context));
+    }
+
+    fn load_contents(
+        &mut self,
+        file: Arc<File>,
+        all: Vec<SavedContents>,
+    ) -> Result<(), RenderError> {
+        let mut file = MappedFile::new(file).map_err(RenderError::failed)?;
+        for SavedContents { resource, place } in all {
+            let contents = file.bytes(place).unwrap_or_default();
+            if let Err(cause) = self.backend.load_contents(resource, contents) {
+                warn!("resource {resource} has lost its contents: {cause}");
+            }
+            self.ledger.filled(resource);
+        }
+        Ok(())
+    }
+
     /// Runs a command stream. One of OpenGL runs in pieces, so that a single stream cannot take all of
     /// the host's memory before its context is ended.
     fn submit(&mut self, context: u32, mut stream: &mut [u32]) -> Result<Outcome, RenderError> {
         if self.vulkan_contexts.contains(&context) {
             return self.backend.submit(context, stream).map(|()| Outcome::Done);
         }
-        while self.ledger.has(context) {
+        if !self.ledger.has(context) {
+            return Err(RenderError::Failed(format!("context {context} is lost")));
+        }
+        while !stream.is_empty() {
             let piece;
             (piece, stream) = stream.split_at_mut(piece_length(stream));
-            let outcome = self.backend.submit(context, piece);
+            if let Err(cause) = self.backend.submit(context, piece) {
+                // virglrenderer never draws for such a context again, and does not say where it has stopped.
+                self.end_context(context);
+                return Err(RenderError::Failed(format!("context {context} has failed: {cause}")));
+            }
             self.ledger.charge(context);
             self.enforce_limit();
-            outcome?;
-            if stream.is_empty() && self.ledger.has(context) {
-                return Ok(Outcome::Done);
+            if !self.ledger.has(context) {
+                return Ok(Outcome::OutOfMemory(format!(
+                    "context {context} was ended for its memory"
+                )));
             }
         }
-        Ok(Outcome::OutOfMemory(format!("context {context} was ended for its memory")))
+        Ok(Outcome::Done)
     }
 
     /// Ends contexts until the process is within its limit. Returns whether it is.
     fn enforce_limit(&mut self) -> bool {
-        self.make_room(0, 0)
+        self.make_room(0, |ledger| ledger.hoarder().or_else(|| ledger.grower()))
     }
 
-    /// Ends contexts, largest overhead first, until there is room for `bytes` more. A context whose
-    /// overhead is below `min_overhead` is spared. Returns whether there is room.
-    fn make_room(&mut self, bytes: u64, min_overhead: u64) -> bool {
+    /// Ends the contexts that `choose` gives, until there is room for `bytes` more. Returns whether there is.
+    fn make_room(&mut self, bytes: u64, choose: impl Fn(&Ledger) -> Option<u32>) -> bool {
         while self.ledger.exceeds(self.end_at.saturating_sub(bytes)) {
-            let Some((context, overhead)) = self.ledger.largest() else { return false };
-            if overhead < min_overhead {
-                return false;
-            }
+            let Some(context) = choose(&self.ledger) else { return false };
             warn!(
                 "ended context {context}, which held {} MiB beside its resources: {OVER_LIMIT}",
-                overhead >> 20
+                self.ledger.overhead(context) >> 20
             );
-            self.destroy_context(context);
+            self.end_context(context);
             self.ledger.trim();
         }
         true

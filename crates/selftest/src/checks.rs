@@ -250,20 +250,22 @@ impl Subject<'_> {
     }
 
     async fn restart(&self, guest: &mut Guest) -> Result<Finding> {
-        let scene = self.show_scene(guest, 1).await?;
+        let mut scene = self.show_scene(guest, 1).await?;
         let client = &self.backend.client;
         let before = client.status().await?;
         let pid = before.processes.renderer.pid.and_then(|pid| Pid::from_raw(pid.cast_signed()));
-        kill_process(pid.context("there is no renderer")?, Signal::KILL)?;
+        kill_process(pid.context("there is no renderer")?, Signal::ABORT)?;
         let began = Instant::now();
         while client.status().await?.device.gpu_resets == before.device.gpu_resets {
             ensure!(began.elapsed() < SELFTEST_DEADLINE, "the renderer's end has gone unnoticed");
             sleep(CHILD_POLL).await;
         }
-        scene.check(&self.screenshot().await?).context("the last picture has not stayed")?;
-        self.show_scene(guest, 2).await?;
+        guest.run(scene.flip())?;
+        scene.check(&self.screenshot().await?).context("the picture was not rescued")?;
+        guest.run([scene.draw(1).fenced(2)].into_iter().chain(scene.flip()))?;
+        scene.check(&self.screenshot().await?).context("the context has not gone on")?;
         let time = began.elapsed().as_millis();
-        works(&format!("after the renderer is killed, a new one draws in {time} ms"))
+        works(&format!("after a crash, a context draws on in a new renderer within {time} ms"))
     }
 }
 

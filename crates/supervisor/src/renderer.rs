@@ -163,7 +163,9 @@ impl<'a> Renderers<'a> {
         };
         // SIGBUS suggests a full disk under the shader cache. On a file system that copies on write,
         // even reserved room can be missing.
-        if child.as_mut().is_some_and(|child| child.has_died_of(libc::SIGBUS)) {
+        if matches!(reason, Reason::Crashed(libc::SIGBUS))
+            || child.as_mut().is_some_and(|child| child.has_died_of(libc::SIGBUS))
+        {
             self.setup.cache = None;
         }
         let status = &mut self.processes.borrow_mut().renderer;
@@ -173,6 +175,7 @@ impl<'a> Renderers<'a> {
                 return;
             }
             Reason::Gone => end_cause.unwrap_or(ending),
+            Reason::Crashed(signal) => format!("crashed with signal {signal}"),
             Reason::Hung(time) => format!("made no progress for {time:?}"),
             Reason::Failed(cause) => format!("failed: {cause}"),
         };

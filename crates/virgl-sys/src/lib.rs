@@ -9,11 +9,15 @@
 #[cfg(feature = "virgl")]
 pub mod capset;
 #[cfg(feature = "virgl")]
+pub mod contexts;
+#[cfg(feature = "virgl")]
 pub mod egl;
 #[cfg(feature = "virgl")]
 pub mod epoxy;
 #[cfg(feature = "virgl")]
 pub mod export;
+#[cfg(feature = "virgl")]
+pub mod names;
 #[cfg(feature = "virgl")]
 pub mod pinned;
 pub mod render_server;

@@ -7,6 +7,8 @@ use virtgpud_test_vmm::command::{self, Command, FORMATS};
 use virtgpud_test_vmm::virgl::describe_blob_buffer;
 use virtgpud_test_vmm::virtio_gpu::*;
 use virtgpud_test_vmm::wide;
+use virtgpud_virgl::command::Command::SetSampleMask;
+use virtgpud_virgl::command::stream;
 use vm_memory::GuestMemoryMmap;
 
 use super::rig::{REGION_BYTES, Rig};
@@ -114,8 +116,8 @@ fn control_command(choose: &mut Choices) -> Command {
             let to_host = choose.below(2) == 0;
             command::transfer_3d(to_host, target, resource, [0, 0, width, height], 0)
         }
-        // A stream's first word tells the stand-in for the renderer how to go wrong.
-        12 => command::submit(target, &[choose.below(8)]),
+        // A stream's last word tells the stand-in for the renderer how to go wrong.
+        12 => command::submit(target, &stream([SetSampleMask { mask: choose.below(10) }])),
         13..17 => Command::new(choose.pick(&SHORT_COMMANDS), &[&[resource, 0]]),
         17 => command::submit(target, &describe_blob_buffer(resource, width)),
         18 => command::named_host_blob(target, resource, resource.into(), 8192),

@@ -3,14 +3,17 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use virtgpud_ipc::renderer::{BlobContents, CapsetNeeds, Request};
+use virtgpud_virgl::BlobBuffer;
 
 use super::error::{Error, Result};
 use super::renderer::{Purpose, Renderer, Ticket};
 use super::resources::{Importer, Resources};
-use super::virgl_stream::BlobBuffer;
 use crate::limits::{MAX_ATTACHMENTS, MAX_BLOB_BUFFERS, MAX_CONTEXT_PROCESSES, MAX_CONTEXTS};
 
-/// The guest's contexts, by their ids.
+/// The id in the header of a command that belongs to no context.
+pub const NO_CONTEXT: u32 = 0;
+
+/// The guest's contexts, by their ids. The renderer knows which of them are lost.
 #[derive(Default)]
 pub struct Contexts {
     table: HashMap<u32, Context>,
@@ -20,8 +23,8 @@ pub struct Contexts {
 
 struct Context {
     needs: CapsetNeeds,
-    /// The request that has made it in the renderer. `None` once a GPU reset has taken it.
-    made_by: Option<Ticket>,
+    /// The request that has made it in the renderer.
+    made_by: Ticket,
     resources: HashSet<u32>,
     /// The attached resources that the renderer has not been given yet. Linux attaches every buffer
     /// that a program opens, so 2D ones stay plain buffers until the context really does something.
@@ -30,33 +33,29 @@ struct Context {
     blob_buffers: VecDeque<BlobBuffer>,
 }
 
-impl Context {
-    fn is_in_renderer(&self) -> bool {
-        self.made_by.is_some()
-    }
-}
-
 impl Contexts {
     pub fn count(&self) -> usize {
         self.table.len()
     }
 
     /// Whether any context is a running process, which may work without being sent requests.
-    pub fn has_running_process(&self) -> bool {
-        self.table.values().any(|context| context.needs.own_process && context.is_in_renderer())
+    pub fn has_running_process(&self, renderer: &Renderer) -> bool {
+        self.table.iter().any(|(&id, context)| context.needs.own_process && renderer.is_live(id))
     }
 
     fn get_mut(&mut self, id: u32) -> Result<&mut Context> {
         self.table.get_mut(&id).ok_or_else(|| unknown(id))
     }
 
+    /// What a context's capset needs.
+    pub fn needs(&self, id: u32) -> Result<CapsetNeeds> {
+        Ok(self.table.get(&id).ok_or_else(|| unknown(id))?.needs)
+    }
+
     /// Checks that a context can do work, and returns what its capset needs.
-    pub fn check_usable(&self, id: u32) -> Result<CapsetNeeds> {
-        let context = self.table.get(&id).ok_or_else(|| unknown(id))?;
-        if !context.is_in_renderer() {
-            return Err(Error::Context(id, "was lost in a GPU reset"));
-        }
-        Ok(context.needs)
+    pub fn check_usable(&self, id: u32, renderer: &Renderer) -> Result<CapsetNeeds> {
+        let needs = self.needs(id)?;
+        if renderer.is_live(id) { Ok(needs) } else { Err(lost(id)) }
     }
 
     /// Creates a context of an offered capset, which has the given `needs`.
@@ -68,7 +67,7 @@ impl Contexts {
         name: String,
         renderer: &mut Renderer,
     ) -> Result<()> {
-        if id == 0 || self.table.contains_key(&id) {
+        if id == NO_CONTEXT || self.table.contains_key(&id) {
             return Err(Error::Context(id, "is reserved or in use"));
         }
         let processes = self.table.values().filter(|context| context.needs.own_process).count();
@@ -76,8 +75,8 @@ impl Contexts {
         if self.table.len() >= MAX_CONTEXTS || has_too_many_processes {
             return Err(Error::OutOfMemory("there are too many contexts"));
         }
-        let request = Request::CreateContext { context: id, capset, name };
-        let made_by = Some(renderer.request(request, Purpose::CreateContext(id)));
+        let request = Request::CreateContext { context: id, capset, needs, name };
+        let made_by = renderer.request(request, Purpose::CreateContext(id));
         let context = Context {
             needs,
             made_by,
@@ -93,24 +92,14 @@ impl Contexts {
     pub fn destroy(&mut self, id: u32, renderer: &mut Renderer) -> Result<()> {
         let context = self.table.remove(&id).ok_or_else(|| unknown(id))?;
         self.attachments -= context.resources.len();
-        if context.is_in_renderer() {
-            renderer.destroy_context(id);
-        }
+        renderer.destroy_context(id);
         Ok(())
     }
 
     /// Whether context `id` is still the one that `ticket` has made. The guest may have destroyed
     /// that since, and made another with the same id.
     pub fn is_made_by(&self, id: u32, ticket: Ticket) -> bool {
-        self.table.get(&id).is_some_and(|context| context.made_by == Some(ticket))
-    }
-
-    /// Notes a GPU reset. From now on the contexts refuse all work, and only wait to be destroyed.
-    pub fn lose_all(&mut self) {
-        for context in self.table.values_mut() {
-            context.made_by = None;
-            context.deferred = HashSet::new();
-        }
+        self.table.get(&id).is_some_and(|context| context.made_by == ticket)
     }
 
     /// Lets a context use a resource. Attaching it again does nothing.
@@ -130,7 +119,7 @@ impl Contexts {
         if !context.resources.insert(resource) {
             return Ok(());
         }
-        if context.is_in_renderer() && resources.is_in_renderer(resource) {
+        if resources.is_in_renderer(resource) {
             renderer.request(Request::AttachResource { context: id, resource }, Purpose::Upkeep);
         } else if !is_blob && context.needs.virgl_streams {
             context.deferred.insert(resource);
@@ -153,7 +142,7 @@ impl Contexts {
             return Ok(());
         }
         let was_deferred = context.deferred.remove(&resource);
-        if !was_deferred && context.is_in_renderer() && resources.is_in_renderer(resource) {
+        if !was_deferred && resources.is_in_renderer(resource) {
             renderer.request(Request::DetachResource { context: id, resource }, Purpose::Upkeep);
         }
         self.attachments -= 1;
@@ -174,11 +163,9 @@ impl Contexts {
         self.table.get(&id).is_some_and(|context| context.resources.contains(&resource))
     }
 
-    /// The contexts in the renderer that have a resource attached.
+    /// The contexts that have a resource attached.
     pub fn attached_to(&self, resource: u32) -> impl Iterator<Item = u32> {
-        let has_it = move |context: &Context| {
-            context.is_in_renderer() && context.resources.contains(&resource)
-        };
+        let has_it = move |context: &Context| context.resources.contains(&resource);
         self.table.iter().filter(move |(_, context)| has_it(context)).map(|(&id, _)| id)
     }
 
@@ -202,7 +189,7 @@ impl Contexts {
     /// Says how a usable context is to import the blob that it calls `blob_id`.
     pub fn take_importer(&mut self, id: u32, blob_id: u64) -> Result<Importer> {
         let context = self.get_mut(id)?;
-        let context_made_by = context.made_by.ok_or_else(|| unknown(id))?;
+        let context_made_by = context.made_by;
         if !context.needs.virgl_streams {
             let contents = BlobContents::VulkanMemory(blob_id);
             return Ok(Importer { context: id, context_made_by, contents });
@@ -218,19 +205,28 @@ impl Contexts {
         })
     }
 
-    /// Gives the renderer all that is attached to a context. Call it before the context runs.
+    /// Gives the renderer all that is attached to a context, as far as `--max-memory` allows. Call it before
+    /// the context runs.
     pub fn send_deferred(
         &mut self,
         id: u32,
         resources: &mut Resources,
         renderer: &mut Renderer,
     ) -> Result<()> {
-        for resource in std::mem::take(&mut self.get_mut(id)?.deferred) {
-            resources.move_to_renderer(resource, renderer)?;
-            renderer.request(Request::AttachResource { context: id, resource }, Purpose::Upkeep);
-        }
+        self.get_mut(id)?.deferred.retain(|&resource| {
+            let has_moved = resources.move_to_renderer(resource, renderer).is_ok();
+            if has_moved {
+                renderer
+                    .request(Request::AttachResource { context: id, resource }, Purpose::Upkeep);
+            }
+            !has_moved
+        });
         Ok(())
     }
+}
+
+pub fn lost(id: u32) -> Error {
+    Error::Context(id, "is lost")
 }
 
 fn unknown(id: u32) -> Error {

@@ -1,7 +1,9 @@
 //! Why a request is refused.
 
+use virtgpud_virgl::{CutShort, Fault, TextureError};
+
 /// Why a request was refused. The variant decides the code in the reply, and the text goes to the log.
-/// A refused request has changed nothing.
+/// A refused request has changed nothing, unless it is a stream.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A fault for which virtio-gpu has no code of its own.
@@ -21,6 +23,13 @@ pub enum Error {
     /// A bad format, rectangle, offset, count or length.
     #[error("{0}")]
     Parameter(&'static str),
+    #[error(transparent)]
+    Texture(#[from] TextureError),
+    #[error(transparent)]
+    CutShort(#[from] CutShort),
+    /// A stream has run without this command, and perhaps without later ones that are faulty too.
+    #[error("its stream has a faulty {0}")]
+    Stream(#[from] Fault),
     /// The renderer has refused the request, in these words.
     #[error("the renderer refused it: {0}")]
     Renderer(String),

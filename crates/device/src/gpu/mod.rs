@@ -8,10 +8,10 @@
 //! | Part | Modules |
 //! |---|---|
 //! | The wire | `spec`, `request`, `reply`, `error`, `edid`, `events` |
-//! | What the guest makes | `resources` (with `texture`, `format` and `layout`), `contexts` |
+//! | What the guest makes | `resources` (with `layout`), `contexts` |
 //! | Host-visible memory | `aperture`, `blob_file` |
 //! | What is shown | `scanouts`, which has a `head` and a `cursor` for each monitor |
-//! | 3D | `renderer`, `capsets`, `virgl_stream` |
+//! | 3D | `renderer`, `capsets` |
 //! | Snapshots | `state` |
 
 mod aperture;
@@ -23,7 +23,6 @@ mod device;
 mod edid;
 mod error;
 mod events;
-mod format;
 mod handle;
 mod head;
 mod layout;
@@ -35,8 +34,6 @@ mod resources;
 mod scanouts;
 pub mod spec;
 mod state;
-mod texture;
-mod virgl_stream;
 mod virtio_device;
 mod wakeup;
 mod worker;

@@ -68,7 +68,11 @@ impl Error {
             Self::Scanout(_) => RESP_ERR_INVALID_SCANOUT_ID,
             Self::Resource(..) => RESP_ERR_INVALID_RESOURCE_ID,
             Self::Context(..) => RESP_ERR_INVALID_CONTEXT_ID,
-            Self::Parameter(_) | Self::Renderer(_) => RESP_ERR_INVALID_PARAMETER,
+            Self::Parameter(_)
+            | Self::Texture(_)
+            | Self::CutShort(_)
+            | Self::Stream(_)
+            | Self::Renderer(_) => RESP_ERR_INVALID_PARAMETER,
         };
         header(code, request)
     }

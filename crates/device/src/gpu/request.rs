@@ -3,9 +3,9 @@
 use virtgpud_ipc::renderer::{Direction, HostBlob, Texture, Timeline, Transfer};
 use virtgpud_memory::Extent;
 use virtgpud_screen::{Rect, Size};
+use virtgpud_virgl::format::pixel_format;
 
 use super::error::{Error, Result};
-use super::format::pixel_format;
 use super::layout::Layout;
 use super::spec::*;
 use crate::limits::{MAX_BACKING_ENTRIES, MAX_RINGS};

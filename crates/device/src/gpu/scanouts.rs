@@ -170,7 +170,14 @@ impl Scanouts {
         }
     }
 
-    /// Call it when the renderer has been replaced, so that no head waits for the old one.
+    /// Call it when a new renderer takes over the old one's requests.
+    pub fn follow_rebuild(&mut self, sources: &mut Sources) {
+        for head in &mut self.heads {
+            head.follow_rebuild(sources);
+        }
+    }
+
+    /// Call it when the renderer's requests have been dropped, so that no head waits for them.
     pub fn lose_renderer(&mut self, sources: &mut Sources) {
         for head in &mut self.heads {
             head.lose_renderer(sources);

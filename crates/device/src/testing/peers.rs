@@ -12,8 +12,8 @@ use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::RelaySockets;
 use virtgpud_ipc::renderer::{
-    BlobMemory, Capabilities, Capset, CapsetNeeds, DeviceLink, Event, Order, Outcome, Request,
-    Timeline,
+    BlobMemory, Capabilities, Capset, CapsetNeeds, Culprit, DeviceLink, Event, Order, Outcome,
+    Request, Stop, Timeline,
 };
 
 use crate::limits::PAGE_BYTES;
@@ -78,6 +78,7 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
         Event::Started(Capabilities { info, capsets })
     };
     let refusal = || Event::Done(Outcome::Refused(String::new()));
+    let crash = |culprit| Event::Stopped(Stop { signal: Some(11), culprit: Some(culprit) });
     events.send_blocking(&started())?;
     loop {
         let event = match requests.receive_blocking()? {
@@ -88,8 +89,8 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
             Request::CreateResource { texture, .. } if texture.size.width == 3 => refusal(),
             Request::ImportBlob { memory, .. } if memory.offset == 3 * PAGE_BYTES => refusal(),
             Request::ReadPixels { area, .. } if area.x == 1 => refusal(),
-            // A stream's first word chooses the fault.
-            Request::Submit { stream, .. } => match stream.0.first() {
+            // A stream's last word chooses the fault.
+            Request::Submit { context, stream } => match stream.0.last() {
                 Some(1) => Event::Failed("\n".into()),
                 Some(2) => started(),
                 Some(3) => {
@@ -100,6 +101,12 @@ fn render(device: Endpoint<Event, Request>) -> io::Result<()> {
                     (0..50).try_for_each(|_| events.queue(&Event::Done(Outcome::Done)))?;
                     started()
                 }
+                Some(5) => {
+                    events.queue(&Event::Ended(context))?;
+                    refusal()
+                }
+                Some(6) => crash(Culprit::Context(context)),
+                Some(7) => crash(Culprit::Request),
                 _ => Event::Done(Outcome::Done),
             },
             _ => Event::Done(Outcome::Done),

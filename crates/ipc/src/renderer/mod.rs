@@ -7,6 +7,7 @@
 mod capset;
 mod objects;
 mod options;
+mod rescue;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use capset::*;
 pub use objects::*;
 pub use options::*;
+pub use rescue::*;
 use serde::{Deserialize, Serialize};
 use virtgpud_base::descriptor::Fd;
 use virtgpud_control::RendererInfo;
@@ -52,6 +54,8 @@ impl Setup {
 #[derive(Serialize, Deserialize)]
 pub struct DeviceLink {
     pub channel: Endpoint<Event, Request>,
+    /// The way to the renderer's rescue thread, which works while its requests are stuck.
+    pub rescue: Endpoint<(), RescueOrder>,
     /// The file in which the renderer puts the pixels that the device reads back.
     pub readback: Fd,
 }
@@ -63,9 +67,14 @@ pub enum Request {
         context: u32,
         /// The id of one of the [`Capabilities::capsets`].
         capset: u32,
+        needs: CapsetNeeds,
         name: String,
     },
     DestroyContext {
+        context: u32,
+    },
+    /// Destroys a context that the guest still has, and that is lost to it from then on.
+    EndContext {
         context: u32,
     },
     AttachResource {
@@ -76,7 +85,7 @@ pub enum Request {
         context: u32,
         resource: u32,
     },
-    /// Runs a command stream in a context.
+    /// Runs a command stream in a context. One of virgl has passed the device's checks.
     Submit {
         context: u32,
         stream: Words,
@@ -136,6 +145,12 @@ pub enum Request {
         area: Rect,
         pixels: Words,
     },
+    /// Fills new resources with what an earlier renderer has saved of them.
+    LoadContents {
+        #[serde(with = "virtgpud_base::descriptor::shared_file")]
+        file: Arc<File>,
+        contents: Vec<SavedContents>,
+    },
     /// Writes part of a 32-bit resource to the readback file, once all drawing into it has finished.
     ReadPixels {
         resource: u32,
@@ -167,8 +182,16 @@ pub enum Event {
     Done(Outcome),
     /// A fence has passed, and so have all before it on its timeline.
     Fence { timeline: Timeline, id: u32 },
+    /// The renderer has destroyed this context, for its memory or for a stream that has failed.
+    Ended(u32),
     /// The renderer cannot start or go on, for this reason.
     Failed(String),
+    /// The renderer has crashed, or has obeyed [`RescueOrder::Stop`].
+    Stopped(Stop),
+    /// One resource of [`RescueOrder::Save`] is in the file.
+    Saved(SavedContents),
+    /// The renderer has saved all that it can. One that has crashed dies of its signal instead.
+    SavingEnded,
 }
 
 /// What a renderer that has started says of itself.
@@ -207,6 +230,8 @@ pub enum Reason {
     Fresh,
     /// The last renderer has closed its channel. Its exit status says why.
     Gone,
+    /// The last renderer has caught this signal, which would have ended it.
+    Crashed(i32),
     /// The last renderer had work, and made no progress for this long.
     Hung(Duration),
     /// The last renderer has reported this failure, or broken the protocol in this way.

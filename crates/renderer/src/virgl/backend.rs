@@ -1,6 +1,6 @@
 //! The [`Backend`] that virglrenderer provides.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -15,6 +15,7 @@ use rutabaga_gfx::{
     RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
 };
 use virtgpud_base::descriptor::Fd;
+use virtgpud_base::sync::lock;
 use virtgpud_base::sys::page_bytes;
 use virtgpud_ipc::renderer::{
     BlobContents, BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline,
@@ -22,22 +23,27 @@ use virtgpud_ipc::renderer::{
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect, Size};
+use virtgpud_virgl::{CheckedTexture, Kind};
 use virtgpud_virgl_sys::export::{ExportedTexture, export};
+use virtgpud_virgl_sys::names::name_made_by;
 use virtgpud_virgl_sys::pinned;
 use virtgpud_virgl_sys::slice::Slice;
 
+use super::contents::Object;
+use super::gl::Functions;
 use super::import::import;
+use super::saver::{Objects, SharedContextSaver};
 use super::slots::Slots;
 use crate::api::Api;
-use crate::backend::Backend;
+use crate::backend::{Backend, HOST_CONTEXT};
 use crate::error::{RenderError, Result};
 use crate::venus::{self, Export};
 
-/// virglrenderer's own context, for work that belongs to none of the guest's.
-pub const HOST_CONTEXT: u32 = 0;
 /// Asks for the default kind of context, which is OpenGL's.
 const DEFAULT_CAPSET: u32 = 0;
 const PIXEL_BYTES: u32 = 4;
+/// The longest answer that virglrenderer writes into a buffer for answers.
+const ANSWER_BYTES: usize = 64;
 
 /// virglrenderer, once it has started.
 pub struct Virgl {
@@ -51,22 +57,36 @@ pub struct Virgl {
     backings: HashMap<u32, Mapping>,
     /// Whether OpenGL runs on a GPU. On the CPU, there are no dma-bufs to export.
     is_gpu: bool,
+    runs_one_context_at_a_time: bool,
+    gl: Functions,
+    objects: Objects,
+    /// The resources of [`Kind::Answer`].
+    answer_buffers: HashSet<u32>,
 }
 
 impl Virgl {
-    pub fn new(rutabaga: Rutabaga, is_gpu: bool) -> Self {
+    pub fn new(rutabaga: Rutabaga, is_gpu: bool, runs_one_context_at_a_time: bool) -> Result<Self> {
         let poll_fd = rutabaga.poll_descriptor().map(|fd| {
             // SAFETY: the descriptor is a fresh duplicate, and rutabaga_gfx gives up its ownership.
             unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) }
         });
-        Self {
+        Ok(Self {
             slices: HashMap::new(),
             rutabaga,
             slots: Slots::default(),
             poll_fd,
             backings: HashMap::new(),
             is_gpu,
-        }
+            runs_one_context_at_a_time,
+            gl: Functions::load()?,
+            objects: Objects::default(),
+            answer_buffers: HashSet::new(),
+        })
+    }
+
+    pub fn saver(&mut self) -> SharedContextSaver {
+        self.rutabaga.force_ctx_0();
+        SharedContextSaver::new(self.gl, self.objects.clone())
     }
 
     /// Returns the file that holds a blob, and its kind as a `RUTABAGA_HANDLE_TYPE_` constant.
@@ -215,7 +235,15 @@ impl Backend for Virgl {
             nr_samples: samples,
             flags,
         };
-        Ok(self.rutabaga.resource_create_3d(resource, request)?)
+        let texture = CheckedTexture::new(*texture).map_err(RenderError::failed)?;
+        let (outcome, name) = name_made_by(|| self.rutabaga.resource_create_3d(resource, request));
+        outcome?;
+        if let Some(name) = name {
+            lock(&self.objects).insert(resource, Object { name, texture });
+        } else if texture.kind() == Kind::Answer {
+            self.answer_buffers.insert(resource);
+        }
+        Ok(())
     }
 
     fn create_blob(
@@ -252,6 +280,8 @@ impl Backend for Virgl {
 
     fn destroy_resource(&mut self, resource: u32) {
         self.slices.remove(&resource);
+        lock(&self.objects).remove(&resource);
+        self.answer_buffers.remove(&resource);
         // A context can keep the resource alive past this call, and its pointers with it.
         self.set_backing(resource, None);
         let _ = self.rutabaga.unref_resource(resource);
@@ -265,7 +295,12 @@ impl Backend for Virgl {
         if let Some(backing) = backing {
             let iovecs =
                 backing.spans().map(|(base, len)| RutabagaIovec { base: base.cast(), len });
+            // virglrenderer overwrites a buffer for answers here. The guest may be waiting to read what an
+            // earlier renderer has put there.
+            let mut answer = self.answer_buffers.contains(&resource).then_some([0; ANSWER_BYTES]);
+            answer.iter_mut().for_each(|answer| backing.read(0, answer));
             let _ = self.rutabaga.attach_backing(resource, iovecs.collect());
+            answer.inspect(|answer| backing.write(0, answer));
             self.backings.insert(resource, backing);
         }
     }
@@ -294,6 +329,14 @@ impl Backend for Virgl {
         let outcome = self.rutabaga.transfer_write(HOST_CONTEXT, resource, packed(area), None);
         let _ = self.rutabaga.detach_backing(resource);
         Ok(outcome?)
+    }
+
+    fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()> {
+        let object = lock(&self.objects).get(&resource).copied();
+        let object = object.ok_or_else(|| RenderError::failed("it has no texture or buffer"))?;
+        self.rutabaga.force_ctx_0();
+        // SAFETY: virglrenderer's own context is current, and it leaves the pixel storage at its defaults.
+        unsafe { object.load(&self.gl, contents) }
     }
 
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
@@ -345,6 +388,15 @@ impl Backend for Virgl {
                 None
             }
         }
+    }
+
+    fn finish(&mut self) {
+        // SAFETY: `self` is not `Send`, and virglrenderer always leaves a context current on its thread.
+        unsafe { (self.gl.finish)() }
+    }
+
+    fn runs_one_context_at_a_time(&self) -> bool {
+        self.runs_one_context_at_a_time
     }
 
     fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()> {

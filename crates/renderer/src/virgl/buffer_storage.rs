@@ -7,8 +7,7 @@ use std::os::unix::fs::FileExt;
 use virtgpud_ipc::renderer::{BlobContents, Texture};
 use virtgpud_screen::Rect;
 
-use super::backend::HOST_CONTEXT;
-use crate::backend::Backend;
+use crate::backend::{Backend, HOST_CONTEXT};
 use crate::error::{RenderError, Result};
 use crate::trial_memory::trial_memory;
 

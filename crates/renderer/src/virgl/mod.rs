@@ -5,9 +5,12 @@
 
 mod backend;
 mod buffer_storage;
+mod contents;
 mod egl_device;
 mod error;
+mod gl;
 mod import;
+mod saver;
 mod slots;
 mod start;
 

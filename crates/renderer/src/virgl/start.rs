@@ -17,7 +17,7 @@ use virtgpud_ipc::renderer::{
     ApiOptions, BlobMemory, BufferStorageChoice, CAPSET_VENUS, Capset, Route, Target, Timeline,
     VulkanChoice,
 };
-use virtgpud_virgl_sys::{capset, epoxy};
+use virtgpud_virgl_sys::{capset, contexts, epoxy, names};
 
 use super::backend::Virgl;
 use super::buffer_storage;
@@ -56,7 +56,7 @@ pub fn start(
     let name = renderer_name(&capsets).unwrap_or_default();
     check_device(is_gpu, route.as_ref(), &name)?;
 
-    let mut virgl = Virgl::new(rutabaga, is_gpu);
+    let mut virgl = Virgl::new(rutabaga, is_gpu, runs_one_context_at_a_time(route.as_ref()))?;
     let buffer_storage_problem = match &apis.buffer_storage {
         BufferStorageChoice::Off(reason) => Some(reason.clone()),
         BufferStorageChoice::IfAvailable => {
@@ -77,7 +77,8 @@ pub fn start(
                 }
             }
         };
-    Ok(Started { backend: Box::new(virgl), name, vulkan, buffer_storage_problem, capsets })
+    let saver = Box::new(virgl.saver());
+    Ok(Started { backend: Box::new(virgl), saver, name, vulkan, buffer_storage_problem, capsets })
 }
 
 /// How to reach `target`. With `None`, EGL's surfaceless platform chooses by our environment.
@@ -94,6 +95,12 @@ fn route_to(target: &Target) -> Result<Option<Route>> {
             }
         }
     }
+}
+
+/// Whether each OpenGL context must finish its work before another begins. NVIDIA's driver needs that for
+/// right pixels. On the CPU it tells whose drawing is stuck, and keeps that from holding up a rescue.
+fn runs_one_context_at_a_time(route: Option<&Route>) -> bool {
+    !matches!(route, Some(Route::Node(_)))
 }
 
 fn start_render_server(
@@ -142,12 +149,17 @@ fn start_rutabaga(
                 return Err(RenderError::Failed(format!("EGL has no device {index}")));
             };
             // SAFETY: the device is from EGL, and `HAS_STARTED` says that virglrenderer has not started.
-            unsafe {
-                epoxy::use_device(device.handle())?;
-                epoxy::finish_at_context_switches()?;
-            }
+            unsafe { epoxy::use_device(device.handle())? }
         }
         None => {}
+    }
+    // SAFETY: `HAS_STARTED` says that virglrenderer has not started.
+    unsafe {
+        names::watch()?;
+        if runs_one_context_at_a_time(route) {
+            epoxy::finish_at_context_switches()?;
+            contexts::watch()?;
+        }
     }
     let mut capset_mask: u64 = 1 << RUTABAGA_CAPSET_VIRGL | 1 << RUTABAGA_CAPSET_VIRGL2;
     if socket.is_some() {

@@ -40,7 +40,7 @@ impl Device {
     }
 
     pub(super) fn create_host_blob(&mut self, context: u32, id: u32, blob: HostBlob) -> Result<()> {
-        match self.contexts.check_usable(context)?.host_blobs {
+        match self.contexts.check_usable(context, &self.renderer)?.host_blobs {
             None => Err(Error::Context(context, "is of a capset that has no host blobs")),
             Some(BlobMemory::Exported) => {
                 self.resources.create_exported_blob(context, id, blob, &mut self.renderer)
@@ -84,8 +84,8 @@ impl Device {
         let Some((_, importer)) = self.resources.imported_blob(resource) else { return };
         let Importer { context, context_made_by, contents } = importer;
         let mut imported_by = None;
-        // A program whose context was lost in a GPU reset still gets memory that it can write to.
-        if self.contexts.is_made_by(context, context_made_by) {
+        // A program whose context is lost still gets memory that it can write to.
+        if self.contexts.is_made_by(context, context_made_by) && self.renderer.is_live(context) {
             let request =
                 Request::ImportBlob { context, resource, memory: memory.clone(), contents };
             imported_by = Some(self.renderer.request(request, Purpose::ImportBlob(resource)));

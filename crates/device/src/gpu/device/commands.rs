@@ -3,6 +3,7 @@
 use virtgpud_ipc::renderer::{Capset, Direction, Request, Timeline, Transfer, Words};
 
 use super::Device;
+use crate::gpu::contexts::NO_CONTEXT;
 use crate::gpu::edid::edid;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::head::Sources;
@@ -11,12 +12,9 @@ use crate::gpu::queue::ReplyCondition;
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
 use crate::gpu::request::{Command, CursorCommand, VirglCommand};
-use crate::gpu::virgl_stream::take_blob_buffers;
 
 const NO_3D: Error = Error::Parameter("3D is off");
 const NO_CAPSET: Error = Error::Parameter("there is no such capset");
-/// The id in the header of a command that belongs to no context.
-const NO_CONTEXT: u32 = 0;
 
 impl Device {
     /// What the reply to the command that has just run must wait for. `timeline` is that of the
@@ -37,7 +35,7 @@ impl Device {
     /// The renderer's timeline for a fence of the guest. It has rings only for some capsets.
     fn timeline_in_renderer(&self, timeline: Timeline) -> Timeline {
         let Timeline::Ring { context, .. } = timeline else { return Timeline::Global };
-        match self.contexts.check_usable(context) {
+        match self.contexts.check_usable(context, &self.renderer) {
             Ok(needs) if needs.ring_fences => timeline,
             _ => Timeline::Global,
         }
@@ -122,7 +120,7 @@ impl Device {
             VirglCommand::Transfer3d { resource, direction, transfer } => {
                 resources.check_transfer(resource, &transfer)?;
                 if context != NO_CONTEXT {
-                    contexts.check_usable(context)?;
+                    contexts.check_usable(context, renderer)?;
                     if !contexts.is_attached(context, resource) {
                         return Err(Error::Resource(resource, "is not attached to the context"));
                     }
@@ -131,17 +129,31 @@ impl Device {
                 resources.move_to_renderer(resource, renderer)?;
                 self.transfer(context, resource, direction, transfer)
             }
-            VirglCommand::Submit { mut stream } => {
-                if contexts.check_usable(context)?.virgl_streams {
-                    contexts.expect_blobs(context, take_blob_buffers(&mut stream)?)?;
-                    let can_reach = |resource| contexts.is_attached(context, resource);
-                    self.scanouts.before_submit(can_reach, &mut Sources { resources, renderer });
-                    contexts.send_deferred(context, resources, renderer)?;
-                }
+            VirglCommand::Submit { stream } if contexts.needs(context)?.virgl_streams => {
+                self.submit_virgl(context, &stream)
+            }
+            VirglCommand::Submit { stream } => {
+                contexts.check_usable(context, renderer)?;
                 renderer.request(Request::Submit { context, stream: Words(stream) }, Purpose::Work);
                 Ok(())
             }
         }
+    }
+
+    /// A lost context's streams are refused, but its queries are still answered.
+    fn submit_virgl(&mut self, context: u32, stream: &[u32]) -> Result<()> {
+        let Self { contexts, resources, renderer, .. } = self;
+        if renderer.is_live(context) && virtgpud_virgl::packets(stream).is_ok() {
+            let can_reach = |resource| contexts.is_attached(context, resource);
+            self.scanouts.before_submit(can_reach, &mut Sources { resources, renderer });
+            resources.note_writes(can_reach);
+            contexts.send_deferred(context, resources, renderer)?;
+        }
+        let outcome = renderer.submit_virgl(context, stream);
+        resources.answer_queries(renderer.take_unanswered_queries());
+        let (blob_buffers, fault) = outcome?;
+        contexts.expect_blobs(context, blob_buffers)?;
+        fault.map_or(Ok(()), |fault| Err(fault.into()))
     }
 
     /// Destroys a resource, and takes it out of the heads, the contexts and the aperture.
@@ -165,6 +177,7 @@ impl Device {
             self.with_scanouts(|scanouts, sources| {
                 scanouts.before_write(resource, transfer.rect, sources)
             });
+            self.resources.note_writes(|written| written == resource);
         }
         self.resources.transfer(context, resource, direction, transfer, &mut self.renderer)
     }

@@ -121,7 +121,8 @@ impl Device {
     pub fn refresh(&mut self) -> Option<Instant> {
         let now = Instant::now();
         let next_capture = self.with_scanouts(|scanouts, sources| scanouts.refresh(now, sources));
-        let next_check = self.renderer.before_wait(self.contexts.has_running_process());
+        let has_processes = self.contexts.has_running_process(&self.renderer);
+        let next_check = self.renderer.before_wait(has_processes);
         [next_capture, next_check].into_iter().flatten().min()
     }
 

@@ -1,4 +1,4 @@
-//! What the renderer's answers do to the device, and what its loss does.
+//! What the renderer's answers do to the device, and what its failure does.
 //!
 //! The device assumes that a request will work, so that the next command need not wait. One that
 //! has not worked is undone here.
@@ -8,7 +8,7 @@ use virtgpud_ipc::renderer::Outcome;
 
 use super::Device;
 use crate::gpu::error::{Error, Result};
-use crate::gpu::renderer::{Completion, Progress, Purpose, Ticket};
+use crate::gpu::renderer::{Completion, Losses, Progress, Purpose, Ticket};
 
 impl Device {
     /// Acts on all that the renderer has sent. `refuse` is called with each request that has failed.
@@ -23,27 +23,33 @@ impl Device {
                         refuse(ticket, error);
                     }
                 }
-                Progress::Lost(requests) => {
-                    for (ticket, purpose) in requests {
-                        if fails_in_gpu_reset(purpose) {
+                Progress::Reset(losses) => {
+                    for &(ticket, purpose) in losses.dropped.iter().flatten() {
+                        if fails_if_dropped(purpose) {
                             refuse(ticket, Error::Unspecified("it was lost in a GPU reset"));
                         }
                     }
-                    self.reset_gpu();
+                    self.follow_reset(losses);
+                }
+                Progress::ResourceGone(resource) => {
+                    warn!("the new renderer cannot make resource {resource} again");
+                    self.resources.withdraw(resource, &mut self.renderer);
                 }
             }
         }
+        self.resources.answer_queries(self.renderer.take_unanswered_queries());
         self.blob_file.free_released(&self.renderer);
         // An undo may have made requests, and the next command's reply must not wait for them.
         self.renderer.take_awaited();
     }
 
-    /// Does what the reset of a real GPU does. Every fence has passed already.
-    fn reset_gpu(&mut self) {
+    fn follow_reset(&mut self, losses: Losses) {
         self.gpu_resets += 1;
-        self.contexts.lose_all();
-        self.resources.lose_all();
-        self.with_scanouts(|scanouts, sources| scanouts.lose_renderer(sources));
+        self.resources.follow_reset(&losses, &mut self.renderer);
+        self.with_scanouts(|scanouts, sources| match losses.dropped {
+            Some(_) => scanouts.lose_renderer(sources),
+            None => scanouts.follow_rebuild(sources),
+        });
     }
 
     /// Gives what the renderer has answered to whatever waits for it. Fails if the request has.
@@ -88,15 +94,15 @@ impl Device {
             }
             Purpose::MoveResource(resource) if is_current(resource) => {
                 warn!("3D contexts cannot use resource {resource}: {error}");
-                self.resources.lose(resource);
+                self.resources.withdraw(resource, &mut self.renderer);
             }
             _ => {}
         }
     }
 }
 
-/// Whether the guest is told that a request has failed, if a GPU reset cuts it short. The creation of
-/// a texture does not fail, since that is made again when it is next used.
-fn fails_in_gpu_reset(purpose: Purpose) -> bool {
+/// Whether the guest is told that a request has failed, if a GPU reset drops it. The creation of a
+/// texture does not fail, since the new renderer gets every texture.
+fn fails_if_dropped(purpose: Purpose) -> bool {
     matches!(purpose, Purpose::Work | Purpose::CreateContext(_) | Purpose::CreateBlob(_))
 }

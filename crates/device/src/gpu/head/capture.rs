@@ -120,6 +120,11 @@ impl Head {
         self.readbacks.iter().any(|readback| readback.follow_up.publish)
     }
 
+    /// Whether a readback is under way for a resource whose pixels a GPU reset has taken.
+    pub(super) fn is_reading_lost_pixels(&self, source: &impl PixelSource) -> bool {
+        self.readbacks.iter().any(|readback| source.locate(readback.scanout) == PixelLocation::Lost)
+    }
+
     /// The bounds of all parts of the shown resource that are still being read back.
     pub(super) fn unread_area(&self) -> Option<Rect> {
         let of_shown = self.readbacks.iter().filter(|it| Some(it.scanout) == self.shown());

@@ -211,8 +211,17 @@ impl Head {
         self.follow_up(follow_up);
     }
 
-    /// Call it after a GPU reset. A resource that has come back from its backing is captured from
-    /// there. For any other, those who wait are told that the last frame is stale.
+    /// Call it when a new renderer takes over the old one's requests. It does the readbacks too.
+    pub fn follow_rebuild(&mut self, source: &mut impl PixelSource) {
+        if self.is_reading_lost_pixels(source) {
+            self.lose_renderer(source);
+        } else {
+            self.withdraw_dmabuf(source);
+        }
+    }
+
+    /// Gives up the readbacks. A resource that still has its pixels is captured again. For any other,
+    /// those who wait are told that the last frame is stale.
     pub fn lose_renderer(&mut self, source: &mut impl PixelSource) {
         if let Some(unread) = self.unread_area() {
             self.damage.push(unread);

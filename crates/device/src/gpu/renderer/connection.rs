@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::renderer::{DeviceLink, Event, Request};
+use virtgpud_ipc::renderer::{DeviceLink, Event, Request, RescueOrder};
 use virtgpud_ipc::{Receiver, Sender, is_hangup, pair};
 use virtgpud_memory::{Mapping, sealed_file};
 use virtgpud_screen::limits::MODE_SIDE;
@@ -22,6 +22,7 @@ const READBACK_FILE_BYTES: u64 = PIXEL_BYTES as u64 * (*MODE_SIDE.end() as u64).
 pub struct Connection {
     requests: Sender<Request>,
     pub events: Receiver<Event>,
+    rescue_orders: Sender<RescueOrder>,
     readback_file: Mapping,
     /// The part of the file that each unanswered readback will fill, oldest first.
     readbacks: VecDeque<Range<u64>>,
@@ -47,17 +48,23 @@ impl Connection {
     pub fn open() -> io::Result<(Self, DeviceLink)> {
         let file = sealed_file("readback", READBACK_FILE_BYTES)?;
         let (ours, theirs) = pair()?;
-        let link = DeviceLink { channel: theirs, readback: Fd(file.try_clone()?.into()) };
+        let (our_rescue, rescue) = pair()?;
+        let link = DeviceLink { channel: theirs, rescue, readback: Fd(file.try_clone()?.into()) };
         let readback_file = Mapping::of_file(&Arc::new(file), 0, READBACK_FILE_BYTES)
             .ok_or(io::ErrorKind::OutOfMemory)?;
         let (requests, events) = ours.split();
-        Ok((Self { requests, events, readback_file, readbacks: VecDeque::new() }, link))
+        let (rescue_orders, _) = our_rescue.split();
+        Ok((
+            Self { requests, events, rescue_orders, readback_file, readbacks: VecDeque::new() },
+            link,
+        ))
     }
 
     /// Sends from the front of `unsent`, and gives each readback its place in the file. It stops at a
-    /// readback for which there is no room until the earlier ones are done.
-    pub fn send(&mut self, unsent: &mut VecDeque<Request>) -> io::Result<()> {
-        while let Some(request) = unsent.front_mut() {
+    /// readback for which there is no room until the earlier ones are done. Returns how many it has taken.
+    pub fn send<'a>(&mut self, unsent: impl Iterator<Item = &'a mut Request>) -> io::Result<usize> {
+        let mut count = 0;
+        for request in unsent {
             if let Request::ReadPixels { area, offset, .. } = request {
                 let start = self.readbacks.back().map_or(0, |last| last.end);
                 let end = start + u64::from(PIXEL_BYTES) * area.area() as u64;
@@ -68,13 +75,21 @@ impl Connection {
                 self.readbacks.push_back(start..end);
             }
             self.requests.queue(request)?;
-            unsent.pop_front();
+            count += 1;
         }
+        // A rescue thread that has gone is noticed by its silence.
+        let _ = self.rescue_orders.flush();
         match self.requests.flush() {
             // What the renderer has said before it went is still to be read.
-            Err(error) if is_hangup(&error) => Ok(()),
-            outcome => outcome,
+            Err(error) if is_hangup(&error) => Ok(count),
+            outcome => outcome.map(|()| count),
         }
+    }
+
+    /// Sends an order to the rescue thread. [`Self::send`] goes on with one that is too long for the socket.
+    pub fn order_rescue(&mut self, order: &RescueOrder) -> io::Result<()> {
+        self.rescue_orders.queue(order)?;
+        self.rescue_orders.flush()
     }
 
     /// Notes that the oldest readback is done, and returns its pixels.

@@ -12,7 +12,7 @@ use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::Options;
 use virtgpud_ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
 
-use super::{Connection, DyingProcess, Renderer};
+use super::{Connection, DyingProcess, History, Pipeline, Renderer};
 use crate::gpu::capsets::{CapsetError, Capsets};
 use crate::limits::RENDERER_START_DEADLINE;
 
@@ -88,21 +88,25 @@ impl Renderer {
     /// Replaces a used renderer, for the guest's next driver. Only a new process is sure to hold
     /// nothing of the last driver, and to have given all of its memory back.
     pub fn reset(&mut self) {
-        if self.current.is_used {
+        if self.pipeline.is_used {
             self.replace(Reason::Fresh);
+            self.pipeline = Pipeline::default();
+            self.regions.clear();
+            self.history = History::default();
+            self.last_done = self.last_ticket;
+            self.fences.abandon(|_| true);
         }
     }
 
-    /// Gives the current renderer up and orders another. Every fence counts as passed.
+    /// Gives the current process up, and orders another.
     pub(super) fn replace(&mut self, reason: Reason) {
         let old = std::mem::take(&mut self.current);
-        if old.is_used
+        if self.pipeline.is_used
             && let Some(connection) = old.connection
         {
             let deadline = Instant::now() + KILL_DEADLINE;
             self.dying = Some(DyingProcess { events: connection.events, deadline });
         }
-        self.fences.abandon(|_| true);
         self.current.order_reason = Some(old.order_reason.unwrap_or(reason));
         self.receive();
     }

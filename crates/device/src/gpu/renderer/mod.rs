@@ -2,18 +2,26 @@
 //!
 //! Each request gets a [`Ticket`], and the renderer finishes them in order. Whatever goes wrong
 //! with it, be that a crash, a hang or nonsense, has one remedy: another is ordered from the
-//! supervisor, and all that the old one held is lost.
+//! supervisor, and all that the old one held is made again there, but for the context to blame.
 //!
-//! This file makes requests, `progress` follows their answers, and `lifecycle` starts and replaces
-//! the process.
+//! | Part | Modules |
+//! |---|---|
+//! | Making requests | this file, and `streams` for virgl's |
+//! | What the renderer holds and owes | `model`, `pipeline`, `fences` |
+//! | Following its answers | `progress`, `connection`, `watchdog` |
+//! | Its start and its failures | `lifecycle`, `recovery`, `rebuild` |
 
 mod connection;
 mod fences;
 mod lifecycle;
+mod model;
+mod pipeline;
 mod progress;
+mod rebuild;
+mod recovery;
+mod streams;
 mod watchdog;
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use virtgpud_control::RendererInfo;
@@ -21,12 +29,16 @@ use virtgpud_ipc::renderer::{BufferLayout, Event, Order, Reason, Request, Timeli
 use virtgpud_ipc::{Receiver, Sender};
 use virtgpud_memory::{Extent, Mapping, Memory, Region};
 use virtgpud_screen::{CURSOR_SIZE, Rect};
+use virtgpud_virgl::CheckedTexture;
 
 use self::connection::Connection;
 pub use self::connection::ReadbackPixels;
 pub use self::fences::Fence;
 use self::fences::Fences;
+pub use self::pipeline::Losses;
+use self::pipeline::{Pending, Pipeline};
 pub use self::progress::{Completion, Progress};
+use self::recovery::{History, Rescue};
 use self::watchdog::Watchdog;
 use super::capsets::Capsets;
 use super::layout::Layout;
@@ -72,9 +84,16 @@ pub struct Renderer {
     timeout: Duration,
     max_memory: u64,
     last_ticket: Ticket,
+    last_done: Ticket,
     /// The last request that the current command's reply must wait for.
     awaited: Option<Ticket>,
     fences: Fences,
+    pipeline: Pipeline,
+    /// The regions of guest memory that the renderer has been given.
+    regions: Vec<Region>,
+    /// What [`Self::take_unanswered_queries`] is to return.
+    unanswered_queries: Vec<u32>,
+    history: History,
     current: Process,
     dying: Option<DyingProcess>,
     /// When the renderer last had something to do, for as long as the supervisor watches its memory.
@@ -89,28 +108,17 @@ struct Process {
     /// Why the last process was lost, while the supervisor has yet to be told.
     order_reason: Option<Reason>,
     has_started: bool,
-    /// Whether it has been given any request.
-    is_used: bool,
     /// An error of the channel. It counts once the events that came before it have been read.
     failure: Option<Reason>,
-    /// The requests that are not done, oldest first, and their bytes together.
-    pending: VecDeque<PendingRequest>,
-    pending_bytes: usize,
-    /// The newest of the pending requests, which have not gone into the channel yet.
-    unsent: VecDeque<Request>,
-    /// The regions of guest memory that it has been given.
-    regions: Vec<Region>,
+    /// How many of the pending requests have gone into the channel.
+    sent: usize,
     /// The last global fence that it has made. Only those are watched, since a fence on a ring may
     /// rightly wait for the guest.
     global_fence: Option<Fence>,
     request_watchdog: Watchdog,
     fence_watchdog: Watchdog,
-}
-
-struct PendingRequest {
-    purpose: Purpose,
-    /// The size of its stream, pixels or extents.
-    bytes: usize,
+    /// It is there from the process's failure on.
+    rescue: Option<Rescue>,
 }
 
 /// A renderer that is being killed. It may write to guest memory until its channel closes.
@@ -130,19 +138,19 @@ impl Renderer {
         &self.capsets
     }
 
+    /// Whether a context of the guest can do work. One that is lost only waits to be destroyed.
+    pub fn is_live(&self, context: u32) -> bool {
+        self.pipeline.ahead.is_live(context)
+    }
+
     /// Queues a request that no reply to the guest waits for. [`Self::flush`] sends it.
     pub fn queue(&mut self, request: Request, purpose: Purpose) -> Ticket {
-        let bytes = match &request {
-            Request::Submit { stream: words, .. } | Request::WritePixels { pixels: words, .. } => {
-                size_of_val(&words.0[..])
-            }
-            Request::SetBacking { extents, .. } => size_of_val(&extents[..]),
-            _ => 0,
-        };
-        self.current.pending.push_back(PendingRequest { purpose, bytes });
-        self.current.pending_bytes += bytes;
-        self.current.unsent.push_back(request);
-        self.current.is_used = true;
+        let ticket = self.new_ticket();
+        self.pipeline.push(Pending { request, ticket: Some((ticket, purpose)) });
+        ticket
+    }
+
+    fn new_ticket(&mut self) -> Ticket {
         self.last_ticket = self.last_ticket.next();
         self.last_ticket
     }
@@ -207,7 +215,7 @@ impl Renderer {
 
     /// Gives the renderer a region of guest memory, unless it has that already.
     fn share_region(&mut self, region: &Region) {
-        if self.current.regions.iter().any(|known| known.start == region.start) {
+        if self.regions.iter().any(|known| known.start == region.start) {
             return;
         }
         let Some(place) = region.mapped.file_offset() else { return };
@@ -218,13 +226,12 @@ impl Renderer {
             offset: place.start(),
         };
         self.queue(request, Purpose::Upkeep);
-        self.current.regions.push(region.clone());
+        self.regions.push(region.clone());
     }
 
     /// Takes from the renderer the regions that `memory` no longer has.
     pub fn follow_memory(&mut self, memory: &Memory) {
-        let gone: Vec<_> =
-            self.current.regions.extract_if(.., |region| !region.is_in(memory)).collect();
+        let gone: Vec<_> = self.regions.extract_if(.., |region| !region.is_in(memory)).collect();
         for region in gone {
             self.queue(Request::UnmapRegion { address: region.start.0 }, Purpose::Upkeep);
         }
@@ -232,19 +239,28 @@ impl Renderer {
 
     /// Whether so much is pending that further commands should wait in their ring.
     pub fn is_full(&self) -> bool {
-        self.current.pending.len() >= MAX_RENDERER_REQUESTS
-            || self.current.pending_bytes >= MAX_RENDERER_BACKLOG_BYTES
+        self.pipeline.pending.len() >= MAX_RENDERER_REQUESTS
+            || self.pipeline.pending_bytes() >= MAX_RENDERER_BACKLOG_BYTES
     }
 
     /// Sends as many of the queued requests as can be sent without waiting.
     pub fn flush(&mut self) {
         let current = &mut self.current;
-        if let Some(connection) = &mut current.connection
-            && let Err(error) = connection.send(&mut current.unsent)
-        {
-            current.failure.get_or_insert(Reason::Failed(error.to_string()));
+        let Some(connection) = &mut current.connection else { return };
+        let unsent = self.pipeline.pending.range_mut(current.sent..);
+        let unsent =
+            unsent.map(|pending| &mut pending.request).take_while(|_| current.rescue.is_none());
+        match connection.send(unsent) {
+            Ok(count) => current.sent += count,
+            Err(error) => {
+                current.failure.get_or_insert(Reason::Failed(error.to_string()));
+            }
         }
     }
+}
+
+pub fn create_request(resource: u32, texture: &CheckedTexture) -> Request {
+    Request::CreateResource { resource, texture: texture.description(), cost: texture.cost() }
 }
 
 fn readback_request(resource: u32, layout: Option<Layout>, area: Rect) -> Request {

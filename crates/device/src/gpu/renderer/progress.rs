@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use virtgpud_base::logging::one_line;
 use virtgpud_ipc::is_hangup;
-use virtgpud_ipc::renderer::{Event, Order, Outcome, Reason, Timeline};
+use virtgpud_ipc::renderer::{Event, Order, Outcome, Reason, Request, Timeline};
 
-use super::{Connection, Fence, PendingRequest, Purpose, ReadbackPixels, Renderer, Ticket};
+use super::{Connection, Fence, Losses, Pending, Purpose, ReadbackPixels, Renderer, Ticket};
 use crate::limits::{MAX_RENDERER_BACKLOG_BYTES, QUIET_AFTER, RENDERER_START_DEADLINE, STALL_TICK};
 
 /// Something that has happened in the renderer, and that the device must act on.
 pub enum Progress {
     Done(Completion),
-    /// The renderer has been given up, which is a GPU reset. These requests will never be done.
-    Lost(Vec<(Ticket, Purpose)>),
+    /// The renderer has failed and is being replaced, which is a GPU reset.
+    Reset(Losses),
+    /// The new renderer could not make this resource again.
+    ResourceGone(u32),
 }
 
 /// A request that the renderer has answered.
@@ -28,13 +30,9 @@ pub struct Completion {
 }
 
 impl Renderer {
-    fn last_done(&self) -> Ticket {
-        Ticket(self.last_ticket.0 - self.current.pending.len() as u64)
-    }
-
     /// Whether a request is over, so that no renderer will touch guest memory for it any more.
     pub fn is_done(&self, ticket: Ticket) -> bool {
-        ticket <= self.last_done() && !self.is_dying()
+        ticket <= self.last_done && !self.is_dying()
     }
 
     pub fn has_passed(&self, fence: Fence) -> bool {
@@ -60,55 +58,76 @@ impl Renderer {
     /// The next thing to act on, among what [`Self::receive`] has read. A renderer that has failed
     /// in any way is replaced here.
     pub fn next_progress(&mut self) -> Option<Progress> {
-        match self.next_completion() {
-            Ok(completion) => completion.map(Progress::Done),
-            Err(reason) => {
-                let tickets = (self.last_done().next().0..).map(Ticket);
-                let purposes = self.current.pending.iter().map(|request| request.purpose);
-                let lost = tickets.zip(purposes).collect();
-                self.replace(reason);
-                Some(Progress::Lost(lost))
-            }
-        }
+        self.read_events().unwrap_or_else(|reason| Some(Progress::Reset(self.recover(reason))))
     }
 
-    /// Handles events up to the next answer. The error is a reason to give the renderer up.
-    fn next_completion(&mut self) -> Result<Option<Completion>, Reason> {
+    /// Handles events up to the next that the device must act on. The error is a reason to replace the
+    /// renderer now.
+    fn read_events(&mut self) -> Result<Option<Progress>, Reason> {
         loop {
             let Some(connection) = &mut self.current.connection else { return Ok(None) };
             let Some(event) = connection.events.buffered().map_err(|error| reason_of(&error))?
             else {
                 break;
             };
-            match event {
-                Event::Started(_) if self.current.has_started => {
-                    return Err(Reason::Failed("it has started twice".into()));
-                }
-                Event::Started(capabilities) => self.adopt_replacement(capabilities),
-                Event::Fence { timeline, id } => self.pass(Fence { timeline, id }),
-                Event::Done(outcome) => return self.complete(outcome).map(Some),
-                Event::Failed(cause) => return Err(Reason::Failed(one_line(&cause))),
+            if let Some(progress) = self.handle(event)? {
+                return Ok(Some(progress));
             }
         }
         if let Some(reason) = self.current.failure.take() {
             return Err(reason);
         }
-        self.check_health()?;
+        if let Err(reason) = self.check_health() {
+            self.begin_rescue(reason)?;
+        }
         Ok(None)
     }
 
-    /// Fails if the renderer has hung, or has let too much pile up.
+    fn handle(&mut self, event: Event) -> Result<Option<Progress>, Reason> {
+        if let Some(rescue) = self.current.rescue.as_mut().filter(|rescue| rescue.has_stopped) {
+            match event {
+                Event::Saved(contents) => rescue.add(contents),
+                Event::SavingEnded => return Err(Reason::Gone),
+                _ => {}
+            }
+            return Ok(None);
+        }
+        match event {
+            Event::Started(_) if self.current.has_started => {
+                return Err(Reason::Failed("it has started twice".into()));
+            }
+            Event::Started(capabilities) => self.adopt_replacement(capabilities),
+            Event::Fence { timeline, id } => self.pass(Fence { timeline, id }),
+            Event::Done(outcome) => return self.complete(outcome),
+            Event::Ended(context) => self.lose_context(context),
+            Event::Failed(cause) => self.begin_rescue(Reason::Failed(one_line(&cause)))?,
+            Event::Stopped(stop) => return self.follow_stop(stop),
+            Event::Saved(_) | Event::SavingEnded => {
+                return Err(Reason::Failed("it has saved what was not asked".into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fails if the renderer has hung, has let too much pile up, or has come to the end of its rescue.
     fn check_health(&self) -> Result<(), Reason> {
+        if let Some(rescue) = &self.current.rescue {
+            return if rescue.is_over() { Err(Reason::Gone) } else { Ok(()) };
+        }
         let timeout = if self.current.has_started { self.timeout } else { RENDERER_START_DEADLINE };
         if self.stalled() >= timeout {
             return Err(Reason::Hung(timeout));
         }
-        // Only changes of the memory table can add requests past the point where commands wait.
-        let max_bytes = self.max_memory.saturating_add(4 * MAX_RENDERER_BACKLOG_BYTES as u64);
-        if self.current.pending_bytes as u64 > max_bytes {
+        if self.is_too_far_behind() {
             return Err(Reason::Failed("it has fallen too far behind".into()));
         }
         Ok(())
+    }
+
+    /// Only changes of the memory table can add requests past the point where commands wait.
+    pub(super) fn is_too_far_behind(&self) -> bool {
+        let max_bytes = self.max_memory.saturating_add(4 * MAX_RENDERER_BACKLOG_BYTES as u64);
+        self.pipeline.pending_bytes() as u64 > max_bytes
     }
 
     fn pass(&mut self, fence: Fence) {
@@ -119,16 +138,23 @@ impl Renderer {
     }
 
     /// Takes `outcome` as the answer to the oldest pending request.
-    fn complete(&mut self, outcome: Outcome) -> Result<Completion, Reason> {
+    pub(super) fn complete(&mut self, outcome: Outcome) -> Result<Option<Progress>, Reason> {
+        let has_failed = matches!(outcome, Outcome::Refused(_) | Outcome::OutOfMemory(_));
         let current = &mut self.current;
         // The renderer cannot answer a request that it has not been sent.
-        let was_sent = current.pending.len() > current.unsent.len();
-        let oldest = if was_sent { current.pending.pop_front() } else { None };
-        let Some(PendingRequest { purpose, bytes }) = oldest else {
+        let oldest = if current.sent > 0 { self.pipeline.pop(has_failed) } else { None };
+        let Some(Pending { request, ticket }) = oldest else {
             return Err(Reason::Failed("it has answered what was not asked".into()));
         };
-        current.pending_bytes -= bytes;
+        current.sent -= 1;
         current.request_watchdog.note_progress();
+        if ticket.is_some() || (self.pipeline.pending.is_empty() && !has_failed) {
+            self.history.fruitless_rebuilds = 0;
+        }
+        let Some((ticket, purpose)) = ticket else {
+            return Ok(if has_failed { self.note_failure_to_rebuild(&request) } else { None });
+        };
+        self.last_done = ticket;
         let mut pixels = None;
         match (purpose, &outcome) {
             (Purpose::Readback, _) => {
@@ -142,7 +168,20 @@ impl Renderer {
             (Purpose::Fence(fence), _) => self.pass(fence),
             _ => {}
         }
-        Ok(Completion { ticket: self.last_done(), purpose, outcome, pixels })
+        Ok(Some(Progress::Done(Completion { ticket, purpose, outcome, pixels })))
+    }
+
+    fn note_failure_to_rebuild(&mut self, request: &Request) -> Option<Progress> {
+        match *request {
+            Request::CreateContext { context, .. } => self.lose_context(context),
+            Request::CreateResource { resource, .. } | Request::ImportBlob { resource, .. }
+                if !self.pipeline.resources_being_destroyed().contains(&resource) =>
+            {
+                return Some(Progress::ResourceGone(resource));
+            }
+            _ => {}
+        }
+        None
     }
 
     /// Call it before each wait. It sends what is queued, runs the watchdogs, and returns when to
@@ -152,16 +191,20 @@ impl Renderer {
         self.flush();
         let now = Instant::now();
         let current = &mut self.current;
-        let owes_request = !current.pending.is_empty();
+        let owes_request = !self.pipeline.pending.is_empty();
         let owes_fence = current.global_fence.is_some_and(|fence| !self.fences.has_passed(fence));
         current.request_watchdog.tick(owes_request, now);
         current.fence_watchdog.tick(owes_fence, now);
+        if let Some(rescue) = &mut current.rescue {
+            rescue.watchdog.tick(true, now);
+        }
         if current.failure.is_some() || self.check_health().is_err() {
             return Some(now);
         }
         self.report_activity(owes_request || owes_fence || has_processes, now);
 
-        let is_being_replaced = self.is_dying() || self.current.order_reason.is_some();
+        let is_being_replaced =
+            self.current.rescue.is_some() || self.is_dying() || self.current.order_reason.is_some();
         if owes_request || owes_fence || is_being_replaced {
             Some(now + STALL_TICK)
         } else if has_processes {

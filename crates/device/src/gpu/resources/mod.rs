@@ -1,11 +1,12 @@
 //! Resources: making and destroying them, and the memory that they may hold.
 //!
 //! A 2D resource is ours until a 3D context may use it. Then it moves into the renderer, so its
-//! pixels are only ever in one place. `rendered` has that move, and the way back.
+//! pixels are only ever in one place. `rendered` has that move, and `losses` what a GPU reset leaves.
 
 mod backing;
 mod export;
 mod host_blobs;
+mod losses;
 mod picture;
 mod rendered;
 mod saving;
@@ -13,20 +14,20 @@ mod storage;
 mod tiled;
 mod transfer;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use virtgpud_ipc::renderer::Request;
 use virtgpud_memory::{Extent, Mapping, Memory};
 use virtgpud_screen::{Frame, Size};
+use virtgpud_virgl::CheckedTexture;
+use virtgpud_virgl::format::pixel_format;
 
 use self::export::Export;
 pub use self::host_blobs::Importer;
 pub use self::picture::{CursorPixels, NOT_CURSOR_SIZE, PixelLocation};
 use self::storage::{Storage, is_tiled};
 use super::error::{Error, Result};
-use super::format::pixel_format;
 use super::renderer::{Purpose, Renderer};
-use super::texture::CheckedTexture;
 use crate::limits::{MAX_RESOURCE_SIDE, MAX_RESOURCES};
 
 /// The guest's resources by their ids, and their totals against each limit.
@@ -42,6 +43,8 @@ pub struct Resources {
     host_blobs: usize,
     /// The resources that a window has wanted as dma-bufs.
     exports: HashMap<u32, Export>,
+    /// The pictures whose pixels a GPU reset has taken, and that nothing can have drawn into since.
+    emptied: HashSet<u32>,
 }
 
 struct Resource {
@@ -97,7 +100,7 @@ impl Resources {
     pub fn create_2d(&mut self, id: u32, format: u32, size: Size) -> Result<()> {
         self.check_new_id(id)?;
         let texture = CheckedTexture::new_2d(format, size)?;
-        self.check_room(texture.cost())?;
+        self.check_room(texture.packed_bytes())?;
         if pixel_format(format).is_none() {
             return Err(Error::Parameter("the format is unknown"));
         }
@@ -171,6 +174,7 @@ impl Resources {
             }
         }
         self.exports.remove(&id);
+        self.emptied.remove(&id);
         if resource.storage.made_by().is_some() {
             renderer.request(Request::DestroyResource { resource: id }, Purpose::Upkeep);
         }

@@ -2,11 +2,11 @@
 
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{CURSOR_SIZE, Frame, PixelFormat, Pixels, Rect, Size};
+use virtgpud_virgl::CheckedTexture;
 
 use super::{NO_BACKING, Resources, Storage, unknown};
 use crate::gpu::error::{Error, Result};
 use crate::gpu::layout::{Layout, Scanout};
-use crate::gpu::texture::CheckedTexture;
 
 /// Where a picture's pixels are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +60,7 @@ impl Resources {
     /// Where the pixels of a prepared picture are.
     pub fn locate(&self, scanout: Scanout) -> PixelLocation {
         match self.storage(scanout.resource) {
+            _ if self.emptied.contains(&scanout.resource) => PixelLocation::Lost,
             Some(Storage::Rendered { texture, .. }) => {
                 texture.picture_format().map_or(PixelLocation::Lost, PixelLocation::Renderer)
             }

@@ -1,12 +1,12 @@
-//! Resources in the renderer: making them, moving them there, and what is left when it fails.
+//! Resources in the renderer: making them, and moving them there.
 
-use virtgpud_ipc::renderer::{Request, Texture, Transfer, Words};
+use virtgpud_ipc::renderer::{Request, Texture, Words};
 use virtgpud_screen::Size;
+use virtgpud_virgl::CheckedTexture;
 
 use super::{Resources, Storage, unknown};
 use crate::gpu::error::Result;
-use crate::gpu::renderer::{Purpose, Renderer, Ticket};
-use crate::gpu::texture::CheckedTexture;
+use crate::gpu::renderer::{Purpose, Renderer, Ticket, create_request};
 use crate::limits::UPLOAD_PIXELS;
 
 impl Resources {
@@ -31,12 +31,18 @@ impl Resources {
 
     /// Moves a 2D resource into the renderer, or makes a lost one again. Any other stays as it is.
     pub fn move_to_renderer(&mut self, id: u32, renderer: &mut Renderer) -> Result<()> {
-        let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
+        let resource = self.get(id)?;
         let (texture, made_as_2d) = match resource.storage {
             Storage::Plain { texture, .. } | Storage::Tiled { texture, .. } => (texture, true),
             Storage::Lost { texture } => (texture, false),
             _ => return Ok(()),
         };
+        // A driver pads what this process keeps packed.
+        let padding = texture.cost().saturating_sub(resource.cost);
+        self.check_room(padding)?;
+        let resource = self.table.get_mut(&id).ok_or_else(|| unknown(id))?;
+        resource.cost += padding;
+        self.bytes += padding;
         let made_by = renderer.request(create_request(id, &texture), Purpose::MoveResource(id));
         if made_as_2d {
             upload(id, texture.size(), &resource.storage, renderer);
@@ -45,36 +51,6 @@ impl Resources {
         resource.send_backing(id, renderer);
         Ok(())
     }
-
-    /// Notes a GPU reset, in which the renderer has lost every resource.
-    pub fn lose_all(&mut self) {
-        let ids: Vec<u32> = self.table.keys().copied().collect();
-        for id in ids {
-            self.lose(id);
-        }
-    }
-
-    /// Notes that the renderer no longer has a resource. A 2D resource comes back from its backing,
-    /// which has all that the guest has put into it.
-    pub fn lose(&mut self, id: u32) {
-        self.exports.remove(&id);
-        let Some(resource) = self.table.get_mut(&id) else { return };
-        match resource.storage {
-            Storage::HostBlob { ref mut made_by, .. } => *made_by = None,
-            Storage::Rendered { texture, made_as_2d, .. } => {
-                resource.storage = Storage::Lost { texture };
-                if made_as_2d && let Ok(storage) = Storage::new_2d(texture) {
-                    resource.storage = storage;
-                    self.copy_from_backing(id, Transfer::flat(texture.size().rect(), 0, 0));
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
-fn create_request(id: u32, texture: &CheckedTexture) -> Request {
-    Request::CreateResource { resource: id, texture: texture.description(), cost: texture.cost() }
 }
 
 /// Sends the pixels of a 2D resource to the renderer, in bands of rows.

@@ -2,13 +2,13 @@
 
 use virtgpud_ipc::renderer::SharedMemory;
 use virtgpud_screen::{CURSOR_SIZE, Frame};
+use virtgpud_virgl::CheckedTexture;
+use virtgpud_virgl::format::B8G8R8X8_UNORM;
 
 use super::host_blobs::Import;
 use super::tiled::Tiled;
 use crate::gpu::error::{Error, Result};
-use crate::gpu::format::B8G8R8X8_UNORM;
 use crate::gpu::renderer::Ticket;
-use crate::gpu::texture::CheckedTexture;
 
 /// Where a resource's contents are.
 pub enum Storage {
@@ -23,7 +23,7 @@ pub enum Storage {
         made_as_2d: bool,
         made_by: Ticket,
     },
-    /// What a GPU reset leaves of a 3D resource. It is made again, empty, when it is next used.
+    /// A 3D resource that a new renderer could not make. It is made again, empty, when it is next used.
     Lost { texture: CheckedTexture },
     /// A blob that is nothing but its backing.
     GuestBlob { size: u64 },
@@ -33,7 +33,7 @@ pub enum Storage {
         /// An exported blob has this once the renderer has made it, unless it cannot be mapped.
         /// An imported blob has this while it is mapped.
         memory: Option<SharedMemory>,
-        /// `None` while the renderer lacks the blob, as after a GPU reset, which leaves only the memory.
+        /// `None` while the renderer lacks the blob, as after the loss of its context, which leaves only the memory.
         made_by: Option<Ticket>,
         /// `None` for an exported blob.
         import: Option<Import>,
@@ -54,9 +54,8 @@ impl Storage {
     /// The bytes that the host needs for it.
     pub fn cost(&self) -> u64 {
         match self {
-            Self::Plain { texture, .. }
-            | Self::Rendered { texture, .. }
-            | Self::Lost { texture } => texture.cost(),
+            Self::Plain { texture, .. } => texture.packed_bytes(),
+            Self::Rendered { texture, .. } | Self::Lost { texture } => texture.cost(),
             Self::Tiled { texture, .. } => Frame::bytes(texture.size()),
             Self::GuestBlob { .. } => 0,
             Self::HostBlob { size, .. } => *size,

@@ -3,7 +3,7 @@
 //! Names, numbers and order are those of `enum virgl_formats` in virglrenderer's `virgl_hw.h`,
 //! without the prefix `VIRGL_FORMAT_`. The eight formats of virtio-gpu's 2D commands are among them,
 //! with the same numbers. A format that is missing here, such as a planar one, can still be used: it
-//! is charged as [`Block::WIDEST`], and only the renderer checks where its transfers end.
+//! is charged as [`Block::WIDEST`], and no transfer can reach it.
 
 use virtgpud_screen::{PixelFormat, Size};
 
@@ -26,6 +26,11 @@ impl Block {
 
     const fn compressed(width: u32, height: u32, bytes: u64) -> Self {
         Self { size: Size::new(width, height), bytes }
+    }
+
+    /// The pixels that it covers.
+    pub fn size(self) -> Size {
+        self.size
     }
 
     /// The bytes in a row of blocks that covers `width` pixels.

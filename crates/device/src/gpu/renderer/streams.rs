@@ -1,0 +1,68 @@
+//! Giving the renderer virgl streams, each of which is checked first.
+
+use log::warn;
+use virtgpud_ipc::limits::MIN_RENDERER_MEMORY;
+use virtgpud_ipc::renderer::{Request, Words};
+use virtgpud_virgl::{BlobBuffer, Checked, Fault};
+
+use super::pipeline::Pending;
+use super::{Purpose, Renderer};
+use crate::gpu::contexts::lost;
+use crate::gpu::error::{Error, Result};
+use crate::limits::SHADOW_DIVISOR;
+
+impl Renderer {
+    /// Runs the valid commands of a stream. Returns the blobs that it describes, and its first fault.
+    pub fn submit_virgl(
+        &mut self,
+        context: u32,
+        stream: &[u32],
+    ) -> Result<(Vec<BlobBuffer>, Option<Fault>)> {
+        let was_live = self.is_live(context);
+        let max_bytes = (self.max_memory.max(MIN_RENDERER_MEMORY) / SHADOW_DIVISOR) as usize;
+        let Checked { stream, fault, blob_buffers, awaited_results } =
+            self.pipeline.ahead.check(context, stream, max_bytes)?;
+        self.unanswered_queries.extend(awaited_results.into_iter().map(|buffer| buffer.0));
+        self.limit_shadows(max_bytes);
+        if !was_live {
+            return Err(lost(context));
+        }
+        if !self.is_live(context) {
+            return Err(Error::OutOfMemory("the context's state is too large for --max-memory"));
+        }
+        let ticket = self.new_ticket();
+        let request = Request::Submit { context, stream: Words(stream) };
+        self.pipeline.push_applied(Pending { request, ticket: Some((ticket, Purpose::Work)) });
+        self.awaited = Some(ticket);
+        Ok((blob_buffers, fault))
+    }
+
+    /// Ends the context with the largest shadow, if all together take more than `max_bytes`. That is enough
+    /// after one stream, which cannot have added more than its own shadow's size.
+    fn limit_shadows(&mut self, max_bytes: usize) {
+        let contexts = &mut self.pipeline.ahead.contexts;
+        if contexts.values().map(|context| context.shadow.bytes()).sum::<usize>() <= max_bytes {
+            return;
+        }
+        let Some((&id, largest)) = contexts.iter_mut().max_by_key(|(_, it)| it.shadow.bytes())
+        else {
+            return;
+        };
+        let mebibytes = largest.shadow.bytes() >> 20;
+        warn!(
+            "ended context {id}, whose state took {mebibytes} MiB: that is too much for --max-memory"
+        );
+        self.unanswered_queries.extend(largest.result_buffers());
+        if !largest.is_live() {
+            // It has nothing left to give up but its queries.
+            largest.shadow = Default::default();
+        }
+        self.request(Request::EndContext { context: id }, Purpose::Upkeep);
+    }
+
+    /// The buffers in which the guest may wait for results that no renderer will write. They are returned
+    /// only once.
+    pub fn take_unanswered_queries(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.unanswered_queries)
+    }
+}

@@ -1,0 +1,107 @@
+//! The functions and constants of OpenGL and EGL with which the contents of resources are saved and loaded.
+
+use std::ffi::c_void;
+
+use virtgpud_virgl_sys::egl::{Handle, LoadError, function};
+
+pub const NO_ERROR: u32 = 0;
+pub const PACK_ALIGNMENT: u32 = 0xd05;
+pub const UNPACK_ALIGNMENT: u32 = 0xcf5;
+
+// Targets
+pub const TEXTURE_1D: u32 = 0xde0;
+pub const TEXTURE_2D: u32 = 0xde1;
+pub const TEXTURE_RECTANGLE: u32 = 0x84f5;
+pub const TEXTURE_1D_ARRAY: u32 = 0x8c18;
+
+// What can be asked about a texture
+pub const TEXTURE_TARGET: u32 = 0x1006;
+pub const TEXTURE_INTERNAL_FORMAT: u32 = 0x1003;
+pub const TEXTURE_COMPRESSED: u32 = 0x86a1;
+/// The size and the type of red, green, blue and alpha.
+pub const TEXTURE_CHANNEL_SIZES: [u32; 4] = [0x805c, 0x805d, 0x805e, 0x805f];
+pub const TEXTURE_CHANNEL_TYPES: [u32; 4] = [0x8c10, 0x8c11, 0x8c12, 0x8c13];
+pub const TEXTURE_DEPTH_SIZE: u32 = 0x884a;
+pub const TEXTURE_DEPTH_TYPE: u32 = 0x8c16;
+pub const TEXTURE_STENCIL_SIZE: u32 = 0x88f1;
+
+// Formats
+pub const R11F_G11F_B10F: u32 = 0x8c3a;
+pub const RGB9_E5: u32 = 0x8c3d;
+pub const STENCIL_INDEX: u32 = 0x1901;
+pub const DEPTH_COMPONENT: u32 = 0x1902;
+pub const DEPTH_STENCIL: u32 = 0x84f9;
+pub const RED: u32 = 0x1903;
+pub const RG: u32 = 0x8227;
+pub const RGB: u32 = 0x1907;
+pub const RGBA: u32 = 0x1908;
+pub const RED_INTEGER: u32 = 0x8d94;
+pub const RG_INTEGER: u32 = 0x8228;
+pub const RGBA_INTEGER: u32 = 0x8d99;
+
+// Types
+pub const BYTE: u32 = 0x1400;
+pub const UNSIGNED_BYTE: u32 = 0x1401;
+pub const SHORT: u32 = 0x1402;
+pub const UNSIGNED_SHORT: u32 = 0x1403;
+pub const INT: u32 = 0x1404;
+pub const UNSIGNED_INT: u32 = 0x1405;
+pub const FLOAT: u32 = 0x1406;
+pub const HALF_FLOAT: u32 = 0x140b;
+pub const UNSIGNED_INT_10F_11F_11F_REV: u32 = 0x8c3b;
+pub const UNSIGNED_INT_5_9_9_9_REV: u32 = 0x8c3e;
+pub const UNSIGNED_INT_24_8: u32 = 0x84fa;
+pub const FLOAT_32_UNSIGNED_INT_24_8_REV: u32 = 0x8dad;
+pub const SIGNED_NORMALIZED: u32 = 0x8f9c;
+
+// Fences
+pub const SYNC_GPU_COMMANDS_COMPLETE: u32 = 0x9117;
+pub const SYNC_FLUSH_COMMANDS_BIT: u32 = 1;
+pub const TIMEOUT_EXPIRED: u32 = 0x911b;
+
+macro_rules! functions {
+    ($($field:ident = $name:literal($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        /// The functions, looked up in advance: a process that has crashed may be unable to.
+        #[derive(Clone, Copy)]
+        pub struct Functions {
+            $(pub $field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Functions {
+            pub fn load() -> Result<Self, LoadError> {
+                // SAFETY: those are the functions' types.
+                unsafe { Ok(Self { $($field: function($name)?,)* }) }
+            }
+        }
+    };
+}
+
+type Source = *const u8;
+type Destination = *mut u8;
+
+functions! {
+    egl_bind_api = c"eglBindAPI"(u32) -> u32;
+    egl_create_context = c"eglCreateContext"(Handle, Handle, Handle, *const i32) -> Handle;
+    egl_current_context = c"eglGetCurrentContext"() -> Handle;
+    egl_current_display = c"eglGetCurrentDisplay"() -> Handle;
+    egl_make_current = c"eglMakeCurrent"(Handle, Handle, Handle, Handle) -> u32;
+
+    client_wait_sync = c"glClientWaitSync"(*mut c_void, u32, u64) -> u32;
+    fence_sync = c"glFenceSync"(u32, u32) -> *mut c_void;
+    finish = c"glFinish"();
+    get_error = c"glGetError"() -> u32;
+    pixel_store = c"glPixelStorei"(u32, i32);
+
+    get_buffer_data = c"glGetNamedBufferSubData"(u32, usize, usize, Destination);
+    get_compressed_image = c"glGetCompressedTextureImage"(u32, u32, i32, Destination);
+    get_image = c"glGetTextureImage"(u32, u32, u32, u32, i32, Destination);
+    get_level_parameter = c"glGetTextureLevelParameteriv"(u32, u32, u32, &mut u32);
+    get_texture_parameter = c"glGetTextureParameteriv"(u32, u32, &mut u32);
+
+    set_buffer_data = c"glNamedBufferSubData"(u32, usize, usize, Source);
+    set_compressed_image_2d = c"glCompressedTextureSubImage2D"(u32, u32, u32, u32, u32, u32, u32, i32, Source);
+    set_compressed_image_3d = c"glCompressedTextureSubImage3D"(u32, u32, u32, u32, u32, u32, u32, u32, u32, i32, Source);
+    set_image_1d = c"glTextureSubImage1D"(u32, u32, u32, u32, u32, u32, Source);
+    set_image_2d = c"glTextureSubImage2D"(u32, u32, u32, u32, u32, u32, u32, u32, Source);
+    set_image_3d = c"glTextureSubImage3D"(u32, u32, u32, u32, u32, u32, u32, u32, u32, u32, Source);
+}

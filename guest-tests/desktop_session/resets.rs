@@ -1,0 +1,83 @@
+//! A desktop and its programs go on, pixel for pixel, while another program crashes and hangs the renderer.
+
+use rustix::process::Signal;
+
+use super::xfce::{AS_USER, log_in};
+use crate::harness::own_vm::OwnVm;
+use crate::harness::{DESKTOP_IMAGE, Guest};
+use crate::scene::frame_number;
+use crate::support::{Picture, ensure, signal, stdout, wait_until};
+
+pub const OPTIONS: &str = "--renderer-timeout 15s";
+const SCENE_BACKGROUND: u32 = 0x203040;
+/// The rows in which a panel may show the time.
+const PANEL_HEIGHT: u32 = 40;
+
+fn without_panel(screen: &Picture) -> Picture {
+    screen.crop([0, PANEL_HEIGHT, screen.width, screen.height - PANEL_HEIGHT])
+}
+
+/// The number of the frame in the scene's window, and the rest of the screen.
+fn split(screen: &Picture) -> Result<(u32, Picture), String> {
+    let window = screen.bounds_of(SCENE_BACKGROUND).ok_or("there is no scene")?;
+    let frame = frame_number(&screen.crop(window))?;
+    let mut rest = screen.clone();
+    rest.paste(window[0], window[1], &Picture::solid(window[2], window[3], 0));
+    Ok((frame, without_panel(&rest)))
+}
+
+/// Waits until the scene has drawn `count` more frames, and returns the rest of the screen.
+fn wait_for_frames(guest: &mut Guest, count: u32) -> Picture {
+    let (first, _) = split(&guest.wait_for_screen(|screen| split(screen).map(drop))).unwrap();
+    let has_moved_on =
+        |screen: &Picture| ensure(split(screen)?.0 >= first + count, || "it is still".into());
+    split(&guest.wait_for_screen(has_moved_on)).unwrap().1
+}
+
+/// `as_user` is what a command for the session's X server starts with.
+pub fn check(guest: &mut Guest, as_user: &str) {
+    guest.may_be_refused = true;
+    stdout(guest.backend.run(&["wait", "--stable", "5s", "--timeout", "2m"]));
+    let desktop = without_panel(&guest.backend.screenshot());
+    guest.spawn("scene", &format!("{as_user} /run/virtgpud/scene-glx"));
+    let around_scene = wait_for_frames(guest, 100);
+
+    for (count, crashes) in [(1, true), (2, false)] {
+        guest.spawn("endless", "sh -c '/run/virtgpud/endless-draw && touch /tmp/ended'");
+        if crashes {
+            wait_until("the draw is stuck", || guest.backend.metric("stalled_seconds") > 5.0);
+            signal(guest.backend.child("renderer"), Signal::ABORT);
+        }
+        guest.wait_for("rm /tmp/ended");
+        assert_eq!(guest.backend.figure("/device/gpu_resets"), count);
+        wait_for_frames(guest, 20).equals(&around_scene).unwrap();
+    }
+    let log = guest.backend.log();
+    let lost: Vec<_> =
+        log.lines().filter(|line| line.contains("crashed or hung the renderer")).collect();
+    assert!(lost.len() == 2 && lost.iter().all(|line| line.contains("endless-draw")), "{log}");
+
+    // What the window has hidden comes back from textures that were drawn before the faults.
+    guest.run("kill $(pidof scene-glx)");
+    guest.wait_for_screen(|screen| without_panel(screen).equals(&desktop));
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn xfce_and_an_editor_with_unsaved_text_go_on() {
+    let options = &format!("--desktop --renderer software --no-vulkan {OPTIONS}");
+    let mut guest = OwnVm { options, qemu: "", new_qemu: true, image: &DESKTOP_IMAGE }.boot();
+    log_in(&mut guest, true);
+    guest.spawn("editor", &format!("{AS_USER} NO_AT_BRIDGE=1 mousepad --disable-server"));
+    guest.wait_for_screen(|screen| {
+        ensure(screen.count(0xffffff) > 200_000, || "there is no editor".into())
+    });
+    stdout(guest.backend.run(&["type", "unsaved\nwork"]));
+    check(&mut guest, AS_USER);
+
+    stdout(guest.backend.run(&["type", " goes on"]));
+    stdout(guest.backend.run(&["key", "ctrl+a", "ctrl+c"]));
+    guest.wait_for(&format!(
+        "{AS_USER} xclip -selection clipboard -out | tr '\\n' ' ' | grep -x 'unsaved work goes on'"
+    ));
+}
