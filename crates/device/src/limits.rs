@@ -95,6 +95,8 @@ pub const STALL_TICK: Duration = Duration::from_millis(250);
 pub const MAX_RENDERER_REQUESTS: usize = 1 << 16;
 /// The bytes of the requests that the renderer has not done yet. Past this, commands wait too.
 pub const MAX_RENDERER_BACKLOG_BYTES: usize = 64 << 20;
+/// A stream of this many words goes to the renderer at once, which then runs it while the next is checked.
+pub const LONG_STREAM_WORDS: usize = 4096;
 /// The state of all OpenGL contexts may take `--max-memory` divided by this. The device keeps it twice.
 pub const SHADOW_DIVISOR: u64 = 4;
 /// How long a renderer that has failed may take to stop, and then to save each resource.

@@ -5,7 +5,7 @@
 //! which leaves no room for the two to read it differently.
 
 use crate::fault::Problem;
-use crate::limits::{MAX_BODY_WORDS, MAX_CONSTANT_BUFFERS};
+use crate::limits::MAX_CONSTANT_BUFFERS;
 
 const MALFORMED: Problem = Problem::Shader("has a malformed subscript");
 const OUT_OF_RANGE: Problem = Problem::Shader("names a register or a semantic that cannot exist");
@@ -85,10 +85,6 @@ pub fn check(text: &[u8]) -> Result<Declarations, Problem> {
         {
             declared.add(name, dimension, first, last);
         }
-    }
-    // The command that sets them also has a stage and a slot.
-    if declared.constant_words + 2 > MAX_BODY_WORDS {
-        return Err(Problem::Shader("has more constants than a command can set"));
     }
     Ok(declared)
 }
@@ -193,7 +189,6 @@ IMM[0] FLT32 {0x3f800000, 0x00000000, 0x00000000, 0x00000000}
     fn constants_are_counted_as_virglrenderer_counts_them() {
         let text = b"DCL CONST[0..1]\ndcl\tCONST[0]\nMOV OUT[0], CONST[0]";
         assert_eq!(check(text).unwrap().constant_words, 12);
-        assert!(check(b"DCL CONST[0..16383]").is_err());
     }
 
     #[test]

@@ -59,6 +59,10 @@ fn a_checked_stream_has_no_fault_and_its_replay_gives_the_same_shadow() {
         let checked = check(&mut context, &words[..starts[seed as usize % starts.len()]]);
         assert_eq!(check(&mut Context::default(), &checked.stream).fault, None, "seed {seed}");
 
+        let mut twin = Context::default();
+        twin.follow(&checked.stream);
+        assert_eq!(twin.replay(), context.replay(), "seed {seed}");
+
         let mut second = Context::default();
         let mut third = Context::default();
         assert_eq!(check(&mut second, &context.replay().concat()).fault, None, "seed {seed}");
@@ -156,6 +160,16 @@ fn a_draw_needs_its_shaders_its_indices_and_its_vertex_buffers() {
     let first = SetVertexBuffers { buffers: &[buffer] };
     let second = SetVertexBuffers { buffers: &[VertexBuffer::default(), buffer] };
     assert_sent(context, &[first, indexed(3), second, indexed(3)], &[first, second, indexed(3)]);
+}
+
+#[test]
+fn a_shader_with_more_constants_than_can_be_set_is_made_and_never_draws() {
+    let context = &mut Context::default();
+    check(context, &faults::hang());
+    let mut shader = Stream::default();
+    shader.use_shader(HANDLE, STAGE, "FRAG\nDCL CONST[0..16383]\nEND\n");
+    let made = commands(&shader.0);
+    assert_sent(context, &[&made[..], &[build::draw(TRIANGLE)]].concat(), &made);
 }
 
 #[test]

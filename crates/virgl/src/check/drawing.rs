@@ -13,6 +13,7 @@ impl Checker<'_> {
             Command::LaunchGrid { indirect, .. } => {
                 self.check_optional_buffer(indirect)?;
                 self.has_shader(Stage::Compute)
+                    && self.context.shadow.current().has_constants(Stage::Compute)
             }
             Command::ClearSurface { surface, .. } => {
                 if self.kind_of(surface) != Some(ObjectKind::Surface) {
@@ -60,7 +61,11 @@ impl Checker<'_> {
         let sub_context = self.context.shadow.current();
         let has_indices = draw.indexed == 0 || indices <= sub_context.index_count;
         let has_shaders = self.has_shader(Stage::Vertex) && self.has_shader(Stage::Fragment);
-        Ok(has_indices && has_shaders && sub_context.has_vertex_buffers())
+        let has_constants = |stage| stage == Stage::Compute || sub_context.has_constants(stage);
+        Ok(has_indices
+            && has_shaders
+            && Stage::ALL.into_iter().all(has_constants)
+            && sub_context.has_vertex_buffers())
     }
 
     fn has_shader(&self, stage: Stage) -> bool {

@@ -89,6 +89,15 @@ impl Context {
         Ok(checker.checked)
     }
 
+    /// Takes the context to the state after a stream that a twin of it has checked. That is quicker than a
+    /// check. Such a context can give a [`Self::replay`], but must not check streams itself.
+    pub fn follow(&mut self, checked: &[u32]) {
+        let commands = packets(checked).into_iter().flatten().flat_map(Command::parse);
+        if !self.is_lost {
+            commands.for_each(|command| self.shadow.apply(&command));
+        }
+    }
+
     /// The memory that the context's state takes here.
     pub fn bytes(&self) -> usize {
         self.shadow.meter().bytes()

@@ -6,13 +6,15 @@ use super::{Checker, Verdict};
 use crate::command::Command;
 use crate::fault::Problem;
 use crate::fields::{Handle, PiecePlace, ShaderPiece, Stage, Streamout, StreamoutOutput};
-use crate::limits::{MAX_SHADER_BYTES, MAX_SO_BUFFERS};
+use crate::limits::{MAX_BODY_WORDS, MAX_SHADER_BYTES, MAX_SO_BUFFERS};
 use crate::shadow::{Meter, Setting, Stored};
 use crate::tgsi;
 
 const WORD_BYTES: u32 = size_of::<u32>() as u32;
 /// The text in one piece for the renderer. It leaves room in the command for a stream-out.
 const PIECE_WORDS: usize = 60 << 10;
+/// The command that sets constants also has a stage and a slot.
+const MAX_CONSTANT_WORDS: usize = MAX_BODY_WORDS - 2;
 
 /// The pieces of a shader that have come so far.
 pub struct UnfinishedShader {
@@ -98,14 +100,18 @@ impl Checker<'_> {
             piece.place = PiecePlace::Later { offset };
             piece.streamout = Streamout::default();
         }
+        if let Some(object) = self.context.shadow.current().object(shader.handle) {
+            object.constant_words.set(declared.constant_words);
+        }
         Ok(())
     }
 
     /// virglrenderer gives OpenGL as many constants as a shader declares, however few it has been sent.
-    /// Its room for them only grows, so they are padded once for the largest shader.
+    /// Its room for them only grows, so they are padded once for the largest shader. A program may link
+    /// one with more than a command can set, and can never draw with it.
     fn make_room_for_constants(&mut self, stage: Stage, words: usize) {
         let sub_context = self.context.shadow.current();
-        if words <= sub_context.constant_room(stage) {
+        if words <= sub_context.constant_room(stage) || words > MAX_CONSTANT_WORDS {
             return;
         }
         let mut constants = match sub_context.setting(Setting::Constants(stage)) {

@@ -16,6 +16,8 @@ pub struct Object {
     /// The command that has made it, or each piece of a shader.
     pub creation: Stored,
     pub query_state: Cell<QueryState>,
+    /// For a shader, how many words of constants the renderer reads at each draw.
+    pub constant_words: Cell<usize>,
     /// For vertex elements, a bit for each slot of a vertex buffer that they read.
     vertex_buffers: u32,
 }
@@ -149,6 +151,12 @@ impl SubContext {
         self.constant_room[stage as usize]
     }
 
+    /// Whether the renderer has room for all constants that the stage's shader reads.
+    pub fn has_constants(&self, stage: Stage) -> bool {
+        let shader = self.slots.get(&Slot::Shader(stage));
+        shader.is_none_or(|shader| shader.constant_words.get() <= self.constant_room(stage))
+    }
+
     /// Whether each slot that the bound vertex elements read holds a buffer.
     pub fn has_vertex_buffers(&self) -> bool {
         let elements = self.slots.get(&Slot::VertexElements);
@@ -184,14 +192,17 @@ impl SubContext {
         let mut creation = meter.store();
         creation.push(command);
         let query_state = Cell::new(QueryState::Unused);
+        let constant_words = Cell::new(0);
         let vertex_buffers = match command {
             Command::CreateVertexElements { elements, .. } => {
                 elements.iter().fold(0, |bits, element| bits | 1 << element.vertex_buffer)
             }
             _ => 0,
         };
-        self.objects
-            .insert(handle, Rc::new(Object { kind, creation, query_state, vertex_buffers }));
+        self.objects.insert(
+            handle,
+            Rc::new(Object { kind, creation, query_state, constant_words, vertex_buffers }),
+        );
     }
 
     /// Applies a command that names objects.

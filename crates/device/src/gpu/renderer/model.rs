@@ -64,8 +64,8 @@ impl Context {
 }
 
 impl Model {
-    /// Does to the model what `request` does to a renderer. A virgl stream is replaced by its checked form.
-    pub fn apply(&mut self, request: &mut Request) {
+    /// Does to the model what `request` does to a renderer. A virgl stream must have been checked.
+    pub fn apply(&mut self, request: &Request) {
         match *request {
             Request::CreateContext { context, capset, needs, ref name } => {
                 let (attached, shadow) = Default::default();
@@ -78,10 +78,11 @@ impl Model {
             Request::DetachResource { context, resource } => {
                 self.contexts.get_mut(&context).into_iter().for_each(|it| detach(it, resource))
             }
-            Request::Submit { context, ref mut stream } => {
-                if self.contexts.get(&context).is_some_and(|context| context.needs.virgl_streams) {
-                    stream.0 =
-                        self.check(context, &stream.0, usize::MAX).unwrap_or_default().stream;
+            Request::Submit { context, ref stream } => {
+                if let Some(context) =
+                    self.contexts.get_mut(&context).filter(|it| it.needs.virgl_streams)
+                {
+                    context.shadow.follow(&stream.0);
                 }
             }
 

@@ -6,7 +6,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use virtgpud_ipc::renderer::Request;
+use virtgpud_ipc::renderer::{Request, Words};
 
 use super::model::Model;
 use super::rebuild::Saved;
@@ -14,7 +14,9 @@ use super::{Purpose, Ticket};
 
 #[derive(Default)]
 pub struct Pipeline {
-    pub done: Model,
+    done: Model,
+    /// The streams that are done, and not yet in `done`. The guest gets their replies first.
+    answered_streams: Vec<Request>,
     /// The requests between the two models, oldest first.
     pub pending: VecDeque<Pending>,
     pub ahead: Model,
@@ -46,8 +48,30 @@ impl Pipeline {
         self.pending_bytes
     }
 
+    /// The renderer as its answers have left it.
+    pub fn done(&mut self) -> &mut Model {
+        self.catch_up();
+        &mut self.done
+    }
+
+    /// Brings `done` up to date.
+    pub fn catch_up(&mut self) {
+        for request in self.answered_streams.drain(..) {
+            self.done.apply(&request);
+        }
+    }
+
+    /// Adds a request. A virgl stream is replaced by its checked form.
     pub fn push(&mut self, mut pending: Pending) {
-        self.ahead.apply(&mut pending.request);
+        match &mut pending.request {
+            Request::Submit { context, stream }
+                if self.ahead.contexts.get(context).is_some_and(|it| it.needs.virgl_streams) =>
+            {
+                stream.0 =
+                    self.ahead.check(*context, &stream.0, usize::MAX).unwrap_or_default().stream
+            }
+            request => self.ahead.apply(request),
+        }
         self.push_applied(pending);
     }
 
@@ -67,16 +91,22 @@ impl Pipeline {
             pending.request,
             CreateContext { .. } | CreateResource { .. } | CreateBlob { .. } | ImportBlob { .. }
         );
-        // The guest is told if its own creation fails. What a rebuild fails to make, the guest still has.
-        if !(has_failed && is_creation && pending.ticket.is_some()) {
-            self.done.apply(&mut pending.request);
+        match &mut pending.request {
+            Submit { context, stream } => {
+                let stream = Words(std::mem::take(&mut stream.0));
+                self.answered_streams.push(Submit { context: *context, stream });
+            }
+            CreateFence { .. } | ReadPixels { .. } => {}
+            // The guest is told if its own creation fails. What a rebuild fails to make, the guest still has.
+            _ if has_failed && is_creation && pending.ticket.is_some() => {}
+            request => self.done().apply(request),
         }
         Some(pending)
     }
 
     /// Notes that the renderer has lost a context. Returns the buffers of its queries.
     pub fn lose_context(&mut self, id: u32) -> Vec<u32> {
-        self.done.lose(id);
+        self.done().lose(id);
         let destroys_it = |pending: &Pending| matches!(pending.request, Request::DestroyContext { context } if context == id);
         // Otherwise the id means another context by now, or none.
         match self.ahead.contexts.get_mut(&id) {
@@ -99,7 +129,8 @@ impl Pipeline {
     }
 
     /// The buffers of all queries that have ended.
-    pub fn result_buffers(&self) -> impl Iterator<Item = u32> {
+    pub fn result_buffers(&mut self) -> impl Iterator<Item = u32> {
+        self.catch_up();
         let contexts = self.done.contexts.values().chain(self.ahead.contexts.values());
         contexts.flat_map(|context| context.result_buffers())
     }
@@ -107,7 +138,8 @@ impl Pipeline {
     /// Starts over with an empty renderer, which is to get all that the last one had.
     pub fn rebuild(&mut self, saved: Option<&Saved>) -> Losses {
         let destroyed = self.resources_being_destroyed();
-        let old = std::mem::take(self);
+        let mut old = std::mem::take(self);
+        old.catch_up();
         *self = Self::rebuilding(&old.done, saved, old.is_used);
         old.pending.into_iter().for_each(|pending| self.push(pending));
         let unsaved = old.done.unsaved(saved).map(|(id, _)| id);

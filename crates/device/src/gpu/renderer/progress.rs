@@ -189,6 +189,7 @@ impl Renderer {
     /// which work without requests.
     pub fn before_wait(&mut self, has_processes: bool) -> Option<Instant> {
         self.flush();
+        self.pipeline.catch_up();
         let now = Instant::now();
         let current = &mut self.current;
         let owes_request = !self.pipeline.pending.is_empty();

@@ -114,7 +114,7 @@ impl Renderer {
     }
 
     fn ask_for_contents(&mut self, rescue: &mut Rescue) {
-        let wanted = self.pipeline.done.resources_to_save();
+        let wanted = self.pipeline.done().resources_to_save();
         let rooms =
             wanted.iter().map(|(_, it)| it.packed_bytes() * SAVED_BYTES_FACTOR + MAX_GAP_BYTES);
         let file = match sealed_file("contents", rooms.sum()) {
@@ -129,7 +129,7 @@ impl Renderer {
     }
 
     fn blame(&mut self, id: u32) {
-        if let Some(context) = self.pipeline.done.contexts.get(&id).filter(|it| it.is_live()) {
+        if let Some(context) = self.pipeline.done().contexts.get(&id).filter(|it| it.is_live()) {
             warn!(
                 "context {id} of {:?} has crashed or hung the renderer, and is lost",
                 context.name
@@ -167,7 +167,8 @@ impl Renderer {
             self.blame_repeat_suspect();
         }
         // Only contexts with a shadow can be made again.
-        for context in self.pipeline.done.contexts.values_mut().filter(|it| !it.needs.virgl_streams)
+        for context in
+            self.pipeline.done().contexts.values_mut().filter(|it| !it.needs.virgl_streams)
         {
             context.shadow.lose();
         }

@@ -9,7 +9,7 @@ use super::pipeline::Pending;
 use super::{Purpose, Renderer};
 use crate::gpu::contexts::lost;
 use crate::gpu::error::{Error, Result};
-use crate::limits::SHADOW_DIVISOR;
+use crate::limits::{LONG_STREAM_WORDS, SHADOW_DIVISOR};
 
 impl Renderer {
     /// Runs the valid commands of a stream. Returns the blobs that it describes, and its first fault.
@@ -30,10 +30,14 @@ impl Renderer {
         if !self.is_live(context) {
             return Err(Error::OutOfMemory("the context's state is too large for --max-memory"));
         }
+        let is_long = stream.len() >= LONG_STREAM_WORDS;
         let ticket = self.new_ticket();
         let request = Request::Submit { context, stream: Words(stream) };
         self.pipeline.push_applied(Pending { request, ticket: Some((ticket, Purpose::Work)) });
         self.awaited = Some(ticket);
+        if is_long {
+            self.flush();
+        }
         Ok((blob_buffers, fault))
     }
 
