@@ -14,7 +14,7 @@ use crate::screens::{self, Screen};
 use crate::support::{Backend, stdout};
 use crate::tight::{TIGHT, TightViewer};
 use crate::vmm::{Flavour, Vm};
-use crate::{crowd, large, remote};
+use crate::{crowd, large, remote, shadow};
 
 const PEER: &str = "the baseline";
 /// How much worse than the baseline a cost, and a rate, may be.
@@ -125,6 +125,13 @@ pub fn measure_encoding(report: &mut Report) {
     let both = in_turn(5, programs, |it| large::frame_rates(start(it, large::OPTIONS), &pictures));
     let names = large::ENCODINGS.map(|it| format!("4K in motion, {it}: frames a second"));
     compare(report, &names, both, RATE);
+}
+
+pub fn measure_draws(report: &mut Report) {
+    let Some(programs) = programs() else { return };
+    let both =
+        in_turn(9, programs.each_ref(), |it| shadow::small_draws(start(it, shadow::OPTIONS)));
+    compare(report, &["10,000 small draws: frames a second"], both, Target::AtLeast(0.95));
 }
 
 pub fn measure_3d(report: &mut Report) {

@@ -26,6 +26,7 @@ mod remote;
 mod report;
 mod screens;
 mod scripting;
+mod shadow;
 mod slow_link;
 mod sound;
 mod tight;
@@ -35,7 +36,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 24] = [
+const PARTS: [Part; 26] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -53,11 +54,13 @@ const PARTS: [Part; 24] = [
     ("sound", sound::measure),
     ("footprint", footprint::measure),
     ("growth", growth::measure),
+    ("rebuild", shadow::measure),
     ("script", scripting::measure_speed),
     ("ocr", scripting::measure_reading),
     ("gateway", gateway::measure),
     ("baseline-2d", baseline::measure_2d),
     ("baseline-encoding", baseline::measure_encoding),
+    ("baseline-draws", baseline::measure_draws),
     ("baseline-3d", baseline::measure_3d),
     ("baseline-boot", baseline::measure_boot),
 ];

@@ -1,7 +1,6 @@
 //! The real binary, driven by a scripted VMM and a scripted guest driver.
 
 pub mod rfb;
-pub mod streams;
 #[path = "../support/mod.rs"]
 pub mod support;
 pub mod vmm;
@@ -42,6 +41,7 @@ mod soak;
 mod sound;
 mod stale;
 mod state;
+mod streams;
 mod venus;
 mod vfio_user;
 mod virgl;

@@ -9,21 +9,12 @@ use virtgpud_virgl::fields::{Description, Handle};
 use virtgpud_virgl::{format, packets};
 
 use crate::recovery::{wait_for_failure, wait_until_stalled};
-use crate::streams::{Program, create_described, plain_picture};
 use crate::support::{Backend, signal, stderr, wait_until};
 use crate::vmm::command::*;
+use crate::vmm::program::{Program, create_described, plain_halves, plain_picture};
 use crate::vmm::{Vm, words_of};
 
 const OPTIONS: &str = "--renderer software --no-vulkan";
-
-/// The plain scene up to its draw, and the rest. The first part uploads all that the draw reads.
-fn halves() -> (Vec<u32>, Vec<u32>) {
-    let mut scene = Scene::plain().stream();
-    let is_draw = |packet: &_| matches!(Virgl::parse(*packet), Ok(Virgl::DrawVbo { .. }));
-    let draw = packets(&scene).unwrap().find(is_draw).unwrap().position;
-    let rest = scene.split_off(draw);
-    (scene, rest)
-}
 
 /// Makes the renderer's main thread take a fault of its own, wherever it is.
 #[allow(unsafe_code)]
@@ -44,7 +35,7 @@ fn replace_idle_renderer(backend: &Backend) {
 fn check_bystander(options: &str, fault: fn(u32) -> Vec<u32>, then: fn(&Backend), cause: &str) {
     let (backend, mut vm) = Vm::start(&format!("{OPTIONS} {options}"));
     let [culprit, bystander] = [1, 2].map(|context| Program::start(&mut vm, context));
-    let (first_half, second_half) = halves();
+    let (first_half, second_half) = plain_halves();
     vm.run([
         attach_resource(bystander.context, culprit.id(PICTURE)),
         bystander.submit(&first_half),
@@ -171,7 +162,7 @@ fn every_format_and_shape_keeps_its_contents() {
 fn after_a_kill_contexts_live_and_a_program_that_redraws_recovers() {
     let (backend, mut vm) = Vm::start(OPTIONS);
     let program = Program::start(&mut vm, 1);
-    let (first_half, second_half) = halves();
+    let (first_half, second_half) = plain_halves();
     vm.run([program.submit(&first_half)]);
     program.picture(&backend, &mut vm);
     signal(backend.child("renderer"), Signal::KILL);

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use virtgpud_test_streams::Scene;
 
-use crate::streams::{Program, plain_picture};
 use crate::support::{Backend, virtgpud, virtgpud_in_namespace};
+use crate::vmm::program::{Program, plain_picture};
 use crate::vmm::{Flavour, Vm};
 
 /// Has the backend that `command` starts compile some shaders.

@@ -5,6 +5,7 @@
 //! [`Picture`]: crate::support::Picture
 
 mod driver;
+pub mod program;
 mod window;
 
 pub use driver::Vm;

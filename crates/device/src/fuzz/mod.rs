@@ -5,6 +5,7 @@ mod messages;
 mod rig;
 mod sound;
 mod state;
+mod streams;
 mod transport;
 mod vhost_user;
 
@@ -12,6 +13,7 @@ pub use self::commands::commands;
 pub use self::messages::messages;
 pub use self::sound::sound;
 pub use self::state::state;
+pub use self::streams::streams;
 pub use self::transport::{pci, rings};
 pub use self::vhost_user::vhost_user;
 
@@ -47,6 +49,11 @@ mod tests {
     #[test]
     fn state() {
         try_random_inputs(super::state);
+    }
+
+    #[test]
+    fn streams() {
+        try_random_inputs(super::streams);
     }
 
     #[test]
