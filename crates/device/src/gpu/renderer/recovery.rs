@@ -158,6 +158,14 @@ impl Renderer {
     pub(super) fn lose_context(&mut self, id: u32) {
         let buffers = self.pipeline.lose_context(id);
         self.unanswered_queries.extend(buffers);
+        self.pass_fences_of_lost_contexts();
+    }
+
+    fn pass_fences_of_lost_contexts(&mut self) {
+        self.fences.abandon(|timeline| match timeline {
+            Timeline::Ring { context, .. } => !self.pipeline.ahead.is_live(context),
+            Timeline::Global => false,
+        });
     }
 
     /// Replaces a renderer that has failed, and has all that it held made again.
@@ -187,15 +195,12 @@ impl Renderer {
 
     fn rebuild(&mut self, saved: Option<&Saved>) -> Losses {
         let losses = self.pipeline.rebuild(saved);
-        let ahead = &self.pipeline.ahead;
         // The work before these fences has finished or is lost. Later ones are made in the new renderer.
         if let Some(fence) = self.current.global_fence {
             self.fences.pass(fence);
         }
-        self.fences.abandon(|timeline| match timeline {
-            Timeline::Ring { context, .. } => !ahead.is_live(context),
-            Timeline::Global => false,
-        });
+        self.pass_fences_of_lost_contexts();
+        let ahead = &self.pipeline.ahead;
         if !ahead.contexts.is_empty() {
             info!(
                 "{} of {} contexts go on in a new renderer; {} of {} resources have lost their contents",
