@@ -25,7 +25,10 @@ fn check_growth(step: impl Fn(u32) -> Vec<Command>) {
     let (backend, mut vm, before) = start();
     let (renderer, mut most_shown) = (backend.child("renderer"), 0);
     for number in 0.. {
-        if step(number).into_iter().any(|command| vm.ask(command).code != OK) {
+        let mut codes = step(number).into_iter().map(|command| vm.ask(command).code);
+        if let Some(code) = codes.find(|&code| code != OK) {
+            // A context that was ended between its streams is lost by the next.
+            assert!([OUT_OF_MEMORY, BAD_CONTEXT].contains(&code), "{code:#x}");
             break;
         }
         most_shown = most_shown.max(backend.figure("/processes/renderer_memory_bytes"));

@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use virtgpud_test_streams::{Scene, nearly_valid};
+use virtgpud_test_streams::build::words_of_text;
+use virtgpud_test_streams::world::{PICTURE, UNIFORMS};
+use virtgpud_test_streams::{BACKGROUND, Scene, nearly_valid};
+use virtgpud_virgl::command::Command as Virgl;
+use virtgpud_virgl::command::stream;
+use virtgpud_virgl::fields::*;
 
+use crate::recovery;
 use crate::rfb::Viewer;
 use crate::support::Picture;
 use crate::vmm::Vm;
 use crate::vmm::command::*;
-use crate::vmm::program::{Program, plain_picture};
+use crate::vmm::program::{Program, plain_halves, plain_picture};
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
@@ -22,8 +28,41 @@ fn scenes_without_mistakes_are_accepted_and_draw() {
         program.restart(&mut vm);
         vm.run([program.submit(&Scene::varied(seed).stream())]);
         let picture = program.picture(&backend, &mut vm);
-        assert!(picture.pixels.iter().any(|&pixel| pixel != 0), "seed {seed} draws nothing");
+        let is_drawn = |&pixel: &u32| pixel != BACKGROUND && pixel != 0;
+        assert!(picture.pixels.iter().any(is_drawn), "seed {seed} draws nothing");
     }
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn wrong_bindings_cost_no_other_context_anything() {
+    let (backend, mut vm) = recovery::start("");
+    let (handle, stage) = (Handle(1), Stage::Fragment);
+    // It has four of its eight bytes.
+    let piece = ShaderPiece {
+        stage,
+        place: PiecePlace::First { total_bytes: 8 },
+        tokens: 8,
+        shared_bytes: 0,
+        streamout: Streamout::default(),
+        text: &words_of_text(""),
+    };
+    let indices = Some(Indices { index_bytes: 4, offset: 0 });
+    let range = BufferRange { offset: 1 << 30, length: 16, resource: UNIFORMS };
+    let bindings = [
+        stream([Virgl::CreateShader { handle, piece }, Virgl::BindShader { handle, stage }]),
+        stream([Virgl::SetIndexBuffer { buffer: PICTURE, indices }]),
+        stream([Virgl::SetUniformBuffer { stage, slot: 1, range }]),
+    ];
+    let (set_up, draw) = plain_halves();
+    for (id, binding) in (2..).zip(bindings) {
+        let program = Program::start(&mut vm, id);
+        vm.ask(program.submit(&[&set_up[..], &binding, &draw].concat()).fenced(1));
+        assert_eq!(vm.ask(clear(1, 1, id).fenced(2)).code, OK, "stream {id}");
+        vm.flip(0, 1, 100, 80);
+        backend.screenshot().equals(&Picture::solid(100, 80, id)).unwrap();
+    }
+    assert_eq!(backend.figure("/device/gpu_resets"), 0);
 }
 
 /// Runs nearly valid streams, while a viewer watches a 2D screen that changes after each.
@@ -54,7 +93,7 @@ fn run_streams(seeds: Range<u64>) {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn no_nearly_valid_stream_costs_the_renderer() {
-    run_streams(0..200);
+    run_streams(0..400);
 }
 
 mod soak {
