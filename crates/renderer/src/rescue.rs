@@ -21,9 +21,6 @@ use crate::events::Events;
 use crate::limits::REST_DEADLINE;
 use crate::mapped_file::MappedFile;
 
-/// Each resource's contents begin at a multiple of the widest number in a pixel.
-const CONTENTS_ALIGNMENT: usize = 8;
-
 /// The main thread's link to the rescue thread.
 pub struct Rescuer {
     pub alarm: &'static Alarm,
@@ -122,7 +119,7 @@ impl RescueThread {
                 Ok(length) => {
                     let place = start as u64..(start + length) as u64;
                     self.events.send(&Event::Saved(SavedContents { resource, place }))?;
-                    start = (start + length).next_multiple_of(CONTENTS_ALIGNMENT);
+                    start = (start + length).next_multiple_of(SavedContents::ALIGNMENT as usize);
                 }
                 Err(cause) => debug!("cannot save resource {resource}: {cause}"),
             }

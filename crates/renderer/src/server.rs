@@ -16,6 +16,7 @@ use virtgpud_ipc::renderer::{
     BlobContents, Event, Outcome, Request, SavedContents, Setup, Timeline,
 };
 use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
+use virtgpud_virgl::{CutShort, packets};
 
 use crate::api::Api;
 use crate::backend::{Backend, HOST_CONTEXT};
@@ -27,7 +28,7 @@ use crate::mapped_file::MappedFile;
 use crate::rescue::Rescuer;
 
 /// The command that makes a sub-context, which takes megabytes of memory for two words of stream.
-const VIRGL_CCMD_CREATE_SUB_CTX: u32 = 29;
+const VIRGL_CCMD_CREATE_SUB_CTX: u8 = 29;
 const OVER_LIMIT: &str = "the renderer holds too much for --max-memory";
 
 /// Serves one device.
@@ -322,9 +323,9 @@ impl Server {
         if !self.ledger.has(context) {
             return Err(RenderError::Failed(format!("context {context} is lost")));
         }
-        while !stream.is_empty() {
+        for length in piece_lengths(stream).map_err(RenderError::failed)? {
             let piece;
-            (piece, stream) = stream.split_at_mut(piece_length(stream));
+            (piece, stream) = stream.split_at_mut(length);
             if let Err(cause) = self.backend.submit(context, piece) {
                 // virglrenderer never draws for such a context again, and does not say where it has stopped.
                 self.end_context(context);
@@ -361,17 +362,18 @@ impl Server {
     }
 }
 
-/// How many words of a virgl stream to run before the memory is measured again. A piece is made of
-/// whole commands.
-fn piece_length(stream: &[u32]) -> usize {
-    let mut length = 0;
-    while let Some(header) = stream.get(length) {
-        let command = header & 0xff;
-        let argument_words = (header >> 16) as usize;
-        length += 1 + argument_words;
-        if command == VIRGL_CCMD_CREATE_SUB_CTX || length >= STREAM_PIECE_WORDS {
-            break;
+/// Cuts a virgl stream into pieces of whole commands, after each of which the memory is measured. Returns
+/// their lengths in words.
+fn piece_lengths(stream: &[u32]) -> Result<Vec<usize>, CutShort> {
+    let mut lengths = Vec::new();
+    let mut start = 0;
+    for packet in packets(stream)? {
+        let end = packet.position + 1 + packet.body.len();
+        let is_full = end - start >= STREAM_PIECE_WORDS;
+        if is_full || packet.opcode == VIRGL_CCMD_CREATE_SUB_CTX || end == stream.len() {
+            lengths.push(end - start);
+            start = end;
         }
     }
-    length.min(stream.len())
+    Ok(lengths)
 }

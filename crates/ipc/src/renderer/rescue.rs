@@ -49,6 +49,11 @@ pub struct SavedContents {
     pub place: Range<u64>,
 }
 
+impl SavedContents {
+    /// Each place begins at a multiple of this, which is the widest number in a pixel.
+    pub const ALIGNMENT: u64 = 8;
+}
+
 impl Message for RescueOrder {
     /// It has room for the id of every resource that a guest may have.
     const MAX_BYTES: usize = 2 << 20;

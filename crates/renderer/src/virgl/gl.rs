@@ -1,4 +1,4 @@
-//! The functions and constants of OpenGL and EGL with which the contents of resources are saved and loaded.
+//! OpenGL's constants, and the functions with which the contents of resources are saved and loaded.
 
 use std::ffi::c_void;
 
@@ -35,6 +35,7 @@ pub const RED: u32 = 0x1903;
 pub const RG: u32 = 0x8227;
 pub const RGB: u32 = 0x1907;
 pub const RGBA: u32 = 0x1908;
+pub const BGRA: u32 = 0x80e1;
 pub const RED_INTEGER: u32 = 0x8d94;
 pub const RG_INTEGER: u32 = 0x8228;
 pub const RGBA_INTEGER: u32 = 0x8d99;

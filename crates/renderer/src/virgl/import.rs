@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 use virtgpud_ipc::renderer::BufferLayout;
 use virtgpud_virgl_sys::egl::{Handle, function};
 
+use super::gl;
 use crate::error::{RenderError, Result};
 
 const EGL_NONE: u32 = 0x3038;
@@ -20,10 +21,6 @@ const EGL_DMA_BUF_PLANE0_PITCH_EXT: u32 = 0x3274;
 const EGL_DMA_BUF_PLANE0_MODIFIER_LO_EXT: u32 = 0x3443;
 const EGL_DMA_BUF_PLANE0_MODIFIER_HI_EXT: u32 = 0x3444;
 const DRM_FORMAT_MOD_INVALID: u64 = (1 << 56) - 1;
-const GL_NO_ERROR: u32 = 0;
-const GL_TEXTURE_2D: u32 = 0xde1;
-const GL_UNSIGNED_BYTE: u32 = 0x1401;
-const GL_BGRA: u32 = 0x80e1;
 
 /// Returns the pixels of a dma-buf, first row first. It fails unless this thread has an OpenGL context.
 pub fn import(fd: BorrowedFd, layout: BufferLayout) -> Result<Vec<u32>> {
@@ -62,12 +59,12 @@ pub fn import(fd: BorrowedFd, layout: BufferLayout) -> Result<Vec<u32>> {
         get_error();
         let mut texture = 0;
         gen_textures(1, &mut texture);
-        bind_texture(GL_TEXTURE_2D, texture);
-        attach_image(GL_TEXTURE_2D, image);
-        get_tex_image(GL_TEXTURE_2D, 0, GL_BGRA, GL_UNSIGNED_BYTE, pixels.as_mut_ptr().cast());
+        bind_texture(gl::TEXTURE_2D, texture);
+        attach_image(gl::TEXTURE_2D, image);
+        get_tex_image(gl::TEXTURE_2D, 0, gl::BGRA, gl::UNSIGNED_BYTE, pixels.as_mut_ptr().cast());
         delete_textures(1, &texture);
         destroy_image(display, image);
-        if get_error() != GL_NO_ERROR {
+        if get_error() != gl::NO_ERROR {
             return Err(refusal());
         }
     }

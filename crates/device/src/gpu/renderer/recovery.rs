@@ -20,9 +20,6 @@ use crate::limits::{
     MAX_FRUITLESS_REBUILDS, RESCUE_DEADLINE, RESCUE_STEP_DEADLINE, SAVED_BYTES_FACTOR,
 };
 
-/// What a renderer may leave free between the contents of two resources.
-const MAX_GAP_BYTES: u64 = 8;
-
 /// A rescue that is under way.
 pub struct Rescue {
     reason: Reason,
@@ -115,8 +112,9 @@ impl Renderer {
 
     fn ask_for_contents(&mut self, rescue: &mut Rescue) {
         let wanted = self.pipeline.done().resources_to_save();
-        let rooms =
-            wanted.iter().map(|(_, it)| it.packed_bytes() * SAVED_BYTES_FACTOR + MAX_GAP_BYTES);
+        let rooms = wanted
+            .iter()
+            .map(|(_, it)| it.packed_bytes() * SAVED_BYTES_FACTOR + SavedContents::ALIGNMENT);
         let file = match sealed_file("contents", rooms.sum()) {
             Ok(file) => Arc::new(file),
             Err(error) => return warn!("cannot save the contents of resources: {error}"),
