@@ -12,7 +12,7 @@ use crate::support::{Backend, Picture, stdout, virtgpud, wait_until};
 use crate::vmm::Vm;
 use crate::vmm::command::*;
 
-fn set_bound(gpu: &str, verb: &str) {
+pub fn set_bound(gpu: &str, verb: &str) {
     fs::write(format!("/sys/bus/pci/drivers/virtio-pci/{verb}"), gpu).unwrap();
 }
 

@@ -39,7 +39,7 @@ fn on_host_with(modules: &[&str], test: impl FnOnce()) {
     host.repeat_test();
 }
 
-fn gpus() -> Vec<Value> {
+pub fn gpus() -> Vec<Value> {
     let list: Value =
         serde_json::from_str(&stdout(virtgpud().args(["gpus", "--json"]).output().unwrap()))
             .unwrap();

@@ -16,6 +16,7 @@ mod desktop_session;
 mod desktops;
 mod display;
 mod gpu_faults;
+mod gpu_moves;
 mod guest_memory;
 mod heads;
 mod host_gpus;

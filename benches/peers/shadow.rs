@@ -10,7 +10,7 @@ use virtgpud_virgl::fields::Stage;
 
 use crate::meter::milliseconds;
 use crate::report::{Report, Target, in_turn};
-use crate::support::{Backend, Picture, signal, wait_until};
+use crate::support::{Backend, Picture, signal, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::program::{Program, plain_halves};
 use crate::vmm::{Flavour, Vm};
@@ -39,19 +39,32 @@ pub fn small_draws(backend: Backend) -> [f64; 1] {
     [f64::from(FRAMES) / began.elapsed().as_secs_f64()]
 }
 
-/// The milliseconds from a crash until a context with 200 MiB of textures has drawn again.
-fn pause(options: &str) -> [f64; 1] {
+fn crash(backend: &Backend) {
+    signal(backend.child("renderer"), Signal::ABORT);
+    wait_until("the GPU has been reset", || backend.figure("/device/gpu_resets") == 1);
+}
+
+fn rebind(backend: &Backend) {
+    stdout(backend.run(&["rebind"]));
+}
+
+/// The longest wait for a frame, in milliseconds, of a context with 200 MiB of textures. It draws one frame
+/// after another while its renderer is replaced.
+fn pause(replace_renderer: fn(&Backend)) -> [f64; 1] {
     const SIDE: u32 = 1024;
-    let (backend, mut vm) = Vm::start(options);
+    let (backend, mut vm) = Vm::start(OPTIONS);
     vm.run([create_context(1)]);
     for id in 1..=50 {
         vm.run([create_3d(id, SIDE, SIDE), attach_resource(1, id), clear(1, id, id).fenced(1)]);
     }
-    let renderer = backend.child("renderer");
-    let time = milliseconds(|| {
-        signal(renderer, Signal::ABORT);
-        wait_until("the GPU has been reset", || backend.figure("/device/gpu_resets") == 1);
-        vm.run([clear(1, 1, 1).fenced(2)]);
+    let mut draw = || milliseconds(|| vm.run([clear(1, 1, 1).fenced(2)]));
+    let time = std::thread::scope(|scope| {
+        let replacement = scope.spawn(|| replace_renderer(&backend));
+        let mut longest = 0f64;
+        while !replacement.is_finished() {
+            longest = longest.max(draw());
+        }
+        longest.max(draw())
     });
     vm.flip(0, 50, SIDE, SIDE);
     backend.screenshot().equals(&Picture::solid(SIDE, SIDE, 50)).unwrap();
@@ -59,10 +72,11 @@ fn pause(options: &str) -> [f64; 1] {
 }
 
 pub fn measure(report: &mut Report) {
-    let [[times]] = in_turn(9, [OPTIONS], pause);
+    let [[at_crash], [at_move]] = in_turn(9, [crash, rebind], pause);
+    report.figure("The pause at a crash, with 200 MiB of textures, ms", &at_crash, None);
     report.figure(
-        "The pause at a crash, with 200 MiB of textures, ms",
-        &times,
+        "The pause at a move, with 200 MiB of textures, ms",
+        &at_move,
         Some(Target::AtMost(500.0)),
     );
 }

@@ -3,6 +3,7 @@
 mod clipboard;
 mod config;
 mod doctor;
+mod drain;
 mod exec;
 mod find;
 mod gateway;
@@ -19,6 +20,7 @@ mod plug;
 mod pointer;
 mod power;
 mod qemu;
+mod rebind;
 mod record;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod reference;
@@ -98,6 +100,7 @@ enum Command {
     Clipboard(clipboard::Clipboard),
     Send(send::Send),
     Power(power::Power),
+    Rebind(rebind::Rebind),
     Image(image::Image),
     Gpus(gpus::Gpus),
     Doctor(doctor::Doctor),
@@ -143,6 +146,7 @@ impl Command {
             Self::Clipboard(command) => block_on(command.run()),
             Self::Send(command) => block_on(command.run()),
             Self::Power(command) => block_on(command.run()),
+            Self::Rebind(command) => block_on(command.run()),
             Self::Image(command) => block_on(command.run()),
             Self::Doctor(command) => block_on(command.run()),
             Self::Selftest(command) => block_on(command.run()),

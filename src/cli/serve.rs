@@ -181,6 +181,7 @@ fn renderer_preferences(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> Pr
         gpu,
         vms_per_gpu: options.vms_per_gpu.0,
         need_3d: options.virgl || options.vulkan,
+        common_features: options.common_features,
         apis: api_options(options, vmm),
     }
 }
@@ -193,11 +194,13 @@ fn api_options(options: &RenderOptions, vmm: &VmmSocket<PathBuf>) -> ApiOptions 
             vulkan: VulkanChoice::IfAvailable,
             vulkan_memory: BlobMemory::Imported,
             buffer_storage: BufferStorageChoice::IfAvailable,
+            capset_limit: None,
         },
         VmmSocket::VhostUser(_) => ApiOptions {
             vulkan: VulkanChoice::IfAvailable,
             vulkan_memory: BlobMemory::Exported,
             buffer_storage: buffer_storage_over_vhost_user(options),
+            capset_limit: None,
         },
     };
     if options.vulkan {

@@ -30,6 +30,7 @@ mod output;
 mod page;
 mod processes;
 mod qemu;
+mod rebind;
 mod rebuild;
 mod record;
 mod recovery;

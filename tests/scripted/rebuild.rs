@@ -1,15 +1,16 @@
-//! When a renderer fails, every context but the one to blame goes on in the next, with its pixels.
+//! When a renderer fails or the VM moves, every context but one that is to blame goes on in the next renderer,
+//! with its pixels.
 
 use rustix::process::Signal;
-use virtgpud_test_streams::world::{self, PICTURE, RESULTS};
-use virtgpud_test_streams::{Scene, faults};
+use virtgpud_test_streams::world::{self, BACKING_BYTES, PICTURE, RESULTS, SIZE};
+use virtgpud_test_streams::{Scene, build, faults};
 use virtgpud_virgl::command::Command as Virgl;
 use virtgpud_virgl::command::stream;
-use virtgpud_virgl::fields::{Description, Handle};
+use virtgpud_virgl::fields::{BlitSide, Description, Handle, ResourceId};
 use virtgpud_virgl::{format, packets};
 
 use crate::recovery::{wait_for_failure, wait_until_stalled};
-use crate::support::{Backend, signal, stderr, wait_until};
+use crate::support::{Backend, Picture, signal, stderr, stdout, wait_until};
 use crate::vmm::command::*;
 use crate::vmm::program::{Program, create_described, plain_halves, plain_picture};
 use crate::vmm::{Vm, words_of};
@@ -28,6 +29,10 @@ fn crash(backend: &Backend) {
 fn replace_idle_renderer(backend: &Backend) {
     signal(backend.child("renderer"), Signal::ABORT);
     wait_for_failure(backend, 1, "crashed with signal 6");
+}
+
+fn rebind(backend: &Backend) {
+    stdout(backend.run(&["rebind"]));
 }
 
 /// One program is in the middle of its scene when another runs `fault`, and `then` happens. The two share
@@ -74,7 +79,17 @@ fn a_draw_whose_fence_never_passes_costs_only_its_context() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn scenes_go_on_from_any_command() {
+fn scenes_go_on_from_any_command_after_a_failure() {
+    check_scenes(replace_idle_renderer);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn scenes_go_on_from_any_command_after_a_move() {
+    check_scenes(rebind);
+}
+
+fn check_scenes(replace_renderer: fn(&Backend)) {
     const PROGRAMS: u32 = 24;
     let (backend, mut vm) = Vm::start(OPTIONS);
     let mut interrupted = Vec::new();
@@ -88,7 +103,7 @@ fn scenes_go_on_from_any_command() {
         vm.run([whole.submit(&scene), cut.submit(before)]);
         interrupted.push((cut.submit(after), cut, whole.picture(&backend, &mut vm)));
     }
-    replace_idle_renderer(&backend);
+    replace_renderer(&backend);
     for (rest, program, expected) in interrupted {
         vm.run([rest]);
         let outcome = program.picture(&backend, &mut vm).equals(&expected);
@@ -111,7 +126,17 @@ fn transfers(to_host: bool, id: u32, texture: Description) -> Vec<Command> {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn every_format_and_shape_keeps_its_contents() {
+fn every_format_and_shape_keeps_its_contents_after_a_failure() {
+    check_formats(replace_idle_renderer);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn every_format_and_shape_keeps_its_contents_after_a_move() {
+    check_formats(rebind);
+}
+
+fn check_formats(replace_renderer: fn(&Backend)) {
     const BYTES: u32 = 64 * 64 * 4;
     let (backend, mut vm) = Vm::start(OPTIONS);
     let backing = vm.vmm.ram.allocate(BYTES.into());
@@ -148,13 +173,61 @@ fn every_format_and_shape_keeps_its_contents() {
     let before = read_all(&mut vm);
     assert!(before.iter().filter(|bytes| bytes.iter().any(|&byte| byte != 0)).count() > 100);
     vm.vmm.ram.write(backing, &[0; BYTES as usize]);
-    replace_idle_renderer(&backend);
+    replace_renderer(&backend);
     let after = read_all(&mut vm);
 
     let changed = (0..textures.len()).filter(|&index| before[index] != after[index]);
     let changed: Vec<_> =
         changed.map(|index| (textures[index].1.target, textures[index].1.format)).collect();
     assert_eq!(changed, [], "of {} textures", textures.len());
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn multisample_colour_depth_and_stencil_keep_their_contents() {
+    const DEPTH_STENCIL_AND_COLOUR: u32 = 0b111;
+    const COLOUR: u32 = 0x2080c0;
+    let (backend, mut vm) = Vm::start(OPTIONS);
+    let [colour, depth, resolved_colour, resolved_depth] = [1, 2, 3, 4];
+    let flat = [world::PICTURE, world::DEPTH].map(world::description);
+    let textures = flat.map(|it| Description { samples: 4, ..it }).into_iter().chain(flat);
+    vm.run([create_context(1)]);
+    for (id, texture) in (1..).zip(textures) {
+        vm.run([create_described(id, texture), attach_resource(1, id)]);
+    }
+    let backing = vm.vmm.ram.allocate(BACKING_BYTES.into());
+    vm.run([attach_backing(resolved_depth, &[(backing, BACKING_BYTES)])]);
+    let fill = stream([
+        build::surface(Handle(1), ResourceId(colour), flat[0].format),
+        build::surface(Handle(2), ResourceId(depth), flat[1].format),
+        build::framebuffer(&[Handle(1)], Handle(2)),
+        Virgl::Clear {
+            buffers: DEPTH_STENCIL_AND_COLOUR,
+            color: build::channels(COLOUR),
+            depth: bytemuck::cast(0.25f64),
+            stencil: 0x5a,
+        },
+    ]);
+    vm.run([submit(1, &fill)]);
+    rebind(&backend);
+    replace_idle_renderer(&backend);
+
+    let resolve = |from, to, format, flags| {
+        let region = build::region(0, 0, SIZE, SIZE);
+        let [source, destination] =
+            [from, to].map(|id| BlitSide { resource: ResourceId(id), level: 0, format, region });
+        submit(1, &stream([Virgl::Blit { flags, scissor: [0; 2], destination, source }]))
+    };
+    let (colour_mask, depth_and_stencil_mask) = (0xf, 0x30);
+    vm.run([
+        resolve(colour, resolved_colour, flat[0].format, colour_mask),
+        resolve(depth, resolved_depth, flat[1].format, depth_and_stencil_mask),
+        transfer_3d(false, 1, resolved_depth, [0, 0, SIZE, SIZE], 0).fenced(1),
+    ]);
+    let depths = words_of(&vm.vmm.ram.read(backing, (SIZE * SIZE * 4) as usize));
+    assert!(depths.iter().all(|&word| word == 0x4000_005a), "{:#x}", depths[0]);
+    vm.flip(0, resolved_colour, SIZE, SIZE);
+    backend.screenshot().equals(&Picture::solid(SIZE, SIZE, COLOUR)).unwrap();
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn it_passes_with_only_the_driver_and_the_loaders() {
     assert!(output.status.success(), "{output:?}");
     assert_eq!(
         checks(&output, "passed"),
-        "start 2d opengl fences readback vulkan restart 1080p 4k buffers vfio-vulkan vfio-buffers"
+        "start 2d opengl fences readback vulkan restart 1080p 4k buffers vfio-vulkan vfio-buffers move"
     );
     assert_eq!(checks(&output, "skipped"), "dma-buf");
 }
@@ -44,7 +44,7 @@ fn it_fails_on_a_driver_that_draws_wrongly_or_does_not_start() {
     // llvmpipe then takes every command, and draws nothing.
     let idle = run("LP_NO_RAST", "1").unwrap();
     assert_eq!(idle.status.code(), Some(1));
-    assert_eq!(checks(&idle, "failed"), "opengl fences readback restart 1080p 4k");
+    assert_eq!(checks(&idle, "failed"), "opengl fences readback restart 1080p 4k move");
     assert!(String::from_utf8_lossy(&idle.stdout).contains("pixels are wrong"));
 
     let absent = run("__EGL_VENDOR_LIBRARY_FILENAMES", "/nonexistent").unwrap();

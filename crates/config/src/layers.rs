@@ -176,8 +176,8 @@ mod tests {
     /// Each option, with a value that is not its default.
     const EVERY_FLAG: &str = "--resolution=800x600 --resolution=64x64 --heads=3 --exact-mode --replug \
         --refresh-rate=30 --no-window --dmabuf --renderer=gpu --gpu=g --render-node=n \
-        --ignore-render-node --vms-per-gpu=2 --virgl --vulkan --no-vulkan --max-memory=1048577 \
-        --renderer-timeout=1m --keyboard-layout=us(dvorak) --head-layout=sway --type-delay=1500us \
+        --ignore-render-node --vms-per-gpu=2 --common-features --virgl --vulkan --no-vulkan \
+        --max-memory=1048577 --renderer-timeout=1m --keyboard-layout=us(dvorak) --head-layout=sway --type-delay=1500us \
         --vnc=[::1]:5900 --web=unix:w --password-file=p --tls-cert=c --tls-key=k \
         --web-token-file=t --web-origin=https://a.test:8443 --view-only --paste=immediate \
         --clipboard=off --insecure --name=a --unlisted --control=c --socket-mode=660 \

@@ -185,6 +185,9 @@ pub struct RenderOptions {
     /// The most VMs that `auto` and `gpu` place on one GPU
     #[arg(long, value_name = "N", default_value = "8")]
     pub vms_per_gpu: UpTo<MAX_LEASES>,
+    /// Offer the guest only what the CPU and all of this host's GPUs have, so that the VM can move between them
+    #[arg(long)]
+    pub common_features: bool,
     /// Require OpenGL: exit with an error rather than fall back to 2D
     #[arg(long)]
     pub virgl: bool,
@@ -203,8 +206,8 @@ pub struct RenderOptions {
 }
 
 fields! { RenderOptions:
-    renderer, gpu, render_node, ignore_render_node, vms_per_gpu, virgl, vulkan, no_vulkan,
-    max_memory, renderer_timeout
+    renderer, gpu, render_node, ignore_render_node, vms_per_gpu, common_features, virgl, vulkan,
+    no_vulkan, max_memory, renderer_timeout
 }
 
 impl RenderOptions {

@@ -24,6 +24,8 @@ pub const RETURN_BATCH: usize = 32;
 pub const CAPTURE_DEADLINE: Duration = Duration::from_millis(2500);
 /// The control connections that are served at once. More wait to be accepted.
 pub const MAX_CONTROL_CONNECTIONS: usize = 64;
+/// The longest name of a host GPU, which is that of a file in sysfs.
+pub const MAX_GPU_ID_BYTES: usize = 255;
 
 // Connections that have not logged in
 

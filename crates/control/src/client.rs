@@ -22,6 +22,7 @@ use tokio_util::io::ReaderStream;
 use virtgpud_base::limits::CHILD_POLL;
 
 use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
+use crate::requests::{Rebind, RebindAnswer};
 use crate::{STALE_HEADER, Status, error, list};
 
 /// The path of one of a head's routes. `route` may end in a query, as in `screenshot?cursor=true`.
@@ -97,6 +98,13 @@ impl Client {
             Ok((read_body(response).await?, is_stale))
         })
         .await
+    }
+
+    /// Moves the VM to another renderer.
+    pub async fn rebind(&self, request: &Rebind) -> Result<RebindAnswer> {
+        let body = serde_json::to_vec(request)?;
+        let answer = self.call(Method::POST, "/v1/rebind", body, MAX_DURATION).await?;
+        Ok(serde_json::from_slice(&answer)?)
     }
 
     /// Sends `body` as JSON, and waits for as long as the guest takes to act on it.

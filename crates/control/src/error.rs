@@ -64,6 +64,8 @@ pub enum ErrorCode {
     VmmUnsupported,
     /// The request needs QEMU's monitor, which is not connected.
     NoQmp,
+    /// The VM cannot move to another renderer, and goes on where it was.
+    NotMoved,
     /// A file came without a `Content-Length`.
     LengthRequired,
     BodyTooLarge,
@@ -115,7 +117,8 @@ impl ErrorCode {
             | Self::FileRefused
             | Self::NoDisplayDriver
             | Self::VmmUnsupported
-            | Self::NoQmp => StatusCode::CONFLICT,
+            | Self::NoQmp
+            | Self::NotMoved => StatusCode::CONFLICT,
             Self::LengthRequired => StatusCode::LENGTH_REQUIRED,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::WrongContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use virtgpud_screen::{Rect, Size};
 
+use crate::RendererInfo;
 use crate::schemas::SizeSchema;
 
 /// The form in which a recording is streamed.
@@ -286,6 +287,35 @@ pub enum PowerAction {
 #[serde(deny_unknown_fields)]
 pub struct Power {
     pub action: PowerAction,
+}
+
+/// Where a VM is to render from now on. With neither field, it gets a new renderer in the same place.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Rebind {
+    /// A host GPU, as `virtgpud gpus` names it.
+    pub gpu: Option<String>,
+    pub renderer: Option<RebindChoice>,
+}
+
+/// The kind of renderer that a VM is to have.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum RebindChoice {
+    /// A host GPU that works and has room, else software
+    Auto,
+    /// A host GPU that works and has room
+    Gpu,
+    /// The CPU
+    Software,
+}
+
+/// A move to another renderer that has worked.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RebindAnswer {
+    pub renderer: RendererInfo,
+    /// How long the guest's 3D has stood still.
+    pub pause_seconds: f64,
 }
 
 /// A kind of content that the clipboard carries.

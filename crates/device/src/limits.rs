@@ -107,6 +107,8 @@ pub const RESCUE_DEADLINE: Duration = Duration::from_secs(30);
 pub const SAVED_BYTES_FACTOR: u64 = 4;
 /// The resources that one request fills in a new renderer. Each request holds a descriptor.
 pub const LOADS_AT_ONCE: usize = 256;
+/// How many of the things that a renderer lacks are named when a move to it is refused. There can be hundreds.
+pub const MAX_NAMED_LACKS: usize = 12;
 /// After this many rebuilds in a row that get nowhere, all contexts are given up.
 pub const MAX_FRUITLESS_REBUILDS: u32 = 3;
 /// Readbacks that may be under way at once, unless one alone is larger: two frames of 1080p.

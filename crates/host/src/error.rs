@@ -38,6 +38,8 @@ pub enum GpuError {
     NodeDoesNotOpen { path: PathBuf, cause: io::Error },
     #[error("it has {MAX_LEASES} VMs")]
     NoLeaseLeft,
+    #[error("it is drained; `virtgpud gpus undrain` gives it back")]
+    Drained,
 
     /// The process that tries the driver could not be run.
     #[error(transparent)]
@@ -56,4 +58,11 @@ pub enum GpuError {
          if it is in an unusual folder, name that in LD_LIBRARY_PATH, or else try --sandbox log"
     )]
     WorksOnlyUnconfined,
+}
+
+impl GpuError {
+    /// Whether no user can render on the GPU, so that it has no VMs.
+    pub fn rules_out_everyone(&self) -> bool {
+        matches!(self, Self::NoKernelDriver | Self::BoundToVfio | Self::DisplayOnly { .. })
+    }
 }

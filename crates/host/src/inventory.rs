@@ -21,7 +21,7 @@ const NODE_FOLDER: &str = "/dev/dri";
 const RENDER_NODE_PREFIX: &str = "renderD";
 
 /// A GPU of the host, whether or not it can render.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct HostGpu {
     /// The GPU's name on its bus, which is a PCI address for most. `egl:N` if only EGL knows the GPU.
     pub id: String,

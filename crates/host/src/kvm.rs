@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use procfs::{CpuInfo, Current};
 use virtgpud_base::sys::kvm_extension;
 use virtgpud_control::RendererInfo;
+use virtgpud_ipc::renderer::{ApiOptions, BlobMemory, VulkanChoice};
 
 use crate::version::version_numbers;
 
@@ -103,6 +104,18 @@ impl GpuMemory {
             None
         }
     }
+}
+
+/// Turns Vulkan off where KVM cannot map a GPU's memory safely, unless the user has asked for it.
+/// Imported memory is ordinary memory, which is safe everywhere.
+pub(crate) fn apis_on_gpu(mut apis: ApiOptions) -> ApiOptions {
+    if apis.vulkan == VulkanChoice::IfAvailable
+        && apis.vulkan_memory == BlobMemory::Exported
+        && let Some(problem) = GpuMemory::of_host().and_then(|memory| memory.problem(true))
+    {
+        apis.vulkan = VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"));
+    }
+    apis
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@
 //! a field stands for a number. The first field has the process id, and the others have the VM's name,
 //! four bytes in each.
 
+use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -37,6 +38,12 @@ pub struct Holder {
     pub pid: u32,
     /// The name of its VM.
     pub name: Option<String>,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} (process {})", self.name.as_deref().unwrap_or("unnamed"), self.pid)
+    }
 }
 
 /// One GPU's leases. A lease that was taken through this value lasts until the value is dropped.

@@ -3,6 +3,8 @@
 //! [`gpus`] lists them from sysfs, and [`probe`] tries a driver in a child process. A [`Pool`] uses both
 //! to place a VM, and counts the VMs on each GPU by their [`Leases`]. This crate loads no driver itself.
 
+mod common;
+pub mod drain;
 mod error;
 mod inventory;
 pub mod kvm;
@@ -14,15 +16,17 @@ pub mod probe;
 mod programs;
 mod report;
 mod sysfs;
+mod vacancies;
 pub mod venus;
 mod version;
 
 pub use error::GpuError;
-pub use inventory::{HostGpu, has_render_node, list as gpus};
-pub use lease::Leases;
-pub use pool::{GpuName, Pool, Preferences, RendererChoice};
+pub use inventory::{HostGpu, find_by_id, has_render_node, list as gpus};
+pub use lease::{Holder, Leases};
+pub use pool::{GpuName, Place, Pool, Preferences, RendererChoice};
 pub use programs::loader_folder;
 pub use report::{GpuReport, report};
+pub use vacancies::Vacancies;
 pub use version::version_numbers;
 
 /// What to tell a user whose host lacks a part of Mesa.

@@ -2,20 +2,19 @@
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use log::warn;
-use virtgpud_ipc::renderer::{
-    ApiOptions, BlobMemory, HostDevice, RenderOptions, Target, VulkanChoice,
-};
+use virtgpud_ipc::renderer::{ApiOptions, HostDevice, RenderOptions, Target};
 use virtgpud_sandbox::Mode;
 
 use crate::error::GpuError;
 use crate::inventory::{self, HostGpu};
-use crate::kvm::GpuMemory;
+use crate::kvm::apis_on_gpu;
 use crate::lease::Leases;
 use crate::limits::MAX_LEASES;
-use crate::probe;
+use crate::{common, drain, probe};
 
 /// The kind of renderer that the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -53,6 +52,8 @@ pub struct Preferences {
     pub vms_per_gpu: u32,
     /// Whether a renderer that does not start is an error, rather than a reason to offer only 2D.
     pub need_3d: bool,
+    /// Whether the guest is offered only what all of the host's renderers have.
+    pub common_features: bool,
     pub apis: ApiOptions,
 }
 
@@ -64,6 +65,35 @@ pub struct Pool {
     pub sandbox: Mode,
     /// The VM's name, which its lease shows to others.
     pub vm: String,
+}
+
+/// Where a VM renders.
+#[derive(Clone)]
+pub struct Place {
+    pub options: RenderOptions,
+    /// On a GPU, the VM's lease. It must be kept for as long as the VM renders there.
+    pub lease: Option<Arc<Leases>>,
+    /// Whether the VM is on the CPU only until a GPU has room.
+    pub awaits_gpu: bool,
+}
+
+impl Place {
+    /// The id of the GPU, if it is one.
+    pub fn gpu(&self) -> Option<&str> {
+        match &self.options.target {
+            Some(Target::Gpu(device)) => Some(&device.id),
+            _ => None,
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.gpu().is_some_and(drain::is_drained)
+    }
+
+    /// Whether the GPU has been unplugged, or its driver unbound.
+    pub fn is_gone(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_gone())
+    }
 }
 
 /// A GPU whose device file is open.
@@ -88,26 +118,40 @@ struct Shortage {
     problems: Vec<String>,
     /// Whether a GPU that should work does not.
     is_fault: bool,
+    /// Whether a GPU is only full or drained.
+    may_pass: bool,
 }
 
 impl Pool {
-    /// Decides where the VM renders. On a GPU, it also returns the VM's lease, which must be kept for as
-    /// long as the VM renders there.
-    pub fn place(&self) -> Result<(RenderOptions, Option<Leases>)> {
+    /// Decides where the VM begins to render, and what its guest is offered from then on.
+    pub fn place_first(&mut self) -> Result<Place> {
+        let mut place = self.place(&[])?;
+        // The CPU has features that a GPU lacks, and a guest that had them could never leave it.
+        if place.options.target.is_some() && (self.preferences.common_features || place.awaits_gpu)
+        {
+            common::narrow(&mut place.options.apis, self.sandbox);
+        }
+        self.preferences.apis = place.options.apis.clone();
+        Ok(place)
+    }
+
+    /// Decides where the VM renders. The GPUs whose ids are in `avoided` are not considered, unless the user
+    /// has named one.
+    pub fn place(&self, avoided: &[String]) -> Result<Place> {
         if let Some(name) = &self.preferences.gpu {
             return Ok(self.on_gpu(self.lease_named(name)?));
         }
         let target = match self.preferences.choice {
-            RendererChoice::Auto | RendererChoice::Gpu => return self.place_on_any_gpu(),
+            RendererChoice::Auto | RendererChoice::Gpu => return self.place_on_any_gpu(avoided),
             RendererChoice::Software => Some(Target::Software),
             RendererChoice::SoftwareEglDevice => Some(Target::SoftwareEglDevice),
             RendererChoice::TwoD => None,
         };
-        Ok((self.without_gpu(target, "chosen with --renderer".into()), None))
+        Ok(self.without_gpu(target, "chosen with --renderer".into()))
     }
 
-    fn place_on_any_gpu(&self) -> Result<(RenderOptions, Option<Leases>)> {
-        let shortage = match self.lease_least_loaded() {
+    fn place_on_any_gpu(&self, avoided: &[String]) -> Result<Place> {
+        let shortage = match self.lease_least_loaded(avoided) {
             Ok(placement) => return Ok(self.on_gpu(placement)),
             Err(shortage) => shortage,
         };
@@ -117,19 +161,22 @@ impl Pool {
         if shortage.is_fault {
             warn!("3D is rendered on the CPU, as {shortage}");
         }
-        Ok((self.without_gpu(Some(Target::Software), format!("as {shortage}")), None))
+        let place = self.without_gpu(Some(Target::Software), format!("as {shortage}"));
+        Ok(Place { awaits_gpu: shortage.may_pass, ..place })
     }
 
-    fn on_gpu(&self, Placement { gpu, reason }: Placement) -> (RenderOptions, Option<Leases>) {
+    fn on_gpu(&self, Placement { gpu, reason }: Placement) -> Place {
         let target = Some(Target::Gpu(gpu.device));
         let apis = apis_on_gpu(self.preferences.apis.clone());
-        (RenderOptions { target, reason, is_optional: false, apis }, Some(gpu.leases))
+        let options = RenderOptions { target, reason, is_optional: false, apis };
+        Place { options, lease: Some(Arc::new(gpu.leases)), awaits_gpu: false }
     }
 
-    fn without_gpu(&self, target: Option<Target>, reason: String) -> RenderOptions {
+    fn without_gpu(&self, target: Option<Target>, reason: String) -> Place {
         let Preferences { choice, need_3d, apis, .. } = &self.preferences;
         let is_optional = *choice == RendererChoice::Auto && !need_3d;
-        RenderOptions { target, reason, is_optional, apis: apis.clone() }
+        let options = RenderOptions { target, reason, is_optional, apis: apis.clone() };
+        Place { options, lease: None, awaits_gpu: false }
     }
 
     fn lease_named(&self, name: &GpuName) -> Result<Placement> {
@@ -155,7 +202,7 @@ impl Pool {
     }
 
     /// Leases the GPU with the fewest VMs, of those that work and have room.
-    fn lease_least_loaded(&self) -> Result<Placement, Shortage> {
+    fn lease_least_loaded(&self, avoided: &[String]) -> Result<Placement, Shortage> {
         let limit = self.preferences.vms_per_gpu;
         let gpus = inventory::list();
         let mut candidates = Vec::new();
@@ -163,7 +210,11 @@ impl Pool {
         for gpu in &gpus {
             let should_render = gpu.should_render(&gpus);
             match Candidate::open(gpu, should_render) {
+                Ok(_) if avoided.contains(&gpu.id) => {
+                    shortage.add(&gpu.id, "the VM could not move there", false)
+                }
                 Ok(candidate) => candidates.push(candidate),
+                Err(problem @ GpuError::Drained) => shortage.add_passing(&gpu.id, problem),
                 Err(problem) => shortage.add(&gpu.id, problem, should_render),
             }
         }
@@ -179,7 +230,7 @@ impl Pool {
             }
         }
         for full in &candidates {
-            shortage.add(&full.device.id, format!("it is full, at --vms-per-gpu {limit}"), false);
+            shortage.add_passing(&full.device.id, format!("it is full, at --vms-per-gpu {limit}"));
         }
         Err(shortage)
     }
@@ -187,6 +238,9 @@ impl Pool {
 
 impl Candidate {
     fn open(gpu: &HostGpu, should_render: bool) -> Result<Self, GpuError> {
+        if drain::is_drained(&gpu.id) {
+            return Err(GpuError::Drained);
+        }
         let (device, file) = gpu.open()?;
         Ok(Self { leases: Leases::new(&device, file), device, should_render })
     }
@@ -197,6 +251,11 @@ impl Shortage {
         self.problems.push(format!("{gpu}: {problem}"));
         self.is_fault |= is_fault;
     }
+
+    fn add_passing(&mut self, gpu: &str, problem: impl Display) {
+        self.add(gpu, problem, false);
+        self.may_pass = true;
+    }
 }
 
 impl Display for Shortage {
@@ -206,18 +265,6 @@ impl Display for Shortage {
         }
         write!(out, "no GPU is available ({})", self.problems.join("; and "))
     }
-}
-
-/// Turns Vulkan off where KVM cannot map a GPU's memory safely, unless the user has asked for it.
-/// Imported memory is ordinary memory, which is safe everywhere.
-fn apis_on_gpu(mut apis: ApiOptions) -> ApiOptions {
-    if apis.vulkan == VulkanChoice::IfAvailable
-        && apis.vulkan_memory == BlobMemory::Exported
-        && let Some(problem) = GpuMemory::of_host().and_then(|memory| memory.problem(true))
-    {
-        apis.vulkan = VulkanChoice::Off(format!("{problem}; --vulkan offers it all the same"));
-    }
-    apis
 }
 
 /// Takes a lease on the candidate with the fewest VMs, if any has fewer than `limit`. Returns that

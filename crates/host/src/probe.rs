@@ -11,8 +11,8 @@ use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use virtgpud_base::limits::{CHILD_POLL, KILL_DEADLINE, MAX_TEXT_FILE_BYTES};
-use virtgpud_base::sys::{THIS_PROGRAM, end_with_parent};
-use virtgpud_ipc::renderer::{BufferLayout, EglDevice, HostDevice};
+use virtgpud_base::sys::{THIS_PROGRAM, end_with_parent, set_ignored};
+use virtgpud_ipc::renderer::{ApiOptions, BufferLayout, EglDevice, HostDevice, Target};
 use virtgpud_sandbox::Mode;
 
 use crate::error::GpuError;
@@ -29,8 +29,26 @@ pub enum Question {
     EglDevices,
     /// Starts OpenGL as a renderer would, in its sandbox, and gives the OpenGL renderer's name.
     Try(HostDevice, Mode),
+    /// Starts a renderer's libraries in its sandbox, and gives their [`Features`].
+    Features(Target, ApiOptions, Mode),
     /// Reads the pixels of the dma-buf that is the child's stdin.
     Import(HostDevice, BufferLayout),
+}
+
+/// What a renderer would offer a guest.
+#[derive(Serialize, Deserialize)]
+pub struct Features {
+    /// The newest capset of virgl.
+    pub capset: Vec<u8>,
+    pub has_vulkan: bool,
+}
+
+pub(crate) fn features(
+    target: Target,
+    apis: ApiOptions,
+    sandbox: Mode,
+) -> Result<Features, GpuError> {
+    ask(&Question::Features(target, apis, sandbox), Stdio::null())
 }
 
 /// Lists EGL's devices, in EGL's order.
@@ -86,6 +104,8 @@ fn spawn(question: &Question, input: Stdio, output: File) -> io::Result<Child> {
     command.env_remove("VIRTGPUD_CONTROL");
     command.stdin(input).stdout(output).stderr(Stdio::null());
     end_with_parent(&mut command, Signal::KILL);
+    // Like a renderer, the child ends Venus's processes by sending this signal to its own group.
+    set_ignored(command.process_group(0), &[Signal::USR1], true);
     command.spawn()
 }
 

@@ -9,7 +9,7 @@ use virtgpud_sandbox::Mode;
 use crate::inventory::{self, HostGpu};
 use crate::lease::{Holder, Leases};
 use crate::passthrough::{self, Sriov};
-use crate::probe;
+use crate::{drain, probe};
 
 /// All that we know of one GPU. It prints as text, and serializes as the JSON of `gpus --json`.
 #[derive(Serialize)]
@@ -23,6 +23,8 @@ pub struct GpuReport {
     /// Whether OpenGL starts on the GPU, in the sandbox.
     works: bool,
     problem: Option<String>,
+    /// Whether `virtgpud gpus drain` keeps VMs off the GPU.
+    drained: bool,
     /// The VMs that render on the GPU.
     vms: Vec<Holder>,
     iommu_group: Option<u32>,
@@ -62,6 +64,7 @@ fn describe(gpu: HostGpu) -> GpuReport {
         name,
         works: trial.is_ok(),
         problem: trial.err().map(|problem| problem.to_string()),
+        drained: drain::is_drained(&gpu.id),
         pci_address: pci.map(|_| gpu.id.clone()),
         vms,
         iommu_group: pci.and_then(passthrough::iommu_group),
@@ -76,10 +79,11 @@ fn describe(gpu: HostGpu) -> GpuReport {
 impl fmt::Display for GpuReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let rendering = match &self.problem {
+            None if self.drained => "works, but it is drained".into(),
             None => "works".into(),
             Some(problem) => format!("no: {problem}"),
         };
-        let vms: Vec<_> = self.vms.iter().map(holder_text).collect();
+        let vms: Vec<_> = self.vms.iter().map(Holder::to_string).collect();
         let passthrough = if self.passthrough.ready {
             "ready".into()
         } else {
@@ -100,10 +104,6 @@ impl fmt::Display for GpuReport {
         }
         Ok(())
     }
-}
-
-fn holder_text(Holder { pid, name }: &Holder) -> String {
-    format!("{} (process {pid})", name.as_deref().unwrap_or("unnamed"))
 }
 
 fn sriov_text(Sriov { capacity, functions, parent }: &Sriov) -> String {

@@ -8,7 +8,7 @@ use virtgpud_control::RendererInfo;
 use virtgpud_sandbox::SandboxStatus;
 use virtgpud_screen::Size;
 
-use super::renderer::{Order, RenderOptions};
+use super::renderer::{MoveRequest, Order, RenderOptions};
 use super::{Endpoint, Message, input, screens};
 use crate::limits::MAX_SOUND_PERIOD_BYTES;
 
@@ -24,7 +24,7 @@ pub struct Setup {
     /// The listener for the agent's port over vfio-user.
     pub agent_port: Option<Fd>,
     pub renderer: RenderOptions,
-    pub renderer_orders: Endpoint<Order, ()>,
+    pub renderer_orders: Endpoint<Order, MoveRequest>,
     /// The file in which the device keeps its tiles, for the console to read.
     pub tiles: Fd,
     pub sandbox: SandboxStatus,

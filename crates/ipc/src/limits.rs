@@ -29,3 +29,8 @@ pub const STOP_NOTICE_DEADLINE: Duration = Duration::from_millis(250);
 pub const MAX_SOUND_PERIOD_BYTES: usize = 256 << 10;
 /// The most recordings at once. Each costs an encoder.
 pub const MAX_RECORDINGS: usize = 8;
+
+/// The threshold on the renderer's memory that lies at `percent` of `--max-memory`, in bytes.
+pub fn memory_limit(max_memory: u64, percent: u64) -> u64 {
+    max_memory.max(MIN_RENDERER_MEMORY) / 100 * percent
+}

@@ -88,7 +88,9 @@ pub trait Backend {
 
     /// Fills `area` of a texture that has no backing.
     fn write_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
-    /// Fills a resource with what a [`Saver`] has written.
+    /// Does as [`Saver::save`], and leaves the backend able to draw.
+    fn save_contents(&mut self, resource: u32, room: &mut [u8]) -> Result<usize>;
+    /// Fills a resource with what another renderer has saved of it.
     fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()>;
     /// Reads `area` of a texture, top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;

@@ -13,12 +13,14 @@ mod absent;
 mod alarm;
 mod api;
 mod backend;
+mod contents_file;
 mod environment;
 mod error;
 mod events;
 mod ledger;
 mod limits;
 mod mapped_file;
+mod place;
 mod probe;
 mod profile;
 mod rescue;
@@ -60,8 +62,13 @@ pub fn main() -> anyhow::Result<()> {
     let Err(cause) = start(&setup, events.clone()).and_then(|started| {
         let info = describe(&setup, &started);
         let rescuer = Rescuer::start(rescue_orders, events.clone(), started.saver)?;
-        let server =
-            Server::new(started.backend, &setup, readback.0.into(), events.clone(), rescuer)?;
+        let server = Server::new(
+            started.backend,
+            setup.max_memory,
+            readback.0.into(),
+            events.clone(),
+            rescuer,
+        )?;
         events.send(&Event::Started(Capabilities { info, capsets: started.capsets }))?;
         server.serve(requests)
     });

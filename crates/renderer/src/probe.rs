@@ -4,8 +4,10 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use serde::Serialize;
-use virtgpud_host::probe::Question;
-use virtgpud_ipc::renderer::{ApiOptions, BufferLayout, HostDevice, Target, Timeline};
+use virtgpud_host::probe::{Features, Question};
+use virtgpud_ipc::renderer::{
+    ApiOptions, BufferLayout, HostDevice, Target, Timeline, latest_virgl2,
+};
 use virtgpud_sandbox::Mode;
 
 use crate::backend::{Listener, Started};
@@ -17,7 +19,10 @@ pub fn probe(question: &str) -> serde_json::Result<String> {
     match serde_json::from_str(question)? {
         Question::EglDevices => answer(library::egl_devices()),
         Question::Try(device, sandbox) => {
-            answer(start(device, sandbox).map(|started| started.name))
+            answer(start_plain(device, sandbox).map(|started| started.name))
+        }
+        Question::Features(target, apis, sandbox) => {
+            answer(start(&target, &apis, sandbox).map(features_of))
         }
         Question::Import(device, layout) => answer(import_stdin(device, layout)),
     }
@@ -29,19 +34,27 @@ fn answer(outcome: Result<impl Serialize>) -> serde_json::Result<String> {
 
 fn import_stdin(device: HostDevice, layout: BufferLayout) -> Result<Vec<u32>> {
     // The import needs the OpenGL context that this holds.
-    let _started = start(device, Mode::Off)?;
+    let _started = start_plain(device, Mode::Off)?;
     library::import(std::io::stdin().as_fd(), layout)
 }
 
-/// Starts OpenGL on `device` as a renderer would, but without Vulkan or a shader cache.
-fn start(device: HostDevice, sandbox: Mode) -> Result<Started> {
-    let target = Target::Gpu(device);
-    environment::prepare(&target, None).map_err(RenderError::failed)?;
+fn features_of(started: Started) -> Features {
+    let capset = latest_virgl2(&started.capsets).unwrap_or_default().to_vec();
+    Features { capset, has_vulkan: started.vulkan.device.is_some() }
+}
+
+fn start_plain(device: HostDevice, sandbox: Mode) -> Result<Started> {
+    start(&Target::Gpu(device), &ApiOptions::off(""), sandbox)
+}
+
+/// Starts on `target` as a renderer would, but without a shader cache.
+fn start(target: &Target, apis: &ApiOptions, sandbox: Mode) -> Result<Started> {
+    environment::prepare(target, None).map_err(RenderError::failed)?;
     // A kernel that cannot confine it is not the driver's fault. The supervisor reports that.
     let mode = if sandbox.confines() { Mode::BestEffort } else { sandbox };
-    profile::starting(&target, None).enter(mode).map_err(RenderError::failed)?;
+    profile::starting(target, None).enter(mode).map_err(RenderError::failed)?;
     let max_memory = 0;
-    library::start(&target, &ApiOptions::off(""), max_memory, Arc::new(NullListener))
+    library::start(target, apis, max_memory, Arc::new(NullListener))
 }
 
 struct NullListener;

@@ -3,23 +3,22 @@
 //!
 //! The process may be in any state by then, so each step can crash or block. The device has a deadline.
 
-use std::fs::File;
 use std::io;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 
-use log::{debug, warn};
+use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_base::sync::spawn;
 use virtgpud_ipc::Receiver;
-use virtgpud_ipc::renderer::{Culprit, Event, RescueOrder, SavedContents, Stop};
+use virtgpud_ipc::renderer::{Culprit, Event, RescueOrder, SaveOrder, Stop};
 
 use crate::alarm::{Alarm, sleep_forever};
 use crate::backend::{HOST_CONTEXT, Saver};
+use crate::contents_file;
 use crate::events::Events;
 use crate::limits::REST_DEADLINE;
-use crate::mapped_file::MappedFile;
 
 /// The main thread's link to the rescue thread.
 pub struct Rescuer {
@@ -73,8 +72,8 @@ impl RescueThread {
         let culprit = self.find_culprit();
         self.events.send(&Event::Stopped(Stop { signal: self.alarm.signal(), culprit }))?;
         loop {
-            if let RescueOrder::Save { file, resources } = self.orders.receive_blocking()? {
-                if let Err(cause) = self.save(file, &resources) {
+            if let RescueOrder::Save(order) = self.orders.receive_blocking()? {
+                if let Err(cause) = self.save(order) {
                     warn!("cannot save the contents of resources: {cause}");
                 }
                 self.alarm.end_process_if_crashed();
@@ -105,25 +104,13 @@ impl RescueThread {
         })
     }
 
-    /// Reports each resource as soon as it is saved, since the next may never be.
-    fn save(&mut self, file: Arc<File>, resources: &[u32]) -> anyhow::Result<()> {
-        if resources.is_empty() {
-            return Ok(());
+    fn save(&mut self, order: SaveOrder) -> anyhow::Result<()> {
+        if !order.resources.is_empty() {
+            self.saver.begin()?;
         }
-        let mut file = MappedFile::new(file)?;
-        self.saver.begin()?;
-        let mut start = 0;
-        for &resource in resources {
-            let room = file.all().get_mut(start..).unwrap_or_default();
-            match self.saver.save(resource, room) {
-                Ok(length) => {
-                    let place = start as u64..(start + length) as u64;
-                    self.events.send(&Event::Saved(SavedContents { resource, place }))?;
-                    start = (start + length).next_multiple_of(SavedContents::ALIGNMENT as usize);
-                }
-                Err(cause) => debug!("cannot save resource {resource}: {cause}"),
-            }
-        }
+        contents_file::write(order, &self.events, |resource, room| {
+            self.saver.save(resource, room)
+        })?;
         Ok(())
     }
 }

@@ -11,20 +11,20 @@ use anyhow::bail;
 use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
-use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT};
-use virtgpud_ipc::renderer::{
-    BlobContents, Event, Outcome, Request, SavedContents, Setup, Timeline,
-};
+use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT, memory_limit};
+use virtgpud_ipc::renderer::{Event, Outcome, Request};
 use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
 use virtgpud_virgl::{CutShort, packets};
 
 use crate::api::Api;
 use crate::backend::{Backend, HOST_CONTEXT};
+use crate::contents_file;
 use crate::error::RenderError;
 use crate::events::Events;
 use crate::ledger::Ledger;
 use crate::limits::{ANSWER_DELAY, STREAM_PIECE_WORDS};
 use crate::mapped_file::MappedFile;
+use crate::place::Place;
 use crate::rescue::Rescuer;
 
 /// The command that makes a sub-context, which takes megabytes of memory for two words of stream.
@@ -50,25 +50,15 @@ pub struct Server {
     end_at: u64,
 }
 
-/// Where a request runs, which says who is to blame if it crashes or hangs.
-enum Place {
-    /// In this OpenGL context, or in [`HOST_CONTEXT`].
-    Context(u32),
-    /// In whichever OpenGL context has run last.
-    Anywhere,
-    /// In the process of a Vulkan context.
-    Vulkan,
-}
-
 impl Server {
     pub fn new(
         backend: Box<dyn Backend>,
-        setup: &Setup,
+        max_memory: u64,
         readback: File,
         events: Arc<Events>,
         rescuer: Rescuer,
     ) -> io::Result<Self> {
-        let refuse_at = setup.memory_limit(NEW_CONTEXT_PERCENT);
+        let refuse_at = memory_limit(max_memory, NEW_CONTEXT_PERCENT);
         Ok(Self {
             backend,
             events,
@@ -79,7 +69,7 @@ impl Server {
             vulkan_contexts: HashSet::new(),
             ledger: Ledger::new(refuse_at)?,
             refuse_at,
-            end_at: setup.memory_limit(END_CONTEXT_PERCENT),
+            end_at: memory_limit(max_memory, END_CONTEXT_PERCENT),
         })
     }
 
@@ -92,7 +82,7 @@ impl Server {
             let mut flushed = Instant::now();
             while let Some(request) = requests.buffered()? {
                 let is_urgent = matches!(request, Request::ReadPixels { .. });
-                self.enter(self.place_of(&request))?;
+                self.enter(Place::of(&request, &self.vulkan_contexts))?;
                 self.heed_alarm();
                 let outcome = self
                     .execute(request)
@@ -131,39 +121,6 @@ impl Server {
             self.rescuer.suspect(self.running);
             self.backend.finish();
             self.rescuer.rest();
-        }
-    }
-
-    fn place_of(&self, request: &Request) -> Place {
-        use Request::*;
-        match *request {
-            Submit { context, .. }
-            | AttachResource { context, .. }
-            | DetachResource { context, .. }
-                if self.vulkan_contexts.contains(&context) =>
-            {
-                Place::Vulkan
-            }
-            CreateBlob { .. }
-            | ImportBlob { contents: BlobContents::VulkanMemory(_), .. }
-            | CreateFence { timeline: Timeline::Ring { .. }, .. } => Place::Vulkan,
-            Submit { context, .. } | Transfer { context, .. } => Place::Context(context),
-            CreateContext { .. }
-            | DestroyContext { .. }
-            | EndContext { .. }
-            | CreateResource { .. }
-            | ImportBlob { .. }
-            | WritePixels { .. }
-            | LoadContents { .. }
-            | ReadPixels { .. }
-            | Export { .. } => Place::Context(HOST_CONTEXT),
-            AttachResource { .. }
-            | DetachResource { .. }
-            | DestroyResource { .. }
-            | MapRegion { .. }
-            | UnmapRegion { .. }
-            | SetBacking { .. }
-            | CreateFence { .. } => Place::Anywhere,
         }
     }
 
@@ -266,7 +223,17 @@ impl Server {
             Request::WritePixels { resource, area, mut pixels } => {
                 self.backend.write_pixels(resource, area, &mut pixels.0)?
             }
-            Request::LoadContents { file, contents } => self.load_contents(file, contents)?,
+            Request::SaveContents(order) => {
+                let save = |resource, room: &mut [u8]| self.backend.save_contents(resource, room);
+                contents_file::write(order, &self.events, save).map_err(RenderError::failed)?
+            }
+            Request::LoadContents { file, contents } => {
+                contents_file::read(file, contents, |resource, contents| {
+                    let outcome = self.backend.load_contents(resource, contents);
+                    self.ledger.filled(resource);
+                    outcome
+                })?
+            }
             Request::ReadPixels { resource, layout, area, offset } => {
                 let room = self.readback.pixels(offset, area.area());
                 let room = room.ok_or_else(|| RenderError::failed("it is too large"))?;
@@ -296,22 +263,6 @@ impl Server {
         self.destroy_context(context);
         // If the device has gone, sending the request's answer fails too.
         let _ = self.events.queue(&Event::Ended(context));
-    }
-
-    fn load_contents(
-        &mut self,
-        file: Arc<File>,
-        all: Vec<SavedContents>,
-    ) -> Result<(), RenderError> {
-        let mut file = MappedFile::new(file).map_err(RenderError::failed)?;
-        for SavedContents { resource, place } in all {
-            let contents = file.bytes(place).unwrap_or_default();
-            if let Err(cause) = self.backend.load_contents(resource, contents) {
-                warn!("resource {resource} has lost its contents: {cause}");
-            }
-            self.ledger.filled(resource);
-        }
-        Ok(())
     }
 
     /// Runs a command stream. One of OpenGL runs in pieces, so that a single stream cannot take all of

@@ -21,8 +21,9 @@ use crate::picture::{compare, pattern, texel};
 use crate::report::{Check, Outcome};
 use crate::scene::{self, Scene};
 use crate::window::Window;
-use crate::{Attachment, buffers, vulkan};
+use crate::{Attachment, buffers, moves, vulkan};
 
+const VIRTIO_GPU_CAPSET_VIRGL2: u32 = 2;
 /// The size of the pictures whose every pixel is checked.
 const SMALL: Size = Size::new(256, 256);
 /// A frame that takes this long is still being drawn when a read that does not wait would come.
@@ -43,6 +44,7 @@ enum Kind {
     Buffers,
     Rate(Size),
     Restart,
+    Move,
 }
 
 /// The checks for a backend that is attached so, in the order in which they run, with their names in the report.
@@ -60,6 +62,7 @@ fn checks_for(attachment: Attachment) -> Vec<(&'static str, Kind)> {
             ("4k", Kind::Rate(Size::new(3840, 2160))),
         ],
         Attachment::VhostUserWithVulkan => vec![("buffers", Kind::Buffers)],
+        Attachment::VhostUserWithCommonFeatures => vec![("move", Kind::Move)],
         Attachment::VfioUser => {
             vec![("vfio-vulkan", Kind::Vulkan), ("vfio-buffers", Kind::Buffers)]
         }
@@ -140,6 +143,7 @@ impl Subject<'_> {
             Kind::Vulkan => self.vulkan(&mut guest).await,
             Kind::Buffers => self.buffers(&mut guest),
             Kind::Restart => self.restart(&mut guest).await,
+            Kind::Move => self.tour(&mut guest).await,
             Kind::Rate(size) => rate(&mut guest, size),
         }?;
         *kept = Some(guest);
@@ -260,12 +264,31 @@ impl Subject<'_> {
             ensure!(began.elapsed() < SELFTEST_DEADLINE, "the renderer's end has gone unnoticed");
             sleep(CHILD_POLL).await;
         }
-        guest.run(scene.flip())?;
-        scene.check(&self.screenshot().await?).context("the picture was not rescued")?;
-        guest.run([scene.draw(1).fenced(2)].into_iter().chain(scene.flip()))?;
-        scene.check(&self.screenshot().await?).context("the context has not gone on")?;
+        self.check_goes_on(guest, &mut scene).await?;
         let time = began.elapsed().as_millis();
         works(&format!("after a crash, a context draws on in a new renderer within {time} ms"))
+    }
+
+    async fn tour(&self, guest: &mut Guest) -> Result<Finding> {
+        // A move is refused only for what the guest knows of.
+        guest.run([command::capset(VIRTIO_GPU_CAPSET_VIRGL2, 2)])?;
+        let mut scene = self.show_scene(guest, 1).await?;
+        let mut places = Vec::new();
+        for request in moves::tour(self.gpu) {
+            let answer = self.backend.client.rebind(&request).await?;
+            let place = answer.renderer.gpu.unwrap_or("the CPU".into());
+            self.check_goes_on(guest, &mut scene).await.with_context(|| format!("on {place}"))?;
+            places.push(place);
+        }
+        works(&format!("a context draws on in a new renderer on {}", places.join(", then on ")))
+    }
+
+    /// Checks that a new renderer has a scene's last frame, and draws its next.
+    async fn check_goes_on(&self, guest: &mut Guest, scene: &mut Scene) -> Result<()> {
+        guest.run(scene.flip())?;
+        scene.check(&self.screenshot().await?).context("the picture was not kept")?;
+        guest.run([scene.draw(1).fenced(2)].into_iter().chain(scene.flip()))?;
+        scene.check(&self.screenshot().await?).context("the context has not gone on")
     }
 }
 

@@ -5,6 +5,7 @@ mod buffers;
 mod checks;
 mod guest;
 mod limits;
+mod moves;
 mod picture;
 mod report;
 mod scene;
@@ -15,7 +16,7 @@ use std::path::Path;
 
 use virtgpud_config::Config;
 use virtgpud_config::values::UpTo;
-use virtgpud_host::{MESA_HINT, MESA_VENDOR_FILE, RendererChoice};
+use virtgpud_host::{GpuError, MESA_HINT, MESA_VENDOR_FILE, RendererChoice, drain};
 use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::{Backend, BackendOptions, GpuDevice, Wiring};
 use virtgpud_sandbox::Mode;
@@ -35,6 +36,8 @@ enum Attachment {
     VhostUser,
     /// The same with `--vulkan`, which gives that device buffer storage.
     VhostUserWithVulkan,
+    /// The same with `--common-features`, which lets the VM move.
+    VhostUserWithCommonFeatures,
     VfioUser,
 }
 
@@ -45,6 +48,11 @@ pub async fn run(sandbox: Mode, on_progress: impl Fn(&Renderer)) -> Report {
     for gpu in &gpus {
         let mut renderer = Renderer::new(&gpu.id, gpu.driver.clone());
         match (gpu.open(), gpu.should_render(&gpus)) {
+            _ if drain::is_drained(&gpu.id) => renderer.checks.push(Check::new(
+                START,
+                Outcome::Skipped,
+                GpuError::Drained.to_string(),
+            )),
             (Ok((device, _)), true) => test(&mut renderer, Some(&device), sandbox).await,
             (Err(problem), true) => {
                 renderer.checks.push(Check::new(START, Outcome::Failed, problem.to_string()))
@@ -86,6 +94,7 @@ async fn start(
     config.vm.display.refresh_rate = UpTo(MAX_REFRESH_RATE);
     config.vm.display.dmabuf = true;
     config.vm.rendering.vulkan = attachment == Attachment::VhostUserWithVulkan;
+    config.vm.rendering.common_features = attachment == Attachment::VhostUserWithCommonFeatures;
     let device =
         if attachment == Attachment::VfioUser { GpuDevice::VfioUser } else { GpuDevice::Generic };
     Backend::start(config, Wiring::plain(device), BackendOptions::default()).await
@@ -109,7 +118,11 @@ async fn test(renderer: &mut Renderer, gpu: Option<&HostDevice>, sandbox: Mode) 
     renderer.checks.push(Check::new(START, Outcome::Passed, confinement));
     check_backend(renderer, backend, gpu, Attachment::VhostUser).await;
 
-    for attachment in [Attachment::VhostUserWithVulkan, Attachment::VfioUser] {
+    for attachment in [
+        Attachment::VhostUserWithVulkan,
+        Attachment::VfioUser,
+        Attachment::VhostUserWithCommonFeatures,
+    ] {
         if attachment == Attachment::VhostUserWithVulkan && renderer.vulkan.is_none() {
             let reason = "over vhost-user, buffer storage comes only with Vulkan";
             renderer.checks.extend(all_with(attachment, Outcome::Skipped, reason));

@@ -5,10 +5,12 @@ use std::io;
 use std::pin::pin;
 
 use anyhow::{Result, bail};
-use tokio::sync::Notify;
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 use virtgpud_base::descriptor::Fd;
 use virtgpud_control::Processes;
+use virtgpud_control::requests::Rebind;
 use virtgpud_ipc::console::{Event, Options, Request, STOP_SIGNAL, Setup, Sockets};
 use virtgpud_ipc::device::NewConsole;
 use virtgpud_ipc::{AsyncSender, Endpoint, Role};
@@ -17,6 +19,7 @@ use virtgpud_sandbox::SandboxStatus;
 
 use super::child::Child;
 use super::qmp::{self, Qmp};
+use super::renderer::RebindCall;
 use super::restart::{Backoff, ping_timeout};
 use super::secrets::Secrets;
 use super::usage::MemoryMeter;
@@ -39,6 +42,8 @@ pub struct Consoles<'a> {
     pub has_agent_port: bool,
     pub processes: &'a RefCell<Processes>,
     pub meter: &'a MemoryMeter,
+    /// It is closed if the VM has no renderer.
+    pub rebinds: mpsc::Sender<RebindCall>,
     /// Notified when the first console serves.
     pub started: &'a Notify,
 }
@@ -85,6 +90,16 @@ impl Consoles<'_> {
     fn report_processes(&self) -> Processes {
         let renderer_memory_bytes = self.meter.read().total_bytes();
         Processes { renderer_memory_bytes, ..self.processes.borrow().clone() }
+    }
+
+    /// Hands a rebind to those who move the VM, and who answer it.
+    fn pass_on(&self, request: Rebind, console: &AsyncSender<Event>) {
+        let cause = match self.rebinds.try_send((request, console.clone())) {
+            Ok(()) => return,
+            Err(TrySendError::Closed(_)) => "the VM has no 3D, and so no renderer",
+            Err(TrySendError::Full(_)) => "another move is under way",
+        };
+        console.post(&Event::Rebound(Err(cause.into())));
     }
 
     fn start(&self, secrets: &Secrets) -> Result<(Child, Channels)> {
@@ -173,6 +188,7 @@ impl Consoles<'_> {
                     }
                     Request::Pong => answered.notify_one(),
                     Request::Processes => events.post(&Event::Processes(self.report_processes())),
+                    Request::Rebind(request) => self.pass_on(request, &events),
                 },
             }
             tokio::select! {

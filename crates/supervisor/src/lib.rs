@@ -24,11 +24,10 @@ mod sockets;
 mod usage;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use log::{info, warn};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sys::SystemdNotifier;
 use virtgpud_control::Processes;
@@ -43,7 +42,7 @@ pub use self::gateway::{GatewayPlan, GatewaySettings, run_gateway};
 use self::memory_file::MemoryFile;
 use self::qmp::Qmp;
 use self::relay::supply_relays;
-use self::renderer::Renderers;
+use self::renderer::{Binding, RendererSettings, Renderers};
 pub use self::secrets::SecretFiles;
 pub use self::settings::{Addresses, Settings};
 use self::signals::until_signal;
@@ -73,9 +72,10 @@ async fn supervise(settings: Settings) -> Result<()> {
         sockets.wait_for_vmm().await?;
     }
 
-    let pool =
+    let mut pool =
         Pool { preferences: renderer, sandbox, vm: console.name.clone().unwrap_or_default() };
-    let (renderer, lease) = pool.place()?;
+    let place = pool.place_first()?;
+    let renderer = place.options.clone();
     let needs_cache = sockets.console.listed.is_some() && renderer.target.is_some();
     let cache = match &console.name {
         Some(name) if needs_cache => shader_cache::folder(name),
@@ -84,7 +84,7 @@ async fn supervise(settings: Settings) -> Result<()> {
     let tiles = MemoryFile::new("tiles")?;
     let read_only_tiles = Fd(tiles.read_only()?.into());
     let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
-    let profile = profile::for_supervisor(renderer.target.as_ref(), cache.as_deref(), &files);
+    let profile = profile::for_supervisor(renderer.target.is_some(), cache.as_deref(), &files);
     let sandbox = profile.enter(sandbox)?;
     for gap in &sandbox.gaps {
         warn!("the sandbox does not confine {gap}");
@@ -95,16 +95,12 @@ async fn supervise(settings: Settings) -> Result<()> {
     let (orders, far_orders) = virtgpud_ipc::pair()?;
     let processes = RefCell::new(Processes::default());
     let meter = MemoryMeter::default();
-    let renderers = renderer.target.clone().map(|target| {
-        let setup = virtgpud_ipc::renderer::Setup {
-            target,
-            reason: renderer.reason.clone(),
-            apis: renderer.apis.clone(),
-            cache: cache.map(PathBuf::into_os_string),
-            max_memory: options.max_memory,
-            sandbox: sandbox.clone(),
-        };
-        Renderers::new(setup, pool, lease, &processes, &meter)
+    let binding = RefCell::new(Binding { pool, place });
+    let (to_renderers, rebinds) = mpsc::channel(1);
+    let renderers = renderer.target.is_some().then(|| {
+        let max_memory = options.max_memory;
+        let settings = RendererSettings { cache, max_memory, sandbox: sandbox.clone() };
+        Renderers::new(settings, &binding, &processes, &meter).run(orders, rebinds)
     });
     let has_sound = sockets.sound.is_some();
     let has_agent_port = sockets.agent_port.is_some();
@@ -138,6 +134,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         has_agent_port,
         processes: &processes,
         meter: &meter,
+        rebinds: to_renderers,
         started: &console_started,
     };
     let serve_device = async {
@@ -157,7 +154,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         anyhow::Ok(())
     };
     // These two give `None` at once where there is no renderer or no monitor, and are then left out.
-    let serve_renderers = async { Some(renderers?.run(orders).await) };
+    let serve_renderers = async { Some(renderers?.await) };
     let serve_qmp = async { qmp.as_ref()?.serve().await };
     tokio::select! {
         biased;

@@ -14,6 +14,10 @@ pub const STEADY_UPTIME: Duration = Duration::from_secs(10);
 /// The pause before a renderer is restarted. It doubles with each early failure, within this range.
 pub const RENDERER_BACKOFF: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(5);
+/// How often a VM looks whether its GPU is drained, or whether one has room for it. The time doubles with each
+/// move that fails, within this range.
+pub const REVIEW_INTERVAL: RangeInclusive<Duration> =
+    Duration::from_secs(2)..=Duration::from_secs(300);
 /// The pause before a console or a gateway is restarted. Either should be back within a second,
 /// however often it has failed.
 pub const CONSOLE_BACKOFF: RangeInclusive<Duration> =

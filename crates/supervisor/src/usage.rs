@@ -7,6 +7,8 @@
 use std::cell::Cell;
 use std::fs;
 
+use crate::child::Child;
+
 /// The fields of `status` that count for the renderer. Its shared memory is the guest's own RAM.
 const RENDERER_FIELDS: &[&str] = &["RssAnon", "VmSwap"];
 /// The fields that count for a Vulkan context, whose shared memory is its host blobs.
@@ -36,9 +38,14 @@ pub struct Usage {
 }
 
 impl MemoryMeter {
-    /// Counts what the renderer with that process id gains from now on. `None` stops the counting.
-    pub fn follow(&self, renderer: Option<u32>) {
-        self.baseline.set(renderer.map(|pid| measure(pid, RENDERER_FIELDS)));
+    /// What a renderer that has just started holds.
+    pub fn baseline(renderer: &Child) -> ProcessMemory {
+        measure(renderer.pid(), RENDERER_FIELDS)
+    }
+
+    /// Counts what a renderer has gained since its [`Self::baseline`]. `None` stops the counting.
+    pub fn follow(&self, baseline: Option<ProcessMemory>) {
+        self.baseline.set(baseline);
     }
 
     pub fn read(&self) -> Usage {

@@ -65,6 +65,11 @@ pub fn display_format(format: u32) -> Option<PixelFormat> {
     }
 }
 
+/// The name of `format`, if the table has it.
+pub fn name(format: u32) -> Option<&'static str> {
+    NAMES.iter().find(|&&(_, number)| number == format).map(|&(name, _)| name)
+}
+
 /// Makes a constant of each row, and [`block`] of them all.
 macro_rules! formats {
     ($($name:ident = $number:literal => $kind:ident $arguments:tt,)*) => {
@@ -82,7 +87,6 @@ macro_rules! formats {
             }
         }
 
-        #[cfg(test)]
         const NAMES: &[(&str, u32)] = &[$((stringify!($name), $name)),*];
     };
 }

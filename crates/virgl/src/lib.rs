@@ -5,8 +5,10 @@
 //! from which [`Context::replay`] makes the same context in another renderer.
 //!
 //! `command` and `fields` are the wire format, `check` has the rules, and `shadow` the state. `format`
-//! and `texture` have the arithmetic of resources. Names are those of virglrenderer's headers.
+//! and `texture` have the arithmetic of resources, and `capset` compares what renderers can do. Names are
+//! those of virglrenderer's headers.
 
+pub mod capset;
 mod check;
 pub mod command;
 mod fault;

@@ -9,6 +9,7 @@ mod input;
 mod monitor;
 mod openapi;
 mod recording;
+mod renderer;
 mod screen;
 
 use std::io;
@@ -87,6 +88,7 @@ fn routes() -> OpenApiRouter<Arc<Server>> {
         .routes(routes!(input::keys))
         .routes(routes!(input::text))
         .routes(routes!(input::power))
+        .routes(routes!(renderer::rebind))
         .routes(routes!(agent::get_clipboard, agent::set_clipboard).layer(clipboard_limit))
         .routes(routes!(agent::send_file))
 }

@@ -1,9 +1,11 @@
 //! The capsets that the guest is offered, and what the contexts of each need of the device.
 //!
 //! The first renderer sends the table before it has seen a byte from the guest, and the table is
-//! checked all the same. A later renderer can change only the bytes that the guest's driver reads.
+//! checked all the same. A later renderer can change only the bytes that the guest's driver reads, and
+//! only before it has: Linux keeps them until it lets go of the device.
 
-use virtgpud_ipc::renderer::{BlobMemory, Capset, CapsetNeeds};
+use virtgpud_ipc::renderer::{BlobMemory, CAPSET_VENUS, Capset, CapsetNeeds, latest_virgl2};
+use virtgpud_virgl::capset;
 
 use super::spec::{CAPSET_VIRGL, CAPSET_VIRGL2, HEADER_BYTES};
 use crate::limits::MAX_REPLY_BYTES;
@@ -29,6 +31,10 @@ pub enum CapsetError {
 pub struct Capsets {
     /// Those that need an aperture come last, so that hiding them changes no other's index.
     table: Vec<Capset>,
+    /// Whether the guest's driver has read the contents of any.
+    is_read: bool,
+    /// The capsets of the current renderer, if those are not in the table yet.
+    for_next_driver: Option<Vec<Capset>>,
 }
 
 /// How many capsets a guest is offered, which depends on whether its VMM has host-visible memory.
@@ -60,17 +66,48 @@ impl Capsets {
             return Err(CapsetError::NoVirgl);
         }
         table.sort_by_key(|capset| capset.needs.needs_aperture());
-        Ok(Self { table })
+        Ok(Self { table, ..Self::default() })
     }
 
-    /// Takes the contents of a later renderer's capsets, since it may be on another GPU. The guest's
-    /// driver reads them when it next starts. Ids and needs stay: the guest has counted the capsets.
-    pub fn update_contents(&mut self, later: Vec<Capset>) {
-        for new in later.into_iter().filter(has_valid_contents) {
-            if let Some(known) = self.table.iter_mut().find(|known| known.id == new.id) {
-                known.versions = new.versions;
+    /// Takes the capsets of a later renderer, which may be on another GPU.
+    pub fn follow_renderer(&mut self, later: Vec<Capset>) {
+        self.for_next_driver = Some(later);
+        if !self.is_read {
+            self.forget_driver();
+        }
+    }
+
+    pub fn note_read(&mut self) {
+        self.is_read = true;
+    }
+
+    /// Gets the table ready for the guest's next driver. Ids and needs stay, since the VMM has counted the
+    /// capsets. One that the renderer lacks has only zeros, which a driver takes for no support.
+    pub fn forget_driver(&mut self) {
+        self.is_read = false;
+        let Some(mut later) = self.for_next_driver.take() else { return };
+        for known in &mut self.table {
+            match later.iter_mut().find(|new| new.id == known.id && has_valid_contents(new)) {
+                Some(new) => known.versions = std::mem::take(&mut new.versions),
+                None => known.versions.iter_mut().for_each(|version| version.fill(0)),
             }
         }
+    }
+
+    /// Names each thing that the guest's driver counts on, and that a renderer with the capsets `target` lacks.
+    pub fn lacks_of(&self, target: &[Capset], has_aperture: bool) -> Vec<String> {
+        if !self.is_read {
+            return Vec::new();
+        }
+        let is_venus = |capset: &Capset| capset.id == CAPSET_VENUS && !is_blank(capset);
+        let mut lacks = Vec::new();
+        if self.offered(has_aperture).any(is_venus) && !target.iter().any(is_venus) {
+            lacks.push("Vulkan".into());
+        }
+        let [offered, target] =
+            [&self.table, target].map(|it| latest_virgl2(it).unwrap_or_default());
+        lacks.extend(capset::lacks(offered, target));
+        lacks
     }
 
     /// The capsets that the guest may see, in the order of their indexes.
@@ -98,6 +135,10 @@ impl Capsets {
 
 fn is_virgl(capset: &Capset) -> bool {
     matches!(capset.id, CAPSET_VIRGL | CAPSET_VIRGL2)
+}
+
+fn is_blank(capset: &Capset) -> bool {
+    capset.versions.iter().flatten().all(|&byte| byte == 0)
 }
 
 fn has_valid_contents(capset: &Capset) -> bool {
@@ -178,15 +219,31 @@ mod tests {
     }
 
     #[test]
-    fn a_later_renderer_changes_only_contents() {
+    fn a_later_renderer_changes_only_contents_and_only_for_a_driver_that_has_not_read_them() {
+        let table = |capsets: &Capsets| -> Vec<_> {
+            capsets.offered(true).map(|it| (it.id, it.needs, it.versions[0][0])).collect()
+        };
         let mut capsets = Capsets::new(vec![capset(1, STREAMS), capset(2, STREAMS)]).unwrap();
-        capsets.update_contents(vec![
+        capsets.note_read();
+        capsets.follow_renderer(vec![
             Capset { versions: vec![vec![7]], ..capset(1, BLOBS) },
             Capset { versions: vec![], ..capset(2, STREAMS) },
             capset(4, BLOBS),
         ]);
-        let table: Vec<_> =
-            capsets.offered(true).map(|it| (it.id, it.needs, it.versions[0][0])).collect();
-        assert_eq!(table, [(1, STREAMS, 7), (2, STREAMS, 1)]);
+        assert_eq!(table(&capsets), [(1, STREAMS, 1), (2, STREAMS, 1)]);
+        capsets.forget_driver();
+        assert_eq!(table(&capsets), [(1, STREAMS, 7), (2, STREAMS, 0)]);
+        capsets.follow_renderer(vec![capset(1, STREAMS), capset(2, STREAMS)]);
+        assert_eq!(table(&capsets), [(1, STREAMS, 1), (2, STREAMS, 1)]);
+    }
+
+    #[test]
+    fn vulkan_is_missed_only_by_a_driver_that_could_see_it() {
+        let mut capsets = Capsets::new(vec![capset(2, STREAMS), capset(4, BLOBS)]).unwrap();
+        let target = [capset(2, STREAMS)];
+        assert!(capsets.lacks_of(&target, true).is_empty());
+        capsets.note_read();
+        assert_eq!(capsets.lacks_of(&target, true), ["Vulkan"]);
+        assert!(capsets.lacks_of(&target, false).is_empty());
     }
 }

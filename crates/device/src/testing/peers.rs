@@ -12,8 +12,8 @@ use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::RelaySockets;
 use virtgpud_ipc::renderer::{
-    BlobMemory, Capabilities, Capset, CapsetNeeds, Culprit, DeviceLink, Event, Order, Outcome,
-    Request, Stop, Timeline,
+    BlobMemory, Capabilities, Capset, CapsetNeeds, Culprit, DeviceLink, Event, MoveRequest, Order,
+    Outcome, Request, Stop, Timeline,
 };
 
 use crate::limits::PAGE_BYTES;
@@ -39,10 +39,10 @@ pub fn relays() -> RelaySupply {
 }
 
 /// Stands in for the supervisor as the one who starts renderers. Each is a thread in [`render`].
-pub fn supervisor() -> Endpoint<Order, ()> {
+pub fn supervisor() -> Endpoint<Order, MoveRequest> {
     let (near, far) = virtgpud_ipc::pair().unwrap();
     thread::spawn(move || -> io::Result<()> {
-        let (_, mut orders) = Endpoint::<(), Order>::split(far);
+        let (_, mut orders) = Endpoint::<MoveRequest, Order>::split(far);
         let mut current: Option<UnixStream> = None;
         loop {
             if let Order::Start { link: DeviceLink { channel, .. }, .. } =

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::limits::MAX_TEXT_FILE_BYTES;
 use virtgpud_control::Processes;
+use virtgpud_control::requests::Rebind;
 use virtgpud_net::tls::Identity;
 use virtgpud_net::{BoundSocket, Origin};
 use virtgpud_sandbox::SandboxStatus;
@@ -144,6 +145,8 @@ pub enum Request {
     Started(Result<(), String>),
     /// Asks for [`Event::Processes`].
     Processes,
+    /// Asks for another renderer. The console sends no second one before [`Event::Rebound`].
+    Rebind(Rebind),
     /// The answer to [`Event::Ping`].
     Pong,
 }
@@ -155,6 +158,8 @@ pub enum Event {
     Secrets(Secrets),
     /// The answer to [`Request::Processes`].
     Processes(Processes),
+    /// The answer to [`Request::Rebind`]: how long the guest's 3D has paused, or why nothing has changed.
+    Rebound(Result<Duration, String>),
     /// A console that does not answer this is replaced.
     Ping,
 }

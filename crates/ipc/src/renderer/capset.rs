@@ -16,6 +16,12 @@ pub struct Capset {
     pub versions: Vec<Vec<u8>>,
 }
 
+/// The contents of the newest capset of virgl, which say all that a renderer's OpenGL can do.
+pub fn latest_virgl2(capsets: &[Capset]) -> Option<&[u8]> {
+    let virgl2 = capsets.iter().find(|capset| capset.id == virtio_gpu::VIRTIO_GPU_CAPSET_VIRGL2)?;
+    Some(virgl2.versions.last()?)
+}
+
 /// What the device must do for the contexts of a capset. This is all that it knows of a graphics API.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CapsetNeeds {

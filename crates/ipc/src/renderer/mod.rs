@@ -26,7 +26,7 @@ use virtgpud_sandbox::SandboxStatus;
 use virtgpud_screen::{DmaBuf, Rect};
 
 use super::{Endpoint, Message};
-use crate::limits::{MAX_COMMAND_BYTES, MIN_RENDERER_MEMORY};
+use crate::limits::MAX_COMMAND_BYTES;
 
 /// A new renderer's settings. The supervisor sends them first, together with a [`DeviceLink`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,13 +40,6 @@ pub struct Setup {
     /// `--max-memory`, in bytes.
     pub max_memory: u64,
     pub sandbox: SandboxStatus,
-}
-
-impl Setup {
-    /// The threshold on the renderer's memory that lies at `percent` of `--max-memory`, in bytes.
-    pub fn memory_limit(&self, percent: u64) -> u64 {
-        self.max_memory.max(MIN_RENDERER_MEMORY) / 100 * percent
-    }
 }
 
 /// A renderer's link to the device. The device makes a new one for each renderer, and the
@@ -145,7 +138,9 @@ pub enum Request {
         area: Rect,
         pixels: Words,
     },
-    /// Fills new resources with what an earlier renderer has saved of them.
+    /// Saves resources for another renderer. This one can go on afterwards.
+    SaveContents(SaveOrder),
+    /// Fills new resources with what another renderer has saved of them. It is refused if any is left out.
     LoadContents {
         #[serde(with = "virtgpud_base::descriptor::shared_file")]
         file: Arc<File>,
@@ -188,9 +183,9 @@ pub enum Event {
     Failed(String),
     /// The renderer has crashed, or has obeyed [`RescueOrder::Stop`].
     Stopped(Stop),
-    /// One resource of [`RescueOrder::Save`] is in the file.
+    /// One resource of a [`SaveOrder`] is in the file.
     Saved(SavedContents),
-    /// The renderer has saved all that it can. One that has crashed dies of its signal instead.
+    /// The rescue has saved all that it can. A renderer that has crashed dies of its signal instead.
     SavingEnded,
 }
 
@@ -221,6 +216,21 @@ pub enum Order {
     Started,
     /// Says whether the renderer may be at work. Only then does its memory need watching.
     SetActive(bool),
+    /// Starts the renderer that a [`MoveRequest`] is to lead to, beside the current one.
+    StartSuccessor(DeviceLink),
+    /// As [`Self::Started`], for the successor.
+    SuccessorStarted,
+    /// The answer to a [`MoveRequest`]. Either the successor has taken over, after the guest's 3D has
+    /// paused for this long, or the current renderer goes on, for this reason. The other one is to end.
+    MoveEnded(Result<Duration, String>),
+}
+
+/// From the supervisor, which asks the device to move the guest's 3D to another renderer. It sends no
+/// second one before [`Order::MoveEnded`].
+#[derive(Serialize, Deserialize)]
+pub struct MoveRequest {
+    /// No renderer starts where the VM is, so a successor that can do less is better than none.
+    pub is_stranded: bool,
 }
 
 /// Why the device orders a renderer.
@@ -245,3 +255,4 @@ impl Message for Request {
 }
 impl Message for Event {}
 impl Message for Order {}
+impl Message for MoveRequest {}

@@ -57,12 +57,14 @@ pub struct EglDevice {
     pub is_software: bool,
 }
 
-/// What the guest is to get beyond plain OpenGL. All of it needs host-visible memory.
+/// What the guest is to get. Vulkan and buffer storage need host-visible memory.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ApiOptions {
     pub vulkan: VulkanChoice,
     pub vulkan_memory: BlobMemory,
     pub buffer_storage: BufferStorageChoice,
+    /// A capset of virgl. The guest is offered nothing that this lacks.
+    pub capset_limit: Option<Vec<u8>>,
 }
 
 impl ApiOptions {
@@ -72,6 +74,7 @@ impl ApiOptions {
             vulkan: VulkanChoice::Off(reason.into()),
             vulkan_memory: BlobMemory::Exported,
             buffer_storage: BufferStorageChoice::Off(reason.into()),
+            capset_limit: None,
         }
     }
 }

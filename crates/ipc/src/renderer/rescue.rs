@@ -16,12 +16,16 @@ use crate::Message;
 pub enum RescueOrder {
     /// Asks the renderer to begin no further request.
     Stop,
-    /// Asks for the contents of `resources`, in this order. They go anywhere in `file`.
-    Save {
-        #[serde(with = "virtgpud_base::descriptor::shared_file")]
-        file: Arc<File>,
-        resources: Vec<u32>,
-    },
+    Save(SaveOrder),
+}
+
+/// Asks for the contents of `resources`, in this order. They go anywhere in `file`, and each is reported
+/// with [`Event::Saved`](super::Event::Saved).
+#[derive(Serialize, Deserialize)]
+pub struct SaveOrder {
+    #[serde(with = "virtgpud_base::descriptor::shared_file")]
+    pub file: Arc<File>,
+    pub resources: Vec<u32>,
 }
 
 /// What a renderer says when it has stopped. It has answered every request that it has finished.
@@ -52,6 +56,8 @@ pub struct SavedContents {
 impl SavedContents {
     /// Each place begins at a multiple of this, which is the widest number in a pixel.
     pub const ALIGNMENT: u64 = 8;
+    /// The most that a place has beside the pixels.
+    pub const HEADER_BYTES: u64 = 8;
 }
 
 impl Message for RescueOrder {

@@ -89,6 +89,13 @@ impl Virgl {
         SharedContextSaver::new(self.gl, self.objects.clone())
     }
 
+    /// Returns a resource's texture or buffer, and makes virglrenderer's own context current.
+    fn reach_object(&mut self, resource: u32) -> Result<Object> {
+        self.rutabaga.force_ctx_0();
+        let object = lock(&self.objects).get(&resource).copied();
+        object.ok_or_else(|| RenderError::failed("it has no texture or buffer"))
+    }
+
     /// Returns the file that holds a blob, and its kind as a `RUTABAGA_HANDLE_TYPE_` constant.
     fn file_of(&mut self, resource: u32) -> Result<(File, u32)> {
         let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
@@ -331,11 +338,15 @@ impl Backend for Virgl {
         Ok(outcome?)
     }
 
+    fn save_contents(&mut self, resource: u32, room: &mut [u8]) -> Result<usize> {
+        let object = self.reach_object(resource)?;
+        // SAFETY: virglrenderer's own context is current, and it leaves that one's state at its defaults.
+        unsafe { object.save(&self.gl, room) }
+    }
+
     fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()> {
-        let object = lock(&self.objects).get(&resource).copied();
-        let object = object.ok_or_else(|| RenderError::failed("it has no texture or buffer"))?;
-        self.rutabaga.force_ctx_0();
-        // SAFETY: virglrenderer's own context is current, and it leaves the pixel storage at its defaults.
+        let object = self.reach_object(resource)?;
+        // SAFETY: as in `save_contents`.
         unsafe { object.load(&self.gl, contents) }
     }
 

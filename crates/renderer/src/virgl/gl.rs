@@ -4,15 +4,30 @@ use std::ffi::c_void;
 
 use virtgpud_virgl_sys::egl::{Handle, LoadError, function};
 
+use crate::error::RenderError;
+
 pub const NO_ERROR: u32 = 0;
 pub const PACK_ALIGNMENT: u32 = 0xd05;
 pub const UNPACK_ALIGNMENT: u32 = 0xcf5;
+pub const NEAREST: u32 = 0x2600;
 
 // Targets
 pub const TEXTURE_1D: u32 = 0xde0;
 pub const TEXTURE_2D: u32 = 0xde1;
 pub const TEXTURE_RECTANGLE: u32 = 0x84f5;
 pub const TEXTURE_1D_ARRAY: u32 = 0x8c18;
+pub const TEXTURE_2D_ARRAY: u32 = 0x8c1a;
+pub const TEXTURE_2D_MULTISAMPLE: u32 = 0x9100;
+pub const TEXTURE_2D_MULTISAMPLE_ARRAY: u32 = 0x9102;
+
+// The parts of a framebuffer
+pub const COLOR_ATTACHMENT0: u32 = 0x8ce0;
+pub const DEPTH_ATTACHMENT: u32 = 0x8d00;
+pub const STENCIL_ATTACHMENT: u32 = 0x8d20;
+pub const DEPTH_STENCIL_ATTACHMENT: u32 = 0x821a;
+pub const COLOR_BUFFER_BIT: u32 = 0x4000;
+pub const DEPTH_BUFFER_BIT: u32 = 0x100;
+pub const STENCIL_BUFFER_BIT: u32 = 0x400;
 
 // What can be asked about a texture
 pub const TEXTURE_TARGET: u32 = 0x1006;
@@ -77,6 +92,43 @@ macro_rules! functions {
     };
 }
 
+impl Functions {
+    /// Fails if a call has since this was last asked.
+    ///
+    /// # Safety
+    ///
+    /// The thread must have an OpenGL context.
+    pub unsafe fn check_error(&self) -> Result<(), RenderError> {
+        // SAFETY: the caller says that there is a context.
+        match unsafe { (self.get_error)() } {
+            NO_ERROR => Ok(()),
+            error => Err(RenderError::Failed(format!("OpenGL reports error {error:#x}"))),
+        }
+    }
+
+    /// One of the parameters of a texture's first level.
+    ///
+    /// # Safety
+    ///
+    /// The thread must have an OpenGL context, and the parameter must be one value.
+    pub unsafe fn level_parameter(&self, texture: u32, parameter: u32) -> u32 {
+        let mut value = 0;
+        // SAFETY: the caller says so.
+        unsafe { (self.get_level_parameter)(texture, 0, parameter, &mut value) };
+        value
+    }
+
+    /// # Safety
+    ///
+    /// The thread must have an OpenGL context.
+    pub unsafe fn target_of(&self, texture: u32) -> u32 {
+        let mut target = 0;
+        // SAFETY: the caller says that there is a context, and the parameter is one value.
+        unsafe { (self.get_texture_parameter)(texture, TEXTURE_TARGET, &mut target) };
+        target
+    }
+}
+
 type Source = *const u8;
 type Destination = *mut u8;
 
@@ -92,6 +144,15 @@ functions! {
     finish = c"glFinish"();
     get_error = c"glGetError"() -> u32;
     pixel_store = c"glPixelStorei"(u32, i32);
+
+    attach = c"glNamedFramebufferTexture"(u32, u32, u32, u32);
+    attach_layer = c"glNamedFramebufferTextureLayer"(u32, u32, u32, u32, u32);
+    blit = c"glBlitNamedFramebuffer"(u32, u32, u32, u32, u32, u32, u32, u32, u32, u32, u32, u32);
+    create_framebuffers = c"glCreateFramebuffers"(i32, *mut u32);
+    create_textures = c"glCreateTextures"(u32, i32, *mut u32);
+    delete_framebuffers = c"glDeleteFramebuffers"(i32, *const u32);
+    delete_textures = c"glDeleteTextures"(i32, *const u32);
+    set_storage_3d = c"glTextureStorage3D"(u32, u32, u32, u32, u32, u32);
 
     get_buffer_data = c"glGetNamedBufferSubData"(u32, usize, usize, Destination);
     get_compressed_image = c"glGetCompressedTextureImage"(u32, u32, i32, Destination);

@@ -35,6 +35,8 @@ pub struct SharedContextSaver {
     /// One of virglrenderer's contexts.
     shared: Handle,
     has_context: bool,
+    /// Whether a draw that never ends holds up all further drawing.
+    is_stuck: bool,
 }
 
 // SAFETY: any thread may use EGL's handles.
@@ -45,7 +47,7 @@ impl SharedContextSaver {
     pub fn new(gl: Functions, objects: Objects) -> Self {
         // SAFETY: these calls have no conditions.
         let (display, shared) = unsafe { ((gl.egl_current_display)(), (gl.egl_current_context)()) };
-        Self { gl, objects, display, shared, has_context: false }
+        Self { gl, objects, display, shared, has_context: false, is_stuck: false }
     }
 }
 
@@ -53,7 +55,7 @@ impl Saver for SharedContextSaver {
     fn begin(&mut self) -> Result<()> {
         let Self { gl, display, shared, .. } = *self;
         // SAFETY: the handles are EGL's, the list has its end, and OpenGL is called only with a context.
-        let is_stuck = unsafe {
+        self.is_stuck = unsafe {
             (gl.egl_bind_api)(EGL_OPENGL_API);
             let context =
                 (gl.egl_create_context)(display, EGL_NO_CONFIG, shared, CORE_PROFILE.as_ptr());
@@ -69,7 +71,7 @@ impl Saver for SharedContextSaver {
         };
         // Before llvmpipe reads a texture that any context has bound, it waits for all of its drawing. Only
         // the context that is stuck has unfinished work, and that one is current and so stays.
-        if is_stuck {
+        if self.is_stuck {
             contexts::destroy_all();
         }
         Ok(())
@@ -78,6 +80,9 @@ impl Saver for SharedContextSaver {
     fn save(&mut self, resource: u32, room: &mut [u8]) -> Result<usize> {
         let object = lock(&self.objects).get(&resource).copied().filter(|_| self.has_context);
         let object = object.ok_or_else(|| RenderError::failed("it has no texture or buffer"))?;
+        if self.is_stuck && object.texture.samples() > 1 {
+            return Err(RenderError::failed("reading its samples takes a draw"));
+        }
         // SAFETY: `begin` has made a context, on the one thread that saves.
         unsafe { object.save(&self.gl, room) }
     }

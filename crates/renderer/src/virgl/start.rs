@@ -15,9 +15,10 @@ use virtgpud_control::VulkanInfo;
 use virtgpud_host::MESA_HINT;
 use virtgpud_ipc::renderer::{
     ApiOptions, BlobMemory, BufferStorageChoice, CAPSET_VENUS, Capset, Route, Target, Timeline,
-    VulkanChoice,
+    VulkanChoice, latest_virgl2,
 };
-use virtgpud_virgl_sys::{capset, contexts, epoxy, names};
+use virtgpud_virgl::capset;
+use virtgpud_virgl_sys::{contexts, epoxy, names};
 
 use super::backend::Virgl;
 use super::buffer_storage;
@@ -53,7 +54,7 @@ pub fn start(
         return Err(RenderError::Failed(format!("EGL did not start; {hint}")));
     }
     let mut capsets = read_capsets(&rutabaga, apis)?;
-    let name = renderer_name(&capsets).unwrap_or_default();
+    let name = latest_virgl2(&capsets).and_then(capset::renderer_name).unwrap_or_default();
     check_device(is_gpu, route.as_ref(), &name)?;
 
     let mut virgl = Virgl::new(rutabaga, is_gpu, runs_one_context_at_a_time(route.as_ref()))?;
@@ -64,6 +65,10 @@ pub fn start(
         }
     };
     amend_capsets(&mut capsets, buffer_storage_problem.is_none(), max_memory);
+    if let Some(limit) = &apis.capset_limit {
+        let of_virgl = capsets.iter_mut().filter(|it| it.needs.virgl_streams);
+        of_virgl.flat_map(|it| &mut it.versions).for_each(|it| capset::keep_common(it, limit));
+    }
     let memory = apis.vulkan_memory;
     let vulkan =
         match server.and_then(|server| try_vulkan(server, &mut virgl, target, memory, listener)) {
@@ -212,11 +217,6 @@ fn amend_capsets(capsets: &mut [Capset], has_buffer_storage: bool, max_memory: u
             capset::set_buffer_storage(version);
         }
     }
-}
-
-fn renderer_name(capsets: &[Capset]) -> Option<String> {
-    let virgl2 = capsets.iter().find(|capset| capset.id == RUTABAGA_CAPSET_VIRGL2)?;
-    capset::renderer_name(virgl2.versions.last()?)
 }
 
 /// Checks that OpenGL, whose renderer has this `name`, runs where it was asked to. Every layer below us

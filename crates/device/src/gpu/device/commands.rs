@@ -220,9 +220,10 @@ impl Device {
         })
     }
 
-    fn capset(&self, id: u32, version: u32) -> Result<Reply> {
+    fn capset(&mut self, id: u32, version: u32) -> Result<Reply> {
         let capset = self.capsets()?.find(|capset| capset.id == id).ok_or(NO_CAPSET)?;
-        let data = capset.versions.get(version as usize).ok_or(NO_CAPSET)?;
-        Ok(Reply::Capset(data.clone()))
+        let data = capset.versions.get(version as usize).ok_or(NO_CAPSET)?.clone();
+        self.renderer.note_capset_read();
+        Ok(Reply::Capset(data))
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use virtgpud_control::{RendererInfo, Stats};
+use virtgpud_ipc::renderer::MoveRequest;
 use virtgpud_memory::Memory;
 use virtgpud_screen::Size;
 use virtgpud_screen::limits::MAX_HEADS;
@@ -77,6 +78,16 @@ impl Device {
     /// What a replacement of the renderer has said of itself. It is returned only once.
     pub fn take_renderer_info(&mut self) -> Option<RendererInfo> {
         self.renderer.take_info()
+    }
+
+    /// Begins to move the guest's 3D to another renderer.
+    pub fn begin_move(&mut self, request: MoveRequest) {
+        self.renderer.begin_move(request, self.mappings.aperture.is_some());
+    }
+
+    /// Sends the supervisor what has come up since the last call.
+    pub fn send_orders(&mut self) {
+        self.renderer.send_orders();
     }
 
     /// Follows the VMM's memory table.

@@ -29,8 +29,10 @@ impl Device {
                             refuse(ticket, Error::Unspecified("it was lost in a GPU reset"));
                         }
                     }
-                    self.follow_reset(losses);
+                    self.gpu_resets += 1;
+                    self.follow_replacement(losses);
                 }
+                Progress::Moved(losses) => self.follow_replacement(losses),
                 Progress::ResourceGone(resource) => {
                     warn!("the new renderer cannot make resource {resource} again");
                     self.resources.withdraw(resource, &mut self.renderer);
@@ -43,9 +45,8 @@ impl Device {
         self.renderer.take_awaited();
     }
 
-    fn follow_reset(&mut self, losses: Losses) {
-        self.gpu_resets += 1;
-        self.resources.follow_reset(&losses, &mut self.renderer);
+    fn follow_replacement(&mut self, losses: Losses) {
+        self.resources.follow_replacement(&losses, &mut self.renderer);
         self.with_scanouts(|scanouts, sources| match losses.dropped {
             Some(_) => scanouts.lose_renderer(sources),
             None => scanouts.follow_rebuild(sources),

@@ -8,7 +8,7 @@ use rustix::event::{Timespec, poll};
 use rustix::io::retry_on_intr;
 use virtgpud_base::limits::KILL_DEADLINE;
 use virtgpud_control::{RendererInfo, VulkanInfo, VulkanProblem};
-use virtgpud_ipc::Endpoint;
+use virtgpud_ipc::Sender;
 use virtgpud_ipc::device::Options;
 use virtgpud_ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
 
@@ -38,12 +38,11 @@ impl Renderer {
     pub fn start(
         options: &Options,
         render_options: RenderOptions,
-        supervisor: Endpoint<Order, ()>,
+        orders: Sender<Order>,
     ) -> io::Result<(Self, RendererInfo)> {
         if render_options.target.is_none() {
             return Ok(Self::none(render_options.reason));
         }
-        let (orders, _) = supervisor.split();
         let mut renderer = Self {
             supervisor: Some(orders),
             timeout: options.renderer_timeout,
@@ -78,8 +77,11 @@ impl Renderer {
     }
 
     fn start_first(&mut self) -> Result<RendererInfo, StartError> {
-        let connection = self.connect(Reason::Fresh)?;
-        let Capabilities { info, capsets } = wait_for_start(connection)?;
+        let (mut connection, link) = Connection::open()?;
+        self.order(&Order::Start { link, reason: Reason::Fresh });
+        self.send_orders();
+        let Capabilities { info, capsets } = wait_for_start(&mut connection)?;
+        self.current.connection = Some(connection);
         self.capsets = Capsets::new(capsets)?;
         self.note_start();
         Ok(info)
@@ -88,7 +90,9 @@ impl Renderer {
     /// Replaces a used renderer, for the guest's next driver. Only a new process is sure to hold
     /// nothing of the last driver, and to have given all of its memory back.
     pub fn reset(&mut self) {
+        self.capsets.forget_driver();
         if self.pipeline.is_used {
+            self.interrupt_move("the guest has reset its GPU meanwhile");
             self.replace(Reason::Fresh);
             self.pipeline = Pipeline::default();
             self.regions.clear();
@@ -128,17 +132,17 @@ impl Renderer {
     }
 
     /// Opens a connection, and orders a renderer for its other end.
-    fn connect(&mut self, reason: Reason) -> io::Result<&mut Connection> {
+    fn connect(&mut self, reason: Reason) -> io::Result<()> {
         let (connection, link) = Connection::open()?;
         self.order(&Order::Start { link, reason });
-        Ok(self.current.connection.insert(connection))
+        self.current.connection = Some(connection);
+        Ok(())
     }
 
     /// Takes what a replacement says of itself. It may be on another GPU than the last.
-    pub(super) fn adopt_replacement(&mut self, capabilities: Capabilities) {
-        self.capsets.update_contents(capabilities.capsets);
+    pub(super) fn adopt(&mut self, capabilities: Capabilities) {
+        self.capsets.follow_renderer(capabilities.capsets);
         self.new_info = Some(capabilities.info);
-        self.note_start();
     }
 
     /// What the latest replacement has said of itself. It is returned only once.
@@ -146,18 +150,24 @@ impl Renderer {
         self.new_info.take()
     }
 
-    fn note_start(&mut self) {
+    pub(super) fn note_start(&mut self) {
         self.current.has_started = true;
         self.current.request_watchdog.note_progress();
         self.order(&Order::Started);
     }
 
-    /// Sends the supervisor an order. Those are too few and too small to fill the socket, so this
-    /// does not block.
+    /// Queues an order for the supervisor.
     pub(super) fn order(&mut self, order: &Order) {
         if let Some(supervisor) = &mut self.supervisor {
             // If the supervisor is gone, this process is ending.
-            let _ = supervisor.send_blocking(order);
+            let _ = supervisor.queue(order);
+        }
+    }
+
+    /// Sends the queued orders. Those are too few and too small to fill the socket, so this does not block.
+    pub fn send_orders(&mut self) {
+        if let Some(supervisor) = &mut self.supervisor {
+            let _ = supervisor.flush_blocking();
         }
     }
 }

@@ -9,16 +9,19 @@
 //! | Making requests | this file, and `streams` for virgl's |
 //! | What the renderer holds and owes | `model`, `pipeline`, `fences` |
 //! | Following its answers | `progress`, `connection`, `watchdog` |
-//! | Its start and its failures | `lifecycle`, `recovery`, `rebuild` |
+//! | Its start and its failures | `lifecycle`, `recovery` |
+//! | Going on in another process | `moving`, `rebuild`, `saved` |
 
 mod connection;
 mod fences;
 mod lifecycle;
 mod model;
+mod moving;
 mod pipeline;
 mod progress;
 mod rebuild;
 mod recovery;
+mod saved;
 mod streams;
 mod watchdog;
 
@@ -35,6 +38,7 @@ use self::connection::Connection;
 pub use self::connection::ReadbackPixels;
 pub use self::fences::Fence;
 use self::fences::Fences;
+use self::moving::Move;
 pub use self::pipeline::Losses;
 use self::pipeline::{Pending, Pipeline};
 pub use self::progress::{Completion, Progress};
@@ -96,6 +100,7 @@ pub struct Renderer {
     history: History,
     current: Process,
     dying: Option<DyingProcess>,
+    moving: Option<Move>,
     /// When the renderer last had something to do, for as long as the supervisor watches its memory.
     active_at: Option<Instant>,
 }
@@ -136,6 +141,10 @@ impl Renderer {
 
     pub fn capsets(&self) -> &Capsets {
         &self.capsets
+    }
+
+    pub fn note_capset_read(&mut self) {
+        self.capsets.note_read();
     }
 
     /// Whether a context of the guest can do work. One that is lost only waits to be destroyed.
@@ -247,9 +256,12 @@ impl Renderer {
     pub fn flush(&mut self) {
         let current = &mut self.current;
         let Some(connection) = &mut current.connection else { return };
-        let unsent = self.pipeline.pending.range_mut(current.sent..);
-        let unsent =
-            unsent.map(|pending| &mut pending.request).take_while(|_| current.rescue.is_none());
+        let may_go = |pending: &&mut Pending| match (&self.moving, pending.ticket) {
+            (Some(moving), Some((ticket, _))) if moving.holds_back(ticket) => false,
+            _ => current.rescue.is_none(),
+        };
+        let unsent = self.pipeline.pending.range_mut(current.sent..).take_while(may_go);
+        let unsent = unsent.map(|pending| &mut pending.request);
         match connection.send(unsent) {
             Ok(count) => current.sent += count,
             Err(error) => {

@@ -117,6 +117,7 @@ impl Model {
             }
             Request::Transfer { .. }
             | Request::WritePixels { .. }
+            | Request::SaveContents(_)
             | Request::LoadContents { .. }
             | Request::ReadPixels { .. }
             | Request::Export { .. }

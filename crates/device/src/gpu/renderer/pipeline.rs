@@ -9,7 +9,7 @@ use std::collections::{HashSet, VecDeque};
 use virtgpud_ipc::renderer::{Request, Words};
 
 use super::model::Model;
-use super::rebuild::Saved;
+use super::saved::Saved;
 use super::{Purpose, Ticket};
 
 #[derive(Default)]
@@ -137,10 +137,21 @@ impl Pipeline {
 
     /// Starts over with an empty renderer, which is to get all that the last one had.
     pub fn rebuild(&mut self, saved: Option<&Saved>) -> Losses {
+        let successor = self.successor(saved);
+        self.hand_over(successor, saved)
+    }
+
+    /// The pipeline of an empty renderer, whose pending requests make all that this one has done.
+    pub fn successor(&mut self, saved: Option<&Saved>) -> Self {
+        let is_used = self.is_used;
+        Self::rebuilding(self.done(), saved, is_used)
+    }
+
+    /// Has a [`Self::successor`] take this one's place, and its pending requests. Nothing may have been done
+    /// here since that was made.
+    pub fn hand_over(&mut self, successor: Self, saved: Option<&Saved>) -> Losses {
         let destroyed = self.resources_being_destroyed();
-        let mut old = std::mem::take(self);
-        old.catch_up();
-        *self = Self::rebuilding(&old.done, saved, old.is_used);
+        let old = std::mem::replace(self, successor);
         old.pending.into_iter().for_each(|pending| self.push(pending));
         let unsaved = old.done.unsaved(saved).map(|(id, _)| id);
         let emptied = unsaved.filter(|id| !destroyed.contains(id)).collect();

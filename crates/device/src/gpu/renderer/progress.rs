@@ -8,7 +8,9 @@ use virtgpud_base::logging::one_line;
 use virtgpud_ipc::is_hangup;
 use virtgpud_ipc::renderer::{Event, Order, Outcome, Reason, Request, Timeline};
 
-use super::{Connection, Fence, Losses, Pending, Purpose, ReadbackPixels, Renderer, Ticket};
+use super::{
+    Connection, Fence, Losses, Move, Pending, Process, Purpose, ReadbackPixels, Renderer, Ticket,
+};
 use crate::limits::{MAX_RENDERER_BACKLOG_BYTES, QUIET_AFTER, RENDERER_START_DEADLINE, STALL_TICK};
 
 /// Something that has happened in the renderer, and that the device must act on.
@@ -16,6 +18,8 @@ pub enum Progress {
     Done(Completion),
     /// The renderer has failed and is being replaced, which is a GPU reset.
     Reset(Losses),
+    /// Another renderer has taken over from a healthy one.
+    Moved(Losses),
     /// The new renderer could not make this resource again.
     ResourceGone(u32),
 }
@@ -41,7 +45,14 @@ impl Renderer {
 
     /// How long the renderer has had work and made no progress.
     pub fn stalled(&self) -> Duration {
-        self.current.request_watchdog.stalled().max(self.current.fence_watchdog.stalled())
+        let Process { request_watchdog, fence_watchdog, .. } = &self.current;
+        let of_successor = self.moving.as_ref().map(Move::stalled).unwrap_or_default();
+        request_watchdog.stalled().max(fence_watchdog.stalled()).max(of_successor)
+    }
+
+    /// Whether the current renderer is left alone, as a successor is taking all that it holds.
+    fn is_set_aside(&self) -> bool {
+        self.moving.as_ref().is_some_and(Move::is_loading)
     }
 
     /// Reads what the renderer has sent, for [`Self::next_progress`]. It also goes on with the
@@ -58,7 +69,14 @@ impl Renderer {
     /// The next thing to act on, among what [`Self::receive`] has read. A renderer that has failed
     /// in any way is replaced here.
     pub fn next_progress(&mut self) -> Option<Progress> {
-        self.read_events().unwrap_or_else(|reason| Some(Progress::Reset(self.recover(reason))))
+        if !self.is_set_aside() {
+            match self.read_events() {
+                Ok(None) => {}
+                Ok(progress) => return progress,
+                Err(reason) => return Some(Progress::Reset(self.recover(reason))),
+            }
+        }
+        self.continue_move().map(Progress::Moved)
     }
 
     /// Handles events up to the next that the device must act on. The error is a reason to replace the
@@ -92,11 +110,29 @@ impl Renderer {
             }
             return Ok(None);
         }
+        let saving = self.moving.as_mut().filter(|moving| moving.is_saving());
+        match (event, saving) {
+            (Event::Saved(contents), Some(moving)) => {
+                if moving.add_saved(contents) {
+                    self.current.request_watchdog.note_progress();
+                }
+            }
+            (Event::Done(_), Some(moving)) => moving.note_end_of_saving(),
+            (event, _) => return self.handle_usual(event),
+        }
+        Ok(None)
+    }
+
+    /// Handles an event that belongs to neither a rescue nor a move.
+    fn handle_usual(&mut self, event: Event) -> Result<Option<Progress>, Reason> {
         match event {
             Event::Started(_) if self.current.has_started => {
                 return Err(Reason::Failed("it has started twice".into()));
             }
-            Event::Started(capabilities) => self.adopt_replacement(capabilities),
+            Event::Started(capabilities) => {
+                self.adopt(capabilities);
+                self.note_start();
+            }
             Event::Fence { timeline, id } => self.pass(Fence { timeline, id }),
             Event::Done(outcome) => return self.complete(outcome),
             Event::Ended(context) => self.lose_context(context),
@@ -191,21 +227,26 @@ impl Renderer {
         self.flush();
         self.pipeline.catch_up();
         let now = Instant::now();
+        let is_set_aside = self.is_set_aside();
+        self.moving.iter_mut().for_each(|moving| moving.tick(now));
         let current = &mut self.current;
-        let owes_request = !self.pipeline.pending.is_empty();
+        let is_saving = self.moving.as_ref().is_some_and(Move::is_saving);
+        let owes_request = is_saving || (!self.pipeline.pending.is_empty() && !is_set_aside);
         let owes_fence = current.global_fence.is_some_and(|fence| !self.fences.has_passed(fence));
         current.request_watchdog.tick(owes_request, now);
         current.fence_watchdog.tick(owes_fence, now);
         if let Some(rescue) = &mut current.rescue {
             rescue.watchdog.tick(true, now);
         }
-        if current.failure.is_some() || self.check_health().is_err() {
+        if !is_set_aside && (current.failure.is_some() || self.check_health().is_err()) {
             return Some(now);
         }
         self.report_activity(owes_request || owes_fence || has_processes, now);
 
-        let is_being_replaced =
-            self.current.rescue.is_some() || self.is_dying() || self.current.order_reason.is_some();
+        let is_being_replaced = self.current.rescue.is_some()
+            || self.current.order_reason.is_some()
+            || self.is_dying()
+            || self.moving.is_some();
         if owes_request || owes_fence || is_being_replaced {
             Some(now + STALL_TICK)
         } else if has_processes {
@@ -231,9 +272,11 @@ impl Renderer {
 
     /// The channels that the gpu thread must wait on.
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let current = self.current.connection.as_ref().map(Connection::poll_fd);
+        let current = self.current.connection.as_ref().filter(|_| !self.is_set_aside());
+        let successor =
+            self.moving.iter().filter(|it| it.awaits_successor()).map(|it| &it.successor);
         let dying = self.dying.as_ref().map(|dying| PollFd::new(&dying.events, PollFlags::IN));
-        current.into_iter().chain(dying)
+        current.into_iter().chain(successor).map(Connection::poll_fd).chain(dying)
     }
 }
 

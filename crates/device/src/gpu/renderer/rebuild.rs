@@ -1,21 +1,13 @@
 //! Making a [`Model`] again in a new renderer: what to save from the old one, and the requests to send.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::sync::Arc;
 
-use virtgpud_ipc::renderer::{BlobContents, Direction, Request, SavedContents, Transfer, Words};
+use virtgpud_ipc::renderer::{BlobContents, Direction, Request, Transfer, Words};
 use virtgpud_virgl::{self as virgl, CheckedTexture, Kind};
 
 use super::model::{Context, Model, Origin, Region, Resource};
+use super::saved::Saved;
 use crate::gpu::contexts::NO_CONTEXT;
-use crate::limits::LOADS_AT_ONCE;
-
-/// What a renderer has saved before it was replaced.
-pub struct Saved {
-    pub file: Arc<File>,
-    pub contents: Vec<SavedContents>,
-}
 
 impl Resource {
     /// Its texture, if its contents lie in the renderer's own memory.
@@ -32,20 +24,17 @@ impl Model {
         self.resources.iter().filter_map(|(&id, resource)| Some((id, resource.own_contents()?)))
     }
 
-    /// The resources whose contents are worth saving. Those that a lost context has too come last, since
-    /// reading one may wait for a draw that never ends.
-    pub fn resources_to_save(&self) -> Vec<(u32, CheckedTexture)> {
+    /// The resources whose contents are worth a rescue. Those come last whose reading may wait for a draw that
+    /// never ends: what a lost context has too, and what has several samples.
+    pub fn resources_to_rescue(&self) -> Vec<(u32, CheckedTexture)> {
         let attached_to = |is_live: bool| -> HashSet<u32> {
             let contexts = self.contexts.values().filter(|context| context.is_live() == is_live);
             contexts.flat_map(|context| &context.attached).copied().collect()
         };
         let (of_live, of_lost) = (attached_to(true), attached_to(false));
         let mut wanted: Vec<_> = self.resources_with_contents().collect();
-        // OpenGL has no call that reads a texture of several samples.
-        wanted.retain(|(id, texture)| {
-            texture.samples() == 1 && (of_live.contains(id) || !of_lost.contains(id))
-        });
-        wanted.sort_by_key(|&(id, _)| (of_lost.contains(&id), id));
+        wanted.retain(|(id, _)| of_live.contains(id) || !of_lost.contains(id));
+        wanted.sort_by_key(|&(id, texture)| (texture.samples() > 1, of_lost.contains(&id), id));
         wanted
     }
 
@@ -92,11 +81,7 @@ impl Model {
             }
         }
 
-        if let Some(Saved { file, contents }) = saved {
-            let load =
-                |some: &[_]| Request::LoadContents { file: file.clone(), contents: some.to_vec() };
-            requests.extend(contents.chunks(LOADS_AT_ONCE).map(load));
-        }
+        requests.extend(saved.into_iter().flat_map(Saved::requests_to_load));
         for (id, texture) in self.unsaved(saved) {
             requests.extend(refill(id, texture, self.resources[&id].backing_bytes));
         }
@@ -114,8 +99,7 @@ impl Model {
 
     /// The resources whose contents are not among those `saved`.
     pub fn unsaved(&self, saved: Option<&Saved>) -> impl Iterator<Item = (u32, CheckedTexture)> {
-        let contents = saved.iter().flat_map(|saved| &saved.contents);
-        let saved: HashSet<u32> = contents.map(|contents| contents.resource).collect();
+        let saved: HashSet<u32> = saved.into_iter().flat_map(Saved::resources).collect();
         self.resources_with_contents().filter(move |(id, _)| !saved.contains(id))
     }
 

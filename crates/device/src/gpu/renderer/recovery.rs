@@ -3,22 +3,17 @@
 //! The renderer is not trusted. Whatever it says here can cost only contexts and pixels, which it could
 //! spoil anyway.
 
-use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Instant;
 
 use log::{info, warn};
 use virtgpud_ipc::renderer::{
     Culprit, Outcome, Reason, Request, RescueOrder, SavedContents, Stop, Timeline,
 };
-use virtgpud_memory::sealed_file;
 
 use super::pipeline::{Losses, Pending};
-use super::rebuild::Saved;
+use super::saved::Saved;
 use super::{Progress, Renderer, Ticket, Watchdog};
-use crate::limits::{
-    MAX_FRUITLESS_REBUILDS, RESCUE_DEADLINE, RESCUE_STEP_DEADLINE, SAVED_BYTES_FACTOR,
-};
+use crate::limits::{MAX_FRUITLESS_REBUILDS, RESCUE_DEADLINE, RESCUE_STEP_DEADLINE};
 
 /// A rescue that is under way.
 pub struct Rescue {
@@ -27,8 +22,6 @@ pub struct Rescue {
     pub watchdog: Watchdog,
     /// Whether the renderer has said that it has stopped. No answer counts after that.
     pub has_stopped: bool,
-    /// The resources that were asked for, and have not come.
-    wanted: HashSet<u32>,
     saved: Option<Saved>,
 }
 
@@ -39,7 +32,6 @@ impl Rescue {
             deadline: Instant::now() + RESCUE_DEADLINE,
             watchdog: Watchdog::default(),
             has_stopped: false,
-            wanted: HashSet::new(),
             saved: None,
         }
     }
@@ -52,10 +44,7 @@ impl Rescue {
     }
 
     pub fn add(&mut self, contents: SavedContents) {
-        if let Some(saved) = &mut self.saved
-            && self.wanted.remove(&contents.resource)
-        {
-            saved.contents.push(contents);
+        if self.saved.as_mut().is_some_and(|saved| saved.add(contents)) {
             self.watchdog.note_progress();
         }
     }
@@ -111,18 +100,12 @@ impl Renderer {
     }
 
     fn ask_for_contents(&mut self, rescue: &mut Rescue) {
-        let wanted = self.pipeline.done().resources_to_save();
-        let rooms = wanted
-            .iter()
-            .map(|(_, it)| it.packed_bytes() * SAVED_BYTES_FACTOR + SavedContents::ALIGNMENT);
-        let file = match sealed_file("contents", rooms.sum()) {
-            Ok(file) => Arc::new(file),
+        let (saved, order) = match Saved::prepare(&self.pipeline.done().resources_to_rescue()) {
+            Ok(prepared) => prepared,
             Err(error) => return warn!("cannot save the contents of resources: {error}"),
         };
-        let resources: Vec<u32> = wanted.iter().map(|&(id, _)| id).collect();
-        rescue.wanted = resources.iter().copied().collect();
-        if self.order_rescue(&RescueOrder::Save { file: file.clone(), resources }) {
-            rescue.saved = Some(Saved { file, contents: Vec::new() });
+        if self.order_rescue(&RescueOrder::Save(order)) {
+            rescue.saved = Some(saved);
         }
     }
 
@@ -168,6 +151,7 @@ impl Renderer {
 
     /// Replaces a renderer that has failed, and has all that it held made again.
     pub(super) fn recover(&mut self, reason: Reason) -> Losses {
+        self.interrupt_move("the renderer has failed meanwhile");
         let rescue = self.current.rescue.take().unwrap_or_else(|| Rescue::new(reason));
         if self.current.has_started && !rescue.has_stopped {
             self.blame_repeat_suspect();

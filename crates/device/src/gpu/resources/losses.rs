@@ -16,7 +16,7 @@ const LOST_RESULT: u64 = 1;
 
 impl Resources {
     /// Notes that the renderer is being replaced, at the price of `losses`.
-    pub fn follow_reset(&mut self, losses: &Losses, renderer: &mut Renderer) {
+    pub fn follow_replacement(&mut self, losses: &Losses, renderer: &mut Renderer) {
         self.exports.clear();
         for &id in &losses.gone {
             self.withdraw(id, renderer);

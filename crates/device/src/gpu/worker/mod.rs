@@ -16,9 +16,9 @@ use rustix::io::retry_on_intr;
 use virtgpud_base::sync::VitalThreads;
 use virtgpud_base::sys::trim_heap;
 use virtgpud_control::Stats;
-use virtgpud_ipc::Endpoint;
 use virtgpud_ipc::device::Options;
-use virtgpud_ipc::renderer::{Order, RenderOptions};
+use virtgpud_ipc::renderer::{MoveRequest, Order, RenderOptions};
+use virtgpud_ipc::{Endpoint, Receiver};
 use virtgpud_memory::Memory;
 use virtgpud_screen::trim_tiles;
 
@@ -37,7 +37,7 @@ const CURSOR: usize = 1;
 pub fn start(
     options: Options,
     render_options: RenderOptions,
-    supervisor: Endpoint<Order, ()>,
+    supervisor: Endpoint<Order, MoveRequest>,
     threads: &VitalThreads,
 ) -> io::Result<Arc<Gpu>> {
     let (started, outcome) = mpsc::channel();
@@ -62,6 +62,8 @@ struct Worker {
     gpu: Arc<Gpu>,
     device: Device,
     inbox: mpsc::Receiver<Event>,
+    /// The supervisor's requests, for as long as there is a renderer and a supervisor.
+    moves: Option<Receiver<MoveRequest>>,
     /// The control queue and the cursor queue, or none without a VMM.
     queues: Vec<CommandQueue>,
     /// The run of the guest's driver that the device's state belongs to, if it has any state.
@@ -82,9 +84,11 @@ impl Worker {
     fn new(
         options: Options,
         render_options: RenderOptions,
-        supervisor: Endpoint<Order, ()>,
+        supervisor: Endpoint<Order, MoveRequest>,
     ) -> io::Result<Self> {
-        let (renderer, info) = Renderer::start(&options, render_options, supervisor)?;
+        let (orders, moves) = supervisor.split();
+        let (renderer, info) = Renderer::start(&options, render_options, orders)?;
+        let moves = renderer.exists().then_some(moves);
         let (events, inbox) = mpsc::channel();
         let blob_file = BlobFile::new(options.max_memory)?;
         let capsets = renderer.capsets().counts();
@@ -100,6 +104,7 @@ impl Worker {
             gpu,
             device,
             inbox,
+            moves,
             queues: Vec::new(),
             epoch: None,
             is_restored: false,
@@ -121,6 +126,8 @@ impl Worker {
             let had_room = self.device.has_room();
             let next_refresh = self.device.refresh();
             self.publish_stats();
+            // Whoever then hears that a move has ended finds the new renderer in `status`.
+            self.device.send_orders();
             let has_made_room = !had_room && self.device.has_room();
             let at_once = (has_more || has_made_room).then(Instant::now);
             let unpark_at = self.parked.as_ref().and_then(Parked::deadline);
@@ -128,17 +135,29 @@ impl Worker {
         }
     }
 
-    /// Blocks until a kick, another thread, the renderer or the deadline calls for attention.
-    fn wait(&self, deadline: Option<Instant>) -> io::Result<()> {
+    /// Blocks until a kick, another thread, another process or the deadline calls for attention.
+    fn wait(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let timeout = deadline
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         let mut fds = vec![PollFd::new(self.gpu.wakeup(), PollFlags::IN)];
+        fds.extend(self.moves.as_ref().map(|moves| PollFd::new(moves, PollFlags::IN)));
         fds.extend(self.device.renderer().poll_fds());
         retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
         if !fds[0].revents().is_empty() {
             self.gpu.wakeup().clear()?;
         }
+        if self.moves.is_some() && !fds[1].revents().is_empty() {
+            self.follow_supervisor();
+        }
         Ok(())
+    }
+
+    fn follow_supervisor(&mut self) {
+        match self.moves.as_mut().map(Receiver::receive) {
+            Some(Ok(Some(request))) => self.device.begin_move(request),
+            Some(Err(_)) => self.moves = None,
+            _ => {}
+        }
     }
 
     /// Acts on the renderer's answers. The held reply of a request that has failed becomes an error.

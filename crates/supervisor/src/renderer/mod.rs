@@ -1,32 +1,45 @@
 //! Starting renderers as the device orders them, and ending those that outgrow their memory or
-//! lose their GPU.
+//! lose their GPU. `placement` decides when a VM moves and where to, and `moving` runs the processes for that.
+
+mod memory;
+mod moving;
+mod placement;
 
 use std::cell::RefCell;
 use std::io;
-use std::time::Duration;
+use std::path::PathBuf;
 
 use anyhow::Context;
 use log::warn;
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::task::spawn_blocking;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use virtgpud_control::Processes;
-use virtgpud_host::{Leases, Pool};
-use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, END_RENDERER_PERCENT};
-use virtgpud_ipc::renderer::{DeviceLink, Order, Reason, Setup, VulkanChoice};
+use virtgpud_host::Place;
+use virtgpud_ipc::renderer::{DeviceLink, MoveRequest, Order, Reason, Setup};
 use virtgpud_ipc::{Endpoint, Role};
+use virtgpud_sandbox::SandboxStatus;
 
+use self::moving::{Move, Successor};
+use self::placement::Mover;
+pub use self::placement::{Binding, RebindCall};
 use super::child::Child;
 use super::restart::Backoff;
 use super::shader_cache;
 use super::usage::MemoryMeter;
-use crate::limits::{FASTEST_GROWTH, MEMORY_POLL, RENDERER_BACKOFF};
+use crate::limits::RENDERER_BACKOFF;
+
+/// What each renderer gets, wherever it runs.
+pub struct RendererSettings {
+    /// The folder for compiled shaders.
+    pub cache: Option<PathBuf>,
+    pub max_memory: u64,
+    pub sandbox: SandboxStatus,
+}
 
 /// Starts one renderer after another, as the device asks for them.
 pub struct Renderers<'a> {
-    setup: Setup,
-    pool: Pool,
-    lease: Option<Leases>,
+    settings: RendererSettings,
+    binding: &'a RefCell<Binding>,
     /// The pool must choose a GPU again for the next renderer.
     has_lost_gpu: bool,
     processes: &'a RefCell<Processes>,
@@ -42,20 +55,19 @@ pub struct Renderers<'a> {
     backoff: Backoff,
     /// When to measure the renderer's memory. `None` while it is idle.
     measure_at: Option<Instant>,
+    successor: Option<Successor>,
 }
 
 impl<'a> Renderers<'a> {
     pub fn new(
-        setup: Setup,
-        pool: Pool,
-        lease: Option<Leases>,
+        settings: RendererSettings,
+        binding: &'a RefCell<Binding>,
         processes: &'a RefCell<Processes>,
         meter: &'a MemoryMeter,
     ) -> Self {
         Self {
-            setup,
-            pool,
-            lease,
+            settings,
+            binding,
             has_lost_gpu: false,
             processes,
             meter,
@@ -66,26 +78,40 @@ impl<'a> Renderers<'a> {
             start_at: Instant::now(),
             backoff: Backoff::new(Role::Renderer, RENDERER_BACKOFF),
             measure_at: None,
+            successor: None,
         }
     }
 
     /// Returns when the device wants no renderer any more.
-    pub async fn run(mut self, device: Endpoint<(), Order>) -> io::Result<()> {
-        let (_, mut orders) = device.split_async()?;
+    pub async fn run(
+        self,
+        device: Endpoint<MoveRequest, Order>,
+        rebinds: mpsc::Receiver<RebindCall>,
+    ) -> io::Result<()> {
+        let (to_self, moves) = mpsc::channel(1);
+        let mover = Mover::new(self.binding, to_self);
+        tokio::select! {
+            outcome = self.serve(device, moves) => outcome,
+            never = mover.run(rebinds) => match never {},
+        }
+    }
+
+    async fn serve(
+        mut self,
+        device: Endpoint<MoveRequest, Order>,
+        mut moves: mpsc::Receiver<Move>,
+    ) -> io::Result<()> {
+        let (requests, mut orders) = device.split_async()?;
         loop {
             if let Some(link) = self.link.take_if(|_| self.start_at <= Instant::now()) {
                 self.start(link).await;
             }
             tokio::select! {
                 order = orders.receive() => match order {
-                    Ok(Order::Start { link, reason }) => self.replace(link, reason).await,
-                    Ok(Order::Started) => {
-                        self.has_started = true;
-                        self.meter.follow(self.child.as_ref().map(Child::pid));
-                    }
-                    Ok(Order::SetActive(is_active)) => self.measure_at = is_active.then(Instant::now),
+                    Ok(order) => self.obey(order).await,
                     Err(_) => break,
                 },
+                Some(next) = moves.recv() => requests.post(&self.begin_move(next)),
                 () = sleep_until(self.start_at), if self.link.is_some() => {}
                 () = sleep_until(self.measure_at.unwrap_or(self.start_at)), if self.measure_at.is_some() => {
                     self.check_gpu().await;
@@ -97,21 +123,25 @@ impl<'a> Renderers<'a> {
         Ok(())
     }
 
+    async fn obey(&mut self, order: Order) {
+        match order {
+            Order::Start { link, reason } => self.replace(link, reason).await,
+            Order::Started => {
+                self.has_started = true;
+                self.meter.follow(self.child.as_ref().map(MemoryMeter::baseline));
+            }
+            Order::SetActive(is_active) => self.measure_at = is_active.then(Instant::now),
+            Order::StartSuccessor(link) => self.start_successor(link),
+            Order::SuccessorStarted => self.successor.iter_mut().for_each(Successor::note_start),
+            Order::MoveEnded(outcome) => self.end_move(outcome).await,
+        }
+    }
+
     /// Starts a renderer. If that fails, the device sees the link close, and orders another.
     async fn start(&mut self, link: DeviceLink) {
         self.has_started = false;
         let placed = self.place_if_lost().await;
-        let mut setup = self.setup.clone();
-        if let Some(cache) = &setup.cache
-            && let Err(cause) = shader_cache::reserve_index(cache.as_ref())
-        {
-            warn!(
-                "compiled shaders are not kept, as {} cannot be written: {cause}",
-                cache.display()
-            );
-            setup.cache = None;
-        }
-        match placed.and_then(|()| Child::start(Role::Renderer, (setup, link))) {
+        match placed.and_then(|()| self.spawn(&self.binding.borrow().place, link)) {
             Ok(child) => {
                 self.processes.borrow_mut().renderer.pid = Some(child.pid());
                 self.child = Some(child);
@@ -120,22 +150,33 @@ impl<'a> Renderers<'a> {
         }
     }
 
-    /// Leases another GPU after the loss of one. The pool decides as it did at first. A VM that it sends
-    /// to software stays there.
-    async fn place_if_lost(&mut self) -> anyhow::Result<()> {
-        if !self.has_lost_gpu {
-            return Ok(());
+    fn spawn(&self, place: &Place, link: DeviceLink) -> anyhow::Result<Child> {
+        let mut cache = self.settings.cache.clone();
+        if let Some(folder) = &cache
+            && let Err(cause) = shader_cache::reserve_index(folder)
+        {
+            warn!(
+                "compiled shaders are not kept, as {} cannot be written: {cause}",
+                folder.display()
+            );
+            cache = None;
         }
-        self.lease = None;
-        let pool = self.pool.clone();
-        let (options, lease) = spawn_blocking(move || pool.place()).await??;
-        self.setup.target = options.target.context("3D is off")?;
-        self.setup.reason = options.reason;
-        self.lease = lease;
-        self.has_lost_gpu = false;
-        // A screen without Vulkan is better than none.
-        if self.setup.apis.vulkan == VulkanChoice::Needed {
-            self.setup.apis.vulkan = VulkanChoice::IfAvailable;
+        let options = place.options.clone();
+        let setup = Setup {
+            target: options.target.context("3D is off")?,
+            reason: options.reason,
+            apis: options.apis,
+            cache: cache.map(PathBuf::into_os_string),
+            max_memory: self.settings.max_memory,
+            sandbox: self.settings.sandbox.clone(),
+        };
+        Child::start(Role::Renderer, (setup, link))
+    }
+
+    async fn place_if_lost(&mut self) -> anyhow::Result<()> {
+        if self.has_lost_gpu {
+            placement::replace_lost_gpu(self.binding).await?;
+            self.has_lost_gpu = false;
         }
         Ok(())
     }
@@ -143,7 +184,8 @@ impl<'a> Renderers<'a> {
     /// Ends a renderer whose GPU has gone. Some drivers go on without their GPU, and draw nothing.
     async fn check_gpu(&mut self) {
         if let Some(child) = &mut self.child
-            && self.lease.take_if(|lease| lease.is_gone()).is_some()
+            && !self.has_lost_gpu
+            && self.binding.borrow().place.is_gone()
         {
             self.has_lost_gpu = true;
             self.end_cause = Some("has lost its GPU".into());
@@ -166,7 +208,7 @@ impl<'a> Renderers<'a> {
         if matches!(reason, Reason::Crashed(libc::SIGBUS))
             || child.as_mut().is_some_and(|child| child.has_died_of(libc::SIGBUS))
         {
-            self.setup.cache = None;
+            self.settings.cache = None;
         }
         let status = &mut self.processes.borrow_mut().renderer;
         let cause = match reason {
@@ -180,46 +222,10 @@ impl<'a> Renderers<'a> {
             Reason::Failed(cause) => format!("failed: {cause}"),
         };
         // A GPU on which a renderer cannot even start counts as lost too.
-        if let Some(lease) = &self.lease
-            && (!self.has_started || lease.is_gone())
-        {
+        let place = &self.binding.borrow().place;
+        if place.lease.is_some() && (!self.has_started || place.is_gone()) {
             self.has_lost_gpu = true;
         }
         self.start_at = Instant::now() + self.backoff.record_failure(child.as_ref(), cause, status);
-    }
-
-    /// Ends the largest Vulkan context or the whole renderer if it holds too much, and schedules the
-    /// next measurement.
-    ///
-    /// The renderer ends its OpenGL contexts by itself. This is for Vulkan's, which are processes,
-    /// and for growth in the middle of one command.
-    async fn limit_memory(&mut self) {
-        let context_limit = self.setup.memory_limit(END_CONTEXT_PERCENT);
-        let renderer_limit = self.setup.memory_limit(END_RENDERER_PERCENT);
-        let usage = self.meter.read();
-        let total = usage.total_bytes();
-        let contexts_hold_most = usage.context_bytes() > usage.own_bytes;
-        if total > context_limit
-            && contexts_hold_most
-            && let Some(largest) = usage.contexts.iter().max_by_key(|context| context.bytes)
-        {
-            warn!(
-                "ended a Vulkan context, which held {} MiB: the renderer holds too much for --max-memory",
-                largest.bytes >> 20
-            );
-            if let Some(pid) = Pid::from_raw(largest.pid.cast_signed()) {
-                let _ = kill_process(pid, Signal::KILL);
-            }
-        } else if total > renderer_limit
-            && let Some(child) = &mut self.child
-        {
-            self.end_cause = Some(format!("held {} MiB, too much for --max-memory", total >> 20));
-            self.meter.follow(None);
-            child.end().await;
-        }
-        let headroom = renderer_limit.saturating_sub(total);
-        let time_to_limit = Duration::from_secs_f64(headroom as f64 / FASTEST_GROWTH);
-        let pause = time_to_limit.clamp(*MEMORY_POLL.start(), *MEMORY_POLL.end());
-        self.measure_at = Some(Instant::now() + pause);
     }
 }
