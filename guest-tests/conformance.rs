@@ -2,6 +2,8 @@
 //!
 //! `conformance/` has the commands. Each run leaves all of its verdicts in cargo's `tmp` folder.
 
+mod moves;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -9,7 +11,7 @@ use std::sync::LazyLock;
 use crate::harness::{Guest, HEADLESS, Setup, VFIO_USER, image, peers};
 use crate::support::{Backend, artifact};
 
-static IMAGE: LazyLock<PathBuf> =
+pub static IMAGE: LazyLock<PathBuf> =
     LazyLock::new(|| image(&["--package", "piglit,intel-gpu-tools,libpci3"]));
 
 /// The image has piglit, and the libraries of IGT, whose tests are in `/mnt`.
@@ -30,7 +32,7 @@ fn boot_ours() -> Guest {
     boot(Backend::start("--renderer software"), HEADLESS.config)
 }
 
-struct Suite<'a> {
+pub struct Suite<'a> {
     list: &'static str,
     /// Shell code to put before each line of the list.
     prefix: &'a str,
@@ -42,19 +44,30 @@ struct Suite<'a> {
     exceptions: &'static [&'static str],
 }
 
+fn tests_in(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| !line.starts_with('#'))
+}
+
 impl Suite<'_> {
-    fn tests(&self) -> impl Iterator<Item = &str> {
-        self.list.lines().filter(|line| !line.starts_with('#'))
+    pub fn tests(&self) -> impl Iterator<Item = &'static str> + use<> {
+        tests_in(self.list)
+    }
+
+    /// The shell code that runs a test, with these further variables in its environment.
+    pub fn command(&self, test: &str, variables: &str) -> String {
+        let Self { prefix, suffix, .. } = self;
+        format!(
+            "({prefix} timeout -k 5 100 env {variables} {test} {suffix}) 2>&1 | tr -cd '\\n -~'"
+        )
     }
 
     /// A test that takes its guest down has failed, and the next gets a new one. So has one whose commands
     /// our checks refuse.
     fn run(&self, boot: impl Fn() -> Guest) -> Vec<Result<(), String>> {
-        let (Self { prefix, suffix, .. }, mut kept) = (self, None);
+        let mut kept = None;
         let run = |test| {
             let mut guest = kept.take().unwrap_or_else(&boot);
-            let command =
-                format!("({prefix} timeout -k 5 100 {test} {suffix}) 2>&1 | tr -cd '\\n -~'");
+            let command = self.command(test, "");
             let output = catch_unwind(AssertUnwindSafe(|| {
                 let logged = guest.backend.log().len();
                 let output = guest.run(&command);
@@ -88,8 +101,8 @@ impl Suite<'_> {
     }
 }
 
-const PIGLIT: Suite = Suite {
-    list: "",
+pub const PIGLIT: Suite = Suite {
+    list: include_str!("conformance/piglit.txt"),
     prefix: "cd /usr/lib/*/piglit; PATH=$PWD/bin:$PATH PIGLIT_SOURCE_DIR=$PWD PIGLIT_PLATFORM=gbm",
     suffix: "-auto",
     success: r#"PIGLIT: {"result": "pass""#,
@@ -118,7 +131,6 @@ fn piglits_buffer_storage_beside_the_guests_llvmpipe() {
 #[ignore = "long; run scripts/test conformance"]
 fn piglit_beside_vhost_device_gpu() {
     let suite = Suite {
-        list: include_str!("conformance/piglit.txt"),
         // virglrenderer lists both as failing on desktop OpenGL. The reference runs it on GLES.
         exceptions: &[
             "arb_point_sprite-mipmap",

@@ -28,6 +28,7 @@ mod own_kernel;
 mod packages;
 mod pytest;
 mod real_programs;
+mod recordings;
 mod remote;
 mod run;
 mod scene;

@@ -58,9 +58,12 @@ fn the_pointer_hits_its_pixel_on_two_monitors() {
 
 #[test]
 #[ignore = "long; run scripts/test gnome"]
-fn the_desktop_goes_on_when_a_program_crashes_or_hangs_the_renderer() {
+fn the_desktop_and_an_editor_go_on_through_a_crash_a_hang_and_moves() {
     let display = "DISPLAY=:0 XAUTHORITY=$(ls /run/user/1000/.mutter-Xwaylandauth.*)";
-    resets::check(&mut log_in(resets::OPTIONS), &format!("{AS_WAYLAND_USER} {display}"));
+    let mut guest = log_in(resets::OPTIONS);
+    let editor = format!("{AS_WAYLAND_USER} gnome-text-editor --standalone");
+    resets::check(&mut guest, &format!("{AS_WAYLAND_USER} {display}"), &editor);
+    guest.wait_for(&format!("{AS_WAYLAND_USER} wl-paste | grep -x '{}'", resets::TEXT));
 }
 
 #[test]

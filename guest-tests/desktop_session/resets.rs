@@ -1,4 +1,5 @@
-//! A desktop and its programs go on, pixel for pixel, while another program crashes and hangs the renderer.
+//! A desktop and its programs go on, pixel for pixel, while another program crashes and hangs the renderer,
+//! and while the VM then moves.
 
 use rustix::process::Signal;
 
@@ -9,6 +10,10 @@ use crate::scene::frame_number;
 use crate::support::{Picture, ensure, signal, stdout, wait_until};
 
 pub const OPTIONS: &str = "--renderer-timeout 15s";
+pub const TEXT: &str = "unsaved work goes on";
+const MOVES: u32 = 20;
+/// glmark2's picture has many more colours than this, and a plain desktop with an editor fewer.
+const GLMARK2_COLOURS: usize = 3000;
 const SCENE_BACKGROUND: u32 = 0x203040;
 /// The rows in which a panel may show the time.
 const PANEL_HEIGHT: u32 = 40;
@@ -34,11 +39,36 @@ fn wait_for_frames(guest: &mut Guest, count: u32) -> Picture {
     split(&guest.wait_for_screen(has_moved_on)).unwrap().1
 }
 
-/// `as_user` is what a command for the session's X server starts with.
-pub fn check(guest: &mut Guest, as_user: &str) {
+/// Starts glmark2 with a scene that draws the same picture again and again, from a texture.
+fn start_glmark2(guest: &mut Guest, as_user: &str) {
+    let colours = guest.backend.screenshot().count_colours();
+    guest.spawn("glmark2", &format!("{as_user} glmark2 -s 200x150 -b effect2d:duration=100000"));
+    guest.wait_for_screen(|screen| {
+        ensure(screen.count_colours() > colours + GLMARK2_COLOURS, || "there is no glmark2".into())
+    });
+}
+
+/// Waits until glmark2 has waited for a few more of its frames.
+fn wait_for_glmark2(guest: &mut Guest) {
+    let waits = "$(awk '/^voluntary/ { print $2 }' /proc/$(pidof glmark2)/status)";
+    guest.run(&format!("waits={waits}"));
+    guest.wait_for(&format!("test {waits} -gt $((waits + 10))"));
+}
+
+/// `as_user` is what a command for the session's X server starts with, and `editor` a command line. Afterwards
+/// the editor's text is in the clipboard, and should be [`TEXT`].
+pub fn check(guest: &mut Guest, as_user: &str, editor: &str) {
     guest.may_be_refused = true;
+    start_glmark2(guest, as_user);
+    guest.spawn("editor", editor);
+    guest.wait_for_screen(|screen| {
+        ensure(screen.count(0xffffff) > 200_000, || "there is no editor".into())
+    });
+    stdout(guest.backend.run(&["wait", "--stable", "2s", "--timeout", "2m"]));
+    stdout(guest.backend.run(&["type", "unsaved work"]));
     stdout(guest.backend.run(&["wait", "--stable", "5s", "--timeout", "2m"]));
     let desktop = without_panel(&guest.backend.screenshot());
+    assert!(desktop.count_colours() > GLMARK2_COLOURS, "the editor hides glmark2");
     guest.spawn("scene", &format!("{as_user} /run/virtgpud/scene-glx"));
     let around_scene = wait_for_frames(guest, 100);
 
@@ -57,9 +87,18 @@ pub fn check(guest: &mut Guest, as_user: &str) {
         log.lines().filter(|line| line.contains("crashed or hung the renderer")).collect();
     assert!(lost.len() == 2 && lost.iter().all(|line| line.contains("endless-draw")), "{log}");
 
+    for _ in 0..MOVES {
+        stdout(guest.backend.run(&["rebind"]));
+        wait_for_glmark2(guest);
+        wait_for_frames(guest, 3).equals(&around_scene).unwrap();
+    }
+    assert_eq!(guest.backend.figure("/device/gpu_resets"), 2);
+
     // What the window has hidden comes back from textures that were drawn before the faults.
     guest.run("kill $(pidof scene-glx)");
     guest.wait_for_screen(|screen| without_panel(screen).equals(&desktop));
+    stdout(guest.backend.run(&["type", " goes on"]));
+    stdout(guest.backend.run(&["key", "ctrl+a", "ctrl+c"]));
 }
 
 #[test]
@@ -68,16 +107,6 @@ fn xfce_and_an_editor_with_unsaved_text_go_on() {
     let options = &format!("--desktop --renderer software --no-vulkan {OPTIONS}");
     let mut guest = OwnVm { options, qemu: "", new_qemu: true, image: &DESKTOP_IMAGE }.boot();
     log_in(&mut guest, true);
-    guest.spawn("editor", &format!("{AS_USER} NO_AT_BRIDGE=1 mousepad --disable-server"));
-    guest.wait_for_screen(|screen| {
-        ensure(screen.count(0xffffff) > 200_000, || "there is no editor".into())
-    });
-    stdout(guest.backend.run(&["type", "unsaved\nwork"]));
-    check(&mut guest, AS_USER);
-
-    stdout(guest.backend.run(&["type", " goes on"]));
-    stdout(guest.backend.run(&["key", "ctrl+a", "ctrl+c"]));
-    guest.wait_for(&format!(
-        "{AS_USER} xclip -selection clipboard -out | tr '\\n' ' ' | grep -x 'unsaved work goes on'"
-    ));
+    check(&mut guest, AS_USER, &format!("{AS_USER} NO_AT_BRIDGE=1 mousepad --disable-server"));
+    guest.wait_for(&format!("{AS_USER} xclip -selection clipboard -out | grep -x '{TEXT}'"));
 }

@@ -17,12 +17,12 @@ pub static DESKTOP_IMAGE: LazyLock<PathBuf> =
 /// The same desktops, with the Mesa that Vulkan needs.
 pub static VULKAN_DESKTOP_IMAGE: LazyLock<PathBuf> =
     LazyLock::new(|| image(&["--vulkan", "--package", DESKTOP_PACKAGES]));
-pub const DESKTOP_PACKAGES: &str = "alsa-utils,cryptsetup-bin,dbus,labwc,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
+pub const DESKTOP_PACKAGES: &str = "alsa-utils,cryptsetup-bin,dbus,glmark2-x11,labwc,libpam-systemd,login,mousepad,passwd,spice-vdagent,\
     sway,systemd-sysv,x11-xserver-utils,xclip,xfce4-panel,xfce4-session,xfce4-settings,\
     xfdesktop4,xfwm4,xinit";
 pub static GNOME_IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages = "alsa-utils,dbus,dbus-user-session,gdm3,gnome-session,gnome-shell,libpam-systemd,\
-        pipewire-alsa,spice-vdagent,systemd-sysv,wireplumber,wl-clipboard,xwayland";
+    let packages = "alsa-utils,dbus,dbus-user-session,gdm3,glmark2-x11,gnome-session,gnome-shell,gnome-text-editor,\
+        libpam-systemd,pipewire-alsa,spice-vdagent,systemd-sysv,wireplumber,wl-clipboard,xwayland";
     image(&["--package", packages])
 });
 
@@ -81,11 +81,13 @@ fn fill(share: &Path) {
             .arg(source.join(format!("programs/{program}.c")))
             .args(flags.split_whitespace()));
     }
-    for driver in ["crashing-driver", "driver-without-import"] {
+    let drm_headers = run(Command::new("pkg-config").args(["--cflags", "libdrm"]));
+    for library in ["crashing-driver", "driver-without-import", "interrupt", "record-streams"] {
         let mut compiler = Command::new("cc");
+        compiler.args(drm_headers.split_whitespace());
         compiler.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]);
-        compiler.arg(share.join(format!("{driver}.so")));
-        run(compiler.arg(source.join(format!("programs/{driver}.c"))));
+        compiler.arg(share.join(format!("{library}.so")));
+        run(compiler.arg(source.join(format!("programs/{library}.c"))));
     }
     for shader in ["scene.vert", "scene.frag"] {
         let mut compiler = Command::new("glslangValidator");

@@ -1,4 +1,4 @@
-//! Small mistakes in a scene. All keep its framing, so that every command is looked at.
+//! Small mistakes in a valid stream. All keep its framing, so that every command is looked at.
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use virtgpud_virgl::packets;
 
 use crate::build::Stream;
 use crate::random::Random;
-use crate::scene::{HANDLES, Scene};
+use crate::sample::{Names, Sample};
+use crate::scene::Scene;
 use crate::world::{self, PICTURE, RESULTS, VERTICES};
 
 /// Limits of tables and of integers, with their neighbours, and then infinity and NaN.
@@ -40,37 +41,45 @@ const MOST_WORK: u32 = 64;
 
 /// One command: its header, and then its body.
 type Words = Vec<u32>;
-type Mutation = fn(&mut Vec<Words>, &mut Random);
+type Mutation = fn(&mut Vec<Words>, &Names, &mut Random);
 
 /// A scene with one to five mistakes.
 pub fn nearly_valid(seed: u64) -> Vec<u32> {
-    let valid = Scene::varied(seed).stream();
-    let mut commands = split(&valid);
-    let random = &mut Random(seed.rotate_left(32));
-    for _ in 0..random.pick(&[1, 1, 2, 3, 5]) {
-        random.pick(MUTATIONS)(&mut commands, random);
+    Sample::of_scene(Scene::varied(seed)).with_mistakes(seed)
+}
+
+impl Sample {
+    /// The stream with one to five mistakes.
+    pub fn with_mistakes(&self, seed: u64) -> Vec<u32> {
+        let mut commands = split(&self.stream);
+        let random = &mut Random(seed.rotate_left(32));
+        for _ in 0..random.pick(&[1, 1, 2, 3, 5]) {
+            random.pick(MUTATIONS)(&mut commands, &self.names, random);
+        }
+        commands.iter_mut().for_each(limit_work);
+        commands.concat()
     }
-    commands.iter_mut().for_each(limit_work);
-    commands.concat()
 }
 
 const MUTATIONS: &[Mutation] = &[
-    |commands, random| change_word(commands, random, |_, random| random.pick(&EDGES)),
-    |commands, random| change_word(commands, random, |_, random| random.pick(&EDGES)),
-    |commands, random| change_word(commands, random, |word, random| word ^ 1 << random.below(32)),
-    |commands, random| change_word(commands, random, |word, random| word ^ 1 << random.below(8)),
-    |commands, random| change_word(commands, random, |_, random| random.below(320) as u32),
-    |commands, random| swap_id(commands, random, HANDLES),
-    |commands, random| swap_id(commands, random, world::IDS),
-    |commands, random| swap_id(commands, random, world::IDS),
-    |commands, random| drop(take(commands, random)),
-    |commands, random| insert(any(commands, random).clone(), commands, random),
-    |commands, random| insert(take(commands, random), commands, random),
-    |commands, random| insert(stray_command(random), commands, random),
-    |commands, random| resize(any(commands, random), random),
-    |commands, random| change_shader(commands, random, change_number),
-    |commands, random| change_shader(commands, random, swap_word),
-    |commands, random| change_shader(commands, random, move_line),
+    |commands, _, random| change_word(commands, random, |_, random| random.pick(&EDGES)),
+    |commands, _, random| change_word(commands, random, |_, random| random.pick(&EDGES)),
+    |commands, _, random| {
+        change_word(commands, random, |word, random| word ^ 1 << random.below(32))
+    },
+    |commands, _, random| change_word(commands, random, |word, random| word ^ 1 << random.below(8)),
+    |commands, _, random| change_word(commands, random, |_, random| random.below(320) as u32),
+    |commands, names, random| swap_id(commands, random, &names.handles),
+    |commands, names, random| swap_id(commands, random, &names.resources),
+    |commands, names, random| swap_id(commands, random, &names.resources),
+    |commands, _, random| drop(take(commands, random)),
+    |commands, _, random| insert(any(commands, random).clone(), commands, random),
+    |commands, _, random| insert(take(commands, random), commands, random),
+    |commands, names, random| insert(stray_command(names, random), commands, random),
+    |commands, _, random| resize(any(commands, random), random),
+    |commands, _, random| change_shader(commands, random, change_number),
+    |commands, _, random| change_shader(commands, random, swap_word),
+    |commands, _, random| change_shader(commands, random, move_line),
 ];
 
 fn split(stream: &[u32]) -> Vec<Words> {
@@ -97,10 +106,16 @@ fn change_word(commands: &mut [Words], random: &mut Random, change: fn(u32, &mut
 }
 
 /// Puts one of `ids` in the place of another, which is mostly of another kind.
-fn swap_id(commands: &mut [Words], random: &mut Random, ids: Range<u32>) {
+fn swap_id(commands: &mut [Words], random: &mut Random, ids: &Range<u32>) {
     let mut uses: Vec<_> =
         commands.iter_mut().flatten().filter(|word| ids.contains(word)).collect();
-    **any(&mut uses, random) = ids.start + random.below(ids.len()) as u32;
+    if !uses.is_empty() {
+        **any(&mut uses, random) = any_of(ids, random);
+    }
+}
+
+fn any_of(numbers: &Range<u32>, random: &mut Random) -> u32 {
+    numbers.start + random.below(numbers.len()) as u32
 }
 
 fn take(commands: &mut Vec<Words>, random: &mut Random) -> Words {
@@ -112,8 +127,8 @@ fn insert(command: Words, commands: &mut Vec<Words>, random: &mut Random) {
 }
 
 /// A command that no valid scene has, or has only at its end.
-fn stray_command(random: &mut Random) -> Words {
-    let handle = Handle(HANDLES.start + random.below(HANDLES.len()) as u32);
+fn stray_command(names: &Names, random: &mut Random) -> Words {
+    let handle = Handle(any_of(&names.handles, random));
     let id = random.below(3) as u32;
     stream([random.pick(&[
         Command::DestroyObject { handle },

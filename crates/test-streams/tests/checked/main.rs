@@ -3,18 +3,21 @@
 mod rules;
 mod sanitizers;
 
+use std::sync::LazyLock;
+
 use virtgpud_ipc::renderer::Texture;
 use virtgpud_screen::Size;
-use virtgpud_test_streams::world::{BACKING_BYTES, RESOURCES};
+use virtgpud_test_streams::{Sample, SampleResource, Scene};
 use virtgpud_virgl::fields::{Description, ResourceId};
 use virtgpud_virgl::{Checked, CheckedTexture, Context, Resource, Resources};
 
-/// The resources of the scenes, all attached.
-struct World;
+/// The resources of one context.
+struct World<'a>(&'a [SampleResource]);
 
-impl Resources for World {
+impl Resources for World<'_> {
     fn get(&self, id: ResourceId) -> Option<Resource> {
-        let (_, description) = RESOURCES.iter().find(|&&(known, _)| known == id)?;
+        let SampleResource { description, backing_bytes, .. } =
+            self.0.iter().find(|it| it.id == id)?;
         let Description {
             target, format, bind, depth, array_size, last_level, samples, flags, ..
         } = *description;
@@ -22,7 +25,7 @@ impl Resources for World {
         let texture =
             Texture { target, format, bind, size, depth, array_size, last_level, samples, flags };
         let texture = Some(CheckedTexture::new(texture).unwrap());
-        Some(Resource { texture, backing_bytes: BACKING_BYTES.into() })
+        Some(Resource { texture, backing_bytes: (*backing_bytes).into() })
     }
 
     fn set_type(&mut self, id: ResourceId, _: CheckedTexture) {
@@ -30,6 +33,12 @@ impl Resources for World {
     }
 }
 
+/// Checks a stream on the resources of the scenes.
 fn check(context: &mut Context, stream: &[u32]) -> Checked {
-    context.check(stream, &mut World, usize::MAX).unwrap()
+    static SCENE: LazyLock<Sample> = LazyLock::new(|| Sample::of_scene(Scene::plain()));
+    check_on(&SCENE.resources, context, stream)
+}
+
+fn check_on(resources: &[SampleResource], context: &mut Context, stream: &[u32]) -> Checked {
+    context.check(stream, &mut World(resources), usize::MAX).unwrap()
 }

@@ -75,7 +75,7 @@ fn a_checked_stream_has_no_fault_and_its_replay_gives_the_same_shadow() {
 fn a_stream_that_is_cut_short_changes_nothing() {
     let mut context = Context::default();
     let words = stream([build::blend(HANDLE, true), SetStencilRef { references: 1 }]);
-    let outcome = context.check(&words[..words.len() - 1], &mut World, usize::MAX);
+    let outcome = context.check(&words[..words.len() - 1], &mut World(&[]), usize::MAX);
     assert_eq!(outcome.err(), Some(CutShort));
     assert_eq!(context.replay(), Context::default().replay());
 }
@@ -259,7 +259,7 @@ fn the_shadow_follows_the_live_state_and_not_the_time() {
 fn a_context_stops_growing_at_its_limit() {
     const LIMIT: usize = 1 << 20;
     let mut context = Context::default();
-    let checked = context.check(&faults::state_objects(1, 100_000), &mut World, LIMIT).unwrap();
+    let checked = context.check(&faults::state_objects(1, 100_000), &mut World(&[]), LIMIT).unwrap();
     assert_eq!(checked.fault.unwrap().problem, Problem::TooLarge);
     assert!((LIMIT..LIMIT + 1000).contains(&context.bytes()));
 }

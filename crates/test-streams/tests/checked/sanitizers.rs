@@ -1,6 +1,7 @@
 //! Checked streams never take virglrenderer into undefined behaviour.
 //!
-//! `runner.c` runs them on a build with AddressSanitizer, which `scripts/test sanitizers` makes.
+//! `runner.c` runs them on a build with AddressSanitizer, which `scripts/test sanitizers` makes. That script
+//! also records the real programs.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -10,15 +11,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use virtgpud_test_streams::world::{BACKING_BYTES, RESOURCES};
-use virtgpud_test_streams::{Scene, nearly_valid};
+use virtgpud_test_streams::{Sample, Scene};
 use virtgpud_virgl::fields::ShaderPiece;
 use virtgpud_virgl::{Context, command as virgl, packets};
 
-use crate::check;
+use crate::check_on;
 
 /// The streams that run, unless `STREAMS` gives their number or a range of seeds such as `7..8`.
 const STREAMS: u64 = 100_000;
+/// Of so many seeds, one takes the recording of a real program in place of a scene.
+const SEEDS_A_RECORDING: u64 = 5;
+/// A recording whose resources take more is left out, since each run would make them anew.
+const MAX_RECORDED_BYTES: u64 = 16 << 20;
 /// Mesa allocates all the time, and a stack trace for each allocation would take most of the run.
 const ASAN_OPTIONS: &str = "detect_leaks=0:allocator_may_return_null=1:handle_abort=1:malloc_context_size=0:quarantine_size_mb=32";
 
@@ -55,14 +59,7 @@ impl Runner {
             .stderr(File::options().append(true).open(&log).unwrap())
             .spawn()
             .unwrap();
-        let mut runner = Self { child, log };
-        let mut resources = vec![BACKING_BYTES];
-        for (id, it) in RESOURCES {
-            resources.extend([id.0, it.target, it.format, it.bind, it.width, it.height, it.depth]);
-            resources.extend([it.array_size, it.last_level, it.samples, it.flags]);
-        }
-        runner.send(&resources);
-        runner
+        Self { child, log }
     }
 
     fn send(&mut self, words: &[u32]) {
@@ -71,13 +68,16 @@ impl Runner {
         let _ = self.child.stdin.as_mut().unwrap().write_all(bytemuck::cast_slice(&message));
     }
 
-    /// Runs a stream in a new context. Returns whether virglrenderer has accepted it, or how it has died.
-    fn run(&mut self, stream: &[u32]) -> Result<bool, String> {
+    /// Checks a stream, and runs it in a new context that has the resources of `sample`. Returns whether both
+    /// the checks and virglrenderer have accepted all of it, or how that has died.
+    fn run(&mut self, sample: &Sample, stream: &[u32]) -> Result<bool, String> {
+        let checked = check_on(&sample.resources, &mut Context::default(), stream);
         self.log.as_file().set_len(0).unwrap();
-        self.send(stream);
+        self.send(&sample.resources.iter().flat_map(|it| it.words()).collect::<Vec<_>>());
+        self.send(&checked.stream);
         let mut is_accepted = [0];
         if self.child.stdout.as_mut().unwrap().read_exact(&mut is_accepted).is_ok() {
-            return Ok(is_accepted == [1]);
+            return Ok(is_accepted == [1] && checked.fault.is_none());
         }
         let status = self.child.wait().unwrap();
         let log = self.log();
@@ -108,12 +108,26 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+/// The recordings in the folder that `RECORDINGS` names, each with its file's name.
+fn recordings() -> Vec<(String, Sample)> {
+    let folder = env::var_os("RECORDINGS").expect("scripts/test sanitizers sets this");
+    let read = |file: fs::DirEntry| {
+        let words: Vec<u32> = bytemuck::pod_collect_to_vec(&fs::read(file.path()).unwrap());
+        let sample = Sample::of_recording(&words)?;
+        let bytes: u64 = sample.resources.iter().map(|it| u64::from(it.backing_bytes)).sum();
+        (bytes <= MAX_RECORDED_BYTES).then(|| (file.file_name().display().to_string(), sample))
+    };
+    let mut recordings: Vec<_> = fs::read_dir(folder).unwrap().flatten().filter_map(read).collect();
+    recordings.sort_by(|one, other| one.0.cmp(&other.0));
+    recordings
+}
+
 fn is_frame(line: &&str) -> bool {
     line.trim_start().starts_with('#')
 }
 
-/// Prints the commands, and the lines of shaders, in which a nearly valid stream differs from its scene.
-fn print_mistakes(seed: u64) {
+/// Prints the commands, and the lines of shaders, in which a nearly valid stream differs from its original.
+fn print_mistakes(original: &[u32], nearly_valid: &[u32]) {
     let lines_of = |stream: &[u32]| -> Vec<String> {
         let describe = |packet| match virgl::Command::parse(packet) {
             Ok(virgl::Command::CreateShader { handle, piece }) => {
@@ -125,8 +139,8 @@ fn print_mistakes(seed: u64) {
         let text: Vec<_> = packets(stream).unwrap().map(describe).collect();
         text.join("\n").lines().map(|line| line.replace('\0', "")).collect()
     };
-    let valid = lines_of(&Scene::varied(seed).stream());
-    let mistaken = lines_of(&nearly_valid(seed));
+    let valid = lines_of(original);
+    let mistaken = lines_of(nearly_valid);
     for (sign, lines, others) in [('-', &valid, &mistaken), ('+', &mistaken, &valid)] {
         let differences = lines.iter().filter(|line| !others.contains(line));
         differences.for_each(|line| println!("  {sign} {line}"));
@@ -136,15 +150,23 @@ fn print_mistakes(seed: u64) {
 /// Returns the seeds that have killed the runner, by the way in which they have.
 fn run_nearly_valid(
     program: &Path,
+    recordings: &[(String, Sample)],
     seeds: impl Iterator<Item = u64>,
 ) -> BTreeMap<String, Vec<u64>> {
     let mut deaths = BTreeMap::<_, Vec<_>>::new();
     let mut runner = Runner::start(program);
     for seed in seeds {
-        let checked = check(&mut Context::default(), &nearly_valid(seed));
-        if let Err(cause) = runner.run(&checked.stream) {
-            println!("seed {seed}: {cause}");
-            print_mistakes(seed);
+        let (name, sample) = if seed.is_multiple_of(SEEDS_A_RECORDING) {
+            let (name, sample) =
+                &recordings[(seed / SEEDS_A_RECORDING) as usize % recordings.len()];
+            (name.as_str(), sample)
+        } else {
+            ("a scene", &Sample::of_scene(Scene::varied(seed)))
+        };
+        let stream = sample.with_mistakes(seed);
+        if let Err(cause) = runner.run(sample, &stream) {
+            println!("seed {seed}, from {name}: {cause}");
+            print_mistakes(&sample.stream, &stream);
             if !deaths.contains_key(&cause) {
                 let log = runner.log();
                 log.lines().filter(is_frame).take(6).for_each(|frame| println!("{frame}"));
@@ -158,19 +180,25 @@ fn run_nearly_valid(
 
 #[test]
 #[ignore = "long; run scripts/test sanitizers"]
-fn valid_scenes_are_accepted_and_nearly_valid_ones_do_no_harm() {
+fn valid_streams_are_accepted_and_nearly_valid_ones_do_no_harm() {
     let folder = tempfile::tempdir().unwrap();
     let program = &compile_runner(folder.path());
     let mut runner = Runner::start(program);
-    for seed in 0..60 {
-        let checked = check(&mut Context::default(), &Scene::varied(seed).stream());
-        assert_eq!(runner.run(&checked.stream), Ok(true), "seed {seed}: {}", runner.log());
+    let recordings = &recordings();
+    println!("there are {} recordings", recordings.len());
+    assert!(recordings.len() > 200);
+    let scenes: Vec<_> = (0..60)
+        .map(|seed| (format!("scene {seed}"), Sample::of_scene(Scene::varied(seed))))
+        .collect();
+    for (name, sample) in scenes.iter().chain(recordings) {
+        assert_eq!(runner.run(sample, &sample.stream), Ok(true), "{name}: {}", runner.log());
     }
 
     let threads = std::thread::available_parallelism().unwrap().get();
     let deaths: Vec<_> = std::thread::scope(|scope| {
         let share = |first| seeds().skip(first).step_by(threads);
-        let start = |first| scope.spawn(move || run_nearly_valid(program, share(first)));
+        let start =
+            |first| scope.spawn(move || run_nearly_valid(program, recordings, share(first)));
         let running: Vec<_> = (0..threads).map(start).collect();
         running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
