@@ -169,3 +169,21 @@ fn a_vm_that_waits_for_its_lost_gpu_can_be_sent_elsewhere() {
         program.picture(&machine.backend, &mut machine.vm).equals(&plain_picture()).unwrap();
     });
 }
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn a_vulkan_program_keeps_the_vm_where_it_is_until_it_ends() {
+    on_host_with_gpus(|| {
+        let (backend, mut vm) = Vm::start("--renderer software");
+        vm.vmm.offer_shared_memory();
+        vm.run([create_vulkan_context(1), host_blob(1, 4, 4096)]);
+        let rebind = || backend.run(&["rebind", "--renderer", "gpu"]);
+        assert!(stderr(rebind(), 1).contains(r#"Vulkan programs cannot move; end "test" first"#));
+        vm.run([destroy_context(1)]);
+        assert!(stderr(rebind(), 1).contains("still holds memory of a Vulkan program"));
+        vm.run([unref(4)]);
+        stdout(rebind());
+        assert!(backend.status()["processes"]["vulkan_renderer"]["pid"].is_null());
+        assert_eq!(vm.ask(create_vulkan_context(1)).code, UNSPECIFIED, "this GPU has no Vulkan");
+    });
+}

@@ -6,10 +6,16 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use virtgpud_virgl::command::Command::PipeResourceSetType;
+use virtgpud_virgl::command::stream;
+use virtgpud_virgl::fields::{BlobPicture, ResourceId};
 
-use crate::harness::{HEADLESS, SHARE, Setup, nested};
-use crate::support::{Backend, Picture, Process, SOURCE, stderr, stdout, virtgpud, wait_until};
+use crate::harness::{HEADLESS, SHARE, Setup, VULKAN_IMAGE, nested};
+use crate::support::{
+    Backend, Picture, Process, SOURCE, signal, stderr, stdout, virtgpud, wait_until,
+};
 use crate::vmm::command::*;
+use crate::vmm::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 use crate::vmm::{Flavour, Vm};
 
 const NODES: [&str; 2] = ["/dev/dri/renderD128", "/dev/dri/renderD129"];
@@ -20,6 +26,17 @@ const WHOLE: Rect = [0, 0, 100, 80];
 
 pub fn on_host_with_gpus(test: impl FnOnce()) {
     on_host_with(&["vfio_pci", "vfio_iommu_type1"], test);
+}
+
+/// The host has no GPU, and the libraries of the guest's image in place of ours.
+fn on_host_with_new_mesa(test: impl FnOnce()) {
+    if nested::is_inside() {
+        return test();
+    }
+    let mut host =
+        nested::boot(Setup { backend: "--renderer 2d", image: &VULKAN_IMAGE, ..HEADLESS });
+    host.run("mount --bind /usr /host/usr && chroot /host /sbin/ldconfig");
+    host.repeat_test();
 }
 
 fn on_host_with(modules: &[&str], test: impl FnOnce()) {
@@ -247,6 +264,51 @@ fn of_two_heads_in_one_buffer_the_second_gets_pixels() {
         window.wait_for(1, &picture.crop(right));
         window.wait_until(|window| window.dmabuf_updates > 0);
         assert_eq!(window.dmabuf.unwrap().1[..7], [0, 0, 0, 100, 80, 200, 80]);
+    });
+}
+
+/// With udmabuf, lavapipe exports dma-bufs as a GPU's driver does, and llvmpipe imports them. The sandbox
+/// hides that device.
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn opengl_draws_with_a_dma_buf_of_vulkan_also_in_its_next_renderer() {
+    const SHAREABLE: u32 = 2;
+    const SAMPLER_VIEW: u32 = 1 << 3;
+    on_host_with_new_mesa(|| {
+        let (backend, mut vm) = Vm::start("--renderer software --vulkan --sandbox off");
+        vm.vmm.offer_shared_memory();
+        vm.run([create_vulkan_context(1), create_context(2)]);
+        vm.run([
+            submit(1, &[MAKE_DEVICE, ALLOCATE].concat()),
+            host_blob(1, 5, BYTES.into()).with(2, SHAREABLE).with(4, 4),
+            attach_resource(2, 5),
+        ]);
+        let picture = BlobPicture {
+            format: BGRX,
+            bind: SAMPLER_VIEW,
+            width: 64,
+            height: 80,
+            ..Default::default()
+        };
+        let planes = &[[256, 0]];
+        vm.run([submit(
+            2,
+            &stream([PipeResourceSetType { blob: ResourceId(5), picture, planes }]),
+        )]);
+        vm.run([create_3d(6, 64, 80), attach_resource(2, 6)]);
+        let check = |vm: &mut Vm, colour| {
+            vm.run([copy(2, 5, 6, 64, 80).fenced(1)]);
+            vm.flip(0, 6, 64, 80);
+            backend.screenshot().equals(&Picture::solid(64, 80, colour)).unwrap();
+        };
+        check(&mut vm, 0);
+        signal(backend.child("renderer"), Signal::ABORT);
+        backend.wait_for_status("/device/gpu_resets", 1);
+        stdout(backend.run(&["rebind"]));
+        vm.run([submit(1, FILL).on_ring(1, 1)]);
+        check(&mut vm, COLOUR);
+        vm.run([scanout_blob(5, 64, 80, 256, 0), flush(5, [0, 0, 64, 80])]);
+        backend.screenshot().equals(&Picture::solid(64, 80, COLOUR)).unwrap();
     });
 }
 

@@ -35,7 +35,7 @@ static int submit_in_two(int fd, struct drm_virtgpu_execbuffer *whole, uint32_t 
 }
 
 static int intercept(int fd, unsigned long request, void *argument) {
-    if (request != DRM_IOCTL_VIRTGPU_EXECBUFFER || has_waited) return real_ioctl(fd, request, argument);
+    if (!is_ioctl(request, DRM_IOCTL_VIRTGPU_EXECBUFFER) || has_waited) return real_ioctl(fd, request, argument);
     struct drm_virtgpu_execbuffer *submission = argument;
     const uint32_t *stream = (const uint32_t *)(uintptr_t)submission->command;
     const char *after = getenv("INTERRUPT_AFTER");

@@ -14,6 +14,11 @@
 /* The library defines this. It gets every ioctl of the program. */
 static int intercept(int fd, unsigned long request, void *argument);
 
+/* Mesa may know a longer structure for an ioctl than our headers do, so the size is not compared. */
+static int is_ioctl(unsigned long request, unsigned long known) {
+    return _IOC_TYPE(request) == _IOC_TYPE(known) && _IOC_NR(request) == _IOC_NR(known);
+}
+
 static int real_ioctl(int fd, unsigned long request, void *argument) {
     return syscall(SYS_ioctl, fd, request, argument);
 }

@@ -41,7 +41,7 @@ static void record_stream(const struct drm_virtgpu_execbuffer *it) {
 
 static int intercept(int fd, unsigned long request, void *argument) {
     const int status = real_ioctl(fd, request, argument);
-    if (status == 0 && request == DRM_IOCTL_VIRTGPU_RESOURCE_CREATE) record_resource(argument);
-    if (status == 0 && request == DRM_IOCTL_VIRTGPU_EXECBUFFER) record_stream(argument);
+    if (status == 0 && is_ioctl(request, DRM_IOCTL_VIRTGPU_RESOURCE_CREATE)) record_resource(argument);
+    if (status == 0 && is_ioctl(request, DRM_IOCTL_VIRTGPU_EXECBUFFER)) record_stream(argument);
     return status;
 }

@@ -191,6 +191,7 @@ fn dispatch() -> Result<u8> {
         return match role {
             Role::Device => virtgpud_device::main(),
             Role::Renderer => virtgpud_renderer::main(),
+            Role::Vulkan => virtgpud_renderer::vulkan_main(),
             Role::Console => virtgpud_console::main(),
             Role::Gateway => virtgpud_gateway::main(),
         }

@@ -8,9 +8,9 @@ use rustix::process::Signal;
 use virtgpud_test_vmm::virgl::{copy_buffer, describe_blob_buffer};
 
 use crate::support::{Backend, family, inspectable, signal, stdout, wait_until};
-use crate::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 use crate::vmm::command::*;
 use crate::vmm::pci::{CONFIG_SPACE, PciVm};
+use crate::vmm::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 use crate::vmm::virtio_gpu::RESP_OK_MAP_INFO;
 use crate::vmm::words_of;
 

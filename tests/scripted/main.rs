@@ -44,6 +44,7 @@ mod stale;
 mod state;
 mod streams;
 mod venus;
+mod venus_faults;
 mod vfio_user;
 mod virgl;
 mod wait;

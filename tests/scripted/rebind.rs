@@ -11,7 +11,6 @@ use crate::recovery::{check_new_context, wait_for_failure};
 use crate::support::{
     Backend, Picture, eventually, family, signal, stderr, stdout, virtgpud, wait_until,
 };
-use crate::venus;
 use crate::vmm::command::*;
 use crate::vmm::program::{Program, plain_halves, plain_picture};
 use crate::vmm::{Flavour, Vm};
@@ -19,7 +18,7 @@ use crate::vmm::{Flavour, Vm};
 const OPTIONS: &str = "--renderer software --no-vulkan";
 
 /// A program that is in the middle of its scene. The function has it finish, and checks the picture.
-fn start_scene(vm: &mut Vm) -> impl FnOnce(&Backend, &mut Vm) + use<> {
+pub fn start_scene(vm: &mut Vm) -> impl FnOnce(&Backend, &mut Vm) + use<> {
     let program = Program::start(vm, 1);
     let (first_half, second_half) = plain_halves();
     vm.run([program.submit(&first_half)]);
@@ -140,23 +139,6 @@ fn a_reset_of_the_device_ends_a_move() {
     check_new_context(&backend, &mut vm, 1, 0x336699);
     assert!(stderr(rebind.wait_with_output().unwrap(), 1).contains("the guest has reset its GPU"));
     assert_eq!(renderers(&backend), [backend.child("renderer")]);
-}
-
-#[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn a_vulkan_program_keeps_the_vm_where_it_is_until_it_ends() {
-    let (backend, mut vm) = venus::start();
-    let refusal = || stderr(backend.run(&["rebind"]), 1);
-    assert!(
-        refusal().contains(r#"Vulkan programs cannot move; end "test" first"#),
-        "{}",
-        refusal()
-    );
-    vm.run([destroy_context(1)]);
-    assert!(refusal().contains("still holds memory of a Vulkan program"));
-    vm.run([unref(4)]);
-    stdout(backend.run(&["rebind"]));
-    vm.run([create_vulkan_context(1), host_blob(1, 4, venus::BYTES.into())]);
 }
 
 #[test]

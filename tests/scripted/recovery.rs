@@ -206,39 +206,3 @@ fn a_crash_loop_backs_off() {
         .collect();
     assert_eq!(pauses, ["now", "in 50ms", "in 100ms", "in 200ms", "in 400ms"]);
 }
-
-#[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn the_death_of_the_render_server_is_noticed() {
-    let (backend, mut vm) = crate::venus::start();
-    let old = family(backend.render_server());
-    old.iter().for_each(|&pid| signal(pid, Signal::STOP));
-    vm.offer(&submit(1, &[]).on_ring(0, 5));
-    signal(old[0], Signal::KILL);
-    assert_eq!(vm.take().fence, Some(5));
-    wait_for_failure(&backend, 1, "render server has ended");
-    wait_until("its contexts are gone", || {
-        old.iter().all(|&pid| crate::support::figure(pid, "VmSize") == 0)
-    });
-    assert_eq!(vm.ask(host_blob(1, 5, 4096)).code, BAD_CONTEXT);
-    vm.run([
-        create_vulkan_context(2),
-        host_blob(2, 5, 4096),
-        unref(4),
-        submit(2, &[]).on_ring(0, 6),
-    ]);
-}
-
-#[test]
-#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn a_blob_that_waits_for_a_stuck_renderer_does_not_stop_2d() {
-    let (backend, mut vm) = crate::venus::start();
-    signal(backend.child("renderer"), Signal::STOP);
-    vm.offer(&host_blob(1, 5, 4096));
-    vm.offer(&map_blob(5, 0));
-    vm.show(0, 1, &Picture::pattern(100, 80, 1));
-    backend.screenshot().equals(&Picture::pattern(100, 80, 1)).unwrap();
-    signal(backend.child("renderer"), Signal::CONT);
-    vm.vmm.answer_mapping();
-    assert_eq!([vm.take().code, vm.take().code], [OK, 0x1106]);
-}

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::support::{Backend, Picture, SOURCE, stderr, stdout, virtgpud, wait_until};
+use crate::vmm::command::create_vulkan_context;
 use crate::vmm::{Flavour, Vm};
 
 static INTRUDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -133,15 +134,19 @@ fn the_device_and_the_console_can_do_nothing_on_any_kernel() {
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
-fn the_renderer_and_its_render_server_can_do_only_what_drivers_need() {
+fn the_renderers_and_the_render_server_can_do_only_what_drivers_need() {
     for kernel in KERNELS {
-        let (backend, _vm) =
+        let (backend, mut vm) =
             start("--renderer software --vulkan --sandbox best-effort", |it| it.env(kernel, "1"));
+        vm.vmm.offer_shared_memory();
+        vm.run([create_vulkan_context(1)]);
         let gaps = Gaps::of(&backend);
-        assert_eq!(
-            intrude(&backend, backend.child("renderer")),
-            gaps.leave("[read] stat [create] code")
-        );
+        for role in ["renderer", "vulkan"] {
+            assert_eq!(
+                intrude(&backend, backend.child(role)),
+                gaps.leave("[read] stat [create] code")
+            );
+        }
         // It cannot lose the call by which it was started; Landlock leaves it no other program.
         let server = gaps.leave("[read] stat [create] exec fork code [signal]");
         assert_eq!(intrude(&backend, backend.render_server()), server);

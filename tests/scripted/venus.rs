@@ -5,14 +5,13 @@ use std::os::unix::fs::FileExt;
 use crate::bad_input::{assert_refused, set_scene};
 use crate::support::{self, Backend, Picture, family, stderr, stdout, virtgpud};
 use crate::vmm::command::*;
+use crate::vmm::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 use crate::vmm::virtio_gpu::RESP_OK_MAP_INFO;
 use crate::vmm::{Flavour, Vm, words_of};
 
 const CONFIG_CHANGE: u32 = 2;
 const SHMEM_MAP: u32 = 9;
 const SHMEM_UNMAP: u32 = 10;
-pub const BYTES: u32 = 32768;
-pub const COLOUR: u32 = 0x20c080;
 
 /// A VM with Vulkan context 1, which has host blob 4.
 pub fn start() -> (Backend, Vm) {
@@ -21,16 +20,6 @@ pub fn start() -> (Backend, Vm) {
     vm.run([create_vulkan_context(1), host_blob(1, 4, BYTES.into()), attach_resource(1, 4)]);
     (backend, vm)
 }
-
-/// Each line is a command of Venus's wire protocol. Pointers, lengths and ids take two words.
-/// vkCreateInstance, vkEnumeratePhysicalDevices and vkCreateDevice make the objects 1 to 3.
-#[rustfmt::skip]
-pub const MAKE_DEVICE: &[u32] = &[
-    0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0,
-    2, 0, 1, 0, 1, 0, 1, 1, 0, 2, 0,
-    11, 0, 2, 0, 1, 0, 3, 0, 0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 1, 1, 0, 1f32.to_bits(),
-        0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3, 0,
-];
 
 /// Has a context wait without end for a fence that nothing signals.
 pub fn hang(backend: &Backend, vm: &mut Vm, context: u32) {
@@ -120,26 +109,6 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
     vm.run([unref(4)]);
     assert_eq!(vm.vmm.answer_request(0).0[..10], [SHMEM_UNMAP, 9, 40, 1, 0, 0, 0, 8192, 0, BYTES]);
 }
-
-/// vkAllocateMemory makes the object 4.
-pub const ALLOCATE: &[u32] = &[21, 0, 3, 0, 1, 0, 5, 0, 0, BYTES, 0, 0, 0, 0, 1, 0, 4, 0];
-
-/// Fills the memory 4 with [`COLOUR`].
-#[rustfmt::skip]
-pub const FILL: &[u32] = &[
-    // vkCreateBuffer makes 5, which is bound to the memory.
-    50, 0, 3, 0, 1, 0, 12, 0, 0, 0, BYTES, 0, 2, 0, 0, 0, 0, 0, 0, 1, 0, 5, 0,
-    28, 0, 3, 0, 5, 0, 4, 0, 0, 0,
-    // The pool 6 has the command buffer 7, which fills the buffer.
-    85, 0, 3, 0, 1, 0, 39, 0, 0, 0, 0, 0, 0, 1, 0, 6, 0,
-    88, 0, 3, 0, 1, 0, 40, 0, 0, 6, 0, 0, 1, 1, 0, 7, 0,
-    90, 0, 7, 0, 1, 0, 42, 0, 0, 0, 0, 0,
-    118, 0, 7, 0, 5, 0, 0, 0, BYTES, 0, COLOUR,
-    91, 0, 7, 0,
-    // The queue 8, which has ring 1, runs it.
-    155, 0, 3, 0, 1, 0, 1000145003, 1, 0, 1000384005, 0, 0, 1, 0, 0, 0, 1, 0, 8, 0,
-    18, 0, 8, 0, 1, 1, 0, 4, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 7, 0, 0, 0, 0, 0, 0,
-];
 
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]

@@ -144,7 +144,7 @@ impl Backend {
         self.status().pointer(pointer).and_then(Value::as_u64).unwrap()
     }
 
-    /// The process id of the device, the renderer or the console, once there is one.
+    /// The process id of the child that has this role, once there is one.
     #[track_caller]
     pub fn child(&self, role: &str) -> u32 {
         descendant(self.process.0.id(), &format!("vgpud-{role}"))

@@ -30,7 +30,7 @@ const COUNTERS: [Figure<u64>; 8] = [
     ("resets", "Resets of the device", |status| status.device.resets),
     (
         "gpu_resets",
-        "Failures of the renderer, after each of which a new one has taken over",
+        "Failures of a renderer, after each of which a new one has taken over",
         |status| status.device.gpu_resets,
     ),
     ("console_restarts", "Failures of the console process", |status| {

@@ -72,6 +72,9 @@ pub enum AgentStatus {
 pub struct Processes {
     pub device: ProcessStatus,
     pub renderer: ProcessStatus,
+    /// It runs from the guest's first Vulkan program on.
+    #[serde(default)]
+    pub vulkan_renderer: ProcessStatus,
     pub console: ProcessStatus,
     /// What the renderer and its Vulkan contexts really hold, beyond what it needs to start.
     pub renderer_memory_bytes: u64,
@@ -90,8 +93,13 @@ pub struct ProcessStatus {
 
 impl Processes {
     /// Each child, with its name.
-    pub fn named(&self) -> [(&'static str, &ProcessStatus); 3] {
-        [("device", &self.device), ("renderer", &self.renderer), ("console", &self.console)]
+    pub fn named(&self) -> [(&'static str, &ProcessStatus); 4] {
+        [
+            ("device", &self.device),
+            ("renderer", &self.renderer),
+            ("Vulkan renderer", &self.vulkan_renderer),
+            ("console", &self.console),
+        ]
     }
 }
 

@@ -11,6 +11,8 @@ use super::{Endpoint, Message, Receiver, Sender};
 pub enum Role {
     Device,
     Renderer,
+    /// The renderer of Vulkan contexts.
+    Vulkan,
     Console,
     Gateway,
 }
@@ -22,7 +24,7 @@ impl Role {
     /// The role that this process was started in, if any.
     pub fn of_this_process() -> Option<Self> {
         let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-        let roles = [Self::Device, Self::Renderer, Self::Console, Self::Gateway];
+        let roles = [Self::Device, Self::Renderer, Self::Vulkan, Self::Console, Self::Gateway];
         roles.into_iter().find(|role| arguments == [Self::SUBCOMMAND, role.name()])
     }
 
@@ -31,6 +33,7 @@ impl Role {
         match self {
             Self::Device => "device",
             Self::Renderer => "renderer",
+            Self::Vulkan => "vulkan",
             Self::Console => "console",
             Self::Gateway => "gateway",
         }
@@ -42,6 +45,7 @@ impl Role {
         match self {
             Self::Device => c"vgpud-device",
             Self::Renderer => c"vgpud-renderer",
+            Self::Vulkan => c"vgpud-vulkan",
             Self::Console => c"vgpud-console",
             Self::Gateway => c"vgpud-gateway",
         }

@@ -10,7 +10,7 @@ use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_base::sys::Signals;
 use virtgpud_config::Config;
 use virtgpud_control::limits::DEFAULT_WAIT;
-use virtgpud_control::{Client, HeadStatus, Status};
+use virtgpud_control::{Client, HeadStatus, Processes, Status};
 
 use super::artifacts::Artifacts;
 use super::guest_log::GuestLog;
@@ -153,8 +153,12 @@ async fn check_renderer(outcome: Result<u8>, client: &Client) -> Result<u8> {
     let limit = if is_success { DEFAULT_WAIT } else { Duration::ZERO };
     let problem = match settled_status(client, limit).await {
         Ok((status, _)) if status.device.gpu_resets > 0 => {
-            let cause = status.processes.renderer.last_failure.unwrap_or("failed".into());
-            anyhow!("the GPU was reset during the run, as the renderer {cause}")
+            let Processes { renderer, vulkan_renderer, .. } = status.processes;
+            let failure = match (renderer.last_failure, vulkan_renderer.last_failure) {
+                (None, Some(cause)) => format!("Vulkan renderer {cause}"),
+                (cause, _) => format!("renderer {}", cause.as_deref().unwrap_or("failed")),
+            };
+            anyhow!("the GPU was reset during the run, as the {failure}")
         }
         // A failure that is known already says more than a doubt.
         _ if !is_success => return outcome,

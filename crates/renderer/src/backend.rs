@@ -1,4 +1,4 @@
-//! What the renderer needs of a 3D library.
+//! What the renderer needs of a library for OpenGL.
 //!
 //! Most calls carry out the [`Request`](virtgpud_ipc::renderer::Request) of the same name, whose
 //! documentation says what they do.
@@ -7,13 +7,11 @@ use std::os::fd::BorrowedFd;
 
 use virtgpud_control::VulkanInfo;
 use virtgpud_ipc::renderer::{
-    BlobContents, BufferLayout, Capset, Direction, HostBlob, SharedMemory, Texture, Timeline,
-    Transfer,
+    BufferLayout, Capset, Direction, ExportedBlob, SharedMemory, Texture, Timeline, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
 
-use crate::api::Api;
 use crate::error::Result;
 
 /// The library's own context, for work that belongs to none of the guest's.
@@ -53,26 +51,21 @@ pub struct Started {
 ///
 /// A call that returns nothing ignores an object that does not exist.
 pub trait Backend {
-    fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()>;
+    fn create_context(&mut self, context: u32, name: &str) -> Result<()>;
     fn destroy_context(&mut self, context: u32);
     fn attach_resource(&mut self, context: u32, resource: u32);
     fn detach_resource(&mut self, context: u32, resource: u32);
     fn submit(&mut self, context: u32, commands: &mut [u32]) -> Result<()>;
 
     fn create_resource(&mut self, resource: u32, texture: &Texture) -> Result<()>;
-    /// Returns the blob's memory, if the guest may map it.
-    fn create_blob(
-        &mut self,
-        context: u32,
-        resource: u32,
-        blob: HostBlob,
-    ) -> Result<Option<SharedMemory>>;
-    fn import_blob(
+    fn adopt_blob(&mut self, resource: u32, blob: ExportedBlob) -> Result<()>;
+    /// Makes `resource` a buffer whose storage is `memory`, and attaches it to `context`.
+    fn import_buffer(
         &mut self,
         context: u32,
         resource: u32,
         memory: &SharedMemory,
-        contents: BlobContents,
+        buffer: &Texture,
     ) -> Result<()>;
     fn destroy_resource(&mut self, resource: u32);
     /// Replaces the guest memory behind a resource. The backend holds the mapping for as long as it
@@ -94,7 +87,7 @@ pub trait Backend {
     fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()>;
     /// Reads `area` of a texture, top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
-    /// Reads `area` of the picture that a blob holds in `layout`.
+    /// Reads `area` of the picture that an adopted blob holds in `layout`.
     fn read_blob(
         &mut self,
         resource: u32,
@@ -109,7 +102,8 @@ pub trait Backend {
     fn finish(&mut self);
     /// Whether each OpenGL context finishes its work before another begins.
     fn runs_one_context_at_a_time(&self) -> bool;
-    fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()>;
+    /// Puts a fence on the global timeline.
+    fn create_fence(&mut self, id: u32) -> Result<()>;
     /// A descriptor that is readable when [`Self::poll`] must be called.
     fn poll_fd(&self) -> Option<BorrowedFd<'_>>;
     /// Tells the [`Listener`] of the fences that have passed.

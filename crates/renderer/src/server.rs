@@ -1,6 +1,5 @@
 //! Carrying out the device's requests, in order, within the limit on memory.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
@@ -12,11 +11,10 @@ use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT, memory_limit};
-use virtgpud_ipc::renderer::{Event, Outcome, Request};
+use virtgpud_ipc::renderer::{BlobContents, Event, Outcome, Request};
 use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
 use virtgpud_virgl::{CutShort, packets};
 
-use crate::api::Api;
 use crate::backend::{Backend, HOST_CONTEXT};
 use crate::contents_file;
 use crate::error::RenderError;
@@ -24,7 +22,6 @@ use crate::events::Events;
 use crate::ledger::Ledger;
 use crate::limits::{ANSWER_DELAY, STREAM_PIECE_WORDS};
 use crate::mapped_file::MappedFile;
-use crate::place::Place;
 use crate::rescue::Rescuer;
 
 /// The command that makes a sub-context, which takes megabytes of memory for two words of stream.
@@ -41,8 +38,6 @@ pub struct Server {
     /// The regions of guest memory that the device has sent.
     memory: Memory,
     readback: MappedFile,
-    /// The contexts that run in the render server, whose memory is not this process's.
-    vulkan_contexts: HashSet<u32>,
     ledger: Ledger,
     /// Once the process has grown by more bytes than this, new contexts are refused.
     refuse_at: u64,
@@ -66,7 +61,6 @@ impl Server {
             running: HOST_CONTEXT,
             memory: Memory::default(),
             readback: MappedFile::new(readback.into())?,
-            vulkan_contexts: HashSet::new(),
             ledger: Ledger::new(refuse_at)?,
             refuse_at,
             end_at: memory_limit(max_memory, END_CONTEXT_PERCENT),
@@ -82,12 +76,11 @@ impl Server {
             let mut flushed = Instant::now();
             while let Some(request) = requests.buffered()? {
                 let is_urgent = matches!(request, Request::ReadPixels { .. });
-                self.enter(Place::of(&request, &self.vulkan_contexts))?;
+                self.enter(context_of(&request).unwrap_or(self.running))?;
                 self.heed_alarm();
                 let outcome = self
                     .execute(request)
                     .unwrap_or_else(|cause| Outcome::Refused(cause.to_string()));
-                self.rescuer.suspect(self.running);
                 self.events.queue(&Event::Done(outcome))?;
                 if !self.enforce_limit() {
                     bail!("it holds too much for --max-memory, even without any context");
@@ -118,27 +111,22 @@ impl Server {
     /// Stops for good if the alarm is raised. Call it only between requests.
     fn heed_alarm(&mut self) {
         if self.rescuer.alarm.is_raised() {
-            self.rescuer.suspect(self.running);
             self.backend.finish();
             self.rescuer.rest();
         }
     }
 
-    /// Gets ready for a request that runs in `place`. The last context stays the suspect until its work has
+    /// Gets ready for a request that runs in `context`. The last context stays the suspect until its work has
     /// finished.
-    fn enter(&mut self, place: Place) -> io::Result<()> {
-        match place {
-            Place::Context(context) if context != self.running => {
-                // If the process is killed, the device goes by the oldest request that it has no answer to.
-                self.events.flush()?;
-                if self.backend.runs_one_context_at_a_time() {
-                    self.backend.finish();
-                }
-                self.running = context;
-                self.rescuer.suspect(context);
+    fn enter(&mut self, context: u32) -> io::Result<()> {
+        if context != self.running {
+            // If the process is killed, the device goes by the oldest request that it has no answer to.
+            self.events.flush()?;
+            if self.backend.runs_one_context_at_a_time() {
+                self.backend.finish();
             }
-            Place::Context(_) | Place::Anywhere => {}
-            Place::Vulkan => self.rescuer.suspect(HOST_CONTEXT),
+            self.running = context;
+            self.rescuer.suspect(context);
         }
         Ok(())
     }
@@ -147,15 +135,11 @@ impl Server {
         let unmappable =
             |cause: io::Error| RenderError::Failed(format!("cannot map guest memory: {cause}"));
         match request {
-            Request::CreateContext { context, capset, name, .. } => {
+            Request::CreateContext { context, name, .. } => {
                 if self.ledger.exceeds(self.refuse_at) {
                     return Ok(Outcome::OutOfMemory(OVER_LIMIT.into()));
                 }
-                let api = Api::of_capset(capset);
-                self.backend.create_context(context, api, &name)?;
-                if api == Api::Vulkan {
-                    self.vulkan_contexts.insert(context);
-                }
+                self.backend.create_context(context, &name)?;
                 self.ledger.open(context);
             }
             Request::DestroyContext { context } => self.destroy_context(context),
@@ -179,13 +163,14 @@ impl Server {
                 self.backend.create_resource(resource, &texture)?;
                 self.ledger.created(resource, cost);
             }
-            Request::CreateBlob { context, resource, blob } => {
-                if let Some(memory) = self.backend.create_blob(context, resource, blob)? {
-                    return Ok(Outcome::Blob(memory));
-                }
-            }
-            Request::ImportBlob { context, resource, memory, contents } => {
-                self.backend.import_blob(context, resource, &memory, contents)?;
+            Request::AdoptBlob { resource, blob } => self.backend.adopt_blob(resource, blob)?,
+            Request::ImportBlob {
+                context,
+                resource,
+                memory,
+                contents: BlobContents::Buffer(buffer),
+            } => {
+                self.backend.import_buffer(context, resource, &memory, &buffer)?;
                 // The blob's memory is shared, so none of its cost shows in this process.
                 self.ledger.created(resource, 0);
                 self.ledger.attached(context, resource);
@@ -247,14 +232,16 @@ impl Server {
                     return Ok(Outcome::DmaBuf(buffer));
                 }
             }
-            Request::CreateFence { timeline, id } => self.backend.create_fence(timeline, id)?,
+            Request::CreateFence { id, .. } => self.backend.create_fence(id)?,
+            Request::CreateBlob { .. } | Request::ImportBlob { .. } => {
+                return Err(RenderError::failed("only a Vulkan context can do that"));
+            }
         }
         Ok(Outcome::Done)
     }
 
     fn destroy_context(&mut self, context: u32) {
         self.backend.destroy_context(context);
-        self.vulkan_contexts.remove(&context);
         self.ledger.forget(context);
     }
 
@@ -265,12 +252,9 @@ impl Server {
         let _ = self.events.queue(&Event::Ended(context));
     }
 
-    /// Runs a command stream. One of OpenGL runs in pieces, so that a single stream cannot take all of
+    /// Runs a command stream in pieces, so that a single stream cannot take all of
     /// the host's memory before its context is ended.
     fn submit(&mut self, context: u32, mut stream: &mut [u32]) -> Result<Outcome, RenderError> {
-        if self.vulkan_contexts.contains(&context) {
-            return self.backend.submit(context, stream).map(|()| Outcome::Done);
-        }
         if !self.ledger.has(context) {
             return Err(RenderError::Failed(format!("context {context} is lost")));
         }
@@ -310,6 +294,23 @@ impl Server {
             self.ledger.trim();
         }
         true
+    }
+}
+
+/// The context in which a request runs, and which is to blame if it crashes or hangs. `None` for one that runs
+/// in whichever context has run last.
+fn context_of(request: &Request) -> Option<u32> {
+    use Request::*;
+    match *request {
+        Submit { context, .. } | Transfer { context, .. } => Some(context),
+        AttachResource { .. }
+        | DetachResource { .. }
+        | DestroyResource { .. }
+        | MapRegion { .. }
+        | UnmapRegion { .. }
+        | SetBacking { .. }
+        | CreateFence { .. } => None,
+        _ => Some(HOST_CONTEXT),
     }
 }
 

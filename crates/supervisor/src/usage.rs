@@ -14,11 +14,13 @@ const RENDERER_FIELDS: &[&str] = &["RssAnon", "VmSwap"];
 /// The fields that count for a Vulkan context, whose shared memory is its host blobs.
 const CONTEXT_FIELDS: &[&str] = &["RssAnon", "RssShmem", "VmSwap"];
 
-/// Measures the memory that the current renderer has gained since it started.
+/// Measures the memory that the current renderer has gained since it started, and that of Vulkan's contexts.
 #[derive(Default)]
 pub struct MemoryMeter {
     /// The renderer, with what it held when it had started.
     baseline: Cell<Option<ProcessMemory>>,
+    /// The process id of the Vulkan renderer.
+    vulkan: Cell<Option<u32>>,
 }
 
 /// The memory that one process holds.
@@ -29,7 +31,6 @@ pub struct ProcessMemory {
 }
 
 /// The memory that a renderer holds.
-#[derive(Default)]
 pub struct Usage {
     /// What the renderer's own process has gained since it started.
     pub own_bytes: u64,
@@ -48,13 +49,19 @@ impl MemoryMeter {
         self.baseline.set(baseline);
     }
 
+    pub fn follow_vulkan(&self, renderer: Option<u32>) {
+        self.vulkan.set(renderer);
+    }
+
     pub fn read(&self) -> Usage {
-        let Some(baseline) = self.baseline.get() else { return Usage::default() };
-        // The renderer starts a render server, which starts the contexts.
-        let contexts = children(baseline.pid).into_iter().flat_map(children);
+        // The Vulkan renderer starts a render server, which starts the contexts.
+        let contexts = self.vulkan.get().into_iter().flat_map(children).flat_map(children);
+        let gain = |baseline: ProcessMemory| {
+            measure(baseline.pid, RENDERER_FIELDS).bytes.saturating_sub(baseline.bytes)
+        };
         Usage {
             contexts: contexts.map(|pid| measure(pid, CONTEXT_FIELDS)).collect(),
-            own_bytes: measure(baseline.pid, RENDERER_FIELDS).bytes.saturating_sub(baseline.bytes),
+            own_bytes: self.baseline.get().map_or(0, gain),
         }
     }
 }

@@ -251,9 +251,11 @@ fn limit_work(words: &mut Words) {
                 indirect_offset,
             }])
         }
-        Some(Command::ResourceInlineWrite { target, data })
+        Some(Command::ResourceInlineWrite { mut target, data })
             if target.resource == world::ARGUMENTS =>
         {
+            // Between two words, a small count would make a huge one.
+            target.region.x -= target.region.x % size_of::<u32>() as i32;
             let data: Vec<_> = data.iter().map(|&count| count.min(MOST_WORK)).collect();
             stream([Command::ResourceInlineWrite { target, data: &data }])
         }

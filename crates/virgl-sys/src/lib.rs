@@ -20,6 +20,6 @@ pub mod export;
 pub mod names;
 #[cfg(feature = "virgl")]
 pub mod pinned;
-pub mod render_server;
 #[cfg(feature = "virgl")]
-pub mod slice;
+pub mod raw_resource;
+pub mod render_server;

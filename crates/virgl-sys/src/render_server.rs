@@ -3,6 +3,8 @@
 //! `scripts/setup` builds the server as one object file, with its `main` renamed. If `build.rs` finds
 //! that, it is linked in, and the renderer starts the server by running our own program under [`NAME`].
 
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 /// Started under this name, a program that has the server inside it is that server.
@@ -26,6 +28,16 @@ pub fn path() -> Option<PathBuf> {
         return Some(named.into());
     }
     RENDER_SERVERS.iter().map(PathBuf::from).find(|path| path.exists())
+}
+
+/// Has the server kill the process of a context. `socket` is a copy of the one that virglrenderer has to the
+/// server. Any thread may do this, even while virglrenderer waits for that context.
+pub fn kill_context(socket: BorrowedFd, context: u32) -> io::Result<()> {
+    /// From `render_protocol.h`. The request is one packet, and has no reply.
+    const RENDER_CLIENT_OP_DESTROY_CONTEXT: u32 = 4;
+    let request = [RENDER_CLIENT_OP_DESTROY_CONTEXT, context].map(u32::to_ne_bytes);
+    rustix::io::write(socket, request.as_flattened())?;
+    Ok(())
 }
 
 /// Runs the server and returns its exit status, if this process was started as the server.

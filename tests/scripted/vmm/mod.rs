@@ -6,6 +6,7 @@
 
 mod driver;
 pub mod program;
+pub mod venus;
 mod window;
 
 pub use driver::Vm;

@@ -149,11 +149,11 @@ fn has_valid_contents(capset: &Capset) -> bool {
 /// A table must not switch off the checks of virgl's streams. Those checks leave no blob to export, and
 /// only the global timeline has a watchdog that notices a stream that hangs the GPU.
 fn has_valid_needs(capset: &Capset) -> bool {
-    let CapsetNeeds { virgl_streams, host_blobs, ring_fences, .. } = capset.needs;
+    let CapsetNeeds { virgl_streams, host_blobs, ring_fences, own_process } = capset.needs;
     if virgl_streams {
-        host_blobs != Some(BlobMemory::Exported) && !ring_fences
+        host_blobs != Some(BlobMemory::Exported) && !ring_fences && !own_process
     } else {
-        !is_virgl(capset)
+        !is_virgl(capset) && own_process
     }
 }
 

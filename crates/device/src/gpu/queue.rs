@@ -30,6 +30,8 @@ enum Lane {
     Fenced(Timeline),
     /// Unfenced replies that wait for the renderer.
     Renderer,
+    /// The same for the Vulkan renderer.
+    VulkanRenderer,
     /// All other replies. They are held only while the ring is stopped.
     Plain,
 }
@@ -79,6 +81,9 @@ impl CommandQueue {
     ) {
         let lane = match condition {
             ReplyCondition { timeline: Some(timeline), .. } => Lane::Fenced(timeline),
+            ReplyCondition { ticket: Some(Ticket { is_for_vulkan: true, .. }), .. } => {
+                Lane::VulkanRenderer
+            }
             ReplyCondition { ticket: Some(_), .. } => Lane::Renderer,
             _ => Lane::Plain,
         };

@@ -32,8 +32,8 @@ pub struct CapsetNeeds {
     pub host_blobs: Option<BlobMemory>,
     /// Each ring of a context is a fence timeline. Otherwise its fences are on the global one.
     pub ring_fences: bool,
-    /// Each context is a process that works without requests. So fewer are allowed, and the
-    /// renderer's memory is watched for as long as one exists.
+    /// Each context is a process of the Vulkan renderer, and works without requests. So fewer are
+    /// allowed, and their memory is watched for as long as one exists.
     pub own_process: bool,
 }
 

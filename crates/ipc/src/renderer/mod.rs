@@ -3,6 +3,9 @@
 //! The device sends requests without waiting, and the renderer does them in order and answers
 //! each. The device has checked every id and range, but a request may name an object that an
 //! earlier request has failed to make.
+//!
+//! Vulkan contexts and their blobs are in a second process, the Vulkan renderer. It gets the requests that
+//! concern those, in the same way.
 
 mod capset;
 mod objects;
@@ -53,6 +56,18 @@ pub struct DeviceLink {
     pub readback: Fd,
 }
 
+/// The Vulkan renderer's link to the device.
+#[derive(Serialize, Deserialize)]
+pub struct VulkanLink {
+    pub channel: Endpoint<Event, Request>,
+    /// It is read even while a request is stuck.
+    pub stuck_contexts: Endpoint<(), StuckContext>,
+}
+
+/// Has the Vulkan renderer kill the process of this context, for which a request has waited too long.
+#[derive(Serialize, Deserialize)]
+pub struct StuckContext(pub u32);
+
 /// From the device to the renderer, which answers each with an [`Event::Done`].
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -90,11 +105,17 @@ pub enum Request {
         texture: Texture,
         cost: u64,
     },
-    /// Exports memory of a context. The outcome is [`Outcome::Blob`] if the blob's flags say that the guest will map it.
+    /// Exports memory of a Vulkan context. The outcome is [`Outcome::Blob`] if another process can use that
+    /// memory, which it must if the guest is to map it.
     CreateBlob {
         context: u32,
         resource: u32,
         blob: HostBlob,
+    },
+    /// Gives the renderer a blob of the Vulkan renderer, so that it can be read back or attached.
+    AdoptBlob {
+        resource: u32,
+        blob: ExportedBlob,
     },
     /// Makes a resource of a slice of the device's file, and attaches it to the context. Once a
     /// [`Self::DestroyResource`] for it is done, no context can reach that slice any more.
@@ -171,7 +192,7 @@ pub enum Request {
 /// From the renderer to the device.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// The renderer works. Its first event is either this or [`Self::Failed`].
+    /// The renderer works. Its first event is either this or [`Self::Failed`]. The Vulkan renderer never says so.
     Started(Capabilities),
     /// The oldest unanswered request is done.
     Done(Outcome),
@@ -201,7 +222,7 @@ pub struct Capabilities {
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     Done,
-    Blob(SharedMemory),
+    Blob(ExportedBlob),
     DmaBuf(DmaBuf),
     Refused(String),
     OutOfMemory(String),
@@ -216,6 +237,10 @@ pub enum Order {
     Started,
     /// Says whether the renderer may be at work. Only then does its memory need watching.
     SetActive(bool),
+    /// Starts a Vulkan renderer where the renderer runs. There is none at this time.
+    StartVulkan(VulkanLink),
+    /// Ends the Vulkan renderer, with all its contexts.
+    EndVulkan(Reason),
     /// Starts the renderer that a [`MoveRequest`] is to lead to, beside the current one.
     StartSuccessor(DeviceLink),
     /// As [`Self::Started`], for the successor.
@@ -231,12 +256,14 @@ pub enum Order {
 pub struct MoveRequest {
     /// No renderer starts where the VM is, so a successor that can do less is better than none.
     pub is_stranded: bool,
+    /// The successor is to run on another GPU or the CPU, so the Vulkan renderer cannot stay.
+    pub changes_place: bool,
 }
 
-/// Why the device orders a renderer.
+/// Why the device is done with a renderer.
 #[derive(Serialize, Deserialize)]
 pub enum Reason {
-    /// The first start, or the guest has reset the device.
+    /// There is no fault: it is the first start, the guest has reset the device, or the VM has moved.
     Fresh,
     /// The last renderer has closed its channel. Its exit status says why.
     Gone,
@@ -249,6 +276,8 @@ pub enum Reason {
 }
 
 impl Message for (Setup, DeviceLink) {}
+impl Message for (Setup, VulkanLink) {}
+impl Message for StuckContext {}
 impl Message for Request {
     /// The longest requests hold a command stream or a list of extents.
     const MAX_BYTES: usize = MAX_COMMAND_BYTES + (1 << 20);

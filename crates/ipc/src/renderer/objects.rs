@@ -54,6 +54,14 @@ impl SharedMemory {
     pub const CACHED: u32 = virtio_gpu::VIRTIO_GPU_MAP_CACHE_CACHED;
 }
 
+/// The memory of a blob that a Vulkan context has exported.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ExportedBlob {
+    pub memory: SharedMemory,
+    /// Only a dma-buf can become a texture of OpenGL.
+    pub is_dmabuf: bool,
+}
+
 /// How a picture of four bytes a pixel lies in a dma-buf or a host blob.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct BufferLayout {

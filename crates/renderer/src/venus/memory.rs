@@ -59,7 +59,7 @@ mod tests {
     use virtgpud_control::VulkanProblem;
 
     use super::*;
-    use crate::venus::VulkanError;
+    use crate::venus::error::VulkanError;
 
     /// A file of three pages, whose header puts its data in the last two.
     fn file_named(name: &str) -> File {

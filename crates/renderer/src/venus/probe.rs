@@ -6,11 +6,10 @@
 use std::os::unix::fs::FileExt;
 
 use virtgpud_host::venus::{Context, Device, MEMORY_ID, REPLY_BYTES};
-use virtgpud_ipc::renderer::{BlobContents, BlobMemory, HostBlob, SharedMemory, Target};
+use virtgpud_ipc::renderer::{BlobMemory, HostBlob, SharedMemory, Target};
 
+use super::Venus;
 use super::error::VulkanError;
-use crate::api::Api;
-use crate::backend::Backend;
 use crate::error::RenderError;
 use crate::trial_memory::trial_memory;
 
@@ -24,30 +23,28 @@ const SHARED_MEMORY_ID: u32 = 0;
 /// Less than a page, since an old virglrenderer does not round that up.
 const ALLOCATION_BYTES: u32 = 256;
 
-/// Tries Vulkan, and returns the name of its device. The backend must have no context or resource, and
+/// Tries Vulkan, and returns the name of its device. `venus` must have no context or resource, and
 /// has none afterwards.
 pub fn probe(
-    backend: &mut dyn Backend,
+    venus: &mut Venus,
     target: &Target,
     memory: BlobMemory,
 ) -> Result<String, VulkanError> {
-    backend
-        .create_context(CONTEXT, Api::Vulkan, "probe")
-        .map_err(|_| VulkanError::ServerStopped)?;
-    let outcome = probe_in_context(backend, target, memory);
-    backend.destroy_context(CONTEXT);
+    venus.create_context(CONTEXT, "probe").map_err(|_| VulkanError::ServerStopped)?;
+    let outcome = probe_in_context(venus, target, memory);
+    venus.destroy_context(CONTEXT);
     outcome
 }
 
 fn probe_in_context(
-    backend: &mut dyn Backend,
+    venus: &mut Venus,
     target: &Target,
     memory: BlobMemory,
 ) -> Result<String, VulkanError> {
-    let replies = create_page_blob(backend, REPLY_BLOB, SHARED_MEMORY_ID)
+    let replies = create_page_blob(venus, REPLY_BLOB, SHARED_MEMORY_ID)
         .map_err(|_| VulkanError::ServerStopped)?;
-    let outcome = try_device(ProbeContext { backend, replies }, target, memory);
-    backend.destroy_resource(REPLY_BLOB);
+    let outcome = try_device(ProbeContext { venus, replies }, target, memory);
+    venus.destroy_resource(REPLY_BLOB);
     outcome
 }
 
@@ -82,46 +79,45 @@ fn try_device(
 /// Allocates memory, moves it into a file of ours, and lets go of that file again.
 fn try_import(device: &mut Device<ProbeContext>) -> anyhow::Result<()> {
     device.allocate(ALLOCATION_BYTES)?;
-    let backend = &mut device.context.backend;
-    let contents = BlobContents::VulkanMemory(MEMORY_ID.into());
-    backend.import_blob(CONTEXT, SCRATCH_BLOB, &trial_memory()?, contents)?;
-    backend.destroy_resource(SCRATCH_BLOB);
+    let venus = &mut device.context.venus;
+    venus.import_blob(CONTEXT, SCRATCH_BLOB, &trial_memory()?, MEMORY_ID.into())?;
+    venus.destroy_resource(SCRATCH_BLOB);
     Ok(())
 }
 
 /// Makes `resource` a mappable blob of one page, from the memory with this `blob_id`.
 fn create_page_blob(
-    backend: &mut dyn Backend,
+    venus: &mut Venus,
     resource: u32,
     blob_id: u32,
 ) -> Result<SharedMemory, RenderError> {
     let blob = HostBlob { id: blob_id.into(), size: REPLY_BYTES.into(), flags: HostBlob::MAPPABLE };
-    let memory = backend.create_blob(CONTEXT, resource, blob)?;
-    memory.ok_or_else(|| RenderError::failed("memory cannot be mapped"))
+    let exported = venus.create_blob(CONTEXT, resource, blob)?;
+    exported.map(|it| it.memory).ok_or_else(|| RenderError::failed("memory cannot be mapped"))
 }
 
 /// A Venus context that is driven directly, with no guest or device in between.
-struct ProbeContext<'a> {
-    backend: &'a mut dyn Backend,
+struct ProbeContext<'a, 'b> {
+    venus: &'a mut Venus<'b>,
     replies: SharedMemory,
 }
 
-impl ProbeContext<'_> {
+impl ProbeContext<'_, '_> {
     /// Exports a page of the memory with this `blob_id`, and lets go of it again.
     fn export_page(&mut self, blob_id: u32) -> Result<(), RenderError> {
-        create_page_blob(self.backend, SCRATCH_BLOB, blob_id)?;
-        self.backend.destroy_resource(SCRATCH_BLOB);
+        create_page_blob(self.venus, SCRATCH_BLOB, blob_id)?;
+        self.venus.destroy_resource(SCRATCH_BLOB);
         Ok(())
     }
 }
 
-impl Context for ProbeContext<'_> {
+impl Context for ProbeContext<'_, '_> {
     fn reply_blob(&self) -> u32 {
         REPLY_BLOB
     }
 
     fn run(&mut self, stream: &mut [u32]) -> anyhow::Result<Vec<u32>> {
-        self.backend.submit(CONTEXT, stream).map_err(|_| VulkanError::ServerStopped)?;
+        self.venus.submit(CONTEXT, stream).map_err(|_| VulkanError::ServerStopped)?;
         // The server works in order, and making a blob is the one request that waits for its answer.
         self.export_page(SHARED_MEMORY_ID).map_err(|_| VulkanError::ServerStopped)?;
         let mut reply = vec![0; REPLY_BYTES as usize / size_of::<u32>()];

@@ -1,25 +1,18 @@
 //! The [`Backend`] that virglrenderer provides.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use log::warn;
 use rutabaga_gfx::{
-    RUTABAGA_BLOB_MEM_HOST3D, RUTABAGA_FLAG_FENCE, RUTABAGA_FLAG_INFO_RING_IDX,
-    RUTABAGA_HANDLE_TYPE_MEM_DMABUF, RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD, RUTABAGA_MAP_CACHE_MASK,
-    ResourceCreate3D, ResourceCreateBlob, Rutabaga, RutabagaError, RutabagaFence,
-    RutabagaIntoRawDescriptor, RutabagaIovec, Transfer3D,
+    RUTABAGA_FLAG_FENCE, ResourceCreate3D, Rutabaga, RutabagaFence, RutabagaIntoRawDescriptor,
+    RutabagaIovec, Transfer3D,
 };
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::lock;
-use virtgpud_base::sys::page_bytes;
 use virtgpud_ipc::renderer::{
-    BlobContents, BufferLayout, CAPSET_VENUS, Direction, HostBlob, SharedMemory, Texture, Timeline,
-    Transfer,
+    BufferLayout, Direction, ExportedBlob, SharedMemory, Texture, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect, Size};
@@ -27,17 +20,15 @@ use virtgpud_virgl::{CheckedTexture, Kind};
 use virtgpud_virgl_sys::export::{ExportedTexture, export};
 use virtgpud_virgl_sys::names::name_made_by;
 use virtgpud_virgl_sys::pinned;
-use virtgpud_virgl_sys::slice::Slice;
+use virtgpud_virgl_sys::raw_resource::RawResource;
 
+use super::adopted::AdoptedBlob;
 use super::contents::Object;
 use super::gl::Functions;
-use super::import::import;
 use super::saver::{Objects, SharedContextSaver};
 use super::slots::Slots;
-use crate::api::Api;
 use crate::backend::{Backend, HOST_CONTEXT};
 use crate::error::{RenderError, Result};
-use crate::venus::{self, Export};
 
 /// Asks for the default kind of context, which is OpenGL's.
 const DEFAULT_CAPSET: u32 = 0;
@@ -47,10 +38,10 @@ const ANSWER_BYTES: usize = 64;
 
 /// virglrenderer, once it has started.
 pub struct Virgl {
-    /// The imported blobs of Vulkan contexts. They come first, to be dropped while virglrenderer runs.
-    slices: HashMap<u32, Slice>,
+    /// These come first, to be dropped while virglrenderer runs.
+    adopted: HashMap<u32, AdoptedBlob>,
     rutabaga: Rutabaga,
-    /// The memory of the imported blobs of OpenGL contexts.
+    /// The memory of the imported blobs.
     slots: Slots,
     poll_fd: Option<OwnedFd>,
     /// The backing of each resource. virglrenderer keeps raw pointers into these, so they must stay mapped.
@@ -71,7 +62,7 @@ impl Virgl {
             unsafe { OwnedFd::from_raw_fd(fd.into_raw_descriptor()) }
         });
         Ok(Self {
-            slices: HashMap::new(),
+            adopted: HashMap::new(),
             rutabaga,
             slots: Slots::default(),
             poll_fd,
@@ -96,75 +87,9 @@ impl Virgl {
         object.ok_or_else(|| RenderError::failed("it has no texture or buffer"))
     }
 
-    /// Returns the file that holds a blob, and its kind as a `RUTABAGA_HANDLE_TYPE_` constant.
-    fn file_of(&mut self, resource: u32) -> Result<(File, u32)> {
-        let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
-            .map_err(RutabagaError::from)?;
-        // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.
-        let file = unsafe { File::from_raw_fd(handle.os_handle.into_raw_descriptor()) };
-        Ok((file, handle.handle_type))
+    fn dmabuf(&self, resource: u32) -> Option<&RawResource> {
+        self.adopted.get(&resource)?.dmabuf.as_ref()
     }
-
-    /// Returns a blob of `length` bytes as memory that a VMM can map.
-    fn share(&mut self, resource: u32, length: u64) -> Result<SharedMemory> {
-        let caching = self.rutabaga.map_info(resource)? & RUTABAGA_MAP_CACHE_MASK;
-        let (file, kind) = self.file_of(resource)?;
-        let offset = venus::locate(&file, export_of(kind), length)?;
-        Ok(SharedMemory { file: Arc::new(file), offset, length, caching })
-    }
-
-    /// Makes `resource` an OpenGL buffer whose storage is `memory`, and attaches it to `context`.
-    fn import_buffer(
-        &mut self,
-        context: u32,
-        resource: u32,
-        memory: &SharedMemory,
-        buffer: &Texture,
-    ) -> Result<()> {
-        let length = buffer.size.width as usize;
-        if length as u64 > memory.length {
-            return Err(RenderError::failed("the buffer is larger than its memory"));
-        }
-        let address = self.slots.map(context, resource, memory).map_err(RenderError::failed)?;
-        self.rutabaga.force_ctx_0();
-        // SAFETY: `self` is not `Send`, so this thread has started virglrenderer, and it has just made its
-        // own context current. The memory is long enough, and `slots` keeps its addresses mapped.
-        let created = unsafe {
-            pinned::with_storage(address, length, || self.create_resource(resource, buffer))
-        };
-        created
-            .map_err(RenderError::from)
-            .flatten()
-            .inspect_err(|_| self.destroy_resource(resource))?;
-        self.attach_resource(context, resource);
-        Ok(())
-    }
-
-    /// Makes `resource` of `memory`, attaches it to `context`, and moves its Vulkan memory `blob_id` there.
-    fn import_slice(
-        &mut self,
-        context: u32,
-        resource: u32,
-        memory: &SharedMemory,
-        blob_id: u64,
-    ) -> Result<()> {
-        // A page that two blobs share would be within the reach of both of their contexts.
-        if !(memory.offset | memory.length).is_multiple_of(page_bytes()) {
-            return Err(RenderError::failed(
-                "for Vulkan, the guest's pages must be as large as the host's",
-            ));
-        }
-        let file = memory.file.as_fd();
-        // SAFETY: this thread has started virglrenderer, and `slices` is dropped before that ends.
-        let slice =
-            unsafe { Slice::new(context, resource, blob_id, file, memory.offset, memory.length) };
-        self.slices.insert(resource, slice.map_err(RenderError::failed)?);
-        Ok(())
-    }
-}
-
-fn export_of(kind: u32) -> Export {
-    if kind == RUTABAGA_HANDLE_TYPE_MEM_OPAQUE_FD { Export::Opaque } else { Export::Plain }
 }
 
 /// The transfer of `area` to or from a buffer that holds just those pixels.
@@ -189,9 +114,8 @@ fn transfer_3d(transfer: Transfer) -> Transfer3D {
 }
 
 impl Backend for Virgl {
-    fn create_context(&mut self, context: u32, api: Api, name: &str) -> Result<()> {
-        let capset = if api == Api::Vulkan { CAPSET_VENUS } else { DEFAULT_CAPSET };
-        let outcome = self.rutabaga.create_context(context, capset, Some(name));
+    fn create_context(&mut self, context: u32, name: &str) -> Result<()> {
+        let outcome = self.rutabaga.create_context(context, DEFAULT_CAPSET, Some(name));
         // The new OpenGL context is current now, but virglrenderer believes that the previous one still
         // is, and would run that one's next stream in the new one.
         self.rutabaga.force_ctx_0();
@@ -199,24 +123,22 @@ impl Backend for Virgl {
     }
 
     fn destroy_context(&mut self, context: u32) {
-        // Destroying a Vulkan context does not wait for its end, and taking a slice from it does.
-        self.slices.values().for_each(|slice| slice.detach(context));
         let _ = self.rutabaga.destroy_context(context);
         self.rutabaga.force_ctx_0();
         self.slots.forget(context);
     }
 
     fn attach_resource(&mut self, context: u32, resource: u32) {
-        if let Some(slice) = self.slices.get(&resource) {
-            return slice.attach(context);
+        if let Some(dmabuf) = self.dmabuf(resource) {
+            return dmabuf.attach(context);
         }
         self.slots.attach(context, resource);
         let _ = self.rutabaga.context_attach_resource(context, resource);
     }
 
     fn detach_resource(&mut self, context: u32, resource: u32) {
-        if let Some(slice) = self.slices.get(&resource) {
-            return slice.detach(context);
+        if let Some(dmabuf) = self.dmabuf(resource) {
+            return dmabuf.detach(context);
         }
         let _ = self.rutabaga.context_detach_resource(context, resource);
     }
@@ -253,40 +175,41 @@ impl Backend for Virgl {
         Ok(())
     }
 
-    fn create_blob(
-        &mut self,
-        context: u32,
-        resource: u32,
-        blob: HostBlob,
-    ) -> Result<Option<SharedMemory>> {
-        let HostBlob { id: blob_id, size, flags: blob_flags } = blob;
-        let request =
-            ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
-        self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
-        if blob_flags & HostBlob::MAPPABLE == 0 {
-            return Ok(None);
-        }
-        self.share(resource, size).map(Some).inspect_err(|_| {
-            self.detach_resource(context, resource);
-            self.destroy_resource(resource);
-        })
+    fn adopt_blob(&mut self, resource: u32, blob: ExportedBlob) -> Result<()> {
+        // SAFETY: `self` is not `Send`, so this thread has started virglrenderer, and `adopted` is dropped
+        // before that ends.
+        self.adopted.insert(resource, unsafe { AdoptedBlob::new(resource, blob)? });
+        Ok(())
     }
 
-    fn import_blob(
+    fn import_buffer(
         &mut self,
         context: u32,
         resource: u32,
         memory: &SharedMemory,
-        contents: BlobContents,
+        buffer: &Texture,
     ) -> Result<()> {
-        match contents {
-            BlobContents::Buffer(buffer) => self.import_buffer(context, resource, memory, &buffer),
-            BlobContents::VulkanMemory(id) => self.import_slice(context, resource, memory, id),
+        let length = buffer.size.width as usize;
+        if length as u64 > memory.length {
+            return Err(RenderError::failed("the buffer is larger than its memory"));
         }
+        let address = self.slots.map(context, resource, memory).map_err(RenderError::failed)?;
+        self.rutabaga.force_ctx_0();
+        // SAFETY: `self` is not `Send`, so this thread has started virglrenderer, and it has just made its
+        // own context current. The memory is long enough, and `slots` keeps its addresses mapped.
+        let created = unsafe {
+            pinned::with_storage(address, length, || self.create_resource(resource, buffer))
+        };
+        created
+            .map_err(RenderError::from)
+            .flatten()
+            .inspect_err(|_| self.destroy_resource(resource))?;
+        self.attach_resource(context, resource);
+        Ok(())
     }
 
     fn destroy_resource(&mut self, resource: u32) {
-        self.slices.remove(&resource);
+        self.adopted.remove(&resource);
         lock(&self.objects).remove(&resource);
         self.answer_buffers.remove(&resource);
         // A context can keep the resource alive past this call, and its pointers with it.
@@ -362,24 +285,11 @@ impl Backend for Virgl {
         area: Rect,
         pixels: &mut [u32],
     ) -> Result<()> {
-        let (file, kind) = self.file_of(resource)?;
-        let rows = pixels.chunks_mut(area.width as usize);
-        if kind == RUTABAGA_HANDLE_TYPE_MEM_DMABUF {
-            self.rutabaga.force_ctx_0();
-            let whole = import(file.as_fd(), layout)?;
-            for (row, range) in rows.zip(area.rows(layout.size.width)) {
-                row.copy_from_slice(&whole[range]);
-            }
-            return Ok(());
-        }
-        let start = venus::locate(&file, export_of(kind), 0)? + u64::from(layout.offset);
-        for (y, row) in (u64::from(area.y)..).zip(rows) {
-            let offset =
-                start + y * u64::from(layout.stride) + u64::from(area.x) * u64::from(PIXEL_BYTES);
-            file.read_exact_at(bytemuck::cast_slice_mut(row), offset)
-                .map_err(RenderError::failed)?;
-        }
-        Ok(())
+        let blob = self.adopted.get(&resource);
+        let blob =
+            blob.ok_or_else(|| RenderError::failed("only its own driver can read its memory"))?;
+        self.rutabaga.force_ctx_0();
+        blob.read(layout, area, pixels)
     }
 
     fn export(&mut self, resource: u32) -> Option<DmaBuf> {
@@ -410,16 +320,12 @@ impl Backend for Virgl {
         self.runs_one_context_at_a_time
     }
 
-    fn create_fence(&mut self, timeline: Timeline, id: u32) -> Result<()> {
-        let (flags, ctx_id, ring_idx) = match timeline {
-            Timeline::Global => (0, 0, 0),
-            Timeline::Ring { context, ring } => (RUTABAGA_FLAG_INFO_RING_IDX, context, ring),
-        };
+    fn create_fence(&mut self, id: u32) -> Result<()> {
         let fence = RutabagaFence {
-            flags: flags | RUTABAGA_FLAG_FENCE,
+            flags: RUTABAGA_FLAG_FENCE,
             fence_id: id.into(),
-            ctx_id,
-            ring_idx,
+            ctx_id: 0,
+            ring_idx: 0,
         };
         Ok(self.rutabaga.create_fence(fence)?)
     }

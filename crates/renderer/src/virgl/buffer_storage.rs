@@ -4,7 +4,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use virtgpud_ipc::renderer::{BlobContents, Texture};
+use virtgpud_ipc::renderer::Texture;
 use virtgpud_screen::Rect;
 
 use crate::backend::{Backend, HOST_CONTEXT};
@@ -23,7 +23,7 @@ pub fn probe(backend: &mut dyn Backend) -> Result<()> {
     let memory = trial_memory().map_err(RenderError::failed)?;
     let buffer =
         Texture::buffer(VIRGL_FORMAT_R8_UNORM, VIRGL_BIND_VERTEX_BUFFER, memory.length as u32);
-    backend.import_blob(HOST_CONTEXT, RESOURCE, &memory, BlobContents::Buffer(buffer))?;
+    backend.import_buffer(HOST_CONTEXT, RESOURCE, &memory, &buffer)?;
     let written = memory.file.write_all_at(&SAMPLE.to_ne_bytes(), memory.offset);
     let mut seen = [0];
     // A pixel of a buffer is one byte.

@@ -1,21 +1,17 @@
 //! Starting virglrenderer on a target, and checking that it has gone there.
 
-use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rutabaga_gfx::{
-    RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2, RUTABAGA_FLAG_INFO_RING_IDX,
-    RUTABAGA_PATH_TYPE_GPU, Rutabaga, RutabagaBuilder, RutabagaDescriptor, RutabagaFence,
-    RutabagaFenceHandler, RutabagaFromRawDescriptor, RutabagaPath,
+    RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2, RUTABAGA_PATH_TYPE_GPU, Rutabaga, RutabagaPath,
 };
 use virtgpud_control::VulkanInfo;
 use virtgpud_host::MESA_HINT;
 use virtgpud_ipc::renderer::{
-    ApiOptions, BlobMemory, BufferStorageChoice, CAPSET_VENUS, Capset, Route, Target, Timeline,
-    VulkanChoice, latest_virgl2,
+    ApiOptions, BufferStorageChoice, CAPSET_VENUS, Capset, Route, Target, latest_virgl2,
 };
 use virtgpud_virgl::capset;
 use virtgpud_virgl_sys::{contexts, epoxy, names};
@@ -23,14 +19,14 @@ use virtgpud_virgl_sys::{contexts, epoxy, names};
 use super::backend::Virgl;
 use super::buffer_storage;
 use super::egl_device::{Device, egl_devices};
-use crate::api::Api;
 use crate::backend::{Listener, Started};
 use crate::error::{RenderError, Result};
-use crate::venus::{self, RenderServer, VulkanError};
+use crate::venus::{self, RenderServer, Venus};
+use crate::{api, rutabaga};
 
 const GPU_HINT: &str = "install the GPU's OpenGL driver (Debian and Ubuntu: libegl-mesa0 libgl1-mesa-dri), in a release that knows this model";
 
-/// Starts OpenGL on `target`, and whichever of `apis` is wanted and works. The guest is told that its GPU
+/// Starts OpenGL on `target`, and finds out which of the wanted `apis` work. The guest is told that its GPU
 /// has `max_memory` bytes.
 ///
 /// It works once in a process, and needs [`crate::environment::prepare`] to have run.
@@ -43,11 +39,11 @@ pub fn start(
     epoxy::load_libraries()?;
     let route = route_to(target)?;
     let is_gpu = matches!(target, Target::Gpu(_));
-    let (server, socket) = match start_render_server(target, apis) {
+    let (server, socket) = match RenderServer::start(target, apis) {
         Ok((server, socket)) => (Ok(server), Some(socket)),
         Err(problem) => (Err(problem), None),
     };
-    let rutabaga = start_rutabaga(route.as_ref(), socket, listener.clone())?;
+    let mut rutabaga = start_rutabaga(route.as_ref(), socket, listener)?;
     // A failed start is not an error to rutabaga_gfx: it falls back to 2D, which has no capsets.
     if rutabaga.get_num_capsets() == 0 {
         let hint = if is_gpu { GPU_HINT } else { MESA_HINT };
@@ -56,6 +52,20 @@ pub fn start(
     let mut capsets = read_capsets(&rutabaga, apis)?;
     let name = latest_virgl2(&capsets).and_then(capset::renderer_name).unwrap_or_default();
     check_device(is_gpu, route.as_ref(), &name)?;
+
+    // The server ends after this trial. The guest's contexts get one in the Vulkan renderer.
+    let probe = || venus::probe(&mut Venus::new(&mut rutabaga), target, apis.vulkan_memory);
+    let vulkan = match server.and_then(|mut server| server.with_deadline(probe)) {
+        Ok(device) => VulkanInfo { device: Some(device), problem: None, code: None },
+        Err(problem) => {
+            capsets.retain(|capset| capset.id != CAPSET_VENUS);
+            VulkanInfo {
+                device: None,
+                problem: Some(problem.to_string()),
+                code: Some(problem.code()),
+            }
+        }
+    };
 
     let mut virgl = Virgl::new(rutabaga, is_gpu, runs_one_context_at_a_time(route.as_ref()))?;
     let buffer_storage_problem = match &apis.buffer_storage {
@@ -69,19 +79,6 @@ pub fn start(
         let of_virgl = capsets.iter_mut().filter(|it| it.needs.virgl_streams);
         of_virgl.flat_map(|it| &mut it.versions).for_each(|it| capset::keep_common(it, limit));
     }
-    let memory = apis.vulkan_memory;
-    let vulkan =
-        match server.and_then(|server| try_vulkan(server, &mut virgl, target, memory, listener)) {
-            Ok(device) => VulkanInfo { device: Some(device), problem: None, code: None },
-            Err(problem) => {
-                capsets.retain(|capset| capset.id != CAPSET_VENUS);
-                VulkanInfo {
-                    device: None,
-                    problem: Some(problem.to_string()),
-                    code: Some(problem.code()),
-                }
-            }
-        };
     let saver = Box::new(virgl.saver());
     Ok(Started { backend: Box::new(virgl), saver, name, vulkan, buffer_storage_problem, capsets })
 }
@@ -108,41 +105,14 @@ fn runs_one_context_at_a_time(route: Option<&Route>) -> bool {
     !matches!(route, Some(Route::Node(_)))
 }
 
-fn start_render_server(
-    target: &Target,
-    apis: &ApiOptions,
-) -> std::result::Result<(RenderServer, OwnedFd), VulkanError> {
-    match &apis.vulkan {
-        VulkanChoice::Off(reason) => Err(VulkanError::Off(reason.clone())),
-        VulkanChoice::IfAvailable | VulkanChoice::Needed => {
-            RenderServer::start(target, apis.vulkan_memory)
-        }
-    }
-}
-
-/// Returns the name of the Vulkan device, if Vulkan works. Otherwise, this ends the server.
-fn try_vulkan(
-    mut server: RenderServer,
-    virgl: &mut Virgl,
-    target: &Target,
-    memory: BlobMemory,
-    listener: Arc<dyn Listener>,
-) -> std::result::Result<String, VulkanError> {
-    let device = server.with_deadline(|| venus::probe(virgl, target, memory))?;
-    server.watch(listener).map_err(anyhow::Error::from)?;
-    Ok(device)
-}
-
 /// Starts virglrenderer. It has Venus if it gets a `socket` to the render server.
 fn start_rutabaga(
     route: Option<&Route>,
     socket: Option<OwnedFd>,
     listener: Arc<dyn Listener>,
 ) -> Result<Rutabaga> {
-    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-    if HAS_STARTED.swap(true, Ordering::SeqCst) {
-        return Err(RenderError::failed("virglrenderer can start only once in a process"));
-    }
+    let capset_mask = 1 << RUTABAGA_CAPSET_VIRGL | 1 << RUTABAGA_CAPSET_VIRGL2;
+    let builder = rutabaga::builder(capset_mask, socket, listener)?;
     let mut nodes = None;
     match route {
         Some(Route::Node(path)) => {
@@ -153,12 +123,12 @@ fn start_rutabaga(
             let Some(&device) = Device::all()?.get(index) else {
                 return Err(RenderError::Failed(format!("EGL has no device {index}")));
             };
-            // SAFETY: the device is from EGL, and `HAS_STARTED` says that virglrenderer has not started.
+            // SAFETY: the device is from EGL, and the builder shows that virglrenderer has not started.
             unsafe { epoxy::use_device(device.handle())? }
         }
         None => {}
     }
-    // SAFETY: `HAS_STARTED` says that virglrenderer has not started.
+    // SAFETY: the builder shows that virglrenderer has not started.
     unsafe {
         names::watch()?;
         if runs_one_context_at_a_time(route) {
@@ -166,32 +136,8 @@ fn start_rutabaga(
             contexts::watch()?;
         }
     }
-    let mut capset_mask: u64 = 1 << RUTABAGA_CAPSET_VIRGL | 1 << RUTABAGA_CAPSET_VIRGL2;
-    if socket.is_some() {
-        capset_mask |= 1 << CAPSET_VENUS;
-    }
-    // SAFETY: the descriptor is open, and we give up its ownership.
-    let socket =
-        socket.map(|fd| unsafe { RutabagaDescriptor::from_raw_descriptor(fd.into_raw_fd()) });
-    let builder = RutabagaBuilder::new(capset_mask, fence_handler(listener))
-        .set_use_egl(true)
-        .set_use_surfaceless(nodes.is_none())
-        .set_rutabaga_paths(nodes)
-        // Otherwise virglrenderer would offer buffer storage of its own, which no VMM can map.
-        .set_use_external_blob(true)
-        .set_use_render_server(socket.is_some())
-        .set_server_descriptor(socket);
-    Ok(builder.build()?)
-}
-
-fn fence_handler(listener: Arc<dyn Listener>) -> RutabagaFenceHandler {
-    RutabagaFenceHandler::new(move |fence: RutabagaFence| {
-        let timeline = match fence.flags & RUTABAGA_FLAG_INFO_RING_IDX {
-            0 => Timeline::Global,
-            _ => Timeline::Ring { context: fence.ctx_id, ring: fence.ring_idx },
-        };
-        listener.fence(timeline, fence.fence_id as u32)
-    })
+    let builder = builder.set_use_egl(true).set_use_surfaceless(nodes.is_none());
+    Ok(builder.set_rutabaga_paths(nodes).build()?)
 }
 
 /// Reads every version of every capset, so that the device can answer the guest by itself.
@@ -199,11 +145,7 @@ fn read_capsets(rutabaga: &Rutabaga, apis: &ApiOptions) -> Result<Vec<Capset>> {
     let read = |index| {
         let (id, latest, _) = rutabaga.get_capset_info(index)?;
         let versions = (0..=latest).map(|version| Ok(rutabaga.get_capset(id, version)?));
-        Ok(Capset {
-            id,
-            needs: Api::of_capset(id).needs(apis),
-            versions: versions.collect::<Result<_>>()?,
-        })
+        Ok(Capset { id, needs: api::needs(id, apis), versions: versions.collect::<Result<_>>()? })
     };
     (0..rutabaga.get_num_capsets()).map(read).collect()
 }

@@ -4,6 +4,7 @@
 mod memory;
 mod moving;
 mod placement;
+mod vulkan;
 
 use std::cell::RefCell;
 use std::io;
@@ -56,6 +57,7 @@ pub struct Renderers<'a> {
     /// When to measure the renderer's memory. `None` while it is idle.
     measure_at: Option<Instant>,
     successor: Option<Successor>,
+    vulkan: Option<Child>,
 }
 
 impl<'a> Renderers<'a> {
@@ -79,6 +81,7 @@ impl<'a> Renderers<'a> {
             backoff: Backoff::new(Role::Renderer, RENDERER_BACKOFF),
             measure_at: None,
             successor: None,
+            vulkan: None,
         }
     }
 
@@ -131,6 +134,8 @@ impl<'a> Renderers<'a> {
                 self.meter.follow(self.child.as_ref().map(MemoryMeter::baseline));
             }
             Order::SetActive(is_active) => self.measure_at = is_active.then(Instant::now),
+            Order::StartVulkan(link) => self.start_vulkan(link),
+            Order::EndVulkan(reason) => self.end_vulkan(reason).await,
             Order::StartSuccessor(link) => self.start_successor(link),
             Order::SuccessorStarted => self.successor.iter_mut().for_each(Successor::note_start),
             Order::MoveEnded(outcome) => self.end_move(outcome).await,
@@ -151,6 +156,10 @@ impl<'a> Renderers<'a> {
     }
 
     fn spawn(&self, place: &Place, link: DeviceLink) -> anyhow::Result<Child> {
+        Child::start(Role::Renderer, (self.setup_for(place)?, link))
+    }
+
+    fn setup_for(&self, place: &Place) -> anyhow::Result<Setup> {
         let mut cache = self.settings.cache.clone();
         if let Some(folder) = &cache
             && let Err(cause) = shader_cache::reserve_index(folder)
@@ -162,19 +171,22 @@ impl<'a> Renderers<'a> {
             cache = None;
         }
         let options = place.options.clone();
-        let setup = Setup {
+        Ok(Setup {
             target: options.target.context("3D is off")?,
             reason: options.reason,
             apis: options.apis,
             cache: cache.map(PathBuf::into_os_string),
             max_memory: self.settings.max_memory,
             sandbox: self.settings.sandbox.clone(),
-        };
-        Child::start(Role::Renderer, (setup, link))
+        })
     }
 
     async fn place_if_lost(&mut self) -> anyhow::Result<()> {
         if self.has_lost_gpu {
+            // The device hears of this by the end of its link.
+            if let Some(vulkan) = &mut self.vulkan {
+                vulkan.end().await;
+            }
             placement::replace_lost_gpu(self.binding).await?;
             self.has_lost_gpu = false;
         }
@@ -211,15 +223,9 @@ impl<'a> Renderers<'a> {
             self.settings.cache = None;
         }
         let status = &mut self.processes.borrow_mut().renderer;
-        let cause = match reason {
-            Reason::Fresh => {
-                status.pid = None;
-                return;
-            }
-            Reason::Gone => end_cause.unwrap_or(ending),
-            Reason::Crashed(signal) => format!("crashed with signal {signal}"),
-            Reason::Hung(time) => format!("made no progress for {time:?}"),
-            Reason::Failed(cause) => format!("failed: {cause}"),
+        let Some(cause) = describe_failure(reason, end_cause.unwrap_or(ending)) else {
+            status.pid = None;
+            return;
         };
         // A GPU on which a renderer cannot even start counts as lost too.
         let place = &self.binding.borrow().place;
@@ -228,4 +234,15 @@ impl<'a> Renderers<'a> {
         }
         self.start_at = Instant::now() + self.backoff.record_failure(child.as_ref(), cause, status);
     }
+}
+
+/// A renderer's failure, in words that follow its name. `ending` describes its exit. `None` if it has not failed.
+fn describe_failure(reason: Reason, ending: String) -> Option<String> {
+    Some(match reason {
+        Reason::Fresh => return None,
+        Reason::Gone => ending,
+        Reason::Crashed(signal) => format!("crashed with signal {signal}"),
+        Reason::Hung(time) => format!("made no progress for {time:?}"),
+        Reason::Failed(cause) => format!("failed: {cause}"),
+    })
 }

@@ -35,8 +35,9 @@ impl Successor {
 impl Renderers<'_> {
     /// Returns what to send to the device.
     pub(super) fn begin_move(&mut self, next: Move) -> MoveRequest {
+        let changes_place = next.binding.place.gpu() != self.binding.borrow().place.gpu();
         self.successor = Some(Successor { of: next, child: None, baseline: None });
-        MoveRequest { is_stranded: self.has_lost_gpu }
+        MoveRequest { is_stranded: self.has_lost_gpu, changes_place }
     }
 
     /// If this fails, the device sees the link close, and ends the move.

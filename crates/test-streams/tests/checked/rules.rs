@@ -223,7 +223,7 @@ fn an_id_that_may_be_a_new_resource_is_bound_anew() {
     let bind =
         SetVertexBuffers { buffers: &[VertexBuffer { stride: 4, offset: 0, resource: VERTICES }] };
     assert_sent(context, &[bind], &[bind]);
-    context.note_detachment();
+    context.note_detachment(VERTICES);
     assert_sent(context, &[bind, bind], &[SetVertexBuffers { buffers: &[] }, bind, bind]);
 }
 
@@ -259,7 +259,8 @@ fn the_shadow_follows_the_live_state_and_not_the_time() {
 fn a_context_stops_growing_at_its_limit() {
     const LIMIT: usize = 1 << 20;
     let mut context = Context::default();
-    let checked = context.check(&faults::state_objects(1, 100_000), &mut World(&[]), LIMIT).unwrap();
+    let checked =
+        context.check(&faults::state_objects(1, 100_000), &mut World(&[]), LIMIT).unwrap();
     assert_eq!(checked.fault.unwrap().problem, Problem::TooLarge);
     assert!((LIMIT..LIMIT + 1000).contains(&context.bytes()));
 }

@@ -117,7 +117,8 @@ impl Context {
     }
 
     /// Notes that a resource has left the context, so that its id may come to mean another.
-    pub fn note_detachment(&mut self) {
+    pub fn note_detachment(&mut self, resource: ResourceId) {
+        self.shadow.forget_type_of(resource);
         for sub_context in self.shadow.sub_contexts_mut() {
             sub_context.stale = StaleBuffers { vertex_buffers: true, index_buffer: true };
         }

@@ -14,6 +14,7 @@ pub use self::sub_context::{
     Object, ObjectKind, QueryState, Setting, Slot, StaleBuffers, SubContext,
 };
 use crate::command::Command;
+use crate::fields::ResourceId;
 
 /// The sub-context that exists from the start, and cannot be destroyed.
 pub const FIRST_SUB_CONTEXT: u32 = 0;
@@ -24,6 +25,8 @@ pub struct Shadow {
     current_id: u32,
     current: SubContext,
     others: BTreeMap<u32, SubContext>,
+    /// The commands that have said what each attached blob holds.
+    blob_types: BTreeMap<u32, Stored>,
     meter: Meter,
 }
 
@@ -34,6 +37,7 @@ impl Default for Shadow {
             current_id: FIRST_SUB_CONTEXT,
             current: SubContext::new(&meter),
             others: BTreeMap::new(),
+            blob_types: BTreeMap::new(),
             meter,
         }
     }
@@ -84,8 +88,15 @@ impl Shadow {
                 }
                 self.others.remove(&id);
             }
+            Command::PipeResourceSetType { blob, .. } if !self.blob_types.contains_key(&blob.0) => {
+                self.blob_types.entry(blob.0).or_insert(self.meter.store()).push(command)
+            }
             _ => self.current.apply(command, &self.meter),
         }
+    }
+
+    pub fn forget_type_of(&mut self, blob: ResourceId) {
+        self.blob_types.remove(&blob.0);
     }
 
     fn switch_to(&mut self, id: u32) {

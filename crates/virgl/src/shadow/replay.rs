@@ -16,6 +16,9 @@ impl Shadow {
     /// Streams that give a new context this state, if they are run in order.
     pub fn replay(&self) -> Vec<Vec<u32>> {
         let mut streams = Streams::default();
+        for blob_type in self.blob_types.values() {
+            streams.open().extend(blob_type.words());
+        }
         for (id, sub_context) in self.sub_contexts() {
             if id != FIRST_SUB_CONTEXT {
                 streams.push(Command::CreateSubContext { id });

@@ -9,7 +9,7 @@ use crate::gpu::aperture::Answer;
 use crate::gpu::error::{Error, Result};
 use crate::gpu::renderer::Purpose;
 use crate::gpu::reply::Reply;
-use crate::gpu::request::Command;
+use crate::gpu::request::{Command, VirglCommand};
 use crate::gpu::resources::Importer;
 
 /// A blob that the VMM has been asked to map.
@@ -20,12 +20,19 @@ pub struct PendingMap {
 }
 
 impl Device {
-    /// Whether `command` needs the memory of an exported blob that the renderer has yet to make.
-    pub fn lacks_blob(&self, command: &Command) -> bool {
-        let (Command::MapBlob { resource, .. }
-        | Command::SetScanout { resource, layout: Some(_), .. }) = *command
-        else {
-            return false;
+    /// Whether `command` of `context` needs the memory of an exported blob that is yet to be made.
+    pub fn lacks_blob(&self, context: u32, command: &Command) -> bool {
+        let is_opengl = || self.contexts.needs(context).is_ok_and(|needs| needs.virgl_streams);
+        let is_blob = |resource| matches!(self.resources.size(resource), Ok(None));
+        let resource = match *command {
+            Command::MapBlob { resource, .. }
+            | Command::SetScanout { resource, layout: Some(_), .. } => resource,
+            Command::Virgl(VirglCommand::AttachResource { resource })
+                if is_blob(resource) && is_opengl() =>
+            {
+                resource
+            }
+            _ => return false,
         };
         self.resources.imported_blob(resource).is_none()
             && self.resources.made_by(resource).is_some_and(|ticket| !self.renderer.is_done(ticket))

@@ -151,6 +151,6 @@ impl Device {
         stats.captures = self.scanouts.captures();
         stats.transfer_bytes = self.transfer_bytes;
         stats.gpu_resets = self.gpu_resets;
-        stats.stalled_seconds = self.renderer.stalled().as_secs_f64();
+        stats.stalled_seconds = self.renderer.longest_stall().as_secs_f64();
     }
 }

@@ -25,13 +25,19 @@ impl Device {
                 }
                 Progress::Reset(losses) => {
                     for &(ticket, purpose) in losses.dropped.iter().flatten() {
-                        if fails_if_dropped(purpose) {
+                        if purpose.fails_if_dropped() {
                             refuse(ticket, Error::Unspecified("it was lost in a GPU reset"));
                         }
                     }
                     self.gpu_resets += 1;
                     self.follow_replacement(losses);
                 }
+                Progress::Dropped(ticket, purpose) if purpose.fails_if_dropped() => {
+                    let error = Error::Unspecified("there is no Vulkan renderer for it");
+                    self.undo(ticket, purpose, &error);
+                    refuse(ticket, error);
+                }
+                Progress::Dropped(..) => {}
                 Progress::Moved(losses) => self.follow_replacement(losses),
                 Progress::ResourceGone(resource) => {
                     warn!("the new renderer cannot make resource {resource} again");
@@ -66,10 +72,10 @@ impl Device {
                 self.resources.set_dmabuf(resource, ticket, Some(buffer))
             }
             (Purpose::Export(resource), _) => self.resources.set_dmabuf(resource, ticket, None),
-            (Purpose::CreateBlob(resource), Outcome::Blob(memory))
+            (Purpose::CreateBlob(resource), Outcome::Blob(blob))
                 if self.resources.made_by(resource) == Some(ticket) =>
             {
-                self.resources.set_exported_memory(resource, memory)
+                self.resources.set_exported_memory(resource, blob.memory)
             }
             (_, Outcome::Refused(cause)) => return Err(Error::Renderer(cause)),
             (_, Outcome::OutOfMemory(cause)) => return Err(Error::RendererMemory(cause)),
@@ -100,10 +106,4 @@ impl Device {
             _ => {}
         }
     }
-}
-
-/// Whether the guest is told that a request has failed, if a GPU reset drops it. The creation of a
-/// texture does not fail, since the new renderer gets every texture.
-fn fails_if_dropped(purpose: Purpose) -> bool {
-    matches!(purpose, Purpose::Work | Purpose::CreateContext(_) | Purpose::CreateBlob(_))
 }

@@ -59,6 +59,10 @@ impl Fences {
         self.busy.get(&fence.timeline).is_none_or(|fences| !is_after(fence.id, fences.passed))
     }
 
+    pub fn abandon_rings_of(&mut self, context: u32) {
+        self.abandon(|timeline| matches!(timeline, Timeline::Ring { context: owner, .. } if owner == context));
+    }
+
     /// Passes all fences on the timelines that `is_gone` accepts. The renderer will never report them.
     pub fn abandon(&mut self, is_gone: impl Fn(Timeline) -> bool) {
         self.busy.retain(|&timeline, _| !is_gone(timeline));

@@ -4,13 +4,13 @@ use std::io;
 use std::time::Instant;
 
 use log::warn;
-use rustix::event::{Timespec, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use virtgpud_base::limits::KILL_DEADLINE;
 use virtgpud_control::{RendererInfo, VulkanInfo, VulkanProblem};
-use virtgpud_ipc::Sender;
 use virtgpud_ipc::device::Options;
 use virtgpud_ipc::renderer::{Capabilities, Event, Order, Reason, RenderOptions};
+use virtgpud_ipc::{Receiver, Sender};
 
 use super::{Connection, DyingProcess, History, Pipeline, Renderer};
 use crate::gpu::capsets::{CapsetError, Capsets};
@@ -82,6 +82,7 @@ impl Renderer {
         self.send_orders();
         let Capabilities { info, capsets } = wait_for_start(&mut connection)?;
         self.current.connection = Some(connection);
+        self.vulkan.is_available = info.vulkan.device.is_some();
         self.capsets = Capsets::new(capsets)?;
         self.note_start();
         Ok(info)
@@ -91,6 +92,8 @@ impl Renderer {
     /// nothing of the last driver, and to have given all of its memory back.
     pub fn reset(&mut self) {
         self.capsets.forget_driver();
+        self.reset_vulkan();
+        self.fences.abandon(|_| true);
         if self.pipeline.is_used {
             self.interrupt_move("the guest has reset its GPU meanwhile");
             self.replace(Reason::Fresh);
@@ -98,7 +101,6 @@ impl Renderer {
             self.regions.clear();
             self.history = History::default();
             self.last_done = self.last_ticket;
-            self.fences.abandon(|_| true);
         }
     }
 
@@ -108,8 +110,7 @@ impl Renderer {
         if self.pipeline.is_used
             && let Some(connection) = old.connection
         {
-            let deadline = Instant::now() + KILL_DEADLINE;
-            self.dying = Some(DyingProcess { events: connection.events, deadline });
+            self.dying = Some(DyingProcess::new(connection.events));
         }
         self.current.order_reason = Some(old.order_reason.unwrap_or(reason));
         self.receive();
@@ -128,7 +129,7 @@ impl Renderer {
 
     /// Whether a renderer that was given up may still touch guest memory.
     pub fn is_dying(&self) -> bool {
-        self.dying.is_some()
+        self.dying.is_some() || self.vulkan.dying.is_some()
     }
 
     /// Opens a connection, and orders a renderer for its other end.
@@ -141,6 +142,7 @@ impl Renderer {
 
     /// Takes what a replacement says of itself. It may be on another GPU than the last.
     pub(super) fn adopt(&mut self, capabilities: Capabilities) {
+        self.vulkan.is_available = capabilities.info.vulkan.device.is_some();
         self.capsets.follow_renderer(capabilities.capsets);
         self.new_info = Some(capabilities.info);
     }
@@ -173,8 +175,16 @@ impl Renderer {
 }
 
 impl DyingProcess {
+    pub(super) fn new(events: Receiver<Event>) -> Self {
+        Self { events, deadline: Instant::now() + KILL_DEADLINE }
+    }
+
+    pub(super) fn poll_fd(&self) -> PollFd<'_> {
+        PollFd::new(&self.events, PollFlags::IN)
+    }
+
     /// Whether the process has ended, or has been waited for long enough. What it has sent is dropped.
-    fn is_over(&mut self) -> bool {
+    pub(super) fn is_over(&mut self) -> bool {
         if self.deadline <= Instant::now() {
             return true;
         }

@@ -11,6 +11,7 @@
 //! | Following its answers | `progress`, `connection`, `watchdog` |
 //! | Its start and its failures | `lifecycle`, `recovery` |
 //! | Going on in another process | `moving`, `rebuild`, `saved` |
+//! | The requests that go to a second process | `vulkan` |
 
 mod connection;
 mod fences;
@@ -23,6 +24,7 @@ mod rebuild;
 mod recovery;
 mod saved;
 mod streams;
+mod vulkan;
 mod watchdog;
 
 use std::time::{Duration, Instant};
@@ -43,6 +45,7 @@ pub use self::pipeline::Losses;
 use self::pipeline::{Pending, Pipeline};
 pub use self::progress::{Completion, Progress};
 use self::recovery::{History, Rescue};
+use self::vulkan::Vulkan;
 use self::watchdog::Watchdog;
 use super::capsets::Capsets;
 use super::layout::Layout;
@@ -50,11 +53,15 @@ use crate::limits::{MAX_RENDERER_BACKLOG_BYTES, MAX_RENDERER_REQUESTS};
 
 /// The number of a request. The count goes on from one renderer process to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct Ticket {
+    number: u64,
+    /// The Vulkan renderer has the request. The two renderers keep no order between them.
+    pub is_for_vulkan: bool,
+}
 
 impl Ticket {
     pub fn next(self) -> Self {
-        Self(self.0 + 1)
+        Self { number: self.number + 1, is_for_vulkan: false }
     }
 }
 
@@ -75,6 +82,14 @@ pub enum Purpose {
     /// It reads pixels back for a head or a cursor.
     Readback,
     Fence(Fence),
+}
+
+impl Purpose {
+    /// Whether the guest is told that a request has failed, if a GPU reset drops it. The creation of a
+    /// texture does not fail, since the new renderer gets every texture.
+    pub fn fails_if_dropped(self) -> bool {
+        matches!(self, Self::Work | Self::CreateContext(_) | Self::CreateBlob(_))
+    }
 }
 
 /// The device's end of the pipeline. The default is that of a 2D device, which has no renderer.
@@ -101,6 +116,7 @@ pub struct Renderer {
     current: Process,
     dying: Option<DyingProcess>,
     moving: Option<Move>,
+    vulkan: Vulkan,
     /// When the renderer last had something to do, for as long as the supervisor watches its memory.
     active_at: Option<Instant>,
 }
@@ -117,8 +133,7 @@ struct Process {
     failure: Option<Reason>,
     /// How many of the pending requests have gone into the channel.
     sent: usize,
-    /// The last global fence that it has made. Only those are watched, since a fence on a ring may
-    /// rightly wait for the guest.
+    /// The last fence that it has made. Vulkan's are not watched, since one may rightly wait for the guest.
     global_fence: Option<Fence>,
     request_watchdog: Watchdog,
     fence_watchdog: Watchdog,
@@ -149,14 +164,50 @@ impl Renderer {
 
     /// Whether a context of the guest can do work. One that is lost only waits to be destroyed.
     pub fn is_live(&self, context: u32) -> bool {
-        self.pipeline.ahead.is_live(context)
+        self.pipeline.ahead.is_live(context) || self.vulkan.is_live(context)
     }
 
     /// Queues a request that no reply to the guest waits for. [`Self::flush`] sends it.
     pub fn queue(&mut self, request: Request, purpose: Purpose) -> Ticket {
+        if self.vulkan.takes(&request) {
+            return self.queue_for_vulkan(request, purpose);
+        }
+        if let Request::AttachResource { resource, .. } | Request::ReadPixels { resource, .. } =
+            request
+        {
+            self.adopt_blob(resource);
+        }
+        self.queue_for_opengl(request, purpose)
+    }
+
+    fn queue_for_opengl(&mut self, request: Request, purpose: Purpose) -> Ticket {
         let ticket = self.new_ticket();
         self.pipeline.push(Pending { request, ticket: Some((ticket, purpose)) });
         ticket
+    }
+
+    fn queue_for_vulkan(&mut self, request: Request, purpose: Purpose) -> Ticket {
+        match request {
+            Request::CreateContext { .. } => self.start_vulkan(),
+            Request::DestroyResource { resource }
+                if self.pipeline.ahead.resources.contains_key(&resource) =>
+            {
+                self.queue_for_opengl(Request::DestroyResource { resource }, Purpose::Upkeep);
+            }
+            _ => {}
+        }
+        let ticket = Ticket { is_for_vulkan: true, ..self.new_ticket() };
+        self.vulkan.push(request, ticket, purpose);
+        ticket
+    }
+
+    /// Gives the renderer a resource, if that is a blob which so far only the Vulkan renderer has.
+    fn adopt_blob(&mut self, resource: u32) {
+        if let Some(blob) = self.vulkan.exported(resource).cloned()
+            && !self.pipeline.ahead.resources.contains_key(&resource)
+        {
+            self.queue_for_opengl(Request::AdoptBlob { resource, blob }, Purpose::Upkeep);
+        }
     }
 
     fn new_ticket(&mut self) -> Ticket {
@@ -204,10 +255,7 @@ impl Renderer {
     /// Destroys a context. The fences on its rings count as passed.
     pub fn destroy_context(&mut self, context: u32) {
         self.request(Request::DestroyContext { context }, Purpose::Upkeep);
-        self.fences.abandon(|timeline| match timeline {
-            Timeline::Ring { context: owner, .. } => owner == context,
-            Timeline::Global => false,
-        });
+        self.fences.abandon_rings_of(context);
     }
 
     /// Replaces a resource's backing. `backing` is the extents, and what they resolve to here.
@@ -248,12 +296,14 @@ impl Renderer {
 
     /// Whether so much is pending that further commands should wait in their ring.
     pub fn is_full(&self) -> bool {
-        self.pipeline.pending.len() >= MAX_RENDERER_REQUESTS
-            || self.pipeline.pending_bytes() >= MAX_RENDERER_BACKLOG_BYTES
+        self.pipeline.pending.len().max(self.vulkan.pending_count()) >= MAX_RENDERER_REQUESTS
+            || self.pipeline.pending_bytes().max(self.vulkan.pending_bytes)
+                >= MAX_RENDERER_BACKLOG_BYTES
     }
 
     /// Sends as many of the queued requests as can be sent without waiting.
     pub fn flush(&mut self) {
+        self.vulkan.flush();
         let current = &mut self.current;
         let Some(connection) = &mut current.connection else { return };
         let may_go = |pending: &&mut Pending| match (&self.moving, pending.ticket) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::sync::Arc;
 
-use virtgpud_ipc::renderer::{BlobContents, CapsetNeeds, Request, SharedMemory};
+use virtgpud_ipc::renderer::{BlobContents, CapsetNeeds, ExportedBlob, Request, SharedMemory};
 use virtgpud_memory::Extent;
 use virtgpud_virgl::fields::ResourceId;
 use virtgpud_virgl::{self as virgl, Checked, CheckedTexture, CutShort};
@@ -15,7 +15,7 @@ pub struct Model {
     /// The regions of guest memory, by their addresses.
     pub regions: BTreeMap<u64, Region>,
     pub resources: HashMap<u32, Resource>,
-    /// The guest's contexts, the lost ones too.
+    /// The guest's OpenGL contexts, the lost ones too.
     pub contexts: BTreeMap<u32, Context>,
 }
 
@@ -38,8 +38,8 @@ pub enum Origin {
     Created,
     /// It is an OpenGL buffer in this memory of the device's.
     ImportedBuffer(SharedMemory),
-    /// It is memory of a Vulkan context, and ends with that.
-    Vulkan,
+    /// It is a blob of the Vulkan renderer.
+    Adopted(ExportedBlob),
 }
 
 pub struct Context {
@@ -47,7 +47,7 @@ pub struct Context {
     pub needs: CapsetNeeds,
     pub name: String,
     pub attached: HashSet<u32>,
-    /// The state that its streams have made, if they are virgl's.
+    /// The state that its streams have made.
     pub shadow: virgl::Context,
 }
 
@@ -79,9 +79,7 @@ impl Model {
                 self.contexts.get_mut(&context).into_iter().for_each(|it| detach(it, resource))
             }
             Request::Submit { context, ref stream } => {
-                if let Some(context) =
-                    self.contexts.get_mut(&context).filter(|it| it.needs.virgl_streams)
-                {
+                if let Some(context) = self.contexts.get_mut(&context) {
                     context.shadow.follow(&stream.0);
                 }
             }
@@ -89,15 +87,17 @@ impl Model {
             Request::CreateResource { resource, texture, .. } => {
                 self.create(resource, Origin::Created, CheckedTexture::new(texture).ok())
             }
-            Request::CreateBlob { resource, .. } => self.create(resource, Origin::Vulkan, None),
-            Request::ImportBlob { context, resource, ref memory, contents } => {
-                match contents {
-                    BlobContents::Buffer(buffer) => {
-                        let origin = Origin::ImportedBuffer(memory.clone());
-                        self.create(resource, origin, CheckedTexture::new(buffer).ok())
-                    }
-                    BlobContents::VulkanMemory(_) => self.create(resource, Origin::Vulkan, None),
-                }
+            Request::AdoptBlob { resource, ref blob } => {
+                self.create(resource, Origin::Adopted(blob.clone()), None)
+            }
+            Request::ImportBlob {
+                context,
+                resource,
+                ref memory,
+                contents: BlobContents::Buffer(buffer),
+            } => {
+                let origin = Origin::ImportedBuffer(memory.clone());
+                self.create(resource, origin, CheckedTexture::new(buffer).ok());
                 self.attach(context, resource);
             }
             Request::DestroyResource { resource } => {
@@ -115,7 +115,9 @@ impl Model {
                     resource.extents = extents.clone();
                 }
             }
-            Request::Transfer { .. }
+            Request::CreateBlob { .. }
+            | Request::ImportBlob { .. }
+            | Request::Transfer { .. }
             | Request::WritePixels { .. }
             | Request::SaveContents(_)
             | Request::LoadContents { .. }
@@ -155,8 +157,10 @@ impl Model {
     }
 
     fn attach(&mut self, context: u32, resource: u32) {
+        let is_usable =
+            |it: &Resource| !matches!(&it.origin, Origin::Adopted(blob) if !blob.is_dmabuf);
         if let Some(context) = self.contexts.get_mut(&context)
-            && self.resources.contains_key(&resource)
+            && self.resources.get(&resource).is_some_and(is_usable)
         {
             context.attached.insert(resource);
         }
@@ -165,7 +169,7 @@ impl Model {
 
 fn detach(context: &mut Context, resource: u32) {
     if context.attached.remove(&resource) {
-        context.shadow.note_detachment();
+        context.shadow.note_detachment(ResourceId(resource));
     }
 }
 

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use virtgpud_base::logging::one_line;
 use virtgpud_ipc::renderer::{
-    Capabilities, Event, MoveRequest, Order, Outcome, Request, SavedContents, Timeline,
+    Capabilities, Event, MoveRequest, Order, Outcome, Reason, Request, SavedContents, Timeline,
 };
 
-use super::model::Origin;
 use super::saved::Saved;
 use super::{Connection, Fence, Losses, Pipeline, Process, Renderer, Ticket, Watchdog};
 use crate::limits::{MAX_NAMED_LACKS, RENDERER_START_DEADLINE};
@@ -148,7 +147,7 @@ fn failure(cause: impl std::fmt::Display) -> String {
 impl Renderer {
     /// Orders a successor. `has_aperture` says whether the guest can see the capsets that need one.
     pub fn begin_move(&mut self, request: MoveRequest, has_aperture: bool) {
-        let opened = self.check_movable().and_then(|()| Connection::open().map_err(failure));
+        let opened = self.check_vulkan(&request).and_then(|()| Connection::open().map_err(failure));
         match opened {
             Ok((successor, link)) => {
                 self.order(&Order::StartSuccessor(link));
@@ -215,6 +214,8 @@ impl Renderer {
         }
         if moving.is_loading() {
             moving.talk_to_successor(self.timeout)?;
+            // A Vulkan program may have started since the move began.
+            self.check_vulkan(&moving.request)?;
         }
         let step = moving.pause.as_ref().map(|pause| &pause.step);
         Ok(matches!(step, Some(Step::Loading { pipeline, .. }) if pipeline.pending.is_empty()))
@@ -222,7 +223,6 @@ impl Renderer {
 
     /// Begins the pause, unless the guest would lose something by the move.
     fn pause_for(&mut self, moving: &Move) -> Result<Pause> {
-        self.check_movable()?;
         let capsets = moving.capabilities.as_ref().map_or(&[][..], |it| &it.capsets);
         let lacks = self.capsets.lacks_of(capsets, moving.has_aperture);
         if !lacks.is_empty() {
@@ -232,15 +232,16 @@ impl Renderer {
         Ok(Pause { began: Instant::now(), last_ticket, step: Step::Finishing(fence) })
     }
 
-    /// Fails while the guest has anything of Vulkan's, which has no shadow.
-    fn check_movable(&self) -> Result<()> {
-        let model = &self.pipeline.ahead;
-        let of_vulkan = model.live_contexts().filter(|(_, context)| !context.needs.virgl_streams);
-        let names: Vec<_> = of_vulkan.map(|(_, context)| format!("{:?}", context.name)).collect();
+    /// Fails if the VM is to change its place while the guest has anything of Vulkan's, which has no shadow.
+    fn check_vulkan(&self, request: &MoveRequest) -> Result<()> {
+        if !request.changes_place {
+            return Ok(());
+        }
+        let names: Vec<_> = self.vulkan.live_names().map(|name| format!("{name:?}")).collect();
         if !names.is_empty() {
             return Err(format!("Vulkan programs cannot move; end {} first", names.join(" and ")));
         }
-        if model.resources.values().any(|resource| matches!(resource.origin, Origin::Vulkan)) {
+        if self.vulkan.has_blobs() {
             return Err(
                 "the guest still holds memory of a Vulkan program, which cannot move".into()
             );
@@ -262,7 +263,10 @@ impl Renderer {
     }
 
     fn complete_move(&mut self, moving: Move) -> Losses {
-        let Move { successor, capabilities, pause, .. } = moving;
+        let Move { request, successor, capabilities, pause, .. } = moving;
+        if request.changes_place {
+            self.end_vulkan(Reason::Fresh);
+        }
         let duration = pause.as_ref().map_or(Duration::ZERO, |pause| pause.began.elapsed());
         let losses = match pause.map(|pause| pause.step) {
             Some(Step::Loading { saved, pipeline, .. }) => {

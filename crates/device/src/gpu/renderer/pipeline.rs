@@ -64,9 +64,7 @@ impl Pipeline {
     /// Adds a request. A virgl stream is replaced by its checked form.
     pub fn push(&mut self, mut pending: Pending) {
         match &mut pending.request {
-            Request::Submit { context, stream }
-                if self.ahead.contexts.get(context).is_some_and(|it| it.needs.virgl_streams) =>
-            {
+            Request::Submit { context, stream } => {
                 stream.0 =
                     self.ahead.check(*context, &stream.0, usize::MAX).unwrap_or_default().stream
             }
@@ -89,7 +87,7 @@ impl Pipeline {
         self.pending_bytes -= bytes_of(&pending.request);
         let is_creation = matches!(
             pending.request,
-            CreateContext { .. } | CreateResource { .. } | CreateBlob { .. } | ImportBlob { .. }
+            CreateContext { .. } | CreateResource { .. } | ImportBlob { .. }
         );
         match &mut pending.request {
             Submit { context, stream } => {
@@ -187,7 +185,7 @@ impl Pipeline {
     }
 }
 
-fn bytes_of(request: &Request) -> usize {
+pub fn bytes_of(request: &Request) -> usize {
     match request {
         Request::Submit { stream: words, .. } | Request::WritePixels { pixels: words, .. } => {
             size_of_val(&words.0[..])

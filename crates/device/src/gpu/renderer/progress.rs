@@ -3,21 +3,24 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFd;
 use virtgpud_base::logging::one_line;
 use virtgpud_ipc::is_hangup;
 use virtgpud_ipc::renderer::{Event, Order, Outcome, Reason, Request, Timeline};
 
 use super::{
-    Connection, Fence, Losses, Move, Pending, Process, Purpose, ReadbackPixels, Renderer, Ticket,
+    Connection, DyingProcess, Fence, Losses, Move, Pending, Process, Purpose, ReadbackPixels,
+    Renderer, Ticket,
 };
 use crate::limits::{MAX_RENDERER_BACKLOG_BYTES, QUIET_AFTER, RENDERER_START_DEADLINE, STALL_TICK};
 
 /// Something that has happened in the renderer, and that the device must act on.
 pub enum Progress {
     Done(Completion),
-    /// The renderer has failed and is being replaced, which is a GPU reset.
+    /// One of the two renderers has failed, which is a GPU reset.
     Reset(Losses),
+    /// This request will never be done, as there is no Vulkan renderer for it.
+    Dropped(Ticket, Purpose),
     /// Another renderer has taken over from a healthy one.
     Moved(Losses),
     /// The new renderer could not make this resource again.
@@ -36,7 +39,12 @@ pub struct Completion {
 impl Renderer {
     /// Whether a request is over, so that no renderer will touch guest memory for it any more.
     pub fn is_done(&self, ticket: Ticket) -> bool {
-        ticket <= self.last_done && !self.is_dying()
+        let is_answered = if ticket.is_for_vulkan {
+            self.vulkan.is_done(ticket)
+        } else {
+            ticket <= self.last_done
+        };
+        is_answered && !self.is_dying()
     }
 
     pub fn has_passed(&self, fence: Fence) -> bool {
@@ -50,6 +58,11 @@ impl Renderer {
         request_watchdog.stalled().max(fence_watchdog.stalled()).max(of_successor)
     }
 
+    /// As [`Self::stalled`], for whichever of the two renderers has waited longer.
+    pub fn longest_stall(&self) -> Duration {
+        self.stalled().max(self.vulkan.stalled())
+    }
+
     /// Whether the current renderer is left alone, as a successor is taking all that it holds.
     fn is_set_aside(&self) -> bool {
         self.moving.as_ref().is_some_and(Move::is_loading)
@@ -59,6 +72,7 @@ impl Renderer {
     /// replacement of one that was given up.
     pub fn receive(&mut self) {
         self.continue_replacement();
+        self.vulkan.receive();
         if let Some(connection) = &mut self.current.connection
             && let Err(error) = connection.events.fill()
         {
@@ -76,7 +90,7 @@ impl Renderer {
                 Err(reason) => return Some(Progress::Reset(self.recover(reason))),
             }
         }
-        self.continue_move().map(Progress::Moved)
+        self.continue_move().map(Progress::Moved).or_else(|| self.next_vulkan_progress())
     }
 
     /// Handles events up to the next that the device must act on. The error is a reason to replace the
@@ -133,7 +147,7 @@ impl Renderer {
                 self.adopt(capabilities);
                 self.note_start();
             }
-            Event::Fence { timeline, id } => self.pass(Fence { timeline, id }),
+            Event::Fence { id, .. } => self.pass(Fence { timeline: Timeline::Global, id }),
             Event::Done(outcome) => return self.complete(outcome),
             Event::Ended(context) => self.lose_context(context),
             Event::Failed(cause) => self.begin_rescue(Reason::Failed(one_line(&cause)))?,
@@ -167,8 +181,7 @@ impl Renderer {
     }
 
     fn pass(&mut self, fence: Fence) {
-        let is_new = self.fences.pass(fence);
-        if is_new && fence.timeline == Timeline::Global {
+        if self.fences.pass(fence) {
             self.current.fence_watchdog.note_progress();
         }
     }
@@ -196,10 +209,7 @@ impl Renderer {
             (Purpose::Readback, _) => {
                 pixels = current.connection.as_mut().and_then(Connection::finish_readback);
             }
-            (Purpose::Fence(fence), Outcome::Done) if fence.timeline == Timeline::Global => {
-                current.global_fence = Some(fence);
-            }
-            (Purpose::Fence(_), Outcome::Done) => {}
+            (Purpose::Fence(fence), Outcome::Done) => current.global_fence = Some(fence),
             // A fence that could not be made will never be reported.
             (Purpose::Fence(fence), _) => self.pass(fence),
             _ => {}
@@ -238,16 +248,19 @@ impl Renderer {
         if let Some(rescue) = &mut current.rescue {
             rescue.watchdog.tick(true, now);
         }
-        if !is_set_aside && (current.failure.is_some() || self.check_health().is_err()) {
+        let needs_care =
+            !is_set_aside && (current.failure.is_some() || self.check_health().is_err());
+        if self.vulkan.tick(now) || needs_care {
             return Some(now);
         }
-        self.report_activity(owes_request || owes_fence || has_processes, now);
+        let owes = owes_request || owes_fence || self.vulkan.pending_count() > 0;
+        self.report_activity(owes || has_processes, now);
 
         let is_being_replaced = self.current.rescue.is_some()
             || self.current.order_reason.is_some()
             || self.is_dying()
             || self.moving.is_some();
-        if owes_request || owes_fence || is_being_replaced {
+        if owes || is_being_replaced {
             Some(now + STALL_TICK)
         } else if has_processes {
             None
@@ -275,12 +288,17 @@ impl Renderer {
         let current = self.current.connection.as_ref().filter(|_| !self.is_set_aside());
         let successor =
             self.moving.iter().filter(|it| it.awaits_successor()).map(|it| &it.successor);
-        let dying = self.dying.as_ref().map(|dying| PollFd::new(&dying.events, PollFlags::IN));
-        current.into_iter().chain(successor).map(Connection::poll_fd).chain(dying)
+        let dying = self.dying.as_ref().map(DyingProcess::poll_fd);
+        current
+            .into_iter()
+            .chain(successor)
+            .map(Connection::poll_fd)
+            .chain(dying)
+            .chain(self.vulkan.poll_fds())
     }
 }
 
 /// What an error of the channel says about the renderer.
-fn reason_of(error: &io::Error) -> Reason {
+pub fn reason_of(error: &io::Error) -> Reason {
     if is_hangup(error) { Reason::Gone } else { Reason::Failed(error.to_string()) }
 }

@@ -64,7 +64,7 @@ impl Model {
         }
     }
 
-    /// The requests that give a new renderer all that this model has. Every live context must be OpenGL's.
+    /// The requests that give a new renderer all that this model has.
     pub fn requests_to_rebuild(&self, saved: Option<&Saved>) -> Vec<Request> {
         let mut requests = Vec::new();
         for (&address, &Region { length, ref file, offset }) in &self.regions {
@@ -112,13 +112,12 @@ impl Model {
 
     /// The request that makes a resource again, unless it has ended with its context.
     fn creation(&self, id: u32, resource: &Resource) -> Option<Request> {
-        let texture = resource.texture?;
         match &resource.origin {
-            Origin::Created => Some(super::create_request(id, &texture)),
+            Origin::Created => Some(super::create_request(id, &resource.texture?)),
             Origin::ImportedBuffer(memory) => {
                 let (context, _) =
                     self.live_contexts().find(|(_, context)| context.attached.contains(&id))?;
-                let contents = BlobContents::Buffer(texture.description());
+                let contents = BlobContents::Buffer(resource.texture?.description());
                 Some(Request::ImportBlob {
                     context,
                     resource: id,
@@ -126,7 +125,7 @@ impl Model {
                     contents,
                 })
             }
-            Origin::Vulkan => None,
+            Origin::Adopted(blob) => Some(Request::AdoptBlob { resource: id, blob: blob.clone() }),
         }
     }
 }

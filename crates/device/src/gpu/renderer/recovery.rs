@@ -139,14 +139,6 @@ impl Renderer {
     pub(super) fn lose_context(&mut self, id: u32) {
         let buffers = self.pipeline.lose_context(id);
         self.unanswered_queries.extend(buffers);
-        self.pass_fences_of_lost_contexts();
-    }
-
-    fn pass_fences_of_lost_contexts(&mut self) {
-        self.fences.abandon(|timeline| match timeline {
-            Timeline::Ring { context, .. } => !self.pipeline.ahead.is_live(context),
-            Timeline::Global => false,
-        });
     }
 
     /// Replaces a renderer that has failed, and has all that it held made again.
@@ -155,12 +147,6 @@ impl Renderer {
         let rescue = self.current.rescue.take().unwrap_or_else(|| Rescue::new(reason));
         if self.current.has_started && !rescue.has_stopped {
             self.blame_repeat_suspect();
-        }
-        // Only contexts with a shadow can be made again.
-        for context in
-            self.pipeline.done().contexts.values_mut().filter(|it| !it.needs.virgl_streams)
-        {
-            context.shadow.lose();
         }
         self.unanswered_queries.extend(self.pipeline.result_buffers());
 
@@ -181,7 +167,6 @@ impl Renderer {
         if let Some(fence) = self.current.global_fence {
             self.fences.pass(fence);
         }
-        self.pass_fences_of_lost_contexts();
         let ahead = &self.pipeline.ahead;
         if !ahead.contexts.is_empty() {
             info!(
@@ -201,7 +186,7 @@ impl Renderer {
             warn!("no renderer gets anywhere, so all contexts are lost");
         }
         self.last_done = self.last_ticket;
-        self.fences.abandon(|_| true);
+        self.fences.abandon(|timeline| timeline == Timeline::Global);
         self.pipeline.rebuild_without_contexts()
     }
 }

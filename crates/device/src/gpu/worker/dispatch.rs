@@ -97,14 +97,16 @@ impl Worker {
     /// Whether this is a MAP_BLOB that must wait for its blob, and that later commands may overtake.
     fn is_early_mapping(&self, pending: &PendingCommand) -> bool {
         matches!(pending.command, Command::MapBlob { .. })
-            && self.device.lacks_blob(&pending.command)
+            && self.device.lacks_blob(pending.header.context, &pending.command)
             && !pending.header.is_fenced()
             && self.early_mappings.len() < MAX_BLOB_MAPPINGS
     }
 
     /// Runs a command of the control queue, and parks it if it must wait for a blob or for the VMM.
     fn execute(&mut self, pending: PendingCommand) {
-        if self.device.lacks_blob(&pending.command) || self.device.lacks_place(&pending.command) {
+        if self.device.lacks_blob(pending.header.context, &pending.command)
+            || self.device.lacks_place(&pending.command)
+        {
             self.parked = Some(Parked::Blob(pending));
             return;
         }
@@ -148,7 +150,7 @@ impl Worker {
     fn run_early_mappings(&mut self) {
         while self.parked.is_none()
             && let Some(oldest) = self.early_mappings.front()
-            && !self.device.lacks_blob(&oldest.command)
+            && !self.device.lacks_blob(oldest.header.context, &oldest.command)
             && let Some(pending) = self.early_mappings.pop_front()
         {
             self.execute(pending);
