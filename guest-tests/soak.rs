@@ -1,4 +1,4 @@
-//! Half an hour of a 3D guest that is watched, paused and rebooted.
+//! Half an hour of a 3D guest that is watched, paused, moved and rebooted.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use crate::display::check_console;
 use crate::harness::Guest;
 use crate::rfb::Viewer;
 use crate::scene::{self, frame_number, from_frame};
-use crate::support::inspectable;
+use crate::support::{inspectable, stdout};
 
 const REBOOTS: u32 = 20;
 const PAUSES_BETWEEN: u32 = 10;
@@ -34,8 +34,14 @@ fn visit(guest: &Guest, visits: &mut usize) {
 fn live(mut guest: Guest, time: Duration, visits: &mut usize) -> Guest {
     let start = Instant::now();
     scene::start(&mut guest);
+    let mut shadow_sizes = Vec::new();
     for pause in 1..=PAUSES_BETWEEN {
         visit(&guest, visits);
+        shadow_sizes.push(guest.backend.figure("/device/shadow_bytes"));
+        // Half of the time has no move, since a move makes each shadow anew.
+        if pause > PAUSES_BETWEEN / 2 {
+            stdout(guest.backend.run(&["rebind"]));
+        }
         guest.qmp("stop");
         let frame = frame_number(&guest.backend.screenshot()).unwrap();
         guest.qmp("cont");
@@ -44,6 +50,8 @@ fn live(mut guest: Guest, time: Duration, visits: &mut usize) -> Guest {
             visit(&guest, visits);
         }
     }
+    println!("the shadows have taken {shadow_sizes:?} bytes");
+    assert!(shadow_sizes.iter().all(|bytes| (1..=shadow_sizes[0] * 11 / 10).contains(bytes)));
     let mut guest = guest.reboot();
     let console = check_console(&mut guest);
     guest.expect(0, &console);
@@ -52,7 +60,7 @@ fn live(mut guest: Guest, time: Duration, visits: &mut usize) -> Guest {
 
 #[test]
 #[ignore = "takes 30 minutes; run scripts/test soak"]
-fn a_watched_3d_guest_through_pauses_and_reboots() {
+fn a_watched_3d_guest_through_pauses_moves_and_reboots() {
     let guest = Guest::boot(&inspectable(
         "--renderer software --resolution 800x600 --vnc 127.0.0.1:0 --insecure",
     ));

@@ -12,8 +12,9 @@ use crate::support::{Picture, ensure, signal, stdout, wait_until};
 pub const OPTIONS: &str = "--renderer-timeout 15s";
 pub const TEXT: &str = "unsaved work goes on";
 const MOVES: u32 = 20;
-/// glmark2's picture has many more colours than this, and a plain desktop with an editor fewer.
-const GLMARK2_COLOURS: usize = 3000;
+/// The colour of a row of squares in glmark2's picture, which lies this far below the window's title.
+const GLMARK2_GREEN: u32 = 0xa1cd41;
+const TITLE_TO_GREEN: u32 = 91;
 const SCENE_BACKGROUND: u32 = 0x203040;
 /// The rows in which a panel may show the time.
 const PANEL_HEIGHT: u32 = 40;
@@ -39,13 +40,21 @@ fn wait_for_frames(guest: &mut Guest, count: u32) -> Picture {
     split(&guest.wait_for_screen(has_moved_on)).unwrap().1
 }
 
-/// Starts glmark2 with a scene that draws the same picture again and again, from a texture.
+fn shows_glmark2(screen: &Picture) -> Result<(), String> {
+    ensure(screen.count(GLMARK2_GREEN) > 2000, || "there is no glmark2".into())
+}
+
+/// Starts glmark2 with a scene that draws the same picture again and again, from a texture. Its window goes
+/// to the bottom right corner, where no other will hide it.
 fn start_glmark2(guest: &mut Guest, as_user: &str) {
-    let colours = guest.backend.screenshot().count_colours();
     guest.spawn("glmark2", &format!("{as_user} glmark2 -s 200x150 -b effect2d:duration=100000"));
-    guest.wait_for_screen(|screen| {
-        ensure(screen.count_colours() > colours + GLMARK2_COLOURS, || "there is no glmark2".into())
-    });
+    guest.wait_for_screen(shows_glmark2);
+    stdout(guest.backend.run(&["wait", "--stable", "2s", "--timeout", "2m"]));
+    let screen = guest.backend.screenshot();
+    let [left, top, ..] = screen.bounds_of(GLMARK2_GREEN).unwrap();
+    let way = [left + 60, top - TITLE_TO_GREEN, screen.width - 150, screen.height - 180];
+    let mut drag = guest.backend.command(&["drag"]);
+    stdout(drag.args(way.map(|number| number.to_string())).output().unwrap());
 }
 
 /// Waits until glmark2 has waited for a few more of its frames.
@@ -68,7 +77,7 @@ pub fn check(guest: &mut Guest, as_user: &str, editor: &str) {
     stdout(guest.backend.run(&["type", "unsaved work"]));
     stdout(guest.backend.run(&["wait", "--stable", "5s", "--timeout", "2m"]));
     let desktop = without_panel(&guest.backend.screenshot());
-    assert!(desktop.count_colours() > GLMARK2_COLOURS, "the editor hides glmark2");
+    shows_glmark2(&desktop).unwrap();
     guest.spawn("scene", &format!("{as_user} /run/virtgpud/scene-glx"));
     let around_scene = wait_for_frames(guest, 100);
 

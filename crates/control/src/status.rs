@@ -215,13 +215,16 @@ pub struct VmmStatus {
     pub features: Vec<String>,
 }
 
-/// The device's figures. `resources`, `contexts` and `memory_bytes` are current amounts. The other
-/// integers count from the start of the process.
+/// The device's figures. `resources`, `contexts`, `memory_bytes` and `shadow_bytes` are current amounts.
+/// The other integers count from the start of the process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
     pub resources: usize,
     pub contexts: usize,
     pub memory_bytes: u64,
+    /// The size of the state from which the OpenGL contexts can be made again in another renderer.
+    #[serde(default)]
+    pub shadow_bytes: u64,
     pub commands: u64,
     /// How many commands were refused.
     pub errors: u64,
@@ -231,7 +234,7 @@ pub struct Stats {
     pub transfer_bytes: u64,
     /// How often the guest has reset the device.
     pub resets: u64,
-    /// How often the renderer has failed, and taken the guest's 3D contexts with it.
+    /// How often a renderer has failed.
     pub gpu_resets: u64,
     /// How long the renderer has had work and made no progress.
     pub stalled_seconds: f64,

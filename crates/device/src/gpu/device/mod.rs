@@ -146,6 +146,7 @@ impl Device {
     pub fn report(&self, stats: &mut Stats) {
         stats.resources = self.resources.count();
         stats.memory_bytes = self.resources.bytes();
+        stats.shadow_bytes = self.renderer.shadow_bytes() as u64;
         stats.contexts = self.contexts.count();
         stats.flushes = self.flushes;
         stats.captures = self.scanouts.captures();

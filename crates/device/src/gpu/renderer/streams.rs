@@ -41,13 +41,18 @@ impl Renderer {
         Ok((blob_buffers, fault))
     }
 
+    /// The size of the shadows of all contexts.
+    pub fn shadow_bytes(&self) -> usize {
+        self.pipeline.ahead.contexts.values().map(|context| context.shadow.bytes()).sum()
+    }
+
     /// Ends the context with the largest shadow, if all together take more than `max_bytes`. That is enough
     /// after one stream, which cannot have added more than its own shadow's size.
     fn limit_shadows(&mut self, max_bytes: usize) {
-        let contexts = &mut self.pipeline.ahead.contexts;
-        if contexts.values().map(|context| context.shadow.bytes()).sum::<usize>() <= max_bytes {
+        if self.shadow_bytes() <= max_bytes {
             return;
         }
+        let contexts = &mut self.pipeline.ahead.contexts;
         let Some((&id, largest)) = contexts.iter_mut().max_by_key(|(_, it)| it.shadow.bytes())
         else {
             return;
