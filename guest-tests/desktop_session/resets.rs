@@ -52,9 +52,18 @@ fn start_glmark2(guest: &mut Guest, as_user: &str) {
     stdout(guest.backend.run(&["wait", "--stable", "2s", "--timeout", "2m"]));
     let screen = guest.backend.screenshot();
     let [left, top, ..] = screen.bounds_of(GLMARK2_GREEN).unwrap();
-    let way = [left + 60, top - TITLE_TO_GREEN, screen.width - 150, screen.height - 180];
-    let mut drag = guest.backend.command(&["drag"]);
-    stdout(drag.args(way.map(|number| number.to_string())).output().unwrap());
+    let point =
+        |x: u32, y: u32| stdout(guest.backend.run(&["move", &x.to_string(), &y.to_string()]));
+    point(left + 60, top - TITLE_TO_GREEN);
+    stdout(guest.backend.run(&["hold", "--button", "left"]));
+    // A window follows the pointer only once its desktop has noticed the drag.
+    guest.wait_for_screen(|screen| {
+        point(screen.width - 151, screen.height - 180);
+        point(screen.width - 150, screen.height - 180);
+        let [left, ..] = screen.bounds_of(GLMARK2_GREEN).ok_or("there is no glmark2")?;
+        ensure(left > screen.width - 250, || "it has not moved".into())
+    });
+    stdout(guest.backend.run(&["release"]));
 }
 
 /// Waits until glmark2 has waited for a few more of its frames.
