@@ -12,9 +12,8 @@ use crate::support::{Picture, ensure, signal, stdout, wait_until};
 pub const OPTIONS: &str = "--renderer-timeout 15s";
 pub const TEXT: &str = "unsaved work goes on";
 const MOVES: u32 = 20;
-/// The colour of a row of squares in glmark2's picture, which lies this far below the window's title.
+/// The colour of a row of squares in glmark2's picture.
 const GLMARK2_GREEN: u32 = 0xa1cd41;
-const TITLE_TO_GREEN: u32 = 91;
 const SCENE_BACKGROUND: u32 = 0x203040;
 /// The rows in which a panel may show the time.
 const PANEL_HEIGHT: u32 = 40;
@@ -50,20 +49,17 @@ fn start_glmark2(guest: &mut Guest, as_user: &str) {
     guest.spawn("glmark2", &format!("{as_user} glmark2 -s 200x150 -b effect2d:duration=100000"));
     guest.wait_for_screen(shows_glmark2);
     stdout(guest.backend.run(&["wait", "--stable", "2s", "--timeout", "2m"]));
-    let screen = guest.backend.screenshot();
-    let [left, top, ..] = screen.bounds_of(GLMARK2_GREEN).unwrap();
     let point =
         |x: u32, y: u32| stdout(guest.backend.run(&["move", &x.to_string(), &y.to_string()]));
-    point(left + 60, top - TITLE_TO_GREEN);
-    stdout(guest.backend.run(&["hold", "--button", "left"]));
-    // A window follows the pointer only once its desktop has noticed the drag.
+    // On both desktops, these keys make the window follow the pointer.
+    stdout(guest.backend.run(&["key", "alt+F7"]));
     guest.wait_for_screen(|screen| {
-        point(screen.width - 151, screen.height - 180);
-        point(screen.width - 150, screen.height - 180);
+        point(1129, 680);
+        point(1130, 680);
         let [left, ..] = screen.bounds_of(GLMARK2_GREEN).ok_or("there is no glmark2")?;
-        ensure(left > screen.width - 250, || "it has not moved".into())
+        ensure(left > 1000, || "it has not moved".into())
     });
-    stdout(guest.backend.run(&["release"]));
+    stdout(guest.backend.run(&["click", "1130", "680"]));
 }
 
 /// Waits until glmark2 has waited for a few more of its frames.

@@ -4,8 +4,12 @@ use std::fs;
 use std::process::{Child, Stdio};
 
 use rustix::process::Signal;
+use virtgpud_test_streams::build::{TRIANGLE, draw};
 use virtgpud_test_streams::faults;
-use virtgpud_test_streams::world::PICTURE;
+use virtgpud_test_streams::world::{PICTURE, RESULTS, SIZE};
+use virtgpud_virgl::command::Command::{BeginQuery, CreateQuery, EndQuery, GetQueryResult};
+use virtgpud_virgl::command::stream;
+use virtgpud_virgl::fields::{Draw, Handle};
 
 use crate::recovery::{check_new_context, wait_for_failure};
 use crate::support::{
@@ -13,7 +17,7 @@ use crate::support::{
 };
 use crate::vmm::command::*;
 use crate::vmm::program::{Program, plain_halves, plain_picture};
-use crate::vmm::{Flavour, Vm};
+use crate::vmm::{Flavour, Vm, words_of};
 
 const OPTIONS: &str = "--renderer software --no-vulkan";
 
@@ -94,6 +98,32 @@ fn a_move_waits_for_a_slow_renderer_while_2d_goes_on() {
     stdout(rebind.wait_with_output().unwrap());
     assert_eq!(backend.child("renderer"), successor);
     finish_scene(&backend, &mut vm);
+}
+
+#[test]
+#[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
+fn a_move_lets_a_running_query_end() {
+    let (backend, mut vm) = Vm::start(OPTIONS);
+    let program = Program::start(&mut vm, 1);
+    let query = Handle(50);
+    let create = CreateQuery { handle: query, type_and_index: 0, offset: 0, buffer: RESULTS };
+    let begin = stream([create, BeginQuery { query }, draw(Draw { indexed: 1, ..TRIANGLE })]);
+    vm.run([program.submit(&[plain_halves().0, begin].concat()).fenced(1)]);
+    let (rebind, successor) = begin_move(&backend);
+    // The renderer's rescue thread is the last that it starts.
+    wait_until("the successor has started", || {
+        let mut threads = fs::read_dir(format!("/proc/{successor}/task")).unwrap().flatten();
+        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"rescue\n"))
+    });
+    program.picture(&backend, &mut vm);
+    vm.run([program.submit(&stream([EndQuery { query }, GetQueryResult { query, wait: 0 }]))]);
+    stdout(rebind.wait_with_output().unwrap());
+    let answer = words_of(&vm.vmm.ram.read(program.backing(RESULTS), 12));
+    assert_eq!(
+        (answer[0], answer[2]),
+        (1, SIZE * (SIZE - 1) / 2),
+        "it is done, and has counted the triangle"
+    );
 }
 
 #[test]

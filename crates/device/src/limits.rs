@@ -107,6 +107,9 @@ pub const RESCUE_DEADLINE: Duration = Duration::from_secs(30);
 pub const SAVED_BYTES_FACTOR: u64 = 4;
 /// The resources that one request fills in a new renderer. Each request holds a descriptor.
 pub const LOADS_AT_ONCE: usize = 256;
+/// How long a move waits for a moment at which no query or stream-out is under way. Programs end those
+/// within a frame.
+pub const MAX_MOVE_DELAY: Duration = Duration::from_secs(2);
 /// How many of the things that a renderer lacks are named when a move to it is refused. There can be hundreds.
 pub const MAX_NAMED_LACKS: usize = 12;
 /// After this many rebuilds in a row that get nowhere, all contexts are given up.

@@ -109,6 +109,11 @@ impl Context {
         self.shadow.replay()
     }
 
+    /// Whether a query or a stream-out is under way, whose progress a [`Self::replay`] would lose.
+    pub fn is_counting(&self) -> bool {
+        self.shadow.is_counting()
+    }
+
     /// Takes over the unfinished shaders of the context that this one is a replay of.
     pub fn adopt_unfinished_shaders(&mut self, original: Self) {
         let meter = self.shadow.meter();

@@ -13,6 +13,14 @@ use crate::limits::{MAX_COLOR_BUFS, MAX_SHADER_SAMPLER_VIEWS, MAX_SO_BUFFERS, RE
 use crate::wire::{packets, write_packet};
 
 impl Shadow {
+    /// Whether a query or a stream-out is under way, whose progress a replay would lose.
+    pub fn is_counting(&self) -> bool {
+        self.sub_contexts().any(|(_, SubContext { objects, slots, .. })| {
+            objects.values().any(|object| object.query_state.get() == QueryState::Running)
+                || slots.keys().any(|slot| matches!(slot, Slot::StreamoutTarget(_)))
+        })
+    }
+
     /// Streams that give a new context this state, if they are run in order.
     pub fn replay(&self) -> Vec<Vec<u32>> {
         let mut streams = Streams::default();

@@ -12,7 +12,7 @@ use virtgpud_ipc::renderer::{
 
 use super::saved::Saved;
 use super::{Connection, Fence, Losses, Pipeline, Process, Renderer, Ticket, Watchdog};
-use crate::limits::{MAX_NAMED_LACKS, RENDERER_START_DEADLINE};
+use crate::limits::{MAX_MOVE_DELAY, MAX_NAMED_LACKS, RENDERER_START_DEADLINE};
 
 /// The error says why the VM stays where it is.
 type Result<T> = std::result::Result<T, String>;
@@ -26,6 +26,8 @@ pub struct Move {
     capabilities: Option<Capabilities>,
     /// It runs while the successor owes something.
     watchdog: Watchdog,
+    /// Since when the pause has been put off, as a program is counting.
+    put_off_at: Option<Instant>,
     /// `None` while the successor starts, which the guest does not notice.
     pause: Option<Pause>,
 }
@@ -151,9 +153,16 @@ impl Renderer {
         match opened {
             Ok((successor, link)) => {
                 self.order(&Order::StartSuccessor(link));
-                let (capabilities, watchdog, pause) = Default::default();
-                self.moving =
-                    Some(Move { request, has_aperture, successor, capabilities, watchdog, pause });
+                let (capabilities, watchdog, put_off_at, pause) = Default::default();
+                self.moving = Some(Move {
+                    request,
+                    has_aperture,
+                    successor,
+                    capabilities,
+                    watchdog,
+                    put_off_at,
+                    pause,
+                });
             }
             Err(cause) => self.order(&Order::MoveEnded(Err(cause))),
         }
@@ -194,7 +203,7 @@ impl Renderer {
             return Ok(moving.request.is_stranded);
         }
         let Some(Pause { step, last_ticket, .. }) = &mut moving.pause else {
-            moving.pause = Some(self.pause_for(moving)?);
+            moving.pause = self.pause_for(moving)?;
             return Ok(false);
         };
         match step {
@@ -221,15 +230,22 @@ impl Renderer {
         Ok(matches!(step, Some(Step::Loading { pipeline, .. }) if pipeline.pending.is_empty()))
     }
 
-    /// Begins the pause, unless the guest would lose something by the move.
-    fn pause_for(&mut self, moving: &Move) -> Result<Pause> {
+    /// Begins the pause, if this is a good moment. Fails if the guest would lose a feature by the move.
+    fn pause_for(&mut self, moving: &mut Move) -> Result<Option<Pause>> {
         let capsets = moving.capabilities.as_ref().map_or(&[][..], |it| &it.capsets);
         let lacks = self.capsets.lacks_of(capsets, moving.has_aperture);
         if !lacks.is_empty() {
             return Err(describe_lacks(&lacks));
         }
+        let is_counting =
+            self.pipeline.ahead.live_contexts().any(|(_, it)| it.shadow.is_counting());
+        if is_counting
+            && moving.put_off_at.get_or_insert_with(Instant::now).elapsed() < MAX_MOVE_DELAY
+        {
+            return Ok(None);
+        }
         let (fence, last_ticket) = self.create_fence(Timeline::Global);
-        Ok(Pause { began: Instant::now(), last_ticket, step: Step::Finishing(fence) })
+        Ok(Some(Pause { began: Instant::now(), last_ticket, step: Step::Finishing(fence) }))
     }
 
     /// Fails if the VM is to change its place while the guest has anything of Vulkan's, which has no shadow.
