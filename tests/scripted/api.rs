@@ -79,7 +79,9 @@ fn check_schema(file: &Value, schema: &Value, value: &Value) {
 
 #[test]
 fn every_operation_works_as_the_openapi_file_says() {
-    let backend = Backend::start(&format!("{SERVE} {INPUT} {AGENT}"));
+    let has_3d = cfg!(feature = "virgl");
+    let serve = if has_3d { &SERVE.replace("2d", "software") } else { SERVE };
+    let backend = Backend::start(&format!("{serve} {INPUT} {AGENT}"));
     Agent::connect(&backend).agree_to_all();
     let mut vm = Vm::connect(&backend, Flavour::CloudHypervisor);
     vm.show(0, 1, &Picture::pattern(100, 80, 1));
@@ -124,6 +126,8 @@ fn every_operation_works_as_the_openapi_file_says() {
                             "405"
                         } else if path.ends_with("999") {
                             "404"
+                        } else if path.ends_with("rebind") && !has_3d {
+                            "409"
                         } else {
                             "a documented code"
                         },

@@ -115,7 +115,7 @@ fn a_move_lets_a_running_query_end() {
         let mut threads = fs::read_dir(format!("/proc/{successor}/task")).unwrap().flatten();
         threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"rescue\n"))
     });
-    program.picture(&backend, &mut vm);
+    vm.run([program.submit(&[]).fenced(2)]);
     vm.run([program.submit(&stream([EndQuery { query }, GetQueryResult { query, wait: 0 }]))]);
     stdout(rebind.wait_with_output().unwrap());
     let answer = words_of(&vm.vmm.ram.read(program.backing(RESULTS), 12));

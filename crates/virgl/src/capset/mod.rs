@@ -128,7 +128,7 @@ fn change_word(capset: &mut [u8], field: &str, change: impl FnOnce(u32) -> u32) 
 mod tests {
     use super::*;
 
-    const BYTES: usize = 1408;
+    const BYTES: usize = 1384;
 
     fn capset(fields: &[(&str, u32)]) -> Vec<u8> {
         let mut capset = vec![0; BYTES];
@@ -190,7 +190,7 @@ mod tests {
         assert_eq!(lacks(&poor, &rich), ["max_samples 8 (it has 0)"]);
         assert_eq!(
             lacks(&poor, &poor[..100]).len(),
-            3,
+            4,
             "a capset that ends early has nothing more"
         );
 
