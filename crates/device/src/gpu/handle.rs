@@ -33,8 +33,11 @@ pub enum Event {
         control: Arc<dyn Ring>,
         cursor: Arc<dyn Ring>,
     },
-    /// The VMM has host-visible memory.
-    Aperture(Arc<dyn Aperture>),
+    /// The VMM has host-visible memory. `done` is dropped once the device knows.
+    Aperture {
+        aperture: Arc<dyn Aperture>,
+        done: mpsc::Sender<()>,
+    },
     /// The VMM has gone.
     Detach,
     /// The VMM's monitor has reported a reset of the whole machine.
@@ -260,7 +263,10 @@ impl Gpu {
     /// Gives the device host-visible memory. Only then is the guest offered the capsets that need it.
     pub fn set_aperture(&self, aperture: Arc<dyn Aperture>) {
         self.has_aperture.store(true, SeqCst);
-        self.send(Event::Aperture(aperture));
+        let (done, known) = mpsc::channel();
+        self.send(Event::Aperture { aperture, done });
+        // Otherwise a command that follows at once could overtake the news.
+        let _ = known.recv_timeout(DRAIN_DEADLINE);
     }
 
     /// Whether the guest is offered Vulkan, for `status`.

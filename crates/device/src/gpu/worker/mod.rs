@@ -175,7 +175,10 @@ impl Worker {
             Event::Attach { control, cursor } => {
                 self.queues = vec![CommandQueue::new(control), CommandQueue::new(cursor)]
             }
-            Event::Aperture(aperture) => self.device.set_aperture(Some(aperture)),
+            Event::Aperture { aperture, done } => {
+                self.device.set_aperture(Some(aperture));
+                drop(done);
+            }
             Event::Detach => {
                 self.reset();
                 self.device.set_aperture(None);
