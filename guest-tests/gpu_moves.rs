@@ -14,7 +14,6 @@ use crate::vmm::{Flavour, Vm};
 
 /// The list of VMs that the backends of one test share with its commands.
 const LIST: &str = "/run/moving-vms";
-const CAPSET_VIRGL2: u32 = 2;
 
 /// A VM whose guest has read what it is offered, and has a program in the middle of its scene.
 struct Machine {

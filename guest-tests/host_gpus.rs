@@ -272,7 +272,6 @@ fn of_two_heads_in_one_buffer_the_second_gets_pixels() {
 #[test]
 #[ignore = "long; run scripts/test long"]
 fn opengl_draws_with_a_dma_buf_of_vulkan_also_in_its_next_renderer() {
-    const SHAREABLE: u32 = 2;
     const SAMPLER_VIEW: u32 = 1 << 3;
     on_host_with_new_mesa(|| {
         let (backend, mut vm) = Vm::start("--renderer software --vulkan --sandbox off");

@@ -271,7 +271,6 @@ fn a_mapped_buffer_keeps_its_contents_and_its_context_through_a_gpu_reset() {
 #[test]
 #[cfg_attr(not(has_render_server), ignore = "built without the virglrenderer of scripts/setup")]
 fn malformed_blobs_are_refused() {
-    const SHAREABLE: u32 = 2;
     let mut guest = Guest::start();
     guest.add_blob(OPENGL, 4, 0);
     guest.run([submit(OPENGL, &describe_blob_buffer(8, 8192)), host_blob(VULKAN, 5, 4096)]);

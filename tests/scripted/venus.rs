@@ -113,7 +113,6 @@ fn a_host_blob_is_mapped_shown_and_unmapped() {
 #[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn a_blob_that_the_guest_cannot_map_is_shown() {
-    const SHAREABLE: u32 = 2;
     let (backend, mut vm) = start();
     vm.run([submit(1, &[MAKE_DEVICE, ALLOCATE, FILL].concat()).on_ring(1, 1)]);
     vm.run([host_blob(1, 5, BYTES.into()).with(2, SHAREABLE).with(4, 4)]);

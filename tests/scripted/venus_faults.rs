@@ -13,7 +13,6 @@ use crate::vmm::venus::{ALLOCATE, BYTES, COLOUR, FILL, MAKE_DEVICE};
 
 /// A Vulkan program with its device and memory. The function has it fill that, and checks the picture.
 fn start_vulkan_program(vm: &mut Vm, context: u32) -> impl FnOnce(&Backend, &mut Vm) + use<> {
-    const SHAREABLE: u32 = 2;
     let blob = 10 + context;
     vm.run([create_vulkan_context(context), submit(context, &[MAKE_DEVICE, ALLOCATE].concat())]);
     vm.run([host_blob(context, blob, BYTES.into()).with(2, SHAREABLE).with(4, 4)]);

@@ -13,7 +13,7 @@ use virtgpud_launch::Backend;
 use virtgpud_sandbox::Mode;
 use virtgpud_screen::limits::MAX_REFRESH_RATE;
 use virtgpud_screen::{Image, RGB_MASK, Size, png};
-use virtgpud_test_vmm::command::{self, BGRX};
+use virtgpud_test_vmm::command::{self, BGRX, CAPSET_VIRGL2};
 
 use crate::guest::{Guest, flip, whole};
 use crate::limits::SELFTEST_DEADLINE;
@@ -23,7 +23,6 @@ use crate::scene::{self, Scene};
 use crate::window::Window;
 use crate::{Attachment, buffers, moves, vulkan};
 
-const VIRTIO_GPU_CAPSET_VIRGL2: u32 = 2;
 /// The size of the pictures whose every pixel is checked.
 const SMALL: Size = Size::new(256, 256);
 /// A frame that takes this long is still being drawn when a read that does not wait would come.
@@ -271,7 +270,7 @@ impl Subject<'_> {
 
     async fn tour(&self, guest: &mut Guest) -> Result<Finding> {
         // A move is refused only for what the guest knows of.
-        guest.run([command::capset(VIRTIO_GPU_CAPSET_VIRGL2, 2)])?;
+        guest.run([command::capset(CAPSET_VIRGL2, 2)])?;
         let mut scene = self.show_scene(guest, 1).await?;
         let mut places = Vec::new();
         for request in moves::tour(self.gpu) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use virtgpud_virgl::fields::{Description, ResourceId};
 use virtgpud_virgl::packets;
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::scene::{HANDLES, Scene};
 use crate::world::{self, BACKING_BYTES, RESOURCES};
@@ -20,8 +21,9 @@ pub struct Sample {
     pub(crate) names: Names,
 }
 
-/// A resource that is attached, and has a backing.
-#[derive(Clone, Copy)]
+/// A resource that is attached, and has a backing. It lies in a recording just as it does in memory.
+#[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct SampleResource {
     pub id: ResourceId,
     pub description: Description,
@@ -49,7 +51,10 @@ impl Sample {
             let entry;
             (entry, words) = rest.split_at(*count as usize);
             match *kind {
-                RESOURCE => resources.push(SampleResource::parse(entry)),
+                RESOURCE => resources.push(
+                    SampleResource::try_read_from_bytes(entry.as_bytes())
+                        .expect("a resource has twelve words"),
+                ),
                 STREAM => stream.extend(entry),
                 _ => panic!("a recording has an entry of kind {kind}"),
             }
@@ -60,68 +65,6 @@ impl Sample {
             handles: span(creations.map(|creation| creation.body[0]).collect())?,
         };
         Some(Self { resources, stream, names })
-    }
-}
-
-impl SampleResource {
-    /// The resource as a recording has it.
-    pub fn words(self) -> [u32; 12] {
-        let Description {
-            target,
-            format,
-            bind,
-            width,
-            height,
-            depth,
-            array_size,
-            last_level,
-            samples,
-            flags,
-        } = self.description;
-        [
-            self.id.0,
-            target,
-            format,
-            bind,
-            width,
-            height,
-            depth,
-            array_size,
-            last_level,
-            samples,
-            flags,
-            self.backing_bytes,
-        ]
-    }
-
-    fn parse(words: &[u32]) -> Self {
-        let [
-            id,
-            target,
-            format,
-            bind,
-            width,
-            height,
-            depth,
-            array_size,
-            last_level,
-            samples,
-            flags,
-            backing_bytes,
-        ] = words.try_into().expect("a resource has twelve words");
-        let description = Description {
-            target,
-            format,
-            bind,
-            width,
-            height,
-            depth,
-            array_size,
-            last_level,
-            samples,
-            flags,
-        };
-        Self { id: ResourceId(id), description, backing_bytes }
     }
 }
 

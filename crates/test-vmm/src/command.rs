@@ -18,6 +18,10 @@ pub const BAD_PARAMETER: u32 = RESP_ERR_INVALID_PARAMETER;
 
 /// The format whose pixels are the words `0xRRGGBB`.
 pub const BGRX: u32 = FORMAT_B8G8R8X8_UNORM;
+/// The capset that says all that OpenGL can do.
+pub const CAPSET_VIRGL2: u32 = 2;
+/// The flag of a blob that other contexts may attach.
+pub const SHAREABLE: u32 = 2;
 /// Every 2D format: its number, and the order of a pixel's bytes in memory.
 pub const FORMATS: [(u32, &str); 8] = [
     (1, "BGRA"),

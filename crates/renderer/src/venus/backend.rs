@@ -73,8 +73,9 @@ impl<'a> Venus<'a> {
         let request =
             ResourceCreateBlob { blob_mem: RUTABAGA_BLOB_MEM_HOST3D, blob_flags, blob_id, size };
         self.rutabaga.resource_create_blob(context, resource, request, None, None)?;
-        let exported = self.export(resource, size);
-        if blob_flags & HostBlob::MAPPABLE == 0 {
+        let is_mappable = blob_flags & HostBlob::MAPPABLE != 0;
+        let exported = self.export(resource, size, is_mappable);
+        if !is_mappable {
             return Ok(exported.ok());
         }
         exported.map(Some).inspect_err(|_| {
@@ -83,10 +84,10 @@ impl<'a> Venus<'a> {
         })
     }
 
-    fn export(&mut self, resource: u32, length: u64) -> Result<ExportedBlob> {
+    fn export(&mut self, resource: u32, length: u64, is_mappable: bool) -> Result<ExportedBlob> {
         // Memory that the guest cannot map has no caching.
-        let caching =
-            self.rutabaga.map_info(resource).unwrap_or_default() & RUTABAGA_MAP_CACHE_MASK;
+        let map_info = if is_mappable { self.rutabaga.map_info(resource)? } else { 0 };
+        let caching = map_info & RUTABAGA_MAP_CACHE_MASK;
         let handle = magma_gpu::util::Handle::try_from(self.rutabaga.export_blob(resource)?)
             .map_err(RutabagaError::from)?;
         // SAFETY: the descriptor is open, and rutabaga_gfx gives up its ownership.

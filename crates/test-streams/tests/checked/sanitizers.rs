@@ -14,6 +14,7 @@ use std::process::{Child, Command, Stdio};
 use virtgpud_test_streams::{Sample, Scene};
 use virtgpud_virgl::fields::ShaderPiece;
 use virtgpud_virgl::{Context, command as virgl, packets};
+use zerocopy::IntoBytes;
 
 use crate::check_on;
 
@@ -73,7 +74,7 @@ impl Runner {
     fn run(&mut self, sample: &Sample, stream: &[u32]) -> Result<bool, String> {
         let checked = check_on(&sample.resources, &mut Context::default(), stream);
         self.log.as_file().set_len(0).unwrap();
-        self.send(&sample.resources.iter().flat_map(|it| it.words()).collect::<Vec<_>>());
+        self.send(bytemuck::cast_slice(sample.resources.as_bytes()));
         self.send(&checked.stream);
         let mut is_accepted = [0];
         if self.child.stdout.as_mut().unwrap().read_exact(&mut is_accepted).is_ok() {

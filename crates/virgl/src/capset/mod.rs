@@ -75,9 +75,9 @@ impl Field {
                 changed_bits.map(describe).collect()
             }
             Rule::Formats => {
-                let describe = |format: u32| match format::name(format) {
-                    Some(format) => format!("{name} format {format}"),
-                    None => format!("{name} format {format}"),
+                let describe = |number: u32| {
+                    let format = format::name(number).map_or(number.to_string(), String::from);
+                    format!("{name} format {format}")
                 };
                 changed_bits.map(|bit| describe(index as u32 * u32::BITS + bit)).collect()
             }

@@ -79,11 +79,7 @@ impl Connection {
         }
         // A rescue thread that has gone is noticed by its silence.
         let _ = self.rescue_orders.flush();
-        match self.requests.flush() {
-            // What the renderer has said before it went is still to be read.
-            Err(error) if is_hangup(&error) => Ok(count),
-            outcome => outcome.map(|()| count),
-        }
+        flush_requests(&mut self.requests).map(|()| count)
     }
 
     /// Sends an order to the rescue thread. [`Self::send`] goes on with one that is too long for the socket.
@@ -98,9 +94,22 @@ impl Connection {
         Some(ReadbackPixels { memory: self.readback_file.clone(), offset: place.start })
     }
 
-    /// Polls for events, and for room in the socket while requests wait for that.
     pub fn poll_fd(&self) -> PollFd<'_> {
-        let writing = if self.requests.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
-        PollFd::new(&self.events, PollFlags::IN | writing)
+        poll_channel(&self.requests, &self.events)
     }
+}
+
+/// Sends as much as a renderer's socket takes now.
+pub fn flush_requests(requests: &mut Sender<Request>) -> io::Result<()> {
+    match requests.flush() {
+        // What the renderer has said before it went is still to be read.
+        Err(error) if is_hangup(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Polls for a renderer's events, and for room in its socket while requests wait for that.
+pub fn poll_channel<'a>(requests: &Sender<Request>, events: &'a Receiver<Event>) -> PollFd<'a> {
+    let writing = if requests.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
+    PollFd::new(events, PollFlags::IN | writing)
 }

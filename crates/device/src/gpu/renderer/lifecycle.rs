@@ -77,11 +77,10 @@ impl Renderer {
     }
 
     fn start_first(&mut self) -> Result<RendererInfo, StartError> {
-        let (mut connection, link) = Connection::open()?;
-        self.order(&Order::Start { link, reason: Reason::Fresh });
+        self.connect(Reason::Fresh)?;
         self.send_orders();
-        let Capabilities { info, capsets } = wait_for_start(&mut connection)?;
-        self.current.connection = Some(connection);
+        let connection = self.current.connection.as_mut().ok_or(StartError::Ended)?;
+        let Capabilities { info, capsets } = wait_for_start(connection)?;
         self.vulkan.is_available = info.vulkan.device.is_some();
         self.capsets = Capsets::new(capsets)?;
         self.note_start();

@@ -105,7 +105,7 @@ impl Pipeline {
     /// Notes that the renderer has lost a context. Returns the buffers of its queries.
     pub fn lose_context(&mut self, id: u32) -> Vec<u32> {
         self.done().lose(id);
-        let destroys_it = |pending: &Pending| matches!(pending.request, Request::DestroyContext { context } if context == id);
+        let destroys_it = |pending: &Pending| destroys_context(&pending.request, id);
         // Otherwise the id means another context by now, or none.
         match self.ahead.contexts.get_mut(&id) {
             Some(context) if !self.pending.iter().any(destroys_it) => {
@@ -183,6 +183,10 @@ impl Pipeline {
         self.ahead.inherit(original);
         gone
     }
+}
+
+pub fn destroys_context(request: &Request, id: u32) -> bool {
+    matches!(*request, Request::DestroyContext { context } if context == id)
 }
 
 pub fn bytes_of(request: &Request) -> usize {

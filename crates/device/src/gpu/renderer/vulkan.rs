@@ -8,15 +8,16 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use log::warn;
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFd;
 use virtgpud_base::logging::one_line;
 use virtgpud_ipc::renderer::{
     Event, ExportedBlob, HostBlob, Order, Outcome, Reason, Request, StuckContext, Timeline,
     VulkanLink,
 };
-use virtgpud_ipc::{Receiver, Sender, is_hangup, pair};
+use virtgpud_ipc::{Receiver, Sender, pair};
 
-use super::pipeline::bytes_of;
+use super::connection::{flush_requests, poll_channel};
+use super::pipeline::{bytes_of, destroys_context};
 use super::progress::reason_of;
 use super::{
     Completion, DyingProcess, Fence, Losses, Progress, Purpose, Renderer, Ticket, Watchdog,
@@ -158,12 +159,8 @@ impl Vulkan {
             .range(process.sent..)
             .try_for_each(|it| process.requests.queue(&it.request));
         process.sent = self.pending.len();
-        match queued.and_then(|()| process.requests.flush()) {
-            // What the process has said before it went is still to be read.
-            Err(error) if !is_hangup(&error) => {
-                process.failure.get_or_insert(reason_of(&error));
-            }
-            _ => {}
+        if let Err(error) = queued.and_then(|()| flush_requests(&mut process.requests)) {
+            process.failure.get_or_insert(reason_of(&error));
         }
     }
 
@@ -184,10 +181,7 @@ impl Vulkan {
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let current = self.process.as_ref().map(|Process { requests, events, .. }| {
-            let writing = if requests.is_flushed() { PollFlags::empty() } else { PollFlags::OUT };
-            PollFd::new(events, PollFlags::IN | writing)
-        });
+        let current = self.process.as_ref().map(|it| poll_channel(&it.requests, &it.events));
         current.into_iter().chain(self.dying.as_ref().map(DyingProcess::poll_fd))
     }
 
@@ -312,7 +306,7 @@ impl Renderer {
             .and_then(|()| process.stuck_contexts.flush());
         process.watchdog.note_progress();
         // Otherwise the id means another context by now, or none.
-        let destroys_it = |it: &Pending| matches!(it.request, Request::DestroyContext { context } if context == id);
+        let destroys_it = |it: &Pending| destroys_context(&it.request, id);
         if let Some(context) = contexts.get_mut(&id).filter(|_| !pending.iter().any(destroys_it)) {
             warn!("Vulkan context {id} of {:?} has stopped answering, and is lost", context.name);
             context.is_live = false;
