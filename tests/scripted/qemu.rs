@@ -21,11 +21,8 @@ fn qemu(arguments: &str) -> Command {
 #[test]
 fn print_shows_what_is_added() {
     for (arguments, wanted, unwanted) in [
-        (
-            "--",
-            "-vga none -display none -m 2G -object memory-backend-memfd,id=virtgpud-ram,share=on,size=2G",
-            "usb-tablet",
-        ),
+        ("--", "-object memory-backend-memfd,id=virtgpud-ram,share=on,size=2G", "usb-tablet"),
+        ("--", "-vga none -display none -m 2G ", "memory-backend-file"),
         ("-- -m 512", "share=on,size=512M ", "-m 2G"),
         (
             "-- --m slots=2,size=3G,maxmem=8G -display gtk,gl=on",

@@ -23,7 +23,7 @@ pub use self::download::{Download, Sink};
 pub use self::error::{ApiError, ErrorCode};
 pub use self::metrics::Metrics;
 pub use self::migration::{IncomingVm, NotArrived};
-pub use self::saving::{SaveProgress, SavedVm};
+pub use self::saving::SaveProgress;
 pub use self::status::*;
 pub use self::summary::{State, Summary};
 

@@ -1,20 +1,24 @@
 //! The client's side of saving a VM into a file, and of restoring it from there.
 
-use std::fs::File;
-
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::http::{Request, header};
 use futures_util::TryStreamExt;
+use futures_util::io::AllowStdIo;
 use http_body_util::BodyExt;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncSeekExt};
-use tokio_util::io::StreamReader;
+use tokio::io::AsyncRead;
+use tokio_util::compat::FuturesAsyncWriteCompatExt;
+use tokio_util::io::{ReaderStream, StreamReader};
 use virtgpud_base::output::{Destination, NewFile};
-use virtgpud_saved::{self as saved, HANDOVER_PROTOCOL, Machine, Reader, Record, Writer};
+use virtgpud_base::sys::start_writeback;
+use virtgpud_saved::{
+    self as saved, HANDOVER_PROTOCOL, PIECE_BYTES, Reader, Record, SavedVm, Writer,
+};
 
 use super::Client;
+use crate::limits::WRITEBACK_BYTES;
 
 const SAVE_ROUTE: &str = "/v1/save";
 
@@ -78,7 +82,12 @@ impl Client {
 
     /// Restores a VM into a QEMU that waits for one.
     pub async fn restore(&self, saved: SavedVm) -> Result<()> {
-        self.upload("/v1/restore", saved.file, saved.bytes, |_| {}).await
+        let (records, body) = tokio::io::duplex(PIECE_BYTES);
+        let body = Body::from_stream(ReaderStream::with_capacity(body, PIECE_BYTES));
+        let (sent, answer) =
+            tokio::join!(saved.send(records), self.exchange(Request::post("/v1/restore"), body));
+        sent?;
+        answer.map(drop)
     }
 
     /// Has a paused VM go on.
@@ -94,8 +103,10 @@ async fn store(
     path: &Destination,
     on_progress: impl Fn(SaveProgress),
 ) -> Result<()> {
-    let mut out = Writer::new(tokio::fs::File::from_std(file.file.try_clone()?));
+    // Writes block, since to hand each to another thread costs as much as the write itself.
+    let mut out = Writer::new(AllowStdIo::new(file.file.try_clone()?).compat_write());
     let mut progress = SaveProgress::default();
+    let mut next_writeback = WRITEBACK_BYTES;
     loop {
         let record = match input.read().await {
             Err(saved::Error::CutShort | saved::Error::Io(_)) => {
@@ -108,23 +119,9 @@ async fn store(
             return file.publish_durably().with_context(|| path.cannot_write());
         }
         on_progress(progress.after(&record));
-    }
-}
-
-/// A file whose beginning is that of a saved VM.
-pub struct SavedVm {
-    file: tokio::fs::File,
-    bytes: u64,
-    pub machine: Machine,
-}
-
-impl SavedVm {
-    pub async fn open(path: &std::path::Path) -> Result<Self> {
-        let metadata = path.metadata()?;
-        anyhow::ensure!(metadata.is_file(), "it is no plain file");
-        let mut file = tokio::fs::File::from_std(File::open(path)?);
-        let machine = Reader::new(&mut file).read_machine().await?;
-        file.rewind().await?;
-        Ok(Self { file, bytes: metadata.len(), machine })
+        if progress.bytes >= next_writeback {
+            start_writeback(&file.file);
+            next_writeback = progress.bytes + WRITEBACK_BYTES;
+        }
     }
 }

@@ -10,6 +10,8 @@ use super::Message;
 pub const DEVICE_ID_PREFIX: &str = "virtgpud-";
 /// The id of the object in which QEMU holds the options of a guest of `run` or `start`, as lines of its `data`.
 pub const GUEST_OPTIONS: &str = "virtgpud-guest-options";
+/// The id of the guest's memory in QEMU, where our launchers make that.
+pub const RAM_ID: &str = "virtgpud-ram";
 /// QEMU has a character device with this id while a running VM is being saved or migrated, and can run nowhere
 /// else. If the backend dies then, its launcher knows by that to have the VM go on.
 pub const TRANSFER_MARK: &str = "virtgpud-transfer";
@@ -34,11 +36,18 @@ pub enum Request {
     RestoreFunctions(Vec<Function>),
     /// The devices are to go on.
     Release,
+    /// Asks for the file that holds the guest's first page.
+    RamFile,
 }
 
-/// After [`Request::Save`] the registers of all devices, and else none; or why the request has failed.
 #[derive(Serialize, Deserialize)]
-pub struct Answer(pub Result<Vec<Function>, String>);
+pub enum Answer {
+    Done,
+    /// The registers of all devices, for [`Request::Save`].
+    Functions(Vec<Function>),
+    RamFile(Fd),
+    Failed(String),
+}
 
 /// What the console asks of the supervisor, which answers with a socket that carries a saved VM.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,18 +1,20 @@
 //! A VM that goes on in place of a boot: one that was saved, or one that migrates here.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::time::timeout;
 use virtgpud_control::list::{self, NameError};
-use virtgpud_control::{Client, IncomingVm, NotArrived, SavedVm};
+use virtgpud_control::{Client, IncomingVm, NotArrived};
 use virtgpud_net::LinkAddress;
 use virtgpud_net::limits::LINK_HANDSHAKE_DEADLINE;
-use virtgpud_saved::Machine;
+use virtgpud_saved::{Machine, SavedVm};
 
 use crate::monitor::Monitor;
 use crate::progress::note;
+use crate::ram::GuestRam;
 
 /// Where such a VM comes from.
 pub enum Origin {
@@ -32,7 +34,7 @@ impl Arrival {
     pub async fn open(origin: Origin) -> Result<Self> {
         let mut listener = match origin {
             Origin::File(path) => {
-                let saved = SavedVm::open(&path).await.with_context(|| cannot_restore(&path))?;
+                let saved = open_file(&path).await.with_context(|| cannot_restore(&path))?;
                 return Ok(Self::Saved(saved, path));
             }
             Origin::Link(address, tls) => address.listen(tls.as_deref())?,
@@ -55,6 +57,13 @@ impl Arrival {
         match self {
             Self::Saved(saved, _) => &saved.machine,
             Self::Incoming(incoming) => &incoming.machine,
+        }
+    }
+
+    /// Begins to load a saved VM's memory, so that this goes on while the backend and QEMU start.
+    pub fn preload(&mut self, ram: &GuestRam) {
+        if let Self::Saved(saved, _) = self {
+            saved.preload(ram.0.clone());
         }
     }
 
@@ -101,6 +110,11 @@ impl Arrival {
         note("the VM has arrived");
         Ok(())
     }
+}
+
+async fn open_file(path: &Path) -> Result<SavedVm> {
+    ensure!(path.metadata()?.is_file(), "it is no plain file");
+    Ok(SavedVm::open(File::open(path)?.into()).await?)
 }
 
 /// Finds out whether a VM is ours, after the backend's last answer was lost.

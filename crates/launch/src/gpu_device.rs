@@ -3,6 +3,9 @@
 /// A QEMU release, such as `[11, 1, 0]`.
 pub type Version = [u32; 3];
 
+/// No earlier QEMU has vfio-user.
+pub const VFIO_USER_SINCE: Version = [10, 0, 50];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum GpuDevice {
     /// vhost-user-vga or -gpu-pci: in every QEMU, and the only one with a window; no blobs or Vulkan
@@ -66,7 +69,7 @@ impl GpuDevice {
                 is_vfio_user: true,
                 has_window: false,
                 is_display_class: true,
-                vulkan_since: Some([10, 0, 50]),
+                vulkan_since: Some(VFIO_USER_SINCE),
             },
         }
     }

@@ -131,7 +131,6 @@ impl GuestSpec {
             (_, Some(it)) if it.needs_pat => format!("-accel kvm,{HONOR_PAT}=auto -cpu host"),
             _ => "-accel kvm -cpu host".into(),
         });
-        qemu.add_shared_memory(&memory);
         qemu.add_devices(folder, backend.heads.len(), self.wiring);
         self.add_kernel(&mut qemu, folder);
         let disk = self.image.join("root.squashfs");

@@ -29,6 +29,7 @@ mod options;
 mod progress;
 mod qemu;
 mod qemu_program;
+mod ram;
 mod recipe;
 mod registry;
 mod rescue;

@@ -23,6 +23,7 @@ use super::guest_spec::{CONSOLE, GuestSpec, NOTICES, PORT};
 use super::monitor::Monitor;
 use super::progress::note;
 use super::protocol::Restored;
+use super::ram::GuestRam;
 use super::share::FileServers;
 use crate::limits::MAX_GUEST_LINE;
 
@@ -50,6 +51,7 @@ impl Machine {
     /// Any other guest has yet to boot.
     pub async fn start(
         spec: &GuestSpec,
+        ram: &GuestRam,
         saved: Option<Arrival>,
         backend: &Backend,
         log: Arc<GuestLog>,
@@ -68,6 +70,7 @@ impl Machine {
             arguments.await_restore(ARCH.machine_type, &saved.machine().machine_type);
         }
         let mut command = Command::new(&spec.qemu);
+        ram.add_to(&mut arguments, &mut command);
         command.args(arguments.words);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         command.stderr(std::fs::File::create(&qemu_log)?);

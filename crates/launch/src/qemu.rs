@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use virtgpud_ipc::device::{AGENT_PORT_NAME, Protocol};
-use virtgpud_ipc::saving::DEVICE_ID_PREFIX;
+use virtgpud_ipc::saving::{DEVICE_ID_PREFIX, RAM_ID};
 
 use super::gpu_device::GpuDevice;
 use super::qemu_program::DesktopDevices;
@@ -54,13 +54,11 @@ impl Arguments {
         self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
     }
 
-    /// Adds guest RAM that the backend can map. `size` is as QEMU writes it, with a unit.
-    pub fn add_shared_memory(&mut self, size: &str) {
-        self.words.extend([
-            "-object".into(),
-            format!("memory-backend-memfd,id=virtgpud-ram,share=on,size={size}").into(),
-        ]);
-        self.add("-machine memory-backend=virtgpud-ram");
+    /// Adds guest RAM that the backend can map. `backend` is its class, and `size` is as QEMU writes it.
+    pub fn add_memory(&mut self, backend: &str, size: &str) {
+        let object = format!("{backend},id={RAM_ID},share=on,size={size}");
+        self.words.extend(["-object".into(), object.into()]);
+        self.add(&format!("-machine memory-backend={RAM_ID}"));
     }
 
     /// Has QEMU wait for a saved VM. The machine types `q35` and `pc` mean another version in each QEMU, so such an

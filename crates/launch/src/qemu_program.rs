@@ -10,7 +10,7 @@ use virtgpud_host::version_numbers;
 
 use crate::arch::ARCH;
 use crate::child::spawn;
-use crate::gpu_device::{GpuDevice, Version};
+use crate::gpu_device::{GpuDevice, VFIO_USER_SINCE, Version};
 
 /// The first QEMU whose sockets take their pause before reconnecting in milliseconds.
 const RECONNECT_MS_SINCE: Version = [9, 2, 0];
@@ -40,7 +40,7 @@ impl<'a> QemuProgram<'a> {
     }
 
     pub async fn desktop_devices(&self) -> Result<DesktopDevices> {
-        let has_milliseconds = self.version().await? >= RECONNECT_MS_SINCE;
+        let has_milliseconds = self.is_at_least(RECONNECT_MS_SINCE).await?;
         Ok(DesktopDevices {
             has_sound: self.has_driver(DesktopDevices::SOUND_DRIVER).await?,
             reconnect: if has_milliseconds { "reconnect-ms=200" } else { "reconnect=1" },
@@ -50,7 +50,7 @@ impl<'a> QemuProgram<'a> {
     /// Whether a guest can have Vulkan through `device`, if this QEMU has that device.
     pub async fn has_vulkan_on(&self, device: GpuDevice) -> Result<bool> {
         match device.facts().vulkan_since {
-            Some(first) => Ok(self.version().await? >= first),
+            Some(first) => self.is_at_least(first).await,
             None => Ok(false),
         }
     }
@@ -66,9 +66,13 @@ impl<'a> QemuProgram<'a> {
         Ok(list.contains(&format!("\"{driver}\"")))
     }
 
-    async fn version(&self) -> Result<Version> {
+    async fn is_at_least(&self, version: Version) -> Result<bool> {
+        // The list of devices is needed anyway, and so this often saves a start of QEMU.
+        if version <= VFIO_USER_SINCE && self.has_device(GpuDevice::VfioUser).await? {
+            return Ok(true);
+        }
         let text = self.version_text.get_or_try_init(|| self.ask(&["--version"])).await?;
-        Ok(version_numbers(text))
+        Ok(version_numbers(text) >= version)
     }
 
     /// Runs QEMU with `arguments`, and returns what it prints.

@@ -19,6 +19,7 @@ use super::artifacts::Artifacts;
 use super::guest_log::GuestLog;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
+use super::ram::GuestRam;
 use super::service::{SOCKET, Service};
 use super::{Backend, BackendLog, BackendOptions, EarlyExit, GuestCommand, GuestSpec, note};
 use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
@@ -45,8 +46,10 @@ impl Session {
             saved.is_none() || spec.wiring.has_monitor,
             "a guest can be restored only with its GPU over vfio-user, which takes QEMU 10.1"
         );
-        let saved =
+        let mut saved =
             OptionFuture::from(saved.map(Origin::File).map(Arrival::open)).await.transpose()?;
+        let ram = GuestRam::new(spec.memory_bytes >> 20 << 20)?;
+        saved.iter_mut().for_each(|saved| saved.preload(&ram));
         let signals = Signals::new()?;
         let log = Arc::<GuestLog>::default();
         let options = BackendOptions {
@@ -57,7 +60,7 @@ impl Session {
         let backend = Backend::start(config, spec.wiring, options).await?;
         backend.announce();
         let guest = async {
-            let machine = Machine::start(spec, saved, &backend, log).await?;
+            let machine = Machine::start(spec, &ram, saved, &backend, log).await?;
             let service = Service::start(
                 backend.folder.path().join(SOCKET),
                 &backend.control_sockets().await,

@@ -1,6 +1,7 @@
 //! Fitting the backend into a QEMU command line that the user wrote.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -20,8 +21,10 @@ const CARDS: [&str; 5] = ["vga", "virtio-gpu", "vhost-user-gpu", "qxl", "bochs-d
 
 /// What a user's command line lacks, and what it tells about their VM.
 pub struct Completion {
-    /// What must be added, apart from our devices.
+    /// What must be added, apart from our devices and the memory.
     pub added: Arguments,
+    /// The size of the memory that must be added, unless the user has memory backends of their own.
+    pub memory: Option<MemorySize>,
     /// The user has asked QEMU itself to show the screen.
     pub has_window: bool,
     /// The machine type as the user has given it, or QEMU's default.
@@ -41,6 +44,24 @@ pub struct Completion {
     pub warnings: Vec<String>,
 }
 
+/// A size as a memory backend takes it.
+pub enum MemorySize {
+    Bytes(u64),
+    /// One that is left for QEMU to read, or to refuse.
+    Text(String),
+}
+
+impl fmt::Display for MemorySize {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Bytes(bytes) if bytes % (1 << 30) == 0 => write!(out, "{}G", bytes >> 30),
+            Self::Bytes(bytes) if bytes % (1 << 20) == 0 => write!(out, "{}M", bytes >> 20),
+            Self::Bytes(bytes) => write!(out, "{bytes}B"),
+            Self::Text(ref text) => out.write_str(text),
+        }
+    }
+}
+
 /// Works out what to add to the user's arguments. Fails with the reason if they cannot work.
 pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     let options = Options::parse(user);
@@ -51,7 +72,7 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     let puts_devices_last = options.all("device").any(has_fixed_address);
     let mut added = Arguments { puts_devices_last, ..Arguments::default() };
     let has_window = complete_display(&options, &mut added)?;
-    complete_memory(&options, &mut added)?;
+    let memory = complete_memory(&options, &mut added)?;
     keep_default_monitor(&options, &mut added);
     withhold_sleep(&options, &mut added);
     let is_card = |name: &&str| CARDS.iter().any(|word| name.to_lowercase().contains(word));
@@ -64,6 +85,7 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
     };
     Ok(Completion {
         added,
+        memory,
         has_window,
         machine_type: options.merged("machine", "type").unwrap_or("pc").into(),
         has_ps2_keyboard: ARCH.is_pc && options.merged("machine", "i8042").is_none_or(is_on),
@@ -205,7 +227,7 @@ fn complete_display(options: &Options, added: &mut Arguments) -> Result<bool, St
     Ok(has_spice || kind.is_some_and(|kind| kind != "none"))
 }
 
-fn complete_memory(options: &Options, added: &mut Arguments) -> Result<(), String> {
+fn complete_memory(options: &Options, added: &mut Arguments) -> Result<Option<MemorySize>, String> {
     if options.has("mem-path") {
         return Err(
             "the backend cannot map memory from -mem-path; use a memory-backend-file with share=on"
@@ -222,14 +244,14 @@ fn complete_memory(options: &Options, added: &mut Arguments) -> Result<(), Strin
             ));
         }
     }
-    if main.is_empty() {
-        let size = memory_size(options).unwrap_or_else(|| {
-            added.add(&format!("-m {DEFAULT_MEMORY}"));
-            DEFAULT_MEMORY.into()
-        });
-        added.add_shared_memory(&size);
+    if !main.is_empty() {
+        return Ok(None);
     }
-    Ok(())
+    let size = memory_size(options).unwrap_or_else(|| {
+        added.add(&format!("-m {DEFAULT_MEMORY}"));
+        DEFAULT_MEMORY.into()
+    });
+    Ok(Some(rounded_bytes(&size).map_or(MemorySize::Text(size), MemorySize::Bytes)))
 }
 
 /// As a memory backend takes it. To that a bare number is bytes, but to `-m` it is mebibytes.
@@ -240,18 +262,17 @@ fn memory_size(options: &Options) -> Option<String> {
         None => options.merged("machine", "memory.size")?.into(),
     };
     // To QEMU, a size of zero is none.
-    size.contains(|c| matches!(c, '1'..='9')).then(|| rounded_up(&size).unwrap_or(size))
+    size.contains(|c| matches!(c, '1'..='9')).then_some(size)
 }
 
 /// QEMU rounds the machine's RAM up to whole blocks, and wants a memory backend of exactly that size.
-/// `None` if `size` needs no rounding, or is for QEMU to refuse.
-fn rounded_up(size: &str) -> Option<String> {
-    const BLOCK_BYTES: f64 = 8192.0;
+/// `None` unless `size` is a positive decimal number and a unit.
+fn rounded_bytes(size: &str) -> Option<u64> {
+    const BLOCK_BYTES: u64 = 8192;
     let (number, unit) = size.split_at_checked(size.len().checked_sub(1)?)?;
     let power = "BKMGTPE".find(&unit.to_ascii_uppercase())?;
-    let bytes = (number.parse::<f64>().ok()? * 1024f64.powi(power as i32)).round();
-    let rounded = (bytes / BLOCK_BYTES).ceil() * BLOCK_BYTES;
-    (rounded != bytes).then(|| format!("{rounded}B"))
+    let bytes = (number.parse::<f64>().ok()? * 1024f64.powi(power as i32)).round() as u64;
+    bytes.checked_next_multiple_of(BLOCK_BYTES).filter(|&bytes| bytes > 0)
 }
 
 /// Whether the guest may put the GPU's buffers in this device's memory.

@@ -26,8 +26,9 @@ use crate::limits::QEMU_REMINDER;
 use crate::monitor::Monitor;
 use crate::progress::note;
 use crate::qemu_program::QemuProgram;
+use crate::ram::GuestRam;
 use crate::rescue;
-use crate::user_arguments::{self, Completion};
+use crate::user_arguments::{self, Completion, MemorySize};
 use crate::wiring::{InputRoute, Wiring};
 
 /// What the user has asked for.
@@ -91,6 +92,9 @@ impl UserVm {
 
     fn qemu_command_line(self, socket_folder: &Path) -> Vec<OsString> {
         let mut added = self.completion.added;
+        if let Some(size) = self.completion.memory {
+            added.add_memory("memory-backend-memfd", &size.to_string());
+        }
         added.add_devices(socket_folder, self.request.config.vm.display.head_count(), self.wiring);
         [vec![self.request.qemu], self.request.arguments, added.words].concat()
     }
@@ -115,8 +119,25 @@ impl UserVm {
         outcome
     }
 
+    /// Makes the memory of a VM that can be saved, for this `qemu`. That of any other is left to QEMU.
+    fn make_ram(&mut self, qemu: &mut Command) -> Result<Option<GuestRam>> {
+        let Some(MemorySize::Bytes(bytes)) = self.completion.memory else { return Ok(None) };
+        if !ARCH.is_pc || !self.wiring.gpu.facts().is_vfio_user {
+            return Ok(None);
+        }
+        let ram = GuestRam::new(bytes)?;
+        ram.add_to(&mut self.completion.added, qemu);
+        self.completion.memory = None;
+        Ok(Some(ram))
+    }
+
     /// Takes the `arrival` once QEMU has been started.
     async fn run_with(mut self, arrival: &mut Option<Arrival>, signals: Signals) -> Result<u8> {
+        let mut command = Command::new(&self.request.qemu);
+        let ram = self.make_ram(&mut command)?;
+        if let Some((arrival, ram)) = arrival.as_mut().zip(ram.as_ref()) {
+            arrival.preload(ram);
+        }
         let general = &self.request.config.vm.general;
         let name = general.name.clone().filter(|_| !general.unlisted);
         let incoming = match arrival {
@@ -143,7 +164,7 @@ impl UserVm {
             Monitor::add_to(&mut self.completion.added, backend.folder.path());
         }
         let words = self.qemu_command_line(backend.folder.path());
-        let outcome = match spawn(Command::new(&words[0]).args(&words[1..]), ARCH.qemu_package) {
+        let outcome = match spawn(command.args(&words[1..]), ARCH.qemu_package) {
             Ok(qemu) => {
                 let (arrival, client) = (arrival.take(), backend.client.clone());
                 let folder = backend.folder.path().to_owned();

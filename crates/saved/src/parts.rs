@@ -8,6 +8,8 @@ pub struct Machine {
     /// QEMU's machine type with its version, such as `pc-q35-11.1`.
     pub machine_type: String,
     pub memory_bytes: u64,
+    /// That memory is in records of its own, and QEMU's stream leaves it out.
+    pub has_memory_records: bool,
     /// The ids of our devices in QEMU, in alphabetical order.
     pub devices: Vec<String>,
     /// The backend's `instance`. A migrated VM keeps it, so that a gateway's links to the VM hold.

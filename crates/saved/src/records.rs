@@ -11,15 +11,20 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use twox_hash::XxHash3_64;
 
 use super::{Machine, Rest};
+use crate::ram::MAX_BLOCK_RECORD_BYTES;
 
 const MAGIC: [u8; 12] = *b"virtgpud VM\n";
 const VERSION: u32 = 1;
-/// The longest body of a record.
+/// The most that a record carries of a stream.
 pub const PIECE_BYTES: usize = 256 << 10;
+/// The longest body of a record.
+const MAX_BODY_BYTES: usize = MAX_BLOCK_RECORD_BYTES;
+/// The size of a [`Head`].
+pub(crate) const HEAD_BYTES: usize = 16;
 
 // The kinds of record.
 const MACHINE: u32 = 1;
-const GPU: u32 = 2;
+pub(crate) const GPU: u32 = 2;
 const VMM: u32 = 3;
 const REST: u32 = 4;
 const END: u32 = 5;
@@ -27,11 +32,14 @@ const FAILED: u32 = 6;
 const PAGES: u32 = 7;
 const READY: u32 = 8;
 const RUN: u32 = 9;
+pub(crate) const MEMORY: u32 = 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Machine(Machine),
     Gpu(&'a [u8]),
+    /// A block for [`Ram::load`](crate::Ram::load).
+    Memory(&'a [u8]),
     Vmm(&'a [u8]),
     Pages(&'a [u8]),
     Rest(Rest),
@@ -47,7 +55,9 @@ impl Record<'_> {
     /// How many bytes of the VM's state it has, for a progress bar.
     pub fn bulk_bytes(&self) -> u64 {
         match self {
-            Self::Gpu(piece) | Self::Vmm(piece) | Self::Pages(piece) => piece.len() as u64,
+            Self::Gpu(piece) | Self::Memory(piece) | Self::Vmm(piece) | Self::Pages(piece) => {
+                piece.len() as u64
+            }
             _ => 0,
         }
     }
@@ -96,6 +106,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         match record {
             Record::Machine(machine) => self.write_body(MACHINE, &encode(machine)?).await,
             Record::Gpu(piece) => self.write_body(GPU, piece).await,
+            Record::Memory(block) => self.write_body(MEMORY, block).await,
             Record::Vmm(piece) => self.write_body(VMM, piece).await,
             Record::Rest(rest) => self.write_body(REST, &encode(rest)?).await,
             Record::Pages(piece) => self.write_body(PAGES, piece).await,
@@ -119,7 +130,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
     }
 
     pub(crate) async fn write_body(&mut self, kind: u32, body: &[u8]) -> io::Result<()> {
-        if body.len() > PIECE_BYTES {
+        if body.len() > MAX_BODY_BYTES {
             return Err(io::Error::other("a part of the VM's state is too long"));
         }
         let mut head = Vec::new();
@@ -141,10 +152,26 @@ fn encode(part: &impl serde::Serialize) -> io::Result<Vec<u8>> {
     postcard::to_stdvec(part).map_err(io::Error::other)
 }
 
+/// What precedes a record's body.
+pub(crate) struct Head {
+    pub kind: u32,
+    pub length: usize,
+    sum: u64,
+}
+
+impl Head {
+    pub fn parse(bytes: [u8; HEAD_BYTES]) -> Self {
+        let head = u128::from_le_bytes(bytes);
+        Self { kind: head as u32, length: (head >> 32) as u32 as usize, sum: (head >> 64) as u64 }
+    }
+}
+
 /// Reads the header, and then records. None of it is trusted.
+#[derive(Clone)]
 pub struct Reader<R> {
-    input: R,
-    read: u64,
+    pub(crate) input: R,
+    /// How many records have been read.
+    pub(crate) read: u64,
     body: Vec<u8>,
 }
 
@@ -157,11 +184,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         if self.read == 0 {
             self.read_header().await?;
         }
-        let mut head = [0; 16];
+        let mut head = [0; HEAD_BYTES];
         self.input.read_exact(&mut head).await?;
-        let head = u128::from_le_bytes(head);
-        let (kind, length, sum) = (head as u32, (head >> 32) as u32 as usize, (head >> 64) as u64);
-        if length > PIECE_BYTES {
+        let Head { kind, length, sum } = Head::parse(head);
+        if length > MAX_BODY_BYTES {
             return Err(Error::Damaged);
         }
         if self.body.len() < length {
@@ -176,6 +202,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         match kind {
             MACHINE => decode(body).map(Record::Machine),
             GPU => Ok(Record::Gpu(body)),
+            MEMORY => Ok(Record::Memory(body)),
             VMM => Ok(Record::Vmm(body)),
             REST => decode(body).map(Record::Rest),
             PAGES => Ok(Record::Pages(body)),

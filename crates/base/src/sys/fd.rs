@@ -1,7 +1,8 @@
 //! File descriptors that come from outside Rust: from the parent process, or from a library.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use tokio::io::Interest;
@@ -85,4 +86,10 @@ mod tests {
     fn a_number_that_is_no_descriptor_is_an_error() {
         assert_eq!(duplicate(-1).unwrap_err().raw_os_error(), Some(libc::EBADF));
     }
+}
+
+/// Has the kernel begin to write a file's changed pages to the disk. A later sync reports any failure.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the call takes only numbers. A length of zero means all of the file.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }

@@ -13,10 +13,14 @@ mod signals;
 mod systemd;
 
 pub use self::cpu::{prefetch, with_wide_vectors};
-pub use self::fd::{close_inherited, close_others_at_exec, duplicate, inherit_fd, readiness_of};
+pub use self::fd::{
+    close_inherited, close_others_at_exec, duplicate, inherit_fd, readiness_of, start_writeback,
+};
 pub use self::file_lock::{lock_length, try_lock_range, unlock_range};
 pub use self::heap::{keep_no_large_blocks, page_bytes, trim_heap};
 pub use self::kvm::kvm_extension;
-pub use self::process::{THIS_PROGRAM, detach, end_with_parent, exit, set_ignored};
+pub use self::process::{
+    THIS_PROGRAM, detach, end_with_parent, exit, pass_descriptor, set_ignored,
+};
 pub use self::signals::Signals;
 pub use self::systemd::SystemdNotifier;

@@ -1,6 +1,7 @@
 //! Setting up child processes, and ending this one.
 
 use std::io::{self, Write};
+use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -28,6 +29,17 @@ pub fn detach(command: &mut Command) {
             close_others_at_exec();
             rustix::process::setsid()?;
             Ok(())
+        })
+    };
+}
+
+/// Leaves the descriptor `fd` open in the child, under the same number.
+pub fn pass_descriptor(command: &mut Command, fd: RawFd) {
+    // SAFETY: the closure makes one system call, which accepts any number.
+    unsafe {
+        command.pre_exec(move || match libc::fcntl(fd, libc::F_SETFD, 0) {
+            ..0 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
         })
     };
 }

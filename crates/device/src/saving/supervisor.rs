@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::saving::{Answer, Request};
 use virtgpud_ipc::{Endpoint, is_hangup};
 use virtgpud_memory::{Memory, Pages};
-use virtgpud_saved as saved;
-use vm_memory::{Bytes, GuestAddress};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
 use super::Saver;
 use crate::gpu::Sent;
@@ -23,8 +23,9 @@ pub fn serve_supervisor(saver: Saver, supervisor: Endpoint<Answer, Request>) -> 
             Err(error) if is_hangup(&error) => return Ok(()),
             received => received?,
         };
-        let outcome = progress.carry_out(&saver, request).map_err(|error| error.to_string());
-        answers.send_blocking(&Answer(outcome))?;
+        let outcome = progress.carry_out(&saver, request);
+        answers
+            .send_blocking(&outcome.unwrap_or_else(|error| Answer::Failed(error.to_string())))?;
     }
 }
 
@@ -36,7 +37,7 @@ struct Progress {
 }
 
 impl Progress {
-    fn carry_out(&mut self, saver: &Saver, request: Request) -> Result<Vec<saved::Function>> {
+    fn carry_out(&mut self, saver: &Saver, request: Request) -> Result<Answer> {
         let memory = || saver.functions.last().map(|it| it.memory()).unwrap_or_default();
         match request {
             Request::Hold => saver.gpu.hold(MAX_MOVE_DELAY)?,
@@ -45,7 +46,7 @@ impl Progress {
             Request::Save(out) => {
                 let (functions, written) = saver.save(File::from(out.0), &mut self.sent)?;
                 self.written = written;
-                return Ok(functions);
+                return Ok(Answer::Functions(functions));
             }
             Request::SavePages(out) => save_pages(&memory(), &self.written, out.0.into())?,
             Request::RestoreGpu(input) => saver.gpu.restore(File::from(input.0))?,
@@ -55,9 +56,15 @@ impl Progress {
                 *self = Self::default();
                 saver.release();
             }
+            Request::RamFile => return Ok(Answer::RamFile(Fd(ram_file(&memory())?.into()))),
         }
-        Ok(Vec::new())
+        Ok(Answer::Done)
     }
+}
+
+fn ram_file(memory: &Memory) -> Result<File> {
+    let first = memory.find_region(GuestAddress(0)).and_then(|region| region.file_offset());
+    Ok(first.context("QEMU has not shared the guest's memory")?.file().try_clone()?)
 }
 
 /// Writes each page's address in 64 bits, little-endian, and then its bytes.

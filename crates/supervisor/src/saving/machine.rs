@@ -16,6 +16,7 @@ pub async fn describe(qemu: &Connection, instance: &str) -> Result<Machine> {
     Ok(Machine {
         machine_type: class.trim_end_matches("-machine").into(),
         memory_bytes: memory["base-memory"].as_u64().unwrap_or_default(),
+        has_memory_records: false,
         devices: pci::our_devices(qemu).await?.into_keys().collect(),
         instance: instance.into(),
         guest_options: guest_options.unwrap_or_default().lines().map(String::from).collect(),

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use virtgpud_ipc::saving::Request;
 use virtgpud_saved::{Error, Function, PciSetup, Reader, Record};
 
+use super::migration::Memory;
 use super::sender::{Plan, Sender};
 use super::{Accept, Vm, blocker, migration, pci, unless_stalled};
 use crate::limits::{GPU_PASS_INTERVAL, GPU_PASS_REST_FACTOR, QEMU_START_DEADLINE, TRANSFER_STALL};
@@ -92,7 +93,7 @@ async fn write_state(sender: &Sender<'_>, plan: &Plan) -> Result<()> {
     device.call(Request::TrackWrites).await?;
     sender.vm.mark(plan).await?;
     blocker::remove(qemu).await;
-    let memory = sender.copy(migration::send(qemu, true).await?, |it| Record::Vmm(it));
+    let memory = sender.copy(migration::send(qemu, Memory::Live).await?, |it| Record::Vmm(it));
     let devices = async { write_devices(sender).await.inspect_err(|_| sender.give_up()) };
     let (memory, devices) = tokio::join!(memory, devices);
     let (pci, functions) = devices?;

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
+use virtgpud_saved::Machine;
 
 use super::stream_pair;
 use crate::limits::MIGRATION_DOWNTIME;
@@ -26,12 +27,28 @@ pub async fn blockers(qemu: &Connection) -> Result<Vec<String>> {
     Ok(reasons.filter_map(Value::as_str).map(String::from).collect())
 }
 
+/// How the stream carries the guest's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    /// In one pass.
+    Whole,
+    /// Not at all, since it has records of its own.
+    LeftOut,
+    /// While the guest runs. QEMU slows down a guest that writes to its memory faster than that is sent. It pauses
+    /// the guest once little is left, and then waits; see [`reach_switchover`].
+    Live,
+}
+
+impl Memory {
+    /// For a paused guest, and for the receiver of any.
+    pub fn of(machine: &Machine) -> Self {
+        if machine.has_memory_records { Self::LeftOut } else { Self::Whole }
+    }
+}
+
 /// Has QEMU write its state. The socket ends when that has ended, well or not; see [`finish`].
-///
-/// If `is_live`, QEMU slows down a guest that writes to its memory faster than that is sent. It pauses the guest
-/// once little is left, and then waits; see [`reach_switchover`].
-pub async fn send(qemu: &Connection, is_live: bool) -> Result<UnixStream> {
-    set_capabilities(qemu, is_live).await?;
+pub async fn send(qemu: &Connection, memory: Memory) -> Result<UnixStream> {
+    set_capabilities(qemu, memory).await?;
     // The default bandwidth is 128 MiB a second.
     let downtime = MIGRATION_DOWNTIME.as_millis() as u64;
     let parameters = json!({ "max-bandwidth": 1u64 << 50, "downtime-limit": downtime });
@@ -41,16 +58,20 @@ pub async fn send(qemu: &Connection, is_live: bool) -> Result<UnixStream> {
     Ok(stream)
 }
 
-async fn set_capabilities(qemu: &Connection, is_live: bool) -> Result<()> {
-    let states =
-        [("events", true), ("pause-before-switchover", is_live), ("auto-converge", is_live)];
+async fn set_capabilities(qemu: &Connection, memory: Memory) -> Result<()> {
+    let states = [
+        ("events", true),
+        ("pause-before-switchover", memory == Memory::Live),
+        ("auto-converge", memory == Memory::Live),
+        ("x-ignore-shared", memory == Memory::LeftOut),
+    ];
     let capabilities = states.map(|(name, state)| json!({ "capability": name, "state": state }));
     qemu.run("migrate-set-capabilities", json!({ "capabilities": capabilities })).await.map(drop)
 }
 
 /// Has a QEMU that was started with `-incoming defer` read its state.
-pub async fn receive(qemu: &Connection) -> Result<UnixStream> {
-    set_capabilities(qemu, false).await?;
+pub async fn receive(qemu: &Connection, memory: Memory) -> Result<UnixStream> {
+    set_capabilities(qemu, memory).await?;
     let stream = pass_socket(qemu).await?;
     let arguments = json!({ "uri": format!("fd:{DESCRIPTOR}"), "exit-on-error": false });
     qemu.run("migrate-incoming", arguments).await?;

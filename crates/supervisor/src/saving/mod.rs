@@ -10,6 +10,7 @@
 //! | `machine`, `disks` | What must be the same on both sides |
 //! | `pci` | The BARs and the interrupts of our devices |
 //! | `migration` | QEMU's own stream |
+//! | `ram` | The guest's memory, where that stream can leave it out |
 //! | `blocker` | Keeping QEMU from saving the VM without us |
 
 mod blocker;
@@ -18,6 +19,7 @@ mod machine;
 mod migrate;
 mod migration;
 mod pci;
+mod ram;
 mod restore;
 mod save;
 mod sender;
@@ -33,7 +35,7 @@ use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::console::Event;
 use virtgpud_ipc::saving::{Answer, Request, Transfer};
 use virtgpud_ipc::{AsyncReceiver, AsyncSender, Endpoint};
-use virtgpud_saved::{Function, Writer};
+use virtgpud_saved::Writer;
 
 pub use self::blocker::Blocker;
 use crate::limits::{QEMU_START_DEADLINE, TRANSFER_STALL};
@@ -149,13 +151,15 @@ struct DeviceLink {
 
 impl DeviceLink {
     /// The wait must not be cancelled, or the next call would get this one's answer.
-    async fn call(&self, request: Request) -> Result<Vec<Function>> {
+    async fn call(&self, request: Request) -> Result<Answer> {
         let mut answers = self.answers.lock().await;
         self.requests.post(&request);
         // The far end of a socket in the request must be the device's alone.
         drop(request);
-        let Answer(outcome) = answers.receive().await.context("the device has gone")?;
-        outcome.map_err(anyhow::Error::msg)
+        match answers.receive().await.context("the device has gone")? {
+            Answer::Failed(cause) => Err(anyhow!(cause)),
+            answer => Ok(answer),
+        }
     }
 }
 

@@ -10,8 +10,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use virtgpud_ipc::saving::Request;
-use virtgpud_saved::{Error, Reader, Record, Rest, Writer};
+use virtgpud_saved::{Error, Machine, Ram, Reader, Record, Rest, Writer};
 
+use super::migration::Memory;
 use super::{
     Accept, Vm, disks, machine, migration, pci, stream_pair, unless_stalled, write_outcome,
 };
@@ -37,13 +38,14 @@ async fn restore(
     out: &mut Writer<OwnedWriteHalf>,
 ) -> Result<()> {
     let Vm { qemu, device, .. } = vm;
-    machine::check(qemu, &unless_stalled(input.read_machine()).await?).await?;
+    let machine = unless_stalled(input.read_machine()).await?;
+    machine::check(qemu, &machine).await?;
     let disk_paths = disks::paths(qemu).await?;
     drop(qemu.qtest().await?);
     if is_live {
         out.write(&Record::Ready).await?;
     }
-    let Rest { was_running, disks, pci, functions } = load(vm, input).await?;
+    let Rest { was_running, disks, pci, functions } = load(vm, &machine, input).await?;
     disks::check(&disks, &disks::describe(disk_paths, is_live).await?, is_live)?;
     pci::restore(qemu, &pci).await?;
     device.call(Request::RestoreFunctions(functions)).await?;
@@ -62,12 +64,19 @@ async fn restore(
 }
 
 /// Gives QEMU and the device their states, and returns the record after those.
-async fn load(Vm { qemu, device, .. }: Vm<'_>, input: &mut Reader<OwnedReadHalf>) -> Result<Rest> {
-    let vmm = migration::receive(qemu).await?;
+async fn load(vm: Vm<'_>, machine: &Machine, input: &mut Reader<OwnedReadHalf>) -> Result<Rest> {
+    let Vm { qemu, device, .. } = vm;
+    let ram = match machine.has_memory_records {
+        true => Some(vm.ram(machine.memory_bytes).await?),
+        false => None,
+    };
+    let vmm = migration::receive(qemu, Memory::of(machine)).await?;
     let (gpu, far_end) = stream_pair()?;
     let loading = async {
-        let (outcome, next) =
-            tokio::join!(device.call(Request::RestoreGpu(far_end)), copy_states(input, gpu, vmm));
+        let (outcome, next) = tokio::join!(
+            device.call(Request::RestoreGpu(far_end)),
+            copy_states(input, gpu, ram, vmm)
+        );
         // A damaged file also fails the two that read it, and one of those that has failed stops reading.
         let next = next?;
         outcome?;
@@ -91,21 +100,33 @@ enum AfterStates {
     Rest(Rest),
 }
 
-/// Returns the first record that is neither the GPU's nor QEMU's. `None` if either has stopped reading.
+/// Returns the first record that is not the GPU's, the memory's or QEMU's. `None` if the GPU or QEMU has stopped
+/// reading.
 async fn copy_states(
     input: &mut Reader<OwnedReadHalf>,
     gpu: UnixStream,
+    ram: Option<Ram>,
     mut vmm: UnixStream,
 ) -> Result<Option<AfterStates>> {
     let mut gpu = Some(gpu);
+    // A launcher loads the memory itself, and then sends no record of it.
+    let mut is_first_block = true;
     loop {
         let written = match (unless_stalled(input.read()).await?, &mut gpu) {
             (Record::Gpu([]), Some(_)) => {
-                // The renderer loads the textures while QEMU loads the memory.
+                // The renderer loads the textures while the memory is loaded.
                 gpu = None;
                 continue;
             }
             (Record::Gpu(piece), Some(gpu)) => unless_stalled(gpu.write_all(piece)).await,
+            (Record::Memory(block), None) => {
+                let ram = ram.as_ref().context(Error::Damaged)?;
+                if std::mem::take(&mut is_first_block) {
+                    ram.clear()?;
+                }
+                ram.load(block)?;
+                continue;
+            }
             (Record::Vmm(piece), _) => unless_stalled(vmm.write_all(piece)).await,
             (Record::Pages(piece), None) => return Ok(Some(AfterStates::Pages(piece.into()))),
             (Record::Rest(rest), None) => return Ok(Some(AfterStates::Rest(rest))),

@@ -9,7 +9,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::saving::{Request, TRANSFER_MARK};
+use virtgpud_ipc::saving::{Answer, Request, TRANSFER_MARK};
 use virtgpud_saved::{Function, Machine, PIECE_BYTES, PciSetup, Record, Rest, Writer};
 
 use super::{Vm, blocker, disks, machine, migration, stream_pair, unless_stalled};
@@ -81,7 +81,7 @@ impl<'a> Sender<'a> {
         &self,
         request: fn(Fd) -> Request,
         kind: fn(&[u8]) -> Record,
-    ) -> Result<Vec<Function>> {
+    ) -> Result<Answer> {
         let (source, far_end) = stream_pair()?;
         let (answer, copied) =
             tokio::join!(self.vm.device.call(request(far_end)), self.copy(source, kind));
@@ -90,7 +90,10 @@ impl<'a> Sender<'a> {
 
     /// Stops the devices, and writes the end of the GPU's state. Returns their registers. The guest must be paused.
     pub async fn write_devices(&self) -> Result<Vec<Function>> {
-        let functions = self.copy_from_device(Request::Save, |it| Record::Gpu(it)).await?;
+        let answer = self.copy_from_device(Request::Save, |it| Record::Gpu(it)).await?;
+        let Answer::Functions(functions) = answer else {
+            bail!("the device has sent no registers")
+        };
         self.write(Record::Gpu(&[])).await?;
         Ok(functions)
     }
