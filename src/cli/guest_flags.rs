@@ -9,8 +9,8 @@ use virtgpud_config::{Config, RenderOptions, VmOptions};
 use virtgpud_control::requests::Format;
 use virtgpud_host::kvm;
 use virtgpud_launch::{
-    Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, QemuProgram, Session,
-    ShareRequest, User, Wiring, guest_writable_folders, note,
+    Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, PublishedPort,
+    QemuProgram, Session, ShareRequest, User, Wiring, guest_writable_folders, note,
 };
 use virtgpud_screen::HeadLayout;
 
@@ -74,6 +74,12 @@ pub struct GuestFlags {
     /// Give the guest a network, through which it reaches whatever this host can
     #[arg(long)]
     network: bool,
+    /// Forward a TCP port of this host, by default on 127.0.0.1, to a port on the guest's loopback
+    #[arg(long, value_name = "[[ADDRESS:]HOST_PORT:]PORT")]
+    publish: Vec<PublishedPort>,
+    /// Boot from the start, and neither use nor save a template
+    #[arg(long)]
+    cold_boot: bool,
     /// The guest's RAM, which also holds all that it writes outside the working folder
     #[arg(long, value_name = "SIZE", default_value = "2G")]
     memory: ByteSize,
@@ -109,7 +115,7 @@ impl GuestFlags {
         Ok(config)
     }
 
-    /// Starts the backend and QEMU. With `saved`, the guest is the one in that file.
+    /// Starts the backend. With `saved`, the guest is the one in that file.
     pub async fn launch(&self, config: Config, saved: Option<PathBuf>) -> Result<Session> {
         let files = [
             (Format::Last, &self.screenshot),
@@ -124,7 +130,7 @@ impl GuestFlags {
         let artifacts =
             Artifacts::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
         let spec = self.guest_spec(folders, &config).await?;
-        Session::start(&spec, config, artifacts, saved).await
+        Session::start(spec, config, artifacts, saved).await
     }
 
     /// The folders that the guest shares with this host.
@@ -164,6 +170,8 @@ impl GuestFlags {
             cursor: self.cursor,
             user: self.user.clone(),
             network: self.network,
+            ports: self.publish.clone(),
+            cold_boot: self.cold_boot,
             host_root: self.host_root,
             memory_bytes: self.memory.0,
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),

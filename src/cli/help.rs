@@ -14,7 +14,10 @@ pub const GROUPS: [(&str, &[&str]); 7] = [
             "gateway",
         ],
     ),
-    ("Test in a throw-away guest", &["run", "start", "exec", "shell", "log", "stop", "image"]),
+    (
+        "Test in a throw-away guest",
+        &["run", "start", "exec", "shell", "log", "reset", "stop", "image"],
+    ),
     ("Look at the screen", &["screenshot", "record", "find", "wait"]),
     (
         "Use the keyboard and the pointer",

@@ -24,6 +24,7 @@ mod rebind;
 mod record;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod reference;
+mod reset;
 mod resize;
 mod run;
 mod save;
@@ -78,6 +79,7 @@ enum Command {
     Exec(exec::Exec),
     Shell(exec::Shell),
     Log(log::Log),
+    Reset(reset::Reset),
     Stop(stop::Stop),
     Qemu(qemu::Qemu),
     List(list::List),
@@ -128,6 +130,7 @@ impl Command {
             Self::Qemu(command) => return block_on(command.run(matches)),
             Self::Serve(command) => return command.run(matches),
             Self::Log(command) => block_on(command.run()),
+            Self::Reset(command) => block_on(command.run()),
             Self::Stop(command) => block_on(command.run()),
             Self::List(command) => block_on(command.run()),
             Self::Gateway(command) => block_on(command.run()),

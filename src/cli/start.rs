@@ -8,11 +8,12 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
 use futures_util::future::OptionFuture;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -35,7 +36,7 @@ const DETACHED: &str = "VIRTGPUD_DETACHED";
 const READY: char = 'R';
 
 const EXAMPLES: &str = "\
-The guest is like that of `run`, and takes `exec`, `shell` and `stop`. It needs a --name or a --control.
+The guest is like that of `run`, and takes `exec`, `shell`, `reset` and `stop`. It needs a --name or a --control.
 Exits with 125 if the guest does not come up. Pictures and recordings are saved when it is stopped.
 
 Examples:
@@ -85,24 +86,47 @@ impl Start {
     async fn stay(self, session: &mut Session, owner: Option<Exit>) -> Result<u8> {
         session.boot(false).await?;
         session.wait_for_desktop().await?;
-        if !self.command.is_empty() {
-            let request =
-                Request { arguments: self.command, is_background: true, ..Request::default() };
+        if let Some(request) = self.background_command() {
             let mut command = session.spawn(request, false)?;
             match session.guard(command.wait()).await? {
                 0 => {}
                 status => return Ok(status),
             }
         }
+        let mut resets = session.accept_resets();
         writeln!(io::stdout(), "{READY}").context("nobody waits for the guest any more")?;
         let limit = self.timeout.unwrap_or(MAX_DURATION);
-        let over = async {
-            tokio::select! {
-                () = sleep(limit) => bail!(EarlyExit::Expired(limit)),
-                Some(_) = OptionFuture::from(owner.as_ref().map(Exit::readable)) => bail!(EarlyExit::Stopped),
-            }
-        };
-        session.guard(over).await
+        let mut expiry = pin!(sleep(limit));
+        loop {
+            let next_reset = async {
+                tokio::select! {
+                    Some(request) = resets.recv() => Ok(request),
+                    () = &mut expiry => bail!(EarlyExit::Expired(limit)),
+                    Some(_) = OptionFuture::from(owner.as_ref().map(Exit::readable)) => bail!(EarlyExit::Stopped),
+                }
+            };
+            let request = session.guard(next_reset).await?;
+            let outcome = self.reset(session).await;
+            request.answer(&outcome).await;
+            outcome?;
+        }
+    }
+
+    async fn reset(&self, session: &mut Session) -> Result<()> {
+        session.reset().await?;
+        session.wait_for_desktop().await?;
+        if let Some(request) = self.background_command() {
+            let mut command = session.spawn_unheard(request)?;
+            let status = session.guard(command.wait()).await?;
+            ensure!(status == 0, "the command of `start` cannot be started again");
+        }
+        Ok(())
+    }
+
+    fn background_command(&self) -> Option<Request> {
+        let arguments = self.command.clone();
+        let request = Request { arguments, is_background: true, ..Request::default() };
+        (!self.command.is_empty()).then_some(request)
     }
 }
 

@@ -20,9 +20,10 @@ use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 use virtgpud_base::limits::CHILD_POLL;
+use virtgpud_screen::Size;
 
 use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
-use crate::requests::{Rebind, RebindAnswer};
+use crate::requests::{Held, Rebind, RebindAnswer};
 use crate::{STALE_HEADER, Status, error, list};
 
 /// The path of one of a head's routes. `route` may end in a query, as in `screenshot?cursor=true`.
@@ -105,6 +106,20 @@ impl Client {
         let body = serde_json::to_vec(request)?;
         let answer = self.call(Method::POST, "/v1/rebind", body, MAX_DURATION).await?;
         Ok(serde_json::from_slice(&answer)?)
+    }
+
+    /// Plugs a monitor with this `mode` into `head`, or with `None` unplugs it.
+    pub async fn set_monitor(&self, head: usize, mode: Option<Size>) -> Result<()> {
+        let route = mode.map_or("unplug".into(), |size| format!("plug?size={size}"));
+        self.call(Method::POST, &head_route(head, &route), Vec::new(), Duration::ZERO)
+            .await
+            .map(drop)
+    }
+
+    /// Lets go of all keys and buttons that scripts hold.
+    pub async fn release_all(&self) -> Result<()> {
+        let nothing_named = serde_json::to_vec(&Held::default())?;
+        self.call(Method::POST, "/v1/release", nothing_named, Duration::ZERO).await.map(drop)
     }
 
     /// Sends `body` as JSON, and waits for as long as the guest takes to act on it.

@@ -1,5 +1,7 @@
 //! The client's side of saving a VM into a file, and of restoring it from there.
 
+use std::fs::File;
+
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::http::{Request, header};
@@ -11,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncRead;
 use tokio_util::compat::FuturesAsyncWriteCompatExt;
 use tokio_util::io::{ReaderStream, StreamReader};
-use virtgpud_base::output::{Destination, NewFile};
+use virtgpud_base::output::Destination;
 use virtgpud_base::sys::start_writeback;
 use virtgpud_saved::{
     self as saved, HANDOVER_PROTOCOL, PIECE_BYTES, Reader, Record, SavedVm, Writer,
@@ -48,7 +50,18 @@ impl Client {
         path: &Destination,
         on_progress: impl Fn(SaveProgress),
     ) -> Result<()> {
-        let file = path.create_private().with_context(|| path.cannot_write())?;
+        let mut file = path.create_private().with_context(|| path.cannot_write())?;
+        self.write_copy(&file.file, path, on_progress).await?;
+        file.publish_durably().with_context(|| path.cannot_write())
+    }
+
+    /// Writes the VM into a `file` that will be published at `path`, and has it go on.
+    pub async fn write_copy(
+        &self,
+        file: &File,
+        path: &Destination,
+        on_progress: impl Fn(SaveProgress),
+    ) -> Result<()> {
         let response = self.exchange(Request::post(SAVE_ROUTE), Body::empty()).await?;
         let body = response.into_body().into_data_stream().map_err(std::io::Error::other);
         store(&mut Reader::new(StreamReader::new(body)), file, path, on_progress).await
@@ -60,10 +73,11 @@ impl Client {
         path: &Destination,
         on_progress: impl Fn(SaveProgress),
     ) -> Result<()> {
-        let file = path.create_private().with_context(|| path.cannot_write())?;
+        let mut file = path.create_private().with_context(|| path.cannot_write())?;
         let (input, out) = tokio::io::split(self.upgrade(SAVE_ROUTE).await?);
         let mut input = Reader::new(input);
-        store(&mut input, file, path, on_progress).await?;
+        store(&mut input, &file.file, path, on_progress).await?;
+        file.publish_durably().with_context(|| path.cannot_write())?;
         let mut out = Writer::new(out);
         out.write(&Record::End).await.context("the VM is saved, but may not have ended")?;
         // The backend ends with the VM, and may do so before it has said so.
@@ -96,15 +110,15 @@ impl Client {
     }
 }
 
-/// Checks and writes the records of a VM. The file gets its name only once it is whole, and on the disk.
+/// Checks and writes the records of a VM.
 async fn store(
     input: &mut Reader<impl AsyncRead + Unpin>,
-    mut file: NewFile,
+    file: &File,
     path: &Destination,
     on_progress: impl Fn(SaveProgress),
 ) -> Result<()> {
     // Writes block, since to hand each to another thread costs as much as the write itself.
-    let mut out = Writer::new(AllowStdIo::new(file.file.try_clone()?).compat_write());
+    let mut out = Writer::new(AllowStdIo::new(file).compat_write());
     let mut progress = SaveProgress::default();
     let mut next_writeback = WRITEBACK_BYTES;
     loop {
@@ -116,11 +130,11 @@ async fn store(
         };
         out.write(&record).await.with_context(|| path.cannot_write())?;
         if record == Record::End {
-            return file.publish_durably().with_context(|| path.cannot_write());
+            return Ok(());
         }
         on_progress(progress.after(&record));
         if progress.bytes >= next_writeback {
-            start_writeback(&file.file);
+            start_writeback(file);
             next_writeback = progress.bytes + WRITEBACK_BYTES;
         }
     }

@@ -1,26 +1,35 @@
 //! The executor: a program of its own, which runs the host's commands in a guest of `run` or `start`.
 //!
-//! The guest's init starts it last, with the virtio port as its stdin, and with the environment that
-//! commands get. Its arguments are the port for notices, the root folder, the working folder, and a user and group id.
+//! | Arguments | Job |
+//! |---|---|
+//! | `wait NOTICES` | Waits for the launcher's first notice, and prints the settings in it |
+//! | `serve NOTICES ROOT FOLDER UID GID` | Runs commands. The guest's init starts this last, with the environment that they get. |
+//! | `connect PORT` | Carries one connection to a published port |
+//!
+//! The first two have the virtio port as their stdin. `NOTICES` is the port for notices.
 //!
 //! The launcher uses this crate as a library, for its [`protocol`]. The launcher's build script also
 //! compiles this file as a program, with rustc alone, so this crate must depend on no other.
 
 mod command;
+mod connect;
 mod ports;
 pub mod protocol;
 mod sys;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::ParseIntError;
 use std::os::fd::AsFd;
+use std::str::FromStr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use self::command::Running;
 use self::ports::{Ports, Received};
-use self::protocol::{GRACE, Message, Restored};
+use self::protocol::{CONNECT, GRACE, Message, Notice, READY, WAITING};
 use self::sys::{SIGHUP, SIGKILL, User};
 
 /// What the threads of all commands share.
@@ -34,24 +43,53 @@ struct Executor {
     command_ended: Condvar,
 }
 
-/// Serves the host's messages, until the port fails.
 pub fn main() -> io::Result<()> {
-    let mut port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let [notices, root, folder, user, group] = &arguments[..] else {
-        return Err(io::Error::other("usage"));
-    };
-    let id = |text: &std::ffi::OsStr| text.to_string_lossy().parse().map_err(io::Error::other);
+    match &arguments[..] {
+        [verb, notices] if verb == "wait" => wait_for_settings(notices),
+        [verb, notices, root, folder, user, group] if verb == "serve" => {
+            serve(notices, root, folder, User { id: number(user)?, group: number(group)? })
+        }
+        [verb, port] if verb == CONNECT => connect::run(number(port)?),
+        _ => Err(io::Error::other("usage")),
+    }
+}
+
+fn number<T: FromStr<Err = ParseIntError>>(text: &OsStr) -> io::Result<T> {
+    text.to_string_lossy().parse().map_err(io::Error::other)
+}
+
+fn virtio_port() -> io::Result<File> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// A template is saved in the middle of this.
+fn wait_for_settings(notices: &OsStr) -> io::Result<()> {
+    let notices = File::open(notices)?;
+    virtio_port()?.write_all(format!("{WAITING}\n").as_bytes())?;
+    let notice = Notice::read(notices)?;
+    take_time_and_seed(&notice)?;
+    io::stdout().write_all(&notice.settings)
+}
+
+fn take_time_and_seed(notice: &Notice) -> io::Result<()> {
+    sys::set_clock(notice.now)?;
+    sys::reseed(&notice.seed)
+}
+
+/// Serves the host's messages, until the port fails.
+fn serve(notices: &OsStr, root: &OsStr, folder: &OsStr, user: User) -> io::Result<()> {
+    let mut port = virtio_port()?;
     let mut ports = Ports::new(port.try_clone()?, File::open(notices)?);
     std::os::unix::fs::chroot(root)?;
     std::env::set_current_dir(folder)?;
     let executor = Arc::new(Executor {
         port: Mutex::new(port.try_clone()?),
-        user: User { id: id(user)?, group: id(group)? },
+        user,
         commands: Mutex::default(),
         command_ended: Condvar::new(),
     });
-    port.write_all(b"ready\n")?;
+    port.write_all(format!("{READY}\n").as_bytes())?;
     let mut highest_number = 0;
     loop {
         match ports.receive()? {
@@ -100,9 +138,8 @@ impl Executor {
     }
 
     /// Makes a restored guest fit for new commands. Those that had a client have lost it.
-    fn go_on(self: &Arc<Self>, notice: &Restored, highest_number: u32) -> io::Result<()> {
-        sys::set_clock(notice.now)?;
-        sys::reseed(&notice.seed)?;
+    fn go_on(self: &Arc<Self>, notice: &Notice, highest_number: u32) -> io::Result<()> {
+        take_time_and_seed(notice)?;
         for (&number, command) in lock(&self.commands).iter_mut() {
             if !command.is_detached() {
                 self.clone().abandon(number, command);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 
-use crate::protocol::{HEADER_BYTES, Header, Message, PIECE_BYTES, Restored};
+use crate::protocol::{HEADER_BYTES, Header, Message, Notice, PIECE_BYTES};
 use crate::sys;
 
 /// The error with which a notice breaks off the reading of a message.
@@ -18,7 +18,7 @@ pub struct Ports {
 pub enum Received {
     /// A message, with its command's number.
     Message(u32, Message),
-    Restored(Restored),
+    Restored(Notice),
 }
 
 impl Ports {
@@ -29,7 +29,7 @@ impl Ports {
     pub fn receive(&mut self) -> io::Result<Received> {
         match self.read_message() {
             Err(error) if error.kind() == HAS_NOTICE => {
-                let notice = Restored::read(&self.notices)?;
+                let notice = Notice::read(&self.notices)?;
                 self.drop_pending_bytes()?;
                 Ok(Received::Restored(notice))
             }

@@ -3,12 +3,21 @@
 //! Each is a header of three little-endian words (the command's number, the kind, the length) and a
 //! body. `virtgpud exec` speaks the same to the launcher, which gives its command a number.
 //!
-//! A second port carries nothing but the notice that the guest is [`Restored`].
+//! A second port carries nothing but a [`Notice`], at the boot and after each restore.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
+
+/// The executor's program in the guest.
+pub const EXECUTOR_PATH: &str = "/run/virtgpud/executor";
+/// With this argument and a port, that program joins its stdin and stdout to the port on the guest's loopback.
+pub const CONNECT: &str = "connect";
+/// The line with which a booting guest asks for a [`Notice`] with its settings.
+pub const WAITING: &str = "waiting";
+/// The line after which the guest takes messages.
+pub const READY: &str = "ready";
 
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = 12;
@@ -93,28 +102,34 @@ pub struct Request {
     pub is_root: bool,
 }
 
-/// The notice that the guest has been restored, under a new launcher.
+/// What a guest learns from its launcher, when it is [`WAITING`] and when it has been restored.
 ///
-/// The first port may then be in the middle of a message, in either direction. So the executor drops what has
-/// come on it, and answers there with the `seed` and the highest number that a command has had. The launcher sends
+/// After a restore, the first port may be in the middle of a message, in either direction. So the executor drops what
+/// has come on it, and answers there with the `seed` and the highest number that a command has had. The launcher sends
 /// nothing before that answer, and skips all that precedes it.
-pub struct Restored {
+pub struct Notice {
     /// Random bytes, so that no two copies of a guest make the same secrets.
     pub seed: [u8; 32],
     /// The time since 1970.
     pub now: Duration,
+    /// A shell script for the init of a guest that waits.
+    pub settings: Vec<u8>,
 }
 
-impl Restored {
+impl Notice {
     pub fn encode(&self) -> Vec<u8> {
-        [&self.seed[..], &(self.now.as_micros() as u64).to_le_bytes()].concat()
+        let numbers = [self.now.as_micros() as u64, self.settings.len() as u64];
+        [&self.seed[..], numbers.map(u64::to_le_bytes).as_flattened(), &self.settings].concat()
     }
 
     pub fn read(mut port: impl io::Read) -> io::Result<Self> {
-        let (mut seed, mut microseconds) = ([0; 32], [0; 8]);
+        let (mut seed, mut numbers) = ([0; 32], [[0; 8]; 2]);
         port.read_exact(&mut seed)?;
-        port.read_exact(&mut microseconds)?;
-        Ok(Self { seed, now: Duration::from_micros(u64::from_le_bytes(microseconds)) })
+        port.read_exact(numbers.as_flattened_mut())?;
+        let [microseconds, length] = numbers.map(u64::from_le_bytes);
+        let mut settings = vec![0; length as usize];
+        port.read_exact(&mut settings)?;
+        Ok(Self { seed, now: Duration::from_micros(microseconds), settings })
     }
 }
 

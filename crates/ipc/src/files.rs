@@ -16,7 +16,7 @@ pub struct Setup {
 }
 
 /// How a folder is served.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// The host and the guest see each other's changes at once.
     Writable,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -34,7 +35,8 @@ impl Arrival {
     pub async fn open(origin: Origin) -> Result<Self> {
         let mut listener = match origin {
             Origin::File(path) => {
-                let saved = open_file(&path).await.with_context(|| cannot_restore(&path))?;
+                let saved = SavedVm::open(open_file(&path)?).await;
+                let saved = saved.with_context(|| cannot_restore(&path))?;
                 return Ok(Self::Saved(saved, path));
             }
             Origin::Link(address, tls) => address.listen(tls.as_deref())?,
@@ -112,9 +114,13 @@ impl Arrival {
     }
 }
 
-async fn open_file(path: &Path) -> Result<SavedVm> {
-    ensure!(path.metadata()?.is_file(), "it is no plain file");
-    Ok(SavedVm::open(File::open(path)?.into()).await?)
+/// Opens the file of a saved VM. It may not be a pipe, since it is read at two places.
+pub fn open_file(path: &Path) -> Result<Arc<File>> {
+    let open = || {
+        ensure!(path.metadata()?.is_file(), "it is no plain file");
+        Ok(File::open(path)?.into())
+    };
+    open().with_context(|| cannot_restore(path))
 }
 
 /// Finds out whether a VM is ours, after the backend's last answer was lost.
@@ -132,6 +138,6 @@ async fn is_running(folder: &Path) -> bool {
     qemu.run("query-status", json!({})).await.is_ok_and(|status| status["running"] == true)
 }
 
-fn cannot_restore(path: &Path) -> String {
+pub fn cannot_restore(path: &Path) -> String {
     format!("cannot restore {}", path.display())
 }

@@ -105,10 +105,10 @@ impl Artifacts {
         }
     }
 
-    /// Waits for the recordings, and after a failure keeps the evidence.
+    /// Waits for the recordings, and after a failure keeps the evidence, if there is a `log`.
     ///
     /// Returns `outcome`, except that a recording which has failed turns a success into an error.
-    pub async fn conclude(mut self, mut outcome: Result<u8>, log: &GuestLog) -> Result<u8> {
+    pub async fn conclude(mut self, mut outcome: Result<u8>, log: Option<&GuestLog>) -> Result<u8> {
         for (format, saving) in std::mem::take(&mut self.saving) {
             let problem = match timeout(CLIENT_DEADLINE, saving).await {
                 Ok(Ok(Ok(0))) if format == Format::Last => {
@@ -124,7 +124,7 @@ impl Artifacts {
                 _ => note(format_args!("{problem:#}")),
             }
         }
-        if self.is_failure(&outcome) {
+        if let Some(log) = log.filter(|_| self.is_failure(&outcome)) {
             let mut last = None;
             if let Some((path, saving)) = self.last_picture.take() {
                 let _ = timeout(CLIENT_DEADLINE, saving).await;

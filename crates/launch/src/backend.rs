@@ -146,6 +146,19 @@ impl Backend {
         }
     }
 
+    /// Lets go of the keys and buttons that scripts hold, and makes the monitors as they were at the start.
+    pub(crate) async fn undo_changes(&self) -> Result<()> {
+        let heads = self.client.status().await?.heads;
+        for (head, (now, at_start)) in heads.iter().zip(&self.status.heads).enumerate() {
+            if now.mode != at_start.mode {
+                self.client.set_monitor(head, at_start.mode).await?;
+            }
+        }
+        // That is refused if the guest reads no keyboard, and then nothing is held.
+        let _ = self.client.release_all().await;
+        Ok(())
+    }
+
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
         self.process.wait().await
     }

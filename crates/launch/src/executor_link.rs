@@ -16,17 +16,19 @@ use tokio::sync::{mpsc, watch};
 use virtgpud_base::sync::lock;
 
 use super::guest_log::GuestLog;
-use super::protocol::{HEADER_BYTES, Header, Message, WINDOW};
+use super::protocol::{HEADER_BYTES, Header, Message, READY, WAITING, WINDOW};
 use crate::limits::MAX_GUEST_LINE;
 
 /// The most messages that an executor can have on the way for one command, if it keeps to [`WINDOW`]
 /// in both directions.
 const MESSAGES_IN_FLIGHT: usize = 2 * WINDOW + 2;
 
-/// The connection to a guest's executor. It multiplexes the commands of any number of clients.
+/// The connection to a guest's executor. It multiplexes the commands of any number of clients, and outlasts a reset.
 pub struct ExecutorLink {
     /// Encoded messages on their way to the guest.
     outgoing: mpsc::Sender<Vec<u8>>,
+    /// Their receiver, which belongs to whoever serves the port.
+    queue: tokio::sync::Mutex<mpsc::Receiver<Vec<u8>>>,
     /// Where each command's messages go, by its number.
     commands: Mutex<HashMap<u32, mpsc::Sender<Message>>>,
     last_number: AtomicU32,
@@ -37,15 +39,17 @@ pub struct ExecutorLink {
 
 /// How the executor will make itself known.
 pub enum Greeting {
-    /// With a line: `ready`, or else what has gone wrong in the guest's init.
+    /// With lines: [`WAITING`] and [`READY`], or else what has gone wrong in the guest's init.
     AfterBoot,
-    /// With the answer to a [`Restored`](super::protocol::Restored) that has this seed.
+    /// With the answer to a [`Notice`](super::protocol::Notice) that has this seed.
     AfterRestore([u8; 32]),
 }
 
 #[derive(PartialEq)]
 enum Stage {
     Booting,
+    /// The guest has booted as far as a template goes, and waits for its settings.
+    Waiting,
     Ready,
     /// The executor has ended every command, and written out the files.
     Finished,
@@ -64,44 +68,41 @@ pub async fn read_message(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u3
 }
 
 impl ExecutorLink {
-    /// Returns the link, and the future that serves its port. The future fails if the guest reports a
-    /// failure or breaks the protocol, and succeeds if the port merely closes.
-    pub fn new(
-        port: UnixStream,
-        greeting: Greeting,
-        environment: Vec<OsString>,
-        log: Arc<GuestLog>,
-    ) -> (Arc<Self>, impl Future<Output = Result<()>>) {
+    pub fn new(environment: Vec<OsString>) -> Arc<Self> {
         let (outgoing, queue) = mpsc::channel(WINDOW);
-        let link = Arc::new(Self {
+        Arc::new(Self {
             outgoing,
+            queue: queue.into(),
             commands: Mutex::default(),
             last_number: AtomicU32::new(0),
             stage: watch::Sender::new(Stage::Booting),
             environment,
-        });
-        (link.clone(), async move { link.serve_port(port, greeting, queue, &log).await })
+        })
     }
 
-    async fn serve_port(
-        &self,
+    /// Serves the port of one machine. It fails if the guest reports a failure or breaks the protocol, and
+    /// succeeds if the port merely closes.
+    pub async fn serve_port(
+        self: Arc<Self>,
         port: UnixStream,
         greeting: Greeting,
-        mut queue: mpsc::Receiver<Vec<u8>>,
-        log: &GuestLog,
+        log: Arc<GuestLog>,
     ) -> Result<()> {
         let (reader, mut writer) = port.into_split();
         let mut reader = BufReader::new(reader);
         let is_there = match greeting {
-            Greeting::AfterBoot => read_greeting(&mut reader).await?,
+            Greeting::AfterBoot => self.read_greeting(&mut reader).await?,
             Greeting::AfterRestore(seed) => {
                 let number = skip_to_answer(&mut reader, &seed).await;
-                number.map(|number| self.last_number.store(number, Relaxed)).is_ok()
+                number.map(|number| self.last_number.fetch_max(number, Relaxed)).is_ok()
             }
         };
         if !is_there {
             return Ok(());
         }
+        let mut queue = self.queue.lock().await;
+        // What is queued was meant for the guest before a reset.
+        while queue.try_recv().is_ok() {}
         self.stage.send_replace(Stage::Ready);
         let writing = async {
             while let Some(bytes) = queue.recv().await
@@ -110,8 +111,22 @@ impl ExecutorLink {
             Ok(())
         };
         tokio::select! {
-            outcome = self.listen(reader, log) => outcome,
+            outcome = self.listen(reader, &log) => outcome,
             outcome = writing => outcome,
+        }
+    }
+
+    /// Returns whether the executor has greeted, and not merely closed the port.
+    async fn read_greeting(&self, mut port: impl AsyncBufRead + Unpin) -> Result<bool> {
+        loop {
+            let mut line = Vec::new();
+            let _ = (&mut port).take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await;
+            match String::from_utf8_lossy(&line).trim() {
+                "" => return Ok(false),
+                WAITING => _ = self.stage.send_replace(Stage::Waiting),
+                READY => return Ok(true),
+                failure => bail!("in the guest, {}", failure.replace(char::is_control, " ")),
+            }
         }
     }
 
@@ -137,6 +152,12 @@ impl ExecutorLink {
 
     /// Waits until the guest is no longer booting.
     pub async fn ready(&self) {
+        let has_booted = |stage: &Stage| !matches!(stage, Stage::Booting | Stage::Waiting);
+        let _ = self.stage.subscribe().wait_for(has_booted).await;
+    }
+
+    /// Waits until the guest has booted as far as it can without its settings.
+    pub async fn wants_settings(&self) {
         let _ = self.stage.subscribe().wait_for(|stage| *stage != Stage::Booting).await;
     }
 
@@ -155,6 +176,19 @@ impl ExecutorLink {
     pub fn close(&self, reason: String) {
         self.stage.send_replace(Stage::Closed(reason));
         lock(&self.commands).clear();
+    }
+
+    /// Cuts all commands short, and has new ones wait for the next machine.
+    pub fn restart(&self) {
+        self.stage.send_replace(Stage::Booting);
+        lock(&self.commands).clear();
+    }
+
+    /// A socket for one [`GuestCommand`](super::GuestCommand) of this process.
+    pub fn open(self: &Arc<Self>) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        tokio::spawn(self.clone().relay(theirs));
+        Ok(ours)
     }
 
     /// Carries one command between a client and the guest. It waits for the guest to boot.
@@ -204,21 +238,10 @@ impl ExecutorLink {
         }
         let reason = match &*self.stage.borrow() {
             Stage::Closed(reason) => reason.clone(),
-            _ => String::new(),
+            _ => "the guest was reset".into(),
         };
         let _ = client.write_all(&Message::Lost(reason).encode(0)).await;
         false
-    }
-}
-
-/// Returns whether the executor has greeted, and not merely closed the port.
-async fn read_greeting(port: impl AsyncBufRead + Unpin) -> Result<bool> {
-    let mut line = Vec::new();
-    let _ = port.take(MAX_GUEST_LINE).read_until(b'\n', &mut line).await;
-    match String::from_utf8_lossy(&line).trim() {
-        "" => Ok(false),
-        "ready" => Ok(true),
-        failure => bail!("in the guest, {}", failure.replace(char::is_control, " ")),
     }
 }
 
@@ -248,7 +271,8 @@ mod tests {
     async fn link_error(bytes: Vec<u8>) -> String {
         let (port, mut guest) = UnixStream::pair().unwrap();
         let (client, _silent) = UnixStream::pair().unwrap();
-        let (link, work) = ExecutorLink::new(port, Greeting::AfterBoot, Vec::new(), Arc::default());
+        let link = ExecutorLink::new(Vec::new());
+        let work = link.clone().serve_port(port, Greeting::AfterBoot, Arc::default());
         tokio::spawn(link.relay(client));
         tokio::spawn(async move { guest.write_all(&bytes).await });
         work.await.unwrap_err().to_string()

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
@@ -28,11 +29,23 @@ pub struct GuestCommand {
 }
 
 impl GuestCommand {
-    /// Starts a command. The other end of `link` is served by the launcher's `ExecutorLink::relay`.
+    /// Starts a command on our own streams. The other end of `link` is served by the launcher's
+    /// `ExecutorLink::relay`.
     ///
-    /// Without `has_input`, the command's stdin stays
-    /// open and silent: kmscube and its like quit when it is readable.
+    /// Without `has_input`, the command's stdin stays open and silent: kmscube and its like quit when it is readable.
     pub fn start(link: UnixStream, request: Request, has_input: bool) -> io::Result<Self> {
+        let input = has_input.then(|| duplicate(io::stdin())).transpose()?;
+        let outputs = [duplicate(io::stdout())?, duplicate(io::stderr())?];
+        Ok(Self::start_on(link, request, input, outputs))
+    }
+
+    /// Like [`Self::start`], with these files for stdin, and for stdout and stderr.
+    pub(crate) fn start_on(
+        link: UnixStream,
+        request: Request,
+        input: Option<Arc<File>>,
+        outputs: [Arc<File>; 2],
+    ) -> Self {
         let (reader, mut writer) = link.into_split();
         let (outgoing, mut queue) = mpsc::unbounded_channel::<Message>();
         let _ = outgoing.send(Message::Start(request));
@@ -42,16 +55,15 @@ impl GuestCommand {
             {}
         });
         let input_credits = Arc::new(Semaphore::new(WINDOW));
-        let sending = send_input(duplicate(io::stdin())?, outgoing.clone(), input_credits.clone());
-        let streams = [duplicate(io::stdout())?, duplicate(io::stderr())?];
-        let receiving = receive_output(reader, streams, outgoing.clone(), input_credits);
+        let sending = input.map(|it| send_input(it, outgoing.clone(), input_credits.clone()));
+        let receiving = receive_output(reader, outputs, outgoing.clone(), input_credits);
         let output = tokio::spawn(async move {
             tokio::select! {
                 status = receiving => status,
-                Err(error) = sending, if has_input => Err(error).context("cannot read stdin"),
+                Some(Err(error)) = OptionFuture::from(sending) => Err(error).context("cannot read stdin"),
             }
         });
-        Ok(Self { outgoing, output: Some(output) })
+        Self { outgoing, output: Some(output) }
     }
 
     /// Sends a signal to the command's process group.
@@ -70,6 +82,11 @@ impl GuestCommand {
         self.output = None;
         outcome?
     }
+}
+
+/// An output that drops all.
+pub(crate) fn nowhere() -> io::Result<Arc<File>> {
+    Ok(File::create("/dev/null")?.into())
 }
 
 fn duplicate(stream: impl AsFd) -> io::Result<Arc<File>> {

@@ -1,20 +1,23 @@
-//! The files that tell a throw-away guest what to be: its init, its settings and its environment.
+//! What tells a throw-away guest what to be: its init, and the settings that steer that.
+//!
+//! The boot settings are in the initrd, and hold only what a template depends on. All settings come later, on the
+//! port of notices.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use virtgpud_control::Status;
 use virtgpud_ipc::console::LayoutName;
 
-use super::guest_spec::{Desktop, GlDriver, GuestSpec, INITRD, name_of};
+use super::guest_spec::{Desktop, Devices, GlDriver, GuestSpec, name_of};
 use super::{blank_cursor, share, shell, write_initrd};
 
 /// The programs in the guest's `/run/virtgpud`, by their names there.
-const PROGRAMS: [(&str, &[u8]); 5] = [
+pub const PROGRAMS: [(&str, &[u8]); 5] = [
     ("init", include_bytes!("guest/init.sh")),
     ("files.sh", include_bytes!("guest/files.sh")),
     ("desktop.sh", include_bytes!("guest/desktop.sh")),
@@ -28,51 +31,80 @@ fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
     [name.as_bytes(), b"=", &shell::quote(value), b"\n"].concat()
 }
 
+/// The shell script that sets these variables.
+fn script(variables: &[(&str, OsString)]) -> Vec<u8> {
+    variables.iter().flat_map(|(name, value)| assignment(name, value)).collect()
+}
+
+fn switch(is_on: bool) -> OsString {
+    if is_on { "yes" } else { "" }.into()
+}
+
 impl GuestSpec {
-    /// Writes into `folder` what the guest boots with, beyond its image.
-    pub(crate) fn write_setup(&self, folder: &Path, backend: &Status) -> Result<()> {
-        self.folders.save(folder)?;
+    /// Writes the guest's initrd into `folder`, and returns its path.
+    pub(crate) fn write_setup(
+        &self,
+        folder: &Path,
+        backend: &Status,
+        devices: Devices,
+    ) -> Result<PathBuf> {
         let setup = folder.join("setup");
         fs::create_dir(&setup)?;
         for (name, contents) in PROGRAMS {
             fs::write(setup.join(name), contents)?;
             fs::set_permissions(setup.join(name), PermissionsExt::from_mode(0o755))?;
         }
-        fs::write(setup.join("settings"), self.settings(backend)?)?;
-        fs::write(setup.join("environment"), self.variables(backend))?;
-        let has_3d = backend.renderer.name.is_some();
-        if self.desktop == Some(Desktop::Wayland) && !has_3d && !self.cursor {
-            blank_cursor::write_theme(&setup.join("icons"))?;
-        }
+        fs::write(setup.join("settings"), self.boot_settings(backend, devices)?)?;
+        blank_cursor::write_theme(&setup.join("icons"))?;
         if let Some(kernel) = &self.kernel {
             kernel.write_boot_modules(&setup.join("boot-modules"))?;
             if kernel.modules.is_some() {
                 kernel.write_index(&setup.join("modules"))?;
             }
         }
-        write_initrd(&self.image, &setup, &folder.join(INITRD))?;
-        Ok(fs::remove_dir_all(setup)?)
+        let initrd = folder.join("initrd");
+        write_initrd(&self.image, &setup, &initrd)?;
+        fs::remove_dir_all(setup)?;
+        Ok(initrd)
     }
 
-    /// The shell script that sets the variables which steer `guest/init.sh`.
-    fn settings(&self, backend: &Status) -> Result<Vec<u8>> {
-        let switch = |is_on: bool| OsString::from(if is_on { "yes" } else { "" });
-        let desktop = self.desktop.map(name_of);
+    /// The shell script that sets the variables with which `guest/init.sh` begins.
+    pub(crate) fn boot_settings(&self, backend: &Status, devices: Devices) -> Result<Vec<u8>> {
+        let mut settings = vec![("network", switch(self.network))];
+        match devices {
+            Devices::None => settings.push(("is_bare", switch(true))),
+            _ => settings.extend(self.desktop_settings(backend)?),
+        }
+        Ok(script(&settings))
+    }
+
+    fn desktop_settings(&self, backend: &Status) -> Result<Vec<(&str, OsString)>> {
         let LayoutName { layout, variant } =
             backend.keyboard_layout.parse().map_err(anyhow::Error::msg)?;
-        let mut settings = vec![
-            ("folder", self.folders.start.clone().into()),
-            ("shares", OsString::from_vec(shell::line(self.mounts()))),
-            ("desktop", desktop.unwrap_or_default().into()),
-            ("has_3d", switch(backend.renderer.name.is_some())),
-            ("needs_vulkan", switch(self.needs_vulkan)),
+        let has_3d = backend.renderer.name.is_some();
+        let hides_cursor = self.desktop == Some(Desktop::Wayland) && !has_3d && !self.cursor;
+        Ok(vec![
+            ("desktop", self.desktop.map(name_of).unwrap_or_default().into()),
+            ("has_3d", switch(has_3d)),
+            ("hides_cursor", switch(hides_cursor)),
             ("layout", layout.into()),
             ("variant", variant.into()),
-            ("network", switch(self.network)),
+            ("has_user", switch(self.user.is_some())),
             ("host_root", switch(self.host_root)),
+        ])
+    }
+
+    /// The shell script that sets all variables which steer `guest/init.sh`.
+    pub(crate) fn settings(&self, backend: &Status) -> Result<Vec<u8>> {
+        let mut settings = self.desktop_settings(backend)?;
+        settings.extend([
+            ("folder", self.folders.start.clone().into()),
+            ("shares", OsString::from_vec(shell::line(self.mounts()))),
+            ("exports", OsString::from_vec(self.variables(backend))),
+            ("needs_vulkan", switch(self.needs_vulkan)),
             ("host_uid", rustix::process::getuid().as_raw().to_string().into()),
             ("host_home", std::env::home_dir().unwrap_or("/root".into()).into()),
-        ];
+        ]);
         if let Some(user) = &self.user {
             let account = user.account(&self.working_folder);
             settings.extend([
@@ -83,7 +115,7 @@ impl GuestSpec {
                 ("has_own_group", switch(account.has_own_group)),
             ]);
         }
-        Ok(settings.iter().flat_map(|(name, value)| assignment(name, value)).collect())
+        Ok(script(&settings))
     }
 
     /// Three words for each shared folder: its tag, its place in the guest, and `rw` or `ro`.

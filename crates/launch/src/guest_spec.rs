@@ -7,25 +7,25 @@ use clap::ValueEnum;
 use virtgpud_control::Status;
 use virtgpud_host::kvm::{GpuMemory, HONOR_PAT};
 use virtgpud_ipc::files::Kind;
-use virtgpud_ipc::saving::GUEST_OPTIONS;
 
 use super::arch::ARCH;
 use super::folders::{Folders, SharedFolder};
 use super::kernel::Kernel;
 use super::monitor::Monitor;
-use super::qemu::Arguments;
+use super::publish::PublishedPort;
+use super::qemu::{Arguments, HOTPLUG_BUS};
 use super::share::{self, Export};
 use super::user::User;
 use super::wiring::Wiring;
 
-/// The socket of the executor's virtio port, in the private folder.
+/// The folder for the sockets and files of one QEMU, in the backend's private folder.
+pub const MACHINE_FOLDER: &str = "vm";
+/// The socket of the executor's virtio port, in that folder.
 pub const PORT: &str = "port";
 /// The same for its port of notices.
 pub const NOTICES: &str = "notices";
-/// The socket of the serial console, in the private folder.
+/// The same for the serial console.
 pub const CONSOLE: &str = "console";
-/// The guest's initrd, in the private folder.
-pub const INITRD: &str = "initrd";
 /// With no framebuffer console, a head shows only what the command puts there.
 const KERNEL_OPTIONS: &str = "quiet drm_kms_helper.fbdev_emulation=0 net.ifnames=0";
 /// These turn off protections and self-tests, which gain nothing in a guest that is thrown away, and
@@ -54,6 +54,16 @@ pub enum GlDriver {
     Zink,
 }
 
+/// Which of the devices that we serve a QEMU has from its start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Devices {
+    All,
+    /// For the boot of a bare template.
+    None,
+    /// For a guest that begins from one.
+    AllButInputs,
+}
+
 /// Everything that decides what a throw-away guest is like.
 pub struct GuestSpec {
     /// The user's variables, as `NAME=VALUE`. They may be secrets, so they go with each command and
@@ -75,6 +85,9 @@ pub struct GuestSpec {
     /// Who runs the commands. `None` is root.
     pub user: Option<User>,
     pub network: bool,
+    pub ports: Vec<PublishedPort>,
+    /// Whether the guest boots from the start, and not from a template.
+    pub cold_boot: bool,
     /// Whether commands see the host's root file system in place of the image's.
     pub host_root: bool,
     pub memory_bytes: u64,
@@ -112,11 +125,24 @@ impl GuestSpec {
         shared.chain(host.into_iter().chain(modules).map(system)).collect()
     }
 
-    /// QEMU's command line for this guest. `folder` holds the sockets, and the files from
-    /// [`Self::write_setup`].
-    pub fn qemu_arguments(&self, folder: &Path, backend: &Status) -> Arguments {
+    /// QEMU takes the memory in whole mebibytes.
+    pub(crate) fn ram_bytes(&self) -> u64 {
+        self.memory_bytes >> 20 << 20
+    }
+
+    pub(crate) fn image_disk(&self) -> PathBuf {
+        self.image.join("root.squashfs")
+    }
+
+    /// QEMU's command line for this guest, as far as its template depends on that. `folder` is the backend's.
+    pub(crate) fn qemu_arguments(
+        &self,
+        folder: &Path,
+        backend: &Status,
+        devices: Devices,
+    ) -> Arguments {
         let mut qemu = Arguments::default();
-        let memory = format!("{}M", self.memory_bytes >> 20);
+        let memory = format!("{}B", self.ram_bytes());
         qemu.add("-nodefaults -no-user-config -no-reboot -display none");
         let has_vulkan = self.has_vulkan_route && backend.renderer.vulkan.device.is_some();
         // QEMU makes an emulated CPU's atomic instructions atomic only if the VM could have two.
@@ -131,23 +157,15 @@ impl GuestSpec {
             (_, Some(it)) if it.needs_pat => format!("-accel kvm,{HONOR_PAT}=auto -cpu host"),
             _ => "-accel kvm -cpu host".into(),
         });
-        qemu.add_devices(folder, backend.heads.len(), self.wiring);
-        self.add_kernel(&mut qemu, folder);
-        let disk = self.image.join("root.squashfs");
-        qemu.add_with_path("-drive", "if=virtio,format=raw,readonly=on,file=", disk);
+        self.add_kernel(&mut qemu);
 
-        for export in self.exports() {
-            export.add_to(&mut qemu, folder);
-        }
-
-        if self.wiring.has_monitor {
-            Monitor::add_to(&mut qemu, folder);
-            // This kind of object holds any text.
-            let object = format!("secret,id={GUEST_OPTIONS},data=");
-            qemu.add_with_path("-object", &object, self.lasting_options(backend).join("\n"));
-        }
+        // The devices of a bare template come first, so that those after them do not move their PCI addresses.
+        let own_folder = folder.join(MACHINE_FOLDER);
+        qemu.add_disk("image", &self.image_disk());
+        // QEMU makes its sockets in order, so the monitor is there once the others have connected.
+        Monitor::add_to(&mut qemu, &own_folder);
         for name in [CONSOLE, PORT, NOTICES] {
-            qemu.add_socket(name, &folder.join(name));
+            qemu.add_socket(name, &own_folder.join(name));
         }
         qemu.add(&format!("-serial chardev:{CONSOLE} -device virtio-serial-pci,max_ports=3"));
         qemu.add(&format!("-device virtserialport,chardev={PORT},nr=1"));
@@ -155,11 +173,24 @@ impl GuestSpec {
         if self.network {
             qemu.add("-netdev user,id=network -device virtio-net-pci,netdev=network,romfile=");
         }
+        if devices != Devices::All {
+            qemu.add(&format!("-device pci-bridge,id={HOTPLUG_BUS},chassis_nr=1,shpc=off"));
+        }
+        match devices {
+            Devices::All => qemu.add_devices(folder, backend.heads.len(), self.wiring),
+            Devices::AllButInputs => {
+                qemu.add_devices_but_inputs(folder, backend.heads.len(), self.wiring)
+            }
+            Devices::None => return qemu,
+        }
+        for export in self.exports() {
+            export.add_to(&mut qemu, &own_folder);
+        }
         qemu
     }
 
     /// The options that a guest keeps for life, so that it can be restored only with the same ones.
-    fn lasting_options(&self, backend: &Status) -> Vec<String> {
+    pub(crate) fn lasting_options(&self, backend: &Status) -> Vec<String> {
         let share = |(index, folder): (usize, &SharedFolder)| {
             let access = if folder.is_writable { "" } else { ":ro" };
             format!("--share {}{access} as folder {}", folder.host.display(), index + 1)
@@ -186,20 +217,18 @@ impl GuestSpec {
         options
     }
 
-    fn add_kernel(&self, qemu: &mut Arguments, folder: &Path) {
+    fn add_kernel(&self, qemu: &mut Arguments) {
         let (kernel, image_options) = match &self.kernel {
             Some(kernel) => (kernel.file.clone(), ""),
             None => (self.image.join("vmlinux"), IMAGE_KERNEL_OPTIONS),
         };
-        let initrd = folder.join(INITRD);
         let port = ARCH.serial_port;
         // The user's options come last, and so override ours.
         let user_options = self.kernel_options.join(" ");
         let options = format!(
             "console={port} {KERNEL_OPTIONS} {QUICK_BOOT_OPTIONS} {image_options} {user_options}"
         );
-        qemu.words.extend(["-kernel".into(), kernel.into(), "-initrd".into(), initrd.into()]);
-        qemu.words.extend(["-append".into(), options.into()]);
+        qemu.words.extend(["-kernel".into(), kernel.into(), "-append".into(), options.into()]);
     }
 }
 

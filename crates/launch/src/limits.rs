@@ -18,3 +18,11 @@ pub const MAX_GUEST_LINE: u64 = 4096;
 pub const QEMU_REMINDER: Duration = Duration::from_secs(1);
 /// How long QEMU may take to break a migration off and to go on, after the backend has died.
 pub const RESCUE_DEADLINE: Duration = Duration::from_secs(20);
+/// How many templates the cache keeps. Each takes 100 to 300 MiB.
+pub const MAX_TEMPLATES: usize = 8;
+/// The longest migration stream of a bare template. It holds the firmware and the devices, in about 1 MiB.
+pub const MAX_BARE_STATE_BYTES: u64 = 64 << 20;
+/// How many connections one published port serves at once. Each is a process in the guest. More must wait.
+pub const MAX_PUBLISHED_CONNECTIONS: usize = 64;
+/// How long `reset` waits: for a template that fails, and for a boot after that.
+pub const RESET_DEADLINE: Duration = Duration::from_secs(3 * BOOT_DEADLINE.as_secs());

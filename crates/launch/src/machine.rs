@@ -1,5 +1,6 @@
 //! QEMU for a throw-away guest, and the guest's console.
 
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
@@ -11,30 +12,55 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::{Child, Command};
 use tokio::task::{JoinHandle, JoinSet};
+use virtgpud_saved::SavedVm;
 
 use super::arch::ARCH;
-use super::arrival::Arrival;
 use super::backend::Backend;
+use super::bare_guest;
 use super::child::spawn_disposable;
 use super::early_exit::EarlyExit;
 use super::executor_link::{ExecutorLink, Greeting};
 use super::guest_log::GuestLog;
-use super::guest_spec::{CONSOLE, GuestSpec, NOTICES, PORT};
+use super::guest_spec::{CONSOLE, Devices, GuestSpec, MACHINE_FOLDER, NOTICES, PORT};
 use super::monitor::Monitor;
-use super::progress::note;
-use super::protocol::Restored;
+use super::protocol::Notice;
 use super::ram::GuestRam;
 use super::share::FileServers;
+use super::template::TemplateKind;
 use crate::limits::MAX_GUEST_LINE;
 
 // The last line of a kernel's panic has both of these.
 const PANIC_REASON: &str = "Kernel panic - not syncing";
 const PANIC_END: &str = "---[ end Kernel panic";
+/// QEMU's stderr, in the machine's folder.
+const QEMU_LOG: &str = "qemu.log";
+
+/// How a machine gets its guest.
+pub enum Beginning {
+    Boot,
+    /// A boot without our devices, to make a bare template.
+    BareBoot,
+    Template(TemplateKind, SavedVm),
+    /// A guest that the user has saved.
+    Saved(SavedVm),
+}
+
+impl Beginning {
+    fn devices(&self) -> Devices {
+        match self {
+            Self::BareBoot => Devices::None,
+            Self::Template(TemplateKind::Bare, _) => Devices::AllButInputs,
+            _ => Devices::All,
+        }
+    }
+}
 
 /// A throw-away guest's running QEMU, with the processes and connections that belong to it.
 pub struct Machine {
     qemu: Child,
-    qemu_log: PathBuf,
+    /// The folder of its sockets and files.
+    pub folder: PathBuf,
+    pub ram: GuestRam,
     /// Ends with QEMU, and tells whether that was because the guest has been saved.
     ends_by_save: Option<JoinHandle<bool>>,
     /// The tasks that read the console and the executor's port. One ends only if the guest fails.
@@ -42,44 +68,53 @@ pub struct Machine {
     file_servers: FileServers,
     /// The executor's port of notices.
     notices: UnixStream,
-    pub link: Arc<ExecutorLink>,
-    pub log: Arc<GuestLog>,
+    /// For the guest's random numbers.
+    seed: [u8; 32],
 }
 
 impl Machine {
-    /// Starts QEMU, and returns once it has connected to our sockets and has taken the `saved` guest, if there is one.
-    /// Any other guest has yet to boot.
+    /// Starts QEMU, and returns once it has connected to our sockets and has taken the saved guest, if there is one.
+    /// Any other guest has yet to boot. A machine that has served this backend before must have been stopped.
     pub async fn start(
         spec: &GuestSpec,
-        ram: &GuestRam,
-        saved: Option<Arrival>,
+        mut beginning: Beginning,
         backend: &Backend,
-        log: Arc<GuestLog>,
+        link: &Arc<ExecutorLink>,
+        log: &Arc<GuestLog>,
     ) -> Result<Self> {
-        let folder = backend.folder.path();
-        let qemu_log = folder.join("qemu.log");
-        let file_servers = FileServers::start(&spec.exports(), folder, spec.sandbox)?;
-        spec.write_setup(folder, &backend.status)?;
-        if let Some(problem) = spec.gpu_memory(&backend.status).and_then(|it| it.problem(true)) {
-            note(problem);
+        let devices = beginning.devices();
+        let ram = GuestRam::new(spec.ram_bytes())?;
+        let folder = backend.folder.path().join(MACHINE_FOLDER);
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir(&folder)?;
+        let mut arguments = spec.qemu_arguments(backend.folder.path(), &backend.status, devices);
+        match &mut beginning {
+            Beginning::Template(_, saved) | Beginning::Saved(saved) => {
+                saved.preload(ram.0.clone());
+                arguments.await_restore(ARCH.machine_type, &saved.machine.machine_type);
+            }
+            Beginning::Boot | Beginning::BareBoot => {
+                let initrd = spec.write_setup(&folder, &backend.status, devices)?;
+                arguments.words.extend(["-initrd".into(), initrd.into()]);
+            }
         }
+        let options = spec.lasting_options(&backend.status);
+        arguments.add_guest_options(&options);
+        let exports = if devices == Devices::None { Vec::new() } else { spec.exports() };
+        let file_servers = FileServers::start(&exports, &folder, spec.sandbox)?;
         let [console, port, notices] =
             [CONSOLE, PORT, NOTICES].map(|name| UnixListener::bind(folder.join(name)));
-        let mut arguments = spec.qemu_arguments(folder, &backend.status);
-        if let Some(saved) = &saved {
-            arguments.await_restore(ARCH.machine_type, &saved.machine().machine_type);
-        }
         let mut command = Command::new(&spec.qemu);
         ram.add_to(&mut arguments, &mut command);
         command.args(arguments.words);
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        command.stderr(std::fs::File::create(&qemu_log)?);
+        command.stderr(File::create(folder.join(QEMU_LOG))?);
         let mut qemu = spawn_disposable(command.process_group(0), ARCH.qemu_package)?;
 
         let mut accept = async |listener: UnixListener| {
             tokio::select! {
                 connection = listener.accept() => Ok(connection?.0),
-                status = qemu.wait() => Err(qemu_exit_error(status?, &qemu_log)),
+                status = qemu.wait() => Err(qemu_exit_error(status?, &folder)),
             }
         };
         let console = accept(console?).await?;
@@ -87,32 +122,51 @@ impl Machine {
         let notices = accept(notices?).await?;
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)?;
-        let greeting =
-            if saved.is_some() { Greeting::AfterRestore(seed) } else { Greeting::AfterBoot };
+        let greeting = match beginning {
+            Beginning::Saved(_) => Greeting::AfterRestore(seed),
+            _ => Greeting::AfterBoot,
+        };
         let mut watchers = JoinSet::new();
-        let (link, serving) =
-            ExecutorLink::new(port, greeting, spec.environment.clone(), log.clone());
         watchers.spawn(until_failure(watch_console(console, log.clone())));
-        watchers.spawn(until_failure(serving));
-        let ends_by_save = Some(tokio::spawn(ends_by_save(folder.to_owned())));
+        watchers.spawn(until_failure(link.clone().serve_port(port, greeting, log.clone())));
+        let ends_by_save =
+            spec.wiring.has_monitor.then(|| tokio::spawn(ends_by_save(folder.clone())));
         let mut machine =
-            Self { qemu, qemu_log, ends_by_save, watchers, file_servers, notices, link, log };
-        if let Some(saved) = saved
-            && let Err(cause) = machine.restore(saved, seed, backend).await
-        {
+            Self { qemu, folder, ram, ends_by_save, watchers, file_servers, notices, seed };
+
+        let folder = machine.folder.clone();
+        let restoring = async {
+            match beginning {
+                Beginning::Boot | Beginning::BareBoot => Ok(()),
+                Beginning::Saved(saved) => backend.client.restore(saved).await,
+                Beginning::Template(TemplateKind::Whole, mut saved) => {
+                    // A template gets its folders and its user only now.
+                    saved.machine.guest_options = options;
+                    backend.client.restore(saved).await
+                }
+                Beginning::Template(TemplateKind::Bare, saved) => {
+                    bare_guest::restore(&folder, saved).await
+                }
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = restoring => outcome,
+            failure = machine.failed() => Err(failure),
+        };
+        if let Err(cause) = outcome {
             machine.stop().await;
             return Err(cause);
         }
         Ok(machine)
     }
 
-    async fn restore(&mut self, saved: Arrival, seed: [u8; 32], backend: &Backend) -> Result<()> {
-        tokio::select! {
-            outcome = saved.deliver(&backend.client, backend.folder.path(), None) => outcome?,
-            failure = self.failed() => return Err(failure),
-        }
-        let notice = Restored { seed, now: SystemTime::UNIX_EPOCH.elapsed()? };
-        Ok(self.notices.write_all(&notice.encode()).await?)
+    /// Gives the guest the time, new random numbers, and the `settings` that its init waits for, if it does.
+    pub async fn notify(&mut self, settings: Vec<u8>) -> Result<()> {
+        let notice = Notice { seed: self.seed, now: SystemTime::UNIX_EPOCH.elapsed()?, settings };
+        // If QEMU has gone, its exit says more.
+        let _ = self.notices.write_all(&notice.encode()).await;
+        Ok(())
     }
 
     /// Waits until the guest has failed or ended, and returns why.
@@ -128,13 +182,14 @@ impl Machine {
         self.ends_by_save = None;
         match (was_saved, status) {
             (Some(Ok(true)), _) => EarlyExit::Saved.into(),
-            (_, Ok(status)) => qemu_exit_error(status, &self.qemu_log),
+            (_, Ok(status)) => qemu_exit_error(status, &self.folder),
             (_, Err(cause)) => cause.into(),
         }
     }
 
     /// Kills QEMU and the file servers. The guest keeps nothing that needs a clean shutdown.
     pub async fn stop(mut self) {
+        self.watchers.shutdown().await;
         let _ = self.qemu.kill().await;
         self.file_servers.stop().await;
     }
@@ -146,13 +201,13 @@ async fn ends_by_save(folder: PathBuf) -> bool {
 }
 
 /// Explains an exit of QEMU that nobody has asked for.
-fn qemu_exit_error(status: ExitStatus, log: &Path) -> Error {
+fn qemu_exit_error(status: ExitStatus, folder: &Path) -> Error {
     if status.success() {
         return EarlyExit::Shutdown.into();
     }
     anyhow!(
         "QEMU failed ({status}); `virtgpud doctor` may know why. {}",
-        std::fs::read_to_string(log).unwrap_or_default().trim()
+        fs::read_to_string(folder.join(QEMU_LOG)).unwrap_or_default().trim()
     )
 }
 

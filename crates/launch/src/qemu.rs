@@ -6,12 +6,13 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use virtgpud_ipc::device::{AGENT_PORT_NAME, Protocol};
-use virtgpud_ipc::saving::{DEVICE_ID_PREFIX, RAM_ID};
+use virtgpud_ipc::saving::{DEVICE_ID_PREFIX, GUEST_OPTIONS, RAM_ID};
 
 use super::gpu_device::GpuDevice;
 use super::qemu_program::DesktopDevices;
 use super::wiring::{
-    AGENT_SOCKET, BootCard, GPU_SOCKET, INPUT_DEVICES, InputRoute, QMP_SOCKET, SOUND_SOCKET, Wiring,
+    AGENT_SOCKET, BootCard, GPU_SOCKET, INPUT_DEVICES, InputRoute, QMP_SOCKET, SOUND_SOCKET,
+    Wiring, input_socket,
 };
 
 // What QEMU's generic device must be told about a virtio GPU.
@@ -21,6 +22,21 @@ const GPU_QUEUES: u32 = 2;
 const GPU_QUEUE_SIZE: u32 = 256;
 /// The size of `struct virtio_gpu_config`.
 const GPU_CONFIG_BYTES: u32 = 20;
+
+/// The bus into which a bare template's input devices are plugged.
+pub const HOTPLUG_BUS: &str = "virtgpud-hotplug";
+const INPUT_DRIVER: &str = "vhost-user-input-pci";
+
+/// The arguments of `device_add` for each input device, after [`Arguments::add_devices_but_inputs`].
+pub fn hotplugged_inputs() -> [Value; INPUT_DEVICES.len()] {
+    INPUT_DEVICES.map(
+        |name| json!({ "driver": INPUT_DRIVER, "chardev": chardev_of(name), "bus": HOTPLUG_BUS }),
+    )
+}
+
+fn chardev_of(input_device: &str) -> String {
+    format!("virtgpud-{input_device}")
+}
 
 /// Words for QEMU's command line.
 #[derive(Default)]
@@ -52,6 +68,16 @@ impl Arguments {
     /// Adds a character device that connects to a socket.
     pub fn add_socket(&mut self, id: &str, path: &Path) {
         self.add_with_path("-chardev", &format!("socket,id={id},path="), path);
+    }
+
+    /// Adds a disk that the guest can only read.
+    pub fn add_disk(&mut self, id: &str, file: &Path) {
+        self.add_with_path(
+            "-drive",
+            &format!("if=none,id={id},format=raw,readonly=on,file="),
+            file,
+        );
+        self.add(&format!("-device virtio-blk-pci,drive={id}"));
     }
 
     /// Adds guest RAM that the backend can map. `backend` is its class, and `size` is as QEMU writes it.
@@ -165,14 +191,29 @@ impl Arguments {
             return;
         }
         for name in INPUT_DEVICES {
-            let (id, socket) = (format!("virtgpud-{name}"), folder.join(format!("{name}.sock")));
+            let socket = input_socket(folder, name);
             if wiring.protocol == Protocol::VfioUser {
                 self.add_vfio_user(name, &socket);
             } else {
-                self.add_socket(&id, &socket);
-                self.add_device("vhost-user-input-pci", &[("chardev", json!(id))]);
+                self.add_socket(&chardev_of(name), &socket);
+                self.add_device(INPUT_DRIVER, &[("chardev", json!(chardev_of(name)))]);
             }
         }
+    }
+
+    /// Adds the GPU, and only the sockets of the input devices. QEMU restores no VM while it has those devices.
+    pub fn add_devices_but_inputs(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
+        self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
+        for name in INPUT_DEVICES {
+            self.add_socket(&chardev_of(name), &input_socket(folder, name));
+        }
+    }
+
+    /// Leaves a throw-away guest's lasting options where the backend finds them when it saves or restores that.
+    pub fn add_guest_options(&mut self, options: &[String]) {
+        // This kind of object holds any text.
+        let object = format!("secret,id={GUEST_OPTIONS},data=");
+        self.add_with_path("-object", &object, options.join("\n"));
     }
 
     /// Adds the devices of a backend whose sockets are in `folder`.

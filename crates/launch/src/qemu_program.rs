@@ -71,8 +71,11 @@ impl<'a> QemuProgram<'a> {
         if version <= VFIO_USER_SINCE && self.has_device(GpuDevice::VfioUser).await? {
             return Ok(true);
         }
-        let text = self.version_text.get_or_try_init(|| self.ask(&["--version"])).await?;
-        Ok(version_numbers(text) >= version)
+        Ok(version_numbers(self.version_text().await?) >= version)
+    }
+
+    pub async fn version_text(&self) -> Result<&str> {
+        Ok(self.version_text.get_or_try_init(|| self.ask(&["--version"])).await?)
     }
 
     /// Runs QEMU with `arguments`, and returns what it prints.

@@ -16,8 +16,8 @@ use virtgpud_control::limits::CLIENT_DEADLINE;
 use virtgpud_control::list;
 
 use super::folders::{Folders, holds_a_home};
-use super::service::{Description, SOCKET, StopReply, Verb};
-use crate::limits::{GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, STOP_DEADLINE};
+use super::service::{Description, Reply, SOCKET, Verb};
+use crate::limits::{GUEST_STOP_DEADLINE, MAX_CONSOLE_BYTES, RESET_DEADLINE, STOP_DEADLINE};
 
 /// The link that lies beside a backend's control socket.
 fn beside(control: &Path) -> PathBuf {
@@ -157,9 +157,18 @@ impl Guest {
 
     /// Returns when the guest has ended, and its recordings are whole.
     pub async fn stop(&self) -> Result<()> {
-        let answer = self.ask(Verb::Stop, GUEST_STOP_DEADLINE).await?;
-        let problem: StopReply = serde_json::from_slice(&answer)
-            .map_err(|_| anyhow!("the guest at {} was killed while it stopped", self.name))?;
+        self.order(Verb::Stop, GUEST_STOP_DEADLINE, "was killed while it stopped").await
+    }
+
+    /// Returns when the guest is again as it was when `start` returned.
+    pub async fn reset(&self) -> Result<()> {
+        self.order(Verb::Reset, RESET_DEADLINE, "has ended").await
+    }
+
+    /// `fate` is what has become of a guest whose launcher gives no [`Reply`].
+    async fn order(&self, verb: Verb, limit: Duration, fate: &str) -> Result<()> {
+        let problem: Reply = serde_json::from_slice(&self.ask(verb, limit).await?)
+            .map_err(|_| anyhow!("the guest at {} {fate}", self.name))?;
         problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))
     }
 

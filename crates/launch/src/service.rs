@@ -1,11 +1,11 @@
-//! The socket on which a launcher serves `exec`, `shell`, `log`, `list` and `stop`.
+//! The socket on which a launcher serves `exec`, `shell`, `log`, `list`, `reset` and `stop`.
 //!
 //! It is not part of the control API, since the console faces the network and this gives root in a
 //! guest that can write to the working folder. A client sends one letter, a [`Verb`].
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -22,6 +22,7 @@ use super::guest_log::GuestLog;
 use super::registry::Entry;
 
 pub const SOCKET: &str = "virtgpud-guest.sock";
+const NO_RESET: &str = "only a guest of `start` can be reset, and only once that has returned";
 
 /// What a client wants of the launcher.
 #[derive(Clone, Copy)]
@@ -33,7 +34,9 @@ pub enum Verb {
     Describe = b'd',
     /// Answered with the guest's log.
     Log = b'l',
-    /// Answered with a [`StopReply`], and closed when the launcher has ended.
+    /// Answered with a [`Reply`], once the new guest is ready.
+    Reset = b'r',
+    /// Answered with a [`Reply`], and closed when the launcher has ended.
     Stop = b's',
 }
 
@@ -50,14 +53,29 @@ pub struct Description {
     pub folder: String,
 }
 
-/// What went wrong in the guest's life, or while it was stopped.
-pub type StopReply = Option<String>;
+/// What went wrong: in a reset, or in the guest's life and while it was stopped.
+pub type Reply = Option<String>;
+
+async fn send_reply(mut client: UnixStream, reply: &Reply) {
+    let _ = client.write_all(&serde_json::to_vec(reply).unwrap_or_default()).await;
+}
+
+/// A client that waits for a reset.
+pub struct ResetRequest(UnixStream);
+
+impl ResetRequest {
+    pub async fn answer<T>(self, outcome: &Result<T>) {
+        send_reply(self.0, &outcome.as_ref().err().map(|error| format!("{error:#}"))).await;
+    }
+}
 
 pub struct Service {
     accepting: JoinHandle<()>,
     /// The clients that have asked for the end.
     stop_requests: mpsc::UnboundedReceiver<UnixStream>,
     stoppers: Vec<UnixStream>,
+    /// Resets are refused until someone takes them from here.
+    resets: Arc<OnceLock<mpsc::UnboundedSender<ResetRequest>>>,
     _entry: Entry,
 }
 
@@ -66,6 +84,7 @@ struct Answers {
     log: Arc<GuestLog>,
     description: Vec<u8>,
     stop_requests: mpsc::UnboundedSender<UnixStream>,
+    resets: Arc<OnceLock<mpsc::UnboundedSender<ResetRequest>>>,
 }
 
 impl Service {
@@ -85,7 +104,14 @@ impl Service {
             folder: folder.display().to_string(),
         })?;
         let (requests, stop_requests) = mpsc::unbounded_channel();
-        let answers = Arc::new(Answers { link, log, description, stop_requests: requests });
+        let resets = Arc::<OnceLock<_>>::default();
+        let answers = Arc::new(Answers {
+            link,
+            log,
+            description,
+            stop_requests: requests,
+            resets: resets.clone(),
+        });
         let accepting = tokio::spawn(async move {
             loop {
                 match listener.accept().await {
@@ -95,7 +121,14 @@ impl Service {
             }
         });
         let _entry = Entry::add(socket, controls)?;
-        Ok(Self { accepting, stop_requests, stoppers: Vec::new(), _entry })
+        Ok(Self { accepting, stop_requests, stoppers: Vec::new(), resets, _entry })
+    }
+
+    /// The requests for a reset, which are refused before the first call.
+    pub fn accept_resets(&self) -> mpsc::UnboundedReceiver<ResetRequest> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        let _ = self.resets.set(sender);
+        requests
     }
 
     pub async fn stop_requested(&mut self) {
@@ -107,13 +140,13 @@ impl Service {
 
     /// Stops listening, and answers the clients that have asked for the guest's end. Call it last,
     /// since `virtgpud stop` returns at that answer.
-    pub async fn end(self, reply: StopReply) {
-        let Self { accepting, mut stop_requests, mut stoppers, _entry } = self;
+    pub async fn end(self, reply: Reply) {
+        let Self { accepting, mut stop_requests, mut stoppers, _entry, .. } = self;
         accepting.abort();
         drop(_entry);
         stoppers.extend(std::iter::from_fn(|| stop_requests.try_recv().ok()));
-        for mut client in stoppers {
-            let _ = client.write_all(&serde_json::to_vec(&reply).unwrap_or_default()).await;
+        for client in stoppers {
+            send_reply(client, &reply).await;
         }
     }
 }
@@ -121,11 +154,15 @@ impl Service {
 impl Answers {
     async fn serve(self: Arc<Self>, mut client: UnixStream) -> io::Result<()> {
         let letter = client.read_u8().await?;
-        let verbs = [Verb::Exec, Verb::Describe, Verb::Log, Verb::Stop];
+        let verbs = [Verb::Exec, Verb::Describe, Verb::Log, Verb::Reset, Verb::Stop];
         match verbs.into_iter().find(|&verb| verb as u8 == letter) {
             Some(Verb::Exec) => self.link.clone().relay(client).await,
             Some(Verb::Describe) => client.write_all(&self.description).await?,
             Some(Verb::Log) => client.write_all(&self.log.contents()).await?,
+            Some(Verb::Reset) => match self.resets.get() {
+                Some(resets) => drop(resets.send(ResetRequest(client))),
+                None => send_reply(client, &Some(NO_RESET.into())).await,
+            },
             Some(Verb::Stop) => drop(self.stop_requests.send(client)),
             None => {}
         }

@@ -1,43 +1,57 @@
 //! One throw-away guest with its backend, from their start to their end.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use futures_util::future::OptionFuture;
-use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
 use virtgpud_base::sys::Signals;
 use virtgpud_config::Config;
 use virtgpud_control::limits::DEFAULT_WAIT;
-use virtgpud_control::{Client, HeadStatus, Processes, Status};
+use virtgpud_control::{Client, Processes, Status};
 
-use super::arrival::{Arrival, Origin};
+use super::arrival::open_file;
 use super::artifacts::Artifacts;
+use super::executor_link::ExecutorLink;
+use super::guest_command::nowhere;
 use super::guest_log::GuestLog;
 use super::machine::Machine;
 use super::protocol::{GRACE, Request};
-use super::ram::GuestRam;
-use super::service::{SOCKET, Service};
-use super::{Backend, BackendLog, BackendOptions, EarlyExit, GuestCommand, GuestSpec, note};
-use crate::limits::{BOOT_DEADLINE, STOP_DEADLINE};
+use super::service::{ResetRequest, SOCKET, Service};
+use super::template::Template;
+use super::{
+    Backend, BackendLog, BackendOptions, EarlyExit, GuestCommand, GuestSpec, QemuProgram, note,
+    publish,
+};
+use crate::limits::STOP_DEADLINE;
 
-/// A guest of `run` or `start`, as its launcher owns it.
+/// A guest of `run` or `start`, as its launcher owns it. The module `boot` brings its machine up.
 pub struct Session {
-    backend: Backend,
-    machine: Machine,
+    pub(crate) spec: GuestSpec,
+    pub(crate) backend: Backend,
+    /// `None` until one has started.
+    pub(crate) machine: Option<Machine>,
+    pub(crate) link: Arc<ExecutorLink>,
+    pub(crate) log: Arc<GuestLog>,
+    /// The file from which the user has asked the guest to go on.
+    pub(crate) saved: Option<(PathBuf, Arc<File>)>,
+    pub(crate) template: Option<Template>,
     service: Service,
+    _published_ports: JoinSet<()>,
     artifacts: Artifacts,
     signals: Signals,
-    has_desktop: bool,
 }
 
 impl Session {
-    /// Starts the backend and QEMU. The guest has yet to [boot](Self::boot), or to go on from the `saved` file.
+    /// Starts the backend. The guest has yet to [boot](Self::boot), or to go on from the `saved` file.
     pub async fn start(
-        spec: &GuestSpec,
+        spec: GuestSpec,
         config: Config,
         artifacts: Artifacts,
         saved: Option<PathBuf>,
@@ -46,35 +60,50 @@ impl Session {
             saved.is_none() || spec.wiring.has_monitor,
             "a guest can be restored only with its GPU over vfio-user, which takes QEMU 10.1"
         );
-        let mut saved =
-            OptionFuture::from(saved.map(Origin::File).map(Arrival::open)).await.transpose()?;
-        let ram = GuestRam::new(spec.memory_bytes >> 20 << 20)?;
-        saved.iter_mut().for_each(|saved| saved.preload(&ram));
+        let saved = saved.map(|path| open_file(&path).map(|file| (path, file))).transpose()?;
         let signals = Signals::new()?;
         let log = Arc::<GuestLog>::default();
+        let link = ExecutorLink::new(spec.environment.clone());
+        let _published_ports = publish::serve(&spec.ports, &link).await?;
         let options = BackendOptions {
             log: BackendLog::Kept(log.clone()),
             guest_folders: spec.folders.writable().collect(),
             incoming: None,
         };
-        let backend = Backend::start(config, spec.wiring, options).await?;
+        let qemu = QemuProgram::new(&spec.qemu);
+        let (backend, qemu_version) =
+            tokio::join!(Backend::start(config.clone(), spec.wiring, options), qemu.version_text());
+        let backend = backend?;
         backend.announce();
-        let guest = async {
-            let machine = Machine::start(spec, &ram, saved, &backend, log).await?;
+        if let Some(problem) = spec.gpu_memory(&backend.status).and_then(|it| it.problem(true)) {
+            note(problem);
+        }
+        let prepared = async {
+            let template = Template::find(&spec, &config, &backend.status, qemu_version?)?;
+            spec.folders.save(backend.folder.path())?;
             let service = Service::start(
                 backend.folder.path().join(SOCKET),
                 &backend.control_sockets().await,
                 &spec.working_folder,
-                machine.link.clone(),
-                machine.log.clone(),
+                link.clone(),
+                log.clone(),
             )?;
-            Ok((machine, service))
+            Ok((template, service))
         };
-        match guest.await {
-            Ok((machine, service)) => {
-                let has_desktop = spec.desktop.is_some();
-                Ok(Self { backend, machine, service, artifacts, signals, has_desktop })
-            }
+        match prepared.await {
+            Ok((template, service)) => Ok(Self {
+                spec,
+                backend,
+                machine: None,
+                link,
+                log,
+                saved,
+                template,
+                service,
+                _published_ports,
+                artifacts,
+                signals,
+            }),
             Err(error) => {
                 backend.stop().await;
                 Err(error)
@@ -86,14 +115,14 @@ impl Session {
     pub async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let backend_status = tokio::select! {
             outcome = work => return outcome,
-            failure = self.machine.failed() => return Err(failure),
+            failure = failure_of(&mut self.machine) => return Err(failure),
             status = self.backend.exited() => status?,
             number = self.signals.next() => return Err(EarlyExit::Signal(number).into()),
             () = self.service.stop_requested() => return Err(EarlyExit::Stopped.into()),
         };
         // A backend ends by itself when QEMU goes, whose exit says more.
         if backend_status.success()
-            && let Ok(failure) = timeout(STOP_DEADLINE, self.machine.failed()).await
+            && let Ok(failure) = timeout(STOP_DEADLINE, failure_of(&mut self.machine)).await
         {
             return Err(failure);
         }
@@ -103,35 +132,38 @@ impl Session {
     /// Waits until the guest takes commands, and begins the recordings. With `has_command`, the guest
     /// ends when one command does.
     pub async fn boot(&mut self, has_command: bool) -> Result<()> {
-        let link = self.machine.link.clone();
-        let booted = timeout(BOOT_DEADLINE, link.ready());
-        let too_slow = |_| anyhow!("the guest has not booted in {BOOT_DEADLINE:?}");
-        self.guard(async { booted.await.map_err(too_slow) }).await?;
+        self.bring_up().await?;
+        if self.saved.is_some() {
+            note("the VM is restored");
+        }
         self.artifacts.begin(&self.backend, has_command).await
     }
 
-    /// Waits until the guest's desktop, if it has one, shows a picture.
-    ///
-    /// Weston takes clients before it has drawn, and the pointer has no place on a dark screen.
-    pub async fn wait_for_desktop(&mut self) -> Result<()> {
-        let client = self.backend.client.clone();
-        let has_desktop = self.has_desktop;
-        let is_dark = |head: &HeadStatus| head.mode.is_some() && head.picture.is_none();
-        let shown = timeout(BOOT_DEADLINE, async {
-            while has_desktop && client.status().await?.heads.first().is_some_and(is_dark) {
-                sleep(CHILD_POLL).await;
-            }
-            Ok(())
-        });
-        let too_slow = |_| anyhow!("the desktop has shown nothing in {BOOT_DEADLINE:?}");
-        self.guard(async { shown.await.map_err(too_slow)? }).await
+    /// The requests of `virtgpud reset`, which are refused before the first call.
+    pub fn accept_resets(&self) -> mpsc::UnboundedReceiver<ResetRequest> {
+        self.service.accept_resets()
+    }
+
+    /// Replaces the guest with a new one. The backend stays, and with it the viewers and the recordings.
+    pub async fn reset(&mut self) -> Result<()> {
+        // A monitor can be changed only while there is a machine to tell.
+        self.backend.undo_changes().await?;
+        self.bring_up().await
+    }
+
+    pub(crate) async fn stop_machine(&mut self) {
+        OptionFuture::from(self.machine.take().map(Machine::stop)).await;
+        self.link.restart();
     }
 
     /// Starts a command in the guest. With `has_input`, it gets our stdin.
     pub fn spawn(&self, request: Request, has_input: bool) -> Result<GuestCommand> {
-        let (ours, theirs) = UnixStream::pair()?;
-        tokio::spawn(self.machine.link.clone().relay(theirs));
-        Ok(GuestCommand::start(ours, request, has_input)?)
+        Ok(GuestCommand::start(self.link.open()?, request, has_input)?)
+    }
+
+    /// Starts a command whose output is dropped.
+    pub fn spawn_unheard(&self, request: Request) -> Result<GuestCommand> {
+        Ok(GuestCommand::start_on(self.link.open()?, request, None, [nowhere()?, nowhere()?]))
     }
 
     /// Ends the guest, and saves its pictures and recordings. `outcome` is the exit status or the
@@ -140,7 +172,7 @@ impl Session {
         let signal = EarlyExit::signal_after(&outcome);
         let outcome = check_renderer(outcome, &self.backend.client).await;
         self.artifacts.stop_recordings(&outcome, &self.backend.client).await;
-        let link = self.machine.link.clone();
+        let link = self.link.clone();
         if let Some(signal) = signal.filter(|_| link.is_ready()) {
             let finishing = async {
                 link.finish(signal).await;
@@ -151,20 +183,30 @@ impl Session {
             };
             tokio::select! {
                 _ = timeout(GRACE + STOP_DEADLINE, finishing) => {}
-                _ = self.machine.failed() => {}
+                _ = failure_of(&mut self.machine) => {}
                 _ = self.signals.next_anew() => {}
             }
         }
         let reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
         link.close(reason.unwrap_or("the guest's own command has ended".into()));
 
-        let outcome = self.artifacts.conclude(outcome, &self.machine.log).await;
-        self.machine.stop().await;
+        // A guest that has not even started leaves no evidence.
+        let log = self.machine.is_some().then_some(&*self.log);
+        let outcome = self.artifacts.conclude(outcome, log).await;
+        OptionFuture::from(self.machine.map(Machine::stop)).await;
         self.backend.stop().await;
         let is_as_asked = matches!(EarlyExit::of(&outcome), Some(EarlyExit::Stopped));
         let problem = outcome.as_ref().err().filter(|_| !is_as_asked);
         self.service.end(problem.map(|error| format!("{error:#}"))).await;
         outcome
+    }
+}
+
+/// Waits until the machine, if there is one, has failed or ended.
+async fn failure_of(machine: &mut Option<Machine>) -> Error {
+    match machine {
+        Some(machine) => machine.failed().await,
+        None => std::future::pending().await,
     }
 }
 

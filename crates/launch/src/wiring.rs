@@ -1,6 +1,6 @@
 //! How QEMU and the backend are connected: which devices there are, and where their sockets lie.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use virtgpud_config::Config;
 use virtgpud_ipc::device::Protocol;
@@ -14,8 +14,12 @@ pub const CONTROL_SOCKET: &str = "control.sock";
 pub const QMP_SOCKET: &str = "qmp-input.sock";
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const SOUND_SOCKET: &str = "sound.sock";
-/// Each has the socket `NAME.sock`.
 pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
+
+/// The socket of one of the [`INPUT_DEVICES`].
+pub fn input_socket(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{name}.sock"))
+}
 
 #[derive(Clone, Copy)]
 pub struct Wiring {
@@ -85,7 +89,7 @@ impl Wiring {
         let is_virtio = self.input == InputRoute::Virtio;
         let is_vhost_user = self.protocol == Protocol::VhostUser;
         let input_sockets =
-            |is_wired| INPUT_DEVICES.map(|name| socket_if(is_wired, &format!("{name}.sock")));
+            |is_wired: bool| INPUT_DEVICES.map(|name| is_wired.then(|| input_socket(folder, name)));
         [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket] =
             input_sockets(is_virtio && is_vhost_user);
         [

@@ -13,7 +13,7 @@ background-color=0xff000000
 keymap_layout=$layout
 keymap_variant=$variant
 END
-    if [ -n "$user" ]; then
+    if [ -n "$has_user" ]; then
         # Xwayland would serve only root, who starts it.
         printf '#!/bin/sh\nexec Xwayland "$@" -ac\n' >/run/Xwayland && chmod +x /run/Xwayland
         printf '[xwayland]\npath=/run/Xwayland\n' >>/run/weston.ini
@@ -24,15 +24,16 @@ END
     # would draw the pointer into the picture.
     export WESTON_DISABLE_ATOMIC=1
     # Without OpenGL, weston draws the pointer into the picture anyway, so it gets an invisible theme.
-    [ ! -d /run/virtgpud/icons ] || export XCURSOR_PATH=/run/virtgpud/icons
+    [ -z "$hides_cursor" ] || export XCURSOR_PATH=/run/virtgpud/icons
     serve /run/user/wayland-0 weston --shell=kiosk --renderer="$renderer" --socket=wayland-0 --config=/run/weston.ini
     unset WESTON_DISABLE_ATOMIC
     # Xwayland itself starts with its first client.
     wait_for_socket /tmp/.X11-unix/X0 $! weston
-    [ -z "$user" ] || chmod 777 /tmp/.X11-unix/X0
+    [ -z "$has_user" ] || chmod 777 /tmp/.X11-unix/X0
 }
 
 start_xorg() {
+    : >/run/has-xorg
     cat >/etc/X11/xorg.conf <<END
 Section "InputClass"
 Identifier "layout"
@@ -45,23 +46,29 @@ END
     DISPLAY=:0 xsetroot -cursor_name left_ptr || fail "Xorg did not start"
 }
 
-# Starts the session bus and $desktop, and exports the variables by which programs find them.
-start_desktop() {
-    variables="DISPLAY=:0 XDG_SESSION_TYPE=$desktop DBUS_SESSION_BUS_ADDRESS=unix:path=/run/user/bus"
-    [ "$desktop" = x11 ] || variables="$variables WAYLAND_DISPLAY=wayland-0"
-    [ -z "$user" ] || chown "$uid:$gid" /run/user
+# Exports the variables by which programs find the desktop.
+export_desktop() {
+    export DISPLAY=:0 XDG_SESSION_TYPE="$desktop" DBUS_SESSION_BUS_ADDRESS=unix:path=/run/user/bus
+    [ "$desktop" = x11 ] || export WAYLAND_DISPLAY=wayland-0
+}
+
+start_bus() {
     (
-        # shellcheck disable=SC2086,SC2163 # a list of assignments
-        export $variables
+        export_desktop
         exec ${user:+setpriv --reuid "$uid" --regid "$gid" --clear-groups} \
             dbus-daemon --session --nosyslog --address=unix:path=/run/user/bus 3>&-
     ) &
     bus=$!
-    # The display servers run as root, and must leave nothing of root's in the user's home.
-    home=$HOME HOME=/root
-    if [ "$desktop" = x11 ]; then start_xorg; else start_weston; fi
-    HOME=$home
+}
+
+wait_for_bus() {
     wait_for_socket /run/user/bus "$bus" dbus-daemon
-    # shellcheck disable=SC2086,SC2163 # as above
-    export $variables
+}
+
+# Starts $desktop, as root, and the session bus unless that comes later.
+start_desktop() {
+    [ -n "$is_bus_late" ] || start_bus
+    if [ "$desktop" = x11 ]; then start_xorg; else start_weston; fi
+    [ -n "$is_bus_late" ] || wait_for_bus
+    export_desktop
 }

@@ -15,16 +15,20 @@ mount_host_root() {
         mount -t overlay -o lowerdir=/host/files,upperdir=/run/changes/upper,workdir=/run/changes/work host "$root" &&
         for path in /dev /proc /sys /run /tmp/.X11-unix; do
             mkdir -p "$root$path" && mount --rbind "$path" "$root$path" || return
-        done
+        done &&
+        { [ ! -d /run/modules ] || link_modules "$root"; }
 }
 
-# Mounts the modules of the user's own kernel, in place of the image's and the host's.
+# Mounts the modules of the user's own kernel.
 mount_modules() {
-    share modules /run/modules ro || return
-    for place in /usr/lib/modules ${root:+"$root/usr/lib/modules"}; do
-        mkdir -p "$place" && mount -t tmpfs modules "$place" &&
-            ln -s /run/virtgpud/modules "$place/$(uname -r)" || return
-    done
+    share modules /run/modules ro && link_modules ''
+}
+
+# link_modules ROOT
+# Puts those modules in the place of a tree's own.
+link_modules() {
+    place=$1/usr/lib/modules
+    mkdir -p "$place" && mount -t tmpfs modules "$place" && ln -s /run/virtgpud/modules "$place/$(uname -r)"
 }
 
 # find_user PASSWD_FILE

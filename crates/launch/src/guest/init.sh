@@ -7,19 +7,16 @@
 #
 # Descriptor 3 is the virtio port. Servers start with `3>&-`, so that only the executor holds it.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
-# The defaults of the settings, which the launcher writes in guest_setup.rs.
-folder='' shares='' desktop='' has_3d='' needs_vulkan='' layout='' variant='' network=''
-host_root='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
+# The defaults of the settings, which the launcher writes in guest_setup.rs. These come with the initrd:
+is_bare='' network='' desktop='' has_3d='' hides_cursor='' layout='' variant='' has_user='' host_root=''
+# These come only in wait_for_settings, so that no template depends on them:
+folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
-# The prefix of the tree in which commands run. It is empty unless they get the host's root.
-root=${host_root:+/host/root}
 # shellcheck source=crates/launch/src/guest/files.sh
 . /run/virtgpud/files.sh
 # shellcheck source=crates/launch/src/guest/desktop.sh
 . /run/virtgpud/desktop.sh
-# For programs that read the keyboard without a desktop.
-export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
 
 # Runs a program of busybox, which starts faster than the image's.
 quick() { /run/busybox "$@"; }
@@ -57,11 +54,15 @@ start_udev() {
     done
     # A program that drops its rights would otherwise render on the guest's CPU, with no warning.
     echo 'SUBSYSTEM=="drm|input", MODE="0666"' >/run/udev/rules.d/99-access.rules
-    [ "$desktop" != x11 ] ||
-        echo 'SUBSYSTEM=="drm", ACTION=="change", RUN+="/run/virtgpud/follow-monitors"' >/run/udev/rules.d/99-follow.rules
+    echo 'SUBSYSTEM=="drm", ACTION=="change", TEST=="/run/has-xorg", RUN+="/run/virtgpud/follow-monitors"' \
+        >/run/udev/rules.d/99-follow.rules
     /usr/lib/systemd/systemd-udevd --daemon --resolve-names=never --children-max=1 3>&-
+}
+
+# Tells udev of the devices that were there before it.
+announce_devices() {
     for device in /sys/class/drm/card? /sys/class/drm/renderD* /sys/class/input/input* /sys/class/input/event*; do
-        echo add >"$device/uevent"
+        [ ! -e "$device" ] || echo add >"$device/uevent"
     done
 }
 
@@ -73,14 +74,22 @@ wait_for_udev() {
     done
 }
 
+# A template is saved while this waits. The guest also gets the time and new random numbers here.
+wait_for_settings() {
+    settings=$(/run/virtgpud/executor wait "$notices" <&3) || fail "the settings did not come"
+    eval "$settings"
+}
+
 # Sets the fixed addresses of QEMU's user-mode network.
 start_network() {
     modprobe virtio_net &&
         quick ip address add 10.0.2.15/24 dev eth0 &&
         quick ip link set eth0 up &&
-        quick ip route add default via 10.0.2.2 &&
-        rm -f "$root/etc/resolv.conf" &&
-        echo 'nameserver 10.0.2.3' >"$root/etc/resolv.conf"
+        quick ip route add default via 10.0.2.2
+}
+
+set_name_server() {
+    quick rm -f "$root/etc/resolv.conf" && echo 'nameserver 10.0.2.3' >"$root/etc/resolv.conf"
 }
 
 until set -- /dev/vport*p[12] && [ $# = 2 ]; do quick sleep 0.02; done
@@ -90,26 +99,41 @@ quick mkdir -p /run/udev/rules.d
 quick mkdir -m 1777 /tmp/.X11-unix
 quick mkdir -m 700 /run/user
 start_udev
+announce_devices
 echo guest >/proc/sys/kernel/hostname
 quick ip link set lo up
-
-[ -z "$host_root" ] || mount_host_root || fail "the host's root did not mount"
 [ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"
+[ -z "$network" ] || start_network || fail "the network did not start"
+serve /run/seatd.sock seatd
+
+if [ -n "$is_bare" ]; then
+    modprobe virtiofs
+    wait_for_settings
+    echo 1 >/sys/bus/pci/rescan
+fi
+wait_for_udev
+# For programs that read the keyboard without a desktop.
+export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
+# The session bus needs the user and their home, and these two options change those.
+is_bus_late=$has_user$host_root
+[ -z "$desktop" ] || start_desktop
+[ -n "$is_bare" ] || wait_for_settings
+
+# The prefix of the tree in which commands run. It is empty unless they get the host's root.
+root=${host_root:+/host/root}
+[ -z "$host_root" ] || mount_host_root || fail "the host's root did not mount"
 [ -z "$host_root" ] || HOME=$host_home
 [ -z "$user" ] || add_user || fail "the user could not be added"
 eval "mount_shared_folders $shares" || fail "a shared folder did not mount"
-[ -z "$network" ] || start_network || fail "the network did not start"
-serve /run/seatd.sock seatd
-wait_for_udev
-[ -z "$desktop" ] || start_desktop
-[ -z "$user" ] || chown -R "$uid:$gid" /run/user /run/seatd.sock
+[ -z "$network" ] || set_name_server || fail "the name server could not be set"
+[ -z "$user" ] || quick chown -R "$uid:$gid" /run/user /run/seatd.sock
+[ -z "$desktop" ] || [ -z "$is_bus_late" ] || { start_bus && wait_for_bus; }
 # Programs would otherwise take the guest's own lavapipe, on the guest's CPU.
 set -- "$root"/usr/share/vulkan/icd.d/virtio_*
 [ -z "$needs_vulkan" ] || [ ! -e "$1" ] || export VK_LOADER_DRIVERS_SELECT='virtio_*'
 
 (
-    # shellcheck source=/dev/null
-    . /run/virtgpud/environment
-    exec /run/virtgpud/executor "$notices" "$root/" "$folder" "$uid" "$gid" <&3 3>&-
+    eval "$exports"
+    exec /run/virtgpud/executor serve "$notices" "$root/" "$folder" "$uid" "$gid" <&3 3>&-
 )
 fail "the program that runs commands has ended"

@@ -25,6 +25,7 @@ mod save;
 mod sender;
 
 use std::io;
+use std::rc::{Rc, Weak};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::net::UnixStream;
@@ -52,8 +53,8 @@ pub struct Transfers<'a> {
     device: DeviceLink,
     /// The backend's `instance`.
     instance: String,
-    /// QEMU has a part of a VM, or one that runs elsewhere. To run that would corrupt its disks.
-    has_failed_to_restore: bool,
+    /// This QEMU has a part of a VM, or one that runs elsewhere. To run that would corrupt its disks.
+    failed_to_restore: Weak<Connection>,
 }
 
 /// The two processes that hold a VM's state.
@@ -78,7 +79,7 @@ impl<'a> Transfers<'a> {
     ) -> io::Result<Self> {
         let (requests, answers) = device.split_async()?;
         let device = DeviceLink { requests, answers: Mutex::new(answers) };
-        Ok(Self { qmp, blocker, device, instance, has_failed_to_restore: false })
+        Ok(Self { qmp, blocker, device, instance, failed_to_restore: Weak::new() })
     }
 
     /// Serves the consoles' calls forever. Between them, QEMU refuses to save the VM by itself.
@@ -114,7 +115,6 @@ impl<'a> Transfers<'a> {
     }
 
     async fn carry_out(&mut self, transfer: Transfer, accept: impl Accept) -> Result<()> {
-        ensure!(!self.has_failed_to_restore, "this VM has not arrived whole, so end its QEMU");
         let blocker = self.blocker.as_ref().context(
             "QEMU cannot save a GPU that is attached over vhost-user; vfio-user takes QEMU 10.1",
         )?;
@@ -123,7 +123,11 @@ impl<'a> Transfers<'a> {
         if matches!(transfer, Transfer::Restore | Transfer::MigrateIn) {
             let _ = timeout(QEMU_START_DEADLINE, qmp.wait_for_qemu()).await;
         }
-        let qemu = &*qmp.qemu().context(NO_MONITOR)?;
+        let qemu = &qmp.qemu().context(NO_MONITOR)?;
+        ensure!(
+            !self.failed_to_restore.ptr_eq(&Rc::downgrade(qemu)),
+            "this VM has not arrived whole, so end its QEMU"
+        );
         let vm = Vm { qemu, blocker, device: &self.device, instance: &self.instance };
         match transfer {
             Transfer::Copy => save::run(vm, false, accept).await,
@@ -131,7 +135,9 @@ impl<'a> Transfers<'a> {
             Transfer::MigrateOut => migrate::run(vm, accept).await,
             Transfer::Restore | Transfer::MigrateIn => {
                 let is_live = transfer == Transfer::MigrateIn;
-                self.has_failed_to_restore = !restore::run(vm, is_live, accept).await?;
+                if !restore::run(vm, is_live, accept).await? {
+                    self.failed_to_restore = Rc::downgrade(qemu);
+                }
                 Ok(())
             }
             Transfer::Resume => {
