@@ -254,3 +254,19 @@ fn remove_if_present(path: &Path) -> Result<()> {
         removed => removed.with_context(|| format!("cannot remove {}", path.display())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_linked_is_copied() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("image");
+        // Without `O_TMPFILE`, an unnamed file is one that has been removed.
+        let mut file = NamedTempFile::new_in(&folder).unwrap().into_file();
+        file.write_all(b"contents").unwrap();
+        Cache::open(folder.path()).unwrap().publish(file, &path).unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"contents");
+    }
+}

@@ -6,8 +6,9 @@ use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Home, disk, greeting, listing};
+use crate::progress::Reporter;
 use crate::test_support::{Compression, compress};
-use crate::{Stage, cached_images, remove_cached_image};
+use crate::{Progress, Stage, cached_images, open_blocking, remove_cached_image};
 
 #[test]
 fn a_second_use_reads_nothing_and_is_noted() {
@@ -86,10 +87,22 @@ fn a_user_waits_for_the_one_that_is_flattening() {
     lock.lock().unwrap();
     let mut lock = Some(lock);
     let archive = home.write("a.tar", image.oci_archive());
-    let mut release = |progress: crate::Progress| {
+    let mut release = |progress: Progress| {
         if let Some(_released) = lock.take() {
             assert_eq!(progress.stage, Stage::Waiting);
         }
     };
     assert_eq!(listing(&home.open_watching(archive.as_ref(), &mut release).unwrap()), ["hello=hi"]);
+}
+
+#[test]
+fn work_that_is_no_longer_wanted_leaves_nothing() {
+    let home = Home::new();
+    let archive = home.write("a.tar", greeting("hi").oci_archive());
+    let (sender, _) = tokio::sync::watch::channel(None);
+    let reporter = Reporter::new(sender);
+    let opened =
+        open_blocking(archive.as_ref(), &home.path("cache"), &Default::default(), &reporter);
+    assert_eq!(opened.unwrap_err().to_string(), "it is no longer wanted");
+    assert_eq!(home.cache_files().len(), 0);
 }
