@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
@@ -10,7 +11,7 @@ use crate::harness::own_vm::OwnVm;
 use crate::harness::{DESKTOP_IMAGE, Guest};
 use crate::meter::milliseconds;
 use crate::report::{Report, Target, in_turn};
-use crate::support::{stdout, wait_until};
+use crate::support::stdout;
 
 const PEER: &str = "QEMU's own 2D GPU";
 
@@ -40,8 +41,26 @@ fn with_us(mut guest: Guest, file: &Path) -> (Guest, [f64; 2]) {
     let saving =
         milliseconds(|| drop(stdout(guest.backend.run(&["save", file.to_str().unwrap()]))));
     guest.backend.process.wait();
-    let restoring = milliseconds(|| guest = vm("-m 1G").restore(file));
+    let began = now();
+    let mut guest = vm("-m 1G").restore(file);
+    let restoring = milliseconds_to_resume(began, &mut guest);
     (guest, [saving, restoring])
+}
+
+/// Seconds since 1970, as in QEMU's events.
+fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+fn milliseconds_to_resume(began: f64, guest: &mut Guest) -> f64 {
+    (guest.qmp.as_mut().unwrap().event("RESUME") - began) * 1000.0
+}
+
+/// Waits for QEMU's word that its migration has ended.
+fn wait_for_migration(guest: &mut Guest) {
+    while guest.qmp("query-migrate")["status"] != "completed" {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 fn with_qemu(mut guest: Guest, file: &Path) -> (Guest, [f64; 2]) {
@@ -50,14 +69,14 @@ fn with_qemu(mut guest: Guest, file: &Path) -> (Guest, [f64; 2]) {
         guest.qmp("stop");
         guest.qmp_with("migrate-set-parameters", json!({ "max-bandwidth": 1u64 << 50 }));
         guest.qmp_with("migrate", json!({ "uri": uri }));
-        wait_until("it is saved", || guest.qmp("query-migrate")["status"] == "completed");
+        wait_for_migration(&mut guest);
         File::open(file).unwrap().sync_all().unwrap();
     });
     guest.qmp("quit");
     guest.backend.process.wait();
     let restoring = milliseconds(|| {
         guest = vm(&format!("-m 1G -incoming {uri}")).start_alone();
-        wait_until("it is loaded", || guest.qmp("query-status")["status"] == "paused");
+        wait_for_migration(&mut guest);
         guest.qmp("cont");
     });
     (guest, [saving, restoring])

@@ -37,7 +37,7 @@ pub struct Guest {
     /// `None` under libvirt, which starts both.
     vmm: Option<Process>,
     pub backend: Backend,
-    qmp: Option<Qmp>,
+    pub qmp: Option<Qmp>,
     shell: BufReader<UnixStream>,
     /// Its programs send bad commands on purpose.
     pub may_be_refused: bool,

@@ -8,7 +8,9 @@ use anyhow::{Result, bail};
 use virtgpud_config::Config;
 use virtgpud_control::{RendererInfo, VulkanInfo};
 use virtgpud_host::{kvm, probe};
-use virtgpud_launch::{ARCH, Backend, GpuDevice, ImageCache, QemuProgram, Requirements};
+use virtgpud_launch::{
+    ARCH, Backend, Cached, CachedKind, GpuDevice, ImageCache, QemuProgram, Requirements,
+};
 use virtgpud_sandbox::Mode;
 
 use super::qemu::QemuProgramFlag;
@@ -160,7 +162,8 @@ fn check_namespaces() -> Finding {
 fn check_cache() -> Finding {
     let cache = ImageCache::open().map_err(|error| format!("{error:#}"))?;
     let images = cache.list().map_err(|error| format!("{error:#}"))?;
-    let must_build = !images.iter().any(|image| image.is_current);
+    let is_current = |it: &Cached| matches!(it.kind, CachedKind::Guest { is_current: true, .. });
+    let must_build = !images.iter().any(is_current);
     for folder in [Path::new("/var/tmp"), &cache.folder] {
         let free_bytes = rustix::fs::statvfs(folder).map(|disk| disk.f_bavail * disk.f_frsize);
         if must_build && free_bytes.is_ok_and(|bytes| bytes < BUILD_BYTES) {

@@ -1,5 +1,6 @@
 //! The options that `run` and `start` share, and the guest that they describe.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -10,7 +11,7 @@ use virtgpud_control::requests::Format;
 use virtgpud_host::kvm;
 use virtgpud_launch::{
     Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, PublishedPort,
-    QemuProgram, Session, ShareRequest, User, Wiring, guest_writable_folders, note,
+    QemuProgram, Root, Session, ShareRequest, User, Wiring, guest_writable_folders, note,
 };
 use virtgpud_screen::HeadLayout;
 
@@ -54,6 +55,9 @@ pub struct GuestFlags {
     /// Run commands in this host's file system, read-only, instead of the image's
     #[arg(long)]
     host_root: bool,
+    /// Run commands in a container image: a folder, an OCI or Docker archive, or a registry's reference
+    #[arg(long, value_name = "SOURCE", conflicts_with = "host_root")]
+    root_image: Option<OsString>,
     #[command(flatten)]
     image: RecipeFlags,
     /// Boot this kernel, or the one that was built in this tree, instead of the image's
@@ -143,12 +147,27 @@ impl GuestFlags {
         ImageCache::open()?.get_or_build(&self.image.recipe(rendering.vulkan)?).await
     }
 
+    /// The root for commands. A container image is fetched unless it is cached.
+    pub async fn root(&self) -> Result<Root> {
+        match &self.root_image {
+            Some(source) => Root::open(source).await,
+            None if self.host_root => Ok(Root::Host),
+            None => Ok(Root::GuestImage),
+        }
+    }
+
     async fn guest_spec(&self, folders: Folders, config: &Config) -> Result<GuestSpec> {
         let rendering = &config.vm.rendering;
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
         let qemu = QemuProgram::new(&self.qemu.program.path);
         let gpu = self.qemu.requirements(rendering).choose(&qemu, config).await?;
+        let root = self.root().await?;
+        root.warn();
+        let user = match &self.user {
+            Some(user) => Some(user.clone()),
+            None => root.user()?,
+        };
         let image = self.image(rendering).await?;
         let kvm = kvm::open();
         if let Err(reason) = &kvm
@@ -168,11 +187,11 @@ impl GuestFlags {
             needs_vulkan: rendering.vulkan,
             has_vulkan_route: qemu.has_vulkan_on(gpu).await?,
             cursor: self.cursor,
-            user: self.user.clone(),
+            user,
             network: self.network,
             ports: self.publish.clone(),
             cold_boot: self.cold_boot,
-            host_root: self.host_root,
+            root,
             memory_bytes: self.memory.0,
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),
             has_kvm: kvm.is_ok(),

@@ -1,13 +1,16 @@
 //! `virtgpud image`
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Subcommand;
-use virtgpud_launch::{ImageCache, Recipe};
+use virtgpud_config::values;
+use virtgpud_launch::{Cached, CachedKind, ImageCache, Recipe};
 
-/// Manage the cached Debian guest images
+/// Manage the cached guest images and container images
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  virtgpud image build --package xterm,x11-apps\n  virtgpud image remove --all"
+    after_help = "Examples:\n  virtgpud image build --package xterm,x11-apps\n  virtgpud image prune --unused-for 7d\n  virtgpud image remove --all"
 )]
 pub struct Image {
     #[command(subcommand)]
@@ -45,14 +48,20 @@ enum Action {
         #[arg(long)]
         vulkan: bool,
     },
-    /// List the images, with their sizes and extra packages
+    /// List the images, with their sizes and what they are made from
     List,
+    /// Remove what is old: images of other versions of virtgpud, and images and templates that are not in use
+    Prune {
+        /// How long it has not been used
+        #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = values::duration)]
+        unused_for: Duration,
+    },
     /// Remove images
     Remove {
         /// Names, as `list` shows them
         #[arg(required_unless_present = "all")]
         names: Vec<String>,
-        /// Remove every image
+        /// Remove every image, and the templates
         #[arg(long, conflicts_with = "names")]
         all: bool,
     },
@@ -60,29 +69,31 @@ enum Action {
 
 impl Image {
     pub async fn run(self) -> Result<()> {
-        let cache = ImageCache::open()?;
         match self.action {
             Action::Build { flags, vulkan } => {
-                let folder = cache.get_or_build(&flags.recipe(vulkan)?).await?;
+                let folder = ImageCache::open()?.get_or_build(&flags.recipe(vulkan)?).await?;
                 super::print([folder.as_os_str().as_encoded_bytes(), b"\n"].concat())
             }
-            Action::List => {
-                let rows = cache.list()?.into_iter().map(|image| {
-                    let note =
-                        if image.is_current { "" } else { "(made by another version of virtgpud)" };
-                    let size = format!("{} MiB", image.bytes >> 20);
-                    [image.name, size, image.suite, image.packages.join(","), note.into()]
-                });
-                super::print(super::table::align(rows))
-            }
-            Action::Remove { names, all } => {
-                let names = if all {
-                    cache.list()?.into_iter().map(|image| image.name).collect()
-                } else {
-                    names
-                };
-                cache.remove(&names).await
-            }
+            Action::List => print_images(Cached::list()?),
+            Action::Prune { unused_for } => print_images(Cached::prune(unused_for).await?),
+            Action::Remove { all: true, .. } => Cached::remove_all().await,
+            Action::Remove { names, .. } => Cached::remove(&names).await,
         }
     }
+}
+
+fn print_images(images: Vec<Cached>) -> Result<()> {
+    let row = |Cached { name, bytes, kind, .. }| {
+        let size = format!("{} MiB", bytes >> 20);
+        match kind {
+            CachedKind::Guest { suite, packages, is_current } => {
+                let note = if is_current { "" } else { "(made by another version of virtgpud)" };
+                [name, size, suite, packages.join(","), note.into()]
+            }
+            CachedKind::Container { source, .. } => {
+                [name, size, String::new(), source.escape_debug().to_string(), String::new()]
+            }
+        }
+    };
+    super::print(super::table::align(images.into_iter().map(row)))
 }

@@ -72,7 +72,8 @@ impl Start {
             check_reachable(&config.vm.general)?;
             // A wrong folder is reported before an image is built for it.
             self.guest.folders()?;
-            // The image is built before detaching, so that the user sees its progress.
+            // The images are made before detaching, so that the user sees the progress.
+            self.guest.root().await?;
             self.guest.image(&config.vm.rendering).await?;
             return detach().await;
         }

@@ -2,8 +2,8 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `ID.squashfs` | An image. Its modification time is its last use. |
-//! | `ID.json` | The image's [`Description`] |
+//! | `ID.squashfs` | An image. It never changes, since saved guests rely on its modification time. |
+//! | `ID.json` | The image's [`Description`]. Its modification time is the image's last use. |
 //! | `ID.lock` | Nothing. A process locks it while it flattens the image. |
 //! | `HASH.source` | A [`SourceRecord`]: which image an archive or a reference stood for, when it was last read |
 //!
@@ -45,6 +45,7 @@ struct Description {
     source: String,
     environment: Vec<String>,
     user: Option<String>,
+    lacks_virgl: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,11 +89,12 @@ impl Cache {
             return Ok(found);
         }
         let disk = self.unnamed_file()?;
-        flatten(&image.layers, store, self.unnamed_file()?, &disk, reporter)?;
+        let mesa = flatten(&image.layers, store, self.unnamed_file()?, &disk, reporter)?;
         let description = Description {
             source: source.to_owned(),
             environment: image.environment.clone(),
             user: image.user.clone(),
+            lacks_virgl: mesa.lacks_virgl(),
         };
         self.write_json(&self.path(&image.id, DESCRIPTION), &description)?;
         self.publish(disk, &self.path(&image.id, IMAGE)).with_context(|| self.write_failure())?;
@@ -119,12 +121,14 @@ impl Cache {
     fn get(&self, id: &Digest) -> Option<RootImage> {
         let description: Description = read_json(&self.path(id, DESCRIPTION))?;
         let path = self.path(id, IMAGE);
+        path.metadata().ok()?;
         // An image in a read-only cache is still good.
-        let _ = File::open(&path).ok()?.set_modified(SystemTime::now());
+        let _ = File::open(self.path(id, DESCRIPTION)).ok()?.set_modified(SystemTime::now());
         Some(RootImage {
             files: Files::Disk(path),
             environment: description.environment.into_iter().map(Into::into).collect(),
             user: description.user,
+            lacks_virgl: description.lacks_virgl,
             id: id.to_string(),
             registry_failure: None,
         })
@@ -217,7 +221,8 @@ pub fn cached_images(cache: &Path) -> Result<Vec<CachedImage>> {
         let Ok(metadata) = fs::metadata(&path) else { continue };
         let description = read_json::<Description>(&path.with_extension(DESCRIPTION));
         let source = description.map(|it| it.source).unwrap_or_default();
-        let last_use = metadata.modified()?;
+        let last_use = fs::metadata(path.with_extension(DESCRIPTION)).and_then(|it| it.modified());
+        let last_use = last_use.unwrap_or(SystemTime::UNIX_EPOCH);
         images.push(CachedImage { path, source, size: metadata.len(), last_use });
     }
     images.sort_by_key(|image| std::cmp::Reverse(image.last_use));

@@ -21,6 +21,7 @@ mod flatten;
 pub mod limits;
 mod local;
 mod manifest;
+mod mesa;
 mod progress;
 mod quote;
 mod registry;
@@ -40,6 +41,7 @@ use tokio::sync::{oneshot, watch};
 
 use cache::Cache;
 pub use cache::{CachedImage, cached_images, remove_cached_image};
+use mesa::MesaSurvey;
 use progress::Reporter;
 pub use progress::{Progress, Stage};
 use registry::LoginFiles;
@@ -62,6 +64,8 @@ pub struct RootImage {
     pub environment: Vec<OsString>,
     /// The image's `USER`, as it is written there.
     pub user: Option<String>,
+    /// The image has Mesa, but not the driver for our GPU.
+    pub lacks_virgl: bool,
     /// The digest of the image's configuration. For a plain folder, `folder:` and its path.
     pub id: String,
     /// Why the registry could not say whether a tag has moved. The image is then the cached one.
@@ -110,6 +114,7 @@ fn open_blocking(
     match Source::parse(source)? {
         Source::Folder(folder) => Ok(RootImage {
             id: format!("folder:{}", folder.display()),
+            lacks_virgl: MesaSurvey::of_folder(&folder).lacks_virgl(),
             files: Files::Folder(folder),
             environment: Vec::new(),
             user: None,

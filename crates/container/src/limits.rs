@@ -50,3 +50,5 @@ pub const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
 pub const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Two changes of a file within this time may get the same time stamp. It is two of the slowest ticks.
 pub const TIME_STAMP_RESOLUTION: Duration = Duration::from_millis(20);
+/// How much of Mesa's library is searched for the virgl driver. Debian's has 45 MiB.
+pub const MAX_MESA_LIBRARY_BYTES: u64 = 256 << 20;

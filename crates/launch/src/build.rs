@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use super::apt_errors;
 use super::arch::ARCH;
 use super::child::spawn;
 use super::progress::{Progress, note};
@@ -92,6 +93,9 @@ pub async fn build(recipe: &Recipe, folder: &Path) -> Result<()> {
     let last_lines = last_lines?;
     let packed = packed?;
     if !bootstrap.wait().await?.success() || !packed.status.success() {
+        if let Some(cause) = apt_errors::explain(&last_lines, recipe) {
+            bail!("cannot build the guest image: {cause}");
+        }
         bail!(
             "cannot build the guest image:\n{last_lines}\n{}",
             String::from_utf8_lossy(&packed.stderr).trim_end()

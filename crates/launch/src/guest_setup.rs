@@ -14,6 +14,7 @@ use virtgpud_control::Status;
 use virtgpud_ipc::console::LayoutName;
 
 use super::guest_spec::{Desktop, Devices, GlDriver, GuestSpec, name_of};
+use super::root::Root;
 use super::{blank_cursor, share, shell, write_initrd};
 
 /// The programs in the guest's `/run/virtgpud`, by their names there.
@@ -25,6 +26,8 @@ pub const PROGRAMS: [(&str, &[u8]); 5] = [
     ("executor", include_bytes!(concat!(env!("OUT_DIR"), "/executor"))),
 ];
 const GUEST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/games";
+/// The path of a container image that sets none. It may have a /bin of its own.
+const CONTAINER_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A line of shell that sets a variable.
 fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
@@ -90,7 +93,7 @@ impl GuestSpec {
             ("layout", layout.into()),
             ("variant", variant.into()),
             ("has_user", switch(self.user.is_some())),
-            ("host_root", switch(self.host_root)),
+            ("host_root", switch(matches!(self.root, Root::Host))),
         ])
     }
 
@@ -101,6 +104,8 @@ impl GuestSpec {
             ("folder", self.folders.start.clone().into()),
             ("shares", OsString::from_vec(shell::line(self.mounts()))),
             ("exports", OsString::from_vec(self.variables(backend))),
+            ("is_container", switch(matches!(self.root, Root::Container(_)))),
+            ("has_root_disk", switch(self.root.disk().is_some())),
             ("needs_vulkan", switch(self.needs_vulkan)),
             ("host_uid", rustix::process::getuid().as_raw().to_string().into()),
             ("host_home", std::env::home_dir().unwrap_or("/root".into()).into()),
@@ -112,6 +117,7 @@ impl GuestSpec {
                 ("name", account.name.into()),
                 ("uid", account.id.to_string().into()),
                 ("gid", account.group.to_string().into()),
+                ("group_name", account.group_name.unwrap_or_default().into()),
                 ("has_own_group", switch(account.has_own_group)),
             ]);
         }
@@ -136,14 +142,19 @@ impl GuestSpec {
                 // Only then does zink accept a Vulkan device that is a CPU.
                 variables.push(("LIBGL_ALWAYS_SOFTWARE", "1"));
             }
+        } else if matches!(self.root, Root::Container(_)) && backend.renderer.name.is_some() {
+            // Where virgl fails, Mesa would take llvmpipe without a word. This names the only driver that it may
+            // fall back on, and it has none of that name.
+            variables.push(("GALLIUM_DRIVER", "virgl"));
         }
         variables.into_iter()
     }
 
     /// The shell script that exports what commands get beyond the variables of `guest/init.sh`.
     fn variables(&self, backend: &Status) -> Vec<u8> {
-        let path = match std::env::var_os("PATH") {
-            Some(host_path) if self.host_root => host_path,
+        let path = match (&self.root, std::env::var_os("PATH")) {
+            (Root::Host, Some(host_path)) => host_path,
+            (Root::Container(_), _) => CONTAINER_PATH.into(),
             _ => GUEST_PATH.into(),
         };
         let mut variables = vec![("PATH", path)];

@@ -14,6 +14,7 @@ use super::kernel::Kernel;
 use super::monitor::Monitor;
 use super::publish::PublishedPort;
 use super::qemu::{Arguments, HOTPLUG_BUS};
+use super::root::Root;
 use super::share::{self, Export};
 use super::user::User;
 use super::wiring::Wiring;
@@ -88,8 +89,7 @@ pub struct GuestSpec {
     pub ports: Vec<PublishedPort>,
     /// Whether the guest boots from the start, and not from a template.
     pub cold_boot: bool,
-    /// Whether commands see the host's root file system in place of the image's.
-    pub host_root: bool,
+    pub root: Root,
     pub memory_bytes: u64,
     pub cpus: u32,
     pub has_kvm: bool,
@@ -118,11 +118,11 @@ impl GuestSpec {
             folder: folder.host.clone(),
             kind: if folder.is_writable { Kind::Writable } else { Kind::ReadOnly },
         });
-        let host = self.host_root.then(|| ("host", "/".into()));
+        let root = self.root.folder().map(|folder| ("root", folder.into()));
         let modules = self.kernel.as_ref().and_then(|it| Some(("modules", it.modules.clone()?)));
         let system =
             |(tag, folder): (&str, _)| Export { tag: tag.into(), folder, kind: Kind::System };
-        shared.chain(host.into_iter().chain(modules).map(system)).collect()
+        shared.chain(root.into_iter().chain(modules).map(system)).collect()
     }
 
     /// QEMU takes the memory in whole mebibytes.
@@ -183,6 +183,9 @@ impl GuestSpec {
             }
             Devices::None => return qemu,
         }
+        if let Some(disk) = self.root.disk() {
+            qemu.add_disk("root", disk);
+        }
         for export in self.exports() {
             export.add_to(&mut qemu, &own_folder);
         }
@@ -202,7 +205,7 @@ impl GuestSpec {
             self.kernel.as_ref().map(|kernel| format!("--kernel {}", kernel.file.display())),
             self.needs_vulkan.then(|| "--vulkan".into()),
             self.network.then(|| "--network".into()),
-            self.host_root.then(|| "--host-root".into()),
+            self.root.option(),
         ];
         let mut options: Vec<_> = self.folders.shared.iter().enumerate().map(share).collect();
         options.extend(optional.into_iter().flatten());

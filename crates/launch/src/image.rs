@@ -2,14 +2,16 @@
 //!
 //! An image is a folder named after its recipe, holding `kernel`, the same unpacked as `vmlinux`,
 //! `initrd` and `root.squashfs`. It is built under another name and then renamed, so a folder with
-//! an image's name is always whole.
+//! an image's name is always whole. The folder's modification time is the image's last use.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
+use super::cache::{Cached, CachedKind};
 use super::recipe::Recipe;
 use super::{build, progress};
 
@@ -26,14 +28,11 @@ fn image_name(recipe: &Recipe) -> String {
     format!("{label}-{:.10x}", hash.finalize())
 }
 
-/// One image in the cache, as `virtgpud image list` shows it.
-pub struct CachedImage {
-    pub name: String,
-    pub bytes: u64,
-    pub suite: String,
-    pub packages: Vec<String>,
-    /// Whether this version of virtgpud would use the image for the same recipe.
-    pub is_current: bool,
+/// The folder of all that we cache for the user.
+pub(crate) fn cache_folder() -> Result<PathBuf> {
+    let home = virtgpud_base::paths::cache_home()
+        .context("there is no home folder for the image cache; set XDG_CACHE_HOME")?;
+    Ok(home.join("virtgpud"))
 }
 
 /// The folder that holds the user's guest images.
@@ -44,9 +43,7 @@ pub struct ImageCache {
 impl ImageCache {
     /// Opens the cache, and creates its folder if need be.
     pub fn open() -> Result<Self> {
-        let home = virtgpud_base::paths::cache_home()
-            .context("there is no home folder for the image cache; set XDG_CACHE_HOME")?;
-        let folder = home.join("virtgpud/images");
+        let folder = cache_folder()?.join("images");
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create {}; set XDG_CACHE_HOME", folder.display()))?;
         Ok(Self { folder })
@@ -55,7 +52,9 @@ impl ImageCache {
     /// Returns the folder of the image for `recipe`, after building the image if it is missing.
     pub async fn get_or_build(&self, recipe: &Recipe) -> Result<PathBuf> {
         let image = self.folder.join(image_name(recipe));
-        if image.exists() {
+        if let Ok(folder) = File::open(&image) {
+            // An image in a read-only cache is still good.
+            let _ = folder.set_modified(SystemTime::now());
             return Ok(image);
         }
         let _lock = self.lock().await?;
@@ -69,7 +68,7 @@ impl ImageCache {
     }
 
     /// Describes every image in the cache, in the order of their names.
-    pub fn list(&self) -> Result<Vec<CachedImage>> {
+    pub fn list(&self) -> Result<Vec<Cached>> {
         let mut images = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
@@ -85,25 +84,18 @@ impl ImageCache {
                 fs::read_to_string(entry.path().join(build::SUITE_FILE)).unwrap_or_default();
             let is_current = Recipe::new(packages.clone(), &suite)
                 .is_ok_and(|recipe| image_name(&recipe) == name);
-            images.push(CachedImage { name, bytes, suite, packages, is_current });
+            let last_use = entry.metadata()?.modified()?;
+            let kind = CachedKind::Guest { suite, packages, is_current };
+            images.push(Cached { name, bytes, last_use, kind });
         }
         images.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(images)
     }
 
-    /// Removes all of `names` or, if one is unknown, none. Guests that are running carry on.
-    pub async fn remove(&self, names: &[String]) -> Result<()> {
+    pub(crate) async fn remove(&self, name: &str) -> Result<()> {
         let _lock = self.lock().await?;
-        let known = self.list()?;
-        if let Some(name) =
-            names.iter().find(|&name| !known.iter().any(|image| image.name == *name))
-        {
-            bail!("there is no image {name:?}; see `virtgpud image list`");
-        }
         let trash = self.workspace()?;
-        for image in known.iter().filter(|image| names.contains(&image.name)) {
-            fs::rename(self.folder.join(&image.name), trash.path().join(&image.name))?;
-        }
+        fs::rename(self.folder.join(name), trash.path().join(name))?;
         Ok(trash.close()?)
     }
 

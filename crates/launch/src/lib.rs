@@ -1,6 +1,7 @@
 //! Starting VMs: guest images, the backend as a child process, QEMU's command line, and running
 //! commands in a throw-away guest.
 
+mod apt_errors;
 mod arch;
 mod arrival;
 mod artifacts;
@@ -9,6 +10,7 @@ mod bare_guest;
 mod blank_cursor;
 mod boot;
 mod build;
+mod cache;
 mod child;
 mod early_exit;
 mod executor_link;
@@ -36,6 +38,7 @@ mod ram;
 mod recipe;
 mod registry;
 mod rescue;
+mod root;
 pub mod running;
 mod service;
 mod session;
@@ -51,6 +54,7 @@ pub use arch::ARCH;
 pub use arrival::Origin;
 pub use artifacts::Artifacts;
 pub use backend::{Backend, BackendLog, BackendOptions};
+pub use cache::{Cached, CachedKind};
 pub use child::{spawn, terminate, this_program};
 pub use early_exit::EarlyExit;
 pub use folders::{Folders, ShareRequest};
@@ -66,6 +70,7 @@ pub use publish::PublishedPort;
 pub use qemu_program::QemuProgram;
 pub use recipe::Recipe;
 pub use registry::{Guest, guest_writable_folders};
+pub use root::Root;
 pub use service::{Description, ResetRequest, Verb};
 pub use session::Session;
 pub use user::User;

@@ -39,6 +39,12 @@ impl<'a> QemuProgram<'a> {
         Self { path, device_list: OnceCell::new(), version_text: OnceCell::new() }
     }
 
+    /// A QEMU that is taken to have vfio-user and no other device of ours, without being asked.
+    pub fn with_vfio_user(path: &'a OsStr) -> Self {
+        let list = format!("\"{}\"", GpuDevice::VfioUser.facts().driver);
+        Self { device_list: list.into(), ..Self::new(path) }
+    }
+
     pub async fn desktop_devices(&self) -> Result<DesktopDevices> {
         let has_milliseconds = self.is_at_least(RECONNECT_MS_SINCE).await?;
         Ok(DesktopDevices {

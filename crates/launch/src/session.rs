@@ -63,7 +63,8 @@ impl Session {
         let saved = saved.map(|path| open_file(&path).map(|file| (path, file))).transpose()?;
         let signals = Signals::new()?;
         let log = Arc::<GuestLog>::default();
-        let link = ExecutorLink::new(spec.environment.clone());
+        let image_variables = spec.root.environment(spec.desktop.is_some());
+        let link = ExecutorLink::new([image_variables, spec.environment.clone()].concat());
         let _published_ports = publish::serve(&spec.ports, &link).await?;
         let options = BackendOptions {
             log: BackendLog::Kept(log.clone()),

@@ -68,9 +68,11 @@ impl Template {
         add(env!("CARGO_PKG_VERSION").as_bytes());
         PROGRAMS.iter().for_each(|(_, program)| add(program));
         add(qemu_version.as_bytes());
-        // An image that has been removed is built again under the same name.
-        let built = spec.image_disk().metadata()?.modified()?;
-        add(format!("{built:?}").as_bytes());
+        // An image that has been removed is made again under the same name.
+        let root_disk = spec.root.disk().filter(|_| kind == TemplateKind::Whole);
+        for disk in [&*spec.image_disk()].into_iter().chain(root_disk) {
+            add(format!("{:?}", disk.metadata()?.modified()?).as_bytes());
+        }
         if spec.has_kvm {
             // The guest has seen the CPU's own features, which another host or another boot may lack.
             add(&fs::read("/proc/sys/kernel/random/boot_id")?);
@@ -126,11 +128,18 @@ fn gpu_options(config: &Config) -> Vec<OsString> {
 }
 
 fn folder() -> Option<PathBuf> {
-    Some(virtgpud_base::paths::cache_home()?.join("virtgpud/templates"))
+    Some(crate::image::cache_folder().ok()?.join("templates"))
+}
+
+/// Removes the templates whose last use was before `limit`.
+pub fn remove_unused_since(limit: SystemTime) {
+    for (_, old) in all().into_iter().filter(|(last_use, _)| *last_use <= limit) {
+        let _ = fs::remove_file(old);
+    }
 }
 
 /// Each file among the templates, with the time of its last use, from the least recent on.
-pub fn all() -> Vec<(SystemTime, PathBuf)> {
+fn all() -> Vec<(SystemTime, PathBuf)> {
     let entries = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
     let describe = |it: fs::DirEntry| Some((it.metadata().ok()?.modified().ok()?, it.path()));
     let mut files: Vec<_> = entries.flatten().filter_map(describe).collect();

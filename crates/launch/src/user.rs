@@ -17,6 +17,8 @@ pub enum User {
         id: u32,
         group: Option<u32>,
     },
+    /// A container image's `USER`, with a group. Each is a name or an id.
+    InGroup(Box<User>, Box<User>),
 }
 
 /// What the guest looks for in `/etc/passwd`, and what it writes there if that is missing.
@@ -26,6 +28,8 @@ pub struct Account {
     pub name: String,
     pub id: u32,
     pub group: u32,
+    /// The group to look for in `/etc/group`, if it was given by its name.
+    pub group_name: Option<String>,
     /// Whether the user has named the group, which then overrides that of an existing account.
     pub has_own_group: bool,
 }
@@ -53,6 +57,19 @@ impl FromStr for User {
 }
 
 impl User {
+    /// Reads the `USER` of a container image: a name or an id, and perhaps a group after a colon. `None` is root.
+    pub(crate) fn of_image(text: &str) -> anyhow::Result<Option<Self>> {
+        let parse = |part: &str| match part.parse() {
+            Ok(user @ (Self::Named(_) | Self::Numbered { group: None, .. })) => Ok(user),
+            _ => Err(anyhow::anyhow!("{part:?} is neither a name nor an id")),
+        };
+        Ok(match text.split_once(':') {
+            _ if text.split(':').all(|part| ["", "0", "root"].contains(&part)) => None,
+            Some((user, group)) => Some(Self::InGroup(parse(user)?.into(), parse(group)?.into())),
+            None => Some(parse(text)?),
+        })
+    }
+
     /// The account to find or create. Unless the user has given ids, it has those of the owner of
     /// `working_folder`.
     pub fn account(&self, working_folder: &Path) -> Account {
@@ -65,6 +82,7 @@ impl User {
             name: "user".into(),
             id,
             group,
+            group_name: None,
             has_own_group,
         };
         match self {
@@ -73,6 +91,17 @@ impl User {
                 Account { key: name.clone(), name: name.clone(), ..numbered(id, group, false) }
             }
             &Self::Numbered { id, group } => numbered(id, group.unwrap_or(id), group.is_some()),
+            Self::InGroup(user, group) => {
+                let is_name = matches!(**group, Self::Named(_));
+                let Account { name, id, .. } = group.account(working_folder);
+                let group_name = is_name.then_some(name);
+                Account {
+                    group: id,
+                    group_name,
+                    has_own_group: true,
+                    ..user.account(working_folder)
+                }
+            }
         }
     }
 }

@@ -61,7 +61,11 @@ impl UserVm {
     pub async fn plan(mut request: UserVmRequest) -> Result<Self> {
         let mut completion = user_arguments::complete(&request.arguments).map_err(Mistake)?;
         completion.warnings.iter().for_each(note);
-        let qemu = QemuProgram::new(&request.qemu);
+        // Only vfio-user can restore a VM, and to ask QEMU for its devices would take a tenth of a restore's time.
+        let qemu = match (&request.origin, request.requirements.device) {
+            (Some(Origin::File(_)), None) => QemuProgram::with_vfio_user(&request.qemu),
+            _ => QemuProgram::new(&request.qemu),
+        };
         let wiring = choose_wiring(&request, &completion, &qemu).await?;
         let has_vulkan_route = qemu.has_vulkan_on(wiring.gpu).await?;
         let rendering = &mut request.config.vm.rendering;
@@ -112,7 +116,16 @@ impl UserVm {
             added.await_restore(machine_type, &opened.machine().machine_type);
             arrival = Some(opened);
         }
+        let is_restore = matches!(arrival, Some(Arrival::Saved(..)));
+        let qemu = self.request.qemu.clone();
         let outcome = self.run_with(&mut arrival, signals).await;
+        if is_restore && !matches!(outcome, Ok(0)) {
+            let has_vfio_user = QemuProgram::new(&qemu).has_device(GpuDevice::VfioUser).await?;
+            ensure!(
+                has_vfio_user,
+                "a VM can be restored only over vfio-user, which takes QEMU 10.1"
+            );
+        }
         if let (Some(arrival), Err(cause)) = (arrival, &outcome) {
             arrival.refuse(cause).await;
         }

@@ -17,22 +17,24 @@ use crate::decompress::{BUFFER_BYTES, decompressed};
 use crate::digest::Verified;
 use crate::limits::MAX_IMAGE_BYTES;
 use crate::manifest::{Layer, Location, Store};
+use crate::mesa::MesaSurvey;
 use crate::progress::{Reporter, Stage};
 use crate::spool::Spool;
 use budget::{Budget, Charged};
-use tree::Tree;
+use tree::{Kind, ROOT, Tree};
 
 /// The two empty blocks that end a tar file.
 const TAR_TRAILER: [u8; 1024] = [0; 1024];
 
 /// Writes the file system that `layers` make up to `disk`. `scratch` is an empty file for the spool.
+/// Returns what that has of Mesa.
 pub fn flatten(
     layers: &[Layer],
     store: &dyn Store,
     scratch: File,
     disk: &File,
     reporter: &Reporter,
-) -> Result<()> {
+) -> Result<MesaSurvey> {
     let stored_bytes = layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add);
     ensure!(stored_bytes <= MAX_IMAGE_BYTES, "it is larger than {} GiB", MAX_IMAGE_BYTES >> 30);
     reporter.begin(Stage::Reading, stored_bytes)?;
@@ -53,7 +55,25 @@ pub fn flatten(
         };
         read().with_context(|| format!("cannot unpack layer {} of {}", index + 1, layers.len()))?;
     }
-    squashfs::write(&tree, &spool.finish()?, disk, reporter).context("cannot write its file system")
+    let spool = spool.finish()?;
+    squashfs::write(&tree, &spool, disk, reporter).context("cannot write its file system")?;
+    Ok(survey_mesa(&tree, &spool))
+}
+
+fn survey_mesa(tree: &Tree, spool: &File) -> MesaSurvey {
+    let mut survey = MesaSurvey::default();
+    let mut unvisited = vec![ROOT];
+    while let Some(id) = unvisited.pop() {
+        let Kind::Folder(children) = &tree.node(id).kind else { continue };
+        for (name, &child) in children {
+            survey.note(name, || match &tree.node(child).kind {
+                Kind::File(extent) => Some(extent.reader(spool)),
+                _ => None,
+            });
+            unvisited.push(child);
+        }
+    }
+    survey
 }
 
 /// Decompresses a layer, and checks its digests before and after.

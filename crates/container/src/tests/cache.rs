@@ -18,7 +18,7 @@ fn a_second_use_reads_nothing_and_is_noted() {
     let first = home.open_watching(archive.as_ref(), &mut |it| last = Some(it)).unwrap();
     assert_eq!(last.map(|it| (it.stage, it.done, it.total)), Some((Stage::Writing, 2, 2)));
 
-    File::open(disk(&first)).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    File::open(disk(&first).with_extension("json")).unwrap().set_modified(UNIX_EPOCH).unwrap();
     let second = home.open_watching(archive.as_ref(), &mut |it| panic!("{it:?}")).unwrap();
     assert_eq!(second, first);
     let last_use = cached_images(&home.path("cache")).unwrap()[0].last_use;

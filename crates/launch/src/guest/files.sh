@@ -8,15 +8,36 @@ share() {
     quick mkdir -p "$2" && quick mount -t virtiofs -o "$3" "$1" "$2"
 }
 
-# Mounts the host's files at $root, under an overlay in RAM that takes the guest's changes.
-mount_host_root() {
-    share host /host/files ro &&
-        mkdir /run/changes /run/changes/upper /run/changes/work "$root" &&
-        mount -t overlay -o lowerdir=/host/files,upperdir=/run/changes/upper,workdir=/run/changes/work host "$root" &&
-        for path in /dev /proc /sys /run /tmp/.X11-unix; do
-            mkdir -p "$root$path" && mount --rbind "$path" "$root$path" || return
-        done &&
-        { [ ! -d /run/modules ] || link_modules "$root"; }
+# Mounts the host's files or a container image at $root, under an overlay in RAM that takes the guest's changes.
+mount_root() {
+    root=/host/root
+    quick mkdir -p /host/files /run/changes/upper /run/changes/work "$root" || return
+    if [ -n "$has_root_disk" ]; then
+        quick mount -t squashfs -o ro /dev/vdb /host/files
+    else
+        quick mount -t virtiofs -o ro root /host/files
+    fi || return
+    quick mount -t overlay -o lowerdir=/host/files,upperdir=/run/changes/upper,workdir=/run/changes/work root "$root" ||
+        return
+    # An image may have a link or a file in the place of one of these.
+    for path in /dev /proc /sys /run; do
+        [ -d "$root$path" ] && [ ! -L "$root$path" ] || { quick rm -f "$root$path" && quick mkdir "$root$path"; } || return
+        quick mount -o rbind "$path" "$root$path" || return
+    done
+    [ -e "$root/tmp" ] || quick mkdir -m 1777 "$root/tmp"
+    quick mkdir -p "$root/tmp/.X11-unix" && quick mount -o bind /tmp/.X11-unix "$root/tmp/.X11-unix" || return
+    [ ! -d /run/modules ] || link_modules "$root"
+}
+
+# Adds the files that an image leaves to whoever runs it.
+complete_container() {
+    [ -d "$root/etc" ] || quick mkdir "$root/etc" || return
+    for file in hosts hostname machine-id; do
+        [ -s "$root/etc/$file" ] || while read -r line; do echo "$line"; done <"/etc/$file" >"$root/etc/$file" || return
+    done
+    [ -e "$root/etc/passwd" ] || echo root:x:0:0::/root:/bin/sh >"$root/etc/passwd"
+    [ -e "$root/etc/group" ] || echo root:x:0: >"$root/etc/group"
+    [ -e "$root/root" ] || quick mkdir -m 700 "$root/root"
 }
 
 # Mounts the modules of the user's own kernel.
@@ -32,26 +53,37 @@ link_modules() {
 }
 
 # find_user PASSWD_FILE
-# Sets $name, $uid and $gid from the file, if $user is in it.
+# Sets $name, $uid, $gid and $home from the file, if $user is in it.
 find_user() {
-    while IFS=: read -r its_name _ its_uid its_gid _; do
+    while IFS=: read -r its_name _ its_uid its_gid _ its_home _; do
         [ "$user" = "$its_name" ] || [ "$user" = "$its_uid" ] || continue
-        name=$its_name uid=$its_uid
+        name=$its_name uid=$its_uid home=$its_home
         [ -n "$has_own_group" ] || gid=$its_gid
         return 0
     done <"$1"
     return 1
 }
 
+# find_group GROUP_FILE
+# Sets $gid from the file, if $group_name is in it.
+find_group() {
+    while IFS=: read -r its_name _ its_gid _; do
+        [ "$group_name" != "$its_name" ] || gid=$its_gid
+    done <"$1"
+}
+
 # Gives $user an account, a group and a home folder, where they are missing.
 add_user() {
     find_user "$root/etc/passwd"
-    if [ "$uid" != 0 ] && { [ -z "$host_root" ] || [ "$uid" != "$host_uid" ]; }; then
+    [ -z "$group_name" ] || find_group "$root/etc/group"
+    if [ -n "$is_container" ] && [ -n "$home" ] && [ -d "$root$home" ]; then
+        HOME=$home
+    elif [ "$uid" != 0 ] && { [ -z "$host_root" ] || [ "$uid" != "$host_uid" ]; }; then
         HOME=/home/$name
         mkdir -p "$root$HOME" && chown "$uid:$gid" "$root$HOME" || return
     fi
     export USER="$name" LOGNAME="$name"
-    # The session bus runs in the image, also with the host's root.
+    # The session bus runs in the image, also where commands have another root.
     for etc in /etc ${root:+"$root/etc"}; do
         grep -q "^$name:[^:]*:$uid:" "$etc/passwd" || echo "$name:x:$uid:$gid::$HOME:/bin/bash" >>"$etc/passwd"
         grep -q "^[^:]*:[^:]*:$gid:" "$etc/group" || echo "$name:x:$gid:" >>"$etc/group"

@@ -10,7 +10,8 @@ export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
 # The defaults of the settings, which the launcher writes in guest_setup.rs. These come with the initrd:
 is_bare='' network='' desktop='' has_3d='' hides_cursor='' layout='' variant='' has_user='' host_root=''
 # These come only in wait_for_settings, so that no template depends on them:
-folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home='' user='' name='' uid=0 gid=0 has_own_group=''
+folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home='' is_container='' has_root_disk=''
+user='' name='' uid=0 gid=0 group_name='' has_own_group=''
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
 # shellcheck source=crates/launch/src/guest/files.sh
@@ -119,9 +120,10 @@ is_bus_late=$has_user$host_root
 [ -z "$desktop" ] || start_desktop
 [ -n "$is_bare" ] || wait_for_settings
 
-# The prefix of the tree in which commands run. It is empty unless they get the host's root.
-root=${host_root:+/host/root}
-[ -z "$host_root" ] || mount_host_root || fail "the host's root did not mount"
+# The prefix of the tree in which commands run. It is empty if that is the guest's own.
+root=''
+[ -z "$host_root$is_container" ] || mount_root || fail "the root for commands did not mount"
+[ -z "$is_container" ] || complete_container || fail "the root image has no room for /etc and /tmp"
 [ -z "$host_root" ] || HOME=$host_home
 [ -z "$user" ] || add_user || fail "the user could not be added"
 eval "mount_shared_folders $shares" || fail "a shared folder did not mount"
