@@ -97,7 +97,7 @@ fn a_reset_leaves_only_the_shared_folder_and_the_published_port() {
             "start --quiet {options} --resolution 640x480 --record all.mp4 -- ./scene-kms"
         ));
         let frames_before = frame_number(&guest.wait_for_screen("", from_frame(200))).unwrap();
-        guest.exec("echo kept >kept; echo lost >/etc/lost; pidof scene-kms | xargs kill -STOP");
+        guest.exec("echo kept >kept; echo lost >/etc/lost; kill -STOP $(pidof scene-kms)");
         check_published_port(&guest, port);
         guest.ask("hold shift");
         let mut waiting = guest.script("", "touch began; sleep 1000");
@@ -116,6 +116,29 @@ fn a_reset_leaves_only_the_shared_folder_and_the_published_port() {
     }
 }
 
+/// Types into a terminal on the guest's desktop.
+fn check_typing(guest: &Started) {
+    guest.exec(r#"printf '#!/bin/sh\necho Your name; read -r name; echo $name >answer; read -r _' >ask; chmod +x ask"#);
+    guest.ask("exec --background -- weston-terminal --shell=./ask");
+    guest.ask("wait --text name");
+    guest.ask("type hello");
+    guest.ask("key Return");
+    wait_until("it has got the keys", || {
+        fs::read(guest.place.path("answer")).is_ok_and(|it| it == b"hello\n")
+    });
+    fs::remove_file(guest.place.path("answer")).unwrap();
+}
+
+#[test]
+fn a_guest_from_a_bare_template_finds_its_keyboard_after_each_reset() {
+    let guest = Started::new("--gpu-device vhost-user-gpu --desktop wayland --resolution 640x480");
+    guest.ask("hold shift");
+    guest.ask("reset");
+    check_typing(&guest);
+    let log = guest.ask("log");
+    assert!(!log.contains("template"), "{log}");
+}
+
 #[test]
 fn a_reset_brings_the_desktop_and_its_monitors_back() {
     let qemu = NEW_QEMU.display();
@@ -127,10 +150,7 @@ fn a_reset_brings_the_desktop_and_its_monitors_back() {
     guest.ask("reset");
     let status: serde_json::Value = serde_json::from_str(&guest.ask("status --json")).unwrap();
     assert!(status["heads"][1]["mode"].is_null(), "{status}");
-    guest.ask("exec --background -- weston-terminal");
-    guest.ask("wait --text root@guest");
-    guest.ask("type echo");
-    guest.ask("wait --text echo");
+    check_typing(&guest);
     guest.wait_for_screen("", |picture| picture.has_size(640, 480));
 }
 

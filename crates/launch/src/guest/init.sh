@@ -109,6 +109,8 @@ serve /run/seatd.sock seatd
 
 if [ -n "$is_bare" ]; then
     modprobe virtiofs
+    # The rescan alone is to find the input devices. ACPI's own hotplug would be slower, and give them no addresses.
+    echo mask >/sys/firmware/acpi/interrupts/gpe01
     wait_for_settings
     echo 1 >/sys/bus/pci/rescan
 fi
