@@ -75,7 +75,10 @@ impl GuestSpec {
     pub(crate) fn boot_settings(&self, backend: &Status, devices: Devices) -> Result<Vec<u8>> {
         let mut settings = vec![("network", switch(self.network))];
         match devices {
-            Devices::None => settings.push(("is_bare", switch(true))),
+            Devices::None => settings.extend([
+                ("is_bare", switch(true)),
+                ("has_desktop", switch(self.desktop.is_some())),
+            ]),
             _ => settings.extend(self.desktop_settings(backend)?),
         }
         Ok(script(&settings))

@@ -8,7 +8,7 @@
 # Descriptor 3 is the virtio port. Servers start with `3>&-`, so that only the executor holds it.
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
 # The defaults of the settings, which the launcher writes in guest_setup.rs. These come with the initrd:
-is_bare='' network='' desktop='' has_3d='' hides_cursor='' layout='' variant='' has_user='' host_root=''
+is_bare='' has_desktop='' network='' desktop='' has_3d='' hides_cursor='' layout='' variant='' has_user='' host_root=''
 # These come only in wait_for_settings, so that no template depends on them:
 folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home='' is_container='' has_root_disk=''
 user='' name='' uid=0 gid=0 group_name='' has_own_group=''
@@ -109,6 +109,8 @@ serve /run/seatd.sock seatd
 
 if [ -n "$is_bare" ]; then
     modprobe virtiofs
+    # This reads Mesa into memory, and so spares each desktop the unpacking of it.
+    [ -z "$has_desktop" ] || eglinfo -B -a gles -p surfaceless >/dev/null 2>&1
     # The rescan alone is to find the input devices. ACPI's own hotplug would be slower, and give them no addresses.
     echo mask >/sys/firmware/acpi/interrupts/gpe01
     wait_for_settings
