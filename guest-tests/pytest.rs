@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use crate::harness::{Place, tool};
+use crate::harness::{NEW_QEMU, Place, tool};
 use crate::support::{Picture, SOURCE, stdout, virtgpud};
 
 fn pytest(place: &Place, arguments: &[&str]) -> Output {
@@ -45,7 +45,7 @@ fn expect(output: Output, summary: &str) -> String {
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn the_gtk_example_passes_on_both_desktops_with_one_boot_each() {
     let place = install();
-    let second = "def test_boot(guest):\n    guest.run('sh', '-c', 'cat /proc/sys/kernel/random/boot_id >>boots')\n";
+    let second = "def test_boot(guest):\n    guest.run('sh', '-c', '[ -e /id ] || cat /proc/sys/kernel/random/uuid >/id; cat /id >>boots')\n";
     for name in ["test_after.py", "test_before.py"] {
         fs::write(place.path("python/example").join(name), second).unwrap();
     }
@@ -80,6 +80,7 @@ fn a_failure_leaves_evidence_and_a_flag_mends_the_golden_picture() {
     let picture = |name| Picture::from_png(&fs::read(folder.join(name)).unwrap());
     assert_eq!(picture("saved-x11.diff.png").bounds_of(0xff0000), Some([300, 350, 20, 10]));
     picture("saved-x11.actual.png").is_near(&right, 8).unwrap();
+    picture("saved-x11.expected.png").is_near(&wrong, 0).unwrap();
     picture("screen.png").has_size(640, 400).unwrap();
     assert!(fs::read_to_string(folder.join("console.log")).unwrap().contains("X.Org"));
     assert!(folder.join("1-python3.log").exists());
@@ -113,14 +114,98 @@ def test_link(guest):
     assert False
 "#;
     let place = install();
-    fs::write(place.path("python/example/test_loss.py"), TESTS).unwrap();
     fs::create_dir(place.path("python/victim")).unwrap();
     let settings = ["virtgpud_desktops=none", "virtgpud_options=", "virtgpud_failures=failures"];
-    let options: Vec<_> = settings.iter().flat_map(|setting| ["-o", setting]).collect();
-    let output = pytest(&place, &[&options[..], &["test_loss.py"]].concat());
-    let report = expect(output, "2 failed, 1 passed");
+    let report = run_file(&place, TESTS, &settings, &[], "2 failed, 1 passed");
     assert!(report.contains("the GPU was reset, as the renderer was killed"), "{report}");
     assert!(report.contains("failures is a link"), "{report}");
     assert_eq!(place.path("python/victim").read_dir().unwrap().count(), 0);
     place.assert_nothing_is_left();
+}
+
+/// Runs `tests` from a file of their own, with these settings and options, and checks pytest's summary.
+#[track_caller]
+fn run_file(
+    place: &Place,
+    tests: &str,
+    settings: &[&str],
+    options: &[&str],
+    summary: &str,
+) -> String {
+    fs::write(place.path("python/example/test_own.py"), tests).unwrap();
+    let settings = settings.iter().flat_map(|setting| ["-o", setting]);
+    let arguments: Vec<_> =
+        settings.chain(options.iter().copied()).chain(["test_own.py"]).collect();
+    expect(pytest(place, &arguments), summary)
+}
+
+#[test]
+fn a_marker_gives_a_clean_guest_and_a_dead_program_fails_the_wait() {
+    const TESTS: &str = r#"
+import pytest
+
+def test_first(guest):
+    guest.run("touch", "/made")
+
+def test_second_inherits(guest):
+    guest.run("test", "-e", "/made")
+
+@pytest.mark.virtgpud_clean
+def test_clean(guest):
+    guest.run("test", "!", "-e", "/made")
+
+def test_expected_ends(guest):
+    guest.spawn("sleep", "1000").terminate()
+    assert guest.spawn("false").wait() == 1
+    guest.spawn("true")
+    guest.wait_until_stable(1)
+
+def test_death(guest):
+    guest.spawn("sh", "-c", "sleep 1; echo no such font >&2; exit 3")
+    guest.wait_for("never", timeout=3000)
+"#;
+    let options = format!("virtgpud_options=--qemu {}", NEW_QEMU.display());
+    let settings = ["virtgpud_desktops=wayland", &options];
+    let report =
+        run_file(&install(), TESTS, &settings, &["--strict-markers"], "1 failed, 4 passed");
+    assert!(report.contains("sh exited with 3:") && report.contains("no such font"), "{report}");
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn two_workers_have_their_own_guests_and_their_own_evidence() {
+    const TESTS: &str = r#"
+def test_crash(guest):
+    guest.run("sh", "-c", "echo c >/proc/sysrq-trigger")
+"#;
+    let place = install();
+    let settings = ["virtgpud_desktops=none", "virtgpud_options="];
+    run_file(&place, TESTS, &settings, &["-n2", "--dist=each"], "2 failed");
+    for worker in ["gw0", "gw1"] {
+        let log = format!("python/example/virtgpud-failures/none-{worker}/virtgpud-console.log");
+        assert!(fs::read_to_string(place.path(&log)).unwrap().contains("Kernel panic"));
+    }
+}
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn twenty_tests_of_a_program_in_a_container_image_each_get_a_clean_guest() {
+    const TESTS: &str = r#"
+import pytest
+
+@pytest.mark.parametrize("number", range(20))
+def test_typing(guest, number):
+    guest.run("mkdir", "/only-once")
+    terminal = guest.spawn("xterm", "-fn", "10x20", "-e", "echo Your name; read name; test $name = n%d && touch /ok" % number)
+    guest.click("Your name")
+    guest.type(f"n{number}\n")
+    terminal.wait()
+    guest.run("test", "-e", "/ok")
+"#;
+    let (qemu, image) = (NEW_QEMU.display(), crate::root_images::BOOKWORM.display());
+    let options =
+        format!("virtgpud_options=--qemu {qemu} --root-image {image} --resolution 640x400");
+    let settings = ["virtgpud_desktops=x11", "virtgpud_clean=true", &options];
+    let report = run_file(&install(), TESTS, &settings, &[], "20 passed");
+    println!("{}", report.lines().last().unwrap());
 }

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from .program import Program
+
 Word = str | os.PathLike[str]
 Button = Literal["left", "middle", "right", "back", "forward"]
 Region = tuple[int, int, int, int]
@@ -19,6 +21,10 @@ Target = str | Path | tuple[int, int]
 """A text on the screen, a PNG of a part of it, or a pixel."""
 
 NOT_THERE = " is not on the screen"
+DEFAULT_TOLERANCE = 2
+"""A compositor may round a blend one way in one run, and the other way in the next."""
+PROGRAM_POLL = 0.05
+"""How often, in seconds, a wait looks whether a spawned program has died."""
 
 
 class Point(NamedTuple):
@@ -46,8 +52,13 @@ def _flags(**values: object) -> list[str]:
     return flags
 
 
-def _sought(target: str | Path) -> list[str]:
-    return _flags(text=target) if isinstance(target, str) else _flags(image=target)
+def _output_of(done: subprocess.CompletedProcess[str]) -> str:
+    """What a subcommand has printed. It raises if that has failed."""
+    __tracebackhide__ = True
+    if done.returncode != 0:
+        complaint = done.stderr.strip()
+        raise ScreenMismatch(complaint) if "virtgpud: timed out after" in complaint else Error(complaint)
+    return done.stdout
 
 
 def _variables(env: Mapping[str, str] | None) -> list[str]:
@@ -59,13 +70,15 @@ class Guest:
 
     def __init__(self, options: Sequence[str] = (), *, folder: Path | None = None, program: str = "virtgpud") -> None:
         self._private = tempfile.TemporaryDirectory(prefix="virtgpud-python-")
-        self._programs: list[tuple[subprocess.Popen[bytes], Path]] = []
+        self._programs: list[Program] = []
         self.program = program
         self.folder = (folder or Path.cwd()).absolute()
         """The folder that the guest shares, and in which its commands start."""
         self.control = Path(self._private.name, "control.sock")
         self.timeout = 60.0
         """Seconds that a wait takes at most, unless it is given its own."""
+        self.tolerance = DEFAULT_TOLERANCE
+        """By how much, of 255, a colour may differ from a picture's, unless a call is given its own."""
         self.golden_folder = self.folder / "golden"
         self.golden_suffix = ""
         self.updates_golden = False
@@ -90,6 +103,12 @@ class Guest:
             self.end_programs()
             self._private.cleanup()
 
+    def reset(self) -> None:
+        """Makes the guest again as it was at its start. Only the shared folders keep what has changed."""
+        __tracebackhide__ = True
+        self.call("reset")
+        self.end_programs()
+
     def is_running(self) -> bool:
         return self._try("status").returncode == 0
 
@@ -113,26 +132,48 @@ class Guest:
             stalled_before = stalled
             time.sleep(0.05)
 
-    def call(self, verb: str, *arguments: Word) -> str:
-        """Runs any subcommand of virtgpud on this guest, and returns what it prints."""
+    def call(self, verb: str, *arguments: Word, input: str = "") -> str:
+        """Runs any subcommand of virtgpud on this guest, with `input` as its stdin, and returns what it prints."""
         __tracebackhide__ = True
-        done = self._try(verb, *arguments)
-        if done.returncode != 0:
-            complaint = done.stderr.strip()
-            raise ScreenMismatch(complaint) if "virtgpud: timed out after" in complaint else Error(complaint)
-        return done.stdout
+        return _output_of(self._try(verb, *arguments, input=input))
 
-    def _line(self, verb: str, *arguments: Word) -> list[Word]:
-        return [self.program, verb, f"--control={self.control}", *arguments]
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "VIRTGPUD_CONTROL": str(self.control)}
 
-    def _try(self, verb: str, *arguments: Word, input: str = "") -> subprocess.CompletedProcess[str]:
-        line = self._line(verb, *arguments)
+    def _try(
+        self, verb: str, *arguments: Word, input: str = "", watches_programs: bool = False
+    ) -> subprocess.CompletedProcess[str]:
+        """With `watches_programs`, it gives up as soon as a spawned program has died."""
+        __tracebackhide__ = True
+        line = [self.program, verb, *arguments]
         try:
-            return subprocess.run(
-                line, cwd=self.folder, input=input, capture_output=True, encoding="utf-8", errors="replace", check=False
+            process = subprocess.Popen(
+                line,
+                cwd=self.folder,
+                env=self._environment(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
             )
         except OSError as cause:
             raise Error(f"cannot run {self.program}: {cause}") from None
+        with process:
+            try:
+                output = self._watch_programs_during(process) if watches_programs else process.communicate(input)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(line, process.returncode, *output)
+
+    def _watch_programs_during(self, process: subprocess.Popen[str]) -> tuple[str, str]:
+        __tracebackhide__ = True
+        while True:
+            for program in self._programs:
+                if death := program.unexpected_death():
+                    raise Error(death)
+            with suppress(subprocess.TimeoutExpired):
+                return process.communicate(timeout=PROGRAM_POLL)
 
     # Commands
 
@@ -155,17 +196,16 @@ class Guest:
 
     def spawn(self, *command: Word, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
         """Starts a program, which runs until `end_programs`. The result has its status, and passes signals on."""
-        log = Path(self._private.name, f"{len(self._programs) + 1}-{Path(command[0]).name}.log")
-        line = self._line("exec", "--no-stdin", *_variables(env), "--", *command)
-        with log.open("wb") as output:
-            process = subprocess.Popen(line, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        self._programs.append((process, log))
-        return process
+        name = Path(command[0]).name
+        log = Path(self._private.name, f"{len(self._programs) + 1}-{name}.log")
+        line = [self.program, "exec", "--no-stdin", *_variables(env), "--", *command]
+        self._programs.append(Program(name, line, log, self.folder, self._environment()))
+        return self._programs[-1]
 
     def end_programs(self) -> None:
-        for process, _ in self._programs:
+        for process in self._programs:
             process.terminate()
-        for process, _ in self._programs:
+        for process in self._programs:
             try:
                 process.wait(15)
             except subprocess.TimeoutExpired:
@@ -179,10 +219,10 @@ class Guest:
         self.call("screenshot", *_flags(head=head, cursor=cursor), "--", path.absolute())
 
     def find(
-        self, target: str | Path, *, region: Region | None = None, tolerance: int = 0, head: int = 0
+        self, target: str | Path, *, region: Region | None = None, tolerance: int | None = None, head: int = 0
     ) -> Point | None:
         """Looks once for a text or a picture, and gives its centre."""
-        done = self._try("find", *_sought(target), *_flags(region=region, tolerance=tolerance, head=head))
+        done = self._try("find", *self._sought(target, tolerance), *_flags(region=region, head=head))
         if done.returncode == 0:
             return Point(*map(int, done.stdout.split()))
         if NOT_THERE in done.stderr:
@@ -194,7 +234,7 @@ class Guest:
         target: Target,
         *,
         region: Region | None = None,
-        tolerance: int = 0,
+        tolerance: int | None = None,
         head: int = 0,
         timeout: float | None = None,
         unique: bool = False,
@@ -203,8 +243,18 @@ class Guest:
         __tracebackhide__ = True
         if isinstance(target, tuple):
             return Point(*target)
-        flags = _flags(region=region, tolerance=tolerance, head=head, unique=unique and isinstance(target, str))
-        return Point(*map(int, self._wait("wait", timeout, *_sought(target), *flags).split()))
+        flags = _flags(region=region, head=head, unique=unique and isinstance(target, str))
+        expected = None if isinstance(target, str) else target
+        found = self._wait("wait", timeout, *self._sought(target, tolerance), *flags, expected=expected)
+        return Point(*map(int, found.split()))
+
+    def _sought(self, target: str | Path, tolerance: int | None) -> list[str]:
+        if isinstance(target, str):
+            return _flags(text=target)
+        return _flags(image=target, tolerance=self._tolerance(tolerance))
+
+    def _tolerance(self, own: int | None) -> int:
+        return self.tolerance if own is None else own
 
     def wait_until_stable(self, seconds: float = 1, *, head: int = 0, timeout: float | None = None) -> None:
         __tracebackhide__ = True
@@ -215,7 +265,7 @@ class Guest:
         name: str,
         *,
         region: Region | None = None,
-        tolerance: int = 0,
+        tolerance: int | None = None,
         max_pixels: int = 0,
         head: int = 0,
         timeout: float | None = None,
@@ -225,15 +275,19 @@ class Guest:
         golden = self.golden_folder / f"{name}{self.golden_suffix}.png"
         if not self.updates_golden and not golden.exists():
             raise ScreenMismatch(f"there is no {golden}; pytest --update-golden writes it")
-        flags = _flags(region=region, tolerance=tolerance, max_pixels=max_pixels, head=head)
-        self._wait(golden.stem, timeout, *_flags(match=golden, update=self.updates_golden), *flags)
+        flags = _flags(region=region, tolerance=self._tolerance(tolerance), max_pixels=max_pixels, head=head)
+        self._wait(golden.stem, timeout, *_flags(match=golden, update=self.updates_golden), *flags, expected=golden)
 
-    def _wait(self, name: str, timeout: float | None, *flags: str) -> str:
+    def _wait(self, name: str, timeout: float | None, *flags: str, expected: Path | None = None) -> str:
+        """After a mismatch it keeps the pictures, under `name`: the screen, the differences and the `expected` one."""
         __tracebackhide__ = True
         pictures = {kind: Path(self._private.name, f"{kind}.png") for kind in ("actual", "diff")}
+        flags += (*_flags(timeout=self.timeout if timeout is None else timeout, **pictures),)
         try:
-            return self.call("wait", *flags, *_flags(timeout=self.timeout if timeout is None else timeout, **pictures))
+            return _output_of(self._try("wait", *flags, watches_programs=True))
         except ScreenMismatch as mismatch:
+            if expected is not None:
+                self._keep_expected(f"{name}.expected.png", self.folder / expected)
             for kind, picture in pictures.items():
                 if picture.exists():
                     self._keep(f"{name}.{kind}.png", picture.read_bytes())
@@ -303,13 +357,23 @@ class Guest:
         if screen.exists():
             self._keep(screen.name, screen.read_bytes())
         self._keep("console.log", self._try("log").stdout.encode())
-        for _, log in self._programs:
-            self._keep(log.name, log.read_bytes())
+        for program in self._programs:
+            self._keep(program.log.name, program.log.read_bytes())
 
     def remove_evidence(self) -> None:
         """Removes `failure_folder`."""
         with suppress(OSError, Error), self._open_folder(self.failure_folder.parent, make=False) as parent:
             shutil.rmtree(self.failure_folder.name, dir_fd=parent)
+
+    def _keep_expected(self, name: str, picture: Path) -> None:
+        """Copies a picture, unless the guest may have led its path to another file of the host."""
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with (
+            suppress(OSError, Error),
+            self._open_folder(picture.parent, make=False) as folder,
+            open(os.open(picture.name, flags, dir_fd=folder), "rb") as file,
+        ):
+            self._keep(name, file.read() or b"")
 
     def _keep(self, name: str, contents: bytes) -> None:
         with self._open_folder(self.failure_folder, make=True) as folder:

@@ -1,6 +1,7 @@
 """The pytest plugin: the `guest` fixture, with one boot for each desktop."""
 
 import hashlib
+import os
 import re
 import shlex
 from collections.abc import Generator, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .guest import Error, Guest
+from .guest import DEFAULT_TOLERANCE, Error, Guest
 
 DESKTOPS = ("wayland", "x11", "none")
 GUEST = pytest.StashKey[Guest]()
@@ -20,8 +21,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("virtgpud_options", "options for `virtgpud start`, such as --package")
     parser.addini("virtgpud_desktops", "each test runs on each of these: wayland, x11 or none", default="wayland")
     parser.addini("virtgpud_timeout", "seconds that a wait takes at most", default="60")
+    parser.addini("virtgpud_tolerance", "by how much, of 255, a colour may differ", default=str(DEFAULT_TOLERANCE))
+    parser.addini("virtgpud_clean", "every test gets a clean guest", type="bool", default=False)
     parser.addini("virtgpud_failures", "the folder for the evidence of failures", default="virtgpud-failures")
     parser.addoption("--update-golden", action="store_true", help="write virtgpud's golden pictures, and compare none")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "virtgpud_clean: the test gets a guest as it was at its start")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -44,14 +51,18 @@ class Boot:
         self.has_lost_gpu = False
         """A test has failed for that already."""
 
-    def running(self) -> Guest:
+    def running(self, *, is_clean: bool) -> Guest:
         if self.guest is None or self.has_lost_gpu or not self.guest.is_running():
             self.stop()
             options = shlex.split(self.config.getini("virtgpud_options"))
             if self.desktop != "none":
                 options.insert(0, f"--desktop={self.desktop}")
-            options.insert(0, f"--failure-dir={_failures(self.config) / self.desktop}")
+            # Under xdist, each worker has a guest of its own.
+            name = "-".join(filter(None, [self.desktop, os.environ.get("PYTEST_XDIST_WORKER")]))
+            options.insert(0, f"--failure-dir={_failures(self.config) / name}")
             self.guest = Guest(options, folder=self.config.rootpath)
+        elif is_clean:
+            self.guest.reset()
         return self.guest
 
     def check_gpu(self) -> None:
@@ -78,6 +89,13 @@ def _failures(config: pytest.Config) -> Path:
     return config.rootpath / str(config.getini("virtgpud_failures"))
 
 
+def _tolerance(config: pytest.Config) -> int:
+    text = str(config.getini("virtgpud_tolerance")).strip()
+    if not text.isdecimal() or int(text) > 255:
+        raise pytest.UsageError(f"virtgpud_tolerance takes a number from 0 to 255, and not {text!r}")
+    return int(text)
+
+
 def _folder_name(test: str) -> str:
     """A test's name in safe letters, with a hash that keeps similar ones apart."""
     plain = re.sub(r"[^A-Za-z0-9_]+", "-", test.rpartition("::")[2]).strip("-")
@@ -94,9 +112,11 @@ def virtgpud_boot(request: pytest.FixtureRequest) -> Iterator[Boot]:
 @pytest.fixture
 def guest(request: pytest.FixtureRequest, virtgpud_boot: Boot) -> Iterator[Guest]:
     """A running guest. After the test, what it has spawned is ended, and what it holds is released."""
-    guest = request.node.stash[GUEST] = virtgpud_boot.running()
+    is_clean = request.config.getini("virtgpud_clean") or request.node.get_closest_marker("virtgpud_clean") is not None
+    guest = request.node.stash[GUEST] = virtgpud_boot.running(is_clean=is_clean)
     request.node.stash[BOOT] = virtgpud_boot
     guest.timeout = float(request.config.getini("virtgpud_timeout"))
+    guest.tolerance = _tolerance(request.config)
     guest.golden_folder = request.path.parent / "golden"
     guest.golden_suffix = f"-{virtgpud_boot.desktop}"
     guest.updates_golden = request.config.getoption("update_golden")
