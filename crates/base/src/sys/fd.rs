@@ -63,6 +63,12 @@ pub fn readiness_of(fd: Arc<OwnedFd>, interest: Interest) -> io::Result<AsyncFd<
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
+/// Has the kernel begin to write a file's changed pages to the disk. A later sync reports any failure.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the call takes only numbers. A length of zero means all of the file.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs::File;
@@ -86,10 +92,4 @@ mod tests {
     fn a_number_that_is_no_descriptor_is_an_error() {
         assert_eq!(duplicate(-1).unwrap_err().raw_os_error(), Some(libc::EBADF));
     }
-}
-
-/// Has the kernel begin to write a file's changed pages to the disk. A later sync reports any failure.
-pub fn start_writeback(file: &File) {
-    // SAFETY: the call takes only numbers. A length of zero means all of the file.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
