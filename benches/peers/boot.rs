@@ -70,7 +70,8 @@ pub fn measure(report: &mut Report) {
         let times = in_turn(5, ways, |options| [run(options)]);
         let targets = [target(1.0), target(1.5), None, None, None];
         for ((options, [seconds]), target) in ways.iter().zip(times).zip(targets) {
-            report.figure(&format!("{name}: `run {options} -- true`, s"), &seconds, target);
+            let line = format!("run {options} -- true").replace("  ", " ");
+            report.figure(&format!("{name}: `{line}`, s"), &seconds, target);
         }
         let guest = Started::new(&format!("{qemu} --desktop"));
         let [[reset]] = in_turn(5, [()], |()| [milliseconds(|| drop(guest.ask("reset"))) / 1000.0]);

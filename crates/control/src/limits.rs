@@ -26,5 +26,5 @@ pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 /// How long the client waits for more of a recording that it has stopped. By then the supervisor
 /// has also replaced a console that hangs.
 pub(crate) const RECORDING_END_DEADLINE: Duration = Duration::from_secs(15);
-/// After this much of a saved VM, the disk is set to work on it, so that little is left for the last sync.
-pub(crate) const WRITEBACK_BYTES: u64 = 8 << 20;
+/// The pause between two syncs of a saved VM's file, while that is being written.
+pub(crate) const SYNC_PAUSE: Duration = Duration::from_millis(10);

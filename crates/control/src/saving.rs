@@ -1,6 +1,7 @@
 //! The client's side of saving a VM into a file, and of restoring it from there.
 
 use std::fs::File;
+use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::{Context, Result};
 use axum::body::Body;
@@ -14,13 +15,12 @@ use tokio::io::AsyncRead;
 use tokio_util::compat::FuturesAsyncWriteCompatExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 use virtgpud_base::output::Destination;
-use virtgpud_base::sys::start_writeback;
 use virtgpud_saved::{
     self as saved, HANDOVER_PROTOCOL, PIECE_BYTES, Reader, Record, SavedVm, Writer,
 };
 
 use super::Client;
-use crate::limits::WRITEBACK_BYTES;
+use crate::limits::SYNC_PAUSE;
 
 const SAVE_ROUTE: &str = "/v1/save";
 
@@ -51,7 +51,7 @@ impl Client {
         on_progress: impl Fn(SaveProgress),
     ) -> Result<()> {
         let mut file = path.create_private().with_context(|| path.cannot_write())?;
-        self.write_copy(&file.file, path, on_progress).await?;
+        sync_beside(&file.file, path, self.write_copy(&file.file, path, on_progress)).await?;
         file.publish_durably().with_context(|| path.cannot_write())
     }
 
@@ -76,7 +76,7 @@ impl Client {
         let mut file = path.create_private().with_context(|| path.cannot_write())?;
         let (input, out) = tokio::io::split(self.upgrade(SAVE_ROUTE).await?);
         let mut input = Reader::new(input);
-        store(&mut input, &file.file, path, on_progress).await?;
+        sync_beside(&file.file, path, store(&mut input, &file.file, path, on_progress)).await?;
         file.publish_durably().with_context(|| path.cannot_write())?;
         let mut out = Writer::new(out);
         out.write(&Record::End).await.context("the VM is saved, but may not have ended")?;
@@ -120,7 +120,6 @@ async fn store(
     // Writes block, since to hand each to another thread costs as much as the write itself.
     let mut out = Writer::new(AllowStdIo::new(file).compat_write());
     let mut progress = SaveProgress::default();
-    let mut next_writeback = WRITEBACK_BYTES;
     loop {
         let record = match input.read().await {
             Err(saved::Error::CutShort | saved::Error::Io(_)) => {
@@ -133,9 +132,28 @@ async fn store(
             return Ok(());
         }
         on_progress(progress.after(&record));
-        if progress.bytes >= next_writeback {
-            start_writeback(file);
-            next_writeback = progress.bytes + WRITEBACK_BYTES;
-        }
     }
+}
+
+/// Keeps the disk at work on `file` during its `writing`, so that little is left for the last sync.
+async fn sync_beside(
+    file: &File,
+    path: &Destination,
+    writing: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    if !file.metadata()?.is_file() {
+        return writing.await;
+    }
+    let (is_writing, end) = mpsc::channel::<()>();
+    let file = file.try_clone()?;
+    let syncing = tokio::task::spawn_blocking(move || {
+        while end.recv_timeout(SYNC_PAUSE) == Err(RecvTimeoutError::Timeout) {
+            file.sync_data()?;
+        }
+        std::io::Result::Ok(())
+    });
+    writing.await?;
+    drop(is_writing);
+    // The kernel reports a failed write to only one sync.
+    syncing.await?.with_context(|| path.cannot_write())
 }

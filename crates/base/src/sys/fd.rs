@@ -1,8 +1,7 @@
 //! File descriptors that come from outside Rust: from the parent process, or from a library.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use tokio::io::Interest;
@@ -61,12 +60,6 @@ pub fn close_others_at_exec() {
 pub fn readiness_of(fd: Arc<OwnedFd>, interest: Interest) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
     // SAFETY: the `Arc` keeps the descriptor open, and lets nobody replace it.
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
-}
-
-/// Has the kernel begin to write a file's changed pages to the disk. A later sync reports any failure.
-pub fn start_writeback(file: &File) {
-    // SAFETY: the call takes only numbers. A length of zero means all of the file.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 #[cfg(test)]

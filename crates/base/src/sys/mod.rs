@@ -13,9 +13,7 @@ mod signals;
 mod systemd;
 
 pub use self::cpu::{prefetch, with_wide_vectors};
-pub use self::fd::{
-    close_inherited, close_others_at_exec, duplicate, inherit_fd, readiness_of, start_writeback,
-};
+pub use self::fd::{close_inherited, close_others_at_exec, duplicate, inherit_fd, readiness_of};
 pub use self::file_lock::{lock_length, try_lock_range, unlock_range};
 pub use self::heap::{keep_no_large_blocks, page_bytes, trim_heap};
 pub use self::kvm::kvm_extension;
