@@ -73,7 +73,7 @@ fn killed_failed_and_concurrent_builds_leave_no_broken_image() {
 
     assert!(
         stderr(cache.image("build --package broken").output().unwrap(), 1)
-            .contains("Unable to locate package broken")
+            .contains("the suite `trixie` has no package broken")
     );
     assert_eq!(cache.output("list").lines().count(), 1);
     assert_eq!(cache.0.path().join("virtgpud/images/.unfinished").read_dir().unwrap().count(), 0);
@@ -102,6 +102,30 @@ fn images_are_listed_and_removed() {
     assert!(cache.output("list").starts_with("g++-"));
     cache.output("remove --all");
     assert_eq!(cache.output("list"), "");
+}
+
+#[test]
+fn pruning_removes_only_what_is_unused_or_of_another_version() {
+    let cache = Cache::new();
+    cache.let_builds_finish();
+    let [used, unused, foreign] = ["used", "unused", "foreign"]
+        .map(|name| cache.output(&format!("build --package {name}")).trim().to_owned());
+    fs::rename(&foreign, format!("{foreign}0")).unwrap();
+    let templates = cache.0.path().join("virtgpud/templates");
+    fs::create_dir(&templates).unwrap();
+    let [old_template, new_template] = ["old.vm", "new.vm"].map(|name| templates.join(name));
+    [&old_template, &new_template].iter().for_each(|file| fs::write(file, "").unwrap());
+    for path in [used.as_ref(), unused.as_ref(), old_template.as_path()] {
+        fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    cache.output("build --package used");
+
+    assert_eq!(cache.output("prune").lines().count(), 2);
+    let list = cache.output("list");
+    assert!(list.starts_with("used-") && list.lines().count() == 1, "{list}");
+    assert!(new_template.exists() && !old_template.exists());
+    cache.output("prune --unused-for 0");
+    assert!(cache.output("list").is_empty() && !new_template.exists());
 }
 
 #[test]

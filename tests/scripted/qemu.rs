@@ -214,7 +214,14 @@ fn the_devices_suit_the_version_the_options_and_the_firmware() {
         stderr(print("11.1.0", "--gpu-device generic"), 0).contains("Xorg starts only as root")
     );
     assert!(stdout(print("11.1.0", "--virgl")).contains("-smp 1,maxcpus=2"));
-    assert!(stdout(print("9.1.0", "--desktop")).contains("reconnect=1,"));
+    let without_vfio_user = fs::read_to_string(&program).unwrap().replace("vfio-user-pci", "other");
+    let old_program = folder.path().join("old");
+    fs::copy(&program, &old_program)
+        .and_then(|_| fs::write(&old_program, without_vfio_user))
+        .unwrap();
+    let mut old = qemu("--print --desktop --qemu");
+    let printed = stdout(old.arg(old_program).env("VERSION", "9.1.0").output().unwrap());
+    assert!(printed.contains("reconnect=1,"), "{printed}");
 
     for (arguments, card) in [
         ("-S", "isa-vga"),

@@ -5,14 +5,13 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use virtgpud_saved::{Error, Machine, PIECE_BYTES, Ram, Reader, Record, SavedVm, Writer};
 
 use crate::limits::MAX_BARE_STATE_BYTES;
 use crate::monitor::Monitor;
-use crate::qemu::hotplugged_inputs;
 
 /// The socket for QEMU's migration stream, in the private folder.
 const SOCKET: &str = "migration";
@@ -45,9 +44,9 @@ pub async fn save(folder: &Path, ram: &Ram, file: &File) -> Result<()> {
     Ok(out.write(&Record::End).await?)
 }
 
-/// Gives the guest to a QEMU that waits for one, plugs the input devices in, and lets it run. Its memory must
+/// Gives the guest to a QEMU that waits for one, plugs the `devices` in, and lets it run. Its memory must
 /// have been preloaded.
-pub async fn restore(folder: &Path, saved: SavedVm) -> Result<()> {
+pub async fn restore(folder: &Path, saved: SavedVm, devices: Vec<Value>) -> Result<()> {
     let (mut qemu, uri) = prepare(folder).await?;
     qemu.run("migrate-incoming", json!({ "uri": uri })).await?;
     let stream = UnixStream::connect(folder.join(SOCKET)).await?;
@@ -56,7 +55,7 @@ pub async fn restore(folder: &Path, saved: SavedVm) -> Result<()> {
     sent?;
     loaded?;
     while qemu.run("query-status", json!({})).await?["status"] == "inmigrate" {}
-    for device in hotplugged_inputs() {
+    for device in devices {
         qemu.run("device_add", device).await?;
     }
     qemu.run("cont", json!({})).await.map(drop)

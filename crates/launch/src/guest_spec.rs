@@ -61,8 +61,8 @@ pub enum Devices {
     All,
     /// For the boot of a bare template.
     None,
-    /// For a guest that begins from one.
-    AllButInputs,
+    /// For a guest that begins from one. It has the GPU, and the others are plugged in after the restore.
+    Hotplugged,
 }
 
 /// Everything that decides what a throw-away guest is like.
@@ -177,12 +177,11 @@ impl GuestSpec {
             qemu.add(&format!("-device pci-bridge,id={HOTPLUG_BUS},chassis_nr=1,shpc=off"));
         }
         match devices {
-            Devices::All => qemu.add_devices(folder, backend.heads.len(), self.wiring),
-            Devices::AllButInputs => {
-                qemu.add_devices_but_inputs(folder, backend.heads.len(), self.wiring)
-            }
+            Devices::All => {}
+            Devices::Hotplugged => qemu.hotplugged = Some(Vec::new()),
             Devices::None => return qemu,
         }
+        qemu.add_devices(folder, backend.heads.len(), self.wiring);
         if let Some(disk) = self.root.disk() {
             qemu.add_disk("root", disk);
         }

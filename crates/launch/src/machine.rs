@@ -49,7 +49,7 @@ impl Beginning {
     fn devices(&self) -> Devices {
         match self {
             Self::BareBoot => Devices::None,
-            Self::Template(TemplateKind::Bare, _) => Devices::AllButInputs,
+            Self::Template(TemplateKind::Bare, _) => Devices::Hotplugged,
             _ => Devices::All,
         }
     }
@@ -145,7 +145,8 @@ impl Machine {
                     backend.client.restore(saved).await
                 }
                 Beginning::Template(TemplateKind::Bare, saved) => {
-                    bare_guest::restore(&folder, saved).await
+                    bare_guest::restore(&folder, saved, arguments.hotplugged.unwrap_or_default())
+                        .await
                 }
             }
         };

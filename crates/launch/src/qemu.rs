@@ -23,20 +23,8 @@ const GPU_QUEUE_SIZE: u32 = 256;
 /// The size of `struct virtio_gpu_config`.
 const GPU_CONFIG_BYTES: u32 = 20;
 
-/// The bus into which a bare template's input devices are plugged.
+/// The bus into which a bare template's devices are plugged.
 pub const HOTPLUG_BUS: &str = "virtgpud-hotplug";
-const INPUT_DRIVER: &str = "vhost-user-input-pci";
-
-/// The arguments of `device_add` for each input device, after [`Arguments::add_devices_but_inputs`].
-pub fn hotplugged_inputs() -> [Value; INPUT_DEVICES.len()] {
-    INPUT_DEVICES.map(
-        |name| json!({ "driver": INPUT_DRIVER, "chardev": chardev_of(name), "bus": HOTPLUG_BUS }),
-    )
-}
-
-fn chardev_of(input_device: &str) -> String {
-    format!("virtgpud-{input_device}")
-}
 
 /// Words for QEMU's command line.
 #[derive(Default)]
@@ -45,6 +33,9 @@ pub struct Arguments {
     /// QEMU makes the devices that are given as JSON after all others. With this, ours are given so
     /// too, and take no PCI address that one of the user's has named.
     pub puts_devices_last: bool,
+    /// If this is set, the vhost-user devices beside the GPU are not among the words. They gather here, as arguments
+    /// of `device_add`, since QEMU restores no VM while it has one of them.
+    pub hotplugged: Option<Vec<Value>>,
 }
 
 impl Arguments {
@@ -129,6 +120,15 @@ impl Arguments {
         self.add(&format!("-device {driver}{properties}"));
     }
 
+    /// Like [`Self::add_device`], for one that may be among the [`Self::hotplugged`].
+    pub fn add_pluggable(&mut self, driver: &str, properties: &[(&str, Value)]) {
+        let Some(hotplugged) = &mut self.hotplugged else {
+            return self.add_device(driver, properties);
+        };
+        let place = [("driver", driver.into()), ("bus", HOTPLUG_BUS.into())];
+        hotplugged.push(place.iter().chain(properties).cloned().collect());
+    }
+
     /// Adds the agent's port and the sound card. They are given as JSON, so that QEMU makes them last,
     /// and no other device's PCI address moves.
     fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices, protocol: Protocol) {
@@ -195,17 +195,10 @@ impl Arguments {
             if wiring.protocol == Protocol::VfioUser {
                 self.add_vfio_user(name, &socket);
             } else {
-                self.add_socket(&chardev_of(name), &socket);
-                self.add_device(INPUT_DRIVER, &[("chardev", json!(chardev_of(name)))]);
+                let id = format!("virtgpud-{name}");
+                self.add_socket(&id, &socket);
+                self.add_pluggable("vhost-user-input-pci", &[("chardev", json!(id))]);
             }
-        }
-    }
-
-    /// Adds the GPU, and only the sockets of the input devices. QEMU restores no VM while it has those devices.
-    pub fn add_devices_but_inputs(&mut self, folder: &Path, heads: usize, wiring: Wiring) {
-        self.add_gpu(wiring, &folder.join(GPU_SOCKET), heads);
-        for name in INPUT_DEVICES {
-            self.add_socket(&chardev_of(name), &input_socket(folder, name));
         }
     }
 

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Error, Result, anyhow};
 use futures_util::future::try_join_all;
+use serde_json::json;
 use tokio::process::Child;
 use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::Role;
@@ -33,7 +34,7 @@ impl Export {
     pub fn add_to(&self, qemu: &mut Arguments, private_folder: &Path) {
         let tag = &self.tag;
         qemu.add_socket(tag, &private_folder.join(tag));
-        qemu.add(&format!("-device vhost-user-fs-pci,chardev={tag},tag={tag}"));
+        qemu.add_pluggable("vhost-user-fs-pci", &[("chardev", json!(tag)), ("tag", json!(tag))]);
     }
 
     /// QEMU can connect as soon as this returns.

@@ -111,7 +111,7 @@ if [ -n "$is_bare" ]; then
     modprobe virtiofs
     # This reads Mesa into memory, and so spares each desktop the unpacking of it.
     [ -z "$has_desktop" ] || eglinfo -B -a gles -p surfaceless >/dev/null 2>&1
-    # The rescan alone is to find the input devices. ACPI's own hotplug would be slower, and give them no addresses.
+    # The rescan alone is to find the devices that are plugged in. ACPI's own hotplug would be slower, and give them no addresses.
     echo mask >/sys/firmware/acpi/interrupts/gpe01
     wait_for_settings
     echo 1 >/sys/bus/pci/rescan
