@@ -134,7 +134,8 @@ fn migrate_with(mut guest: Guest, step: Step, fault: Fault) -> Guest {
     wait_until("the receiver is done", || is_over(&mut target.backend));
     if target.backend.process.is_running() {
         assert!(has_moved || matches!(step, Step::Run | Step::Arrived));
-        if !has_moved {
+        // The command may have seen the receiver's last record, which a dead backend cannot act on.
+        if !has_moved || fault.ends_senders_backend() {
             if fault.ends_senders_backend() {
                 guest.wait_for_launcher("the backend ended");
             }
