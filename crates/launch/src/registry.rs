@@ -28,7 +28,7 @@ fn beside(control: &Path) -> PathBuf {
 
 /// The registry: a folder with a link to each of the user's launchers.
 fn folder() -> Option<PathBuf> {
-    Some(virtgpud_base::paths::cache_home()?.join("virtgpud/guests"))
+    Some(crate::image::cache_folder().ok()?.join("guests"))
 }
 
 /// The folders in which a guest may have left something: those that the user's guests can write to
