@@ -21,13 +21,9 @@ pub fn explain(log: &str, recipe: &Recipe) -> Option<String> {
         return Some(format!("the suite `{suite}` has no package {}", users.join(", ")));
     }
     let has_conflict = |error: &str| error.starts_with("Unable to correct problems");
-    if errors().any(has_conflict) {
-        return Some(format!("the guest's packages cannot be installed together in `{suite}`"));
-    }
-    // The project's script for a new image names itself when it fails.
     errors()
-        .any(|error| error.contains("customize.sh"))
-        .then(|| format!("the kernel of the suite `{suite}` is packed in a way that we cannot boot; to run programs of that release, give --root-image"))
+        .any(has_conflict)
+        .then(|| format!("the guest's packages cannot be installed together in `{suite}`"))
 }
 
 fn missing_package(error: &str) -> Option<&str> {
