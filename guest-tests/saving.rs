@@ -169,7 +169,7 @@ fn a_vm_that_cannot_be_saved_is_told_why() {
 }
 
 /// A PC with no program but a firmware that counts in memory, so that its file is small.
-fn start_counter(options: &[&str]) -> Backend {
+fn start_counter(options: &[&str], more_for_qemu: &str) -> Backend {
     /// `inc dword [0x500]`, and a jump back to that.
     const COUNT: [u8; 7] = [0x66, 0xff, 0x06, 0x00, 0x05, 0xeb, 0xf9];
     const RESET_VECTOR: usize = 0xfff0;
@@ -182,6 +182,7 @@ fn start_counter(options: &[&str]) -> Backend {
     let mut command = virtgpud();
     command.args(["qemu", "--control", "control.sock", "--renderer", "2d", "--desktop"]);
     command.arg("--qemu").arg(&*NEW_QEMU).args(options).arg("--").args(qemu.split_whitespace());
+    command.args(more_for_qemu.split_whitespace());
     Backend::spawn(&mut command, folder)
 }
 
@@ -194,7 +195,7 @@ fn count(qmp: &mut Qmp) -> u64 {
 #[test]
 fn the_file_of_every_release_is_restored() {
     const LEAST_COUNT: u64 = 1_000_000;
-    let source = start_counter(&[]);
+    let source = start_counter(&[], "");
     let mut qmp = Qmp::connect(&source.path("qmp.sock"));
     wait_until("it has counted", || count(&mut qmp) > LEAST_COUNT);
     qmp.call("stop", json!({})).unwrap();
@@ -207,11 +208,32 @@ fn the_file_of_every_release_is_restored() {
     let mut unpacked = File::create(source.path("old.vm")).unwrap();
     std::io::copy(&mut GzDecoder::new(fixture), &mut unpacked).unwrap();
     for file in ["new.vm", "old.vm"].map(|name| source.path(name)) {
-        let target = start_counter(&["--restore", file.to_str().unwrap()]).ready("is restored");
+        let target = start_counter(&["--restore", file.to_str().unwrap()], "").ready("is restored");
         let mut qmp = Qmp::connect(&target.path("qmp.sock"));
         let saved_count = count(&mut qmp);
         assert!(saved_count > LEAST_COUNT);
         stdout(target.run(&["resume"]));
         wait_until("it counts on", || count(&mut qmp) > saved_count);
+    }
+}
+
+/// The launcher cannot preload such memory. So the backend loads the first file's records of it, as it does for any
+/// client of the API, and the second file has it in QEMU's stream.
+#[test]
+fn a_vm_is_restored_into_and_saved_from_memory_of_the_users_own() {
+    const OWN_MEMORY: &str = "-object memory-backend-memfd,id=virtgpud-ram,share=on,size=16M \
+        -machine memory-backend=virtgpud-ram";
+    let mut vm = start_counter(&[], "");
+    for _ in 0..2 {
+        let mut qmp = Qmp::connect(&vm.path("qmp.sock"));
+        let before = count(&mut qmp);
+        wait_until("it counts on", || count(&mut qmp) > before);
+        qmp.call("stop", json!({})).unwrap();
+        let saved_count = count(&mut qmp);
+        wait_until("it is saved", || vm.run(&["save", "new.vm"]).status.success());
+        let file = vm.path("new.vm");
+        vm = start_counter(&["--restore", file.to_str().unwrap()], OWN_MEMORY).ready("is restored");
+        assert_eq!(count(&mut Qmp::connect(&vm.path("qmp.sock"))), saved_count);
+        stdout(vm.run(&["resume"]));
     }
 }
