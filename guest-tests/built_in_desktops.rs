@@ -96,3 +96,20 @@ fn weston_has_a_bus_and_xwayland_follows_and_hides_its_pointer() {
 fn xorg_has_a_bus_follows_and_hides_its_pointer() {
     check_desktop("--desktop x11 --user 1000");
 }
+
+#[test]
+#[ignore = "long; run scripts/test long"]
+fn x11_programs_and_games_get_the_whole_screen_under_weston() {
+    let qemu = NEW_QEMU.display();
+    let guest = Started::new(&format!("--qemu {qemu} --desktop wayland --package neverball"));
+    let is_lit = |screen: &Picture, area| {
+        let count = screen.crop(area).count_colours();
+        ensure(count > 20, || format!("{area:?} has {count} colours"))
+    };
+    // Neither area lies in a window of the program's own size, in a corner or in the middle.
+    guest.ask("exec --background -- neverball");
+    guest.wait_for_screen("", |screen| is_lit(screen, [1080, 0, 200, 200]));
+    guest.ask("reset");
+    guest.ask("exec --background -- glxgears");
+    guest.wait_for_screen("", |screen| is_lit(screen, [100, 600, 700, 200]));
+}

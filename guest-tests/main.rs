@@ -10,6 +10,7 @@ pub mod vmm;
 
 mod boot;
 mod built_in_desktops;
+mod clipboard_and_sound;
 mod cloud_hypervisor;
 mod conformance;
 mod desktop_session;

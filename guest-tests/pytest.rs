@@ -142,7 +142,7 @@ fn run_file(
 #[test]
 fn a_marker_gives_a_clean_guest_and_a_dead_program_fails_the_wait() {
     const TESTS: &str = r#"
-import pytest
+import pytest, struct, zlib
 
 def test_first(guest):
     guest.run("touch", "/made")
@@ -153,6 +153,23 @@ def test_second_inherits(guest):
 @pytest.mark.virtgpud_clean
 def test_clean(guest):
     guest.run("test", "!", "-e", "/made")
+
+def test_clipboard(guest):
+    guest.call("clipboard", "set", input="Grüße")
+    assert guest.call("clipboard", "get") == "Grüße"
+
+def test_default_tolerance(guest):
+    black = guest.folder / "black.png"
+    for shade, is_found in [(2, True), (3, False)]:
+        write_png(black, shade)
+        assert (guest.find(black) is not None) == is_found
+
+def write_png(path, shade):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+    header = struct.pack(">IIBBBBB", 1, 1, 8, 2, 0, 0, 0)
+    pixel = zlib.compress(bytes([0, shade, shade, shade]))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixel) + chunk(b"IEND", b""))
 
 def test_expected_ends(guest):
     guest.spawn("sleep", "1000").terminate()
@@ -167,7 +184,7 @@ def test_death(guest):
     let options = format!("virtgpud_options=--qemu {}", NEW_QEMU.display());
     let settings = ["virtgpud_desktops=wayland", &options];
     let report =
-        run_file(&install(), TESTS, &settings, &["--strict-markers"], "1 failed, 4 passed");
+        run_file(&install(), TESTS, &settings, &["--strict-markers"], "1 failed, 6 passed");
     assert!(report.contains("sh exited with 3:") && report.contains("no such font"), "{report}");
 }
 

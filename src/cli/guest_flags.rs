@@ -10,7 +10,7 @@ use virtgpud_config::{Config, RenderOptions, VmOptions};
 use virtgpud_control::requests::Format;
 use virtgpud_host::kvm;
 use virtgpud_launch::{
-    Artifacts, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, PublishedPort,
+    Artifacts, CachedTag, Desktop, Folders, GlDriver, GuestSpec, ImageCache, Kernel, PublishedPort,
     QemuProgram, Root, Session, ShareRequest, User, Wiring, guest_writable_folders, note,
 };
 use virtgpud_screen::HeadLayout;
@@ -43,7 +43,7 @@ pub struct GuestFlags {
     failure_dir: Option<PathBuf>,
     #[command(flatten)]
     variables: Variables,
-    /// The guest runs a desktop: start this display server, by default Wayland, and a D-Bus session bus
+    /// The guest runs a desktop: start this display server, by default Wayland, with a D-Bus session bus, the clipboard and sound
     #[arg(long, value_name = "KIND", num_args = 0..=1, default_missing_value = "wayland", ignore_case = true)]
     desktop: Option<Desktop>,
     /// The OpenGL driver that commands get
@@ -120,7 +120,12 @@ impl GuestFlags {
     }
 
     /// Starts the backend. With `saved`, the guest is the one in that file.
-    pub async fn launch(&self, config: Config, saved: Option<PathBuf>) -> Result<Session> {
+    pub async fn launch(
+        &self,
+        config: Config,
+        saved: Option<PathBuf>,
+        tag: CachedTag,
+    ) -> Result<Session> {
         let files = [
             (Format::Last, &self.screenshot),
             (Format::Mp4, &self.record),
@@ -133,7 +138,7 @@ impl GuestFlags {
         let failure_folder = self.failure_dir.clone();
         let artifacts =
             Artifacts::new(files, self.cursor, has_desktop, failure_folder, guest_folders)?;
-        let spec = self.guest_spec(folders, &config).await?;
+        let spec = self.guest_spec(folders, &config, tag).await?;
         Session::start(spec, config, artifacts, saved).await
     }
 
@@ -148,21 +153,26 @@ impl GuestFlags {
     }
 
     /// The root for commands. A container image is fetched unless it is cached.
-    pub async fn root(&self) -> Result<Root> {
+    pub async fn root(&self, tag: CachedTag) -> Result<Root> {
         match &self.root_image {
-            Some(source) => Root::open(source).await,
+            Some(source) => Root::open(source, tag).await,
             None if self.host_root => Ok(Root::Host),
             None => Ok(Root::GuestImage),
         }
     }
 
-    async fn guest_spec(&self, folders: Folders, config: &Config) -> Result<GuestSpec> {
+    async fn guest_spec(
+        &self,
+        folders: Folders,
+        config: &Config,
+        tag: CachedTag,
+    ) -> Result<GuestSpec> {
         let rendering = &config.vm.rendering;
         let kernel = self.kernel.as_ref().map(|path| Kernel::open(path, self.modules.as_deref()));
         let kernel = kernel.transpose()?;
         let qemu = QemuProgram::new(&self.qemu.program.path);
         let gpu = self.qemu.requirements(rendering).choose(&qemu, config).await?;
-        let root = self.root().await?;
+        let root = self.root(tag).await?;
         root.warn();
         let user = match &self.user {
             Some(user) => Some(user.clone()),
@@ -177,6 +187,10 @@ impl GuestFlags {
         }
         let cores =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4) as u32);
+        let mut wiring = Wiring::savable(gpu);
+        if self.desktop.is_some() {
+            wiring.desktop = Some(qemu.desktop_devices().await?);
+        }
         Ok(GuestSpec {
             environment: self.variables.assignments().collect(),
             working_folder: working_folder()?,
@@ -196,7 +210,7 @@ impl GuestFlags {
             cpus: self.cpus.unwrap_or(if kvm.is_ok() { cores } else { 1 }),
             has_kvm: kvm.is_ok(),
             qemu: self.qemu.program.path.clone(),
-            wiring: Wiring::savable(gpu),
+            wiring,
             image,
             kernel,
             kernel_options: self.append.clone(),

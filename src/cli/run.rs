@@ -8,8 +8,8 @@ use clap::ArgMatches;
 use tokio::time::timeout;
 use virtgpud_config::values;
 use virtgpud_control::limits::MAX_DURATION;
-use virtgpud_launch::EarlyExit;
 use virtgpud_launch::protocol::Request;
+use virtgpud_launch::{CachedTag, EarlyExit};
 
 use super::guest_flags::GuestFlags;
 
@@ -43,7 +43,7 @@ pub struct Run {
 impl Run {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8> {
         let config = self.guest.config(matches)?;
-        let mut session = self.guest.launch(config, None).await?;
+        let mut session = self.guest.launch(config, None, CachedTag::Check).await?;
         let limit = self.timeout.unwrap_or(MAX_DURATION);
         // The command outlives a timeout, so that it can be ended properly.
         let mut command = None;

@@ -25,7 +25,7 @@ use virtgpud_config::{GeneralOptions, values};
 use virtgpud_control::limits::MAX_DURATION;
 use virtgpud_control::list;
 use virtgpud_launch::protocol::Request;
-use virtgpud_launch::{EarlyExit, Session, terminate, this_program};
+use virtgpud_launch::{CachedTag, EarlyExit, Session, terminate, this_program};
 
 use super::Signals;
 use super::guest_flags::GuestFlags;
@@ -73,12 +73,12 @@ impl Start {
             // A wrong folder is reported before an image is built for it.
             self.guest.folders()?;
             // The images are made before detaching, so that the user sees the progress.
-            self.guest.root().await?;
+            self.guest.root(CachedTag::Check).await?;
             self.guest.image(&config.vm.rendering).await?;
             return detach().await;
         }
         let owner = self.stop_with.map(exit_of).transpose()?;
-        let mut session = self.guest.launch(config, self.restore.clone()).await?;
+        let mut session = self.guest.launch(config, self.restore.clone(), CachedTag::Trust).await?;
         let outcome = self.stay(&mut session, owner).await;
         session.end(outcome, None).await
     }

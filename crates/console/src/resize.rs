@@ -140,7 +140,7 @@ impl Resizer {
         let agent_will_apply = match self.agent.status() {
             AgentStatus::Off => false,
             AgentStatus::Absent => requester != Requester::Script,
-            AgentStatus::Connected => true,
+            AgentStatus::Connected => self.agent.resizes(),
         };
         let is_kept = is_unplugged || agent_will_apply;
         let outcome = self.device.resize(head, size, is_kept).await?;
@@ -154,7 +154,7 @@ impl Resizer {
 
     /// Waits up to `timeout` for `head` to show `size`, or the size that the agent rounds it to.
     pub async fn watch(&self, head: usize, size: Size, timeout: Duration) -> ModeAnswer {
-        let has_agent = self.agent.status() == AgentStatus::Connected;
+        let has_agent = self.agent.resizes();
         let is_followed =
             |shown| shown == Some(size) || (has_agent && shown == Some(rounded_for_agent(size)));
         let picture = self.device.screens().wait_for_size(head, timeout, is_followed).await;

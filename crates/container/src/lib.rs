@@ -72,20 +72,31 @@ pub struct RootImage {
     pub registry_failure: Option<String>,
 }
 
+/// What to do with a registry's tag whose image is in the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CachedTag {
+    /// Ask the registry whether it has moved.
+    Check,
+    /// Take that image, as the tag has been checked just now.
+    Trust,
+}
+
 /// Makes the image that `source` names ready for a guest, in the folder `cache` if it needs flattening.
 ///
 /// Dropping the future stops the work, and leaves no part of an image behind.
 pub async fn open(
     source: &OsStr,
     cache: &Path,
+    tag: CachedTag,
     on_progress: impl FnMut(Progress),
 ) -> Result<RootImage> {
-    open_with_logins(source, cache, LoginFiles::of_user(), on_progress).await
+    open_with_logins(source, cache, tag, LoginFiles::of_user(), on_progress).await
 }
 
 async fn open_with_logins(
     source: &OsStr,
     cache: &Path,
+    tag: CachedTag,
     logins: LoginFiles,
     mut on_progress: impl FnMut(Progress),
 ) -> Result<RootImage> {
@@ -95,7 +106,7 @@ async fn open_with_logins(
     // A runtime waits for its blocking tasks when it ends, so one of those would delay Ctrl-C.
     thread::Builder::new().name("root-image".into()).spawn(move || {
         let reporter = Reporter::new(progress_sender);
-        let _ = result_sender.send(open_blocking(&name, &cache, &logins, &reporter));
+        let _ = result_sender.send(open_blocking(&name, &cache, tag, &logins, &reporter));
     })?;
     while progress.changed().await.is_ok() {
         let latest = *progress.borrow_and_update();
@@ -108,6 +119,7 @@ async fn open_with_logins(
 fn open_blocking(
     source: &OsStr,
     cache: &Path,
+    tag: CachedTag,
     logins: &LoginFiles,
     reporter: &Reporter,
 ) -> Result<RootImage> {
@@ -123,7 +135,7 @@ fn open_blocking(
         Source::Layout(folder) => local::open_layout(&folder, &Cache::open(cache)?, reporter),
         Source::Archive(file) => local::open_archive(&file, &Cache::open(cache)?, reporter),
         Source::Registry(reference) => {
-            registry::open(&reference, logins, &Cache::open(cache)?, reporter)
+            registry::open(&reference, tag, logins, &Cache::open(cache)?, reporter)
         }
     }
 }

@@ -235,7 +235,8 @@ impl OutputPump {
         if files.is_empty() {
             return Progress { bytes: 0, has_exited: true };
         }
-        let mut ready = sys::readable(&files, may_wait).into_iter();
+        let limit = (!may_wait).then_some(Duration::ZERO);
+        let mut ready = sys::readable(&files, limit).into_iter();
         let mut bytes = 0;
         self.outputs.retain_mut(|output| {
             if ready.next() != Some(true) {

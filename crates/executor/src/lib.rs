@@ -5,12 +5,14 @@
 //! | `wait NOTICES` | Waits for the launcher's first notice, and prints the settings in it |
 //! | `serve NOTICES ROOT FOLDER UID GID` | Runs commands. The guest's init starts this last, with the environment that they get. |
 //! | `connect PORT` | Carries one connection to a published port |
+//! | `agent PORT` | Shares a built-in desktop's clipboard, through the virtio port at this path |
 //!
 //! The first two have the virtio port as their stdin. `NOTICES` is the port for notices.
 //!
 //! The launcher uses this crate as a library, for its [`protocol`]. The launcher's build script also
 //! compiles this file as a program, with rustc alone, so this crate must depend on no other.
 
+mod agent;
 mod command;
 mod connect;
 mod ports;
@@ -51,6 +53,7 @@ pub fn main() -> io::Result<()> {
             serve(notices, root, folder, User { id: number(user)?, group: number(group)? })
         }
         [verb, port] if verb == CONNECT => connect::run(number(port)?),
+        [verb, port] if verb == "agent" => agent::run(port),
         _ => Err(io::Error::other("usage")),
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use crate::protocol::{HEADER_BYTES, Header, Message, Notice, PIECE_BYTES};
 use crate::sys;
@@ -48,7 +49,7 @@ impl Ports {
 
     fn drop_pending_bytes(&mut self) -> io::Result<()> {
         let mut bytes = vec![0; PIECE_BYTES];
-        while sys::readable(&[self.messages.as_fd()], false)[0]
+        while sys::readable(&[self.messages.as_fd()], Some(Duration::ZERO))[0]
             && self.messages.read(&mut bytes)? > 0
         {}
         Ok(())
@@ -58,7 +59,7 @@ impl Ports {
 impl Read for Ports {
     /// Reads from the port of messages, unless a notice comes first.
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        match sys::readable(&[self.notices.as_fd(), self.messages.as_fd()], true)[..] {
+        match sys::readable(&[self.notices.as_fd(), self.messages.as_fd()], None)[..] {
             [true, _] => Err(HAS_NOTICE.into()),
             [_, true] => self.messages.read(bytes),
             _ => Err(ErrorKind::Interrupted.into()),

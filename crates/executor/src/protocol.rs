@@ -18,6 +18,8 @@ pub const CONNECT: &str = "connect";
 pub const WAITING: &str = "waiting";
 /// The line after which the guest takes messages.
 pub const READY: &str = "ready";
+/// The capability by which the built-in desktops' agent makes itself known. spice-vdagent's own end at bit 17.
+pub const CAP_BUILT_IN_AGENT: u32 = 1 << 31;
 
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = 12;

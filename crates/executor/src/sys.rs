@@ -126,11 +126,12 @@ pub fn pidfd_of(child: &Child) -> io::Result<OwnedFd> {
     }
 }
 
-/// Tells for each file whether a read would return at once. With `may_wait`, it sleeps until one would.
-pub fn readable(files: &[BorrowedFd], may_wait: bool) -> Vec<bool> {
+/// Tells for each file whether a read would return at once. It waits until one would, for up to `limit`.
+pub fn readable(files: &[BorrowedFd], limit: Option<Duration>) -> Vec<bool> {
     let watch = |file: &BorrowedFd| PollFd { fd: file.as_raw_fd(), events: POLLIN, revents: 0 };
     let mut watched: Vec<_> = files.iter().map(watch).collect();
+    let milliseconds = limit.map_or(-1, |limit| limit.as_millis() as c_int);
     // SAFETY: the pointer and the count are those of the list.
-    unsafe { poll(watched.as_mut_ptr(), watched.len() as c_ulong, if may_wait { -1 } else { 0 }) };
+    unsafe { poll(watched.as_mut_ptr(), watched.len() as c_ulong, milliseconds) };
     watched.iter().map(|file| file.revents != 0).collect()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use tokio::time::{sleep, timeout};
 use virtgpud_base::limits::CHILD_POLL;
-use virtgpud_control::HeadStatus;
+use virtgpud_control::{AgentStatus, HeadStatus, Status};
 use virtgpud_saved::SavedVm;
 
 use crate::arrival::cannot_restore;
@@ -128,15 +128,18 @@ impl Session {
         Ok(())
     }
 
-    /// Waits until the guest's desktop, if it has one, shows a picture.
+    /// Waits until the guest's desktop, if it has one, shows a picture, and its agent has connected.
     ///
     /// Weston takes clients before it has drawn, and the pointer has no place on a dark screen.
     pub async fn wait_for_desktop(&mut self) -> Result<()> {
         let client = self.backend.client.clone();
         let has_desktop = self.spec.desktop.is_some();
         let is_dark = |head: &HeadStatus| head.mode.is_some() && head.picture.is_none();
+        let is_starting = |status: Status| {
+            status.agent != AgentStatus::Connected || status.heads.first().is_some_and(is_dark)
+        };
         let shown = timeout(BOOT_DEADLINE, async {
-            while has_desktop && client.status().await?.heads.first().is_some_and(is_dark) {
+            while has_desktop && is_starting(client.status().await?) {
                 sleep(CHILD_POLL).await;
             }
             Ok(())

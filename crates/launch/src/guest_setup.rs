@@ -97,6 +97,8 @@ impl GuestSpec {
             ("variant", variant.into()),
             ("has_user", switch(self.user.is_some())),
             ("host_root", switch(matches!(self.root, Root::Host))),
+            ("is_container", switch(matches!(self.root, Root::Container(_)))),
+            ("has_root_disk", switch(self.root.disk().is_some())),
         ])
     }
 
@@ -107,8 +109,6 @@ impl GuestSpec {
             ("folder", self.folders.start.clone().into()),
             ("shares", OsString::from_vec(shell::line(self.mounts()))),
             ("exports", OsString::from_vec(self.variables(backend))),
-            ("is_container", switch(matches!(self.root, Root::Container(_)))),
-            ("has_root_disk", switch(self.root.disk().is_some())),
             ("needs_vulkan", switch(self.needs_vulkan)),
             ("host_uid", rustix::process::getuid().as_raw().to_string().into()),
             ("host_home", std::env::home_dir().unwrap_or("/root".into()).into()),
@@ -162,6 +162,11 @@ impl GuestSpec {
         };
         let mut variables = vec![("PATH", path)];
         variables.extend(self.mesa_variables(backend).map(|(name, value)| (name, value.into())));
+        if self.desktop == Some(Desktop::Wayland) && matches!(self.root, Root::GuestImage) {
+            // Through Xwayland, a game gets its full size only after it has settled on another. Any other root may have
+            // an SDL before 2.0.22, which takes no list here.
+            variables.push(("SDL_VIDEODRIVER", "wayland,x11".into()));
+        }
         let host_user = rustix::process::getuid();
         if !host_user.is_root() && self.user.is_none() {
             // The command is root on the user's behalf, as under sudo, so git trusts the user's files.

@@ -167,9 +167,14 @@ impl GuestSpec {
         for name in [CONSOLE, PORT, NOTICES] {
             qemu.add_socket(name, &own_folder.join(name));
         }
-        qemu.add(&format!("-serial chardev:{CONSOLE} -device virtio-serial-pci,max_ports=3"));
+        qemu.add(&format!(
+            "-serial chardev:{CONSOLE} -device virtio-serial-pci,id=ports,max_ports=4"
+        ));
         qemu.add(&format!("-device virtserialport,chardev={PORT},nr=1"));
         qemu.add(&format!("-device virtserialport,chardev={NOTICES},nr=2"));
+        if let Some(desktop) = self.wiring.desktop {
+            qemu.add_agent_port(folder, desktop, "ports");
+        }
         if self.network {
             qemu.add("-netdev user,id=network -device virtio-net-pci,netdev=network,romfile=");
         }

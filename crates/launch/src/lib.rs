@@ -75,5 +75,6 @@ pub use service::{Description, ResetRequest, Verb};
 pub use session::Session;
 pub use user::User;
 pub use user_vm::{UserVm, UserVmRequest};
+pub use virtgpud_container::CachedTag;
 pub use virtgpud_executor::protocol;
 pub use wiring::Wiring;

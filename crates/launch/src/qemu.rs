@@ -36,6 +36,7 @@ pub struct Arguments {
     /// If this is set, the vhost-user devices beside the GPU are not among the words. They gather here, as arguments
     /// of `device_add`, since QEMU restores no VM while it has one of them.
     pub hotplugged: Option<Vec<Value>>,
+    pub has_agent_port: bool,
 }
 
 impl Arguments {
@@ -129,29 +130,44 @@ impl Arguments {
         hotplugged.push(place.iter().chain(properties).cloned().collect());
     }
 
-    /// Adds the agent's port and the sound card. They are given as JSON, so that QEMU makes them last,
-    /// and no other device's PCI address moves.
-    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices, protocol: Protocol) {
+    /// Adds the agent's port to the virtio-serial controller with the id `controller`.
+    pub fn add_agent_port(&mut self, folder: &Path, desktop: DesktopDevices, controller: &str) {
         let settings = format!("socket,id=virtgpud-agent,{},path=", desktop.reconnect);
         self.add_with_path("-chardev", &settings, folder.join(AGENT_SOCKET));
-        self.add_json_device(
-            json!({ "driver": "virtio-serial-pci", "id": "virtgpud-serial", "max_ports": 2 }),
-        );
         self.add_json_device(json!({
             "driver": "virtserialport",
             // Without an id, the monitor would not tell when the agent leaves.
             "id": "virtgpud-agent",
-            "bus": "virtgpud-serial.0",
+            "bus": format!("{controller}.0"),
             "chardev": "virtgpud-agent",
             "name": AGENT_PORT_NAME,
         }));
+        self.has_agent_port = true;
+    }
+
+    /// Adds the sound card, and the agent's port unless that is there. They are given as JSON, so that QEMU makes
+    /// them last, and no other device's PCI address moves.
+    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices, protocol: Protocol) {
+        if !self.has_agent_port {
+            let id = "virtgpud-serial";
+            self.add_json_device(
+                json!({ "driver": "virtio-serial-pci", "id": id, "max_ports": 2 }),
+            );
+            self.add_agent_port(folder, desktop, id);
+        }
         if protocol == Protocol::VfioUser {
             self.add_vfio_user("sound", &folder.join(SOUND_SOCKET));
         } else if desktop.has_sound {
             self.add_socket("virtgpud-sound", &folder.join(SOUND_SOCKET));
-            self.add_json_device(
-                json!({ "driver": DesktopDevices::SOUND_DRIVER, "chardev": "virtgpud-sound" }),
-            );
+            let mut card =
+                json!({ "driver": DesktopDevices::SOUND_DRIVER, "chardev": "virtgpud-sound" });
+            match &mut self.hotplugged {
+                Some(hotplugged) => {
+                    card["bus"] = HOTPLUG_BUS.into();
+                    hotplugged.push(card);
+                }
+                None => self.add_json_device(card),
+            }
         }
     }
 

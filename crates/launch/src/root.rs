@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use virtgpud_container::{Files, RootImage, Stage};
+use virtgpud_container::{CachedTag, Files, RootImage, Stage};
 
 use crate::progress::{Progress, note};
 use crate::user::User;
@@ -33,7 +33,7 @@ pub(crate) fn container_cache() -> Result<PathBuf> {
 
 impl Root {
     /// Makes the image that `source` names ready, and shows the progress of that.
-    pub async fn open(source: &OsStr) -> Result<Self> {
+    pub async fn open(source: &OsStr, tag: CachedTag) -> Result<Self> {
         let progress = Progress::new();
         let mut last_stage = None;
         let show = |now: virtgpud_container::Progress| {
@@ -49,7 +49,13 @@ impl Root {
             }
             progress.detail(&format!("{} of {} MiB", now.done >> 20, now.total >> 20));
         };
-        Ok(Self::Container(virtgpud_container::open(source, &container_cache()?, show).await?))
+        let image = virtgpud_container::open(source, &container_cache()?, tag, show).await?;
+        if let Some(cause) = &image.registry_failure {
+            note(format_args!(
+                "using the cached root image, since its registry has failed: {cause}"
+            ));
+        }
+        Ok(Self::Container(image))
     }
 
     fn container(&self) -> Option<&RootImage> {
@@ -61,13 +67,7 @@ impl Root {
 
     /// Tells the user what they may not expect of a container image.
     pub fn warn(&self) {
-        let Some(image) = self.container() else { return };
-        if let Some(cause) = &image.registry_failure {
-            note(format_args!(
-                "using the cached root image, since its registry has failed: {cause}"
-            ));
-        }
-        if image.lacks_virgl {
+        if self.container().is_some_and(|image| image.lacks_virgl) {
             note(
                 "the root image's Mesa lacks the driver virgl (virtio_gpu), so its programs get no OpenGL",
             );

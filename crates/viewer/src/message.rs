@@ -96,7 +96,7 @@ pub struct About {
     pub view_only: bool,
     pub has_keyboard: bool,
     pub has_mouse: bool,
-    /// The VM has a port for the guest's agent.
+    /// The VM has a port for spice-vdagent, which also resizes and takes files.
     pub serves_agent: bool,
     /// The agent is connected.
     pub has_agent: bool,

@@ -1,6 +1,7 @@
 //! The clipboard that the guest and its users share. Whoever copied last owns it, and the data
 //! crosses only when the other side asks.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -111,7 +112,9 @@ impl GuestCopies {
 impl Agent {
     /// Starts following what the guest copies.
     pub fn guest_copies(&self) -> GuestCopies {
-        GuestCopies(self.clipboard.subscribe())
+        let copies = GuestCopies(self.clipboard.subscribe());
+        self.newcomer.notify_one();
+        copies
     }
 
     /// Records that `source` is connected, until the guard is dropped.
@@ -176,6 +179,12 @@ impl Agent {
         session.request_clipboard(session.capabilities.empty_request()).await.map(drop)
     }
 
+    /// With a built-in desktop, returns once both sides know all that either has copied so far. Its agent
+    /// starts following the guest's copies only then.
+    pub async fn synchronise(&self) -> Result<(), AgentError> {
+        if self.is_built_in() { self.catch_up().await } else { Ok(()) }
+    }
+
     /// Fails unless an agent is running.
     pub fn require_presence(&self) -> Result<(), AgentError> {
         self.session().map(drop)
@@ -232,6 +241,22 @@ impl Agent {
 impl Agent {
     fn set_owner(&self, owner: Owner) {
         self.clipboard.send_modify(|clipboard| clipboard.change(owner));
+    }
+
+    /// Keeps a built-in desktop's agent following the guest's copies, while anybody here follows them.
+    pub(super) async fn serve_followers(&self) -> Infallible {
+        loop {
+            self.newcomer.notified().await;
+            // One receiver is the link's own.
+            if self.clipboard.receiver_count() > 1 {
+                let _ = self.synchronise().await;
+            }
+        }
+    }
+
+    /// Empties the clipboard, whoever owns it.
+    pub(super) fn forget_clipboard(&self) {
+        self.set_owner(Owner::Nobody);
     }
 
     /// Records that the guest has copied something, which it offers in `types`.

@@ -69,6 +69,7 @@ impl Agent {
             outcome = self.read(reader, &outbox) => outcome,
             outcome = self.write(writer, queue) => outcome,
             outcome = self.greet(&outbox) => outcome,
+            never = self.serve_followers() => Ok(never),
         };
         let Err(error) = error;
         error
@@ -101,6 +102,10 @@ impl Agent {
             // Dropping the senders tells those who wait that the agent has left.
             lock(&earlier.pending_fetch).take();
             lock(&earlier.transfers).clear();
+            // That agent leaves only with its guest, and a guest that is reset must inherit nothing.
+            if earlier.capabilities.is_built_in() && !is_here {
+                self.forget_clipboard();
+            }
         }
         self.forget_guest_clipboard();
     }
@@ -134,6 +139,7 @@ impl Agent {
             (Incoming::Announce { wants_answer, capabilities }, _) => {
                 let session = Session::new(outbox.clone(), capabilities);
                 self.replace_session(Some(Arc::new(session)));
+                self.newcomer.notify_one();
                 let answers = [
                     wants_answer.then(|| message::announce(false)),
                     capabilities.max_clipboard(),

@@ -7,6 +7,7 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use virtgpud_control::limits::MAX_AGENT_CLIPBOARD_BYTES;
 use virtgpud_control::requests::ClipboardType;
+use virtgpud_executor::protocol::CAP_BUILT_IN_AGENT;
 use virtgpud_ipc::malformed;
 use virtgpud_screen::Rect;
 
@@ -190,6 +191,11 @@ pub fn announce(wants_answer: bool) -> Vec<u8> {
 impl Capabilities {
     fn has(self, capability: u32) -> bool {
         self.0 & capability != 0
+    }
+
+    /// Whether the agent is that of a built-in desktop, which serves only the clipboard.
+    pub fn is_built_in(self) -> bool {
+        self.has(CAP_BUILT_IN_AGENT)
     }
 
     /// Whether the guest's texts end their lines with CR and LF.

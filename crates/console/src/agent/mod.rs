@@ -1,6 +1,7 @@
 //! Talking to spice-vdagent in the guest, about the clipboard, files, and the sizes of monitors.
 //!
-//! The agent runs only during a graphical login, and is as little trusted as the rest of the guest.
+//! The agent runs only during a graphical login, and is as little trusted as the rest of the guest. The built-in
+//! desktops of `run` and `start` have an agent of our own, for the clipboard alone.
 
 mod clipboard;
 mod content;
@@ -41,6 +42,8 @@ pub struct Agent {
     monitors: watch::Sender<Vec<Rect>>,
     /// Notified when the guest closes the agent's port.
     may_have_left: Notify,
+    /// Notified when an agent or a follower of the guest's copies has come.
+    newcomer: Notify,
 }
 
 /// Why a request to the agent has failed.
@@ -81,6 +84,7 @@ impl Agent {
             pastes: watch::Sender::default(),
             monitors: watch::Sender::default(),
             may_have_left: Notify::new(),
+            newcomer: Notify::new(),
         })
     }
 
@@ -91,6 +95,16 @@ impl Agent {
             Err(AgentError::NotServed) => AgentStatus::Off,
             Err(_) => AgentStatus::Absent,
         }
+    }
+
+    /// Whether a built-in desktop's agent is running, which neither resizes nor takes files.
+    pub fn is_built_in(&self) -> bool {
+        self.session().is_ok_and(|session| session.capabilities.is_built_in())
+    }
+
+    /// Whether an agent is running that lays the monitors out.
+    pub fn resizes(&self) -> bool {
+        self.session().is_ok_and(|session| !session.capabilities.is_built_in())
     }
 
     fn session(&self) -> Result<Arc<Session>, AgentError> {

@@ -41,6 +41,9 @@ impl Agent {
             ));
         }
         let session = self.session()?;
+        if session.capabilities.is_built_in() {
+            return Err(AgentError::Refused("a built-in desktop gets its files through --share"));
+        }
         let id = LAST_ID.fetch_add(1, Relaxed) + 1;
         let (latest, status) = watch::channel(None);
         lock(&session.transfers).insert(id, latest);

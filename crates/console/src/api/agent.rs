@@ -52,6 +52,7 @@ pub async fn get_clipboard(
     State(server): Shared,
     Query(query): Query<ClipboardQuery>,
 ) -> Result<Content> {
+    server.guest.agent.synchronise().await?;
     Ok(server.guest.agent.fetch(query.kind).await?)
 }
 
@@ -67,6 +68,7 @@ pub async fn set_clipboard(State(server): Shared, RawBody(body): RawBody) -> Res
     let content = Content::parse(body)?;
     server.guest.agent.require_presence()?;
     server.guest.agent.offer(content, ClipboardSource::Script)?;
+    server.guest.agent.synchronise().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

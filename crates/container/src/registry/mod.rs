@@ -8,24 +8,26 @@ mod token;
 use anyhow::{Context, Result};
 use oci_spec::distribution::Reference;
 
-use crate::RootImage;
 use crate::cache::Cache;
 use crate::digest::{sha256, verify};
 use crate::manifest::Image;
 use crate::progress::Reporter;
+use crate::{CachedTag, RootImage};
 use client::Client;
 use http::Unreachable;
 pub use login::LoginFiles;
 
 pub fn open(
     reference: &Reference,
+    tag: CachedTag,
     logins: &LoginFiles,
     cache: &Cache,
     reporter: &Reporter,
 ) -> Result<RootImage> {
     let source = reference.whole();
+    let is_settled = reference.digest().is_some() || tag == CachedTag::Trust;
     let known = match cache.recall(&source) {
-        Some(known) if reference.digest().is_some() => return Ok(known.image),
+        Some(known) if is_settled => return Ok(known.image),
         other => other,
     };
     let client = Client::new(reference, logins);

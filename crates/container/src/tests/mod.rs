@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use crate::registry::LoginFiles;
 use crate::test_support::{TarBuilder, TestImage};
-use crate::{Files, Progress, RootImage, open_with_logins};
+use crate::{CachedTag, Files, Progress, RootImage, open_with_logins};
 
 /// A folder for a test's sources, cache and logins.
 struct Home(TempDir);
@@ -50,7 +50,7 @@ impl Home {
             podman: vec![self.path("auth.json")],
             docker: Some(self.path("config.json")),
         };
-        open_with_logins(source, &self.path("cache"), logins, on_progress).await
+        open_with_logins(source, &self.path("cache"), CachedTag::Check, logins, on_progress).await
     }
 
     /// Opening `source` must fail, with a message that has `words`.

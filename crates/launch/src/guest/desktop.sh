@@ -25,10 +25,14 @@ END
     export WESTON_DISABLE_ATOMIC=1
     # Without OpenGL, weston draws the pointer into the picture anyway, so it gets an invisible theme.
     [ -z "$hides_cursor" ] || export XCURSOR_PATH=/run/virtgpud/icons
-    serve /run/user/wayland-0 weston --shell=kiosk --renderer="$renderer" --socket=wayland-0 --config=/run/weston.ini
+    # Weston's log quotes each text that is copied, so it must not go to the console, which a failed run saves.
+    server_log=/run/weston.log
+    serve /run/user/wayland-0 weston --shell=kiosk --renderer="$renderer" --socket=wayland-0 --config=/run/weston.ini \
+        --log="$server_log"
     unset WESTON_DISABLE_ATOMIC
     # Xwayland itself starts with its first client.
     wait_for_socket /tmp/.X11-unix/X0 $! weston
+    server_log=/dev/null
     [ -z "$has_user" ] || chmod 777 /tmp/.X11-unix/X0
 }
 
@@ -65,10 +69,12 @@ wait_for_bus() {
     wait_for_socket /run/user/bus "$bus" dbus-daemon
 }
 
-# Starts $desktop, as root, and the session bus unless that comes later.
+# Starts $desktop and the clipboard's agent, as root, and the session bus unless that comes later.
 start_desktop() {
     [ -n "$is_bus_late" ] || start_bus
     if [ "$desktop" = x11 ]; then start_xorg; else start_weston; fi
     [ -n "$is_bus_late" ] || wait_for_bus
     export_desktop
+    # The agent's port follows that of the notices.
+    /run/virtgpud/executor agent "${notices%2}3" 3>&- &
 }

@@ -9,9 +9,11 @@
 export PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 XDG_RUNTIME_DIR=/run/user
 # The defaults of the settings, which the launcher writes in guest_setup.rs. These come with the initrd:
 is_bare='' has_desktop='' network='' desktop='' has_3d='' hides_cursor='' layout='' variant='' has_user='' host_root=''
+is_container='' has_root_disk=''
 # These come only in wait_for_settings, so that no template depends on them:
-folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home='' is_container='' has_root_disk=''
+folder='' shares='' exports='' needs_vulkan='' host_uid='' host_home=''
 user='' name='' uid=0 gid=0 group_name='' has_own_group=''
+server_log=/dev/null
 # shellcheck source=/dev/null
 . /run/virtgpud/settings
 # shellcheck source=crates/launch/src/guest/files.sh
@@ -38,10 +40,10 @@ serve() {
 }
 
 # wait_for_socket SOCKET PID NAME
-# Waits until a server has made its socket, and fails if the server ends first.
+# Waits until a server has made its socket, and fails if the server ends first. The console then gets $server_log.
 wait_for_socket() {
     until [ -S "$1" ]; do
-        kill -0 "$2" || fail "$3 did not start"
+        kill -0 "$2" || { quick cat "$server_log"; fail "$3 did not start"; }
         quick sleep 0.02
     done
 }
@@ -54,7 +56,7 @@ start_udev() {
         : >"/run/udev/rules.d/$rules.rules"
     done
     # A program that drops its rights would otherwise render on the guest's CPU, with no warning.
-    echo 'SUBSYSTEM=="drm|input", MODE="0666"' >/run/udev/rules.d/99-access.rules
+    echo 'SUBSYSTEM=="drm|input|sound", MODE="0666"' >/run/udev/rules.d/99-access.rules
     echo 'SUBSYSTEM=="drm", ACTION=="change", TEST=="/run/has-xorg", RUN+="/run/virtgpud/follow-monitors"' \
         >/run/udev/rules.d/99-follow.rules
     /usr/lib/systemd/systemd-udevd --daemon --resolve-names=never --children-max=1 3>&-
@@ -67,10 +69,10 @@ announce_devices() {
     done
 }
 
-# Waits until udev has handled the render nodes and the input devices.
+# Waits until udev has handled the render nodes, the input devices and the sound card.
 wait_for_udev() {
-    for device in /sys/class/drm/renderD* /sys/class/input/event*; do
-        read -r number <"$device/dev" || continue
+    for device in /sys/class/drm/renderD* /sys/class/input/event* /sys/class/sound/*; do
+        [ -e "$device/dev" ] && read -r number <"$device/dev" || continue
         until [ -e "/run/udev/data/c$number" ]; do quick sleep 0.02; done
     done
 }
@@ -87,6 +89,11 @@ start_network() {
         quick ip address add 10.0.2.15/24 dev eth0 &&
         quick ip link set eth0 up &&
         quick ip route add default via 10.0.2.2
+}
+
+prepare_root() {
+    [ -z "$host_root$is_container" ] || mount_root || fail "the root for commands did not mount"
+    [ -z "$is_container" ] || complete_container || fail "the root image has no room for /etc and /tmp"
 }
 
 set_name_server() {
@@ -106,6 +113,8 @@ quick ip link set lo up
 [ ! -L /run/virtgpud/modules ] && [ ! -d /run/virtgpud/modules ] || mount_modules || fail "the kernel's modules did not mount"
 [ -z "$network" ] || start_network || fail "the network did not start"
 serve /run/seatd.sock seatd
+# A kernel of the user's own may have no such driver.
+[ -z "$has_desktop$desktop" ] || modprobe --quiet virtio_snd
 
 if [ -n "$is_bare" ]; then
     modprobe virtiofs
@@ -122,12 +131,13 @@ export XKB_DEFAULT_LAYOUT="$layout" XKB_DEFAULT_VARIANT="$variant"
 # The session bus needs the user and their home, and these two options change those.
 is_bus_late=$has_user$host_root
 [ -z "$desktop" ] || start_desktop
-[ -n "$is_bare" ] || wait_for_settings
-
 # The prefix of the tree in which commands run. It is empty if that is the guest's own.
 root=''
-[ -z "$host_root$is_container" ] || mount_root || fail "the root for commands did not mount"
-[ -z "$is_container" ] || complete_container || fail "the root image has no room for /etc and /tmp"
+# A disk never changes, so a template can have it mounted. A folder of the host may change.
+[ -z "$has_root_disk" ] || prepare_root
+[ -n "$is_bare" ] || wait_for_settings
+
+[ -n "$has_root_disk" ] || prepare_root
 [ -z "$host_root" ] || HOME=$host_home
 [ -z "$user" ] || add_user || fail "the user could not be added"
 eval "mount_shared_folders $shares" || fail "a shared folder did not mount"
