@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use axum::http::Method;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::sleep;
 use virtgpud_base::files::read_bytes;
 use virtgpud_control::limits::MAX_REFERENCE_BYTES;
@@ -16,7 +17,7 @@ use virtgpud_control::requests::{FindAnswer, FindQuery, Found, Until, WaitAnswer
 use virtgpud_control::{ApiError, Client, ErrorCode, STALE, head_route};
 use virtgpud_screen::{Rect, png};
 
-use crate::limits::TEXT_POLL;
+use crate::limits::{MAX_READINGS, TEXT_POLL};
 use crate::ocr::{self, Phrase, Tesseract};
 
 /// What a script looks at, and how exactly a picture must match there.
@@ -105,25 +106,57 @@ impl View {
                 return Ok(outcome.and_then(|found| found.ok_or_else(Miss::default)));
             }
         };
+        let read = async |png: Vec<u8>| {
+            let outcome = self.find_text(&png, phrase, tesseract, *must_be_unique).await?;
+            Ok(outcome.map_err(|miss| Miss { actual: Some(png), ..miss }))
+        };
+        self.read_until_found(read, timeout).await
+    }
+
+    /// Gives each new picture of the screen to `read`, until that finds something or `timeout` has passed.
+    ///
+    /// A reading that fails takes several times as long as one that succeeds. So a picture that has come to rest
+    /// does not wait for the reading of an earlier one.
+    async fn read_until_found(
+        &self,
+        read: impl AsyncFn(Vec<u8>) -> Result<Result<Found, Miss>>,
+        timeout: Duration,
+    ) -> Result<Result<Found, Miss>> {
         let start = Instant::now();
+        let mut readings = FuturesUnordered::new();
+        let (mut last_seen, mut last_read) = (Vec::new(), Vec::new());
         let mut last_miss = Miss::default();
-        loop {
-            // The clock is read first, so a screen that appears during a slow reading gets its turn.
-            let is_last_try = start.elapsed() >= timeout;
-            match self.screenshot().await? {
-                // Reading the same picture again would give the same result.
-                Ok(png) if last_miss.actual.as_ref() == Some(&png) => {}
-                Ok(png) => match self.find_text(&png, phrase, tesseract, *must_be_unique).await? {
+        let mut has_last_picture = false;
+        while !has_last_picture || !readings.is_empty() {
+            if !has_last_picture && readings.len() < MAX_READINGS {
+                // The clock is read first, so a screen that appears during a slow reading gets its turn.
+                has_last_picture = start.elapsed() >= timeout;
+                match self.screenshot().await? {
+                    Ok(png) => {
+                        let may_start = readings.is_empty() || png == last_seen || has_last_picture;
+                        // Reading the same picture again would give the same result.
+                        if may_start && png != last_read {
+                            last_read = png.clone();
+                            readings.push(read(png.clone()));
+                        }
+                        last_seen = png;
+                    }
+                    Err(miss) => {
+                        last_miss = miss;
+                        last_read.clear();
+                    }
+                }
+            }
+            tokio::select! {
+                Some(outcome) = readings.next() => match outcome? {
                     Ok(found) => return Ok(Ok(found)),
-                    Err(miss) => last_miss = Miss { actual: Some(png), ..miss },
+                    Err(miss) if miss.actual.as_ref() == Some(&last_read) => last_miss = miss,
+                    Err(_) => {}
                 },
-                Err(miss) => last_miss = miss,
+                () = sleep(TEXT_POLL) => {}
             }
-            if is_last_try {
-                return Ok(Err(last_miss));
-            }
-            sleep(TEXT_POLL).await;
         }
+        Ok(Err(last_miss))
     }
 
     /// Has the backend wait for a condition. `duration` is for [`Until::Stable`], and `reference` is
