@@ -30,7 +30,7 @@ pub static BOOKWORM: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// A layer with nothing but busybox, which is the guest's own static one.
-fn busybox(place: &Place) -> TarBuilder {
+pub fn busybox(place: &Place) -> TarBuilder {
     stdout(place.shell("", "cp /run/busybox .").output().unwrap());
     let program = fs::read(place.path("busybox")).unwrap();
     let layer = TarBuilder::default().program("bin/busybox", program);

@@ -8,9 +8,11 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use virtgpud_container::test_support::TestImage;
 
 use self::cluster::{Cluster, PATIENCE, WITH_GPU, WITHOUT_GPU};
-use crate::harness::run;
+use crate::harness::{Place, run};
+use crate::root_images::busybox;
 use crate::support::{Browser, PASSWORD, Picture, Process, SOURCE, ensure, eventually_within};
 
 const VOLUMES: &str = "
@@ -46,6 +48,17 @@ const JOB: &str = r#"
 jobs:
   ci:
     command: [sh, -c, "kmscube -c 1 | grep renderer; echo '$(HOME) $$'; exit 3"]
+    nodeSelector: { kubernetes.io/hostname: WITH_GPU }
+"#;
+
+const JOB_IN_IMAGE: &str = r#"
+jobs:
+  own:
+    rootImage: app.tar
+    registrySecret: registry
+    claim: disks
+    options: [--resolution=320x240, --no-share]
+    command: [sh, -c, "echo $ORIGIN; test ! -e /etc/debian_version && exit 4"]
     nodeSelector: { kubernetes.io/hostname: WITH_GPU }
 "#;
 
@@ -85,7 +98,9 @@ fn vms_are_pods_behind_the_gateway() {
     open(&mut browser, "cube", "software", is_cube);
     let first = field(&cluster, "cube", "metadata.uid");
     run(&mut cluster.command("kubectl delete pod test-vm-cube-0"));
-    run_job(&cluster);
+    let log = run_job(&cluster, "ci", JOB, 3);
+    assert!(log.contains("virgl") && log.contains("$(HOME) $$"), "{log}");
+    run_job_in_image(&cluster);
     open(&mut browser, "cube", "software", is_cube);
     assert_ne!(field(&cluster, "cube", "metadata.uid"), first);
 
@@ -130,18 +145,29 @@ fn the_chart_renders_the_same_each_time_and_upgrades_with_jobs() {
     );
 }
 
-/// Outside the release, as the manual has it.
-fn run_job(cluster: &Cluster) {
-    let job = run(&mut helm(cluster, "template --show-only templates/jobs.yaml", JOB));
+/// Runs a Job outside the release, as the manual has it. Returns its log.
+fn run_job(cluster: &Cluster, name: &str, values: &str, exit_status: u8) -> String {
+    let job = run(&mut helm(cluster, "template --show-only templates/jobs.yaml", values));
     fs::write(cluster.path("job.yaml"), job).unwrap();
     run(&mut cluster.command("kubectl create -f job.yaml"));
-    let status = "kubectl get pods -l job-name=test-job-ci -o jsonpath={..exitCode},{..reason}";
-    let status = cluster.wait_for(status, "Error");
-    let log = run(&mut cluster.command("kubectl logs job/test-job-ci"));
-    assert!(
-        status.starts_with("3,") && log.contains("virgl") && log.contains("$(HOME) $$"),
-        "{status}: {log}"
+    let ask = format!(
+        "kubectl get pods -l job-name=test-job-{name} -o jsonpath={{..exitCode}},{{..reason}}"
     );
+    let status = cluster.wait_for(&ask, "Error");
+    let log = run(&mut cluster.command(&format!("kubectl logs job/test-job-{name}")));
+    assert!(status.starts_with(&format!("{exit_status},")), "{status}: {log}");
+    log
+}
+
+fn run_job_in_image(cluster: &Cluster) {
+    let mut image = TestImage::new([busybox(&Place::new()).finish()]);
+    image.environment = vec!["ORIGIN=from the image".into()];
+    fs::write(cluster.path("disks/app.tar"), image.oci_archive()).unwrap();
+    run(&mut cluster.command(
+        "kubectl create secret docker-registry registry --docker-username=user --docker-password=secret",
+    ));
+    let log = run_job(cluster, "own", JOB_IN_IMAGE, 4);
+    assert!(log.contains("from the image"), "{log}");
 }
 
 fn make_volumes(cluster: &mut Cluster) {

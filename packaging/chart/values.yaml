@@ -18,6 +18,10 @@ defaults:
   disk: ""
   # What that guest runs. A VM that has none runs a terminal on a Wayland desktop.
   command: []
+  # The container image in which that command runs: a registry's reference, or an archive or folder in the volume.
+  rootImage: ""
+  # The login for its registry, as a Secret of the type kubernetes.io/dockerconfigjson.
+  registrySecret: ""
   # Further options for virtgpud and, with a disk, for QEMU.
   options: []
   qemuOptions: []

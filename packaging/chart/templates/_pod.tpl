@@ -48,11 +48,16 @@ securityContext:
 {{- end }}
 {{- if $it.disk }}
 {{- if not $it.claim }}{{ fail (printf "%s has a disk, and so needs a claim" .name) }}{{ end }}
+{{- if $it.rootImage }}{{ fail (printf "%s has a disk, and so cannot have a rootImage" .name) }}{{ end }}
 {{- $cpu := ternary (list "-accel" "kvm" "-cpu" "host") (list "-cpu" "max") (not (empty $it.kvm)) }}
 {{- $drive := printf "file=%s,if=virtio" (replace "," ",," $it.disk) }}
 {{- $words = concat $words (list "--desktop" "--no-window") $it.options (list "--" "-m" (printf "%dM" $memory) "-smp" (toString $it.cpus) "-drive" $drive) $cpu $it.qemuOptions }}
 {{- else }}
 {{- if not (or $isVm $it.command) }}{{ fail (printf "the job %s needs a command" .name) }}{{ end }}
+{{- if $it.rootImage }}
+{{- if not $it.command }}{{ fail (printf "%s has a rootImage, and so needs a command" .name) }}{{ end }}
+{{- $words = append $words (printf "--root-image=%s" $it.rootImage) }}
+{{- end }}
 {{- $words = concat $words (list (printf "--memory=%dM" $memory) (printf "--cpus=%v" $it.cpus)) $it.options }}
 {{- $words = concat $words (ternary (list "--desktop=wayland" "--" "weston-terminal") (prepend $it.command "--") (empty $it.command)) }}
 {{- end -}}
@@ -82,6 +87,9 @@ spec:
       {{- /* Kubernetes would put a variable's value for $(NAME), and one dollar sign for two. */}}
       args: {{ toStrings $words | toJson | replace "$" "$$" }}
       workingDir: /data
+      {{- if $it.registrySecret }}
+      env: [{ name: REGISTRY_AUTH_FILE, value: /registry/.dockerconfigjson }]
+      {{- end }}
       {{- if $isVm }}
       ports: [{ name: viewer, containerPort: 8443 }]
       {{- end }}
@@ -102,6 +110,12 @@ spec:
         - { name: tmp, mountPath: /tmp }
         # For QEMU's -snapshot.
         - { name: tmp, mountPath: /var/tmp }
+        {{- if $it.rootImage }}
+        - { name: root-image, mountPath: /var/cache/virtgpud/containers }
+        {{- end }}
+        {{- if $it.registrySecret }}
+        - { name: registry, mountPath: /registry, readOnly: true }
+        {{- end }}
         {{- if $isVm }}
         - { name: secrets, mountPath: /secrets, readOnly: true }
         {{- end }}
@@ -116,6 +130,12 @@ spec:
       emptyDir: {}
       {{- end }}
     - { name: tmp, emptyDir: {} }
+    {{- if $it.rootImage }}
+    - { name: root-image, emptyDir: {} }
+    {{- end }}
+    {{- with $it.registrySecret }}
+    - { name: registry, secret: { secretName: {{ quote . }} } }
+    {{- end }}
     {{- if $isVm }}
     - name: secrets
       secret:
