@@ -2,6 +2,7 @@
 //!
 //! `conformance/` has the commands. Each run leaves all of its verdicts in cargo's `tmp` folder.
 
+mod file_system;
 mod moves;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
