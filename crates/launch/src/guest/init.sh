@@ -72,7 +72,8 @@ announce_devices() {
 # Waits until udev has handled the render nodes, the input devices and the sound card.
 wait_for_udev() {
     for device in /sys/class/drm/renderD* /sys/class/input/event* /sys/class/sound/*; do
-        [ -e "$device/dev" ] && read -r number <"$device/dev" || continue
+        [ -e "$device/dev" ] || continue
+        read -r number <"$device/dev"
         until [ -e "/run/udev/data/c$number" ]; do quick sleep 0.02; done
     done
 }
