@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::{Home, disk, greeting, listing};
 use crate::progress::Reporter;
 use crate::test_support::{Compression, compress};
-use crate::{Progress, Stage, cached_images, open_blocking, remove_cached_image};
+use crate::{CachedTag, Progress, Stage, cached_images, open_blocking, remove_cached_image};
 
 #[test]
 fn a_second_use_reads_nothing_and_is_noted() {
@@ -101,8 +101,13 @@ fn work_that_is_no_longer_wanted_leaves_nothing() {
     let archive = home.write("a.tar", greeting("hi").oci_archive());
     let (sender, _) = tokio::sync::watch::channel(None);
     let reporter = Reporter::new(sender);
-    let opened =
-        open_blocking(archive.as_ref(), &home.path("cache"), &Default::default(), &reporter);
+    let opened = open_blocking(
+        archive.as_ref(),
+        &home.path("cache"),
+        CachedTag::Check,
+        &Default::default(),
+        &reporter,
+    );
     assert_eq!(opened.unwrap_err().to_string(), "it is no longer wanted");
     assert_eq!(home.cache_files().len(), 0);
 }
