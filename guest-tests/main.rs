@@ -46,3 +46,4 @@ mod users;
 mod vulkan;
 mod vulkan_cts;
 mod wiring;
+mod workstation;

@@ -7,6 +7,7 @@ mod plasma;
 mod resets;
 mod saving;
 mod three_d;
+mod workstation;
 mod xfce;
 
 use std::fs;

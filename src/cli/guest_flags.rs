@@ -190,6 +190,8 @@ impl GuestFlags {
         let mut wiring = Wiring::savable(gpu);
         if self.desktop.is_some() {
             wiring.desktop = Some(qemu.desktop_devices().await?);
+            // Each would slow every start and reset of a guest in CI, where nobody can work them.
+            wiring.has_page_inputs = config.vm.remote.web.is_some();
         }
         Ok(GuestSpec {
             environment: self.variables.assignments().collect(),

@@ -7,7 +7,9 @@ use anyhow::Result;
 use clap::ArgMatches;
 use virtgpud_config::file::Mistake;
 use virtgpud_config::{RenderOptions, VmOptions};
-use virtgpud_launch::{ARCH, GpuDevice, Origin, Requirements, UserVm, UserVmRequest, shell};
+use virtgpud_launch::{
+    ARCH, Folders, GpuDevice, Origin, Requirements, ShareRequest, UserVm, UserVmRequest, shell,
+};
 use virtgpud_net::LinkAddress;
 
 use super::{config, print};
@@ -27,9 +29,12 @@ const VULKAN_HELP: &str = "Give the guest Vulkan, or exit with an error. This ta
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("vulkan", |flag| flag.help(VULKAN_HELP)))]
 pub struct Qemu {
-    /// The guest runs a desktop: add sound and spice-vdagent's port, for the clipboard, files and resizing
+    /// The guest runs a desktop: add sound, a pen, a touchscreen, a gamepad, and spice-vdagent's port for the clipboard, files and resizing
     #[arg(long)]
     desktop: bool,
+    /// Let the guest mount this folder, which systemd does at /mnt/NAME; with :ro, it can only read it
+    #[arg(long, value_name = "PATH[:ro]", conflicts_with = "print")]
+    share: Vec<ShareRequest>,
     /// Send all input through QEMU's own keyboard and a USB tablet, for guests without virtio-input
     #[arg(long)]
     qmp_input: bool,
@@ -95,6 +100,7 @@ impl Qemu {
         let request = UserVmRequest {
             requirements: self.qemu.requirements(&config.vm.rendering),
             is_desktop: self.desktop,
+            folders: Folders::choose("/".as_ref(), false, &self.share)?,
             config,
             qemu: self.qemu.program.path,
             arguments: self.arguments,

@@ -15,8 +15,10 @@ use virtgpud_config::{Config, ConnectionOptions, RemoteOptions, RenderOptions};
 use virtgpud_host::{GpuName, Preferences};
 use virtgpud_ipc::console;
 use virtgpud_ipc::device::{self, DeviceSocket, Protocol, VmmSocket, WindowFeed};
+use virtgpud_ipc::evdev::Kind;
 use virtgpud_ipc::renderer::{ApiOptions, BlobMemory, BufferStorageChoice, VulkanChoice};
 use virtgpud_ipc::saving::INSTANCE_VARIABLE;
+use virtgpud_launch::open_downloads;
 use virtgpud_launch::running::mark_this_process;
 use virtgpud_net::Address;
 use virtgpud_supervisor::{Addresses, SecretFiles, Settings};
@@ -82,7 +84,7 @@ fn serve(config: Config) -> Result<()> {
 }
 
 /// Sorts the options by the process that needs them.
-fn settings(Config { connections, vm }: Config) -> Result<Settings> {
+fn settings(Config { mut connections, vm }: Config) -> Result<Settings> {
     let is_under_libvirt = connections.fd.is_some() && vm_name::discover().is_some();
     let vmm = vmm_socket(&connections)?;
     let renderer = renderer_preferences(&vm.rendering, &vmm);
@@ -117,13 +119,15 @@ fn settings(Config { connections, vm }: Config) -> Result<Settings> {
         requires_tls: vm.remote.requires_tls(vm.remote.vnc.as_ref()),
         web_origins: vm.remote.web_origin,
     };
+    let inputs = Kind::ALL.map(|kind| {
+        let [vhost_user, vfio_user] = connections.input_sockets(kind);
+        device_socket(vhost_user.take(), vfio_user.take())
+    });
+    let downloads = vm.remote.downloads.map(|path| open_downloads(&path, Vec::new()));
+    let downloads = downloads.transpose()?.map(|(folder, _)| Fd(folder));
     let addresses = Addresses {
         vmm,
-        inputs: [
-            device_socket(connections.keyboard_socket, connections.keyboard_vfio_user),
-            device_socket(connections.tablet_socket, connections.tablet_vfio_user),
-            device_socket(connections.mouse_socket, connections.mouse_vfio_user),
-        ],
+        inputs,
         qmp: connections.qmp_input.or(connections.qmp),
         agent: connections.agent_socket,
         agent_port: connections.agent_vfio_user,
@@ -137,7 +141,8 @@ fn settings(Config { connections, vm }: Config) -> Result<Settings> {
         socket_mode: vm.general.socket_mode,
         is_under_libvirt,
     };
-    Ok(Settings { addresses, device, console, renderer, secrets, sandbox: vm.general.sandbox })
+    let sandbox = vm.general.sandbox;
+    Ok(Settings { addresses, device, console, renderer, secrets, downloads, sandbox })
 }
 
 fn vmm_socket(connections: &ConnectionOptions) -> Result<VmmSocket<PathBuf>> {

@@ -50,6 +50,19 @@ const tools = {
     await meanwhile?.();
     await send("touchEnd", []);
   },
+  /** Chromium's pen, at a pixel of the guest. `type` is Moved, Pressed or Released. */
+  async pen(type, pixel, details) {
+    const [x, y] = await this.at(...pixel);
+    const button = type === "Moved" && !details?.force ? "none" : "left";
+    await this.command("Input.dispatchMouseEvent", {
+      type: `mouse${type}`,
+      pointerType: "pen",
+      x,
+      y,
+      button,
+      ...details,
+    });
+  },
   /** Connects noVNC, without the encodings in `without`. */
   async noVnc(url, without) {
     await page.goto(this.origin);

@@ -57,7 +57,7 @@ async function launchPlainChromium() {
   return { page: windows.pages()[0] ?? (await windows.waitForEvent("page")), close };
 }
 
-export async function launch({ engine, args = [], headless = true, context }) {
+export async function launch({ engine, args = [], headless = true, context, preferences }) {
   if (engine !== "firefox" && !headless) return launchPlainChromium();
   const browser = await (engine === "firefox"
     ? firefox.launch({
@@ -67,6 +67,7 @@ export async function launch({ engine, args = [], headless = true, context }) {
           "network.dns.localDomains": "vm.test",
           "network.dns.disabled": true,
           "dom.security.https_first": false,
+          ...preferences,
         },
         headless,
       })

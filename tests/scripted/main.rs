@@ -24,6 +24,7 @@ mod limits;
 mod list;
 mod manual;
 mod memory;
+mod microphone;
 mod model;
 mod modes;
 mod output;

@@ -282,7 +282,7 @@ fn the_boot_screen_and_the_desktop_move_no_pci_address() {
     // A ramfb of the user's own takes no address, and has the launcher add no card.
     let plain = addresses("--no-window", " -device ramfb");
     assert_eq!(addresses("--no-window", ""), plain);
-    assert_eq!(addresses("--desktop", "").split_last_chunk::<2>().unwrap().0, plain);
+    assert_eq!(addresses("--desktop", "").split_last_chunk::<5>().unwrap().0, plain);
 }
 
 #[test]

@@ -13,12 +13,12 @@ use crate::support::{
 use crate::vmm::{Flavour, Frontend, bytes_of, words_of};
 
 const HERTZ: [f64; 2] = [440.0, 1000.0];
-const SET_PARAMS: u32 = 0x101;
-const PREPARE: u32 = 0x102;
-const RELEASE: u32 = 0x103;
-const START: u32 = 0x104;
-const STOP: u32 = 0x105;
-const OK: u32 = 0x8000;
+pub const SET_PARAMS: u32 = 0x101;
+pub const PREPARE: u32 = 0x102;
+pub const RELEASE: u32 = 0x103;
+pub const START: u32 = 0x104;
+pub const STOP: u32 = 0x105;
+pub const OK: u32 = 0x8000;
 const BAD_MESSAGE: u32 = 0x8001;
 const NOT_SUPPORTED: u32 = 0x8002;
 /// Two channels of 16 bits at 48 kHz.
@@ -26,10 +26,10 @@ const FORMAT: u32 = 2 | 5 << 8 | 7 << 16;
 /// 1024 pairs, as PipeWire has it, which is no whole number of Opus packets.
 const PERIOD_BYTES: usize = 4096;
 
-struct Card(Frontend);
+pub struct Card(pub Frontend);
 
 impl Card {
-    fn start(options: &str) -> (Backend, Self) {
+    pub fn start(options: &str) -> (Backend, Self) {
         let backend =
             Backend::start(&format!("{SERVE} --resolution 64x64 --sound-socket sound {options}"));
         let mut vmm = Frontend::with_rings(
@@ -41,7 +41,7 @@ impl Card {
         (backend, Self(vmm))
     }
 
-    fn ask(&mut self, request: &[u32]) -> Vec<u32> {
+    pub fn ask(&mut self, request: &[u32]) -> Vec<u32> {
         self.0.rings[0].offer(&self.0.ram, &bytes_of(request), usize::MAX, 200);
         words_of(&self.0.rings[0].take(&self.0.ram))
     }
@@ -103,15 +103,16 @@ fn listen(
 #[test]
 fn the_card_describes_itself_and_refuses_what_it_cannot_do() {
     let (backend, mut card) = Card::start("");
-    assert_eq!(words_of(&card.0.read_config(0, 16)), [0, 1, 1, 0]);
+    assert_eq!(words_of(&card.0.read_config(0, 16)), [0, 2, 2, 0]);
     assert_eq!(card.ask(&[0x100, 0, 1, 32]), [OK, 0, 0, 1 << 5, 0, 1 << 7, 0, 0x02_0200, 0]);
-    assert_eq!(card.ask(&[0x200, 0, 1, 8]), [OK, 0, 0x0403_0200]);
+    assert_eq!(card.ask(&[0x100, 1, 1, 32]), [OK, 0, 0, 1 << 5, 0, 1 << 7, 0, 0x01_0101, 0]);
+    assert_eq!(card.ask(&[0x200, 0, 2, 8]), [OK, 0, 0x0403_0200, 0, 0x02_0101]);
     assert_eq!(card.ask(&[0x100, 0, 1, u32::MAX]).len(), 50);
     for (request, status) in [
         (&[][..], BAD_MESSAGE),
         (&[0x100, 0, u32::MAX, 32], BAD_MESSAGE),
-        (&[0x100, 1, 1, 32], BAD_MESSAGE),
-        (&[START, 1], BAD_MESSAGE),
+        (&[0x100, 1, 2, 32], BAD_MESSAGE),
+        (&[START, 2], BAD_MESSAGE),
         (&[START; 99], BAD_MESSAGE),
         (&[SET_PARAMS, 0, 8192, 4096, 0, FORMAT + 1], NOT_SUPPORTED),
         (&[SET_PARAMS, 0, 8192, 4096, 1, FORMAT], NOT_SUPPORTED),

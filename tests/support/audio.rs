@@ -31,6 +31,19 @@ impl Audio {
         Self { rate, pairs: bytes.as_chunks::<4>().0.iter().copied().map(bytemuck::cast).collect() }
     }
 
+    /// Both sides get the same.
+    pub fn from_mono(bytes: &[u8]) -> Self {
+        let pairs = bytes.as_chunks().0.iter().map(|&sample| [i16::from_le_bytes(sample); 2]);
+        Self { rate: RATE, pairs: pairs.collect() }
+    }
+
+    /// Scaled so that its loudest sample has the level of [`Self::tone`]. A browser sets its microphone's gain itself.
+    pub fn normalised(self) -> Self {
+        let peak = self.pairs.iter().map(|pair| pair[0].unsigned_abs()).max().unwrap_or_default();
+        let scale = |sample| (f64::from(sample) * LEVEL / f64::from(peak.max(1))) as i16;
+        Self { pairs: self.pairs.iter().map(|pair| pair.map(scale)).collect(), ..self }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         bytemuck::cast_slice(&self.pairs)
     }

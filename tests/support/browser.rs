@@ -5,7 +5,9 @@ use std::process::{ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Picture, Process, SOURCE, Speakers, Xvfb, artifact, eventually};
+use super::{Audio, Picture, Process, SOURCE, Speakers, Xvfb, artifact, eventually};
+
+pub const MICROPHONE_HERTZ: f64 = 440.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Engine {
@@ -74,6 +76,28 @@ impl Browser {
             speakers.connect(&mut Command::new("node")),
             json!({ "engine": engine.name() }),
         )
+    }
+
+    /// Its microphone hears a tone of [`MICROPHONE_HERTZ`], and its user lets every page have that. Firefox processes
+    /// no sound without speakers.
+    pub fn with_microphone(engine: Engine, speakers: &Speakers) -> Self {
+        let (samples, file) = (artifact("-tone.pcm"), artifact("-tone.wav"));
+        std::fs::write(&samples, Audio::tone([MICROPHONE_HERTZ; 2], 10.0).bytes()).unwrap();
+        let mut ffmpeg = Command::new("ffmpeg");
+        ffmpeg.args("-v error -y -f s16le -ar 48000 -ac 2 -i".split(' ')).arg(samples).arg(&file);
+        assert!(ffmpeg.status().unwrap().success());
+        let args = [
+            "--use-fake-device-for-media-stream".into(),
+            "--use-fake-ui-for-media-stream".into(),
+            format!("--use-file-for-fake-audio-capture={}", file.display()),
+        ];
+        let preferences = json!({
+            "media.navigator.streams.fake": true,
+            "media.navigator.permission.disabled": true,
+            "media.navigator.audio.fake_frequency": MICROPHONE_HERTZ as u32,
+        });
+        let options = json!({ "engine": engine.name(), "args": args, "preferences": preferences });
+        Self::start_with(speakers.connect(&mut Command::new("node")), options)
     }
 
     fn start_with(node: &mut Command, options: Value) -> Self {
@@ -165,6 +189,37 @@ impl Browser {
             panic!("{script:.500}: {error}");
         }
         answer["result"].clone()
+    }
+
+    /// The name and the content of the file that the browser saves after `action`.
+    #[track_caller]
+    pub fn save_file(&mut self, action: impl FnOnce(&mut Self)) -> (String, Vec<u8>) {
+        let file = artifact("-saved");
+        self.run("tools.saved = page.waitForEvent('download')");
+        action(self);
+        let name = self.run(&format!(
+            "const saved = await tools.saved; await saved.saveAs({}); return saved.suggestedFilename()",
+            json!(file)
+        ));
+        (name.as_str().unwrap().into(), std::fs::read(file).unwrap())
+    }
+
+    /// No browser can be given a gamepad, so the page gets a stand-in, which is `pad` there.
+    #[track_caller]
+    pub fn plug_gamepad_in(&mut self) {
+        self.click("h1");
+        self.evaluate(
+        "window.pad = { mapping: 'standard', axes: [0, 0, 0, 0], buttons: Array.from({ length: 17 }, () => ({ value: 0 })) };
+             navigator.getGamepads = () => [null, window.pad];
+             dispatchEvent(Object.assign(new Event('gamepadconnected'), { gamepad: pad }))",
+    );
+        self.wait_for_text("The guest gets your gamepad");
+    }
+
+    /// Clicks on the entry of this name in the panel for downloads.
+    #[track_caller]
+    pub fn choose_entry(&mut self, name: &str) {
+        self.run(&format!("await page.getByText({}, {{ exact: true }}).click()", json!(name)));
     }
 
     /// What the page's canvas holds.

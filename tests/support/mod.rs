@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use audio::Audio;
 pub use backend::{Backend, virtgpud, virtgpud_behind, virtgpud_in_namespace, wrap};
-pub use browser::{Browser, Engine};
+pub use browser::{Browser, Engine, MICROPHONE_HERTZ};
 pub use gateway::{Gateway, PASSWORD, make_certificate};
 pub use link::Link;
 pub use picture::Picture;

@@ -73,6 +73,14 @@ impl Destination {
         folder.and_then(|folder| make_folders(&folder)).with_context(|| self.cannot_write())
     }
 
+    /// Opens this folder, and returns it with its path without links. The folder itself must be no link that leads
+    /// out of its parent, since we cannot know every folder that a guest has had.
+    pub fn open_as_folder(mut self) -> io::Result<(OwnedFd, PathBuf)> {
+        self.guest_folders.extend(self.locate().map(|(parent, _)| parent));
+        let path = self.resolve(&self.path)?;
+        Ok((open_folder(&path)?, path))
+    }
+
     /// Makes the folders that are missing on the way to this file.
     pub fn make_parent(&self) -> Result<()> {
         let located = self.locate();

@@ -7,7 +7,7 @@ use crate::file::Mistake;
 use crate::{Config, RemoteOptions, RenderOptions};
 
 /// Pairs of options that say the same thing in different ways, so that only one can be in use.
-const RIVALS: [[&str; 2]; 15] = [
+const RIVALS: [[&str; 2]; 18] = [
     ["socket-path", "fd"],
     ["socket-path", "vfio-user"],
     ["fd", "vfio-user"],
@@ -21,6 +21,9 @@ const RIVALS: [[&str; 2]; 15] = [
     ["keyboard-socket", "keyboard-vfio-user"],
     ["tablet-socket", "tablet-vfio-user"],
     ["mouse-socket", "mouse-vfio-user"],
+    ["pen-socket", "pen-vfio-user"],
+    ["touchscreen-socket", "touchscreen-vfio-user"],
+    ["gamepad-socket", "gamepad-vfio-user"],
     ["sound-socket", "sound-vfio-user"],
     ["agent-socket", "agent-vfio-user"],
 ];
@@ -87,6 +90,11 @@ fn check_rendering(options: &RenderOptions) -> Result<(), Mistake> {
 fn check_remote(options: &RemoteOptions) -> Result<(), Mistake> {
     if options.tls_cert.is_some() != options.tls_key.is_some() {
         return mistake("--tls-cert and --tls-key go together");
+    }
+    if options.downloads.is_some() && !options.clipboard.allows_from_guest() {
+        return mistake(
+            "--downloads lets files out of the guest, but --clipboard lets nothing out",
+        );
     }
     let has_tls = options.tls_cert.is_some();
     let has_password = options.password_file.is_some();

@@ -12,6 +12,7 @@ use virtgpud_control::list::parse_name;
 use virtgpud_host::RendererChoice;
 use virtgpud_host::limits::MAX_LEASES;
 use virtgpud_ipc::console::{ClipboardPolicy, LayoutName, Paste};
+use virtgpud_ipc::evdev::Kind;
 use virtgpud_net::{Address, Origin, SocketMode};
 use virtgpud_screen::limits::{MAX_HEADS, MAX_REFRESH_RATE};
 use virtgpud_screen::{HeadLayout, Size};
@@ -75,6 +76,15 @@ pub struct ConnectionOptions {
     /// Serve a virtio mouse, for programs that capture the pointer, on this vhost-user socket
     #[arg(long, value_name = "PATH")]
     pub mouse_socket: Option<PathBuf>,
+    /// Serve a virtio pen, with pressure, tilt and an eraser, on this vhost-user socket
+    #[arg(long, value_name = "PATH")]
+    pub pen_socket: Option<PathBuf>,
+    /// Serve a virtio touchscreen for ten fingers on this vhost-user socket
+    #[arg(long, value_name = "PATH")]
+    pub touchscreen_socket: Option<PathBuf>,
+    /// Serve a virtio gamepad on this vhost-user socket
+    #[arg(long, value_name = "PATH")]
+    pub gamepad_socket: Option<PathBuf>,
     /// Serve a virtio sound card on this vhost-user socket
     #[arg(long, value_name = "PATH")]
     pub sound_socket: Option<PathBuf>,
@@ -87,6 +97,15 @@ pub struct ConnectionOptions {
     /// Serve the mouse on this vfio-user socket, as a PCI device
     #[arg(long, value_name = "PATH")]
     pub mouse_vfio_user: Option<PathBuf>,
+    /// Serve the pen on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub pen_vfio_user: Option<PathBuf>,
+    /// Serve the touchscreen on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub touchscreen_vfio_user: Option<PathBuf>,
+    /// Serve the gamepad on this vfio-user socket, as a PCI device
+    #[arg(long, value_name = "PATH")]
+    pub gamepad_vfio_user: Option<PathBuf>,
     /// Serve the sound card on this vfio-user socket, as a PCI device
     #[arg(long, value_name = "PATH")]
     pub sound_vfio_user: Option<PathBuf>,
@@ -106,8 +125,23 @@ pub struct ConnectionOptions {
 
 fields! { ConnectionOptions:
     socket_path, fd, vfio_user, state_socket, snapshots, vga_class, keyboard_socket, tablet_socket, mouse_socket,
-    sound_socket, keyboard_vfio_user, tablet_vfio_user, mouse_vfio_user, sound_vfio_user, qmp,
-    qmp_input, agent_socket, agent_vfio_user
+    pen_socket, touchscreen_socket, gamepad_socket, sound_socket, keyboard_vfio_user, tablet_vfio_user,
+    mouse_vfio_user, pen_vfio_user, touchscreen_vfio_user, gamepad_vfio_user, sound_vfio_user, qmp, qmp_input,
+    agent_socket, agent_vfio_user
+}
+
+impl ConnectionOptions {
+    /// The sockets of an input device: for vhost-user, and for vfio-user.
+    pub fn input_sockets(&mut self, kind: Kind) -> [&mut Option<PathBuf>; 2] {
+        match kind {
+            Kind::Keyboard => [&mut self.keyboard_socket, &mut self.keyboard_vfio_user],
+            Kind::Tablet => [&mut self.tablet_socket, &mut self.tablet_vfio_user],
+            Kind::Mouse => [&mut self.mouse_socket, &mut self.mouse_vfio_user],
+            Kind::Pen => [&mut self.pen_socket, &mut self.pen_vfio_user],
+            Kind::Touchscreen => [&mut self.touchscreen_socket, &mut self.touchscreen_vfio_user],
+            Kind::Gamepad => [&mut self.gamepad_socket, &mut self.gamepad_vfio_user],
+        }
+    }
 }
 
 #[derive(Args, Clone)]
@@ -279,6 +313,9 @@ pub struct RemoteOptions {
     /// Which way the clipboard may cross
     #[arg(long, value_name = "WAY", default_value = "both", ignore_case = true)]
     pub clipboard: ClipboardPolicy,
+    /// Let those who control the VM download this folder's files in the web viewer; name one that the guest shares
+    #[arg(long, value_name = "FOLDER")]
+    pub downloads: Option<PathBuf>,
     /// Make no VNC password, and serve other hosts even without TLS or a password
     #[arg(long)]
     pub insecure: bool,
@@ -286,7 +323,7 @@ pub struct RemoteOptions {
 
 fields! { RemoteOptions:
     vnc, web, password_file, tls_cert, tls_key, web_token_file, web_origin, view_only, paste,
-    clipboard, insecure
+    clipboard, downloads, insecure
 }
 
 impl RemoteOptions {

@@ -119,7 +119,16 @@ pub(super) fn guest(options: &Options, tasks: &mut Tasks) -> anyhow::Result<Gues
     let input = Input::new(screens, Layout::builtin(&options.layout).unwrap(), options);
     let agent = Agent::new(false, options.clipboard);
     let resizer = Resizer::new(device.clone(), agent.clone(), false);
-    Ok(Guest { device, input, agent, resizer, sound: None, qmp: None })
+    Ok(Guest {
+        device,
+        input,
+        agent,
+        resizer,
+        sound: None,
+        microphone: None,
+        downloads: None,
+        qmp: None,
+    })
 }
 
 async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
@@ -135,7 +144,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
 
     let screens = guest.device.screens().clone();
     let (near, _card) = virtgpud_ipc::pair()?;
-    let sound = Some(Sound::connect(near, &mut tasks)?);
+    let sound = Some(Sound::connect(near, &mut tasks)?.0);
     let sessions = Sessions::new(Guest { sound, ..guest }, &options);
     let server = Server::new(sessions.clone(), Streamer::new(1)?);
     let (viewer, stream) = tokio::io::duplex(1 << 16);

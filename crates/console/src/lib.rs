@@ -18,6 +18,7 @@ mod calls;
 mod capture;
 mod credentials;
 mod device;
+mod downloads;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guest;

@@ -70,6 +70,12 @@ pub const INLINE_PIXELS: usize = 128 * 128;
 pub const SETTLE_TIME: Duration = Duration::from_millis(300);
 /// The clipboards that pages may be uploading at once. Each is held whole in memory.
 pub const MAX_CLIPBOARD_UPLOADS: usize = 4;
+/// The most downloads and listings at once. Each holds a descriptor, and at times a thread.
+pub const MAX_DOWNLOADS: usize = 16;
+/// The most names of one folder that a page is shown.
+pub const MAX_LISTED_FILES: usize = 2000;
+/// How much of a download is read at once.
+pub const DOWNLOAD_PIECE_BYTES: usize = 256 << 10;
 /// How long a page may take to upload a clipboard. The largest gets through in this time at 1 Mbit/s.
 pub const CLIPBOARD_UPLOAD_DEADLINE: Duration = Duration::from_secs(300);
 /// The width of the largest picture that OpenH264 encodes.
@@ -81,6 +87,10 @@ pub const MAX_VIDEO_HEIGHT: u32 = 2160;
 
 /// The reports that may wait for one input device. Past this, only releases are queued.
 pub const MAX_INPUT_REPORTS: usize = 8192;
+/// The snapshots that may wait for a pen, a touchscreen or a gamepad. Past this, each replaces the last.
+pub const MAX_SNAPSHOTS: usize = 1024;
+/// While so many wait, motion is merged. A pen reports a few hundred times a second.
+pub const MOTION_BACKLOG: usize = 32;
 /// The pause after a key or button. A guest program that reads every 50 ms then keeps up.
 pub const KEY_GAP: Duration = Duration::from_millis(2);
 /// The least time between two changes of a pointer's buttons. libinput takes two within 25 ms for a
@@ -137,6 +147,8 @@ pub const FILE_SAVE_DEADLINE: Duration = Duration::from_secs(300);
 pub const MAX_SOUND_PERIODS: usize = 256;
 /// A live listener skips sound that is older than this.
 pub const SOUND_LAG: Duration = Duration::from_millis(500);
+/// A page hears no more often than this that the guest has started or stopped recording.
+pub const RECORDING_NOTICE_GAP: Duration = Duration::from_millis(20);
 /// A period that is this late means that the guest has stopped playing.
 pub const SILENCE_AFTER: Duration = Duration::from_millis(200);
 

@@ -8,12 +8,13 @@ use virtgpud_base::sys::trim_heap;
 use virtgpud_ipc::console::Setup;
 use virtgpud_ipc::qmp::Command;
 use virtgpud_net::{DescriptorShare, Listener};
-use virtgpud_sandbox::{Calls, Profile};
+use virtgpud_sandbox::{Access, Calls, Profile};
 use virtgpud_viewer::LISTED_ROUTES;
 
 use crate::agent::{Agent, Source};
 use crate::credentials::Credentials;
 use crate::device::Device;
+use crate::downloads::Downloads;
 use crate::guest::Guest;
 use crate::input::{Input, Layout};
 use crate::qmp::Qmp;
@@ -44,7 +45,13 @@ pub async fn start(
     let layout = Layout::load(&options.layout)?;
     trim_heap();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Profile { calls: vec![Calls::Accepting], files: Vec::new() }.enter_like(&setup.sandbox)?;
+    let downloads = setup.downloads.map(|folder| Arc::new(Downloads(folder.0)));
+    let mut profile = Profile { calls: vec![Calls::Accepting], files: Vec::new() };
+    if let Some(downloads) = &downloads {
+        profile.calls.push(Calls::Browsing);
+        profile.allow(Access::Read, [downloads.rule_path()]);
+    }
+    profile.enter_like(&setup.sandbox)?;
     let credentials = Arc::new(Credentials::new(setup.secrets, options.requires_tls)?);
 
     // The guest.
@@ -77,9 +84,10 @@ pub async fn start(
     };
     let input = Input::new(device.screens().clone(), layout, &options);
     input.connect(setup.virtio_input, qmp_input, tasks).await?;
-    let sound = setup.sound.map(|channel| Sound::connect(channel, tasks)).transpose()?;
+    let card = setup.sound.map(|channel| Sound::connect(channel, tasks));
+    let (sound, microphone) = card.transpose()?.unzip();
     let resizer = Resizer::new(device.clone(), agent.clone(), options.replugs);
-    let guest = Guest { device, input, agent, resizer, sound, qmp };
+    let guest = Guest { device, input, agent, resizer, sound, microphone, downloads, qmp };
 
     // The front ends.
     let sessions = Sessions::new(guest.clone(), &options);

@@ -59,6 +59,7 @@ impl Reporter {
             viewers: self.sessions.viewers(),
             processes,
             sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),
+            microphone_in_use: self.guest.is_recording(),
             agent: self.guest.agent.status(),
             qmp: self.guest.monitor().is_some(),
         })

@@ -32,6 +32,8 @@ pub enum ErrorCode {
     NoSuchMachine,
     /// A gateway has no such share link.
     NoSuchLink,
+    /// The folder for downloads does not give that file out.
+    NoSuchFile,
     /// The guest's clipboard holds nothing of the type that was asked for.
     ClipboardEmpty,
     MethodNotAllowed,
@@ -105,6 +107,7 @@ impl ErrorCode {
             | Self::NoSuchRecording
             | Self::NoSuchMachine
             | Self::NoSuchLink
+            | Self::NoSuchFile
             | Self::ClipboardEmpty => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => StatusCode::REQUEST_TIMEOUT,

@@ -43,6 +43,9 @@ pub struct Status {
     pub qmp: bool,
     pub agent: AgentStatus,
     pub sound: SoundStatus,
+    /// Whether a program in the guest records from the sound card.
+    #[serde(default)]
+    pub microphone_in_use: bool,
 }
 
 /// What the sound card is doing. It is `off` if there is none.

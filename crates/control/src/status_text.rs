@@ -133,6 +133,10 @@ impl Status {
         let lines = [
             ("agent", agent.into()),
             ("sound", sound.into()),
+            (
+                "microphone",
+                if self.microphone_in_use { "the guest is recording" } else { "" }.into(),
+            ),
             ("input", self.input.join(", ")),
             ("VNC", vnc.join(", ")),
             ("password", self.vnc_password.clone().unwrap_or_default()),

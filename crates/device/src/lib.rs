@@ -132,17 +132,15 @@ impl Devices {
                 Err(error) if is_hangup(&error) => return Ok(()),
                 received => received?,
             };
-            if let Some(channel) = sound {
-                let (sender, _) = channel.split_async()?;
-                self.sound.set_console(sender);
-            }
             if let Some(channel) = agent_port {
                 let (sender, _) = channel.split_async()?;
                 self.agent_port.set_console(sender);
             }
+            let serve_sound = async { Some(self.sound.serve_console(sound?).await) };
             let error = tokio::select! {
                 error = console::serve(screens, &self.gpu, &*self.transport) => error,
                 error = self.input.serve(input) => error,
+                Some(Err(error)) = serve_sound => error,
             };
             self.input.release_keys();
             trim_tiles();

@@ -152,6 +152,10 @@ pub const MAX_PORT_WRITE_BYTES: usize = 1 << 20;
 /// How late a period may begin and still be made up for. Catching up on more at once would empty
 /// the guest's buffer.
 pub const SOUND_CATCH_UP: Duration = Duration::from_millis(40);
+/// How much of a microphone's sound is kept in reserve, to ride out a late packet: 80 ms.
+pub const VOICE_RESERVE_SAMPLES: usize = 80 * 48;
+/// When more than these 400 ms wait, the guest skips ahead.
+pub const MAX_VOICE_LAG_SAMPLES: usize = 400 * 48;
 
 // Taps, which get every flush for a wait or a recording
 

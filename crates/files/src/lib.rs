@@ -1,4 +1,4 @@
-//! The file server: a process that gives one folder of the host to a guest of `run` or `start`.
+//! The file server: a process that gives one folder of the host to a guest.
 //!
 //! The crate `virtiofsd` speaks virtio-fs, and does the work on a shared folder.
 

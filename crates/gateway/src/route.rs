@@ -12,9 +12,14 @@ pub enum Route {
     Session,
     Pictures,
     Sound,
+    Microphone,
     Copy,
     Paste,
+    /// A file on its way into the guest.
     File,
+    /// The list of a folder for downloads.
+    Downloads,
+    Download,
 }
 
 impl Route {
@@ -27,7 +32,10 @@ impl Route {
                 Self::Session,
                 Self::Pictures,
                 Self::Sound,
+                Self::Microphone,
                 Self::Copy,
+                Self::Downloads,
+                Self::Download,
             ],
             Method::POST => &[Self::About, Self::File],
             Method::PUT => &[Self::Paste],
@@ -46,6 +54,9 @@ impl Route {
             Self::Sound => "sound",
             Self::Copy | Self::Paste => "clipboard",
             Self::File => "files",
+            Self::Microphone => "microphone",
+            Self::Downloads => "downloads",
+            Self::Download => "download",
         }
     }
 
@@ -55,7 +66,12 @@ impl Route {
             Self::About | Self::Thumbnail | Self::Session | Self::Pictures | Self::Sound => {
                 Right::Watch
             }
-            Self::Copy | Self::Paste | Self::File => Right::Control,
+            Self::Microphone
+            | Self::Copy
+            | Self::Paste
+            | Self::File
+            | Self::Downloads
+            | Self::Download => Right::Control,
         }
     }
 
@@ -65,6 +81,7 @@ impl Route {
             Self::Session => Some("session"),
             Self::Pictures => Some("pictures"),
             Self::Sound => Some("sound"),
+            Self::Microphone => Some("microphone"),
             _ => None,
         }
     }

@@ -10,15 +10,16 @@ use virtgpud_screen::Size;
 
 use super::renderer::{MoveRequest, Order, RenderOptions};
 use super::{Endpoint, Message, input, saving, screens};
-use crate::limits::MAX_SOUND_PERIOD_BYTES;
+use crate::evdev::ByKind;
+use crate::limits::{MAX_SOUND_PERIOD_BYTES, MAX_VOICE_BYTES};
 
 /// The supervisor's first message, together with a channel to itself.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub options: Options,
     pub vmm: VmmSocket<Fd>,
-    /// Listeners for the keyboard, the tablet and the mouse.
-    pub inputs: [Option<DeviceSocket<Fd>>; 3],
+    /// Listeners for the input devices.
+    pub inputs: ByKind<Option<DeviceSocket<Fd>>>,
     /// The listener for the sound card.
     pub sound: Option<DeviceSocket<Fd>>,
     /// The listener for the agent's port over vfio-user.
@@ -98,7 +99,7 @@ pub struct NewConsole {
     pub screens: Endpoint<screens::Event, screens::Request>,
     pub input: Endpoint<input::SinkState, input::Report>,
     pub agent_port: Option<Endpoint<AgentConnection, ()>>,
-    pub sound: Option<Endpoint<Samples, ()>>,
+    pub sound: Option<Endpoint<SoundEvent, Voice>>,
 }
 
 /// spice-vdagent looks for the virtio-serial port of this name.
@@ -107,6 +108,18 @@ pub const AGENT_PORT_NAME: &str = "com.redhat.spice.0";
 /// The guest has opened the agent's port. The socket carries its bytes until either side closes.
 #[derive(Serialize, Deserialize)]
 pub struct AgentConnection(pub Fd);
+
+/// What the sound card tells the console.
+#[derive(Serialize, Deserialize)]
+pub enum SoundEvent {
+    Played(Samples),
+    /// The guest has started or stopped recording.
+    Recording(bool),
+}
+
+/// Mono samples of a viewer's microphone, at [`Samples::RATE`].
+#[derive(Serialize, Deserialize)]
+pub struct Voice(pub Vec<i16>);
 
 /// Sound that begins to play now: pairs of a left and a right sample.
 #[derive(Clone, Serialize, Deserialize)]
@@ -135,8 +148,11 @@ impl Message for (Setup, Endpoint<Notice, NewConsole>) {}
 impl Message for Notice {}
 impl Message for NewConsole {}
 impl Message for AgentConnection {}
-impl Message for Samples {
+impl Message for SoundEvent {
     const MAX_BYTES: usize = 2 * MAX_SOUND_PERIOD_BYTES;
+}
+impl Message for Voice {
+    const MAX_BYTES: usize = 2 * MAX_VOICE_BYTES;
 }
 impl Message for RelayRequest {}
 impl Message for RelaySockets {}

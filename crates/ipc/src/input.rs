@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use virtgpud_base::sync::lock;
 
 use super::{Endpoint, Message, malformed};
-use crate::evdev::{Event, Kind, Leds};
+use crate::evdev::{ByKind, Event, Kind, Leds};
 
 /// Events for one input device, which the console sends and waits for as a unit.
 #[derive(Serialize, Deserialize)]
@@ -29,8 +29,7 @@ pub struct Report {
 /// What the sink tells the console, at first and at each change.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkState {
-    /// Indexed by [`Kind`].
-    pub devices: [DeviceState; 3],
+    pub devices: ByKind<DeviceState>,
     pub leds: Leds,
 }
 
@@ -52,8 +51,8 @@ impl Message for SinkState {}
 #[derive(Default)]
 pub struct Inbox {
     state: watch::Sender<SinkState>,
-    queues: [Mutex<Queue>; 3],
-    arrived: [Notify; 3],
+    queues: ByKind<Mutex<Queue>>,
+    arrived: ByKind<Notify>,
 }
 
 /// The number of a report that no console waits for.
@@ -67,6 +66,8 @@ struct Queue {
     taken: u64,
     /// The keys that are down once all has been delivered.
     held: BTreeSet<u16>,
+    /// The present console has sent a report.
+    is_used: bool,
 }
 
 impl Inbox {
@@ -80,10 +81,8 @@ impl Inbox {
     pub fn release_keys(&self) {
         for kind in Kind::ALL {
             let mut queue = lock(&self.queues[kind as usize]);
-            let held = std::mem::take(&mut queue.held).into_iter();
-            let releases: Vec<_> =
-                held.flat_map(|key| [Event::Key(key, false), Event::Sync]).collect();
-            if !releases.is_empty() {
+            let releases = kind.release(std::mem::take(&mut queue.held));
+            if std::mem::take(&mut queue.is_used) && !releases.is_empty() {
                 queue.reports.push_back((UNNUMBERED, releases));
             }
             for (number, _) in &mut queue.reports {
@@ -127,6 +126,7 @@ impl Inbox {
                 _ => {}
             }
         }
+        queue.is_used = true;
         queue.reports.push_back((number, events));
         self.arrived[kind as usize].notify_one();
         Ok(())

@@ -27,6 +27,8 @@ pub const UPDATE_CREDIT: usize = 16;
 pub const STOP_NOTICE_DEADLINE: Duration = Duration::from_millis(250);
 /// The longest period of sound, which is over a second. Linux makes periods of 10 to 80 ms.
 pub const MAX_SOUND_PERIOD_BYTES: usize = 256 << 10;
+/// The longest message with a microphone's samples, which is a sixth of a second. The page sends 20 ms at a time.
+pub const MAX_VOICE_BYTES: usize = 16 << 10;
 /// The most recordings at once. Each costs an encoder.
 pub const MAX_RECORDINGS: usize = 8;
 

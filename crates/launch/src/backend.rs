@@ -23,6 +23,7 @@ use super::child::{spawn, terminate, this_program};
 use super::gpu_device::GpuDevice;
 use super::guest_log::GuestLog;
 use super::progress::note;
+use super::registry::open_downloads;
 use super::wiring::{GPU_SOCKET, Wiring};
 use crate::limits::{MAX_GUEST_LINE, STOP_DEADLINE};
 
@@ -71,6 +72,9 @@ impl Backend {
     ) -> Result<Self> {
         let folder = make_private_folder(&options.guest_folders)?;
         wiring.apply(&mut config, folder.path());
+        if let Some(downloads) = &mut config.vm.remote.downloads {
+            (_, *downloads) = open_downloads(downloads, options.guest_folders)?;
+        }
         let control = config.vm.general.control.clone().unwrap_or_default();
         let mut command = this_program();
         command.args(config.to_arguments());

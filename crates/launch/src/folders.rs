@@ -1,4 +1,4 @@
-//! Which folders of the host a throw-away guest gets, and where they are in the guest.
+//! Which folders of the host a guest gets, and where they are in a throw-away one.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -7,8 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use virtgpud_ipc::files::Kind;
 
 use crate::limits::MAX_SHARED_FOLDERS;
+use crate::share::{self, Export};
 
 /// Where commands start in a guest that does not have the working folder.
 const EMPTY_FOLDER: &str = "/scratch";
@@ -123,6 +125,14 @@ impl Folders {
     /// The folders of the host that the guest can change.
     pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
         self.shared.iter().filter(|folder| folder.is_writable).map(|folder| folder.host.clone())
+    }
+
+    pub(crate) fn exports(&self) -> impl Iterator<Item = Export> {
+        self.shared.iter().enumerate().map(|(index, folder)| Export {
+            tag: share::tag(index),
+            folder: folder.host.clone(),
+            kind: if folder.is_writable { Kind::Writable } else { Kind::ReadOnly },
+        })
     }
 
     /// Stores the folders in a launcher's private folder, for [`Self::load`] in other processes.

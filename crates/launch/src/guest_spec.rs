@@ -15,7 +15,7 @@ use super::monitor::Monitor;
 use super::publish::PublishedPort;
 use super::qemu::{Arguments, HOTPLUG_BUS};
 use super::root::Root;
-use super::share::{self, Export};
+use super::share::Export;
 use super::user::User;
 use super::wiring::Wiring;
 
@@ -113,16 +113,11 @@ impl GuestSpec {
 
     /// The folders of the host that the guest mounts.
     pub(crate) fn exports(&self) -> Vec<Export> {
-        let shared = self.folders.shared.iter().enumerate().map(|(index, folder)| Export {
-            tag: share::tag(index),
-            folder: folder.host.clone(),
-            kind: if folder.is_writable { Kind::Writable } else { Kind::ReadOnly },
-        });
         let root = self.root.folder().map(|folder| ("root", folder.into()));
         let modules = self.kernel.as_ref().and_then(|it| Some(("modules", it.modules.clone()?)));
         let system =
             |(tag, folder): (&str, _)| Export { tag: tag.into(), folder, kind: Kind::System };
-        shared.chain(root.into_iter().chain(modules).map(system)).collect()
+        self.folders.exports().chain(root.into_iter().chain(modules).map(system)).collect()
     }
 
     /// QEMU takes the memory in whole mebibytes.

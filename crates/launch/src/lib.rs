@@ -47,6 +47,7 @@ pub mod shell;
 mod template;
 mod user;
 mod user_arguments;
+mod user_shares;
 mod user_vm;
 mod wiring;
 
@@ -69,7 +70,7 @@ pub use progress::note;
 pub use publish::PublishedPort;
 pub use qemu_program::QemuProgram;
 pub use recipe::Recipe;
-pub use registry::{Guest, guest_writable_folders};
+pub use registry::{Guest, guest_writable_folders, open_downloads};
 pub use root::Root;
 pub use service::{Description, ResetRequest, Verb};
 pub use session::Session;

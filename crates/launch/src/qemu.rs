@@ -4,15 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use virtgpud_ipc::device::{AGENT_PORT_NAME, Protocol};
+use virtgpud_ipc::evdev::Kind;
 use virtgpud_ipc::saving::{DEVICE_ID_PREFIX, GUEST_OPTIONS, RAM_ID};
 
 use super::gpu_device::GpuDevice;
 use super::qemu_program::DesktopDevices;
 use super::wiring::{
-    AGENT_SOCKET, BootCard, GPU_SOCKET, INPUT_DEVICES, InputRoute, QMP_SOCKET, SOUND_SOCKET,
-    Wiring, input_socket,
+    AGENT_SOCKET, BASIC_INPUTS, BootCard, GPU_SOCKET, InputRoute, QMP_SOCKET, SOUND_SOCKET, Wiring,
+    input_socket,
 };
 
 // What QEMU's generic device must be told about a virtio GPU.
@@ -145,29 +147,23 @@ impl Arguments {
         self.has_agent_port = true;
     }
 
-    /// Adds the sound card, and the agent's port unless that is there. They are given as JSON, so that QEMU makes
-    /// them last, and no other device's PCI address moves.
-    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices, protocol: Protocol) {
+    /// Adds what a desktop has. QEMU makes these devices last, so no other's PCI address moves.
+    fn add_desktop(&mut self, folder: &Path, desktop: DesktopDevices, wiring: Wiring) {
+        self.puts_devices_last = true;
         if !self.has_agent_port {
             let id = "virtgpud-serial";
-            self.add_json_device(
-                json!({ "driver": "virtio-serial-pci", "id": id, "max_ports": 2 }),
-            );
+            self.add_device("virtio-serial-pci", &[("id", json!(id)), ("max_ports", json!(2))]);
             self.add_agent_port(folder, desktop, id);
         }
-        if protocol == Protocol::VfioUser {
+        if wiring.protocol == Protocol::VfioUser {
             self.add_vfio_user("sound", &folder.join(SOUND_SOCKET));
         } else if desktop.has_sound {
-            self.add_socket("virtgpud-sound", &folder.join(SOUND_SOCKET));
-            let mut card =
-                json!({ "driver": DesktopDevices::SOUND_DRIVER, "chardev": "virtgpud-sound" });
-            match &mut self.hotplugged {
-                Some(hotplugged) => {
-                    card["bus"] = HOTPLUG_BUS.into();
-                    hotplugged.push(card);
-                }
-                None => self.add_json_device(card),
-            }
+            let id = "virtgpud-sound";
+            self.add_socket(id, &folder.join(SOUND_SOCKET));
+            self.add_pluggable(DesktopDevices::SOUND_DRIVER, &[("chardev", json!(id))]);
+        }
+        for kind in wiring.page_inputs() {
+            self.add_input_device(folder, kind, wiring.protocol);
         }
     }
 
@@ -206,16 +202,26 @@ impl Arguments {
             }
             return;
         }
-        for name in INPUT_DEVICES {
-            let socket = input_socket(folder, name);
-            if wiring.protocol == Protocol::VfioUser {
-                self.add_vfio_user(name, &socket);
-            } else {
-                let id = format!("virtgpud-{name}");
-                self.add_socket(&id, &socket);
-                self.add_pluggable("vhost-user-input-pci", &[("chardev", json!(id))]);
-            }
+        for kind in BASIC_INPUTS {
+            self.add_input_device(folder, kind, wiring.protocol);
         }
+    }
+
+    fn add_input_device(&mut self, folder: &Path, kind: Kind, protocol: Protocol) {
+        let socket = input_socket(folder, kind);
+        if protocol == Protocol::VfioUser {
+            self.add_vfio_user(kind.name(), &socket);
+        } else {
+            let id = format!("virtgpud-{}", kind.name());
+            self.add_socket(&id, &socket);
+            self.add_pluggable("vhost-user-input-pci", &[("chardev", json!(id))]);
+        }
+    }
+
+    /// Gives systemd in the guest a credential, through the firmware's tables.
+    pub fn add_credential(&mut self, name: &str, value: &str) {
+        let value = BASE64_STANDARD.encode(value);
+        self.add(&format!("-smbios type=11,value=io.systemd.credential.binary:{name}={value}"));
     }
 
     /// Leaves a throw-away guest's lasting options where the backend finds them when it saves or restores that.
@@ -238,7 +244,7 @@ impl Arguments {
             self.add_input(folder, wiring);
         }
         if let Some(desktop) = wiring.desktop {
-            self.add_desktop(folder, desktop, wiring.protocol);
+            self.add_desktop(folder, desktop, wiring);
         }
         if wiring.has_monitor {
             self.add_socket("virtgpud-qmp", &folder.join(QMP_SOCKET));

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
+use virtgpud_base::output::Destination;
 use virtgpud_control::limits::CLIENT_DEADLINE;
 use virtgpud_control::list;
 
@@ -26,25 +28,48 @@ fn beside(control: &Path) -> PathBuf {
     name.into()
 }
 
-/// The registry: a folder with a link to each of the user's launchers.
-fn folder() -> Option<PathBuf> {
-    Some(crate::image::cache_folder().ok()?.join("guests"))
+/// The registry: a folder of the cache, with a link to each of the user's launchers.
+const GUESTS: &str = "guests";
+/// The same for the launchers of `virtgpud qemu --share`. Those have no socket, so their links only name their folders.
+const SHARING_VMS: &str = "sharing-vms";
+
+fn folder(registry: &str) -> Option<PathBuf> {
+    Some(crate::image::cache_folder().ok()?.join(registry))
 }
 
 /// The folders in which a guest may have left something: those that the user's guests can write to
 /// now, and the current one, which is what an earlier guest had.
 pub fn guest_writable_folders() -> Vec<PathBuf> {
     let current = std::env::current_dir().ok().filter(|folder| !holds_a_home(folder));
-    let sockets = links().filter_map(|link| fs::read_link(link).ok());
+    let sockets =
+        links(GUESTS).chain(links(SHARING_VMS)).filter_map(|link| fs::read_link(link).ok());
     let guests = sockets.filter_map(|socket| Folders::load(socket.parent()?).ok());
     let shared = guests.flat_map(|folders| folders.writable().collect::<Vec<_>>());
     shared.chain(current).collect()
 }
 
-/// The links in the registry.
-fn links() -> impl Iterator<Item = PathBuf> {
-    let entries = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
+/// Opens the folder of `--downloads`, unless the way there leads through a link that a guest could have made. `shared` are the
+/// folders that the VM itself will write to. Also returns the folder's path without links.
+pub fn open_downloads(path: &Path, shared: Vec<PathBuf>) -> Result<(OwnedFd, PathBuf)> {
+    let folder = Destination::new(path, [shared, guest_writable_folders()].concat());
+    folder
+        .open_as_folder()
+        .with_context(|| format!("cannot offer {} for downloads", path.display()))
+}
+
+fn links(registry: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries =
+        folder(registry).and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
     entries.flatten().map(|entry| entry.path())
+}
+
+/// Links `socket` into a registry. A cache that cannot be written only keeps the guest off the list.
+fn register(registry: &str, socket: &Path) -> Option<PathBuf> {
+    let all = folder(registry)?;
+    let link = all.join(socket.parent()?.file_name()?);
+    let _ = fs::create_dir_all(&all);
+    let _ = std::os::unix::fs::symlink(socket, &link);
+    Some(link)
 }
 
 /// A launcher's entry, which is the links to its socket. Dropping it removes them.
@@ -65,13 +90,15 @@ impl Entry {
             std::os::unix::fs::symlink(&socket, link)
                 .with_context(|| format!("cannot make {}", link.display()))?;
         }
-        // A cache that cannot be written only keeps the guest off the list.
-        let listed = folder().zip(socket.parent().and_then(Path::file_name)).map(|(all, name)| {
-            let _ = fs::create_dir_all(&all);
-            let _ = std::os::unix::fs::symlink(&socket, all.join(name));
-            all.join(name)
-        });
+        let listed = register(GUESTS, &socket);
         Ok(Self { socket, links: links.into_iter().chain(listed).collect() })
+    }
+
+    /// Tells other commands of the `folders` of a user's own VM, whose launcher has this private folder.
+    pub fn for_sharing(folders: &Folders, private_folder: &Path) -> Result<Self> {
+        folders.save(private_folder)?;
+        let socket = private_folder.join(SOCKET);
+        Ok(Self { links: register(SHARING_VMS, &socket).into_iter().collect(), socket })
     }
 }
 
@@ -115,7 +142,7 @@ impl Guest {
     /// This user's guests, oldest first. It removes the links of launchers that were killed.
     pub(crate) async fn all() -> Vec<(Self, Description)> {
         let mut guests = Vec::new();
-        for link in links() {
+        for link in links(GUESTS) {
             let Ok(socket) = fs::read_link(&link) else { continue };
             if let Err(ErrorKind::NotFound | ErrorKind::ConnectionRefused) =
                 UnixStream::connect(&socket).await.map_err(|cause| cause.kind())

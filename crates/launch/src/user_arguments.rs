@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use virtgpud_host::kvm::HONOR_PAT;
 use virtgpud_ipc::device::AGENT_PORT_NAME;
 
 use super::arch::ARCH;
 use super::options::{Options, Settings, is_on};
 use super::qemu::Arguments;
+use super::user_shares::FSTAB_CREDENTIAL;
 use super::wiring::BootCard;
 
 const DEFAULT_MEMORY: &str = "2G";
@@ -34,6 +34,8 @@ pub struct Completion {
     pub boot_card: Option<BootCard>,
     /// The user has given the agent's port to something else.
     pub has_agent_port: bool,
+    /// The guest can be told what to mount.
+    pub takes_fstab: bool,
     /// Whether KVM is told to honour the guest's memory types. `None` if the VM does not use KVM.
     pub honors_pat: Option<bool>,
     /// The VM's CPU is emulated, and the command line does not say how many there are.
@@ -91,6 +93,7 @@ pub fn complete(user: &[OsString]) -> Result<Completion, String> {
         has_ps2_keyboard: ARCH.is_pc && options.merged("machine", "i8042").is_none_or(is_on),
         boot_card: boot_card(&options).filter(|_| ARCH.is_pc && !has_card),
         has_agent_port: options.all("device").any(|it| it.get("name") == Some(AGENT_PORT_NAME)),
+        takes_fstab: takes_credential(&options, FSTAB_CREDENTIAL),
         honors_pat: honors_pat(&options),
         has_one_emulated_cpu: honors_pat(&options).is_none() && !counts_cpus(&options),
         losses_with_vfio_user: losses_with_vfio_user(&options),
@@ -162,12 +165,16 @@ fn withhold_sleep(options: &Options, added: &mut Arguments) {
     }
     let chipset = if machine.contains("q35") { "ICH9-LPC" } else { "PIIX4_PM" };
     added.add(&format!("-global {chipset}.disable_s3=1"));
-    if !options.all("smbios").chain(options.all("fw_cfg")).any(|it| it.mentions(CREDENTIAL)) {
-        let value = BASE64_STANDARD.encode(NO_SLEEP);
-        added.add(&format!(
-            "-smbios type=11,value=io.systemd.credential.binary:{CREDENTIAL}={value}"
-        ));
+    if takes_credential(options, CREDENTIAL) {
+        added.add_credential(CREDENTIAL, NO_SLEEP);
     }
+}
+
+/// Whether the machine has tables for a credential of systemd's, and the user has given none of this `name`.
+fn takes_credential(options: &Options, name: &str) -> bool {
+    ARCH.is_pc
+        && is_pc(options.merged("machine", "type").unwrap_or("pc"))
+        && !options.all("smbios").chain(options.all("fw_cfg")).any(|it| it.mentions(name))
 }
 
 fn is_pc(machine: &str) -> bool {

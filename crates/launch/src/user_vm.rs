@@ -20,6 +20,7 @@ use crate::arrival::{Arrival, Origin};
 use crate::backend::{Backend, BackendLog, BackendOptions};
 use crate::child::{spawn, terminate};
 use crate::early_exit::EarlyExit;
+use crate::folders::Folders;
 use crate::gpu_choice::Requirements;
 use crate::gpu_device::GpuDevice;
 use crate::limits::QEMU_REMINDER;
@@ -27,9 +28,11 @@ use crate::monitor::Monitor;
 use crate::progress::note;
 use crate::qemu_program::QemuProgram;
 use crate::ram::GuestRam;
-use crate::rescue;
+use crate::registry::Entry;
+use crate::share::FileServers;
 use crate::user_arguments::{self, Completion, MemorySize};
 use crate::wiring::{InputRoute, Wiring};
+use crate::{rescue, user_shares};
 
 /// What the user has asked for.
 pub struct UserVmRequest {
@@ -39,8 +42,10 @@ pub struct UserVmRequest {
     /// QEMU's arguments, as the user wrote them.
     pub arguments: Vec<OsString>,
     pub requirements: Requirements,
-    /// The guest gets sound and the agent's port.
+    /// The guest gets sound, the agent's port, and the input devices that only the web viewer works.
     pub is_desktop: bool,
+    /// The folders of the host that the guest can mount.
+    pub folders: Folders,
     /// All input goes through QEMU's own devices.
     pub has_qmp_input: bool,
     /// Where the VM comes from, if it does not boot.
@@ -100,6 +105,12 @@ impl UserVm {
             added.add_memory("memory-backend-memfd", &size.to_string());
         }
         added.add_devices(socket_folder, self.request.config.vm.display.head_count(), self.wiring);
+        user_shares::add_to(
+            &mut added,
+            &self.request.folders,
+            socket_folder,
+            self.completion.takes_fstab,
+        );
         [vec![self.request.qemu], self.request.arguments, added.words].concat()
     }
 
@@ -157,7 +168,8 @@ impl UserVm {
             Some(arrival) => arrival.instance(name.as_deref()).await?,
             None => None,
         };
-        let options = BackendOptions { log: BackendLog::Stderr, incoming, ..Default::default() };
+        let guest_folders = self.request.folders.writable().collect();
+        let options = BackendOptions { log: BackendLog::Stderr, incoming, guest_folders };
         let mut backend = Backend::start(self.request.config.clone(), self.wiring, options).await?;
         note(format_args!("the control socket is {}", backend.control.display()));
         backend.announce();
@@ -176,20 +188,37 @@ impl UserVm {
         if self.wiring.gpu.facts().is_vfio_user {
             Monitor::add_to(&mut self.completion.added, backend.folder.path());
         }
-        let words = self.qemu_command_line(backend.folder.path());
-        let outcome = match spawn(command.args(&words[1..]), ARCH.qemu_package) {
-            Ok(qemu) => {
-                let (arrival, client) = (arrival.take(), backend.client.clone());
-                let folder = backend.folder.path().to_owned();
-                let delivery =
-                    async { Some(arrival?.deliver(&client, &folder, name.as_deref()).await) };
-                wait_for_qemu(qemu, &mut backend, signals, delivery).await
-            }
-            Err(error) => Err(error),
+        let outcome = async {
+            let folder = backend.folder.path().to_owned();
+            let UserVmRequest { folders, config, .. } = &self.request;
+            let exports: Vec<_> = folders.exports().collect();
+            let _entry =
+                (!exports.is_empty()).then(|| Entry::for_sharing(folders, &folder)).transpose()?;
+            let mut file_servers =
+                FileServers::start(&exports, &folder, config.vm.general.sandbox)?;
+            let words = self.qemu_command_line(&folder);
+            let qemu = spawn(command.args(&words[1..]), ARCH.qemu_package)?;
+            let (arrival, client) = (arrival.take(), backend.client.clone());
+            let delivery =
+                async { Some(arrival?.deliver(&client, &folder, name.as_deref()).await) };
+            let outcome = tokio::select! {
+                outcome = wait_for_qemu(qemu, &mut backend, signals, delivery) => outcome,
+                never = report_failure(&mut file_servers) => never,
+            };
+            file_servers.stop().await;
+            outcome
         };
+        let outcome = outcome.await;
         backend.stop().await;
         outcome
     }
+}
+
+/// The VM goes on without a file server that has failed, since ending it could lose the user's work.
+async fn report_failure(file_servers: &mut FileServers) -> ! {
+    let failure = file_servers.failed().await;
+    note(format_args!("the guest has lost a shared folder until it is restarted: {failure}"));
+    std::future::pending().await
 }
 
 async fn choose_wiring(
@@ -214,7 +243,9 @@ async fn choose_wiring(
     } else {
         InputRoute::Virtio
     };
-    Ok(Wiring { gpu, input, protocol, has_monitor: true, boot_card: completion.boot_card, desktop })
+    let boot_card = completion.boot_card;
+    let has_page_inputs = is_desktop && input == InputRoute::Virtio;
+    Ok(Wiring { gpu, input, protocol, has_monitor: true, boot_card, desktop, has_page_inputs })
 }
 
 /// Chooses the GPU's device, and tells the user what the choice costs them.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use virtgpud_config::Config;
 use virtgpud_ipc::device::Protocol;
+use virtgpud_ipc::evdev::Kind;
 
 use crate::gpu_device::GpuDevice;
 use crate::qemu_program::DesktopDevices;
@@ -14,11 +15,14 @@ pub const CONTROL_SOCKET: &str = "control.sock";
 pub const QMP_SOCKET: &str = "qmp-input.sock";
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const SOUND_SOCKET: &str = "sound.sock";
-pub const INPUT_DEVICES: [&str; 3] = ["keyboard", "tablet", "mouse"];
 
-/// The socket of one of the [`INPUT_DEVICES`].
-pub fn input_socket(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("{name}.sock"))
+/// The input devices of every VM that has ours.
+pub const BASIC_INPUTS: [Kind; 3] = [Kind::Keyboard, Kind::Tablet, Kind::Mouse];
+/// Those that only the web viewer can work, and that only a desktop gets.
+pub const PAGE_INPUTS: [Kind; 3] = [Kind::Pen, Kind::Touchscreen, Kind::Gamepad];
+
+pub fn input_socket(folder: &Path, kind: Kind) -> PathBuf {
+    folder.join(format!("{}.sock", kind.name()))
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +36,8 @@ pub struct Wiring {
     pub boot_card: Option<BootCard>,
     /// The agent's port and a sound card, if the VM gets those.
     pub desktop: Option<DesktopDevices>,
+    /// The VM has the [`PAGE_INPUTS`].
+    pub has_page_inputs: bool,
 }
 
 /// The way by which keys and pointer events reach the guest.
@@ -62,6 +68,7 @@ impl Wiring {
             has_monitor: false,
             boot_card: None,
             desktop: None,
+            has_page_inputs: false,
         }
     }
 
@@ -71,6 +78,10 @@ impl Wiring {
             true => Self { protocol: Protocol::VfioUser, has_monitor: true, ..Self::plain(gpu) },
             false => Self::plain(gpu),
         }
+    }
+
+    pub(crate) fn page_inputs(&self) -> impl Iterator<Item = Kind> + use<> {
+        self.has_page_inputs.then_some(PAGE_INPUTS).into_iter().flatten()
     }
 
     /// Sets the backend's side of this wiring in `config`, with the sockets in `folder`. It overrules
@@ -88,15 +99,11 @@ impl Wiring {
 
         let is_virtio = self.input == InputRoute::Virtio;
         let is_vhost_user = self.protocol == Protocol::VhostUser;
-        let input_sockets =
-            |is_wired: bool| INPUT_DEVICES.map(|name| is_wired.then(|| input_socket(folder, name)));
-        [connections.keyboard_socket, connections.tablet_socket, connections.mouse_socket] =
-            input_sockets(is_virtio && is_vhost_user);
-        [
-            connections.keyboard_vfio_user,
-            connections.tablet_vfio_user,
-            connections.mouse_vfio_user,
-        ] = input_sockets(is_virtio && !is_vhost_user);
+        for kind in BASIC_INPUTS.into_iter().chain(self.page_inputs()) {
+            let socket = is_virtio.then(|| input_socket(folder, kind));
+            let [vhost_user, vfio_user] = connections.input_sockets(kind);
+            (*vhost_user, *vfio_user) = if is_vhost_user { (socket, None) } else { (None, socket) };
+        }
         connections.qmp_input = socket_if(!is_virtio, QMP_SOCKET);
         connections.qmp = socket_if(is_virtio && self.has_monitor, QMP_SOCKET);
 

@@ -29,7 +29,7 @@ pub enum Calls {
     Connecting,
     /// Reading, writing and replacing files. Landlock decides which.
     Storing,
-    /// Reading folders and files on a guest's behalf. Landlock decides which.
+    /// Reading folders and files on a guest's or a viewer's behalf. Landlock decides which.
     Browsing,
     /// Changing them in every way, also as another user.
     Changing,

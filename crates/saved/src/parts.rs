@@ -109,7 +109,8 @@ pub enum Device {
         pressed: Vec<u16>,
     },
     Sound {
-        is_started: bool,
+        is_playing: bool,
+        is_recording: bool,
     },
     AgentPort {
         is_open: bool,

@@ -38,6 +38,18 @@ impl Place {
         ]
     }
 
+    /// The spot at these fractions of the head's width and height, which may lie between pixels.
+    pub fn spot_at(self, [across, down]: [f64; 2]) -> Spot {
+        let Self { rect, span } = self;
+        let at = |start: u32, fraction: f64, side: u32| {
+            f64::from(start) + (fraction * f64::from(side)).clamp(0.0, f64::from(side) - 0.5)
+        };
+        [
+            at(rect.x, across, rect.width) / f64::from(span.width),
+            at(rect.y, down, rect.height) / f64::from(span.height),
+        ]
+    }
+
     /// The spot at so many `percent` of the head's width and height.
     pub fn spot_at_percent(self, percent: u32) -> Spot {
         self.spot_of([self.rect.width, self.rect.height].map(|side| side * percent / 100))

@@ -41,6 +41,8 @@ pub struct Consoles<'a> {
     pub has_sound: bool,
     /// The device serves the agent's port.
     pub has_agent_port: bool,
+    /// The folder from which viewers may download.
+    pub downloads: Option<Fd>,
     pub processes: &'a RefCell<Processes>,
     pub meter: &'a MemoryMeter,
     /// It is closed if the VM has no renderer.
@@ -127,6 +129,7 @@ impl Consoles<'_> {
             qmp: far_qmp,
             agent_port: far_agent_port,
             sound: far_sound,
+            downloads: self.downloads.as_ref().map(|it| it.0.try_clone()).transpose()?.map(Fd),
         };
         let mut child = Child::start(Role::Console, (setup, far_control))?;
         child.stop_signal = Some(STOP_SIGNAL);

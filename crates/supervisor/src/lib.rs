@@ -36,6 +36,7 @@ use virtgpud_host::Pool;
 use virtgpud_ipc::device::{Notice, VmmSocket};
 use virtgpud_ipc::{Role, device};
 use virtgpud_net::SocketFiles;
+use virtgpud_sandbox::Calls;
 
 use self::child::Child;
 use self::console::Consoles;
@@ -57,7 +58,8 @@ pub async fn run(settings: Settings) -> Result<()> {
 }
 
 async fn supervise(settings: Settings) -> Result<()> {
-    let Settings { addresses, device: options, console, renderer, secrets, sandbox } = settings;
+    let Settings { addresses, device: options, console, renderer, secrets, downloads, sandbox } =
+        settings;
     let mut secrets = secrets.read()?;
     let instance = addresses.incoming.clone().map_or_else(virtgpud_base::secret::new_token, Ok)?;
     // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
@@ -89,7 +91,8 @@ async fn supervise(settings: Settings) -> Result<()> {
     let qmp = sockets.qmp.map(|socket| Qmp::new(socket, console.prefers_qmp)).transpose()?;
     let can_save = matches!(sockets.vmm, VmmSocket::VfioUser(_));
     let blocker = can_save.then(Blocker::new).transpose()?;
-    let profile = profile::for_supervisor(renderer.target.is_some(), cache.as_deref(), &files);
+    let mut profile = profile::for_supervisor(renderer.target.is_some(), cache.as_deref(), &files);
+    profile.calls.extend(downloads.as_ref().map(|_| Calls::Browsing));
     let sandbox = profile.enter(sandbox)?;
     for gap in &sandbox.gaps {
         warn!("the sandbox does not confine {gap}");
@@ -142,6 +145,7 @@ async fn supervise(settings: Settings) -> Result<()> {
         qmp: qmp.as_ref(),
         has_sound,
         has_agent_port,
+        downloads,
         processes: &processes,
         meter: &meter,
         rebinds: to_renderers,

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::device::{DeviceSocket, VmmSocket};
+use virtgpud_ipc::evdev::ByKind;
 use virtgpud_ipc::{console, device};
 use virtgpud_net::{Address, SocketMode};
 
@@ -15,14 +17,15 @@ pub struct Settings {
     pub console: console::Options,
     pub renderer: virtgpud_host::Preferences,
     pub secrets: SecretFiles,
+    /// The folder from which viewers may download.
+    pub downloads: Option<Fd>,
     pub sandbox: virtgpud_sandbox::Mode,
 }
 
 /// Where a backend listens.
 pub struct Addresses {
     pub vmm: VmmSocket<PathBuf>,
-    /// The sockets of the keyboard, the tablet and the mouse.
-    pub inputs: [Option<DeviceSocket<PathBuf>>; 3],
+    pub inputs: ByKind<Option<DeviceSocket<PathBuf>>>,
     /// Where QEMU connects its monitor.
     pub qmp: Option<PathBuf>,
     /// Where QEMU connects the agent's port.

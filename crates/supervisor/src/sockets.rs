@@ -13,6 +13,7 @@ use virtgpud_base::sys::readiness_of;
 use virtgpud_control::list::{self, NameError};
 use virtgpud_ipc::console;
 use virtgpud_ipc::device::{DeviceSocket, VmmSocket};
+use virtgpud_ipc::evdev::ByKind;
 use virtgpud_net::{Address, BoundSocket, SocketFiles};
 
 use crate::settings::Addresses;
@@ -20,7 +21,7 @@ use crate::settings::Addresses;
 /// A backend's listening sockets, before they are handed to its children.
 pub struct Sockets {
     pub vmm: VmmSocket<Fd>,
-    pub inputs: [Option<DeviceSocket<Fd>>; 3],
+    pub inputs: ByKind<Option<DeviceSocket<Fd>>>,
     pub qmp: Option<Fd>,
     pub agent_port: Option<Fd>,
     pub state_device: Option<Fd>,
@@ -42,8 +43,10 @@ impl Sockets {
             let Some(DeviceSocket { protocol, listener: path }) = socket else { return Ok(None) };
             anyhow::Ok(Some(DeviceSocket { protocol, listener: Fd(files.bind(&path)?.into()) }))
         };
-        let [keyboard, tablet, mouse] = addresses.inputs.map(&mut bind_device);
-        let inputs = [keyboard?, tablet?, mouse?];
+        let mut inputs = ByKind::default();
+        for (bound, socket) in inputs.iter_mut().zip(addresses.inputs) {
+            *bound = bind_device(socket)?;
+        }
         let sound = bind_device(addresses.sound)?;
         let vnc = match &addresses.vnc {
             Some(first) => bind_heads(first, heads, files)?,

@@ -1,7 +1,7 @@
 //! The web viewer's page and its protocol, which the console and the gateway both serve.
 //!
-//! A page has one WebSocket for its session, one with RFB for each head that it shows, and one for
-//! sound. Clipboards and files go as plain requests.
+//! A page has one WebSocket for its session, one with RFB for each head that it shows, one for
+//! sound, and one for its microphone. Clipboards and files go as plain requests.
 
 pub mod assets;
 pub mod limits;
@@ -12,7 +12,7 @@ mod typing;
 
 use axum::http::{HeaderName, header};
 
-pub use self::message::{About, Event, Request};
+pub use self::message::{About, Event, Finger, HeadSpot, PenPose, Request};
 pub use self::session::run_session;
 pub use self::typing::{Pastes, Progress, Typist};
 

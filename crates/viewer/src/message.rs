@@ -32,6 +32,19 @@ pub enum Request {
         y: i16,
         buttons: u16,
     },
+    /// How the pen is held, or `None` if it has left the picture.
+    Pen {
+        pose: Option<PenPose>,
+    },
+    /// All fingers on the picture. Each keeps its place in the list for as long as it touches.
+    Touch {
+        fingers: Vec<Option<Finger>>,
+    },
+    /// All buttons and axes of the W3C's standard gamepad.
+    Gamepad {
+        buttons: Vec<f64>,
+        axes: Vec<f64>,
+    },
     /// Starts typing a paste, in place of any that this session is typing. The page chooses its
     /// `id`.
     Type {
@@ -46,6 +59,34 @@ pub enum Request {
     Power {
         action: PowerAction,
     },
+}
+
+/// A point of a head, by fractions of its width and its height.
+#[derive(Clone, Copy, Deserialize)]
+pub struct HeadSpot {
+    pub head: usize,
+    pub across: f64,
+    pub down: f64,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PenPose {
+    pub spot: HeadSpot,
+    /// From 0, while the pen hovers, to 1.
+    pub pressure: f64,
+    /// The degrees by which it leans to the right, and towards the user.
+    pub tilt: [f64; 2],
+    pub is_eraser: bool,
+    /// The two buttons on its side.
+    pub buttons: [bool; 2],
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Finger {
+    /// A number that is new for each touch.
+    pub id: u16,
+    pub spot: HeadSpot,
 }
 
 /// A message to the page.
@@ -96,6 +137,9 @@ pub struct About {
     pub view_only: bool,
     pub has_keyboard: bool,
     pub has_mouse: bool,
+    pub has_pen: bool,
+    pub has_touchscreen: bool,
+    pub has_gamepad: bool,
     /// The VM has a port for spice-vdagent, which also resizes and takes files.
     pub serves_agent: bool,
     /// The agent is connected.
@@ -106,6 +150,12 @@ pub struct About {
     pub from_guest: bool,
     pub has_sound: bool,
     pub has_opus: bool,
+    /// This viewer may speak into the sound card.
+    pub has_microphone: bool,
+    /// A program in the guest records from the sound card.
+    pub is_recording: bool,
+    /// This viewer may download files.
+    pub has_downloads: bool,
     pub can_resize: bool,
     pub has_power: bool,
     pub can_reset: bool,

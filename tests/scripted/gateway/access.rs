@@ -41,7 +41,14 @@ fn rules_say_who_may_watch_and_who_may_control() {
         assert_eq!((hidden.status, hidden.body), (403, missing.body));
         assert_eq!(gateway.get("stranger", &format!("m/ci-1/{route}")).status, 401);
     }
-    for (method, route) in [("GET", "clipboard"), ("PUT", "clipboard"), ("POST", "files?name=a")] {
+    for (method, route) in [
+        ("GET", "clipboard"),
+        ("GET", "microphone"),
+        ("GET", "downloads"),
+        ("GET", "download?name=a"),
+        ("PUT", "clipboard"),
+        ("POST", "files?name=a"),
+    ] {
         assert_eq!(
             gateway.request("alice", &format!("m/ci-1/{route}"), &["-X", method]).status,
             403

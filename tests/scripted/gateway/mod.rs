@@ -3,6 +3,7 @@
 mod access;
 mod backends;
 mod commands;
+mod downloads;
 mod host;
 mod links;
 mod logins;

@@ -19,10 +19,12 @@ macro_rules! in_both_browsers {
 
 mod address;
 mod clipboard;
+mod downloads;
 mod files;
 mod heads;
 mod keys;
 mod link;
+mod pen_touch_gamepad;
 mod phone;
 mod pointer;
 mod relay;
@@ -30,11 +32,9 @@ mod sizing;
 mod typing;
 mod window;
 
-use serde_json::json;
-
 use crate::input::{Device, EV_ABS, EV_REL, Event, INPUT};
 use crate::remote::serve;
-use crate::support::{Backend, Browser, Picture, artifact};
+use crate::support::{Backend, Browser, Picture};
 use crate::vmm::Vm;
 
 const LEFT: u16 = 0x110;
@@ -96,14 +96,8 @@ impl Browser {
     /// The name and the picture of the file that these clicks save.
     #[track_caller]
     fn download(&mut self, selectors: &str) -> (String, Picture) {
-        let file = artifact("-saved.png");
-        self.run("tools.saved = page.waitForEvent('download')");
-        self.click(selectors);
-        let name = self.run(&format!(
-            "const saved = await tools.saved; await saved.saveAs({}); return saved.suggestedFilename()",
-            json!(file)
-        ));
-        (name.as_str().unwrap().into(), Picture::from_png(&std::fs::read(file).unwrap()))
+        let (name, file) = self.save_file(|browser| browser.click(selectors));
+        (name, Picture::from_png(&file))
     }
 
     /// Waits until the page knows whether the guest has an agent.

@@ -1,18 +1,21 @@
-//! A guest's three input drivers, for a fuzz target. They read the ports directly, without the pauses.
+//! A guest's input drivers, for a fuzz target. They read the ports directly, without the pauses.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::{Event, Input, Port, Sink};
+use super::{ByKind, Event, Input, Port, Sink};
 
 /// Each virtio device's port, with the keys that its driver has seen go down.
-pub struct Drivers([(Arc<Port>, BTreeSet<u16>); 3]);
+pub struct Drivers(ByKind<(Arc<Port>, BTreeSet<u16>)>);
 
 impl Drivers {
-    /// Starts reading all three devices.
+    /// Starts reading all devices.
     pub fn start(input: &Input) -> Self {
+        for queue in input.snapshot_queues() {
+            tokio::spawn(async move { queue.deliver().await });
+        }
         Self(input.ports[Sink::Virtio as usize].clone().map(|port| {
             port.set_listening(true);
             (port, BTreeSet::new())
@@ -31,6 +34,17 @@ impl Drivers {
                 }
             }
         }
+    }
+
+    /// Starts every driver that is away, and reads until no snapshot waits.
+    pub async fn read_to_end(&mut self, input: &Input) {
+        self.0.iter().for_each(|(port, _)| port.set_listening(true));
+        // Each snapshot takes a turn of its queue's task.
+        while input.snapshot_queues().iter().any(|queue| !queue.is_empty()) {
+            self.read();
+            tokio::task::yield_now().await;
+        }
+        self.read();
     }
 
     /// Resets the device `index`. With `is_back`, its driver starts again.

@@ -1,20 +1,25 @@
-//! The guest's keyboard, tablet and mouse, which virtio-gpu does not carry.
+//! The guest's input devices, which virtio-gpu does not carry.
 //!
 //! A [`Keyboard`] and a [`Pointer`] turn what one person does into reports. A [`Port`] queues and
-//! paces those for one device, and a sink in another process hands them to the guest.
+//! paces those for one device, and a sink in another process hands them to the guest. A [`Pen`], a
+//! [`Touchscreen`] and a [`Gamepad`] reach their ports through a queue of `snapshots`.
 
 mod chords;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gamepad;
 mod gestures;
 mod keyboard;
 mod keys;
 mod layout;
+mod pen;
 mod pointer;
 mod port;
 mod report;
 mod sink;
+mod snapshots;
 mod survey;
+mod touchscreen;
 mod typing;
 
 use std::collections::BTreeSet;
@@ -24,14 +29,20 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Semaphore, watch};
 use virtgpud_control::limits::MAX_TEXT_BYTES;
 use virtgpud_ipc::console::{LayoutName, Options};
-use virtgpud_ipc::evdev::{Event, Kind, Leds};
+use virtgpud_ipc::evdev::{ByKind, Event, Kind, Leds, TABLET_MAX};
+use virtgpud_screen::Spot;
+use virtgpud_viewer::HeadSpot;
 
+pub use self::gamepad::Gamepad;
 pub use self::keyboard::Keyboard;
 pub use self::layout::{Layout, latin_twin};
+pub use self::pen::Pen;
 pub use self::pointer::{Buttons, Pointer};
 use self::port::Port;
 use self::report::Report;
+use self::snapshots::SnapshotQueue;
 use self::survey::{Aim, Surveyor};
+pub use self::touchscreen::Touchscreen;
 pub use self::typing::Typing;
 use super::screens::Screens;
 use crate::limits::MAX_WAITING_TEXTS;
@@ -84,7 +95,10 @@ pub enum InputError {
 /// The guest's input devices, which all viewers and scripts share.
 pub struct Input {
     /// The queue of each device, indexed by [`Sink`] and then by [`Kind`].
-    ports: [[Arc<Port>; 3]; 2],
+    ports: [ByKind<Arc<Port>>; 2],
+    pen: Arc<SnapshotQueue>,
+    touchscreen: Arc<SnapshotQueue>,
+    gamepad: Arc<SnapshotQueue>,
     /// The sink on which the keyboard and the tablet are expected.
     main_sink: Sink,
     /// The lights of the keyboard that is in use.
@@ -111,9 +125,14 @@ pub struct Input {
 impl Input {
     /// Input with no device behind it yet. [`Self::connect`] attaches the sinks.
     pub fn new(screens: Arc<Screens>, layout: Layout, options: &Options) -> Arc<Self> {
+        let ports =
+            [Sink::Virtio, Sink::Qmp].map(|sink| Kind::ALL.map(|kind| Port::new(kind, sink)));
+        let queue = |kind| SnapshotQueue::new(ports[Sink::Virtio as usize][kind as usize].clone());
         Arc::new(Self {
-            ports: [Sink::Virtio, Sink::Qmp]
-                .map(|sink| Kind::ALL.map(|kind| Port::new(kind, sink))),
+            pen: queue(Kind::Pen),
+            touchscreen: queue(Kind::Touchscreen),
+            gamepad: queue(Kind::Gamepad),
+            ports,
             main_sink: if options.prefers_qmp { Sink::Qmp } else { Sink::Virtio },
             leds: watch::Sender::default(),
             sink_leds: Default::default(),
@@ -137,6 +156,10 @@ impl Input {
         ports.into_iter().find(|port| port.is_listening()).unwrap_or(ports[preferred as usize])
     }
 
+    fn snapshot_queues(&self) -> [Arc<SnapshotQueue>; 3] {
+        [&self.pen, &self.touchscreen, &self.gamepad].map(Arc::clone)
+    }
+
     /// Whether the guest is reading a device of that kind.
     pub fn is_listening(&self, kind: Kind) -> bool {
         self.port(kind).is_listening()
@@ -157,7 +180,18 @@ impl Input {
         self.layout.characters()
     }
 
+    /// The values of the two axes for a spot, if its head is part of the guest's desktop.
+    fn axes_at(&self, HeadSpot { head, across, down }: HeadSpot) -> Option<[i32; 2]> {
+        let place = (head < self.screens.count()).then(|| self.screens.place(head))??;
+        Some(axes_of(place.spot_at([across, down])))
+    }
+
     fn no_key(&self, wanted: impl std::fmt::Debug) -> InputError {
         InputError::NoKey(format!("{wanted:?}"), self.layout.name.clone())
     }
+}
+
+/// The values of a device's two axes for a spot of the desktop.
+fn axes_of(spot: Spot) -> [i32; 2] {
+    spot.map(|at| (at * f64::from(TABLET_MAX + 1)) as i32)
 }

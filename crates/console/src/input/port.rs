@@ -104,8 +104,29 @@ impl Port {
     /// Waits until the guest has taken all that was sent, even through a pause of the VM. Fails if
     /// the guest resets the device.
     pub async fn delivered(&self) -> Result<(), InputError> {
-        let resets = lock(&self.state).resets;
-        self.drained(resets, |state| state.deferred.reports.is_empty()).await
+        self.drained(self.resets(), |state| state.deferred.reports.is_empty()).await
+    }
+
+    /// How often the guest has reset the device.
+    pub fn resets(&self) -> u64 {
+        lock(&self.state).resets
+    }
+
+    /// Sends `reports`, even past a reservation or during a pause, and returns once the guest has taken them. Fails once
+    /// [`Self::resets`] is no longer `resets`.
+    pub async fn deliver(
+        &self,
+        resets: u64,
+        reports: impl IntoIterator<Item = Report>,
+    ) -> Result<(), InputError> {
+        self.change(|state| {
+            if state.resets == resets {
+                for report in reports {
+                    state.queue.push(report, true);
+                }
+            }
+        });
+        self.drained(resets, |_| true).await
     }
 
     /// Releases every key, and holds back what others send until the last reservation has ended.
@@ -168,14 +189,7 @@ impl Reservation {
         &self,
         reports: impl IntoIterator<Item = Report>,
     ) -> Result<(), InputError> {
-        self.port.change(|state| {
-            if state.resets == self.resets {
-                for report in reports {
-                    state.queue.push(report, true);
-                }
-            }
-        });
-        self.port.drained(self.resets, |_| true).await
+        self.port.deliver(self.resets, reports).await
     }
 }
 

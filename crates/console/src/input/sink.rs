@@ -38,6 +38,9 @@ impl Input {
                 }
             });
         }
+        for queue in self.snapshot_queues() {
+            tasks.spawn(async move { queue.deliver().await });
+        }
         let input = self.clone();
         tasks.spawn(async move { input.check_viewers().await });
         Ok(())
@@ -76,7 +79,7 @@ async fn deliver(
     for number in 1.. {
         let report = port.next().await;
         let resets = state.borrow().devices[index].resets;
-        let is_button = kind != Kind::Keyboard && report.has_key();
+        let is_button = matches!(kind, Kind::Tablet | Kind::Mouse) && report.has_key();
         if is_button && Instant::now() < next_button_at {
             sleep_until(next_button_at).await;
         }

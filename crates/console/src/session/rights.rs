@@ -3,7 +3,7 @@
 //! | Type | Allows | Who gets it |
 //! |---|---|---|
 //! | [`View`] | Pictures, sound and facts about the VM | Every viewer |
-//! | [`Control`] | Keys, the pointer, resizing, power, reading the clipboard | Every viewer that is not view-only |
+//! | [`Control`] | Input, the microphone, resizing, power, reading the clipboard, downloads | Every viewer that is not view-only |
 //! | [`Paster`] | Putting texts, pictures and files into the guest | Those of the above, if `--clipboard` allows it |
 //!
 //! Only this module can make these, and none gives access to the next. So a front end has no check
@@ -20,11 +20,12 @@ use virtgpud_ipc::evdev::{Kind, Leds};
 use virtgpud_screen::{ResizeError, Size};
 
 use crate::agent::{Agent, AgentError, Content, GuestCopies};
+use crate::downloads::Downloads;
 use crate::guest::Guest;
-use crate::input::{InputError, Keyboard, Pointer, Typing};
+use crate::input::{Gamepad, InputError, Keyboard, Pen, Pointer, Touchscreen, Typing};
 use crate::resize::Requester;
 use crate::screens::Screens;
-use crate::sound::Sound;
+use crate::sound::{Sound, Speaker};
 
 /// The guest, and the options that limit its viewers.
 pub(super) struct Machine {
@@ -39,6 +40,8 @@ pub enum Denied {
     ViewOnly,
     #[error("this server's --clipboard lets nothing into the guest")]
     NoPasting,
+    #[error("this VM has no folder for downloads; its owner can name one with --downloads")]
+    NoDownloads,
 }
 
 /// All that one viewer may do.
@@ -143,6 +146,31 @@ impl Control {
     /// A pointer for this viewer. Dropping it releases the buttons that it holds.
     pub fn pointer(&self) -> Pointer {
         Pointer::new(self.0.guest.input.clone())
+    }
+
+    /// A pen for this viewer. Dropping it lifts it.
+    pub fn pen(&self) -> Pen {
+        Pen::new(self.0.guest.input.clone())
+    }
+
+    /// The touchscreen, for this viewer's fingers. Dropping it lifts them.
+    pub fn touchscreen(&self) -> Touchscreen {
+        Touchscreen::new(self.0.guest.input.clone())
+    }
+
+    /// A gamepad for this viewer. Dropping it puts it at rest.
+    pub fn gamepad(&self) -> Gamepad {
+        Gamepad::new(&self.0.guest.input)
+    }
+
+    /// Takes the microphone from whoever has it. `None` without a sound card.
+    pub fn take_microphone(&self) -> Option<Speaker> {
+        Some(self.0.guest.microphone.as_ref()?.take())
+    }
+
+    /// The folder from which this viewer may download.
+    pub fn downloads(&self) -> Result<Arc<Downloads>, Denied> {
+        self.0.guest.downloads.clone().ok_or(Denied::NoDownloads)
     }
 
     /// Presses the power button or the reset switch.

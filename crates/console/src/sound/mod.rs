@@ -1,19 +1,22 @@
 //! The sound that the guest plays, broadcast to viewers and recordings. A slow listener misses some.
+//! The other direction is the `microphone`.
 
+mod microphone;
 #[cfg_attr(not(feature = "opus"), path = "no_opus.rs")]
 pub mod opus;
 
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout_at};
 use virtgpud_base::sync::lock;
 use virtgpud_control::SoundStatus;
 use virtgpud_ipc::Endpoint;
-use virtgpud_ipc::device::Samples;
+use virtgpud_ipc::device::{Samples, SoundEvent, Voice};
 
+pub use self::microphone::{Microphone, Speaker};
 use crate::limits::{MAX_SOUND_PERIODS, SILENCE_AFTER, SOUND_LAG};
 use crate::tasks::Tasks;
 
@@ -25,11 +28,13 @@ pub const PACKET_PAIRS: usize = Samples::RATE as usize / 100;
 /// Enough silence to push out the samples that an encoder or a resampler holds back.
 pub const TRAILING_SILENCE: [Pair; 2 * PACKET_PAIRS] = [[0; 2]; _];
 
-/// The output of the guest's sound card.
+/// The guest's sound card.
 pub struct Sound {
     periods: broadcast::Sender<Period>,
     /// When the card counts as silent, unless more sound comes.
     silent_from: Mutex<Instant>,
+    /// Whether a program in the guest is recording.
+    is_recording: watch::Sender<bool>,
 }
 
 /// One buffer of sound, as the guest has handed it to the card.
@@ -48,23 +53,39 @@ impl Period {
 }
 
 impl Sound {
-    /// Starts receiving sound from the device.
-    pub fn connect(channel: Endpoint<(), Samples>, tasks: &mut Tasks) -> io::Result<Arc<Self>> {
-        let (_, mut device) = channel.split_async()?;
+    /// Starts receiving sound from the device. The microphone comes apart, since listeners have no right to it.
+    pub fn connect(
+        channel: Endpoint<Voice, SoundEvent>,
+        tasks: &mut Tasks,
+    ) -> io::Result<(Arc<Self>, Arc<Microphone>)> {
+        let (to_device, mut device) = channel.split_async()?;
         let sound = Arc::new(Self {
             periods: broadcast::Sender::new(MAX_SOUND_PERIODS),
             silent_from: Mutex::new(Instant::now()),
+            is_recording: watch::Sender::default(),
         });
-        let played = sound.clone();
+        let card = sound.clone();
         tasks.spawn(async move {
             loop {
-                let Samples(samples) = device.receive().await?;
-                let period = Period { begins: Instant::now(), samples: samples.into() };
-                *lock(&played.silent_from) = period.silent_from();
-                let _ = played.periods.send(period);
+                match device.receive().await? {
+                    SoundEvent::Played(samples) => card.broadcast(samples),
+                    SoundEvent::Recording(is_on) => _ = card.is_recording.send_replace(is_on),
+                }
             }
         });
-        Ok(sound)
+        let microphone = Microphone::new(to_device, sound.recording());
+        Ok((sound, microphone))
+    }
+
+    fn broadcast(&self, Samples(samples): Samples) {
+        let period = Period { begins: Instant::now(), samples: samples.into() };
+        *lock(&self.silent_from) = period.silent_from();
+        let _ = self.periods.send(period);
+    }
+
+    /// Follows whether a program in the guest is recording.
+    pub fn recording(&self) -> watch::Receiver<bool> {
+        self.is_recording.subscribe()
     }
 
     /// Whether the guest is playing just now.

@@ -1,11 +1,13 @@
 //! The web viewer's server, for browsers and for a gateway.
 //!
 //! A page opens one `/session` for its input and for news of the VM, one `/websockify` for each
-//! head's picture, and `/sound`. Each handler names the right that it needs as an argument, and
+//! head's picture, `/sound` and `/microphone`. Each handler names the right that it needs as an argument, and
 //! `access` refuses the request if the viewer lacks it.
 
 mod access;
+mod downloads;
 mod exchange;
+mod microphone;
 mod overview;
 mod rfb;
 mod session;
@@ -34,7 +36,7 @@ use self::overview::PublicStatus;
 #[cfg(any(test, fuzzing))]
 pub use self::session::fuzz;
 use crate::credentials::Credentials;
-use crate::limits::MAX_CLIPBOARD_UPLOADS;
+use crate::limits::{MAX_CLIPBOARD_UPLOADS, MAX_DOWNLOADS};
 use crate::session::Sessions;
 use crate::status::Reporter;
 use crate::vnc;
@@ -52,6 +54,8 @@ pub struct Server {
     /// One permit for each page that may listen to the sound.
     sound_listeners: Arc<Semaphore>,
     clipboard_uploads: Semaphore,
+    /// One permit for each download or listing that may be under way.
+    downloads: Arc<Semaphore>,
     pastes: Arc<Pastes>,
     is_stopping: watch::Sender<bool>,
 }
@@ -74,6 +78,7 @@ impl Server {
             pages: Arc::new(Semaphore::new(MAX_VIEWERS)),
             sound_listeners: Arc::new(Semaphore::new(MAX_VIEWERS)),
             clipboard_uploads: Semaphore::new(MAX_CLIPBOARD_UPLOADS),
+            downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
             pastes: Arc::default(),
             is_stopping: watch::Sender::default(),
         })
@@ -110,12 +115,15 @@ fn viewer_routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/type", post(exchange::type_text).layer(DefaultBodyLimit::max(MAX_TEXT_BYTES)))
         .route("/files", post(exchange::send_file))
+        .route("/downloads", get(downloads::list))
+        .route("/download", get(downloads::send))
         .route("/clipboard", paste.get(exchange::copy))
         // With a POST, a browser names its origin as it does for a WebSocket, and can read a refusal.
         .route("/about", get(overview::about).post(overview::about))
         .route("/session", get(session::serve))
         .route("/websockify", get(rfb::serve))
         .route("/sound", get(sound::serve))
+        .route("/microphone", get(microphone::serve))
         .route("/status", get(overview::status))
         .route("/thumbnail", get(overview::thumbnail))
 }

@@ -263,7 +263,7 @@ fn the_sound_card_describes_its_stream(start_guest: StartGuest) {
     let card = Arc::<VirtioSound>::default();
     run_in_background(card.clone().run());
     let mut guest = start_guest(card);
-    assert_eq!(words(&guest.vmm.read_config(0, 12)), [0, 1, 1]);
+    assert_eq!(words(&guest.vmm.read_config(0, 12)), [0, 2, 2]);
     let reply = guest.ask(0, bytemuck::cast_slice(&[R_PCM_INFO, 0, 1, 32]), 36);
     assert_eq!(words(&reply), [S_OK, 0, 0, 1 << 5, 0, 1 << 7, 0, 0x0002_0200, 0]);
 }

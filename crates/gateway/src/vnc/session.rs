@@ -146,7 +146,11 @@ impl Controls {
             }
             Request::StopTyping => self.typist.stop(),
             Request::Recall { id } => self.typist.report(id),
-            Request::Slide { .. } | Request::Power { .. } => {}
+            Request::Slide { .. }
+            | Request::Pen { .. }
+            | Request::Touch { .. }
+            | Request::Gamepad { .. }
+            | Request::Power { .. } => {}
         }
         Ok(())
     }

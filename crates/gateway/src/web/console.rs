@@ -1,11 +1,15 @@
 //! The routes of one machine's console. The page is the web viewer, from the gateway's own binary.
 
+use std::future::pending;
 use std::sync::Arc;
 
+use axum::body::{Body, HttpBody};
 use axum::extract::{Path, Query, Request, State};
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
+use futures_util::StreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use virtgpud_control::limits::{LIST_DEADLINE, MAX_FILE_NAME_BYTES};
@@ -80,8 +84,9 @@ pub async fn serve(
     match admit(&gateway, kind, key, &parts) {
         Ok(visit) => {
             let protector = parts.extensions.get::<Protector>().cloned();
-            let answer = answer(visit, route, Request::from_parts(parts, body));
-            Protector::protect(protector, answer).await.into_response()
+            let answer = answer(visit.clone(), route, Request::from_parts(parts, body));
+            let answer = Protector::protect(protector.clone(), answer).await.into_response();
+            if route == Route::Download { end_with_right(answer, visit, protector) } else { answer }
         }
         Err(refusal) => refuse_for_good(refusal),
     }
@@ -184,23 +189,35 @@ fn record(visit: &Visit, route: Route, uri: &Uri) -> Result<(), ApiError> {
         Route::Copy => visit.entry("copy"),
         Route::Paste => visit.entry("paste"),
         Route::File => visit.entry("file").about(file_name(uri)),
+        Route::Downloads => visit.entry("list").about(file_name(uri)),
+        Route::Download => visit.entry("download").about(file_name(uri)),
         // A WebSocket goes on record when it opens.
-        Route::About | Route::Session | Route::Pictures | Route::Sound => return Ok(()),
+        Route::About | Route::Session | Route::Pictures | Route::Sound | Route::Microphone => {
+            return Ok(());
+        }
     };
     charge(&visit.gateway, &visit.visitor.name)?;
     audit.write(entry).map_err(internal_error)
 }
 
-/// An upload's name for the audit log: cut short, and without the characters that JSON makes long.
+/// A file's name for the audit log: only its end if it is long, and without the characters that JSON makes long.
 fn file_name(uri: &Uri) -> String {
     #[derive(Default, Deserialize)]
     struct File {
         name: String,
     }
     let Query(File { name }) = Query::try_from_uri(uri).unwrap_or_default();
-    let mut name = name.replace(char::is_control, "?");
-    while name.len() > MAX_FILE_NAME_BYTES {
-        name.pop();
-    }
-    name
+    let name = name.replace(char::is_control, "?");
+    let starts = name.len().saturating_sub(MAX_FILE_NAME_BYTES)..;
+    starts.filter_map(|start| name.get(start..)).next().unwrap_or_default().into()
+}
+
+/// Has the body of `answer` break off when the visitor loses their right.
+fn end_with_right(answer: Response, visit: Visit, protector: Option<Protector>) -> Response {
+    let (mut head, body) = answer.into_parts();
+    // With the length, a browser can tell a download that is whole.
+    head.headers.extend(body.size_hint().exact().map(|length| (CONTENT_LENGTH, length.into())));
+    let withdrawn = async move { visit.while_allowed(pending::<()>()).await };
+    let pieces = body.into_data_stream().take_until(Protector::protect(protector, withdrawn));
+    Response::from_parts(head, Body::from_stream(pieces))
 }

@@ -12,7 +12,7 @@ use virtgpud_net::{BoundSocket, Origin};
 use virtgpud_sandbox::SandboxStatus;
 use virtgpud_screen::HeadLayout;
 
-use super::device::{AgentConnection, Samples};
+use super::device::{AgentConnection, SoundEvent, Voice};
 use super::saving::Transfer;
 use super::{Endpoint, Message, input, qmp, screens};
 
@@ -41,7 +41,9 @@ pub struct Setup {
     /// Present if the device serves the agent's port.
     pub agent_port: Option<Endpoint<(), AgentConnection>>,
     /// Present if the device serves a sound card.
-    pub sound: Option<Endpoint<(), Samples>>,
+    pub sound: Option<Endpoint<Voice, SoundEvent>>,
+    /// The folder from which viewers may download, if the user has named one.
+    pub downloads: Option<Fd>,
 }
 
 /// The console's settings.

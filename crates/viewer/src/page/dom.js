@@ -1,4 +1,4 @@
-// Helpers for the DOM and for error messages, which the viewer and the gateway's page share.
+// Helpers for the DOM, for messages and for saving files, which the viewer and the gateway's page share.
 
 /**
  * The element with this id. Throws if there is none, or if it is not of this kind.
@@ -30,4 +30,17 @@ export const inside = (parent, selector) => /** @type {HTMLElement} */ (parent.q
 export function sentence(error) {
   const text = (error instanceof Error ? error.message : String(error)).trim().replace(/\.$/, "");
   return `${text.replace(/^(?!virtgpud)./, (first) => first.toUpperCase())}.`;
+}
+
+/** @param {number} bytes */
+export function formatBytes(bytes) {
+  const step = Math.min(3, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
+  return `${(bytes / 1000 ** step).toFixed(step ? 1 : 0)} ${["bytes", "kB", "MB", "GB"][step]}`;
+}
+
+/** Has the browser save a file. @param {Blob} content @param {string} name */
+export function saveAs(content, name) {
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(content), download: name });
+  link.click();
+  setTimeout(URL.revokeObjectURL, 60_000, link.href);
 }

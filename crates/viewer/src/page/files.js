@@ -1,6 +1,6 @@
 // Sending files to the guest's agent. The user drops them on the page, or picks them in a file chooser.
 
-import { element, sentence } from "./dom.js";
+import { element, formatBytes, sentence } from "./dom.js";
 import { dismiss, notify } from "./notices.js";
 import { request } from "./server.js";
 import { session } from "./session.js";
@@ -18,12 +18,6 @@ function whyNotSendable() {
   if (about.viewOnly) return "This console is view-only.";
   if (!about.toGuest) return "This console lets nothing into the guest.";
   return about.hasAgent ? "" : "Files need the guest's agent, spice-vdagent, which is not running.";
-}
-
-/** @param {number} bytes */
-function formatBytes(bytes) {
-  const step = Math.min(3, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
-  return `${(bytes / 1000 ** step).toFixed(step ? 1 : 0)} ${["bytes", "kB", "MB", "GB"][step]}`;
 }
 
 /** @param {File} file @param {AbortController} cancel */

@@ -3,10 +3,10 @@
 import { desk } from "./desk.js";
 import { element } from "./dom.js";
 import { keyboardEvents } from "./keyboard.js";
+import { isForPen } from "./pen.js";
+import { pixelAt, sendPointer } from "./pointing.js";
 import { session } from "./session.js";
 import { focusGuest, stage } from "./stage.js";
-import { runInOrder } from "./inputqueue.js";
-import { isTyping } from "./typing.js";
 
 // The bits of RFB's button-mask.
 export const LEFT = 1 << 0;
@@ -41,43 +41,14 @@ let buttons = 0;
 const isCaptured = () => document.pointerLockElement === stage;
 
 /**
- * The guest's pixel that is nearest to a point of the window, on whichever head.
- * @param {{x: number, y: number}} point
- */
-function locate({ x, y }) {
-  const candidates = desk.heads
-    .filter((head) => head.canvas.width > 0)
-    .map(({ index, canvas }) => {
-      const box = canvas.getBoundingClientRect();
-      const pixel = (/** @type {number} */ fraction, /** @type {number} */ pixels) =>
-        Math.max(0, Math.min(pixels - 1, Math.floor(fraction * pixels + 1e-6)));
-      return {
-        distance: Math.hypot(Math.max(box.left - x, 0, x - box.right), Math.max(box.top - y, 0, y - box.bottom)),
-        place: {
-          head: index,
-          x: pixel((x - box.left) / box.width, canvas.width),
-          y: pixel((y - box.top) / box.height, canvas.height),
-        },
-      };
-    });
-  return candidates.sort((a, b) => a.distance - b.distance)[0]?.place;
-}
-
-/**
- * Sends pointer input. A click must not overtake the keys of a paste, but cannot wait for a paste that is typed.
- * @param {import("./session.js").Request} request
- */
-const send = (request) => (isTyping() ? session.send(request) : runInOrder(() => session.send(request)));
-
-/**
  * Moves the guest's pointer to a point of the window, with these buttons down.
  * @param {{x: number, y: number}} point
  * @param {number} pressed
  */
 export function pointAt(point, pressed) {
-  const place = locate(point);
-  if (isCaptured()) send({ kind: "slide", x: 0, y: 0, buttons: pressed });
-  else if (place) send({ kind: "point", ...place, buttons: pressed });
+  const place = pixelAt(point);
+  if (isCaptured()) sendPointer({ kind: "slide", x: 0, y: 0, buttons: pressed });
+  else if (place) sendPointer({ kind: "point", ...place, buttons: pressed });
   const released = buttons & ~pressed;
   if (released) keyboardEvents.dispatchEvent(new Event("stroke"));
   buttons = pressed;
@@ -116,13 +87,13 @@ function onPointer(event) {
   const isForGuest = event.target instanceof HTMLCanvasElement || isCaptured() || buttons !== 0;
   // A button that went down elsewhere is not the guest's. A second button that goes down comes as a `pointermove`.
   const isForeignDrag = event.type === "pointermove" && event.buttons !== 0 && buttons === 0 && !isCaptured();
-  if (event.pointerType === "touch" || !isForGuest || isForeignDrag) return;
+  if (event.pointerType === "touch" || isForPen(event) || !isForGuest || isForeignDrag) return;
   const pressed = DOM_BUTTONS.reduce((mask, bit, index) => (event.buttons & (1 << index) ? mask | bit : mask), 0);
   if (event.type === "pointerdown" && !isCaptured())
     /** @type {Element} */ (event.target).setPointerCapture(event.pointerId);
   if (isCaptured()) {
     buttons = pressed;
-    send({ kind: "slide", x: Math.round(event.movementX), y: Math.round(event.movementY), buttons });
+    sendPointer({ kind: "slide", x: Math.round(event.movementX), y: Math.round(event.movementY), buttons });
   } else {
     pointAt(event, pressed);
   }

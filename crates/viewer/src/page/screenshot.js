@@ -2,7 +2,7 @@
 
 import { desk } from "./desk.js";
 import { confirm } from "./dialogs.js";
-import { element } from "./dom.js";
+import { element, saveAs } from "./dom.js";
 import { notify } from "./notices.js";
 import { session } from "./session.js";
 import { isLive } from "./status.js";
@@ -43,10 +43,7 @@ async function save() {
   if (cause && !(await confirm("Save an old picture?", cause, "Save it"))) return;
   // The time in UTC, as YYYYMMDDhhmmss.
   const timestamp = time.toISOString().slice(0, 19).replace(/\D/g, "");
-  const download = `${document.title}-${timestamp}${cause ? "-stale" : ""}.png`;
-  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(png), download });
-  link.click();
-  setTimeout(URL.revokeObjectURL, 60_000, link.href);
+  saveAs(png, `${document.title}-${timestamp}${cause ? "-stale" : ""}.png`);
 }
 
 element("save").onclick = save;

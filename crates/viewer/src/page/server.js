@@ -81,7 +81,7 @@ export async function request(method, path, { signal, query, body, onProgress })
   xhr.responseType = "blob";
   const abort = () => xhr.abort();
   xhr.open(method, urlOf(path, query));
-  xhr.upload.onprogress = ({ loaded }) => onProgress?.(loaded);
+  (body ? xhr.upload : xhr).onprogress = ({ loaded }) => onProgress?.(loaded);
   signal.addEventListener("abort", abort);
   xhr.send(body);
   await new Promise((resolve) => (xhr.onloadend = resolve));

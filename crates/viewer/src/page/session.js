@@ -7,13 +7,21 @@ import { listedName, openSocket } from "./server.js";
  *   name: string, renderer: string, heads: number, places: ([number, number] | null)[], isStale: boolean,
  *   viewOnly: boolean, hasKeyboard: boolean, hasMouse: boolean, servesAgent: boolean, hasAgent: boolean,
  *   toGuest: boolean, fromGuest: boolean, hasSound: boolean, hasOpus: boolean, canResize: boolean, hasPower: boolean,
- *   canReset: boolean, takesCharacters: boolean, takesRepeats: boolean,
+ *   canReset: boolean, takesCharacters: boolean, takesRepeats: boolean, hasPen: boolean, hasTouchscreen: boolean,
+ *   hasGamepad: boolean, hasMicrophone: boolean, isRecording: boolean, hasDownloads: boolean,
  * }} About
+ *
+ * @typedef {{head: number, across: number, down: number}} Spot
+ * @typedef {{spot: Spot, pressure: number, tilt: number[], isEraser: boolean, buttons: boolean[]}} PenPose
+ * @typedef {{id: number, spot: Spot}} Finger
  *
  * @typedef {{kind: "key", scancode: number, down: boolean, character?: string}
  *   | {kind: "text", text: string}
  *   | {kind: "point", head: number, x: number, y: number, buttons: number}
  *   | {kind: "slide", x: number, y: number, buttons: number}
+ *   | {kind: "pen", pose: PenPose | null}
+ *   | {kind: "touch", fingers: (Finger | null)[]}
+ *   | {kind: "gamepad", buttons: number[], axes: number[]}
  *   | {kind: "type", id: number, text: string}
  *   | {kind: "stopTyping"}
  *   | {kind: "recall", id: number}

@@ -3,6 +3,7 @@
 import { LEFT, RIGHT, Wheel, pointAt } from "./pointer.js";
 import { session } from "./session.js";
 import { stage } from "./stage.js";
+import { isForTouchscreen } from "./touchscreen.js";
 import { moveView } from "./view.js";
 
 /** How far a finger may wander and still count as resting, in CSS pixels. */
@@ -144,7 +145,7 @@ function onTouch(event) {
   if (event.pointerType !== "touch" || (event.target instanceof Element && event.target.closest("button"))) return;
   // This suppresses the emulated mouse events, which would move the focus and close a phone's keyboard.
   event.preventDefault();
-  if (event.type === "pointerdown") onDown(event);
+  if (event.type === "pointerdown" && !isForTouchscreen(event)) onDown(event);
   else if (finger && event.type === "pointermove") onMove(event, finger);
   else if (finger) onUp(event, finger);
 }

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 use log::info;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
-use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS, TABLET_MAX};
+use virtgpud_ipc::evdev::{AXIS_X, AXIS_Y, BUTTONS};
 use virtgpud_screen::Spot;
 
 use self::lookout::Lookout;
 use self::probes::Prober;
-use super::{Event, Input, Kind, Report};
+use super::{Event, Input, Kind, Report, axes_of};
 use crate::limits::{CURSOR_DEADLINE, CURSOR_SETTLE, SURVEY_DEADLINE, SURVEY_PAUSE};
 
 /// The pixel that somebody points at.
@@ -127,7 +127,7 @@ impl Input {
     }
 
     fn move_tablet(&self, spot: Spot) {
-        let [x, y] = spot.map(|at| (at * f64::from(TABLET_MAX + 1)) as i32);
+        let [x, y] = axes_of(spot);
         let motion = Report::motion(Event::Absolute(AXIS_X, x), Event::Absolute(AXIS_Y, y));
         self.port(Kind::Tablet).send(motion);
     }

@@ -8,15 +8,18 @@ use tokio::task::JoinSet;
 use virtgpud_control::requests::PowerAction;
 use virtgpud_viewer::{Event, Pastes, Request, Typist};
 
-use crate::input::{Buttons, Keyboard, Pointer};
+use crate::input::{Buttons, Gamepad, Keyboard, Pen, Pointer, Touchscreen};
 use crate::session::Control;
 
-/// The keyboard, pointer and power switches of one page that is not view-only.
+/// The input devices and the power switches of one page that is not view-only.
 pub struct Controls {
     control: Control,
     page: mpsc::Sender<Event>,
     keyboard: Keyboard,
     pointer: Pointer,
+    pen: Pen,
+    touchscreen: Touchscreen,
+    gamepad: Gamepad,
     typist: Typist,
     /// The press of a power switch that is under way, if any.
     power: JoinSet<()>,
@@ -28,6 +31,9 @@ impl Controls {
         Self {
             keyboard: control.keyboard(),
             pointer: control.pointer(),
+            pen: control.pen(),
+            touchscreen: control.touchscreen(),
+            gamepad: control.gamepad(),
             control,
             typist: Typist::new(pastes, page.clone()),
             page,
@@ -57,6 +63,9 @@ impl Controls {
             Request::Slide { x, y, buttons } => {
                 self.pointer.slide(x.into(), y.into(), Buttons(buttons))
             }
+            Request::Pen { pose } => self.pen.set(pose),
+            Request::Touch { fingers } => self.touchscreen.set(&fingers),
+            Request::Gamepad { buttons, axes } => self.gamepad.set(&buttons, &axes),
             Request::Type { id, text } => self.start_typing(id, &text),
             Request::StopTyping => self.typist.stop(),
             Request::Recall { id } => self.typist.report(id),

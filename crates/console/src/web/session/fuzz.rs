@@ -34,7 +34,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
         match choose.below(16) {
             0..3 => drivers.read(),
             3..5 => yield_now().await,
-            14 => drivers.reset(choose.below(3) as usize, choose.below(4) > 0),
+            14 => drivers.reset(choose.below(6) as usize, choose.below(4) > 0),
             _ => match serde_json::from_slice(&message(choose)) {
                 Ok(request) => controls.handle(request),
                 Err(_) => *controls = open(),
@@ -48,27 +48,54 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     while Arc::strong_count(&guest.input) > 1 {
         yield_now().await;
     }
-    drivers.read();
+    drivers.read_to_end(&guest.input).await;
     assert_eq!(drivers.held(), [0; 0], "the pages have left, and these are down");
     Ok(())
 }
 
 /// A request that has the fields of every kind, and is then perhaps spoilt.
 fn message(choose: &mut Choices) -> Vec<u8> {
-    let kinds =
-        ["key", "key", "key", "text", "point", "slide", "type", "stopTyping", "recall", "power"];
+    let kinds = [
+        "key",
+        "key",
+        "key",
+        "text",
+        "point",
+        "slide",
+        "type",
+        "stopTyping",
+        "recall",
+        "power",
+        "pen",
+        "touch",
+        "gamepad",
+    ];
     // Escape, Ctrl, both Shifts, Alt, AltGr, Caps Lock and A.
     let scancodes = [0x01, 0x1d, 0x2a, 0x36, 0x38, 0xb8, 0x3a, 0x1e, choose.word()];
     let any_text = String::from_utf8_lossy(choose.bytes(8));
+    let kind = choose.pick(&kinds);
+    let mut number = || choose.pick(&[0.0, 0.5, 1.0, -1.0, 90.0, 1e300, -1e300]);
+    let numbers = [(); 18].map(|()| number());
+    let spot = json!({ "head": choose.below(8) / 7, "across": numbers[0], "down": numbers[1] });
+    let [is_eraser, button] = [(); 2].map(|()| choose.below(2) == 0);
+    let pose = json!({
+        "spot": spot, "pressure": numbers[2], "tilt": numbers[3..5], "isEraser": is_eraser, "buttons": [button, true],
+    });
+    let finger = |id| json!({ "id": id, "spot": spot });
+    let fingers: Vec<_> =
+        (0..choose.below(12)).map(|_| choose.below(3).checked_sub(1).map(finger)).collect();
     let message = json!({
-        "kind": choose.pick(&kinds),
+        "kind": kind,
+        "pose": (choose.below(4) > 0).then_some(pose),
+        "fingers": fingers,
+        "axes": numbers[..choose.below(6) as usize],
         "scancode": choose.pick(&scancodes),
         "down": choose.below(3) > 0,
         "text": choose.pick(&["a", "A@", "ê\r\n", "€É", &any_text]),
         "head": choose.below(8) / 7,
         "x": choose.word().cast_signed(),
         "y": choose.word().cast_signed(),
-        "buttons": choose.word(),
+        "buttons": if kind == "gamepad" { json!(numbers) } else { json!(choose.word()) },
         "id": choose.word(),
         "action": choose.pick(&["button", "reset"]),
     });

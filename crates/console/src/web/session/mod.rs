@@ -22,7 +22,7 @@ use virtgpud_viewer::{Event, run_session, socket};
 use self::controls::Controls;
 use super::Server;
 use crate::agent::ClipboardSource;
-use crate::limits::CLIPBOARD_GAP;
+use crate::limits::{CLIPBOARD_GAP, RECORDING_NOTICE_GAP};
 use crate::session::{Control, Rights};
 
 /// `/session`: serves one page until it leaves.
@@ -69,6 +69,7 @@ async fn describe(rights: &Rights, page: &mpsc::Sender<Event>) -> Result<()> {
     let layout = Event::Layout { name: view.layout_name(), characters: Some(view.characters()) };
     page.send(layout).await?;
     let mut last_sent = None;
+    let mut recording = view.sound().map(|sound| sound.recording());
     loop {
         // If the device has gone, the backend is stopping, and the page has yet to hear of that.
         if let Ok(about) = rights.about().await
@@ -77,7 +78,16 @@ async fn describe(rights: &Rights, page: &mpsc::Sender<Event>) -> Result<()> {
             last_sent = Some(about.clone());
             page.send(Event::About(about)).await?;
         }
-        sleep(PAGE_BEAT).await;
+        // The page sends its microphone only once it knows that the guest records, so that must not wait.
+        let recording_changes = async {
+            recording.as_mut()?.changed().await.ok()?;
+            sleep(RECORDING_NOTICE_GAP).await;
+            Some(())
+        };
+        tokio::select! {
+            () = sleep(PAGE_BEAT) => {}
+            Some(()) = recording_changes => {}
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! A virtio-input device (virtio 1.3, section 5.8) that delivers the console's reports.
 
+mod description;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::{Instant, sleep_until};
 use virtgpud_base::sync::lock;
-use virtgpud_ipc::evdev::{
-    AXIS_X, AXIS_Y, BUTTONS, Event, KEY_LAST, Kind, Leds, TABLET_MAX, WHEEL, WHEEL_SIDEWAYS,
-};
+use virtgpud_ipc::evdev::{Event, Kind, Leds};
 use virtgpud_ipc::input::InputDevice;
 use virtgpud_saved as saved;
 use virtio_bindings::virtio_ids::VIRTIO_ID_INPUT;
 
+use self::description::describe;
 use crate::limits::{COMMAND_BATCH, INPUT_RETURN_DEADLINE};
 use crate::virtio::{QueueSet, Ring, VirtioDevice, Virtqueue, config_range};
 
@@ -27,21 +28,12 @@ const LED_NUML: u16 = 0;
 const LED_CAPSL: u16 = 1;
 const LED_SCROLLL: u16 = 2;
 
-// What the config space's `select` can ask for.
-const VIRTIO_INPUT_CFG_ID_NAME: u8 = 0x01;
-const VIRTIO_INPUT_CFG_ID_DEVIDS: u8 = 0x03;
-const VIRTIO_INPUT_CFG_EV_BITS: u8 = 0x11;
-const VIRTIO_INPUT_CFG_ABS_INFO: u8 = 0x12;
-
-const BUS_VIRTUAL: u16 = 0x06;
-const VENDOR_RED_HAT: u16 = 0x1af4;
-
 /// The size of `virtio_input_event`, which is all that goes either way: a type, a code and a value.
 const EVENT_BYTES: usize = 8;
 /// `eventq`, which goes to the guest, and `statusq`, which brings the keyboard's LEDs.
 const NUM_QUEUES: usize = 2;
 
-/// A keyboard, a tablet or a mouse.
+/// One input device, of any [`Kind`].
 pub struct VirtioInput {
     /// This device's reports from the console, and its state for the console.
     console: InputDevice,
@@ -102,8 +94,7 @@ impl VirtioDevice for VirtioInput {
     fn restore(&self, saved: &saved::Device) -> Option<()> {
         let saved::Device::Input { selection, leds, pressed } = saved else { return None };
         let [num, caps, scroll] = *leds;
-        let events =
-            pressed.iter().flat_map(|&key| [Event::Key(key, false), Event::Sync]).collect();
+        let events = self.console.kind.release(pressed.iter().copied()).into();
         *lock(&self.selection) = *selection;
         *lock(&self.delivery) =
             Delivery { epoch: self.queues.epoch(), events, ..Delivery::default() };
@@ -114,42 +105,6 @@ impl VirtioDevice for VirtioInput {
     fn vmm_disconnected(&self) {
         self.queues.deactivate();
         self.console.reset();
-    }
-}
-
-/// What a device of this `kind` answers to a query of its config space. Empty means "not supported".
-fn describe(kind: Kind, select: u8, subsel: u16) -> Vec<u8> {
-    match (select, subsel, kind) {
-        // Under X11, GTK takes a device with absolute positions for a touchscreen, unless its name
-        // has the word "pointer" or "mouse".
-        (VIRTIO_INPUT_CFG_ID_NAME, 0, Kind::Tablet) => b"virtgpud tablet pointer".into(),
-        (VIRTIO_INPUT_CFG_ID_NAME, 0, _) => format!("virtgpud {}", kind.name()).into_bytes(),
-        (VIRTIO_INPUT_CFG_ID_DEVIDS, 0, _) => {
-            let product = kind as u16 + 1;
-            let version = 1;
-            [BUS_VIRTUAL, VENDOR_RED_HAT, product, version].map(u16::to_le_bytes).concat()
-        }
-        (VIRTIO_INPUT_CFG_EV_BITS, event_type, _) => supported_codes(kind, event_type),
-        // The minimum and the maximum; then no fuzz, flat or resolution.
-        (VIRTIO_INPUT_CFG_ABS_INFO, AXIS_X | AXIS_Y, Kind::Tablet) => {
-            [0, TABLET_MAX, 0, 0, 0].map(u32::to_le_bytes).concat()
-        }
-        _ => Vec::new(),
-    }
-}
-
-/// A bitmap of the codes that a device of this `kind` has for one type of event.
-fn supported_codes(kind: Kind, event_type: u16) -> Vec<u8> {
-    match (kind, event_type) {
-        (Kind::Keyboard, EV_KEY) => bitmap(1..=KEY_LAST),
-        (Kind::Keyboard, EV_LED) => bitmap([LED_NUML, LED_CAPSL, LED_SCROLLL]),
-        // Any answer that is not empty makes the guest repeat held keys.
-        (Kind::Keyboard, EV_REP) => vec![0],
-        (Kind::Tablet | Kind::Mouse, EV_KEY) => bitmap(BUTTONS),
-        (Kind::Tablet, EV_REL) => bitmap([WHEEL, WHEEL_SIDEWAYS]),
-        (Kind::Tablet, EV_ABS) => bitmap([AXIS_X, AXIS_Y]),
-        (Kind::Mouse, EV_REL) => bitmap([AXIS_X, AXIS_Y, WHEEL, WHEEL_SIDEWAYS]),
-        _ => Vec::new(),
     }
 }
 
@@ -304,16 +259,6 @@ fn encode(event: Event) -> Vec<u8> {
         Event::Absolute(code, value) => (EV_ABS, code, value),
     };
     [&event_type.to_le_bytes()[..], &code.to_le_bytes(), &value.to_le_bytes()].concat()
-}
-
-/// The shortest bitmap in which these bits are set.
-fn bitmap(bits: impl IntoIterator<Item = u16>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for bit in bits.into_iter().map(usize::from) {
-        bytes.resize(bytes.len().max(bit / 8 + 1), 0);
-        bytes[bit / 8] |= 1 << (bit % 8);
-    }
-    bytes
 }
 
 #[cfg(test)]

@@ -1,8 +1,12 @@
 //! Input as Linux's evdev has it: devices, events and key codes.
 
+pub mod gamepad;
+pub mod pen;
+pub mod touchscreen;
+
 use serde::{Deserialize, Serialize};
 
-/// One of the input devices that the guest gets.
+/// One of the input devices that the guest can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Keyboard,
@@ -10,16 +14,62 @@ pub enum Kind {
     Tablet,
     /// A pointer with relative motion.
     Mouse,
+    Pen,
+    Touchscreen,
+    Gamepad,
 }
 
+/// One value for each [`Kind`], in the order of [`Kind::ALL`].
+pub type ByKind<T> = [T; Kind::ALL.len()];
+
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Keyboard, Self::Tablet, Self::Mouse];
+    pub const ALL: [Self; 6] =
+        [Self::Keyboard, Self::Tablet, Self::Mouse, Self::Pen, Self::Touchscreen, Self::Gamepad];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Keyboard => "keyboard",
             Self::Tablet => "tablet",
             Self::Mouse => "mouse",
+            Self::Pen => "pen",
+            Self::Touchscreen => "touchscreen",
+            Self::Gamepad => "gamepad",
+        }
+    }
+
+    /// The events that put a pen, a touchscreen or a gamepad at rest from any state, without a `Sync`. For the other
+    /// kinds there are none, since releasing the keys that are down is enough.
+    pub fn at_rest(self) -> Vec<Event> {
+        let zero = |axes: &[u16]| axes.iter().map(|&axis| Event::Absolute(axis, 0)).collect();
+        let (mut events, keys): (Vec<_>, &[u16]) = match self {
+            Self::Keyboard | Self::Tablet | Self::Mouse => return Vec::new(),
+            Self::Pen => (zero(&[pen::ABS_PRESSURE]), &pen::KEYS),
+            Self::Touchscreen => {
+                use touchscreen::{ABS_MT_SLOT, ABS_MT_TRACKING_ID, NO_FINGER, SLOTS};
+                let lift = |slot| {
+                    [
+                        Event::Absolute(ABS_MT_SLOT, slot),
+                        Event::Absolute(ABS_MT_TRACKING_ID, NO_FINGER),
+                    ]
+                };
+                ((0..SLOTS).flat_map(lift).collect(), &[BTN_TOUCH])
+            }
+            Self::Gamepad => {
+                use gamepad::{BUTTONS, HAT_AXES, STICK_AXES, TRIGGER_AXES};
+                (zero(&[&STICK_AXES[..], &TRIGGER_AXES, &HAT_AXES].concat()), &BUTTONS)
+            }
+        };
+        events.extend(keys.iter().map(|&key| Event::Key(key, false)));
+        events
+    }
+
+    /// The events that let go of a device on which the keys `held` are down.
+    pub fn release(self, held: impl IntoIterator<Item = u16>) -> Vec<Event> {
+        match self.at_rest() {
+            events if events.is_empty() => {
+                held.into_iter().flat_map(|key| [Event::Key(key, false), Event::Sync]).collect()
+            }
+            events => [events, vec![Event::Sync]].concat(),
         }
     }
 }
@@ -55,7 +105,9 @@ pub const WHEEL_SIDEWAYS: u16 = 6;
 pub const WHEEL: u16 = 8;
 /// `BTN_LEFT`, `BTN_MIDDLE`, `BTN_RIGHT`, `BTN_SIDE` (back) and `BTN_EXTRA` (forward).
 pub const BUTTONS: [u16; 5] = [0x110, 0x112, 0x111, 0x113, 0x114];
-/// The highest position on each of the tablet's axes.
+/// This is down while a pen or a finger touches.
+pub const BTN_TOUCH: u16 = 0x14a;
+/// The highest position on each axis of the tablet, the pen and the touchscreen.
 pub const TABLET_MAX: u32 = 32767;
 
 pub const KEY_ESC: u16 = 1;
