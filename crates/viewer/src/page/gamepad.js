@@ -11,7 +11,7 @@ let timer = 0;
 /** The state that the guest has, as JSON. */
 let lastSent = AT_REST;
 
-/** Firefox has no such function over plain HTTP. */
+/** Some browsers have no such function over plain HTTP. */
 const connectedGamepads = () => (navigator.getGamepads?.() ?? []).filter((gamepad) => gamepad !== null);
 const isWanted = () => session.isOpen && Boolean(session.about?.hasGamepad) && !session.about?.viewOnly;
 
