@@ -21,6 +21,7 @@ mod gateway;
 mod glmark;
 mod growth;
 mod large;
+mod lossy;
 mod meter;
 mod remote;
 mod report;
@@ -37,7 +38,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 28] = [
+const PARTS: [Part; 29] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -48,6 +49,7 @@ const PARTS: [Part; 28] = [
     ("scene", remote::measure_scene),
     ("desktop", remote::measure_desktop),
     ("link", slow_link::measure),
+    ("loss", slow_link::measure_with_loss),
     ("cores", large::measure_cores),
     ("memory", large::measure_memory),
     ("boot", boot::measure),

@@ -46,6 +46,7 @@ impl Doctor {
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
             ("GPUs", false, check_gpus()),
             ("Vulkan", false, check_vulkan(renderer, &qemu).await),
+            ("lossy links", false, check_congestion_control()),
             ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
             ("namespaces", true, check_namespaces()),
@@ -128,6 +129,15 @@ async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &QemuProgram
             device_of(trial.map_err(|error| format!("{error:#}"))?.vulkan)
         }
         Err(problem) => Err(format!("works on {}, but {problem}", device_of(renderer.vulkan)?)),
+    }
+}
+
+fn check_congestion_control() -> Finding {
+    match virtgpud_net::check_bbr() {
+        Ok(()) => Ok("TCP has BBR".into()),
+        Err(_) => {
+            Err("TCP lacks BBR, so video will stutter on Wi-Fi; run `sudo modprobe tcp_bbr`".into())
+        }
     }
 }
 

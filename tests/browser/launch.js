@@ -16,7 +16,7 @@ const find = (name) =>
 const CHROMIUM = process.env.CHROMIUM ?? find("chromium");
 const CHROMIUM_ARGUMENTS = [
   "--disable-quic",
-  "--host-resolver-rules=MAP vm.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+  "--host-resolver-rules=MAP vm.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.*, EXCLUDE localhost",
 ];
 
 /**

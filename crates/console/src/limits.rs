@@ -68,6 +68,14 @@ pub const INLINE_TILES: usize = 16;
 pub const INLINE_PIXELS: usize = 128 * 128;
 /// How long an area must stand still before it is repainted exactly.
 pub const SETTLE_TIME: Duration = Duration::from_millis(300);
+/// For how long after a page's input the guest's small changes go ahead as previews.
+pub const PREVIEW_WINDOW: Duration = Duration::from_millis(500);
+/// The most separate changes in one preview. A letter, its caret and a status line take a few.
+pub const MAX_PREVIEW_PATCHES: usize = 8;
+/// What a head's previews may take of a link. More would delay the session's signs of life on a slow one.
+pub const PREVIEW_BYTES_A_SECOND: f64 = 16e3;
+/// Previews may be ahead of that rate by this much.
+pub const PREVIEW_BURST: Duration = Duration::from_millis(500);
 /// The clipboards that pages may be uploading at once. Each is held whole in memory.
 pub const MAX_CLIPBOARD_UPLOADS: usize = 4;
 /// The most downloads and listings at once. Each holds a descriptor, and at times a thread.

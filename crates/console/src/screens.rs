@@ -232,6 +232,11 @@ impl Screens {
         Subscription { screens: self.clone(), head, changes, boot }
     }
 
+    /// Whether `head` has any subscription.
+    pub fn is_watched(&self, head: usize) -> bool {
+        *lock(&self.heads[head].watchers) > 0
+    }
+
     /// Keeps the boot screen up to date for as long as the result lives, if `head` is the first.
     pub fn subscribe_to_boot(&self, head: usize) -> BootPictures {
         BootPictures((head == 0).then(|| self.boot.subscribe()))

@@ -1,6 +1,7 @@
 //! Listening sockets, TLS and HTTP, which the supervisor prepares and its children serve.
 
 mod address;
+mod congestion;
 mod descriptor_share;
 pub mod http;
 mod limiter;
@@ -14,6 +15,7 @@ mod stream;
 pub mod tls;
 
 pub use address::{Address, is_local_host};
+pub use congestion::check_bbr;
 pub use descriptor_share::DescriptorShare;
 pub use limiter::{Limiter, Permit, Protector};
 pub use link::{LinkAddress, LinkListener};

@@ -31,3 +31,5 @@ pub const ALPHA_CURSOR: i32 = -314;
 pub const EXTENDED_CLIPBOARD: i32 = 0xc0a1_e5ce_u32.cast_signed();
 /// Our own extension: the viewer has captured its pointer, and sends relative motion from here on.
 pub const RELATIVE_POINTER: i32 = i32::from_be_bytes(*b"VGPR");
+/// Our own extension: each update says which of the head's frames it shows.
+pub const FRAME_SERIAL: i32 = i32::from_be_bytes(*b"VGFS");

@@ -164,6 +164,8 @@ pub enum Rectangle<'a> {
         is_relative: bool,
         size: Size,
     },
+    /// The serial number of the frame that the update shows, in eight bytes.
+    FrameSerial(u64),
     /// Tells the viewer that the server has the extension with this pseudo-encoding.
     Acknowledge(i32),
 }
@@ -201,6 +203,9 @@ impl Rectangle<'_> {
             Self::PointerMode { is_relative, size } => {
                 let is_absolute = !is_relative;
                 rect_header(Rect { x: is_absolute.into(), ..size.rect() }, encoding::POINTER_MODE)
+            }
+            Self::FrameSerial(serial) => {
+                [&rect_header(nowhere, encoding::FRAME_SERIAL)[..], &serial.to_be_bytes()].concat()
             }
             Self::Acknowledge(encoding) => rect_header(nowhere, encoding),
         }

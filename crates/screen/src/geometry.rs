@@ -132,6 +132,13 @@ impl Rect {
         Self::new(x, y, self.right().max(other.right()) - x, self.bottom().max(other.bottom()) - y)
     }
 
+    /// This rectangle with `margin` more pixels on each side, as far as there are any above and to the left.
+    pub fn widened(self, margin: u32) -> Self {
+        let x = self.x.saturating_sub(margin);
+        let y = self.y.saturating_sub(margin);
+        Self::new(x, y, self.right() + margin - x, self.bottom() + margin - y)
+    }
+
     /// The smallest rectangle that holds what `other` leaves uncovered of this one, if anything.
     pub fn outside(self, other: Self) -> Option<Self> {
         let Some(common) = self.intersection(other) else { return Some(self) };

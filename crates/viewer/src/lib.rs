@@ -12,7 +12,7 @@ mod typing;
 
 use axum::http::{HeaderName, header};
 
-pub use self::message::{About, Event, Finger, HeadSpot, PenPose, Request};
+pub use self::message::{About, Event, Finger, HeadSpot, Patch, PenPose, Request};
 pub use self::session::run_session;
 pub use self::typing::{Pastes, Progress, Typist};
 

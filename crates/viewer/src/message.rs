@@ -103,6 +103,8 @@ pub enum Event {
     About(About),
     /// A sign of life, with the last round trip once one has been measured.
     Beat { milliseconds: Option<u64> },
+    /// Small parts of the frame with this `serial` number, ahead of the head's own connection.
+    Preview { head: usize, serial: u64, patches: Vec<Patch> },
     /// The guest's clipboard now offers these types.
     Copied { types: Vec<ClipboardType> },
     /// A program in the guest has fetched the clipboard that it was given.
@@ -121,6 +123,15 @@ pub enum Event {
     },
     /// The backend is about to exit.
     Stopped,
+}
+
+/// A small picture, and where its top-left corner lies on a head.
+#[derive(Serialize)]
+pub struct Patch {
+    pub x: u32,
+    pub y: u32,
+    /// The picture's file, in Base64.
+    pub png: String,
 }
 
 /// What the page needs to know of the machine, to offer only what will work.

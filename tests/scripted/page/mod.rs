@@ -27,6 +27,7 @@ mod link;
 mod pen_touch_gamepad;
 mod phone;
 mod pointer;
+mod previews;
 mod relay;
 mod sizing;
 mod typing;

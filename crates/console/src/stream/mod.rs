@@ -34,8 +34,8 @@ use virtgpud_control::Signal;
 use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::{Frame, Rect, Screen, Size};
 
-pub use self::damage::Piece;
 use self::damage::{Budget, Content, Damage};
+pub use self::damage::{MOTION_AREA, Piece};
 pub use self::encode::Preferences;
 use self::encode::{Encoding, Pipeline, SharedJpegs, Source};
 use self::no_signal::NoSignal;

@@ -144,5 +144,8 @@ headMenu.onchange = () => {
   if (!isChosenByKey) focusGuest();
 };
 session.on("about", update);
+session.on("preview", (preview) => {
+  desk.heads.find((head) => head.index === preview.head)?.connection?.previews.add(preview);
+});
 session.on("tick", () => desk.heads.forEach((head) => head.tick()));
 session.on("close", () => desk.heads.forEach((head) => head.disconnect()));

@@ -3,6 +3,7 @@
 // Messages, encodings and flags are named as in RFC 6143 and the community's specification, rfbproto.
 
 import { H264, Tight, Zlib } from "./decoders.js";
+import { Previews } from "./previews.js";
 import { Reader } from "./reader.js";
 
 /** The types of the messages that the page sends, and of those that it gets. */
@@ -25,6 +26,8 @@ const CURSOR_WITH_ALPHA = -314;
 const EXTENDED_CLIPBOARD = 0xc0a1e5ce;
 /** Our own pseudo-encoding, "VGPR" in ASCII: the page has captured the pointer. */
 const RELATIVE_POINTER = 0x56475052;
+/** Our own pseudo-encoding, "VGFS" in ASCII: the serial number of the frame that an update shows. */
+const FRAME_SERIAL = 0x56474653;
 
 // The handshake.
 const PROTOCOL_VERSION_BYTES = 12;
@@ -74,6 +77,7 @@ export class Connection {
   leds = null;
   /** Whether another viewer has asked for the present size. */
   isSizedByAnother = false;
+  previews;
 
   #listeners;
   #abortController = new AbortController();
@@ -94,6 +98,7 @@ export class Connection {
     this.#listeners = listeners;
     this.#context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
     const { signal } = this.#abortController;
+    this.previews = new Previews(this.#context, signal);
     const start = (/** @type {ReadableStreamDefaultController} */ queue) => {
       const receive = (/** @type {MessageEvent} */ { data }) => {
         this.totals.bytes += data.byteLength;
@@ -190,6 +195,7 @@ export class Connection {
       FENCE,
       CONTINUOUS_UPDATES,
       EXTENDED_CLIPBOARD,
+      FRAME_SERIAL,
     ];
     this.setRelative(false);
     // The page moves the clipboard over HTTP, so it announces no formats here. Otherwise the server would send every
@@ -202,7 +208,10 @@ export class Connection {
   /** @param {number} width @param {number} height */
   #resize(width, height) {
     this.#abortController.signal.throwIfAborted();
-    if (width !== this.#canvas.width || height !== this.#canvas.height) Object.assign(this.#canvas, { width, height });
+    if (width !== this.#canvas.width || height !== this.#canvas.height) {
+      Object.assign(this.#canvas, { width, height });
+      this.previews.clear();
+    }
     const enable = 1;
     const wholeScreen = [0, 0, width, height].flatMap(u16);
     this.#send([CLIENT.ENABLE_CONTINUOUS_UPDATES, enable, ...wholeScreen]);
@@ -237,6 +246,7 @@ export class Connection {
   async #readUpdate(count) {
     const reader = this.#reader;
     const drawings = [];
+    let { serial } = this.previews;
     for (let i = 0; i < count; i++) {
       const header = await reader.bytes(RECTANGLE_HEADER_BYTES);
       const view = new DataView(header.buffer, header.byteOffset);
@@ -252,13 +262,16 @@ export class Connection {
         const fromX = await reader.number(2);
         const fromY = await reader.number(2);
         drawings.push(() => this.#context.drawImage(this.#canvas, fromX, fromY, width, height, x, y, width, height));
+      } else if (encoding === FRAME_SERIAL) {
+        serial = await reader.number(8);
       } else {
         await this.#readPseudoRectangle(encoding, { x, y, width, height });
       }
     }
     const ready = await Promise.all(drawings);
     this.#abortController.signal.throwIfAborted();
-    for (const draw of ready) draw(this.#context);
+    this.previews.serial = serial;
+    this.previews.around(() => ready.forEach((draw) => draw(this.#context)));
     if (drawings.length > 0) this.totals.frames++;
   }
 

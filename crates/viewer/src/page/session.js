@@ -31,6 +31,7 @@ import { listedName, openSocket } from "./server.js";
  *   layout: {name: string, characters: string | null},
  *   about: About,
  *   beat: {milliseconds: number | null},
+ *   preview: {head: number, serial: number, patches: {x: number, y: number, png: string}[]},
  *   copied: {types: ("text" | "png")[]},
  *   pasted: {},
  *   typing: {count: number},

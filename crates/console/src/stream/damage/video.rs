@@ -64,8 +64,7 @@ impl Damage {
         let mut bounds = seed;
         while let Some(rect) = frontier.pop() {
             bounds = bounds.union(rect);
-            let (x, y) = (rect.x.saturating_sub(1), rect.y.saturating_sub(1));
-            let around = Rect::new(x, y, rect.width + 2, rect.height + 2);
+            let around = rect.widened(1);
             frontier.extend(self.parts(around).filter_map(|(index, _)| unvisited.remove(&index)));
         }
         Some(bounds)

@@ -23,10 +23,13 @@ impl Writer<'_> {
             frame = self.stream.fit(frame).await?;
         }
         let mut notices = self.notices(&screen);
+        let serial = screen.serial;
         // A stalled viewer must hold on to no more frames than it needs.
         drop(screen);
 
-        let update = if let Some(notice) = self.size_notice(&frame) {
+        let size_notice = self.size_notice(&frame);
+        let is_news_of_size = size_notice.is_some();
+        let update = if let Some(notice) = size_notice {
             // News of the size ends an update, so pixels wait for the next one.
             notices.push(notice);
             Update::default()
@@ -43,6 +46,9 @@ impl Writer<'_> {
         }
         if notices.is_empty() && update.pieces.is_empty() {
             return Ok(false);
+        }
+        if self.supports(encoding::FRAME_SERIAL) && !is_news_of_size {
+            notices.push(Rectangle::FrameSerial(serial).encode());
         }
 
         self.requested = None;

@@ -3,6 +3,7 @@
 mod controls;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod previews;
 
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::http::StatusCode;
 use axum::response::Response;
 use log::warn;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
 use virtgpud_control::limits::MAX_TEXT_BYTES;
 use virtgpud_net::Peer;
 use virtgpud_viewer::limits::PAGE_BEAT;
@@ -43,16 +44,19 @@ pub async fn serve(
         let control = rights.control().ok();
         let mut controls = control
             .map(|control| Controls::new(control.clone(), server.pastes.clone(), page.clone()));
+        let (note_input, last_input) = watch::channel(Instant::now());
         // The requests of a view-only page are dropped.
         let handle = move |request| {
             if let Some(controls) = &mut controls {
                 controls.handle(request);
+                note_input.send_replace(Instant::now());
             }
             Ok(())
         };
         let outcome = tokio::select! {
             outcome = run_session(socket, events, handle) => outcome,
             outcome = describe(&rights, &page) => outcome,
+            outcome = previews::send(rights.view().screens(), last_input, &page) => outcome,
             outcome = announce_clipboard(control, &page) => outcome,
             outcome = announce_stop(&server, &page) => outcome,
         };
