@@ -1,4 +1,4 @@
-"""Prints the licence texts of the crates in the program, from `cargo metadata` on stdin."""
+"""Prints the licence texts of the crates in the named package, from `cargo metadata` on stdin."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ def main() -> None:
     packages = {package["id"]: package for package in metadata["packages"]}
     nodes = {node["id"]: node for node in metadata["resolve"]["nodes"]}
     linked: set[str] = set()
-    waiting = [metadata["resolve"]["root"]]
+    waiting = [key for key, package in packages.items() if package["name"] == sys.argv[1]]
     while waiting:
         for dependency in nodes[waiting.pop()]["deps"]:
             is_linked = any(use["kind"] is None for use in dependency["dep_kinds"])

@@ -8,6 +8,9 @@ export SANITIZED_VIRGL=$CACHE/sanitized-virgl
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 # The tools and the toolchain that scripts/setup installs may not be on the caller's PATH.
 export PATH=$CACHE/tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+# With these options, cargo also builds the optional program virtgpud-encoder.
+# shellcheck disable=SC2034 # the other scripts use it
+WITH_ENCODER=(--features virtgpud-encoder/libavcodec)
 
 say() {
     printf '==> %s\n' "$*" >&2

@@ -28,6 +28,7 @@ mod report;
 mod saving;
 mod screens;
 mod scripting;
+mod selkies;
 mod shadow;
 mod slow_link;
 mod sound;
@@ -38,7 +39,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 29] = [
+const PARTS: [Part; 30] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -54,6 +55,7 @@ const PARTS: [Part; 29] = [
     ("memory", large::measure_memory),
     ("boot", boot::measure),
     ("video", video::measure),
+    ("page", selkies::measure),
     ("sound", sound::measure),
     ("footprint", footprint::measure),
     ("growth", growth::measure),

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use crate::support::{Process, family};
 
-fn sum_over_threads(process: &Process, file: &str, read: impl Fn(&str) -> f64) -> f64 {
+fn sum_over_threads(pid: u32, file: &str, read: impl Fn(&str) -> f64) -> f64 {
     let threads = |pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
-    family(process.0.id())
+    family(pid)
         .into_iter()
         .flat_map(threads)
         .filter_map(|thread| fs::read_to_string(thread.unwrap().path().join(file)).ok())
@@ -22,11 +22,15 @@ fn field(status: &str, name: &str) -> f64 {
 
 /// In user and kernel mode, of the threads that are alive.
 pub fn cpu_milliseconds(process: &Process) -> f64 {
-    sum_over_threads(process, "schedstat", |text| field(text, "") / 1e6)
+    cpu_milliseconds_of(process.0.id())
+}
+
+pub fn cpu_milliseconds_of(pid: u32) -> f64 {
+    sum_over_threads(pid, "schedstat", |text| field(text, "") / 1e6)
 }
 
 pub fn wake_ups(process: &Process) -> f64 {
-    sum_over_threads(process, "status", |text| field(text, "voluntary_ctxt_switches:"))
+    sum_over_threads(process.0.id(), "status", |text| field(text, "voluntary_ctxt_switches:"))
 }
 
 /// Each shared page counts in equal parts for all who map it.

@@ -1,4 +1,4 @@
-//! A 1080p screen behind a VNC server: ours, or TigerVNC's. Both take pixels from shared memory.
+//! A 1080p screen: ours, or that of an X server such as TigerVNC's. Both take pixels from shared memory.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -22,8 +22,8 @@ use crate::vmm::{Flavour, Frontend, Vm};
 pub enum Screen {
     /// With its GPU and its keyboard.
     Ours(Backend, Box<(Vm, Frontend)>),
-    /// With its X connection, the shared memory, the ids of that and of a graphics context, and its port.
-    Tiger(Process, Box<RustConnection>, File, [u32; 2], u16),
+    /// With its X connection, the shared memory, the ids of that and of a graphics context, and its VNC port.
+    X11(Process, Box<RustConnection>, File, [u32; 2], Option<u16>),
 }
 
 pub const OPTIONS: &str =
@@ -48,15 +48,21 @@ impl Screen {
         let port = crate::support::free_port();
         let mut server = Command::new("Xtigervnc");
         server.args("-displayfd 1 -geometry 1920x1080 -depth 24 -localhost -SecurityTypes None -nolisten tcp".split(' '));
-        let mut server = Process::start(
-            server
-                .args(["-rfbport", &port.to_string()])
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null()),
-        );
-        let display =
+        Self::of_x_server(server.args(["-rfbport", &port.to_string()]), Some(port)).0
+    }
+
+    /// Xvfb's screen, and the name of its display.
+    pub fn xvfb() -> (Self, String) {
+        let options = "-displayfd 1 -screen 0 1920x1080x24 -nolisten tcp";
+        Self::of_x_server(Command::new("Xvfb").args(options.split(' ')), None)
+    }
+
+    fn of_x_server(server: &mut Command, port: Option<u16>) -> (Self, String) {
+        let mut server = Process::start(server.stdout(Stdio::piped()).stderr(Stdio::null()));
+        let number =
             BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-        let (x11, _) = RustConnection::connect(Some(&format!(":{display}"))).unwrap();
+        let display = format!(":{number}");
+        let (x11, _) = RustConnection::connect(Some(&display)).unwrap();
         let memory = File::from(memfd_create("pixels", MemfdFlags::CLOEXEC).unwrap());
         memory.set_len(1920 * 1080 * 4).unwrap();
         let ids @ [segment, pen] = [0; 2].map(|_| x11.generate_id().unwrap());
@@ -67,20 +73,20 @@ impl Screen {
             .unwrap();
         let keys = ChangeWindowAttributesAux::new().event_mask(EventMask::KEY_PRESS);
         x11.change_window_attributes(x11.setup().roots[0].root, &keys).unwrap().check().unwrap();
-        Self::Tiger(server, Box::new(x11), memory, ids, port)
+        (Self::X11(server, Box::new(x11), memory, ids, port), display)
     }
 
     pub fn process(&self) -> &Process {
         match self {
             Self::Ours(backend, _) => &backend.process,
-            Self::Tiger(server, ..) => server,
+            Self::X11(server, ..) => server,
         }
     }
 
     pub fn address(&self) -> String {
         match self {
             Self::Ours(backend, _) => backend.vnc_address(0),
-            Self::Tiger(.., port) => format!("127.0.0.1:{port}"),
+            Self::X11(.., port) => format!("127.0.0.1:{}", port.unwrap()),
         }
     }
 
@@ -95,7 +101,7 @@ impl Screen {
                     is_pressed || matches!(event[..], [1, 0, _, _, 1, ..])
                 })
             }
-            Self::Tiger(_, x11, ..) => {
+            Self::X11(_, x11, ..) => {
                 matches!(x11.poll_for_event().unwrap(), Some(Event::KeyPress(_)))
             }
         }
@@ -110,7 +116,7 @@ impl Screen {
                 guest.0.paint(1, x, y, picture);
                 guest.0.run([transfer_2d(1, area, offset.into()), flush(1, area)]);
             }
-            Self::Tiger(_, x11, memory, [segment, pen], _) => {
+            Self::X11(_, x11, memory, [segment, pen], _) => {
                 memory.write_all_at(bytemuck::cast_slice(&picture.pixels), 0).unwrap();
                 let (root, width, height) =
                     (x11.setup().roots[0].root, picture.width as u16, picture.height as u16);

@@ -1,10 +1,10 @@
-//! H.264 of whole 1080p frames on one thread, against x264 at its quickest.
+//! The built-in OpenH264 on whole 1080p frames on one thread, against x264 at its quickest.
 
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use virtgpud_console::h264::Encoder;
+use virtgpud_console::OpenH264;
 use virtgpud_screen::{Rect, Size};
 use yuv::{
     YuvChromaSubsampling, YuvConversionMode, YuvPlanarImageMut, YuvRange, YuvStandardMatrix,
@@ -23,14 +23,14 @@ const X264: &str = "--quiet --preset ultrafast --tune zerolatency --threads 1 --
 /// Returns the milliseconds that it took.
 fn ours(scene: &[Picture], stream: &Path) -> f64 {
     let (mut encoder, mut bytes) =
-        (Encoder::new(Size::new(1920, 1080), QUANTIZER).unwrap(), Vec::new());
+        (OpenH264::new(Size::new(1920, 1080), QUANTIZER).unwrap(), Vec::new());
     let time = milliseconds(|| {
         for frame in scene {
             let read = |band: Rect, pixels: &mut [u32]| {
                 pixels
                     .copy_from_slice(&frame.pixels[(band.y * band.width) as usize..][..band.area()])
             };
-            encoder.encode(read, &mut bytes).unwrap();
+            bytes.extend(encoder.encode(QUANTIZER, false, read).unwrap());
         }
     });
     std::fs::write(stream, bytes).unwrap();
@@ -104,7 +104,7 @@ pub fn measure(report: &mut Report) {
         });
     let once = |figure: f64| Samples(vec![figure]);
     report.compare(
-        "H.264 at the same PSNR: CPU a frame, ms",
+        "OpenH264 at the same PSNR: CPU a frame, ms",
         &time,
         (PEER, &at_psnr),
         Target::AtMost(1.0),
@@ -112,21 +112,21 @@ pub fn measure(report: &mut Report) {
     x264(&input, same_psnr, &stream);
     let theirs = once(megabits(&stream));
     report.compare(
-        "H.264 at the same PSNR: Mbit/s",
+        "OpenH264 at the same PSNR: Mbit/s",
         &once(rate),
         (PEER, &theirs),
         Target::AtMost(1.0),
     );
     report.compare(
-        "H.264 at the same bit rate: CPU a frame, ms",
+        "OpenH264 at the same bit rate: CPU a frame, ms",
         &time,
         (PEER, &at_rate),
         Target::AtMost(1.0),
     );
     x264(&input, same_rate, &stream);
-    report.figure("H.264: PSNR in RGB, dB", &once(quality), None);
+    report.figure("OpenH264: PSNR in RGB, dB", &once(quality), None);
     report.figure(
-        "H.264: PSNR of x264 at the same bit rate, dB",
+        "OpenH264: PSNR of x264 at the same bit rate, dB",
         &once(psnr(&stream, &scene)),
         None,
     );

@@ -46,6 +46,7 @@ impl Doctor {
             ("3D", cfg!(feature = "virgl"), renderer.clone().map(|renderer| renderer.to_string())),
             ("GPUs", false, check_gpus()),
             ("Vulkan", false, check_vulkan(renderer, &qemu).await),
+            ("encoder", false, check_encoder().await),
             ("lossy links", false, check_congestion_control()),
             ("finding text", false, check_tesseract()),
             ("image tools", true, check_image_tools()),
@@ -130,6 +131,12 @@ async fn check_vulkan(renderer: Result<RendererInfo, String>, qemu: &QemuProgram
         }
         Err(problem) => Err(format!("works on {}, but {problem}", device_of(renderer.vulkan)?)),
     }
+}
+
+/// A warning says why the encoder is not the best that the host could have.
+async fn check_encoder() -> Finding {
+    let encoder = Backend::try_encoder().await.map_err(|error| format!("{error:#}"))?;
+    if encoder.reason.is_none() { Ok(encoder.name) } else { Err(encoder.to_string()) }
 }
 
 fn check_congestion_control() -> Finding {

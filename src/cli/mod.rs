@@ -205,6 +205,7 @@ fn dispatch() -> Result<u8> {
             Role::Console => virtgpud_console::main(),
             Role::Gateway => virtgpud_gateway::main(),
             Role::Files => virtgpud_files::main(),
+            Role::Encoder => unreachable!("the encoder is another program"),
         }
         .map(|()| 0);
     }

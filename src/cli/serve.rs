@@ -141,8 +141,9 @@ fn settings(Config { mut connections, vm }: Config) -> Result<Settings> {
         socket_mode: vm.general.socket_mode,
         is_under_libvirt,
     };
+    let encoder = vm.remote.video_encoder;
     let sandbox = vm.general.sandbox;
-    Ok(Settings { addresses, device, console, renderer, secrets, downloads, sandbox })
+    Ok(Settings { addresses, device, console, renderer, encoder, secrets, downloads, sandbox })
 }
 
 fn vmm_socket(connections: &ConnectionOptions) -> Result<VmmSocket<PathBuf>> {

@@ -28,7 +28,7 @@ pub fn record(backend: &Backend, arguments: &[&str]) -> Process {
 }
 
 /// Waits until `count` more frames are in the file.
-fn wait_for_frames(backend: &Backend, count: usize) {
+pub fn wait_for_frames(backend: &Backend, count: usize) {
     let frames = || {
         let file = fs::read(backend.path("out.mp4")).unwrap_or_default();
         file.windows(4).filter(|name| name == b"moof").count()

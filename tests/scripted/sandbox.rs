@@ -133,6 +133,17 @@ fn the_device_and_the_console_can_do_nothing_on_any_kernel() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "h264"), ignore = "built without H.264")]
+fn the_encoder_can_do_nothing_with_x264_on_any_kernel() {
+    for kernel in KERNELS {
+        let options = "--renderer 2d --vnc unix:vnc.sock --sandbox best-effort";
+        let (backend, _vm) = start(options, |it| it.env(kernel, "1"));
+        backend.wait_for_status("/video_encoder/name", "x264");
+        assert_eq!(intrude(&backend, backend.child("encoder")), ".", "{kernel}");
+    }
+}
+
+#[test]
 #[cfg_attr(not(feature = "virgl"), ignore = "built without 3D")]
 fn the_renderers_and_the_render_server_can_do_only_what_drivers_need() {
     for kernel in KERNELS {

@@ -8,6 +8,7 @@ use log::warn;
 use toml::de::DeValue;
 use virtgpud_host::RendererChoice;
 use virtgpud_ipc::console::{ClipboardPolicy, LayoutName, Paste};
+use virtgpud_ipc::encoder::EncoderChoice;
 use virtgpud_net::{Address, Origin, SocketMode};
 use virtgpud_screen::{HeadLayout, Size};
 
@@ -166,7 +167,7 @@ macro_rules! choices {
     )*};
 }
 
-choices!(RendererChoice, SocketMode, virtgpud_sandbox::Mode, Paste, ClipboardPolicy);
+choices!(RendererChoice, SocketMode, virtgpud_sandbox::Mode, Paste, ClipboardPolicy, EncoderChoice);
 
 impl<const MAX: u32> Value for UpTo<MAX> {
     fn from_file(text: &str, _: &Path) -> Result<Self, String> {

@@ -12,6 +12,7 @@ use virtgpud_control::list::parse_name;
 use virtgpud_host::RendererChoice;
 use virtgpud_host::limits::MAX_LEASES;
 use virtgpud_ipc::console::{ClipboardPolicy, LayoutName, Paste};
+use virtgpud_ipc::encoder::EncoderChoice;
 use virtgpud_ipc::evdev::Kind;
 use virtgpud_net::{Address, Origin, SocketMode};
 use virtgpud_screen::limits::{MAX_HEADS, MAX_REFRESH_RATE};
@@ -316,6 +317,9 @@ pub struct RemoteOptions {
     /// Let those who control the VM download this folder's files in the web viewer; name one that the guest shares
     #[arg(long, value_name = "FOLDER")]
     pub downloads: Option<PathBuf>,
+    /// What makes H.264 for viewers and recordings; if it does not work, OpenH264 does
+    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
+    pub video_encoder: EncoderChoice,
     /// Make no VNC password, and serve other hosts even without TLS or a password
     #[arg(long)]
     pub insecure: bool,
@@ -323,7 +327,7 @@ pub struct RemoteOptions {
 
 fields! { RemoteOptions:
     vnc, web, password_file, tls_cert, tls_key, web_token_file, web_origin, view_only, paste,
-    clipboard, downloads, insecure
+    clipboard, downloads, video_encoder, insecure
 }
 
 impl RemoteOptions {

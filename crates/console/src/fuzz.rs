@@ -146,7 +146,7 @@ async fn serve(choose: &mut Choices<'_>) -> anyhow::Result<()> {
     let (near, _card) = virtgpud_ipc::pair()?;
     let sound = Some(Sound::connect(near, &mut tasks)?.0);
     let sessions = Sessions::new(Guest { sound, ..guest }, &options);
-    let server = Server::new(sessions.clone(), Streamer::new(1)?);
+    let server = Server::new(sessions.clone(), Streamer::new(1, Default::default())?);
     let (viewer, stream) = tokio::io::duplex(1 << 16);
     let (mut reader, writer) = tokio::io::split(viewer);
     let applicant = Applicant { peer: Peer::default(), head: 0, role: Role::Operator };

@@ -8,7 +8,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Front ends | `vnc` and `web` for viewers; `api` for scripts, with `status` and `capture` |
-//! | Serving a viewer | `session` admits it and holds its rights; `stream` plans, paces and encodes its picture |
+//! | Serving a viewer | `session` admits it and holds its rights; `stream` plans, paces and encodes its picture, with `h264` and `encoders` for video |
 //! | The guest | `guest`, which bundles `device`, `screens`, `input`, `agent`, `resize`, `sound` and `qmp` |
 
 mod agent;
@@ -19,11 +19,12 @@ mod capture;
 mod credentials;
 mod device;
 mod downloads;
+mod encoders;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guest;
 #[cfg(feature = "h264")]
-pub mod h264;
+mod h264;
 mod input;
 mod limits;
 mod qmp;
@@ -47,6 +48,8 @@ use virtgpud_base::sync::block_on;
 use virtgpud_ipc::console::{LayoutName, Request, STOP_SIGNAL, Setup};
 use virtgpud_ipc::{Endpoint, Role, is_hangup, join_supervisor};
 
+#[cfg(feature = "h264")]
+pub use self::h264::OpenH264;
 use self::input::Layout;
 use self::startup::Started;
 use self::supervisor::Supervisor;

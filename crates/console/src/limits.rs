@@ -90,6 +90,14 @@ pub const CLIPBOARD_UPLOAD_DEADLINE: Duration = Duration::from_secs(300);
 pub const MAX_VIDEO_WIDTH: u32 = 3840;
 /// The height of the largest picture that OpenH264 encodes.
 pub const MAX_VIDEO_HEIGHT: u32 = 2160;
+/// How long the encoder's program may take for a frame, before OpenH264 takes over.
+#[cfg(feature = "h264")]
+pub const ENCODER_DEADLINE: Duration = Duration::from_secs(2);
+/// The same for a frame before which it must open a codec. A GPU may have to wake up for that.
+#[cfg(feature = "h264")]
+pub const ENCODER_OPEN_DEADLINE: Duration = Duration::from_secs(5);
+/// After a video's key frame, its quality is not raised for this long. Raising it may take another.
+pub const KEY_FRAME_REST: Duration = Duration::from_secs(2);
 
 // Input
 

@@ -51,6 +51,9 @@ pub async fn start(
         profile.calls.push(Calls::Browsing);
         profile.allow(Access::Read, [downloads.rule_path()]);
     }
+    if setup.has_encoder {
+        profile.calls.push(Calls::Sharing);
+    }
     profile.enter_like(&setup.sandbox)?;
     let credentials = Arc::new(Credentials::new(setup.secrets, options.requires_tls)?);
 
@@ -102,7 +105,11 @@ pub async fn start(
         sandbox: setup.sandbox,
         vnc_addresses: sockets.vnc.iter().map(|socket| socket.name.clone()).collect(),
     });
-    let vnc = vnc::Server::new(sessions.clone(), Streamer::new(cores)?);
+    let encoders = supervisor.encoders.clone();
+    if cfg!(feature = "h264") && (sockets.web.is_some() || !sockets.vnc.is_empty()) {
+        encoders.prepare();
+    }
+    let vnc = vnc::Server::new(sessions.clone(), Streamer::new(cores, encoders)?);
     let web =
         web::Server::new(sessions, vnc.clone(), credentials.clone(), reporter.clone(), &options);
     let api = api::Server::new(guest, reporter, setup.owner);

@@ -60,6 +60,7 @@ impl Reporter {
             processes,
             sound: self.guest.sound.as_ref().map(|sound| sound.status()).unwrap_or_default(),
             microphone_in_use: self.guest.is_recording(),
+            video_encoder: self.supervisor.encoders.info().filter(|_| cfg!(feature = "h264")),
             agent: self.guest.agent.status(),
             qmp: self.guest.monitor().is_some(),
         })

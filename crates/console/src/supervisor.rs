@@ -15,9 +15,11 @@ use virtgpud_ipc::{AsyncReceiver, AsyncSender};
 
 use super::calls::Calls;
 use super::credentials::Credentials;
+use super::encoders::Encoders;
 
 /// The console's end of its channel to the supervisor.
 pub struct Supervisor {
+    pub encoders: Arc<Encoders>,
     requests: AsyncSender<Request>,
     /// The callers of [`Self::processes`] that wait for an answer.
     calls: Calls<Processes>,
@@ -57,6 +59,7 @@ impl<Answer> Turns<Answer> {
 impl Supervisor {
     pub fn new(requests: AsyncSender<Request>) -> Self {
         Self {
+            encoders: Arc::new(Encoders::new(requests.clone())),
             requests,
             calls: Calls::new("supervisor"),
             rebinds: Turns::new(),
@@ -91,6 +94,7 @@ impl Supervisor {
                     credentials.replace(secrets).map_err(io::Error::other)?
                 }
                 Event::Ping => self.requests.post(&Request::Pong),
+                Event::Encoder(offer) => self.encoders.accept(offer),
                 Event::Processes(processes) => self.calls.answer(processes),
                 Event::Rebound(outcome) => self.rebinds.answer(outcome),
                 Event::Transfer(outcome) => self.transfers.answer(outcome),

@@ -24,7 +24,7 @@ use virtgpud_screen::Size;
 
 use crate::limits::{CLIENT_DEADLINE, FILE_PIECE_BYTES, MAX_DURATION};
 use crate::requests::{Held, Rebind, RebindAnswer};
-use crate::{STALE_HEADER, Status, error, list};
+use crate::{EncoderInfo, STALE_HEADER, Status, error, list};
 
 /// The path of one of a head's routes. `route` may end in a query, as in `screenshot?cursor=true`.
 pub fn head_route(head: usize, route: &str) -> String {
@@ -130,6 +130,13 @@ impl Client {
         body: &impl serde::Serialize,
     ) -> Result<()> {
         self.call(method, path, serde_json::to_vec(body)?, MAX_DURATION).await.map(drop)
+    }
+
+    /// Records the first head's picture as a video of one moment, and returns what has encoded that.
+    pub async fn try_encoder(&self) -> Result<EncoderInfo> {
+        let path = head_route(0, "recordings?duration=0&size=640x360");
+        self.call(Method::POST, &path, Vec::new(), Duration::ZERO).await?;
+        self.status().await?.video_encoder.context("the backend names no encoder")
     }
 
     /// Sends a request, and returns the body of its answer.

@@ -46,6 +46,17 @@ pub struct Status {
     /// Whether a program in the guest records from the sound card.
     #[serde(default)]
     pub microphone_in_use: bool,
+    /// Null until one has been chosen. A backend without `--vnc` or `--web` does that for its first video.
+    pub video_encoder: Option<EncoderInfo>,
+}
+
+/// What makes H.264 for viewers and recordings.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct EncoderInfo {
+    /// `nvenc`, `vaapi`, `x264` or `openh264`.
+    pub name: String,
+    /// Why it is no better one.
+    pub reason: Option<String>,
 }
 
 /// What the sound card is doing. It is `off` if there is none.
@@ -79,6 +90,9 @@ pub struct Processes {
     #[serde(default)]
     pub vulkan_renderer: ProcessStatus,
     pub console: ProcessStatus,
+    /// It runs while `video_encoder` is not `openh264`.
+    #[serde(default)]
+    pub encoder: ProcessStatus,
     /// What the renderer and its Vulkan contexts really hold, beyond what it needs to start.
     pub renderer_memory_bytes: u64,
 }
@@ -96,12 +110,13 @@ pub struct ProcessStatus {
 
 impl Processes {
     /// Each child, with its name.
-    pub fn named(&self) -> [(&'static str, &ProcessStatus); 4] {
+    pub fn named(&self) -> [(&'static str, &ProcessStatus); 5] {
         [
             ("device", &self.device),
             ("renderer", &self.renderer),
             ("Vulkan renderer", &self.vulkan_renderer),
             ("console", &self.console),
+            ("encoder", &self.encoder),
         ]
     }
 }

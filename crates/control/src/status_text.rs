@@ -4,7 +4,10 @@ use std::fmt;
 
 use virtgpud_sandbox::Mode;
 
-use super::{AgentStatus, ProcessStatus, RendererInfo, Signal, SoundStatus, Status, ViewerStatus};
+use super::{
+    AgentStatus, EncoderInfo, ProcessStatus, RendererInfo, Signal, SoundStatus, Status,
+    ViewerStatus,
+};
 use crate::limits::STUCK_AFTER;
 
 impl fmt::Display for RendererInfo {
@@ -19,12 +22,24 @@ impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.write_processes(out)?;
         self.write_renderer(out)?;
+        if let Some(encoder) = &self.video_encoder {
+            writeln!(out, "encoder    {encoder}")?;
+        }
         self.write_sandbox(out)?;
         self.write_vmm(out)?;
         self.write_heads(out)?;
         self.write_services(out)?;
         self.write_viewers(out)?;
         self.write_figures(out)
+    }
+}
+
+impl fmt::Display for EncoderInfo {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.reason {
+            Some(reason) => write!(out, "{} ({reason})", self.name),
+            None => write!(out, "{}", self.name),
+        }
     }
 }
 

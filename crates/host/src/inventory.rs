@@ -51,7 +51,7 @@ pub fn list() -> Vec<HostGpu> {
 }
 
 /// The UUID of the NVIDIA GPU at a PCI address, as 32 hexadecimal digits.
-fn nvidia_uuid(address: &str) -> Option<String> {
+pub fn nvidia_uuid(address: &str) -> Option<String> {
     let text =
         fs::read_to_string(format!("/proc/driver/nvidia/gpus/{address}/information")).ok()?;
     let (_, uuid) = text.lines().find_map(|line| line.split_once("GPU-"))?;

@@ -5,6 +5,7 @@
 
 mod common;
 pub mod drain;
+pub mod drivers;
 mod error;
 mod inventory;
 pub mod kvm;

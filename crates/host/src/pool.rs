@@ -80,10 +80,7 @@ pub struct Place {
 impl Place {
     /// The id of the GPU, if it is one.
     pub fn gpu(&self) -> Option<&str> {
-        match &self.options.target {
-            Some(Target::Gpu(device)) => Some(&device.id),
-            _ => None,
-        }
+        Some(&self.options.target.as_ref()?.gpu()?.id)
     }
 
     pub fn is_drained(&self) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! A message is its length in four bytes, and then its value in postcard's format. Both ends are
 //! the same program, so there are no versions. The far end may be hostile all the same: a message
-//! that is too long or malformed is an error, and only the calls named `*_blocking` wait.
+//! that is too long or malformed is an error, and only the calls named `*_blocking` wait without limit.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
@@ -11,8 +11,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -195,6 +196,20 @@ impl<T: Message> Receiver<T> {
                 Some(message) => return Ok(message),
                 None => wait(&self.socket, PollFlags::IN)?,
             }
+        }
+    }
+
+    /// Waits for the next message, but no longer than `limit`.
+    pub fn receive_within(&mut self, limit: Duration) -> io::Result<T> {
+        let deadline = Instant::now() + limit;
+        loop {
+            if let Some(message) = self.receive()? {
+                return Ok(message);
+            }
+            let left =
+                deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
+            let left = Timespec::try_from(left).map_err(io::Error::other)?;
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&left)))?;
         }
     }
 

@@ -14,6 +14,8 @@ pub enum Role {
     /// The renderer of Vulkan contexts.
     Vulkan,
     Console,
+    /// It is a program of its own.
+    Encoder,
     Gateway,
     /// A file server. Its parent is the launcher of a guest.
     Files,
@@ -38,6 +40,7 @@ impl Role {
             Self::Renderer => "renderer",
             Self::Vulkan => "vulkan",
             Self::Console => "console",
+            Self::Encoder => "encoder",
             Self::Gateway => "gateway",
             Self::Files => "files",
         }
@@ -51,6 +54,7 @@ impl Role {
             Self::Renderer => c"vgpud-renderer",
             Self::Vulkan => c"vgpud-vulkan",
             Self::Console => c"vgpud-console",
+            Self::Encoder => c"vgpud-encoder",
             Self::Gateway => c"vgpud-gateway",
             Self::Files => c"vgpud-files",
         }

@@ -6,6 +6,7 @@
 //! | supervisor and console | [`console`] |
 //! | supervisor and device, for saving the VM | [`saving`] |
 //! | a gateway and its supervisor | [`gateway`] |
+//! | the encoder, and the supervisor or the console | [`encoder`] |
 //! | a launcher and its file servers | [`files`] |
 //! | device and renderer, and what the supervisor tells a new renderer | [`renderer`] |
 //! | console and device, for pictures | [`screens`] |
@@ -19,6 +20,7 @@ mod channel;
 mod child;
 pub mod console;
 pub mod device;
+pub mod encoder;
 pub mod evdev;
 pub mod files;
 pub mod gateway;

@@ -29,6 +29,8 @@ pub const STOP_NOTICE_DEADLINE: Duration = Duration::from_millis(250);
 pub const MAX_SOUND_PERIOD_BYTES: usize = 256 << 10;
 /// The longest message with a microphone's samples, which is a sixth of a second. The page sends 20 ms at a time.
 pub const MAX_VOICE_BYTES: usize = 16 << 10;
+/// The longest frame from the encoder. No H.264 frame is much longer than its picture, of 12 MiB at most.
+pub(crate) const MAX_ENCODED_FRAME_BYTES: usize = 20 << 20;
 /// The most recordings at once. Each costs an encoder.
 pub const MAX_RECORDINGS: usize = 8;
 

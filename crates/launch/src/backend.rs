@@ -16,7 +16,7 @@ use virtgpud_base::logging::FILTER_VARIABLE;
 use virtgpud_base::stdio::Blocking;
 use virtgpud_config::Config;
 use virtgpud_control::limits::{CLIENT_DEADLINE, LIST_DEADLINE};
-use virtgpud_control::{Client, RendererInfo, Status};
+use virtgpud_control::{Client, EncoderInfo, RendererInfo, Status};
 use virtgpud_ipc::saving::INSTANCE_VARIABLE;
 
 use super::child::{spawn, terminate, this_program};
@@ -121,6 +121,18 @@ impl Backend {
         let renderer = backend.status.renderer.clone();
         backend.stop().await;
         Ok(renderer)
+    }
+
+    /// Starts a backend only to learn which H.264 encoder it gets.
+    pub async fn try_encoder() -> Result<EncoderInfo> {
+        let mut config = Config::default();
+        config.vm.general.unlisted = true;
+        config.vm.rendering.no_vulkan = true;
+        let wiring = Wiring::plain(GpuDevice::Generic);
+        let backend = Self::start(config, wiring, BackendOptions::default()).await?;
+        let encoder = backend.client.try_encoder().await;
+        backend.stop().await;
+        encoder
     }
 
     /// The backend's own control socket, and its socket in the list of VMs if it is listed.

@@ -21,6 +21,8 @@ pub enum Calls {
     Gpu,
     /// Becoming another program.
     Executing,
+    /// Giving up further calls later on.
+    Narrowing,
     /// Starting programs and ending them, and narrowing the sandbox.
     Spawning,
     /// Setting up children, leasing a GPU, and making sockets for the device.
@@ -206,6 +208,9 @@ impl Calls {
                 outright(GPU).chain(GPU_IOCTLS.map(ioctl)).chain([compare]).collect()
             }
             Self::Executing => outright(EXECUTING).collect(),
+            Self::Narrowing => {
+                vec![(SYS_seccomp, Vec::new()), (SYS_prctl, vec![(0, Eq, PR_SET_NO_NEW_PRIVS)])]
+            }
             Self::Spawning => {
                 let fork = (SYS_clone, vec![without(0, NAMESPACES)]);
                 let conditional = [fork, unix(SYS_socketpair, SOCK_SEQPACKET)];

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 use virtgpud_base::limits::CHILD_POLL;
-use virtgpud_control::VulkanProblem;
+use virtgpud_control::{ApiError, ErrorCode, VulkanProblem};
 use virtgpud_host::probe;
 use virtgpud_ipc::renderer::HostDevice;
 use virtgpud_launch::Backend;
@@ -41,6 +41,7 @@ enum Kind {
     DmaBuf,
     Vulkan,
     Buffers,
+    Encoder,
     Rate(Size),
     Restart,
     Move,
@@ -56,6 +57,7 @@ fn checks_for(attachment: Attachment) -> Vec<(&'static str, Kind)> {
             ("readback", Kind::Readback),
             ("dma-buf", Kind::DmaBuf),
             ("vulkan", Kind::Vulkan),
+            ("encoder", Kind::Encoder),
             ("restart", Kind::Restart),
             ("1080p", Kind::Rate(Size::new(1920, 1080))),
             ("4k", Kind::Rate(Size::new(3840, 2160))),
@@ -141,6 +143,7 @@ impl Subject<'_> {
             Kind::DmaBuf => self.dmabuf(&mut guest),
             Kind::Vulkan => self.vulkan(&mut guest).await,
             Kind::Buffers => self.buffers(&mut guest),
+            Kind::Encoder => self.encoder().await,
             Kind::Restart => self.restart(&mut guest).await,
             Kind::Move => self.tour(&mut guest).await,
             Kind::Rate(size) => rate(&mut guest, size),
@@ -204,6 +207,20 @@ impl Subject<'_> {
         let pixels = probe::import(gpu, file, layout)?;
         scene.check(&Image { size: layout.size, pixels })?;
         works(&format!("another process imports one, with the modifier {:#x}", layout.modifier))
+    }
+
+    async fn encoder(&self) -> Result<Finding> {
+        let lacks_feature = |error: &ApiError| error.code == ErrorCode::NotImplemented;
+        let encoder = match self.backend.client.try_encoder().await {
+            Err(error) if error.downcast_ref().is_some_and(lacks_feature) => {
+                return Ok(Finding::Skipped("built without H.264".into()));
+            }
+            encoder => encoder?,
+        };
+        if let Some(cause) = self.backend.client.status().await?.processes.encoder.last_failure {
+            bail!("the encoder {cause}");
+        }
+        works(&format!("{encoder} records a video"))
     }
 
     /// Whether a second backend, without the sandbox, finds a Vulkan device.

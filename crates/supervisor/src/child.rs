@@ -39,10 +39,15 @@ pub struct Child {
 impl Child {
     /// Starts this program in `role`, and sends it `setup` as its first message.
     pub fn start<Setup: Message>(role: Role, setup: Setup) -> Result<Self> {
-        let (near, far) = virtgpud_ipc::pair::<Setup, ()>()?;
         let mut command = Command::new(THIS_PROGRAM);
-        command.arg0("virtgpud").args([Role::SUBCOMMAND, role.name()]).process_group(0);
-        command.stdin(far.into_fd()).stdout(Stdio::null());
+        command.arg0("virtgpud").args([Role::SUBCOMMAND, role.name()]);
+        Self::start_program(command, role, setup)
+    }
+
+    /// Like [`Self::start`], for any program.
+    pub fn start_program(mut command: Command, role: Role, setup: impl Message) -> Result<Self> {
+        let (near, far) = virtgpud_ipc::pair::<_, ()>()?;
+        command.process_group(0).stdin(far.into_fd()).stdout(Stdio::null());
         virtgpud_base::sys::end_with_parent(command.as_std_mut(), Signal::KILL);
         virtgpud_base::sys::set_ignored(command.as_std_mut(), IGNORED, true);
         let process =

@@ -18,13 +18,14 @@ use virtgpud_net::BoundSocket;
 use virtgpud_sandbox::SandboxStatus;
 
 use super::child::Child;
+use super::encoder::Encoders;
 use super::qmp::{self, Qmp};
 use super::renderer::RebindCall;
 use super::restart::{Backoff, ping_timeout};
 use super::saving::TransferCall;
 use super::secrets::Secrets;
 use super::usage::MemoryMeter;
-use crate::limits::{CONSOLE_BACKOFF, PING_INTERVAL};
+use crate::limits::{CONSOLE_BACKOFF, MAX_ENCODER_REQUESTS, PING_INTERVAL};
 
 /// Starts one console after another, each with the same sockets and options.
 pub struct Consoles<'a> {
@@ -34,6 +35,7 @@ pub struct Consoles<'a> {
     pub sockets: Sockets,
     /// The device's tiles, opened only for reading.
     pub tiles: Fd,
+    pub encoders: Encoders<'a>,
     pub sandbox: SandboxStatus,
     pub device: AsyncSender<NewConsole>,
     pub qmp: Option<&'a Qmp>,
@@ -130,6 +132,7 @@ impl Consoles<'_> {
             agent_port: far_agent_port,
             sound: far_sound,
             downloads: self.downloads.as_ref().map(|it| it.0.try_clone()).transpose()?.map(Fd),
+            has_encoder: self.encoders.program.is_some(),
         };
         let mut child = Child::start(Role::Console, (setup, far_control))?;
         child.stop_signal = Some(STOP_SIGNAL);
@@ -150,6 +153,7 @@ impl Consoles<'_> {
             Err(error) = self.answer(control, secrets, has_served) => error,
             Some(error) = qmp => error,
         };
+        self.processes.borrow_mut().encoder.pid = None;
         if let Some(qmp) = self.qmp {
             qmp.release_keys();
         }
@@ -181,8 +185,11 @@ impl Consoles<'_> {
                 }
             }
         });
+        let (to_encoders, encoder_requests) = mpsc::channel(MAX_ENCODER_REQUESTS);
+        let mut encoders = pin!(self.encoders.serve(&events, encoder_requests));
         loop {
             tokio::select! {
+                never = &mut encoders => match never {},
                 error = &mut watchdog => return Err(error),
                 () = secrets.reloaded() => events.post(&Event::Secrets(secrets.current())),
                 request = requests.receive() => match request? {
@@ -194,6 +201,7 @@ impl Consoles<'_> {
                     }
                     Request::Pong => answered.notify_one(),
                     Request::Processes => events.post(&Event::Processes(self.report_processes())),
+                    Request::Encoder(request) => drop(to_encoders.try_send(request)),
                     Request::Rebind(request) => self.pass_on(request, &events),
                     Request::Transfer(transfer) => {
                         if self.transfers.try_send((transfer, events.clone())).is_err() {

@@ -8,6 +8,7 @@
 mod certificate_watch;
 mod child;
 mod console;
+mod encoder;
 mod gateway;
 mod limits;
 mod memory_file;
@@ -36,10 +37,11 @@ use virtgpud_host::Pool;
 use virtgpud_ipc::device::{Notice, VmmSocket};
 use virtgpud_ipc::{Role, device};
 use virtgpud_net::SocketFiles;
-use virtgpud_sandbox::Calls;
+use virtgpud_sandbox::{Access, Calls};
 
 use self::child::Child;
 use self::console::Consoles;
+use self::encoder::Encoders;
 pub use self::gateway::{GatewayPlan, GatewaySettings, run_gateway};
 use self::memory_file::MemoryFile;
 use self::qmp::Qmp;
@@ -58,8 +60,16 @@ pub async fn run(settings: Settings) -> Result<()> {
 }
 
 async fn supervise(settings: Settings) -> Result<()> {
-    let Settings { addresses, device: options, console, renderer, secrets, downloads, sandbox } =
-        settings;
+    let Settings {
+        addresses,
+        device: options,
+        console,
+        renderer,
+        encoder,
+        secrets,
+        downloads,
+        sandbox,
+    } = settings;
     let mut secrets = secrets.read()?;
     let instance = addresses.incoming.clone().map_or_else(virtgpud_base::secret::new_token, Ok)?;
     // Sockets come first, since libvirt starts QEMU without waiting for us. Whoever connects early
@@ -93,6 +103,8 @@ async fn supervise(settings: Settings) -> Result<()> {
     let blocker = can_save.then(Blocker::new).transpose()?;
     let mut profile = profile::for_supervisor(renderer.target.is_some(), cache.as_deref(), &files);
     profile.calls.extend(downloads.as_ref().map(|_| Calls::Browsing));
+    let encoder_program = encoder::find_program(encoder);
+    profile.allow(Access::Run, &encoder_program);
     let sandbox = profile.enter(sandbox)?;
     for gap in &sandbox.gaps {
         warn!("the sandbox does not confine {gap}");
@@ -107,11 +119,12 @@ async fn supervise(settings: Settings) -> Result<()> {
     let processes = RefCell::new(Processes::default());
     let meter = MemoryMeter::default();
     let binding = RefCell::new(Binding { pool, place });
+    let moved = Notify::new();
     let (to_renderers, rebinds) = mpsc::channel(1);
     let renderers = renderer.target.is_some().then(|| {
         let max_memory = options.max_memory;
         let settings = RendererSettings { cache, max_memory, sandbox: sandbox.clone() };
-        Renderers::new(settings, &binding, &processes, &meter).run(orders, rebinds)
+        Renderers::new(settings, &binding, &moved, &processes, &meter).run(orders, rebinds)
     });
     let has_sound = sockets.sound.is_some();
     let has_agent_port = sockets.agent_port.is_some();
@@ -140,6 +153,14 @@ async fn supervise(settings: Settings) -> Result<()> {
         instance,
         sockets: sockets.console,
         tiles: read_only_tiles,
+        encoders: Encoders {
+            choice: encoder,
+            program: encoder_program,
+            sandbox: sandbox.clone(),
+            binding: &binding,
+            moved: &moved,
+            processes: &processes,
+        },
         sandbox,
         device: to_device,
         qmp: qmp.as_ref(),

@@ -26,6 +26,10 @@ pub const CONSOLE_BACKOFF: RangeInclusive<Duration> =
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 /// A child that leaves a ping unanswered for this many times [`PING_INTERVAL`] is replaced.
 pub const MAX_SILENT_INTERVALS: u32 = 5;
+/// How long an encoder may take to start and encode its first pictures. Waking a GPU can take seconds.
+pub const ENCODER_TRIAL_DEADLINE: Duration = Duration::from_secs(8);
+/// The console's requests about the encoder that may wait. It sends one at first, and one for each that fails.
+pub const MAX_ENCODER_REQUESTS: usize = 4;
 /// The pause after each key that goes through QMP. Firmware polls a PS/2 keyboard, and QEMU buffers
 /// only 16 bytes for it.
 pub const QMP_KEY_GAP: Duration = Duration::from_millis(15);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use virtgpud_base::descriptor::Fd;
 use virtgpud_ipc::device::{DeviceSocket, VmmSocket};
+use virtgpud_ipc::encoder::EncoderChoice;
 use virtgpud_ipc::evdev::ByKind;
 use virtgpud_ipc::{console, device};
 use virtgpud_net::{Address, SocketMode};
@@ -16,6 +17,7 @@ pub struct Settings {
     pub device: device::Options,
     pub console: console::Options,
     pub renderer: virtgpud_host::Preferences,
+    pub encoder: EncoderChoice,
     pub secrets: SecretFiles,
     /// The folder from which viewers may download.
     pub downloads: Option<Fd>,

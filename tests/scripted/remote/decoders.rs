@@ -1,5 +1,8 @@
 //! Decoders that others wrote show the guest's pixels.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
 use serde_json::json;
 use vnc::{PixelFormat, VncConnector, VncEncoding, VncEvent, X11Event};
 
@@ -29,9 +32,34 @@ pub fn check_exact(vm: &mut Vm, mut picture: Picture, mut wait_for: impl FnMut(&
     }
 }
 
+/// Has the guest show `frames` at `(x, y)`, over and over, for as long as `viewer` takes.
+pub fn while_playing(vm: &mut Vm, (x, y): (u32, u32), frames: &[Picture], viewer: impl FnOnce()) {
+    let (stop, stopped) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let is_running = |_: &&Picture| {
+                stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout)
+            };
+            frames
+                .iter()
+                .cycle()
+                .take_while(is_running)
+                .for_each(|frame| vm.update(1, x, y, frame));
+        });
+        // A panic drops it too.
+        let _stop = stop;
+        viewer();
+    });
+}
+
 /// Animates a window on the card until `counter` shows lossy coding. What moves must be close, what
 /// does not must be exact all along, and once it stops all must be exact.
-fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnMut() -> Picture) {
+pub fn check_lossy(
+    backend: &Backend,
+    vm: &mut Vm,
+    counter: &str,
+    mut look: impl FnMut() -> Picture,
+) {
     const FRAMES: u32 = 16;
     let Picture { width, height, .. } = backend.screenshot();
     let (card, window) = (Picture::test_card(width, height), [101, 75, width - 240, height - 220]);
@@ -39,21 +67,7 @@ fn check_lossy(backend: &Backend, vm: &mut Vm, counter: &str, mut look: impl FnM
         (0..FRAMES).map(|frame| Picture::waves(window[2], window[3], frame)).collect();
     vm.update(1, 0, 0, &card);
     eventually(|| look().equals(&card));
-    let (stop, stopped) = std::sync::mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        let (vm, frames) = (&mut *vm, &frames);
-        scope.spawn(move || {
-            let is_running = |_: &&Picture| {
-                stopped.recv_timeout(std::time::Duration::from_millis(20))
-                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
-            };
-            frames
-                .iter()
-                .cycle()
-                .take_while(is_running)
-                .for_each(|frame| vm.update(1, window[0], window[1], frame));
-        });
-        let _stop = stop;
+    while_playing(vm, (window[0], window[1]), &frames, || {
         eventually(|| {
             ensure(backend.figure(&format!("/viewers/0/{counter}")) >= 20, || {
                 format!("too few {counter}")

@@ -3,6 +3,8 @@
 mod access;
 mod crowd;
 mod decoders;
+#[cfg(feature = "h264")]
+mod encoders;
 mod libraries;
 mod links;
 mod protocol;

@@ -88,6 +88,7 @@ pub async fn record(
         size: parse_size(query.size.as_deref())?.unwrap_or(default_size),
         background: query.background.as_deref().map(parse_colour).transpose()?,
         duration: seconds(query.duration)?,
+        encoders: server.reporter.supervisor.encoders.clone(),
     };
 
     let (id, stopped) = server.recordings.add()?;

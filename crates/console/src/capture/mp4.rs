@@ -14,16 +14,13 @@ use mp4_atom::{
 use virtgpud_ipc::device::Samples;
 use virtgpud_screen::Size;
 
+use crate::h264::nal;
 use crate::sound::PACKET_PAIRS;
 
 /// The video track's ticks in a second.
 const TIMESCALE: u32 = 90_000;
 const VIDEO_TRACK: u32 = 1;
 const SOUND_TRACK: u32 = 2;
-/// The type of H.264's sequence parameter set.
-const NAL_SPS: u8 = 7;
-/// The type of H.264's picture parameter set.
-const NAL_PPS: u8 = 8;
 /// The flags of a sample that can be decoded alone: `sample_depends_on` is 2.
 const SYNC_SAMPLE_FLAGS: u32 = 2 << 24;
 /// The flags of a sample that needs earlier ones: `sample_depends_on` is 1, and
@@ -62,11 +59,11 @@ pub fn header(size: Size, key_frame: &[u8], has_sound: bool) -> Vec<u8> {
 }
 
 fn video_track(size: Size, key_frame: &[u8]) -> Trak {
-    let set = |kind| nal_units(key_frame).find(|unit| nal_type(unit) == kind).unwrap_or_default();
+    let (sps, pps) = nal::parameter_sets(key_frame).expect("a key frame has its parameter sets");
     let (width, height) = (size.width as u16, size.height as u16);
     let avc1 = Avc1 {
         visual: Visual { data_reference_index: 1, width, height, ..Default::default() },
-        avcc: Avcc::new(set(NAL_SPS), set(NAL_PPS)).expect("a key frame has its parameter sets"),
+        avcc: Avcc::new(sps, pps).expect("the sequence parameter set is long enough"),
         ..Default::default()
     };
     let mut trak = track(VIDEO_TRACK, TIMESCALE, b"vide", avc1.into());
@@ -116,13 +113,15 @@ fn track(track_id: u32, timescale: u32, handler: &[u8; 4], codec: Codec) -> Trak
 
 /// The fragment for one frame, given in Annex B, that is shown from `start` to `end`. `number`
 /// counts the fragments from 1.
-pub fn frame(number: u32, start: Duration, end: Duration, frame: &[u8], is_key: bool) -> Vec<u8> {
+///
+/// A key frame keeps its parameter sets, since the encoder may have changed since the header's.
+pub fn frame(number: u32, start: Duration, end: Duration, frame: &[u8]) -> Vec<u8> {
     let ticks = |time: Duration| (time.as_micros() * u128::from(TIMESCALE) / 1_000_000) as u64;
-    let slices = nal_units(frame).filter(|unit| !matches!(nal_type(unit), NAL_SPS | NAL_PPS));
     // In an MP4, each unit has its length in front of it instead of a start code.
-    let data =
-        slices.flat_map(|unit| [&(unit.len() as u32).to_be_bytes(), unit].concat()).collect();
-    let flags = if is_key { SYNC_SAMPLE_FLAGS } else { DEPENDENT_SAMPLE_FLAGS };
+    let data = nal::units(frame)
+        .flat_map(|unit| [&(unit.len() as u32).to_be_bytes(), unit].concat())
+        .collect();
+    let flags = if nal::is_key(frame) { SYNC_SAMPLE_FLAGS } else { DEPENDENT_SAMPLE_FLAGS };
     fragment(number, VIDEO_TRACK, ticks(start)..ticks(end), flags, &[data])
 }
 
@@ -170,23 +169,4 @@ fn encoded(atom: &impl Encode) -> Vec<u8> {
     let mut bytes = Vec::new();
     atom.encode(&mut bytes).expect("the boxes are well formed, and far below 4 GiB");
     bytes
-}
-
-fn nal_type(unit: &[u8]) -> u8 {
-    const NAL_TYPE_MASK: u8 = 0x1f;
-    unit[0] & NAL_TYPE_MASK
-}
-
-/// The NAL units of a frame in Annex B, without their start codes.
-fn nal_units(frame: &[u8]) -> impl Iterator<Item = &[u8]> {
-    openh264::nal_units(frame).map(without_start_code)
-}
-
-/// Strips the start code from a unit. A unit never ends in zero, so trailing zeros belong to the
-/// next start code, and go too.
-fn without_start_code(mut unit: &[u8]) -> &[u8] {
-    while let [rest @ .., 0] = unit {
-        unit = rest;
-    }
-    &unit[unit.iter().position(|&byte| byte == 1).map_or(0, |one| one + 1)..]
 }

@@ -12,6 +12,7 @@ use virtgpud_control::requests::Format;
 use virtgpud_screen::{CURSOR_SIZE, Frame, Rect, Screen, Size, png};
 
 use crate::device::{Tap, Tapped};
+use crate::encoders::Encoders;
 use crate::guest::Guest;
 use crate::limits::{OWED_FLUSH_DEADLINE, RECORDING_CHUNKS, RECORDING_STALL};
 use crate::screens::Screens;
@@ -30,6 +31,8 @@ pub struct Recording {
     /// For `Format::Last`: a picture of this colour counts as empty, even with a pointer drawn on
     /// it.
     pub background: Option<u32>,
+    /// What encodes an MP4.
+    pub encoders: Arc<Encoders>,
 }
 
 /// The recording's bytes, piece by piece. An error ends the stream.
@@ -62,6 +65,9 @@ impl Recording {
         stop: oneshot::Receiver<()>,
     ) -> io::Result<(Chunks, impl Future<Output = ()>)> {
         let (sender, chunks) = mpsc::channel(RECORDING_CHUNKS);
+        if self.format == Format::Mp4 {
+            self.encoders.wait_for_choice().await;
+        }
         let start = Instant::now();
         let tap =
             if self.format == Format::Mp4 { None } else { Some(device.tap(self.head).await?) };
@@ -170,7 +176,7 @@ impl Recording {
         let mut changes = screens.subscribe(self.head);
         let mut end = pin!(end);
         let sound = sound.map(|listener| SoundTrack::new(listener, start)).transpose()?;
-        let mut video = super::video::Video::new(self.size, sound)?;
+        let mut video = super::video::Video::new(self.encoders.clone(), self.size, sound);
         let mut screen = screens.capture(self.head).await;
         let mut time = Duration::ZERO;
         let mut is_over = false;

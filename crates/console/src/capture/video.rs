@@ -1,12 +1,14 @@
 //! Turning frames of any size, and sound, into an MP4 of one size.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use virtgpud_screen::{Frame, Rect, Size};
 
 use super::mp4;
 use super::sound_track::SoundTrack;
+use crate::encoders::Encoders;
 use crate::h264;
 use crate::limits::{KEY_FRAME_INTERVAL, MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH};
 
@@ -34,12 +36,11 @@ pub struct Video {
 struct PendingFrame {
     start: Duration,
     bytes: Vec<u8>,
-    is_key: bool,
 }
 
 impl Video {
     /// A video of `size`, or of the nearest size that H.264 allows.
-    pub fn new(size: Size, sound: Option<SoundTrack>) -> io::Result<Self> {
+    pub fn new(encoders: Arc<Encoders>, size: Size, sound: Option<SoundTrack>) -> Self {
         let limit = if size.height > size.width {
             Size::new(MAX_VIDEO_HEIGHT, MAX_VIDEO_WIDTH)
         } else {
@@ -50,15 +51,15 @@ impl Video {
             size.width.next_multiple_of(2).max(MIN_SIDE),
             size.height.next_multiple_of(2).max(MIN_SIDE),
         );
-        Ok(Self {
+        Self {
             size,
-            encoder: h264::Encoder::new(size, QUANTIZER)?,
+            encoder: h264::Encoder::new(encoders, size),
             pending: None,
             last_key_frame: Duration::ZERO,
             fragments: 0,
             sound,
             sound_packets: 0,
-        })
+        }
     }
 
     /// Shows `frame` from `time` on, or black without one. Returns the next bytes of the file.
@@ -67,15 +68,14 @@ impl Video {
             self.encoder.force_key_frame();
             self.last_key_frame = time;
         }
-        let mut bytes = Vec::new();
         let size = self.size;
-        let is_key =
-            self.encoder.encode(|band, pixels| letterbox(frame, size, band, pixels), &mut bytes)?;
+        let read = |band, pixels: &mut [u32]| letterbox(frame, size, band, pixels);
+        let bytes = self.encoder.encode(QUANTIZER, read)?;
         let earlier = match self.pending {
             Some(_) => self.fragments_until(time, false)?,
             None => mp4::header(self.size, &bytes, self.sound.is_some()),
         };
-        self.pending = Some(PendingFrame { start: time, bytes, is_key });
+        self.pending = Some(PendingFrame { start: time, bytes });
         Ok(earlier)
     }
 
@@ -87,10 +87,10 @@ impl Video {
     /// The fragment of the last frame, and that of the sound so far.
     fn fragments_until(&mut self, time: Duration, is_last: bool) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        if let Some(PendingFrame { start, bytes: frame, is_key }) = self.pending.take() {
+        if let Some(PendingFrame { start, bytes: frame }) = self.pending.take() {
             self.fragments += 1;
             let end = time.max(start + Duration::from_millis(1));
-            bytes = mp4::frame(self.fragments, start, end, &frame, is_key);
+            bytes = mp4::frame(self.fragments, start, end, &frame);
         }
         let packets = self.sound.as_mut().map(|sound| sound.advance(time, is_last)).transpose()?;
         if let Some(packets) = packets.filter(|packets| !packets.is_empty()) {

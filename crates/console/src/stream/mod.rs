@@ -37,7 +37,7 @@ use virtgpud_screen::{Frame, Rect, Screen, Size};
 use self::damage::{Budget, Content, Damage};
 pub use self::damage::{MOTION_AREA, Piece};
 pub use self::encode::Preferences;
-use self::encode::{Encoding, Pipeline, SharedJpegs, Source};
+use self::encode::{Encoding, Pipeline, Sent, SharedJpegs, Source};
 use self::no_signal::NoSignal;
 use self::pacing::{Delivery, Pacer};
 pub use self::pacing::{Flight, Opening};
@@ -46,6 +46,7 @@ use self::quality::Quality;
 pub use self::scroll::Scroll;
 use self::scroll::SharedScrolls;
 use self::workers::Workers;
+use crate::encoders::Encoders;
 use crate::limits::{FRAME_ON_LINK, REPAINT_ON_LINK, STILL_ON_LINK};
 
 /// What a pixel of a photograph takes in an exact encoding.
@@ -57,6 +58,7 @@ const MIN_STILL_BUDGET: usize = 64 << 10;
 /// What all streams share: the encoding threads, and results that several viewers can use.
 pub struct Streamer {
     workers: Workers,
+    encoders: Arc<Encoders>,
     jpegs: Arc<SharedJpegs>,
     scrolls: Arc<SharedScrolls>,
     /// The number of open streams, among which the cores are divided.
@@ -65,9 +67,10 @@ pub struct Streamer {
 
 impl Streamer {
     /// Encodes on up to `cores` threads.
-    pub fn new(cores: usize) -> io::Result<Arc<Self>> {
+    pub fn new(cores: usize, encoders: Arc<Encoders>) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             workers: Workers::new(cores)?,
+            encoders,
             jpegs: Arc::default(),
             scrolls: Arc::default(),
             streams: AtomicUsize::new(0),
@@ -160,6 +163,9 @@ impl Stream<'_> {
     /// Applies to later updates. What the viewer already has is not sent again.
     pub fn set_preferences(&mut self, preferences: Preferences) {
         self.preferences = preferences;
+        if preferences.lossy().video {
+            self.streamer.encoders.prepare();
+        }
     }
 
     /// Has all of `area` sent again, whether or not it changes.
@@ -251,6 +257,7 @@ impl Stream<'_> {
         let source = Source {
             frame: self.frame.clone(),
             preferences: self.preferences.reduced_by(self.quality.reduction()),
+            encoders: self.streamer.encoders.clone(),
             shared: has_company.then(|| self.streamer.jpegs.clone()),
         };
         let videos = pieces.iter().filter(|(_, content)| *content == Content::Video).count();
@@ -343,7 +350,8 @@ impl Rectangles<'_> {
     /// counts towards the update's size, so the caller writes and clears it before calling again.
     pub async fn next(&mut self, out: &mut Vec<u8>) -> io::Result<usize> {
         let started = Instant::now();
-        let jpegs = self.encoding.next(out).await?;
+        let Sent { jpegs, has_key_frame } = self.encoding.next(out).await?;
+        self.flight.has_key_frame |= has_key_frame;
         self.flight.encode_time += started.elapsed();
         self.flight.bytes += out.len() as u64;
         for &rect in &jpegs {
@@ -391,7 +399,7 @@ mod tests {
 
     #[test]
     fn a_picture_is_sent_once_and_again_only_when_refreshed() {
-        let streamer = Streamer::new(1).unwrap();
+        let streamer = Streamer::new(1, Arc::default()).unwrap();
         let mut stream = streamer.open(SIZE);
         let mut expected = rect_header(SIZE.rect(), RAW);
         expected.extend((0..SIZE.area() as u32).flat_map(u32::to_le_bytes));
@@ -403,7 +411,7 @@ mod tests {
 
     #[test]
     fn a_zlib_stream_goes_on_after_the_viewer_has_used_other_encodings() {
-        let streamer = Streamer::new(1).unwrap();
+        let streamer = Streamer::new(1, Arc::default()).unwrap();
         let mut stream = streamer.open(SIZE);
         let mut inflater = flate2::Decompress::new(true);
         for (first, encoding) in [(0, ZLIB), (1, TIGHT), (2, ZRLE), (3, ZLIB), (4, ZLIB)] {

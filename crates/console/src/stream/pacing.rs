@@ -49,6 +49,7 @@ pub struct Flight {
     pub bytes: u64,
     /// By how many levels its quality was lowered. `None` if it has no moving picture.
     pub reduction: Option<u8>,
+    pub has_key_frame: bool,
 }
 
 /// An update that has been acknowledged.
@@ -71,7 +72,13 @@ pub enum Opening {
 impl Flight {
     /// An update with nothing in it as yet. A fence that is sent for one times the round trip.
     pub fn empty(started: Instant) -> Self {
-        Self { started, encode_time: Duration::ZERO, bytes: 0, reduction: None }
+        Self {
+            started,
+            encode_time: Duration::ZERO,
+            bytes: 0,
+            reduction: None,
+            has_key_frame: false,
+        }
     }
 
     /// When it would have been sent, if the link had taken it at once.

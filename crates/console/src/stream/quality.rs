@@ -4,10 +4,10 @@
 //! the rate in bytes: a link keeps its rate when pictures shrink, while a viewer takes as long for
 //! smaller pictures, and so its rate falls with their size.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::pacing::Delivery;
-use crate::limits::FRAME_ON_LINK;
+use crate::limits::{FRAME_ON_LINK, KEY_FRAME_REST};
 
 /// Each decision rests on this many updates, or on as many as keep the link busy for this long.
 const WINDOW_UPDATES: u32 = 4;
@@ -31,6 +31,8 @@ pub struct Quality {
     /// The rate when the quality was last the viewer's own, in bytes a second.
     full_rate: f64,
     window: Window,
+    /// When the last key frame of a video was sent.
+    last_key_frame: Option<Instant>,
 }
 
 /// The totals of the updates since the last decision.
@@ -48,10 +50,14 @@ impl Quality {
         self.reduction
     }
 
-    /// Takes an acknowledged update into account, if it was a moving picture at the current quality.
+    /// Takes an acknowledged update into account, if it was a moving picture at the current quality, and no key frame.
     /// The reduction is never raised above `max_reduction`, which is the viewer's own level.
     pub fn learn(&mut self, delivery: &Delivery, max_reduction: u8) {
-        if delivery.flight.reduction != Some(self.reduction) {
+        let flight = &delivery.flight;
+        if flight.has_key_frame {
+            self.last_key_frame = Some(flight.started);
+        }
+        if flight.has_key_frame || flight.reduction != Some(self.reduction) {
             return;
         }
         self.window.updates += 1;
@@ -59,11 +65,13 @@ impl Quality {
         self.window.busy += delivery.busy;
         self.window.idle += delivery.idle;
         if self.window.updates >= WINDOW_UPDATES || self.window.busy >= WINDOW_TIME {
-            self.decide(max_reduction);
+            let may_raise =
+                self.last_key_frame.is_none_or(|key| flight.started >= key + KEY_FRAME_REST);
+            self.decide(max_reduction, may_raise);
         }
     }
 
-    fn decide(&mut self, max_reduction: u8) {
+    fn decide(&mut self, max_reduction: u8, may_raise: bool) {
         let Window { updates, bytes, busy, idle } = std::mem::take(&mut self.window);
         let rate = bytes as f64 / busy.as_secs_f64();
         if self.reduction == 0 {
@@ -77,12 +85,12 @@ impl Quality {
         let is_overloaded = slowness > 1.0 && busy_share > FULL_BUSY_SHARE;
         let has_room = slowness * LEVEL_GROWTH < 1.0 || busy_share * LEVEL_GROWTH < FULL_BUSY_SHARE;
         let is_useless = rate_share < USELESS_RATE_SHARE;
-        if is_useless && slowness > LEVEL_GROWTH {
+        if may_raise && is_useless && slowness > LEVEL_GROWTH {
             self.reduction = 0;
         } else if is_overloaded && rate_share >= HELPFUL_RATE_SHARE {
             let levels = if slowness > FAR_TOO_SLOW { 2 } else { 1 };
             self.reduction = (self.reduction + levels).min(max_reduction);
-        } else if has_room || is_useless {
+        } else if may_raise && (has_room || is_useless) {
             self.reduction = self.reduction.saturating_sub(1);
         }
     }
@@ -91,7 +99,6 @@ impl Quality {
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
-    use std::time::Instant;
 
     use super::super::pacing::{Flight, Opening, Pacer};
     use super::*;

@@ -13,6 +13,7 @@ use virtgpud_sandbox::SandboxStatus;
 use virtgpud_screen::HeadLayout;
 
 use super::device::{AgentConnection, SoundEvent, Voice};
+use super::encoder::Offer;
 use super::saving::Transfer;
 use super::{Endpoint, Message, input, qmp, screens};
 
@@ -44,6 +45,8 @@ pub struct Setup {
     pub sound: Option<Endpoint<Voice, SoundEvent>>,
     /// The folder from which viewers may download, if the user has named one.
     pub downloads: Option<Fd>,
+    /// The supervisor may offer an encoder's program.
+    pub has_encoder: bool,
 }
 
 /// The console's settings.
@@ -156,6 +159,15 @@ pub enum Request {
     Transfer(Transfer),
     /// The answer to [`Event::Ping`].
     Pong,
+    Encoder(EncoderRequest),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum EncoderRequest {
+    /// Asks for the first [`Event::Encoder`].
+    Choose,
+    /// The encoder of the offer with this number is to be ended. `cause` follows the words "the encoder".
+    Failed { offer: u64, cause: String },
 }
 
 /// What the supervisor sends to the console.
@@ -169,6 +181,8 @@ pub enum Event {
     Rebound(Result<Duration, String>),
     /// The answer to [`Request::Transfer`]: the socket that carries the VM, or why nothing has changed.
     Transfer(Result<Fd, String>),
+    /// The H.264 encoder to use from now on.
+    Encoder(Offer),
     /// A console that does not answer this is replaced.
     Ping,
 }

@@ -29,6 +29,15 @@ pub enum Target {
     SoftwareEglDevice,
 }
 
+impl Target {
+    pub fn gpu(&self) -> Option<&HostDevice> {
+        match self {
+            Self::Gpu(gpu) => Some(gpu),
+            Self::Software | Self::SoftwareEglDevice => None,
+        }
+    }
+}
+
 /// A GPU of the host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HostDevice {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use log::warn;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 use virtgpud_control::Processes;
 use virtgpud_host::Place;
@@ -41,6 +41,8 @@ pub struct RendererSettings {
 pub struct Renderers<'a> {
     settings: RendererSettings,
     binding: &'a RefCell<Binding>,
+    /// Notified at each change of `binding`.
+    moved: &'a Notify,
     /// The pool must choose a GPU again for the next renderer.
     has_lost_gpu: bool,
     processes: &'a RefCell<Processes>,
@@ -64,12 +66,14 @@ impl<'a> Renderers<'a> {
     pub fn new(
         settings: RendererSettings,
         binding: &'a RefCell<Binding>,
+        moved: &'a Notify,
         processes: &'a RefCell<Processes>,
         meter: &'a MemoryMeter,
     ) -> Self {
         Self {
             settings,
             binding,
+            moved,
             has_lost_gpu: false,
             processes,
             meter,
@@ -188,6 +192,7 @@ impl<'a> Renderers<'a> {
                 vulkan.end().await;
             }
             placement::replace_lost_gpu(self.binding).await?;
+            self.moved.notify_one();
             self.has_lost_gpu = false;
         }
         Ok(())

@@ -56,6 +56,7 @@ impl Renderers<'_> {
             self.processes.borrow_mut().renderer.pid = child.as_ref().map(Child::pid);
             std::mem::swap(&mut self.child, &mut child);
             binding = self.binding.replace(binding);
+            self.moved.notify_one();
             self.meter.follow(baseline);
             self.has_started = true;
             self.has_lost_gpu = false;

@@ -1,5 +1,7 @@
 //! The table of encodings.
 
+use std::sync::Arc;
+
 use virtgpud_rfb::encoding;
 use virtgpud_screen::Size;
 
@@ -8,6 +10,7 @@ use super::raw::Raw;
 use super::tight::Tight;
 use super::zlib::Zlib;
 use super::zrle::Zrle;
+use crate::encoders::Encoders;
 use crate::stream::damage::Piece;
 
 /// An encoding for all pieces that are not video.
@@ -29,7 +32,7 @@ pub struct VideoCodec {
     pub number: i32,
     pub rectangle_size: fn(Piece, usize) -> Size,
     /// Makes the encoder for the stripe with this index, of a video that replaces any earlier one.
-    pub new_encoder: fn(usize) -> Box<dyn Encoder>,
+    pub new_encoder: fn(usize, Arc<Encoders>) -> Box<dyn Encoder>,
 }
 
 /// The encoding that every viewer must understand.
@@ -49,7 +52,7 @@ pub const VIDEO_CODECS: &[VideoCodec] = &[
     VideoCodec {
         number: encoding::H264,
         rectangle_size: super::h264::H264::rectangle_size,
-        new_encoder: |stripe| Box::new(super::h264::H264::for_stripe(stripe)),
+        new_encoder: |stripe, encoders| Box::new(super::h264::H264::for_stripe(stripe, encoders)),
     },
 ];
 

@@ -52,24 +52,33 @@ pub struct Encoded {
     pub bytes: Vec<u8>,
     /// The end of the rectangle, if that is part of one of the connection's zlib streams.
     pub deflated: Option<Deflated>,
-    /// A JPEG rectangle must be repainted later, and other viewers can use the same bytes.
-    pub is_jpeg: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// It must be repainted later, and other viewers can use the same bytes.
+    Jpeg,
+    /// A video's key frame, which is much longer than the frames that follow.
+    #[cfg_attr(not(feature = "h264"), expect(dead_code))]
+    KeyFrame,
+    Other,
 }
 
 impl Encoded {
     /// A rectangle that is all in `bytes`, and is no JPEG.
     pub fn plain(bytes: Vec<u8>) -> Self {
-        Self { bytes, deflated: None, is_jpeg: false }
+        Self { bytes, deflated: None, kind: Kind::Other }
     }
 
     /// A JPEG rectangle.
     pub fn jpeg(bytes: Vec<u8>) -> Self {
-        Self { bytes, deflated: None, is_jpeg: true }
+        Self { bytes, deflated: None, kind: Kind::Jpeg }
     }
 
     /// A rectangle that ends with blocks of a zlib stream.
     pub fn deflated(bytes: Vec<u8>, deflated: Deflated) -> Self {
-        Self { bytes, deflated: Some(deflated), is_jpeg: false }
+        Self { bytes, deflated: Some(deflated), kind: Kind::Other }
     }
 }
 

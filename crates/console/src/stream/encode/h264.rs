@@ -2,12 +2,14 @@
 //! stripe of a video is an H.264 stream of its own.
 
 use std::io;
+use std::sync::Arc;
 
 use virtgpud_rfb::{encoding, rect_header};
 use virtgpud_screen::{Frame, Rect, Size};
 
-use super::encoder::{Encoded, Encoder, MACROBLOCK, Settings};
-use crate::h264;
+use super::encoder::{Encoded, Encoder, Kind, MACROBLOCK, Settings};
+use crate::encoders::Encoders;
+use crate::h264::{self, nal};
 use crate::stream::damage::Piece;
 
 /// A rectangle's flag that has the viewer discard its decoder for that rectangle first.
@@ -23,15 +25,16 @@ const QUANTIZER_STEP: u8 = 2;
 /// The encoder of one stripe. It must be given the same rectangle each time.
 pub struct H264 {
     next_flags: u32,
-    /// Made for the first frame, on the thread that encodes it.
+    encoders: Arc<Encoders>,
+    /// Made for the first frame, which tells the size.
     encoder: Option<h264::Encoder>,
 }
 
 impl H264 {
     /// The encoder of a new video's stripe. The first stripe frees the decoders of earlier videos.
-    pub fn for_stripe(index: usize) -> Self {
+    pub fn for_stripe(index: usize, encoders: Arc<Encoders>) -> Self {
         let next_flags = if index == 0 { RESET_ALL_CONTEXTS } else { RESET_CONTEXT };
-        Self { next_flags, encoder: None }
+        Self { next_flags, encoders, encoder: None }
     }
 }
 
@@ -48,20 +51,22 @@ impl Encoder for H264 {
         settings: Settings,
     ) -> io::Result<Encoded> {
         let quantizer = COARSEST_QUANTIZER - QUANTIZER_STEP * settings.quality;
-        let encoder = match &mut self.encoder {
-            Some(encoder) => encoder,
-            empty => empty.insert(h264::Encoder::new(stripe.size(), quantizer)?),
-        };
-        encoder.set_quantizer(quantizer);
+        let new_encoder = || h264::Encoder::new(self.encoders.clone(), stripe.size());
+        let encoder = self.encoder.get_or_insert_with(new_encoder);
         let read = |band: Rect, pixels: &mut [u32]| {
             frame.read_into(Rect { x: stripe.x, y: stripe.y + band.y, ..band }, pixels)
         };
-        let mut nal_units = Vec::new();
-        encoder.encode(read, &mut nal_units)?;
+        let nal_units = encoder.encode(quantizer, read)?;
+        let mut flags = std::mem::take(&mut self.next_flags);
+        let kind = if nal::is_key(&nal_units) { Kind::KeyFrame } else { Kind::Other };
+        if kind == Kind::KeyFrame && flags == 0 {
+            // It may come from another encoder than the frame before.
+            flags = RESET_CONTEXT;
+        }
         let header = rect_header(stripe, encoding::H264);
         let length = (nal_units.len() as u32).to_be_bytes();
-        let flags = std::mem::take(&mut self.next_flags).to_be_bytes();
-        Ok(Encoded::plain([&header[..], &length, &flags, &nal_units].concat()))
+        let bytes = [&header[..], &length, &flags.to_be_bytes(), &nal_units].concat();
+        Ok(Encoded { kind, ..Encoded::plain(bytes) })
     }
 
     fn reset(&mut self) {

@@ -25,6 +25,6 @@ mod tight;
 mod zlib;
 mod zrle;
 
-pub use self::pipeline::{Encoding, Pipeline, Source};
+pub use self::pipeline::{Encoding, Pipeline, Sent, Source};
 pub use self::preferences::Preferences;
 pub use self::shared::SharedJpegs;

@@ -13,9 +13,10 @@ use virtgpud_screen::{Frame, Rect};
 
 use super::codecs::{Codec, VideoCodec};
 use super::deflate::ZlibStreams;
-use super::encoder::{Encoded, Encoder};
+use super::encoder::{Encoded, Encoder, Kind};
 use super::preferences::Preferences;
 use super::shared::SharedJpegs;
+use crate::encoders::Encoders;
 use crate::limits::{EXACT_BATCH_PIXELS, INLINE_PIXELS};
 use crate::stream::damage::{Content, Piece};
 use crate::stream::workers::Workers;
@@ -40,6 +41,7 @@ pub struct Pipeline {
 pub struct Source {
     pub frame: Arc<Frame>,
     pub preferences: Preferences,
+    pub encoders: Arc<Encoders>,
     /// `None` for a viewer that is alone, and so has nobody to share with.
     pub shared: Option<Arc<SharedJpegs>>,
 }
@@ -55,6 +57,13 @@ pub struct Encoding<'a> {
     running: VecDeque<JoinHandle<io::Result<Batch>>>,
     max_running: usize,
     cores: usize,
+}
+
+/// What a batch of rectangles has been sent as.
+#[derive(Default)]
+pub struct Sent {
+    pub jpegs: Vec<Rect>,
+    pub has_key_frame: bool,
 }
 
 /// Rectangles that one thread encodes in a row. A stripe of video is alone in its batch.
@@ -77,7 +86,7 @@ impl Pipeline {
         let max_running = if cores > 1 { 2 * cores } else { 1 };
         self.drop_spare_encoders(source.preferences.codec, max_running);
         if let Some(codec) = source.preferences.video {
-            self.prepare_stripes(codec, &pieces);
+            self.prepare_stripes(codec, &pieces, &source.encoders);
         }
         Encoding {
             pipeline: self,
@@ -100,14 +109,14 @@ impl Pipeline {
     }
 
     /// Starts a new video if `pieces` hold one whose stripes are not those of the current video.
-    fn prepare_stripes(&mut self, codec: &VideoCodec, pieces: &[Piece]) {
+    fn prepare_stripes(&mut self, codec: &VideoCodec, pieces: &[Piece], encoders: &Arc<Encoders>) {
         let videos = pieces.iter().filter(|(_, content)| *content == Content::Video);
         let wanted = videos.map(|(stripe, _)| *stripe);
         let current = self.stripes.iter().map(|(stripe, _)| *stripe);
         if wanted.clone().next().is_none() || current.eq(wanted.clone()) {
             return;
         }
-        let with_encoder = |(index, stripe)| (stripe, (codec.new_encoder)(index));
+        let with_encoder = |(index, stripe)| (stripe, (codec.new_encoder)(index, encoders.clone()));
         self.stripes = wanted.enumerate().map(with_encoder).collect();
     }
 }
@@ -118,8 +127,8 @@ impl Encoding<'_> {
         self.waiting.is_empty() && self.running.is_empty()
     }
 
-    /// Appends the next batch of rectangles to `out`, and returns those that went as JPEG.
-    pub async fn next(&mut self, out: &mut Vec<u8>) -> io::Result<Vec<Rect>> {
+    /// Appends the next batch of rectangles to `out`.
+    pub async fn next(&mut self, out: &mut Vec<u8>) -> io::Result<Sent> {
         self.keep_workers_busy();
         let Batch { encoder, pieces, encoded } = match self.running.pop_front() {
             Some(batch) => batch.await??,
@@ -131,30 +140,35 @@ impl Encoding<'_> {
             _ => self.pipeline.idle.push(encoder),
         }
         self.keep_workers_busy();
-        let mut jpegs = Vec::new();
+        let mut sent = Sent::default();
         for (&(rect, _), encoded) in pieces.iter().zip(&encoded) {
             out.extend_from_slice(&encoded.bytes);
             if let Some(deflated) = &encoded.deflated {
                 self.pipeline.zlib_streams.put(deflated, out);
             }
-            if encoded.is_jpeg {
-                jpegs.push(rect);
+            match encoded.kind {
+                Kind::Jpeg => sent.jpegs.push(rect),
+                Kind::KeyFrame => sent.has_key_frame = true,
+                Kind::Other => {}
             }
         }
-        Ok(jpegs)
+        Ok(sent)
     }
 
     /// Hands batches to the workers, until what is left is so little that this thread can do it.
     fn keep_workers_busy(&mut self) {
-        while self.running.len() < self.max_running && self.waiting_pixels() > INLINE_PIXELS {
+        while self.running.len() < self.max_running && !self.is_rest_quick() {
             let batch = self.next_batch();
             let source = self.source.clone();
             self.running.push_back(self.workers.spawn(move || batch.encode(&source)));
         }
     }
 
-    fn waiting_pixels(&self) -> usize {
-        self.waiting.iter().map(|(rect, _)| rect.area()).sum()
+    /// A video is never quick, since its encoder may be another process that hangs.
+    fn is_rest_quick(&self) -> bool {
+        let pixels: usize = self.waiting.iter().map(|(rect, _)| rect.area()).sum();
+        pixels <= INLINE_PIXELS
+            && self.waiting.iter().all(|(_, content)| *content != Content::Video)
     }
 
     /// Takes the next batch off the waiting pieces. The stripes of a video come before all others.
@@ -199,7 +213,7 @@ fn cost(&(rect, content): &Piece) -> usize {
 
 impl Batch {
     fn encode(mut self, source: &Source) -> io::Result<Self> {
-        let Source { frame, preferences, shared } = source;
+        let Source { frame, preferences, shared, .. } = source;
         let settings = preferences.settings();
         for &piece @ (rect, content) in &self.pieces {
             let mut encode = || self.encoder.encode(frame, piece, settings);

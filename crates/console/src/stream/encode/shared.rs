@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use virtgpud_base::sync::lock;
 use virtgpud_screen::{Frame, Rect};
 
-use super::encoder::Encoded;
+use super::encoder::{Encoded, Kind};
 
 /// The bytes of one rectangle, or none as yet. It is locked while the rectangle is encoded, so that
 /// the next viewer waits instead of doing the same work.
@@ -35,7 +35,7 @@ impl SharedJpegs {
             return Ok(Encoded::jpeg(cached.clone()));
         }
         let encoded = encode()?;
-        if encoded.is_jpeg {
+        if encoded.kind == Kind::Jpeg {
             cached.clone_from(&encoded.bytes);
         }
         Ok(encoded)
