@@ -113,9 +113,10 @@ fn the_selftest_passes_on_each_gpu() {
         let found: Vec<Vec<String>> =
             report["renderers"].as_array().unwrap().iter().map(skipped).collect();
         let on_a_gpu = vec!["vulkan", "buffers", "vfio-vulkan", "vfio-buffers"];
-        let expected = [on_a_gpu.clone(), on_a_gpu, vec!["start"], vec!["dma-buf"]].map(|names| {
-            names.iter().map(|name| format!(r#""skipped" "{name}""#)).collect::<Vec<_>>()
-        });
+        let expected =
+            [on_a_gpu.clone(), on_a_gpu, vec!["start"], vec!["tiles", "dma-buf"]].map(|names| {
+                names.iter().map(|name| format!(r#""skipped" "{name}""#)).collect::<Vec<_>>()
+            });
         assert_eq!(found, expected, "{report:#}");
         assert!(output.status.success());
     });

@@ -30,7 +30,7 @@ fn ours(scene: &[Picture], stream: &Path) -> f64 {
                 pixels
                     .copy_from_slice(&frame.pixels[(band.y * band.width) as usize..][..band.area()])
             };
-            bytes.extend(encoder.encode(QUANTIZER, false, read).unwrap());
+            bytes.extend(encoder.encode(QUANTIZER, false, |canvas| canvas.paint(read)).unwrap());
         }
     });
     std::fs::write(stream, bytes).unwrap();

@@ -32,9 +32,9 @@ fn it_passes_with_only_the_driver_and_the_loaders() {
     assert!(output.status.success(), "{output:?}");
     assert_eq!(
         checks(&output, "passed"),
-        "start 2d opengl fences readback vulkan restart 1080p 4k buffers vfio-vulkan vfio-buffers move"
+        "start 2d opengl fences readback vulkan encoder restart 1080p 4k buffers vfio-vulkan vfio-buffers move"
     );
-    assert_eq!(checks(&output, "skipped"), "dma-buf");
+    assert_eq!(checks(&output, "skipped"), "tiles dma-buf");
 }
 
 #[test]

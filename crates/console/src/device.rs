@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{Notify, mpsc};
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::limits::UPDATE_CREDIT;
-use virtgpud_ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, Request, Update};
+use virtgpud_ipc::screens::{Answer, DeviceStatus, Event, FrameUpdate, LentTile, Request, Update};
 use virtgpud_ipc::{AsyncReceiver, AsyncSender, Endpoint, malformed};
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{Borrower, Cursor, Frame, HeadLayout, ResizeError, Screen, Size, Slot};
@@ -185,8 +185,8 @@ fn apply(update: Update, known: &mut Screen, borrower: &Arc<Borrower>) -> io::Re
     if let Some(FrameUpdate { size, tiles }) = update.frame {
         let same_size = earlier.frame.filter(|frame| frame.size() == size);
         let mut frame = same_size.unwrap_or_else(|| Arc::new(Frame::solid(size, 0)));
-        for (index, slot) in tiles {
-            Arc::make_mut(&mut frame).set_tile(index, borrower.borrow(slot)?);
+        for LentTile { index, slot, is_yuv } in tiles {
+            Arc::make_mut(&mut frame).set_tile(index, borrower.borrow(slot, is_yuv)?);
         }
         known.frame = Some(frame);
     }

@@ -19,11 +19,14 @@ type Labels = Vec<(&'static str, String)>;
 /// A metric's name, its description, and the function that takes its value from a status.
 type Figure<T> = (&'static str, &'static str, fn(&Status) -> T);
 
-const COUNTERS: [Figure<u64>; 8] = [
+const COUNTERS: [Figure<u64>; 9] = [
     ("commands", "Commands from the guest", |status| status.device.commands),
     ("errors", "Commands that were refused", |status| status.device.errors),
     ("flushes", "Flushes by the guest", |status| status.device.flushes),
     ("captures", "Times that a head's pixels were read", |status| status.device.captures),
+    ("readback_bytes", "Bytes of pictures read back from the renderer", |status| {
+        status.device.readback_bytes
+    }),
     ("transfer_bytes", "Bytes moved between guest memory and resources", |status| {
         status.device.transfer_bytes
     }),

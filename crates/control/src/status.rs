@@ -249,6 +249,9 @@ pub struct Stats {
     pub flushes: u64,
     /// How often a head's pixels were read.
     pub captures: u64,
+    /// How much of the heads' pictures was read back from the renderer.
+    #[serde(default)]
+    pub readback_bytes: u64,
     pub transfer_bytes: u64,
     /// How often the guest has reset the device.
     pub resets: u64,

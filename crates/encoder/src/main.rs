@@ -11,10 +11,10 @@ mod vaapi;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use virtgpud_ipc::encoder::{Codec, Encode, Nv12, PROTOCOL, Setup, Trial};
+use virtgpud_ipc::encoder::{Codec, Encode, PROTOCOL, Setup, Trial, picture_file};
 use virtgpud_ipc::{Role, is_hangup, join_supervisor};
 use virtgpud_sandbox::{Calls, Profile};
-use virtgpud_screen::Size;
+use virtgpud_screen::{Nv12, Size};
 
 use self::picture::Picture;
 use self::stream::Stream;
@@ -74,7 +74,7 @@ fn profile(codec: &Codec) -> Profile {
 /// Encodes a key frame and two others. Each must come out before the next goes in.
 fn try_codec(codec: &Codec) -> Result<()> {
     let layout = Nv12(TRIAL_SIZE);
-    let file = layout.new_file()?;
+    let file = picture_file(layout)?;
     let mut stream = Stream::new(codec.clone(), Picture::map(&file, layout)?);
     for _ in 0..3 {
         let frame = stream.encode(Encode { quantizer: 24, must_be_key: false })?;

@@ -9,8 +9,7 @@ use anyhow::{Result, ensure};
 use ffmpeg_next::util::format::Pixel;
 use ffmpeg_next::{ffi, frame};
 use memmap2::{MmapOptions, MmapRaw};
-use virtgpud_ipc::encoder::Nv12;
-use virtgpud_screen::Size;
+use virtgpud_screen::{Nv12, Size};
 
 pub struct Picture {
     layout: Nv12,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use virtgpud_base::descriptor::Fd;
 use virtgpud_control::EncoderInfo;
 use virtgpud_sandbox::SandboxStatus;
-use virtgpud_screen::Size;
+use virtgpud_screen::Nv12;
 
 use super::renderer::HostDevice;
 use super::{Endpoint, Message};
@@ -111,28 +111,9 @@ pub enum Encoded {
     Failed(String),
 }
 
-/// How a picture lies in a file, as NV12: a plane of luma, and then one of half the height with both chromas.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Nv12(pub Size);
-
-impl Nv12 {
-    /// The bytes from one row to the next, in both planes. Rows are padded to the widest vector.
-    pub fn stride(self) -> usize {
-        self.0.width.next_multiple_of(64) as usize
-    }
-
-    pub fn luma_bytes(self) -> usize {
-        self.stride() * self.0.height as usize
-    }
-
-    pub fn bytes(self) -> usize {
-        self.luma_bytes() * 3 / 2
-    }
-
-    /// Makes a file for one picture, whose length no process can change.
-    pub fn new_file(self) -> io::Result<File> {
-        virtgpud_memory::sealed_file("video", self.bytes() as u64)
-    }
+/// Makes a file for one picture, whose length no process can change.
+pub fn picture_file(layout: Nv12) -> io::Result<File> {
+    virtgpud_memory::sealed_file("video", layout.bytes() as u64)
 }
 
 impl Message for Setup {}

@@ -23,6 +23,8 @@ pub(crate) const MAX_MESSAGE_DESCRIPTORS: usize = MAX_HEADS + 16;
 /// The device sends a head's updates ahead until they come to this many tiles, so that it need not be
 /// woken to hear of each typed letter again.
 pub const UPDATE_CREDIT: usize = 16;
+/// A YUV tile that has stood still for this long is read back exactly. A viewer would repaint it a little later.
+pub const YUV_LIFE: Duration = Duration::from_millis(200);
 /// How long a backend that is stopping gives its console to tell the pages so.
 pub const STOP_NOTICE_DEADLINE: Duration = Duration::from_millis(250);
 /// The longest period of sound, which is over a second. Linux makes periods of 10 to 80 ms.

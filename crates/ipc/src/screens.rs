@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 use virtgpud_control::{HeadStatus, RendererInfo, Stats, VmmStatus};
-use virtgpud_screen::{CursorShape, Desktop, Modes, ResizeError, Size, Slot};
+use virtgpud_screen::{CursorShape, Desktop, Modes, Rect, ResizeError, Size, Slot};
 
 use super::Message;
 
@@ -18,6 +18,8 @@ use super::Message;
 pub enum Request {
     /// Starts or ends updates of a head, at the refresh rate.
     Watch { head: usize, is_watched: bool },
+    /// Says where all that watch a head take it as a video, so that YUV tiles will do there.
+    Video { head: usize, area: Option<Rect> },
     /// Asks for an update with every flush so far.
     Capture { head: usize },
     /// Makes room for further updates of a watched head. `weight` is the sum of [`Update::weight`]
@@ -110,8 +112,16 @@ pub struct Update {
 #[derive(Serialize, Deserialize)]
 pub struct FrameUpdate {
     pub size: Size,
-    /// The tiles that have changed, each with its index in the frame. All tiles, if the size is new.
-    pub tiles: Vec<(u32, Slot)>,
+    /// The tiles that have changed. All tiles, if the size is new.
+    pub tiles: Vec<LentTile>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LentTile {
+    /// Its number in the frame, counted row by row.
+    pub index: u32,
+    pub slot: Slot,
+    pub is_yuv: bool,
 }
 
 /// Where a head's cursor is, and what it looks like.
@@ -148,6 +158,7 @@ impl Request {
     pub fn head(&self) -> Option<usize> {
         match *self {
             Self::Watch { head, .. }
+            | Self::Video { head, .. }
             | Self::Capture { head }
             | Self::Taken { head, .. }
             | Self::OpenTap { head, .. }

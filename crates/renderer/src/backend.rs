@@ -7,7 +7,8 @@ use std::os::fd::BorrowedFd;
 
 use virtgpud_control::VulkanInfo;
 use virtgpud_ipc::renderer::{
-    BufferLayout, Capset, Direction, ExportedBlob, SharedMemory, Texture, Timeline, Transfer,
+    BufferLayout, Capset, Direction, ExportedBlob, MirrorRead, SentTile, SharedMemory, Texture,
+    Timeline, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect};
@@ -87,6 +88,15 @@ pub trait Backend {
     fn load_contents(&mut self, resource: u32, contents: &[u8]) -> Result<()>;
     /// Reads `area` of a texture, top row first.
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()>;
+    /// Draws `source`, which is a resource and an area of it, into a head's mirror. Then writes the tiles that the
+    /// device lacks to `room`. Returns `None` if the head has no mirror, and must be read back plainly.
+    fn read_tiles(
+        &mut self,
+        read: MirrorRead,
+        source: Option<(u32, Rect)>,
+        room: &mut [u8],
+    ) -> Option<Vec<SentTile>>;
+    fn forget_mirror(&mut self, head: usize);
     /// Reads `area` of the picture that an adopted blob holds in `layout`.
     fn read_blob(
         &mut self,

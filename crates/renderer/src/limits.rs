@@ -10,6 +10,9 @@ pub const STREAM_PIECE_WORDS: usize = 16 << 10;
 /// two of the 65,530 mappings that Linux allows a process.
 #[cfg(feature = "virgl")]
 pub const MAX_SLOTS: usize = 16 << 10;
+/// The frames that may have a mirror: two of 4K. A mirror takes three times its frame, which --max-memory does not count.
+#[cfg(feature = "virgl")]
+pub const MAX_MIRRORED_BYTES: u64 = 64 << 20;
 /// After the alarm, how long the renderer's work may take to finish before its context is blamed.
 pub const REST_DEADLINE: Duration = Duration::from_secs(1);
 /// A rescue takes the driver for stuck if an empty fence has not passed after this long.

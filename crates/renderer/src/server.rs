@@ -11,8 +11,9 @@ use log::warn;
 use rustix::event::{PollFd, PollFlags, poll};
 use virtgpud_ipc::Receiver;
 use virtgpud_ipc::limits::{END_CONTEXT_PERCENT, NEW_CONTEXT_PERCENT, memory_limit};
-use virtgpud_ipc::renderer::{BlobContents, Event, Outcome, Request};
+use virtgpud_ipc::renderer::{BlobContents, Event, MirrorRead, Outcome, Request};
 use virtgpud_memory::{Mapping, Memory, release_blocks, with_region, without_regions};
+use virtgpud_screen::Rect;
 use virtgpud_virgl::{CutShort, packets};
 
 use crate::backend::{Backend, HOST_CONTEXT};
@@ -75,7 +76,8 @@ impl Server {
             requests.fill()?;
             let mut flushed = Instant::now();
             while let Some(request) = requests.buffered()? {
-                let is_urgent = matches!(request, Request::ReadPixels { .. });
+                let is_urgent =
+                    matches!(request, Request::ReadPixels { .. } | Request::ReadExactTiles { .. });
                 self.enter(context_of(&request).unwrap_or(self.running))?;
                 self.heed_alarm();
                 let outcome = self
@@ -219,7 +221,20 @@ impl Server {
                     outcome
                 })?
             }
-            Request::ReadPixels { resource, layout, area, offset } => {
+            Request::ReadExactTiles { mirror, offset } => {
+                return Ok(self.read_tiles(mirror, None, offset).unwrap_or(Outcome::Done));
+            }
+            Request::ReadPixels { resource, layout, area, offset, mirror } => {
+                match (mirror, layout) {
+                    (Some(mirror), Some(_)) => self.backend.forget_mirror(mirror.head),
+                    (Some(mirror), None) => {
+                        if let Some(tiles) = self.read_tiles(mirror, Some((resource, area)), offset)
+                        {
+                            return Ok(tiles);
+                        }
+                    }
+                    (None, _) => {}
+                }
                 let room = self.readback.pixels(offset, area.area());
                 let room = room.ok_or_else(|| RenderError::failed("it is too large"))?;
                 match layout {
@@ -238,6 +253,17 @@ impl Server {
             }
         }
         Ok(Outcome::Done)
+    }
+
+    /// Returns `None` if the head has no mirror.
+    fn read_tiles(
+        &mut self,
+        read: MirrorRead,
+        source: Option<(u32, Rect)>,
+        offset: u64,
+    ) -> Option<Outcome> {
+        let room = self.readback.bytes(offset..offset + read.room()).unwrap_or_default();
+        self.backend.read_tiles(read, source, room).map(Outcome::Tiles)
     }
 
     fn destroy_context(&mut self, context: u32) {

@@ -19,6 +19,7 @@ pub mod png;
 pub mod scale;
 mod thumbnail;
 mod tile;
+mod yuv;
 
 use std::sync::Arc;
 
@@ -34,6 +35,8 @@ pub use modes::{DEFAULT_MODE, Modes, ResizeError};
 pub use place::{Place, Sighting, Spot};
 pub use thumbnail::ThumbnailBuilder;
 pub use tile::{Borrower, Slot, TILE, Tile, keep_spare_tiles, share_tiles, trim_tiles};
+
+pub use self::yuv::{Nv12, YuvCanvas};
 
 /// What one head shows.
 #[derive(Clone, Default)]

@@ -2,6 +2,9 @@
 //!
 //! A tile changes only while one owner has it. The device stays an owner of what it has lent, so
 //! the console never sees a tile change.
+//!
+//! While only a video's viewers watch, a GPU may give its moving tiles as *YUV tiles*. An encoder takes those as they
+//! are. Anyone else reads them as pixels like any tile's, which are then only nearly the guest's.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
@@ -15,6 +18,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use virtgpud_base::sync::lock;
 use vm_memory::{FileOffset, MmapRegion};
+
+use crate::yuv::{Nv12, expand_tile};
 
 /// The side of a tile, in pixels.
 pub const TILE: u32 = 64;
@@ -36,6 +41,8 @@ pub struct Tile(Arc<Storage>);
 struct Storage {
     pixels: NonNull<TilePixels>,
     origin: Origin,
+    /// Present if `pixels` begins with the bytes of a YUV tile. It gets their pixels when those are first read.
+    expansion: Option<OnceLock<Box<TilePixels>>>,
 }
 
 /// Where a tile's memory comes from, and so where it goes when the tile is dropped.
@@ -60,6 +67,7 @@ impl Tile {
             None => Storage {
                 pixels: Box::leak(bytemuck::zeroed_box::<TilePixels>()).into(),
                 origin: Origin::Heap,
+                expansion: None,
             },
         }))
     }
@@ -67,9 +75,35 @@ impl Tile {
     /// A new tile of one colour.
     #[inline]
     pub fn solid(colour: u32) -> Self {
+        Self::of_pixels(|pixels| pixels.fill(colour))
+    }
+
+    /// A new tile, of which `fill` writes every pixel.
+    pub fn of_pixels(fill: impl FnOnce(&mut TilePixels)) -> Self {
         let mut tile = Self::allocate();
-        tile.make_mut().fill(colour);
+        fill(tile.make_mut());
         tile
+    }
+
+    /// A new YUV tile. `fill` writes its bytes, as [`Nv12::TILE`] lays them out.
+    pub fn of_yuv(fill: impl FnOnce(&mut [u8])) -> Self {
+        let mut tile = Self::of_pixels(|pixels| {
+            fill(&mut bytemuck::cast_slice_mut(pixels)[..Nv12::TILE.bytes()])
+        });
+        Arc::get_mut(&mut tile.0).expect("it is new").expansion = Some(OnceLock::new());
+        tile
+    }
+
+    /// The bytes of a YUV tile. `None` for any other.
+    pub fn yuv(&self) -> Option<&[u8]> {
+        self.0.expansion.as_ref()?;
+        Some(&bytemuck::cast_slice(self.stored())[..Nv12::TILE.bytes()])
+    }
+
+    #[inline]
+    fn stored(&self) -> &TilePixels {
+        // SAFETY: they stay mapped while `origin` lives, and no owner writes while there is another.
+        unsafe { self.0.pixels.as_ref() }
     }
 
     /// Whether both are clones of one tile. This does not compare pixels.
@@ -79,7 +113,10 @@ impl Tile {
 
     /// Whether [`Self::make_mut`] would have to copy it.
     fn is_shared(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_none_or(|storage| matches!(storage.origin, Origin::Loan(..)))
+        let is_unwritable = |storage: &mut Storage| {
+            matches!(storage.origin, Origin::Loan(..)) || storage.expansion.is_some()
+        };
+        Arc::get_mut(&mut self.0).is_none_or(is_unwritable)
     }
 
     /// The pixels for writing. A shared tile is first replaced by a copy.
@@ -111,9 +148,12 @@ impl Tile {
 impl Deref for Tile {
     type Target = TilePixels;
 
+    #[inline]
     fn deref(&self) -> &TilePixels {
-        // SAFETY: they stay mapped while `origin` lives, and no owner writes while there is another.
-        unsafe { self.0.pixels.as_ref() }
+        match &self.0.expansion {
+            Some(pixels) => pixels.get_or_init(|| expand_tile(self.yuv().unwrap_or_default())),
+            None => self.stored(),
+        }
     }
 }
 
@@ -202,7 +242,7 @@ impl Pool {
     fn take(&'static self) -> Storage {
         // This fails as `malloc` does, for want of memory, and ends the process as that would.
         let (slot, pixels) = lock(&self.0).take().expect("there is no memory for a tile");
-        Storage { pixels, origin: Origin::Pool(self, slot) }
+        Storage { pixels, origin: Origin::Pool(self, slot), expansion: None }
     }
 
     fn put_back(&self, slot: Slot) {
@@ -251,8 +291,9 @@ impl Borrower {
     }
 
     /// The tile that the lender has put in `slot`. Call this once for each loan.
-    pub fn borrow(self: &Arc<Self>, slot: Slot) -> io::Result<Tile> {
+    pub fn borrow(self: &Arc<Self>, slot: Slot, is_yuv: bool) -> io::Result<Tile> {
         let pixels = lock(&self.chunks).find(slot)?;
-        Ok(Tile(Arc::new(Storage { pixels, origin: Origin::Loan(self.clone(), slot) })))
+        let origin = Origin::Loan(self.clone(), slot);
+        Ok(Tile(Arc::new(Storage { pixels, origin, expansion: is_yuv.then(OnceLock::new) })))
     }
 }

@@ -38,6 +38,7 @@ enum Kind {
     OpenGl,
     Fences,
     Readback,
+    Tiles,
     DmaBuf,
     Vulkan,
     Buffers,
@@ -55,6 +56,7 @@ fn checks_for(attachment: Attachment) -> Vec<(&'static str, Kind)> {
             ("opengl", Kind::OpenGl),
             ("fences", Kind::Fences),
             ("readback", Kind::Readback),
+            ("tiles", Kind::Tiles),
             ("dma-buf", Kind::DmaBuf),
             ("vulkan", Kind::Vulkan),
             ("encoder", Kind::Encoder),
@@ -140,6 +142,7 @@ impl Subject<'_> {
             Kind::OpenGl => self.opengl(&mut guest).await,
             Kind::Fences => fences(&mut guest),
             Kind::Readback => self.readback(&mut guest).await,
+            Kind::Tiles => self.tiles(&mut guest).await,
             Kind::DmaBuf => self.dmabuf(&mut guest),
             Kind::Vulkan => self.vulkan(&mut guest).await,
             Kind::Buffers => self.buffers(&mut guest),
@@ -190,6 +193,22 @@ impl Subject<'_> {
             scene.check(&self.screenshot().await?)?;
         }
         works("a screenshot waits for drawing that has no fence")
+    }
+
+    async fn tiles(&self, guest: &mut Guest) -> Result<Finding> {
+        if self.gpu.is_none() {
+            return Ok(Finding::Skipped("the CPU's pictures cross no bus".into()));
+        }
+        let bytes_so_far =
+            async || anyhow::Ok(self.backend.client.status().await?.device.readback_bytes);
+        let scene = self.show_scene(guest, 1).await?;
+        let before = bytes_so_far().await?;
+        guest.run(scene.flip())?;
+        scene.check(&self.screenshot().await?)?;
+        if bytes_so_far().await? > before {
+            return Ok(Finding::Skipped("this driver's pictures are read back whole".into()));
+        }
+        works("the GPU finds what has changed, and sends only that")
     }
 
     fn dmabuf(&self, guest: &mut Guest) -> Result<Finding> {

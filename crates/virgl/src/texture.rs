@@ -126,6 +126,11 @@ impl CheckedTexture {
         self.0.samples.max(1)
     }
 
+    /// Whether OpenGL has its top row last.
+    pub fn is_upside_down(&self) -> bool {
+        self.0.flags & VIRGL_RESOURCE_Y_0_TOP != 0
+    }
+
     /// The byte order, if this is a plain picture that a head or the cursor can show.
     pub fn picture_format(&self) -> Option<PixelFormat> {
         if !matches!(self.0.target, PIPE_TEXTURE_2D | PIPE_TEXTURE_RECT) || self.samples() > 1 {

@@ -55,7 +55,7 @@ fn check_colours_in(engine: Engine) {
         });
         browser.wait_for(&backend.screenshot());
         assert_eq!(backend.figure("/viewers/0/id"), 1, "it has reconnected");
-        assert_eq!(backend.status()["video_encoder"]["name"], encoder);
+        assert!(!backend.log().contains("OpenH264 takes"));
     }
 }
 

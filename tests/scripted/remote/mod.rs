@@ -7,6 +7,8 @@ mod decoders;
 mod encoders;
 mod libraries;
 mod links;
+#[cfg(all(feature = "h264", feature = "virgl"))]
+mod mirror;
 mod protocol;
 
 use crate::support::{Backend, Picture};

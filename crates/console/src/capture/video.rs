@@ -70,7 +70,7 @@ impl Video {
         }
         let size = self.size;
         let read = |band, pixels: &mut [u32]| letterbox(frame, size, band, pixels);
-        let bytes = self.encoder.encode(QUANTIZER, read)?;
+        let bytes = self.encoder.encode(QUANTIZER, |canvas| canvas.paint(read))?;
         let earlier = match self.pending {
             Some(_) => self.fragments_until(time, false)?,
             None => mp4::header(self.size, &bytes, self.sound.is_some()),

@@ -12,10 +12,7 @@ use openh264::formats::YUVSlices;
 use openh264_sys2::{
     ENCODER_OPTION_RC_MODE, ENCODER_OPTION_SVC_ENCODE_PARAM_EXT, RC_OFF_MODE, SEncParamExt,
 };
-use virtgpud_screen::{Rect, Size};
-use yuv::{YuvChromaSubsampling, YuvPlanarImageMut};
-
-use super::colours;
+use virtgpud_screen::{Nv12, Size, YuvCanvas};
 
 /// At finer quantizers no block's edge shows, and smoothing them would take an eighth of the time.
 const DEBLOCKING_FROM: u8 = 26;
@@ -23,8 +20,11 @@ const DEBLOCKING_FROM: u8 = 26;
 /// One H.264 stream of a fixed size.
 pub struct OpenH264 {
     codec: openh264::encoder::Encoder,
-    /// The frame that is being encoded, in YUV 4:2:0.
-    planes: YuvPlanarImageMut<'static, u8>,
+    layout: Nv12,
+    /// The frame that is being encoded.
+    picture: Vec<u8>,
+    /// Its two chromas apart, as OpenH264 takes them.
+    chromas: [Vec<u8>; 2],
     /// Whether the first frame has been encoded.
     has_started: bool,
     /// The quantizer with which [`Self::tune`] was last called.
@@ -54,9 +54,12 @@ impl OpenH264 {
             );
         let codec = openh264::encoder::Encoder::with_api_config(OpenH264API::from_source(), config)
             .map_err(io::Error::other)?;
+        let layout = Nv12(size);
         Ok(Self {
             codec,
-            planes: YuvPlanarImageMut::alloc(size.width, size.height, YuvChromaSubsampling::Yuv420),
+            layout,
+            picture: vec![0; layout.bytes()],
+            chromas: [(); 2].map(|()| vec![0; layout.luma_bytes() / 4]),
             has_started: false,
             tuned_for: None,
         })
@@ -86,12 +89,12 @@ impl OpenH264 {
         Ok(())
     }
 
-    /// Encodes the picture that `read` gives. A change of the quantizer does not force a key frame.
+    /// Encodes the picture that `paint` paints. A change of the quantizer does not force a key frame.
     pub fn encode(
         &mut self,
         quantizer: u8,
         must_be_key: bool,
-        read: impl Fn(Rect, &mut [u32]),
+        paint: impl Fn(YuvCanvas),
     ) -> io::Result<Vec<u8>> {
         if self.has_started && self.tuned_for != Some(quantizer) {
             self.tune(quantizer)?;
@@ -100,19 +103,25 @@ impl OpenH264 {
             self.codec.force_intra_frame();
         }
         self.has_started = true;
-        let planes = &mut self.planes;
-        colours::to_planes(read, planes)?;
-        let source = YUVSlices::new(
-            (planes.y_plane.borrow(), planes.u_plane.borrow(), planes.v_plane.borrow()),
-            (planes.width as usize, planes.height as usize),
-            (planes.y_stride as usize, planes.u_stride as usize, planes.v_stride as usize),
-        );
+        paint(YuvCanvas::new(self.layout, &mut self.picture));
+        let (luma, pairs) = self.picture.split_at(self.layout.luma_bytes());
+        let [blues, reds] = &mut self.chromas;
+        for ((blue, red), pair) in blues.iter_mut().zip(reds.iter_mut()).zip(pairs.as_chunks().0) {
+            [*blue, *red] = *pair;
+        }
+        let Size { width, height } = self.layout.0;
+        let stride = self.layout.stride();
+        let strides = (stride, stride / 2, stride / 2);
+        let source =
+            YUVSlices::new((luma, blues, reds), (width as usize, height as usize), strides);
         Ok(self.codec.encode(&source).map_err(io::Error::other)?.to_vec())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use virtgpud_screen::Rect;
+
     use super::*;
     use crate::h264::nal;
 
@@ -126,7 +135,7 @@ mod tests {
                     *pixel = at.wrapping_mul(0x9e37_79b1).wrapping_pow(3) & 0x3f3f3f00;
                 }
             };
-            let units = encoder.encode(quantizer, false, noise).unwrap();
+            let units = encoder.encode(quantizer, false, |canvas| canvas.paint(noise)).unwrap();
             assert_eq!(nal::is_key(&units), frame == 0);
             units.len()
         });

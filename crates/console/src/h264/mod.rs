@@ -4,7 +4,6 @@
 //! It changes from one to the other with a key frame.
 
 mod built_in;
-mod colours;
 pub mod nal;
 mod program;
 
@@ -12,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 
 use log::info;
-use virtgpud_screen::{Rect, Size};
+use virtgpud_screen::{Size, YuvCanvas};
 
 pub use self::built_in::OpenH264;
 use self::program::{Fault, Remote};
@@ -44,16 +43,12 @@ impl Encoder {
 
     /// Encodes one frame, and may wait for another process to do so. The first is a key frame.
     ///
-    /// `quantizer` goes from 12, which is nearly exact, to 51. `read` fills in the pixels of a few whole rows at a time.
-    pub fn encode(
-        &mut self,
-        quantizer: u8,
-        read: impl Fn(Rect, &mut [u32]),
-    ) -> io::Result<Vec<u8>> {
+    /// `quantizer` goes from 12, which is nearly exact, to 51. `paint` paints the picture.
+    pub fn encode(&mut self, quantizer: u8, paint: impl Fn(YuvCanvas)) -> io::Result<Vec<u8>> {
         let must_be_key = std::mem::take(&mut self.must_be_key);
         self.follow_offer();
         if let Some(remote) = &mut self.remote {
-            match remote.encode(quantizer, must_be_key, &read) {
+            match remote.encode(quantizer, must_be_key, &paint) {
                 Ok(frame) => {
                     self.built_in = None;
                     return Ok(frame);
@@ -65,7 +60,7 @@ impl Encoder {
             Some(built_in) => built_in,
             none => none.insert(OpenH264::new(self.size, quantizer)?),
         };
-        built_in.encode(quantizer, must_be_key, read)
+        built_in.encode(quantizer, must_be_key, paint)
     }
 
     /// Opens a stream in the program that is on offer, if that is a new one.

@@ -2,13 +2,13 @@
 
 use std::io::{self, ErrorKind};
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::encoder::{Encode, Encoded, NewStream, Nv12};
+use virtgpud_ipc::encoder::{Encode, Encoded, NewStream, picture_file};
 use virtgpud_ipc::{Receiver, Sender, is_hangup};
-use virtgpud_screen::{Rect, Size};
+use virtgpud_screen::{Nv12, Size, YuvCanvas};
 
-use super::{colours, nal};
+use super::nal;
 use crate::encoders::Program;
 use crate::limits::{ENCODER_DEADLINE, ENCODER_OPEN_DEADLINE};
 
@@ -47,10 +47,11 @@ impl Fault {
 impl Remote {
     pub fn open(program: &Program, size: Size) -> Result<Self, Fault> {
         let layout = Nv12(size);
-        let file = layout.new_file().map_err(Fault::of_ours)?;
+        let file = picture_file(layout).map_err(Fault::of_ours)?;
         #[allow(unsafe_code)]
         // SAFETY: the file cannot shrink. The program could write to it, but we never read it.
-        let picture = unsafe { MmapMut::map_mut(&file) }.map_err(Fault::of_ours)?;
+        let picture = unsafe { MmapOptions::new().len(layout.bytes()).map_mut(&file) }
+            .map_err(Fault::of_ours)?;
         let (near, channel) = virtgpud_ipc::pair().map_err(Fault::of_ours)?;
         let stream = NewStream { layout, picture: Fd(file.into()), channel };
         program.open(&stream).map_err(Fault::of_channel)?;
@@ -62,9 +63,9 @@ impl Remote {
         &mut self,
         quantizer: u8,
         must_be_key: bool,
-        read: impl Fn(Rect, &mut [u32]),
+        paint: impl Fn(YuvCanvas),
     ) -> Result<Vec<u8>, Fault> {
-        colours::to_nv12(read, self.layout, &mut self.picture).map_err(Fault::of_ours)?;
+        paint(YuvCanvas::new(self.layout, &mut self.picture));
         let opens = self.quantizer.replace(quantizer) != Some(quantizer);
         self.requests.queue(&Encode { quantizer, must_be_key }).map_err(Fault::of_ours)?;
         self.requests.flush().map_err(Fault::of_channel)?;

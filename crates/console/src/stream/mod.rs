@@ -265,6 +265,11 @@ impl Stream<'_> {
         Rectangles { encoding, damage: &mut self.damage, flight, videos }
     }
 
+    /// Where motion goes as a video at present.
+    pub fn video_area(&self) -> Option<Rect> {
+        self.damage.video_area()
+    }
+
     /// When a part of `area` that was sent lossily is next due to be repainted exactly.
     pub fn next_repaint(&self, area: Rect) -> Option<Instant> {
         self.damage.next_repaint(area)

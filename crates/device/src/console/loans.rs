@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io;
 
 use virtgpud_ipc::malformed;
-use virtgpud_ipc::screens::{CursorUpdate, FrameUpdate, Update};
+use virtgpud_ipc::screens::{CursorUpdate, FrameUpdate, LentTile, Update};
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{CursorShape, Screen, Slot, Tile};
 
@@ -32,7 +32,7 @@ impl Loans {
                 let slot = tile.slot()?;
                 let (_, loans) = self.tiles.entry(slot).or_insert_with(|| (tile.clone(), 0));
                 *loans += 1;
-                Some((index, slot))
+                Some(LentTile { index, slot, is_yuv: tile.yuv().is_some() })
             };
             let tiles = frame.tiles_since(sent.frame.as_deref()).filter_map(lend).collect();
             FrameUpdate { size: frame.size(), tiles }

@@ -129,12 +129,12 @@ async fn run_session(
     }
 }
 
-/// Undoes what a dead console would leave behind: taps that keep the guest waiting, and monitors
+/// Undoes what a dead console would leave behind: taps that keep the guest waiting, its videos, and monitors
 /// that it meant to plug in again.
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.taps.clear();
-        self.gpu.hub().wake_device();
+        (0..MAX_HEADS).for_each(|head| self.gpu.hub().set_video(head, None));
         for (head, mode) in self.gpu.monitors().modes().into_iter().enumerate() {
             if mode.is_none() && self.heads[head].is_briefly_unplugged {
                 let _ = self.resize(head, self.gpu.monitors().last_mode(head), true);
@@ -163,6 +163,7 @@ impl Session<'_> {
                     trim_tiles();
                 }
             }
+            Request::Video { head, area } => hub.set_video(head, area),
             Request::Capture { head } => {
                 let state = &mut self.heads[head];
                 state.captures_asked += 1;

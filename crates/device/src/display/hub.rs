@@ -7,13 +7,14 @@
 //! The exceptions are the [`Taps`], which get every flush, and so may slow the guest.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
+use virtgpud_base::sync::lock;
 use virtgpud_screen::limits::MAX_HEADS;
-use virtgpud_screen::{BufferView, Cursor, Desktop, Frame, Screen};
+use virtgpud_screen::{BufferView, Cursor, Desktop, Frame, Rect, Screen};
 
 use super::taps::Taps;
 
@@ -36,6 +37,8 @@ struct Demand {
     watchers: AtomicUsize,
     /// The subscriptions that can import a dma-buf, and so need pixels only when there is none.
     importers: AtomicUsize,
+    /// The area in which the console can do with YUV tiles.
+    video: Mutex<Option<Rect>>,
     /// The number of the last capture that was asked for. They count from 1.
     asked: AtomicU64,
     /// The number of the last capture that has been published.
@@ -83,6 +86,12 @@ impl Hub {
         number
     }
 
+    /// Sets the area of `head` in which the console can do with YUV tiles.
+    pub fn set_video(&self, head: usize, area: Option<Rect>) {
+        *lock(&self.demand[head].video) = area;
+        (self.wake_device)();
+    }
+
     /// The number of the last capture that is in [`Self::screen`].
     pub fn answered_capture(&self, head: usize) -> u64 {
         self.demand[head].answered.load(SeqCst)
@@ -124,6 +133,16 @@ impl Hub {
     /// Whether `head` has a subscription that cannot use a dma-buf.
     pub fn needs_pixels(&self, head: usize) -> bool {
         self.demand[head].watchers.load(SeqCst) > 0
+    }
+
+    /// The area of `head` in which YUV tiles will do, because the console says so and nobody else needs pixels.
+    pub fn video(&self, head: usize) -> Option<Rect> {
+        let demand = &self.demand[head];
+        let area = (*lock(&demand.video))?;
+        let has_importer_for_pixels =
+            self.is_imported(head) && self.screens.borrow()[head].buffer.is_none();
+        let is_alone = demand.watchers.load(SeqCst) == 1 && !has_importer_for_pixels;
+        (is_alone && !self.taps.is_tapped(head)).then_some(area)
     }
 
     /// Whether `head` has a subscription that can use a dma-buf.

@@ -51,6 +51,13 @@ pub enum TapState {
 }
 
 impl Registry {
+    fn wants(&mut self, head: usize) -> bool {
+        self.queues().any(|queue| {
+            let queue = lock(&queue);
+            queue.head == head && queue.end.is_none()
+        })
+    }
+
     /// The queues of the taps that still exist.
     fn queues(&mut self) -> impl Iterator<Item = Arc<Mutex<Queue>>> {
         self.queues.retain(|queue| queue.strong_count() > 0);
@@ -92,13 +99,15 @@ impl Tap {
 
 /// The gpu thread's side.
 impl Taps {
+    /// Whether any tap wants the flushes of `head`.
+    pub fn is_tapped(&self, head: usize) -> bool {
+        lock(&self.0).wants(head)
+    }
+
     /// Gives a flush its number, if any tap wants it. [`Self::deliver`] must follow.
     pub fn number_flush(&self, head: usize) -> Option<u64> {
         let mut registry = lock(&self.0);
-        let is_wanted = registry.queues().any(|queue| {
-            let queue = lock(&queue);
-            queue.head == head && queue.end.is_none()
-        });
+        let is_wanted = registry.wants(head);
         let number = registry.flushes[head];
         registry.flushes[head] += u64::from(is_wanted);
         is_wanted.then_some(number)

@@ -85,6 +85,7 @@ mod tests {
         for head in [rig.gpu.monitors().count(), 154, usize::MAX] {
             for request in [
                 Request::Watch { head, is_watched: true },
+                Request::Video { head, area: None },
                 Request::Capture { head },
                 Request::Taken { head, weight: 1 },
                 Request::OpenTap { tap: 0, head },

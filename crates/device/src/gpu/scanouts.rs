@@ -43,6 +43,11 @@ impl Scanouts {
         self.heads.iter().map(|head| head.captures).sum()
     }
 
+    /// The bytes that have come back from the renderer so far, over all heads.
+    pub fn readback_bytes(&self) -> u64 {
+        self.heads.iter().map(|head| head.readback_bytes).sum()
+    }
+
     /// The size of what each head shows, captured or not.
     pub fn pictures(&self) -> [Option<Size>; MAX_HEADS] {
         self.heads.each_ref().map(Head::picture)

@@ -8,6 +8,7 @@
 //! concern those, in the same way.
 
 mod capset;
+mod mirror;
 mod objects;
 mod options;
 mod rescue;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use capset::*;
+pub use mirror::*;
 pub use objects::*;
 pub use options::*;
 pub use rescue::*;
@@ -175,6 +177,14 @@ pub enum Request {
         area: Rect,
         /// Where in the readback file the pixels go, in packed rows.
         offset: u64,
+        /// With this, the outcome may be [`Outcome::Tiles`] instead.
+        mirror: Option<MirrorRead>,
+    },
+    /// Writes the tiles of a mirror that were sent as YUV, exactly. The outcome is [`Outcome::Tiles`], unless
+    /// there is no such mirror.
+    ReadExactTiles {
+        mirror: MirrorRead,
+        offset: u64,
     },
     /// The outcome is [`Outcome::DmaBuf`] if a GPU renders and its driver can export the resource.
     Export {
@@ -224,6 +234,8 @@ pub enum Outcome {
     Done,
     Blob(ExportedBlob),
     DmaBuf(DmaBuf),
+    /// The tiles of a head that the readback file has, which are all that have changed.
+    Tiles(Vec<SentTile>),
     Refused(String),
     OutOfMemory(String),
 }

@@ -12,7 +12,7 @@ use rutabaga_gfx::{
 use virtgpud_base::descriptor::Fd;
 use virtgpud_base::sync::lock;
 use virtgpud_ipc::renderer::{
-    BufferLayout, Direction, ExportedBlob, SharedMemory, Texture, Transfer,
+    BufferLayout, Direction, ExportedBlob, MirrorRead, SentTile, SharedMemory, Texture, Transfer,
 };
 use virtgpud_memory::Mapping;
 use virtgpud_screen::{DmaBuf, Rect, Size};
@@ -25,6 +25,7 @@ use virtgpud_virgl_sys::raw_resource::RawResource;
 use super::adopted::AdoptedBlob;
 use super::contents::Object;
 use super::gl::Functions;
+use super::mirror::{Mirrors, try_mirrors};
 use super::saver::{Objects, SharedContextSaver};
 use super::slots::Slots;
 use crate::backend::{Backend, HOST_CONTEXT};
@@ -51,6 +52,8 @@ pub struct Virgl {
     runs_one_context_at_a_time: bool,
     gl: Functions,
     objects: Objects,
+    /// `None` where heads are read back whole.
+    mirrors: Option<Mirrors>,
     /// The resources of [`Kind::Answer`].
     answer_buffers: HashSet<u32>,
 }
@@ -71,8 +74,17 @@ impl Virgl {
             runs_one_context_at_a_time,
             gl: Functions::load()?,
             objects: Objects::default(),
+            mirrors: None,
             answer_buffers: HashSet::new(),
         })
+    }
+
+    /// Has heads read back by tiles, if that works on this driver. There must be no resource yet.
+    pub fn use_mirrors(&mut self) -> Result<()> {
+        self.rutabaga.force_ctx_0();
+        // SAFETY: as in `save_contents`.
+        self.mirrors = Some(unsafe { Mirrors::new(self.gl)? });
+        try_mirrors(self).inspect_err(|_| self.mirrors = None)
     }
 
     pub fn saver(&mut self) -> SharedContextSaver {
@@ -276,6 +288,31 @@ impl Backend for Virgl {
     fn read_pixels(&mut self, resource: u32, area: Rect, pixels: &mut [u32]) -> Result<()> {
         let buffer = IoSliceMut::new(bytemuck::cast_slice_mut(pixels));
         Ok(self.rutabaga.transfer_read(HOST_CONTEXT, resource, packed(area), Some(buffer))?)
+    }
+
+    fn read_tiles(
+        &mut self,
+        read: MirrorRead,
+        source: Option<(u32, Rect)>,
+        room: &mut [u8],
+    ) -> Option<Vec<SentTile>> {
+        self.mirrors.as_ref()?;
+        self.rutabaga.force_ctx_0();
+        let find = |(resource, area)| self.reach_object(resource).map(|object| (object, area));
+        let Ok(source) = source.map(find).transpose() else {
+            self.forget_mirror(read.head);
+            return None;
+        };
+        // SAFETY: as in `save_contents`.
+        unsafe { self.mirrors.as_mut()?.read(read, source, room) }
+    }
+
+    fn forget_mirror(&mut self, head: usize) {
+        if let Some(mirrors) = &mut self.mirrors {
+            self.rutabaga.force_ctx_0();
+            // SAFETY: as in `save_contents`.
+            unsafe { mirrors.forget(head) };
+        }
     }
 
     fn read_blob(

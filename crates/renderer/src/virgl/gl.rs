@@ -1,4 +1,4 @@
-//! OpenGL's constants, and the functions with which the contents of resources are saved and loaded.
+//! OpenGL's constants, and the functions with which resources are saved, loaded and mirrored.
 
 use std::ffi::c_void;
 
@@ -49,6 +49,7 @@ pub const DEPTH_STENCIL: u32 = 0x84f9;
 pub const RED: u32 = 0x1903;
 pub const RG: u32 = 0x8227;
 pub const RGB: u32 = 0x1907;
+pub const RGBA8: u32 = 0x8058;
 pub const RGBA: u32 = 0x1908;
 pub const BGRA: u32 = 0x80e1;
 pub const RED_INTEGER: u32 = 0x8d94;
@@ -69,6 +70,15 @@ pub const UNSIGNED_INT_5_9_9_9_REV: u32 = 0x8c3e;
 pub const UNSIGNED_INT_24_8: u32 = 0x84fa;
 pub const FLOAT_32_UNSIGNED_INT_24_8_REV: u32 = 0x8dad;
 pub const SIGNED_NORMALIZED: u32 = 0x8f9c;
+
+// Compute shaders and their buffers
+pub const COMPUTE_SHADER: u32 = 0x91b9;
+pub const LINK_STATUS: u32 = 0x8b82;
+pub const SHADER_STORAGE_BUFFER: u32 = 0x90d2;
+pub const ALL_BARRIER_BITS: u32 = 0xffff_ffff;
+pub const MAP_READ_BIT: u32 = 0x1;
+pub const DYNAMIC_STORAGE_BIT: u32 = 0x100;
+pub const CLIENT_STORAGE_BIT: u32 = 0x200;
 
 // Fences
 pub const SYNC_GPU_COMMANDS_COMPLETE: u32 = 0x9117;
@@ -152,7 +162,20 @@ functions! {
     create_textures = c"glCreateTextures"(u32, i32, *mut u32);
     delete_framebuffers = c"glDeleteFramebuffers"(i32, *const u32);
     delete_textures = c"glDeleteTextures"(i32, *const u32);
+    set_storage_2d = c"glTextureStorage2D"(u32, u32, u32, u32, u32);
     set_storage_3d = c"glTextureStorage3D"(u32, u32, u32, u32, u32, u32);
+
+    bind_buffers = c"glBindBuffersBase"(u32, u32, i32, *const u32);
+    bind_texture_unit = c"glBindTextureUnit"(u32, u32);
+    create_buffers = c"glCreateBuffers"(i32, *mut u32);
+    create_program = c"glCreateShaderProgramv"(u32, i32, *const Source) -> u32;
+    delete_buffers = c"glDeleteBuffers"(i32, *const u32);
+    dispatch_compute = c"glDispatchCompute"(u32, u32, u32);
+    get_program_parameter = c"glGetProgramiv"(u32, u32, &mut u32);
+    memory_barrier = c"glMemoryBarrier"(u32);
+    set_buffer_storage = c"glNamedBufferStorage"(u32, usize, Source, u32);
+    set_uniform = c"glUniform4uiv"(i32, i32, *const u32);
+    use_program = c"glUseProgram"(u32);
 
     get_buffer_data = c"glGetNamedBufferSubData"(u32, usize, usize, Destination);
     get_compressed_image = c"glGetCompressedTextureImage"(u32, u32, i32, Destination);

@@ -12,6 +12,7 @@ mod encoding;
 mod error;
 mod gl;
 mod import;
+mod mirror;
 mod multisample;
 mod saver;
 mod slots;

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use log::info;
 use rutabaga_gfx::{
     RUTABAGA_CAPSET_VIRGL, RUTABAGA_CAPSET_VIRGL2, RUTABAGA_PATH_TYPE_GPU, Rutabaga, RutabagaPath,
 };
@@ -74,6 +75,12 @@ pub fn start(
             buffer_storage::probe(&mut virgl).err().map(|it| it.to_string())
         }
     };
+    // On the CPU there is no bus to spare. Its EGL device stands in for a GPU in tests.
+    if route.is_some()
+        && let Err(cause) = virgl.use_mirrors()
+    {
+        info!("pictures are read back whole: {cause}");
+    }
     amend_capsets(&mut capsets, buffer_storage_problem.is_none(), max_memory);
     if let Some(limit) = &apis.capset_limit {
         let of_virgl = capsets.iter_mut().filter(|it| it.needs.virgl_streams);

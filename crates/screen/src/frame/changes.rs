@@ -12,7 +12,10 @@ impl Frame {
         }
         let changes = self.tiles_since(Some(earlier)).filter_map(|(index, tile)| {
             let part = Part::whole(self.size, index);
-            change_in(&part, tile, earlier.tile(&part))
+            let earlier = earlier.tile(&part);
+            // Comparing a YUV tile would take its pixels, which nobody else may need.
+            let has_yuv = tile.yuv().is_some() || earlier.yuv().is_some();
+            if has_yuv { Some(part.in_area) } else { change_in(&part, tile, earlier) }
         });
         join(changes)
     }
@@ -48,7 +51,7 @@ impl Frame {
 }
 
 /// Where in the frame two versions of the tile of `part` differ.
-fn change_in(part: &Part, a: &TilePixels, b: &TilePixels) -> Option<Rect> {
+pub(super) fn change_in(part: &Part, a: &TilePixels, b: &TilePixels) -> Option<Rect> {
     // A tile at the edge has pixels outside the frame, which mean nothing.
     let bounds = difference(a, b)?.intersection(part.in_tile)?;
     Some(Rect { x: part.in_area.x + bounds.x, y: part.in_area.y + bounds.y, ..bounds })

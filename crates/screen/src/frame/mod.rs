@@ -58,6 +58,30 @@ impl Frame {
         *self.tile_mut(&part) = tile;
     }
 
+    /// Whether every tile that `area` touches is a YUV tile.
+    pub fn is_yuv(&self, area: Rect) -> bool {
+        tiles_in(self.size, area).all(|part| self.tile(&part).yuv().is_some())
+    }
+
+    pub fn has_yuv(&self) -> bool {
+        self.rows.iter().any(|row| row.iter().any(|tile| tile.yuv().is_some()))
+    }
+
+    /// Fills `out` from the YUV tile at `(x, y)` and those to its right, with the bytes that each has in its
+    /// `tile_row`. Those rows count on from the luma into the chroma.
+    pub(crate) fn read_yuv_row(&self, (x, y): (u32, u32), tile_row: usize, mut out: &mut [u8]) {
+        let mut skip = x as usize % SIDE;
+        for bytes in self.rows[y as usize / SIDE][x as usize / SIDE..].iter().map_while(Tile::yuv) {
+            let piece;
+            (piece, out) = out.split_at_mut(out.len().min(SIDE - skip));
+            piece.copy_from_slice(&bytes[tile_row * SIDE + skip..][..piece.len()]);
+            skip = 0;
+            if out.is_empty() {
+                return;
+            }
+        }
+    }
+
     pub fn size(&self) -> Size {
         self.size
     }

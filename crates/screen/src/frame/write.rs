@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use virtgpud_base::sys::{prefetch, with_wide_vectors};
 
-use super::{Frame, SIDE, tiles_in};
+use super::changes::change_in;
+use super::{Frame, Part, SIDE, tiles_in};
 use crate::PixelFormat::{Abgr, Argb, Bgra, Rgba};
 use crate::tile::TilePixels;
 use crate::{PixelFormat, Pixels, RGB_MASK, Rect, TILE, Tile};
@@ -119,6 +120,29 @@ impl Frame {
             is_changed |= !targets.iter().all(is_kept);
         }
         is_changed
+    }
+
+    /// Replaces the tile at `index` with one whose bytes `fill` writes, and returns whether that has changed the
+    /// frame. An index that the frame lacks changes nothing.
+    pub fn replace_tile(&mut self, index: u32, is_yuv: bool, fill: impl FnOnce(&mut [u8])) -> bool {
+        if index >= self.size.width.div_ceil(TILE) * self.size.height.div_ceil(TILE) {
+            return false;
+        }
+        let part = Part::whole(self.size, index);
+        if is_yuv {
+            *self.tile_mut(&part) = Tile::of_yuv(fill);
+            return true;
+        }
+        let new = Tile::of_pixels(|pixels| {
+            fill(bytemuck::cast_slice_mut(pixels));
+            pixels.iter_mut().for_each(|pixel| *pixel &= RGB_MASK);
+        });
+        let old = self.tile(&part);
+        let differs = old.yuv().is_some() || change_in(&part, &new, old).is_some();
+        if differs {
+            *self.tile_mut(&part) = new;
+        }
+        differs
     }
 
     /// Copies `area` from `source`, a frame of the same size, and returns whether that changed a

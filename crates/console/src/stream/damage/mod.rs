@@ -102,6 +102,8 @@ pub struct Damage {
     /// Whether the last update was empty.
     is_idle: bool,
     video: Option<Placement>,
+    /// Whether the last motion within `video` has gone as a frame of it.
+    is_video_playing: bool,
 }
 
 /// Widens `bounds` to include `rect`.
@@ -125,6 +127,7 @@ impl Damage {
             ticked: Instant::now(),
             is_idle: false,
             video: None,
+            is_video_playing: false,
         }
     }
 

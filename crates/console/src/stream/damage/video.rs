@@ -24,6 +24,11 @@ pub struct Placement {
 }
 
 impl Damage {
+    /// Where motion goes as a video at present.
+    pub fn video_area(&self) -> Option<Rect> {
+        Some(self.video.filter(|_| self.is_video_playing)?.rect)
+    }
+
     /// Where the video should be now. `None` if there is too little motion, or it leaves `area`.
     pub(super) fn place_video(&self, area: Rect) -> Option<Placement> {
         self.cover(self.largest_patch()?).filter(|video| area.contains(video.rect))
@@ -84,7 +89,9 @@ impl Damage {
         let still_cells = self.parts(video).filter(|&(index, part)| {
             self.cell(index).streak == 0 && frame.solid_colour(part).is_none()
         });
-        if still_cells.count() * CELLS_PER_STILL_CELL > self.parts(video).count() {
+        self.is_video_playing =
+            still_cells.count() * CELLS_PER_STILL_CELL <= self.parts(video).count();
+        if !self.is_video_playing {
             return false;
         }
         for (index, part) in self.parts(video) {

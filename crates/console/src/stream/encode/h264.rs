@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use virtgpud_rfb::{encoding, rect_header};
-use virtgpud_screen::{Frame, Rect, Size};
+use virtgpud_screen::{Frame, Size};
 
 use super::encoder::{Encoded, Encoder, Kind, MACROBLOCK, Settings};
 use crate::encoders::Encoders;
@@ -53,10 +53,8 @@ impl Encoder for H264 {
         let quantizer = COARSEST_QUANTIZER - QUANTIZER_STEP * settings.quality;
         let new_encoder = || h264::Encoder::new(self.encoders.clone(), stripe.size());
         let encoder = self.encoder.get_or_insert_with(new_encoder);
-        let read = |band: Rect, pixels: &mut [u32]| {
-            frame.read_into(Rect { x: stripe.x, y: stripe.y + band.y, ..band }, pixels)
-        };
-        let nal_units = encoder.encode(quantizer, read)?;
+        let nal_units =
+            encoder.encode(quantizer, |canvas| canvas.paint_from(frame, (stripe.x, stripe.y)))?;
         let mut flags = std::mem::take(&mut self.next_flags);
         let kind = if nal::is_key(&nal_units) { Kind::KeyFrame } else { Kind::Other };
         if kind == Kind::KeyFrame && flags == 0 {

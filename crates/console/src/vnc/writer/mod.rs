@@ -16,7 +16,7 @@ use virtgpud_screen::{Rect, Size};
 
 use self::notices::Announced;
 use super::channels::Request;
-use crate::screens::Screens;
+use crate::screens::{Need, Screens};
 use crate::session::{Session, View};
 use crate::stream::{Opening, Stream, Streamer};
 
@@ -72,7 +72,9 @@ pub async fn run(
         // The area whose changes can be sent right now, and when to look again without an event.
         let (area, deadline) = match (writer.wanted_area(), writer.stream.opening(Instant::now())) {
             (Some(area), Opening::Now) => {
-                if writer.update(area).await? {
+                let has_sent = writer.update(area).await?;
+                screen.set_need(writer.stream.video_area().map_or(Need::Exact, Need::Video));
+                if has_sent {
                     continue;
                 }
                 (Some(area), writer.stream.next_repaint(area))

@@ -18,7 +18,7 @@ use virtgpud_screen::{Frame, Image, Rect, Screen, png};
 use virtgpud_viewer::{Event, Patch};
 
 use crate::limits::{MAX_PREVIEW_PATCHES, PREVIEW_BURST, PREVIEW_BYTES_A_SECOND, PREVIEW_WINDOW};
-use crate::screens::Screens;
+use crate::screens::{Need, Screens};
 use crate::stream::MOTION_AREA;
 
 /// A small change within so many pixels of a large one is taken for a part of that.
@@ -62,7 +62,7 @@ impl Previews<'_> {
 
     /// Sends a preview of each change, until there has been no input for a while.
     async fn follow_changes(&mut self) -> Result<()> {
-        let mut changes = self.screens.subscribe(self.head);
+        let mut changes = self.screens.subscribe_with(self.head, Need::Any);
         let mut earlier = self.screens.screen(self.head);
         loop {
             let deadline = *self.last_input.borrow_and_update() + PREVIEW_WINDOW;

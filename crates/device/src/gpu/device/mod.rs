@@ -150,6 +150,7 @@ impl Device {
         stats.contexts = self.contexts.count();
         stats.flushes = self.flushes;
         stats.captures = self.scanouts.captures();
+        stats.readback_bytes = self.scanouts.readback_bytes();
         stats.transfer_bytes = self.transfer_bytes;
         stats.gpu_resets = self.gpu_resets;
         stats.stalled_seconds = self.renderer.longest_stall().as_secs_f64();

@@ -8,7 +8,7 @@ use virtgpud_ipc::renderer::Outcome;
 
 use super::Device;
 use crate::gpu::error::{Error, Result};
-use crate::gpu::renderer::{Completion, Losses, Progress, Purpose, Ticket};
+use crate::gpu::renderer::{Completion, Losses, Progress, Purpose, ReadbackPixels, Ticket};
 
 impl Device {
     /// Acts on all that the renderer has sent. `refuse` is called with each request that has failed.
@@ -66,6 +66,10 @@ impl Device {
             (Purpose::Readback, Outcome::Refused(cause)) => {
                 warn!("cannot read a picture back from the renderer: {cause}");
                 self.scanouts.take_readback(ticket, None);
+            }
+            (Purpose::Readback, Outcome::Tiles(tiles)) => {
+                let pixels = pixels.map(|pixels| ReadbackPixels { tiles: Some(tiles), ..pixels });
+                self.scanouts.take_readback(ticket, pixels.as_ref())
             }
             (Purpose::Readback, _) => self.scanouts.take_readback(ticket, pixels.as_ref()),
             (Purpose::Export(resource), Outcome::DmaBuf(buffer)) => {

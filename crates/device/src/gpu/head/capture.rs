@@ -4,21 +4,29 @@
 //! its place in the renderer's pipeline, so it has the pixels as they were when it was asked for,
 //! however late it arrives.
 
+use virtgpud_ipc::renderer::SentTile;
 use virtgpud_screen::{Frame, PixelFormat, Rect};
 
 use super::{Head, PixelSource};
-use crate::gpu::layout::Scanout;
+use crate::gpu::layout::{PIXEL_BYTES, Scanout};
 use crate::gpu::renderer::{ReadbackPixels, Ticket};
 use crate::gpu::resources::PixelLocation;
 
 /// A part of a capture that the renderer has been asked for.
 pub(super) struct Readback {
     ticket: Ticket,
+    /// `None` if it only makes the YUV tiles exact.
+    part: Option<Part>,
+    follow_up: FollowUp,
+}
+
+/// What a readback reads of a resource.
+#[derive(Clone, Copy)]
+struct Part {
     scanout: Scanout,
     /// In the coordinates of the resource.
     area: Rect,
     format: PixelFormat,
-    follow_up: FollowUp,
 }
 
 /// What must be done once the frame is up to date.
@@ -59,19 +67,27 @@ impl Head {
         if self.damage.is_empty() {
             return;
         }
-        let damage = std::mem::take(&mut self.damage);
+        let mut damage = std::mem::take(&mut self.damage);
         match source.locate(scanout) {
             PixelLocation::Lost => return,
             PixelLocation::Renderer(format) => {
                 for area in damage {
-                    let ticket = source.start_readback(scanout, area);
-                    let follow_up = FollowUp::default();
-                    self.readbacks.push_back(Readback { ticket, scanout, area, format, follow_up });
+                    let mirror = self.next_mirror_read(scanout, area);
+                    let ticket = source.start_readback(scanout, area, mirror);
+                    let part = Some(Part { scanout, area, format });
+                    self.readbacks.push_back(Readback {
+                        ticket,
+                        part,
+                        follow_up: FollowUp::default(),
+                    });
                 }
             }
             PixelLocation::Device => {
                 // Any readbacks are of an earlier resource, and must not land on top of this one.
                 let follow_up = self.drop_readbacks();
+                if self.frame.take_if(|frame| frame.has_yuv()).is_some() {
+                    damage = vec![scanout.rect];
+                }
                 for area in damage {
                     let has_changed = source.copy(scanout, area, self.frame_for(scanout));
                     self.is_unpublished |= has_changed;
@@ -81,6 +97,18 @@ impl Head {
         }
         self.captures += 1;
         self.schedule.note_capture();
+    }
+
+    /// Has the YUV tiles replaced by exact ones, if there may be any.
+    pub(super) fn make_exact(&mut self, source: &mut impl PixelSource) {
+        if let Some(mirror) = self.mirror.take_exact_read() {
+            let ticket = source.start_exact_readback(mirror);
+            self.readbacks.push_back(Readback {
+                ticket,
+                part: None,
+                follow_up: FollowUp::default(),
+            });
+        }
     }
 
     /// The frame, which is first replaced by a black one unless it has the size of `scanout`.
@@ -98,16 +126,62 @@ impl Head {
         }
         let Some(readback) = self.readbacks.pop_front() else { return };
         let Some(pixels) = pixels else {
+            self.damage_if_yuv();
             return self.carry_out(readback.follow_up, Freshness::Stale);
         };
-        let place = readback.area.relative_to(readback.scanout.rect);
-        let frame = self.frame_for(readback.scanout);
-        let has_changed = frame.update_from(place, readback.format, |x, y, piece| {
+        let mut freshness = Freshness::Current;
+        match (&pixels.tiles, readback.part) {
+            (Some(tiles), part) => self.take_tiles(part.map(|part| part.scanout), tiles, pixels),
+            (None, Some(part)) => self.take_rows(part, pixels),
+            // A renderer that has lost its mirror has no exact tiles to give.
+            (None, None) if self.damage_if_yuv() => freshness = Freshness::Stale,
+            (None, None) => {}
+        }
+        self.carry_out(readback.follow_up, freshness);
+    }
+
+    fn take_tiles(
+        &mut self,
+        scanout: Option<Scanout>,
+        tiles: &[SentTile],
+        pixels: &ReadbackPixels,
+    ) {
+        if let Some(scanout) = scanout {
+            self.frame_for(scanout);
+        }
+        let Some(frame) = &mut self.frame else { return };
+        for tile in tiles {
+            self.is_unpublished |= frame.replace_tile(tile.index, tile.is_yuv, |bytes| {
+                self.readback_bytes += bytes.len() as u64;
+                pixels.read_tile(tile, bytes);
+            });
+        }
+    }
+
+    fn take_rows(&mut self, Part { scanout, area, format }: Part, pixels: &ReadbackPixels) {
+        if area == scanout.rect {
+            // A YUV tile that happens to have the new pixels would stay.
+            self.frame.take_if(|frame| frame.has_yuv());
+        } else {
+            self.damage_if_yuv();
+        }
+        let place = area.relative_to(scanout.rect);
+        let has_changed = self.frame_for(scanout).update_from(place, format, |x, y, piece| {
             let first = u64::from(y - place.y) * u64::from(place.width) + u64::from(x - place.x);
             pixels.read(first, piece);
         });
         self.is_unpublished |= has_changed;
-        self.carry_out(readback.follow_up, Freshness::Current);
+        self.readback_bytes += u64::from(PIXEL_BYTES) * area.area() as u64;
+    }
+
+    /// Call it when the renderer has no mirror. If the frame has YUV tiles, this has all of it captured again, and
+    /// returns true.
+    pub(super) fn damage_if_yuv(&mut self) -> bool {
+        let has_yuv = self.frame.as_ref().is_some_and(Frame::has_yuv);
+        if let Some(scanout) = self.shown().filter(|_| has_yuv) {
+            self.add_damage(scanout.rect);
+        }
+        has_yuv
     }
 
     /// The number of flushes that taps wait for, and that have not come back from the renderer yet.
@@ -120,20 +194,26 @@ impl Head {
         self.readbacks.iter().any(|readback| readback.follow_up.publish)
     }
 
+    /// The parts of resources that are being read back.
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        self.readbacks.iter().filter_map(|readback| readback.part)
+    }
+
     /// Whether a readback is under way for a resource whose pixels a GPU reset has taken.
     pub(super) fn is_reading_lost_pixels(&self, source: &impl PixelSource) -> bool {
-        self.readbacks.iter().any(|readback| source.locate(readback.scanout) == PixelLocation::Lost)
+        self.parts().any(|part| source.locate(part.scanout) == PixelLocation::Lost)
     }
 
     /// The bounds of all parts of the shown resource that are still being read back.
     pub(super) fn unread_area(&self) -> Option<Rect> {
-        let of_shown = self.readbacks.iter().filter(|it| Some(it.scanout) == self.shown());
-        of_shown.map(|readback| readback.area).reduce(Rect::union)
+        let of_shown = self.parts().filter(|part| Some(part.scanout) == self.shown());
+        of_shown.map(|part| part.area).reduce(Rect::union)
     }
 
     /// Gives up the readbacks, and tells the taps that those flushes are lost. Returns what else was
     /// to follow the readbacks.
     pub(super) fn drop_readbacks(&mut self) -> FollowUp {
+        self.mirror.abandon();
         let mut all = FollowUp::default();
         for readback in self.readbacks.drain(..) {
             all = all.merge(readback.follow_up);

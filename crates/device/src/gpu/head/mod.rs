@@ -7,12 +7,14 @@
 //! - This file has the guest's actions, and the captures that they force.
 //! - `pacing` has the captures that time and the consumers call for.
 //! - `capture` does a capture, at once or through the renderer.
+//! - `mirror` follows what a renderer on a GPU keeps of the picture, and has its YUV tiles made exact.
 //! - `export` gives the picture to a window as a dma-buf, which needs no capture.
 //!
 //! A head reads no clock, and reaches resources and the renderer only through a [`PixelSource`].
 
 mod capture;
 mod export;
+mod mirror;
 mod pacing;
 mod source;
 #[cfg(test)]
@@ -26,6 +28,7 @@ use virtgpud_screen::{Frame, Rect, Size};
 
 use self::capture::{FollowUp, Readback};
 use self::export::DmaBufFeed;
+use self::mirror::Mirror;
 use self::pacing::Schedule;
 pub use self::source::{PixelSource, Sources};
 use super::layout::Scanout;
@@ -48,10 +51,13 @@ pub struct Head {
     is_unpublished: bool,
     /// The parts of captures that are on their way back from the renderer, oldest first.
     readbacks: VecDeque<Readback>,
+    mirror: Mirror,
     feed: DmaBufFeed,
     schedule: Schedule,
     /// The number of captures so far, for the statistics.
     pub captures: u64,
+    /// The bytes that have come back from the renderer, for the statistics.
+    pub readback_bytes: u64,
 }
 
 /// What is on the screen.
@@ -89,9 +95,11 @@ impl Head {
             frame: None,
             is_unpublished: false,
             readbacks: VecDeque::new(),
+            mirror: Mirror::default(),
             feed: DmaBufFeed::default(),
             schedule: Schedule::default(),
             captures: 0,
+            readback_bytes: 0,
         }
     }
 
@@ -227,6 +235,7 @@ impl Head {
             self.damage.push(unread);
         }
         let follow_up = self.drop_readbacks();
+        self.damage_if_yuv();
         self.capture(source);
         self.withdraw_dmabuf(source);
         self.carry_out(follow_up, self.freshness(source));

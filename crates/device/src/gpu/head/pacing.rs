@@ -72,9 +72,10 @@ impl Head {
             Pace::Watched => self.capture_watched(now, period, source),
         };
         self.schedule.is_just_flushed = false;
-        self.schedule.captured_at.get_or_insert(now);
+        let captured_at = *self.schedule.captured_at.get_or_insert(now);
+        let exact_at = self.make_exact_if_due(now, captured_at, source);
         let stale_at = self.schedule.request.as_ref().map(|request| request.deadline);
-        [blank_at, stale_at, capture_at].into_iter().flatten().min()
+        [blank_at, stale_at, capture_at, exact_at].into_iter().flatten().min()
     }
 
     /// Blanks a head that has been off for long enough, or returns when that will be.
@@ -108,6 +109,7 @@ impl Head {
         if !is_in_doubt && self.schedule.captured_request != number {
             self.schedule.captured_request = number;
             self.capture(source);
+            self.make_exact(source);
             self.follow_up_unless_lost(answer, source);
         }
         let is_unanswered = self.schedule.request.is_some();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use virtgpud_ipc::renderer::Timeline;
+use virtgpud_ipc::renderer::{MirrorRead, Timeline};
 use virtgpud_screen::{DmaBuf, Frame, Rect};
 
 use crate::gpu::layout::Scanout;
@@ -22,7 +22,10 @@ pub trait PixelSource {
     fn copy(&mut self, scanout: Scanout, area: Rect, frame: &mut Frame) -> bool;
 
     /// Asks the renderer for `area` of a picture. The pixels arrive later, under the returned ticket.
-    fn start_readback(&mut self, scanout: Scanout, area: Rect) -> Ticket;
+    fn start_readback(&mut self, scanout: Scanout, area: Rect, mirror: MirrorRead) -> Ticket;
+
+    /// Asks the renderer for the exact pixels of the tiles that it has sent as YUV.
+    fn start_exact_readback(&mut self, mirror: MirrorRead) -> Ticket;
 
     /// How long the renderer has had work and made no progress.
     fn stalled(&self) -> Duration;
@@ -59,8 +62,12 @@ impl PixelSource for Sources<'_> {
         self.resources.capture(scanout, area, frame)
     }
 
-    fn start_readback(&mut self, scanout: Scanout, area: Rect) -> Ticket {
-        self.renderer.read_pixels(scanout.resource, scanout.layout, area)
+    fn start_readback(&mut self, scanout: Scanout, area: Rect, mirror: MirrorRead) -> Ticket {
+        self.renderer.read_pixels(scanout.resource, scanout.layout, area, mirror)
+    }
+
+    fn start_exact_readback(&mut self, mirror: MirrorRead) -> Ticket {
+        self.renderer.read_exact_tiles(mirror)
     }
 
     fn stalled(&self) -> Duration {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use virtgpud_base::descriptor::Fd;
+use virtgpud_ipc::renderer::MirrorRead;
 use virtgpud_memory::{Extent, Mapping};
 use virtgpud_screen::{DmaBuf, PixelFormat};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
@@ -52,10 +53,14 @@ impl PixelSource for FakeSource {
         frame.update_from(area, PixelFormat::Bgra, |_, _, piece| piece.fill(colour))
     }
 
-    fn start_readback(&mut self, scanout: Scanout, _: Rect) -> Ticket {
+    fn start_readback(&mut self, scanout: Scanout, _: Rect, _: MirrorRead) -> Ticket {
         self.last_ticket = self.last_ticket.next();
         self.readbacks.push_back((self.last_ticket, self.colours[&scanout.resource]));
         self.last_ticket
+    }
+
+    fn start_exact_readback(&mut self, _: MirrorRead) -> Ticket {
+        unreachable!("no viewer takes a video here")
     }
 
     fn stalled(&self) -> Duration {
@@ -165,7 +170,8 @@ fn pixels_of(colour: u32) -> ReadbackPixels {
     let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), bytes.len())]).unwrap();
     memory.write_slice(bytes, GuestAddress(0)).unwrap();
     let all = Extent { address: 0, length: bytes.len() as u32 };
-    ReadbackPixels { memory: Mapping::new(&memory.into(), &[all], 1).ok().unwrap(), offset: 0 }
+    let memory = Mapping::new(&memory.into(), &[all], 1).ok().unwrap();
+    ReadbackPixels { memory, offset: 0, tiles: None }
 }
 
 /// The colours of the flushes that a tap has been given.

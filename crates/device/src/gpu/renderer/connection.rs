@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use virtgpud_base::descriptor::Fd;
-use virtgpud_ipc::renderer::{DeviceLink, Event, Request, RescueOrder};
+use virtgpud_ipc::renderer::{DeviceLink, Event, Request, RescueOrder, SentTile};
 use virtgpud_ipc::{Receiver, Sender, is_hangup, pair};
 use virtgpud_memory::{Mapping, sealed_file};
 use virtgpud_screen::limits::MODE_SIDE;
@@ -28,11 +28,13 @@ pub struct Connection {
     readbacks: VecDeque<Range<u64>>,
 }
 
-/// The pixels of one readback, in packed rows. They stay valid until more requests are sent.
+/// The pixels of one readback, in packed rows or as `tiles`. They stay valid until more requests are sent.
 pub struct ReadbackPixels {
     pub memory: Mapping,
     /// Where in `memory` the first pixel is.
     pub offset: u64,
+    /// Present if the renderer has sent only the tiles of a head that have changed.
+    pub tiles: Option<Vec<SentTile>>,
 }
 
 impl ReadbackPixels {
@@ -40,6 +42,11 @@ impl ReadbackPixels {
     pub fn read(&self, first: u64, out: &mut [u32]) {
         let offset = self.offset + first * u64::from(PIXEL_BYTES);
         self.memory.read(offset, bytemuck::cast_slice_mut(out));
+    }
+
+    /// Fills `out` with the bytes of `tile`.
+    pub fn read_tile(&self, tile: &SentTile, out: &mut [u8]) {
+        self.memory.read(self.offset + u64::from(tile.offset), out);
     }
 }
 
@@ -65,9 +72,9 @@ impl Connection {
     pub fn send<'a>(&mut self, unsent: impl Iterator<Item = &'a mut Request>) -> io::Result<usize> {
         let mut count = 0;
         for request in unsent {
-            if let Request::ReadPixels { area, offset, .. } = request {
+            if let Some((offset, bytes)) = room_for(request) {
                 let start = self.readbacks.back().map_or(0, |last| last.end);
-                let end = start + u64::from(PIXEL_BYTES) * area.area() as u64;
+                let end = start + bytes;
                 if start > 0 && end > READBACK_BYTES {
                     break;
                 }
@@ -91,11 +98,27 @@ impl Connection {
     /// Notes that the oldest readback is done, and returns its pixels.
     pub fn finish_readback(&mut self) -> Option<ReadbackPixels> {
         let place = self.readbacks.pop_front()?;
-        Some(ReadbackPixels { memory: self.readback_file.clone(), offset: place.start })
+        Some(ReadbackPixels {
+            memory: self.readback_file.clone(),
+            offset: place.start,
+            tiles: None,
+        })
     }
 
     pub fn poll_fd(&self) -> PollFd<'_> {
         poll_channel(&self.requests, &self.events)
+    }
+}
+
+/// For a readback: its offset in the file, which is yet to be chosen, and the most bytes that it takes there.
+fn room_for(request: &mut Request) -> Option<(&mut u64, u64)> {
+    match request {
+        Request::ReadPixels { mirror: Some(mirror), offset, .. }
+        | Request::ReadExactTiles { mirror, offset } => Some((offset, mirror.room())),
+        Request::ReadPixels { area, offset, .. } => {
+            Some((offset, u64::from(PIXEL_BYTES) * area.area() as u64))
+        }
+        _ => None,
     }
 }
 

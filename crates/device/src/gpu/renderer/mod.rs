@@ -32,7 +32,7 @@ mod watchdog;
 use std::time::{Duration, Instant};
 
 use virtgpud_control::RendererInfo;
-use virtgpud_ipc::renderer::{BufferLayout, Event, Order, Reason, Request, Timeline};
+use virtgpud_ipc::renderer::{BufferLayout, Event, MirrorRead, Order, Reason, Request, Timeline};
 use virtgpud_ipc::{Receiver, Sender};
 use virtgpud_memory::{Extent, Mapping, Memory, Region};
 use virtgpud_screen::{CURSOR_SIZE, Rect};
@@ -240,13 +240,24 @@ impl Renderer {
     }
 
     /// Asks for `area` of a head's picture. No reply waits for it.
-    pub fn read_pixels(&mut self, resource: u32, layout: Option<Layout>, area: Rect) -> Ticket {
-        self.queue(readback_request(resource, layout, area), Purpose::Readback)
+    pub fn read_pixels(
+        &mut self,
+        resource: u32,
+        layout: Option<Layout>,
+        area: Rect,
+        mirror: MirrorRead,
+    ) -> Ticket {
+        self.queue(readback_request(resource, layout, area, Some(mirror)), Purpose::Readback)
+    }
+
+    /// Asks for the exact pixels of a head's YUV tiles. No reply waits for them.
+    pub fn read_exact_tiles(&mut self, mirror: MirrorRead) -> Ticket {
+        self.queue(Request::ReadExactTiles { mirror, offset: 0 }, Purpose::Readback)
     }
 
     /// Asks for the pixels of a cursor's shape. The current command's reply waits for them.
     pub fn read_cursor(&mut self, resource: u32) -> Ticket {
-        self.request(readback_request(resource, None, CURSOR_SIZE.rect()), Purpose::Readback)
+        self.request(readback_request(resource, None, CURSOR_SIZE.rect(), None), Purpose::Readback)
     }
 
     /// Puts a fence behind all work so far on `timeline`. Also returns the ticket of its making.
@@ -330,7 +341,18 @@ pub fn create_request(resource: u32, texture: &CheckedTexture) -> Request {
     Request::CreateResource { resource, texture: texture.description(), cost: texture.cost() }
 }
 
-fn readback_request(resource: u32, layout: Option<Layout>, area: Rect) -> Request {
+fn readback_request(
+    resource: u32,
+    layout: Option<Layout>,
+    area: Rect,
+    mirror: Option<MirrorRead>,
+) -> Request {
     // The connection chooses the offset when it sends the request.
-    Request::ReadPixels { resource, layout: layout.map(BufferLayout::from), area, offset: 0 }
+    Request::ReadPixels {
+        resource,
+        layout: layout.map(BufferLayout::from),
+        area,
+        offset: 0,
+        mirror,
+    }
 }

@@ -122,6 +122,7 @@ impl Model {
             | Request::SaveContents(_)
             | Request::LoadContents { .. }
             | Request::ReadPixels { .. }
+            | Request::ReadExactTiles { .. }
             | Request::Export { .. }
             | Request::CreateFence { .. } => {}
         }

@@ -94,7 +94,7 @@ impl Pipeline {
                 let stream = Words(std::mem::take(&mut stream.0));
                 self.answered_streams.push(Submit { context: *context, stream });
             }
-            CreateFence { .. } | ReadPixels { .. } => {}
+            CreateFence { .. } | ReadPixels { .. } | ReadExactTiles { .. } => {}
             // The guest is told if its own creation fails. What a rebuild fails to make, the guest still has.
             _ if has_failed && is_creation && pending.ticket.is_some() => {}
             request => self.done().apply(request),

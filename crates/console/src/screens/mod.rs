@@ -2,6 +2,8 @@
 //!
 //! A consumer keeps the last frame that it took, and skips frames when it is slow.
 
+mod demand;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
@@ -15,6 +17,8 @@ use virtgpud_ipc::screens::{Layout, Request};
 use virtgpud_screen::limits::MAX_HEADS;
 use virtgpud_screen::{DEFAULT_MODE, Desktop, HeadLayout, Place, Rect, Screen, Size};
 
+use self::demand::Demand;
+pub use self::demand::Need;
 use super::boot_screen::{BootScreen, Picture};
 use crate::limits::CAPTURE_DEADLINE;
 
@@ -42,8 +46,7 @@ struct LearntPlaces {
 #[derive(Default)]
 struct Head {
     latest: watch::Sender<Latest>,
-    /// The number of live [`Subscription`]s.
-    watchers: Mutex<usize>,
+    demand: Mutex<Demand>,
     /// The number of captures that the device has been asked for.
     captures_requested: Mutex<u64>,
 }
@@ -204,6 +207,7 @@ impl Screens {
     /// The state of `head`, including every flush that the device has answered to the guest. If that does
     /// not come in time, this returns the last state, marked as stale.
     pub async fn capture(&self, head: usize) -> Screen {
+        let _capture = PendingCapture::new(self, head);
         let number = {
             let mut captures = lock(&self.heads[head].captures_requested);
             self.device.post(&Request::Capture { head });
@@ -226,15 +230,20 @@ impl Screens {
 
     /// Keeps `head` up to date, at the refresh rate, for as long as the subscription lives.
     pub fn subscribe(self: &Arc<Self>, head: usize) -> Subscription {
-        self.count_watcher(head, 1);
+        self.subscribe_with(head, Need::Exact)
+    }
+
+    /// Like [`Self::subscribe`], for a consumer that may not need exact pixels.
+    pub fn subscribe_with(self: &Arc<Self>, head: usize, need: Need) -> Subscription {
+        let id = self.change_demand(head, |demand| demand.add(need));
         let changes = self.heads[head].latest.subscribe();
         let boot = self.subscribe_to_boot(head);
-        Subscription { screens: self.clone(), head, changes, boot }
+        Subscription { screens: self.clone(), head, id, changes, boot }
     }
 
     /// Whether `head` has any subscription.
     pub fn is_watched(&self, head: usize) -> bool {
-        *lock(&self.heads[head].watchers) > 0
+        lock(&self.heads[head].demand).is_watched()
     }
 
     /// Keeps the boot screen up to date for as long as the result lives, if `head` is the first.
@@ -242,14 +251,31 @@ impl Screens {
         BootPictures((head == 0).then(|| self.boot.subscribe()))
     }
 
-    /// Adds `change` to the watchers of `head`, and tells the device of the first and the last.
-    fn count_watcher(&self, head: usize, change: isize) {
-        let mut watchers = lock(&self.heads[head].watchers);
-        let was_watched = *watchers > 0;
-        *watchers = watchers.saturating_add_signed(change);
-        if was_watched != (*watchers > 0) {
-            self.device.post(&Request::Watch { head, is_watched: !was_watched });
-        }
+    /// Changes what the consumers want of `head`, and tells the device.
+    fn change_demand<T>(&self, head: usize, change: impl FnOnce(&mut Demand) -> T) -> T {
+        let mut demand = lock(&self.heads[head].demand);
+        let outcome = change(&mut demand);
+        demand.take_news(head).for_each(|request| self.device.post(&request));
+        outcome
+    }
+}
+
+/// Keeps a head free of YUV tiles, which could otherwise follow a capture before its caller has it.
+struct PendingCapture<'a> {
+    screens: &'a Screens,
+    head: usize,
+}
+
+impl<'a> PendingCapture<'a> {
+    fn new(screens: &'a Screens, head: usize) -> Self {
+        screens.change_demand(head, |demand| demand.captures += 1);
+        Self { screens, head }
+    }
+}
+
+impl Drop for PendingCapture<'_> {
+    fn drop(&mut self) {
+        self.screens.change_demand(self.head, |demand| demand.captures -= 1);
     }
 }
 
@@ -257,6 +283,7 @@ impl Screens {
 pub struct Subscription {
     screens: Arc<Screens>,
     head: usize,
+    id: u64,
     changes: watch::Receiver<Latest>,
     boot: BootPictures,
 }
@@ -277,6 +304,10 @@ impl BootPictures {
 }
 
 impl Subscription {
+    pub fn set_need(&self, need: Need) {
+        self.screens.change_demand(self.head, |demand| demand.change(self.id, need));
+    }
+
     /// Waits until the state of the head passes `is_wanted`, and returns that state.
     pub async fn wait_for(&mut self, is_wanted: impl Fn(&Screen) -> bool) -> Screen {
         loop {
@@ -302,6 +333,6 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.screens.count_watcher(self.head, -1);
+        self.screens.change_demand(self.head, |demand| demand.remove(self.id));
     }
 }
