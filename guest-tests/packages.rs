@@ -158,3 +158,24 @@ fn the_manual_leads_from_a_fresh_host_to_three_vms_behind_a_login() {
     assert!(cube.checked("-cube.png", |_| Ok(())).unwrap().count_colours() > 1000);
     host.run("virtgpud selftest; apt purge -y virtgpud; test ! -e /var/lib/virtgpud-gateway; ! systemctl is-active virtgpud-gateway");
 }
+
+/// Its package is only for the release that has built it, so it is unpacked here.
+#[test]
+#[ignore = "long; run scripts/test packages"]
+fn the_packaged_program_finds_the_packaged_encoder() {
+    let root = tempfile::tempdir().unwrap();
+    let main = package("deb");
+    let name = main.file_name().unwrap().to_str().unwrap().replacen('_', "-encoder_", 1);
+    let encoder = main.with_file_name(name);
+    let needs = |deb| run(Command::new("dpkg-deb").arg("--field").arg(deb).arg("Depends"));
+    assert!(needs(&encoder).contains("libavcodec") && !needs(&main).contains("libav"));
+    for deb in [&main, &encoder] {
+        run(Command::new("dpkg-deb").arg("--extract").arg(deb).arg(root.path()));
+    }
+    let doctor = Command::new(root.path().join("usr/bin/virtgpud")).arg("doctor").output().unwrap();
+    let findings = String::from_utf8(doctor.stdout).unwrap();
+    assert!(
+        findings.lines().any(|line| line.split_whitespace().eq(["ok", "encoder", "x264"])),
+        "{findings}"
+    );
+}

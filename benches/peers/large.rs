@@ -1,4 +1,4 @@
-//! Large screens: what a second core gives at 4K, and the memory that the largest one takes.
+//! Large screens: what a second core gives at 4K, what reading a video back costs, and the memory that the largest one takes.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::frames;
-use crate::meter::{beat, milliseconds};
+use crate::meter::{beat, cpu_milliseconds_of, milliseconds};
 use crate::report::{Report, Samples, Target, in_turn};
 use crate::support::{Backend, Picture, Process, stdout, wait_until};
 use crate::tight::{H264, TIGHT, TightViewer, ZRLE};
-use crate::vmm::command::{BGRX, create_2d, transfer_2d};
+use crate::vmm::command::{BGRX, attach_resource, create_2d, create_context, submit, transfer_2d};
 use crate::vmm::{Flavour, Vm};
 
 pub const OPTIONS: &str = "--renderer 2d --resolution 3840x2160 --vnc 127.0.0.1:0 --insecure";
@@ -23,7 +23,7 @@ const ROUND: Duration = Duration::from_secs(3);
 const BAND: u32 = 64;
 
 /// `picture` over and over, from `x` and `y` on.
-fn repeated(picture: &Picture, (width, height): (u32, u32), x: u32, y: u32) -> Picture {
+pub fn repeated(picture: &Picture, (width, height): (u32, u32), x: u32, y: u32) -> Picture {
     Picture::draw(width, height, |at, row| {
         picture.at((x + at) % picture.width, (y + row) % picture.height)
     })
@@ -114,6 +114,49 @@ pub fn measure_cores(report: &mut Report) {
         &Samples(gains.collect()),
         None,
     );
+}
+
+/// For each frame of a video from `renderer`: the MiB that are read back, and the CPU of the device and the console.
+fn readback_cost(renderer: &str, pictures: &[Picture]) -> [f64; 2] {
+    const FRAMES: u32 = 80;
+    const VIRGL_CCMD_NOP: u32 = 0;
+    let (backend, mut vm) = Vm::start(&OPTIONS.replace("2d", renderer));
+    vm.run([create_context(1)]);
+    for (resource, picture) in (1..).zip(pictures) {
+        upload(&mut vm, resource, picture);
+        vm.run([attach_resource(1, resource), submit(1, &[VIRGL_CCMD_NOP])]);
+    }
+    vm.flip(0, PICTURES, 1920, 1080);
+    let mut viewer = TightViewer::connect(&backend.vnc_address(0), &[H264, 7, -32 + 7]);
+    viewer.decodes = false;
+    let processes = ["device", "console"].map(|role| backend.child(role));
+    let mut play = || {
+        for resource in (1..=PICTURES).cycle().take(FRAMES as usize) {
+            vm.flip(0, resource, 1920, 1080);
+            viewer.update();
+        }
+        let mebibytes = backend.figure("/device/readback_bytes") as f64 / f64::from(1 << 20);
+        [mebibytes, processes.map(cpu_milliseconds_of).iter().sum()]
+    };
+    let (before, after) = (play(), play());
+    [0, 1].map(|figure| (after[figure] - before[figure]) / f64::from(FRAMES))
+}
+
+/// Mesa's software device stands in for a GPU, so the renderer's own CPU is left out. It is too slow for a video of 4K.
+pub fn measure_readback(report: &mut Report) {
+    let pan = |(index, frame): (u32, _)| repeated(frame, (1920, 1080), 6 * index, 2 * index);
+    let pictures = Vec::from_iter((0..PICTURES).zip(&frames::scene()).map(pan));
+    let renderers = ["software-egl-device", "software"];
+    let [tiles, whole] = in_turn(3, renderers, |renderer| readback_cost(renderer, &pictures));
+    for (figure, name) in ["MiB", "CPU of the device and the console, ms"].iter().enumerate() {
+        let work = format!("A frame of a 1080p video, read back as YUV: {name}");
+        report.compare(
+            &work,
+            &tiles[figure],
+            ("virtgpud, as pixels", &whole[figure]),
+            Target::AtMost(1.0 / 3.0),
+        );
+    }
 }
 
 /// The most MiB while a viewer watches, a recording runs and a screenshot is taken, as `window`

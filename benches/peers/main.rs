@@ -39,7 +39,7 @@ use report::Report;
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 30] = [
+const PARTS: [Part; 31] = [
     ("3d", glmark::measure),
     ("zink", glmark::measure_zink),
     ("flip", flip::measure),
@@ -52,6 +52,7 @@ const PARTS: [Part; 30] = [
     ("link", slow_link::measure),
     ("loss", slow_link::measure_with_loss),
     ("cores", large::measure_cores),
+    ("readback", large::measure_readback),
     ("memory", large::measure_memory),
     ("boot", boot::measure),
     ("video", video::measure),

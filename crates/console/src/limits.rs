@@ -50,6 +50,8 @@ pub const CLIPBOARD_GAP: Duration = Duration::from_millis(100);
 pub const MAX_UPDATES_IN_FLIGHT: usize = 32;
 /// The delay that we accept on top of a link's own, to keep it busy.
 pub const QUEUE_ALLOWANCE: Duration = Duration::from_millis(10);
+/// The longest that updates go on though an acknowledgement is overdue. If the link has become slower, they queue.
+pub const MAX_RETRANSMISSION_DELAY: Duration = Duration::from_millis(250);
 /// The quality of moving pictures is lowered until one takes no longer than this on a full link.
 pub const FRAME_ON_LINK: Duration = Duration::from_millis(33);
 /// A still picture that could take longer than this on the link may go lossily first.
@@ -96,7 +98,7 @@ pub const ENCODER_DEADLINE: Duration = Duration::from_secs(2);
 /// The same for a frame before which it must open a codec. A GPU may have to wake up for that.
 #[cfg(feature = "h264")]
 pub const ENCODER_OPEN_DEADLINE: Duration = Duration::from_secs(5);
-/// After a video's key frame, its quality is not raised for this long. Raising it may take another.
+/// After a change of quality that has taken a key frame, the quality is not raised for this long.
 pub const KEY_FRAME_REST: Duration = Duration::from_secs(2);
 
 // Input

@@ -33,3 +33,5 @@ pub const EXTENDED_CLIPBOARD: i32 = 0xc0a1_e5ce_u32.cast_signed();
 pub const RELATIVE_POINTER: i32 = i32::from_be_bytes(*b"VGPR");
 /// Our own extension: each update says which of the head's frames it shows.
 pub const FRAME_SERIAL: i32 = i32::from_be_bytes(*b"VGFS");
+/// Our own extension: an update's H.264 is drawn only in some of the screen's cells of 64x64 pixels.
+pub const VIDEO_MASK: i32 = i32::from_be_bytes(*b"VGVM");

@@ -166,6 +166,8 @@ pub enum Rectangle<'a> {
     },
     /// The serial number of the frame that the update shows, in eight bytes.
     FrameSerial(u64),
+    /// One bit for each cell that a video touches, row by row and from each byte's lowest bit.
+    VideoMask(Rect, &'a [bool]),
     /// Tells the viewer that the server has the extension with this pseudo-encoding.
     Acknowledge(i32),
 }
@@ -206,6 +208,13 @@ impl Rectangle<'_> {
             }
             Self::FrameSerial(serial) => {
                 [&rect_header(nowhere, encoding::FRAME_SERIAL)[..], &serial.to_be_bytes()].concat()
+            }
+            Self::VideoMask(video, cells) => {
+                let pack = |cells: &[bool]| {
+                    cells.iter().rfold(0, |byte, &cell| byte << 1 | u8::from(cell))
+                };
+                [rect_header(video, encoding::VIDEO_MASK), cells.chunks(8).map(pack).collect()]
+                    .concat()
             }
             Self::Acknowledge(encoding) => rect_header(nowhere, encoding),
         }

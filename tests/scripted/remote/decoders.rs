@@ -8,7 +8,7 @@ use vnc::{PixelFormat, VncConnector, VncEncoding, VncEvent, X11Event};
 
 use super::{SERVE, serve};
 use crate::input::{Device, INPUT};
-use crate::support::{Backend, Browser, DEADLINE, Picture, TigerVnc, ensure, eventually};
+use crate::support::{Backend, Browser, DEADLINE, Engine, Picture, TigerVnc, ensure, eventually};
 use crate::vmm::Vm;
 use crate::vmm::command::update_cursor;
 
@@ -230,6 +230,32 @@ fn novnc_and_our_page_join_the_stripes_of_a_large_video() {
     };
     check_stripes(&mut vm, &mut browser);
     check_stripes(&mut vm, &mut browser.visit(&backend.url()));
+}
+
+#[test]
+#[cfg_attr(not(feature = "h264"), ignore = "built without H.264")]
+fn our_page_gets_a_video_around_text_that_stays_exact() {
+    const HOLE: [u32; 4] = [128, 64, 384, 320];
+    let text = Picture::noise(HOLE[2], HOLE[3], 0);
+    let frames = Vec::from_iter((0..16).map(|frame| {
+        let mut ring = Picture::waves(640, 448, frame);
+        ring.paste(HOLE[0], HOLE[1], &text);
+        ring
+    }));
+    for engine in [Engine::Chromium, Engine::Firefox] {
+        let (backend, mut vm) = serve(&frames[0], "");
+        let mut browser = Browser::headless(engine).visit(&backend.url());
+        while_playing(&mut vm, (0, 0), &frames, || {
+            eventually(|| {
+                ensure(backend.figure("/viewers/0/h264_rects") >= 20, || "it is no video".into())?;
+                let seen = browser.canvas();
+                seen.crop(HOLE).equals(&text).unwrap();
+                let psnr = frames.iter().map(|frame| seen.psnr(frame)).fold(0.0, f64::max);
+                ensure((MIN_PSNR..f64::INFINITY).contains(&psnr), || format!("it has {psnr} dB"))
+            })
+        });
+        browser.wait_for(&backend.screenshot());
+    }
 }
 
 #[test]

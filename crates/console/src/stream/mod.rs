@@ -35,7 +35,7 @@ use virtgpud_rfb::PixelFormat;
 use virtgpud_screen::{Frame, Rect, Screen, Size};
 
 use self::damage::{Budget, Content, Damage};
-pub use self::damage::{MOTION_AREA, Piece};
+pub use self::damage::{MOTION_AREA, Piece, VideoMask};
 pub use self::encode::Preferences;
 use self::encode::{Encoding, Pipeline, Sent, SharedJpegs, Source};
 use self::no_signal::NoSignal;
@@ -137,6 +137,7 @@ pub struct Update {
     /// show an update only once they have all of it, so these go in a message of their own.
     pub urgent: Vec<Piece>,
     pub scroll: Option<Scroll>,
+    pub mask: Option<VideoMask>,
     pub pieces: Vec<Piece>,
 }
 
@@ -231,7 +232,12 @@ impl Stream<'_> {
         flight.reduction = plan.has_motion().then(|| self.quality.reduction());
         self.damage = plan.damage;
         self.frame = frame;
-        Ok(Update { urgent, scroll: plan.scroll, pieces: plan.pieces })
+        Ok(Update {
+            urgent,
+            scroll: plan.scroll,
+            mask: self.damage.take_mask(),
+            pieces: plan.pieces,
+        })
     }
 
     /// How many exact pixels the link can take in the next update.

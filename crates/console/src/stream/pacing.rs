@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::limits::{MAX_UPDATES_IN_FLIGHT, QUEUE_ALLOWANCE};
+use crate::limits::{MAX_RETRANSMISSION_DELAY, MAX_UPDATES_IN_FLIGHT, QUEUE_ALLOWANCE};
 
 /// The time that a smaller update takes says nothing about the rate.
 const MIN_SAMPLE_BYTES: u64 = 4 << 10;
@@ -59,6 +59,8 @@ pub struct Delivery {
     pub busy: Duration,
     /// How long they had nothing to do before it.
     pub idle: Duration,
+    /// How much of `busy` a lost packet could account for.
+    pub retransmission_delay: Duration,
 }
 
 /// When the next update may start.
@@ -111,6 +113,11 @@ impl Pacer {
         self.shortest_trip.unwrap_or_default()
     }
 
+    /// About the longest that TCP takes to notice a lost packet and to bring it again.
+    fn retransmission_delay(&self) -> Duration {
+        (self.round_trip() * 3 / 2).min(MAX_RETRANSMISSION_DELAY)
+    }
+
     /// Whether no further update may be in flight.
     pub fn is_full(&self) -> bool {
         self.in_flight.len() >= MAX_UPDATES_IN_FLIGHT
@@ -125,13 +132,15 @@ impl Pacer {
         }
         // Predict when each update's acknowledgement is due. That ends with the newest one's.
         let trip = self.round_trip();
+        // A lost packet holds the acknowledgements up while the link goes on, so they may be this late.
+        let excused = now.checked_sub(self.retransmission_delay()).unwrap_or(now);
         let mut due = self.last_acknowledgement;
         let mut is_overdue = false;
         for flight in &self.in_flight {
             let begins = due.unwrap_or(flight.started).max(flight.sent() + trip);
             let ends = begins + Duration::from_secs_f64(self.expected_seconds(flight));
-            is_overdue |= ends <= now;
-            due = Some(ends.max(now));
+            is_overdue |= ends <= excused;
+            due = Some(ends.max(excused));
         }
         let until_due = due.map_or(Duration::ZERO, |due| due.saturating_duration_since(now));
         match until_due.saturating_sub(trip + QUEUE_ALLOWANCE + self.last_encode_time) {
@@ -174,7 +183,7 @@ impl Pacer {
         if flight.is_sample() {
             self.add_sample(&flight, busy);
         }
-        Delivery { flight, busy, idle }
+        Delivery { flight, busy, idle, retransmission_delay: self.retransmission_delay() }
     }
 
     fn add_sample(&mut self, flight: &Flight, busy: Duration) {

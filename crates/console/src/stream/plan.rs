@@ -53,7 +53,7 @@ impl Planner {
         let Self { new, mut damage, area, preferences, budget, cores, .. } = self;
         match &scrolled {
             None => damage.advance(&changes, now),
-            Some(Scrolled { scroll, rest }) => {
+            Some(Scrolled { scroll, rest, .. }) => {
                 // What a scroll uncovers is no motion: it will be copied on, so it should be exact.
                 for &rect in rest {
                     damage.owe(rect);
@@ -73,7 +73,12 @@ impl Planner {
         if changes.is_empty() || !wants_whole_screen || !self.damage.allows_copy() {
             return None;
         }
-        scrolls.find(&self.old, &self.new, changes)
+        // What a scroll leaves is sent exactly, which is far too much for a motion.
+        let lossy = self.preferences.lossy();
+        let takes_motion = lossy.jpeg || lossy.video;
+        scrolls
+            .find(&self.old, &self.new, changes)
+            .filter(|found| !(found.has_motion && takes_motion))
     }
 }
 

@@ -23,6 +23,8 @@ const HELPFUL_RATE_SHARE: f64 = 0.8;
 /// Below this share of that rate, the quality is raised again. If frames are late too, the link may have
 /// become slower instead, and going back to full quality tells which it is.
 const USELESS_RATE_SHARE: f64 = 0.6;
+/// A window also lasts this many times as long as a lost packet can hold an update up, which would else decide alone.
+const WINDOW_RETRANSMISSIONS: u32 = 5;
 
 /// Decides by how many levels one viewer's quality is lowered.
 #[derive(Default)]
@@ -31,7 +33,9 @@ pub struct Quality {
     /// The rate when the quality was last the viewer's own, in bytes a second.
     full_rate: f64,
     window: Window,
-    /// When the last key frame of a video was sent.
+    /// The reduction of the last moving picture that was acknowledged.
+    last_reduction: u8,
+    /// When a change of the quality has last taken a key frame.
     last_key_frame: Option<Instant>,
 }
 
@@ -54,17 +58,23 @@ impl Quality {
     /// The reduction is never raised above `max_reduction`, which is the viewer's own level.
     pub fn learn(&mut self, delivery: &Delivery, max_reduction: u8) {
         let flight = &delivery.flight;
-        if flight.has_key_frame {
+        let Some(reduction) = flight.reduction else { return };
+        let is_new_level = std::mem::replace(&mut self.last_reduction, reduction) != reduction;
+        if is_new_level && flight.has_key_frame {
             self.last_key_frame = Some(flight.started);
         }
-        if flight.has_key_frame || flight.reduction != Some(self.reduction) {
+        if flight.has_key_frame || reduction != self.reduction {
             return;
         }
-        self.window.updates += 1;
-        self.window.bytes += delivery.flight.bytes;
-        self.window.busy += delivery.busy;
-        self.window.idle += delivery.idle;
-        if self.window.updates >= WINDOW_UPDATES || self.window.busy >= WINDOW_TIME {
+        let window = &mut self.window;
+        window.updates += 1;
+        window.bytes += flight.bytes;
+        window.busy += delivery.busy;
+        window.idle += delivery.idle;
+        let is_full = window.updates >= WINDOW_UPDATES || window.busy >= WINDOW_TIME;
+        let is_long =
+            window.busy + window.idle >= WINDOW_RETRANSMISSIONS * delivery.retransmission_delay;
+        if is_full && is_long {
             let may_raise =
                 self.last_key_frame.is_none_or(|key| flight.started >= key + KEY_FRAME_REST);
             self.decide(max_reduction, may_raise);
@@ -113,6 +123,11 @@ mod tests {
         now: Instant,
         link_free: Instant,
         echoes: VecDeque<Instant>,
+        /// The link loses one packet in so many.
+        loses_one_in: Option<u32>,
+        packets: u32,
+        /// The reduction of the last frame, if each change of it takes a key frame.
+        keyed_reduction: Option<u8>,
     }
 
     #[derive(Debug)]
@@ -130,7 +145,33 @@ mod tests {
             let mut pacer = Pacer::default();
             pacer.sent(Flight::empty(now));
             let echoes = [now + round_trip].into();
-            Self { pacer, quality: Quality::default(), round_trip, now, link_free: now, echoes }
+            Self {
+                pacer,
+                quality: Quality::default(),
+                round_trip,
+                now,
+                link_free: now,
+                echoes,
+                loses_one_in: None,
+                packets: 0,
+                keyed_reduction: None,
+            }
+        }
+
+        /// How much later a frame of so many bytes arrives, because TCP must send one of its packets again.
+        fn delay_by_loss(&mut self, bytes: u32) -> Duration {
+            let first = self.packets;
+            self.packets += bytes.div_ceil(1400);
+            let scramble = |packet: u32| {
+                packet.wrapping_mul(0x9e37_79b1).rotate_left(13).wrapping_mul(0x85eb_ca6b) >> 8
+            };
+            let is_lost =
+                |packet| self.loses_one_in.is_some_and(|count| scramble(packet) % count == 0);
+            if (first..self.packets).any(is_lost) {
+                self.round_trip * 5 / 4
+            } else {
+                Duration::ZERO
+            }
         }
 
         /// Plays ten seconds, and returns the outcome of the last five. `time_of` gives the time for
@@ -148,11 +189,15 @@ mod tests {
                 }
                 if is_new && self.pacer.opening(self.now) == Opening::Now {
                     let reduction = self.quality.reduction();
-                    let bytes = (1e5 * 0.75f64.powi(reduction.into())) as u32;
+                    let has_key_frame = self.keyed_reduction.is_some_and(|last| last != reduction);
+                    self.keyed_reduction = self.keyed_reduction.and(Some(reduction));
+                    let growth = if has_key_frame { 3.0 } else { 1.0 };
+                    let bytes = (1e5 * growth * 0.75f64.powi(reduction.into())) as u32;
                     let flight = Flight::empty(self.now);
                     self.pacer.sent(Flight {
                         bytes: bytes.into(),
                         reduction: Some(reduction),
+                        has_key_frame,
                         ..flight
                     });
                     if tick >= 5000 {
@@ -160,7 +205,8 @@ mod tests {
                         queue = queue.max(self.link_free - self.now);
                     }
                     self.link_free = self.link_free.max(self.now) + time_of(bytes);
-                    self.echoes.push_back(self.link_free + self.round_trip);
+                    let delay = self.delay_by_loss(bytes);
+                    self.echoes.push_back(self.link_free + self.round_trip + delay);
                     is_new = false;
                 }
             }
@@ -181,6 +227,24 @@ mod tests {
             let outcome = simulation.play(link(megabits));
             let is_fluent = outcome.frames_a_second >= 29 && outcome.queue < 15 * TICK;
             assert!(is_fluent && reduction.contains(&outcome.reduction), "{megabits}: {outcome:?}");
+        }
+    }
+
+    #[test]
+    fn lost_packets_cost_few_frames_and_little_quality() {
+        for keyed_reduction in [None, Some(0)] {
+            for (megabits, reduction) in [(10, 3..=5), (100, 0..=1)] {
+                let mut simulation =
+                    Simulation { loses_one_in: Some(100), keyed_reduction, ..Simulation::new(80) };
+                for _ in 0..4 {
+                    let outcome = simulation.play(link(megabits));
+                    let is_fluent = outcome.frames_a_second >= 28 && outcome.queue < 25 * TICK;
+                    assert!(
+                        is_fluent && reduction.contains(&outcome.reduction),
+                        "{megabits}: {outcome:?}"
+                    );
+                }
+            }
         }
     }
 

@@ -15,6 +15,8 @@ const STRIPS: u32 = 4;
 const STRIP_WIDTH: u32 = 48;
 /// So many rows of those strips must agree on a distance.
 const MIN_VOTES: usize = 24;
+/// A scroll bar and the like change no more than one in so many of the copied pixels.
+const COPIED_PER_MOVING_PIXEL: usize = 8;
 
 /// A vertical copy within the picture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub struct Scrolled {
     pub scroll: Scroll,
     /// What still differs after the copy.
     pub rest: Vec<Rect>,
+    /// Much of the copied area has changed in some other way too, as in a 3D scene whose background pans.
+    pub has_motion: bool,
 }
 
 /// A cache of searches, so that viewers that go between the same two frames search only once.
@@ -73,7 +77,15 @@ fn find(old: &Frame, new: &Frame, changes: &[Rect]) -> Option<Scrolled> {
     let to = Rect { y: bounds.y + (-distance).max(0) as u32, height, ..bounds };
     let scroll = Scroll { to, from_y: to.y.wrapping_add_signed(distance) };
     let rest = new.changes_since_copy(old, to, scroll.from_y);
-    (total_area(&rest) * 2 <= total_area(changes)).then_some(Scrolled { scroll, rest })
+    if total_area(&rest) * 2 > total_area(changes) {
+        return None;
+    }
+    let wrongly_copied = rest.iter().filter_map(|rect| rect.intersection(to));
+    let changed_too =
+        wrongly_copied.flat_map(|rect| changes.iter().filter_map(move |it| it.intersection(rect)));
+    let has_motion =
+        changed_too.map(Rect::area).sum::<usize>() * COPIED_PER_MOVING_PIXEL > to.area();
+    Some(Scrolled { scroll, rest, has_motion })
 }
 
 fn total_area(rects: &[Rect]) -> usize {
@@ -143,5 +155,16 @@ mod tests {
         let up = Scroll { to: Rect { y: 27, height: 293, ..WINDOW }, from_y: 20 };
         assert_eq!(find(page(43, 0)), Some((up, vec![Rect::new(30, 20, 400, 7)])));
         assert_eq!(find(page(50, 1 << 22)), None);
+    }
+
+    #[test]
+    fn a_scroll_bar_is_no_motion_but_an_object_in_front_of_a_pan_is() {
+        for (other, has_motion) in
+            [(Rect::new(418, 60, 12, 90), false), (Rect::new(130, 70, 170, 150), true)]
+        {
+            let mut new = page(69, 0);
+            new.update(other, Pixels::packed(&vec![7; other.area()], other.width));
+            assert_eq!(find(&page(50, 0), &new, &[WINDOW]).unwrap().has_motion, has_motion);
+        }
     }
 }

@@ -3,6 +3,7 @@
 // Messages, encodings and flags are named as in RFC 6143 and the community's specification, rfbproto.
 
 import { H264, Tight, Zlib } from "./decoders.js";
+import { masked, readMask } from "./mask.js";
 import { Previews } from "./previews.js";
 import { Reader } from "./reader.js";
 
@@ -28,6 +29,8 @@ const EXTENDED_CLIPBOARD = 0xc0a1e5ce;
 const RELATIVE_POINTER = 0x56475052;
 /** Our own pseudo-encoding, "VGFS" in ASCII: the serial number of the frame that an update shows. */
 const FRAME_SERIAL = 0x56474653;
+/** Our own pseudo-encoding, "VGVM" in ASCII: where the update's H.264 is drawn. */
+const VIDEO_MASK = 0x5647564d;
 
 // The handshake.
 const PROTOCOL_VERSION_BYTES = 12;
@@ -196,6 +199,7 @@ export class Connection {
       CONTINUOUS_UPDATES,
       EXTENDED_CLIPBOARD,
       FRAME_SERIAL,
+      VIDEO_MASK,
     ];
     this.setRelative(false);
     // The page moves the clipboard over HTTP, so it announces no formats here. Otherwise the server would send every
@@ -247,6 +251,8 @@ export class Connection {
     const reader = this.#reader;
     const drawings = [];
     let { serial } = this.previews;
+    /** @type {Path2D | null} */
+    let mask = null;
     for (let i = 0; i < count; i++) {
       const header = await reader.bytes(RECTANGLE_HEADER_BYTES);
       const view = new DataView(header.buffer, header.byteOffset);
@@ -257,7 +263,10 @@ export class Connection {
       if (decoder) {
         const { ready, codec } = await decoder.decode(reader, { x, y, width, height });
         if (codec && this.totals.codec !== "H.264") this.totals.codec = codec;
-        drawings.push(ready);
+        const clip = encoding === OPEN_H264 ? mask : null;
+        drawings.push(clip ? Promise.resolve(ready).then((draw) => masked(clip, draw)) : ready);
+      } else if (encoding === VIDEO_MASK) {
+        mask = await readMask(reader, { x, y, width, height });
       } else if (encoding === COPY_RECT) {
         const fromX = await reader.number(2);
         const fromY = await reader.number(2);

@@ -14,6 +14,7 @@ use virtgpud_screen::{Frame, Rect, Size};
 
 use self::join::join;
 use self::video::Placement;
+pub use self::video::VideoMask;
 use crate::limits::SETTLE_TIME;
 
 /// The side of a cell, in pixels.
@@ -48,6 +49,8 @@ pub type Piece = (Rect, Content);
 pub struct Lossy {
     pub jpeg: bool,
     pub video: bool,
+    /// The viewer can draw a video in only some of its cells.
+    pub masked_video: bool,
 }
 
 /// How many exact pixels the link has room for in one update.
@@ -104,6 +107,8 @@ pub struct Damage {
     video: Option<Placement>,
     /// Whether the last motion within `video` has gone as a frame of it.
     is_video_playing: bool,
+    /// The mask of the frame of video that was last taken.
+    mask: Option<VideoMask>,
 }
 
 /// Widens `bounds` to include `rect`.
@@ -128,6 +133,7 @@ impl Damage {
             is_idle: false,
             video: None,
             is_video_playing: false,
+            mask: None,
         }
     }
 
@@ -226,10 +232,10 @@ impl Damage {
     /// Takes what is owed within `area`, as pieces to be drawn in order. A video comes first. The caller
     /// reports to [`Self::blur`] which of the others have gone lossily.
     pub fn take(&mut self, frame: &Frame, area: Rect, lossy: Lossy, budget: Budget) -> Vec<Piece> {
-        self.video = if lossy.video { self.place_video(area) } else { None };
+        self.video = if lossy.video { self.place_video(area, lossy.masked_video) } else { None };
         let mut pieces = Vec::new();
         if let Some(Placement { rect, .. }) = self.video
-            && self.take_video(frame, rect)
+            && self.take_video(frame, rect, lossy.masked_video)
         {
             pieces.push((rect, Content::Video));
         }
@@ -295,6 +301,7 @@ mod tests {
 
     const SIZE: Size = Size::new(640, 480);
     const FRAME_TIME: Duration = Duration::from_millis(16);
+    const JPEG: Lossy = Lossy { jpeg: true, video: false, masked_video: false };
     const UNLIMITED: Budget = Budget { new: usize::MAX, repainted: usize::MAX };
 
     fn frame() -> Frame {
@@ -309,7 +316,7 @@ mod tests {
         let frame = frame();
         let mut update = |changes: &[Rect], wait| {
             damage.advance(changes, damage.ticked + wait);
-            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video }, UNLIMITED)
+            damage.take(&frame, SIZE.rect(), Lossy { video, ..JPEG }, UNLIMITED)
         };
         let mut last = Vec::new();
         for _ in 0..5 {
@@ -342,12 +349,32 @@ mod tests {
     }
 
     #[test]
+    fn a_viewer_with_masks_gets_a_video_around_what_stands_still() {
+        let ell = [Rect::new(0, 0, 320, 64), Rect::new(0, 64, 64, 192)];
+        let (mut damage, frame) = (Damage::new(SIZE), frame());
+        assert!(
+            play(&mut damage, &ell, FRAME_TIME, true)
+                .iter()
+                .all(|piece| piece.1 == Content::Moving)
+        );
+        damage.advance(&ell, damage.ticked + FRAME_TIME);
+        let lossy = Lossy { video: true, masked_video: true, ..JPEG };
+        let video = Rect::new(0, 0, 320, 256);
+        assert_eq!(damage.take(&frame, SIZE.rect(), lossy, UNLIMITED), [(video, Content::Video)]);
+        let drawn = damage.take_mask().unwrap().cells.into_iter().map(u8::from);
+        assert_eq!(
+            Vec::from_iter(drawn),
+            [[1; 5], [1, 0, 0, 0, 0], [1, 0, 0, 0, 0], [1, 0, 0, 0, 0]].concat()
+        );
+        let repainted = play(&mut damage, &[], SETTLE_TIME / 5, true);
+        assert_eq!(repainted, ell.map(|rect| (rect, Content::Still)));
+    }
+
+    #[test]
     fn what_a_slow_link_has_no_room_for_is_hurried_and_then_repainted_in_parts() {
         let (mut damage, frame) = (Damage::new(SIZE), frame());
         let budget = Budget { new: SIZE.area() - 1, repainted: 640 * 256 };
-        let take = |damage: &mut Damage| {
-            damage.take(&frame, SIZE.rect(), Lossy { jpeg: true, video: false }, budget)
-        };
+        let take = |damage: &mut Damage| damage.take(&frame, SIZE.rect(), JPEG, budget);
         assert_eq!(take(&mut damage), [(SIZE.rect(), Content::Hurried)]);
         damage.blur(SIZE.rect());
         assert_eq!(take(&mut damage), [(Rect::new(0, 0, 640, 256), Content::Still)]);
@@ -358,7 +385,7 @@ mod tests {
     #[test]
     fn what_a_viewer_has_not_asked_for_holds_no_repaint_up() {
         let (mut damage, area) = (Damage::new(SIZE), Rect::new(0, 0, 64, 64));
-        let lossy = Lossy { jpeg: true, video: false };
+        let lossy = JPEG;
         let budget = Budget { new: 1, repainted: 1 };
         assert_eq!(damage.take(&frame(), area, lossy, budget), [(area, Content::Hurried)]);
         damage.blur(area);

@@ -1,7 +1,7 @@
 //! Choosing encodings and levels from the list that a viewer has sent.
 
 use virtgpud_rfb::PixelFormat;
-use virtgpud_rfb::encoding::{COMPRESSION_0, QUALITY_0};
+use virtgpud_rfb::encoding::{COMPRESSION_0, QUALITY_0, VIDEO_MASK};
 
 use super::codecs::{CODECS, Codec, RAW, VIDEO_CODECS, VideoCodec};
 use super::encoder::Settings;
@@ -22,6 +22,7 @@ pub struct Preferences {
     /// The encoding of all that is not video.
     pub(super) codec: &'static Codec,
     pub(super) video: Option<&'static VideoCodec>,
+    takes_masks: bool,
     /// The quality level that the viewer has named, from 0 to 9. Without one, JPEG is not allowed.
     quality: Option<u8>,
     /// By how many levels the quality is lowered for now, because the link is full.
@@ -41,6 +42,7 @@ impl Preferences {
             format,
             codec: encodings.iter().find_map(still).unwrap_or(&RAW),
             video: before_any_still.find_map(video),
+            takes_masks: encodings.contains(&VIDEO_MASK),
             quality: find_level(encodings, QUALITY_0),
             reduction: 0,
             zlib_level: compression.clamp(MIN_ZLIB_LEVEL, MAX_ZLIB_LEVEL),
@@ -53,6 +55,7 @@ impl Preferences {
         Lossy {
             jpeg: is_deep && self.codec.has_jpeg && self.quality.is_some(),
             video: is_deep && self.video.is_some(),
+            masked_video: self.takes_masks,
         }
     }
 

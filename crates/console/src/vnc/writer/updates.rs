@@ -9,7 +9,7 @@ use virtgpud_rfb::server::{Message, Rectangle};
 use virtgpud_screen::Rect;
 
 use super::Writer;
-use crate::stream::{Demand, Flight, Piece, Scroll, Update};
+use crate::stream::{Demand, Flight, Piece, Scroll, Update, VideoMask};
 
 impl Writer<'_> {
     /// Sends an update of `area` if there is anything to say, and returns whether there was.
@@ -43,6 +43,9 @@ impl Writer<'_> {
         };
         if let Some(Scroll { to, from_y }) = update.scroll {
             notices.push(Rectangle::Scroll { to, from_y }.encode());
+        }
+        if let Some(VideoMask { video, cells }) = &update.mask {
+            notices.push(Rectangle::VideoMask(*video, cells).encode());
         }
         if notices.is_empty() && update.pieces.is_empty() {
             return Ok(false);

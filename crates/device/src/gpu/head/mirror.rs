@@ -18,6 +18,8 @@ pub(super) struct Mirror {
     generation: u64,
     /// The last read, if that has allowed YUV tiles. All that the frame will have then lie in its `video`.
     last_video: Option<MirrorRead>,
+    /// Since when no read has been under way.
+    idle_since: Option<Instant>,
 }
 
 impl Mirror {
@@ -49,6 +51,7 @@ impl Head {
             video: within_head(self.hub.video(self.index)),
         };
         self.mirror.last_video = next.video.map(|_| next);
+        self.mirror.idle_since = None;
         next
     }
 
@@ -56,13 +59,18 @@ impl Head {
     pub(super) fn make_exact_if_due(
         &mut self,
         now: Instant,
-        captured_at: Instant,
         source: &mut impl PixelSource,
     ) -> Option<Instant> {
         self.mirror.last_video?;
-        let due = captured_at + YUV_LIFE;
-        if now < due && self.hub.video(self.index).is_some() {
-            return Some(due);
+        if self.hub.video(self.index).is_some() {
+            // A slow readback is no sign that the video has stopped.
+            if !self.readbacks.is_empty() {
+                return None;
+            }
+            let due = *self.mirror.idle_since.get_or_insert(now) + YUV_LIFE;
+            if now < due {
+                return Some(due);
+            }
         }
         self.make_exact(source);
         self.follow_up(FollowUp::PUBLISH);

@@ -72,8 +72,8 @@ impl Head {
             Pace::Watched => self.capture_watched(now, period, source),
         };
         self.schedule.is_just_flushed = false;
-        let captured_at = *self.schedule.captured_at.get_or_insert(now);
-        let exact_at = self.make_exact_if_due(now, captured_at, source);
+        self.schedule.captured_at.get_or_insert(now);
+        let exact_at = self.make_exact_if_due(now, source);
         let stale_at = self.schedule.request.as_ref().map(|request| request.deadline);
         [blank_at, stale_at, capture_at, exact_at].into_iter().flatten().min()
     }
