@@ -99,9 +99,10 @@ pub fn pictures() -> Vec<Picture> {
 
 pub fn measure_cores(report: &mut Report) {
     let pictures = pictures();
+    let options = format!("{OPTIONS} --video-encoder openh264");
     let [two, one] = in_turn(3, [2, 1], |cores| {
         let [jpeg, zrle, h264] =
-            on_cores(cores, || frame_rates(Backend::start(OPTIONS), &pictures));
+            on_cores(cores, || frame_rates(Backend::start(&options), &pictures));
         [jpeg, zrle, h264, bare_rate(&pictures[0], cores)]
     });
     for (name, (two, one)) in ENCODINGS.into_iter().zip(two.iter().zip(&one)) {
