@@ -180,10 +180,12 @@ mod tests {
         --max-memory=1048577 --renderer-timeout=1m --keyboard-layout=us(dvorak) --head-layout=sway --type-delay=1500us \
         --vnc=[::1]:5900 --web=unix:w --password-file=p --tls-cert=c --tls-key=k \
         --web-token-file=t --web-origin=https://a.test:8443 --view-only --paste=immediate \
-        --clipboard=off --insecure --name=a --unlisted --control=c --socket-mode=660 \
+        --clipboard=off --downloads=d --video-encoder=x264 --insecure --name=a --unlisted --control=c --socket-mode=660 \
         --sandbox=off --config=f --socket-path=s --fd=3 --vfio-user=v --state-socket=t --snapshots --vga-class \
-        --keyboard-socket=k --tablet-socket=t --mouse-socket=m --sound-socket=s \
-        --keyboard-vfio-user=K --tablet-vfio-user=T --mouse-vfio-user=M --sound-vfio-user=S \
+        --keyboard-socket=k --tablet-socket=t --mouse-socket=m --pen-socket=p \
+        --touchscreen-socket=t --gamepad-socket=g --sound-socket=s \
+        --keyboard-vfio-user=K --tablet-vfio-user=T --mouse-vfio-user=M --pen-vfio-user=p --touchscreen-vfio-user=t --gamepad-vfio-user=g \
+        --sound-vfio-user=S \
         --qmp=q --qmp-input=i --agent-socket=a --agent-vfio-user=b";
 
     fn parse(flags: &str) -> (Config, ArgMatches) {
